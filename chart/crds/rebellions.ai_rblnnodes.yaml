@@ -1,0 +1,283 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: rblnnodes.rebellions.ai
+spec:
+  group: rebellions.ai
+  names:
+    kind: RBLNNode
+    listKind: RBLNNodeList
+    plural: rblnnodes
+    singular: rblnnode
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.product
+      name: Product
+      type: string
+    - jsonPath: .status.npus
+      name: NPUs
+      type: integer
+    - jsonPath: .status.healthy
+      name: Healthy
+      type: integer
+    - jsonPath: .status.free
+      name: Free
+      type: integer
+    - jsonPath: .status.api
+      name: API
+      type: string
+    - jsonPath: .status.driverVersion
+      name: Driver
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].reason
+      name: Status
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=='Ready')].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          RBLNNode joins the controller and the agent of the node of the same name:
+          the controller writes the spec and the agent the status.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: RBLNNodeSpec is what the controller asks of one node's agent.
+            properties:
+              api:
+                description: API is the API through which the node should offer its
+                  NPUs.
+                enum:
+                - dra
+                - device-plugin
+                - none
+                type: string
+              apiReason:
+                description: APIReason says why that API was chosen.
+                type: string
+            type: object
+          status:
+            description: RBLNNodeStatus is what a node's agent reports. The controller
+              does not trust it.
+            properties:
+              api:
+                description: API is the API through which the node offers its NPUs
+                  now.
+                enum:
+                - dra
+                - device-plugin
+                - none
+                type: string
+              bootID:
+                description: |-
+                  BootID is the boot of the node during which the agent completed the scan reported here.
+                  It is empty until a scan has completed.
+                maxLength: 64
+                type: string
+              conditions:
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              devices:
+                description: Devices lists the chips in topology order.
+                items:
+                  description: Device is one NPU chip.
+                  properties:
+                    card:
+                      description: Card is the serial number of the board that carries
+                        the chip.
+                      maxLength: 64
+                      type: string
+                    free:
+                      description: Free says that the device is healthy, in service
+                        and has no holder.
+                      type: boolean
+                    healthy:
+                      description: Healthy says that the device works.
+                      type: boolean
+                    name:
+                      description: Name is the device's name in ResourceSlices, made
+                        from its PCI address.
+                      maxLength: 63
+                      type: string
+                    position:
+                      description: Position is the device's place in the node's topology
+                        order.
+                      format: int32
+                      type: integer
+                    product:
+                      description: Product is the card's name, such as RBLN-CA25.
+                      maxLength: 64
+                      type: string
+                    reason:
+                      description: Reason says why the device is unhealthy or is not
+                        offered.
+                      maxLength: 512
+                      type: string
+                  required:
+                  - free
+                  - healthy
+                  - name
+                  - position
+                  type: object
+                maxItems: 128
+                type: array
+                x-kubernetes-list-type: atomic
+              driverVersion:
+                description: DriverVersion is the version of the loaded kernel driver,
+                  as it gives it.
+                maxLength: 64
+                type: string
+              family:
+                description: 'Family is the family of the node''s first NPU: atom
+                  or rebel100.'
+                maxLength: 64
+                type: string
+              free:
+                description: Free counts the chips that a new pod could get.
+                format: int32
+                minimum: 0
+                type: integer
+              healthy:
+                description: Healthy counts the chips that work.
+                format: int32
+                minimum: 0
+                type: integer
+              holders:
+                description: Holders lists what holds the chips.
+                items:
+                  description: Holder is something that holds devices of a node.
+                  properties:
+                    devices:
+                      description: Devices are the names of the devices held.
+                      items:
+                        type: string
+                      maxItems: 128
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    kind:
+                      description: HolderKind says what holds a device.
+                      enum:
+                      - Claim
+                      - Pod
+                      - VM
+                      - Foreign
+                      - Unknown
+                      type: string
+                    name:
+                      description: Name of the claim or pod; for other holders, a
+                        description.
+                      maxLength: 253
+                      type: string
+                    namespace:
+                      description: Namespace of the claim or pod.
+                      maxLength: 63
+                      type: string
+                  required:
+                  - kind
+                  type: object
+                maxItems: 256
+                type: array
+                x-kubernetes-list-type: atomic
+              npus:
+                description: NPUs counts the node's chips, with or without a driver.
+                format: int32
+                minimum: 0
+                type: integer
+              observedGeneration:
+                description: ObservedGeneration is the generation of the spec that
+                  the agent last acted on.
+                format: int64
+                type: integer
+              product:
+                description: Product is the product of the node's first NPU.
+                maxLength: 64
+                type: string
+            type: object
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

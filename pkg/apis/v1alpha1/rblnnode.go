@@ -1,0 +1,177 @@
+package v1alpha1
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// API is the way in which a node offers its NPUs to pods.
+// +kubebuilder:validation:Enum=dra;device-plugin;none
+type API string
+
+// The APIs. A node offers its devices through at most one at a time.
+const (
+	APIDRA          API = "dra"
+	APIDevicePlugin API = "device-plugin"
+	APINone         API = "none"
+)
+
+// HolderKind says what holds a device.
+// +kubebuilder:validation:Enum=Claim;Pod;VM;Foreign;Unknown
+type HolderKind string
+
+// The kinds of holder.
+const (
+	// HolderClaim is a prepared ResourceClaim.
+	HolderClaim HolderKind = "Claim"
+	// HolderPod is a pod that got its devices from the device plugin.
+	HolderPod HolderKind = "Pod"
+	// HolderVM is a virtual machine that has its devices passed through.
+	HolderVM HolderKind = "VM"
+	// HolderForeign is a user of a device that this driver did not hand it to.
+	HolderForeign HolderKind = "Foreign"
+	// HolderUnknown stands for a ledger record that cannot be read.
+	HolderUnknown HolderKind = "Unknown"
+)
+
+// NodeReady is the condition that is true while a node offers its NPUs as its spec asks.
+const NodeReady = "Ready"
+
+// RBLNNodeSpec is what the controller asks of one node's agent.
+type RBLNNodeSpec struct {
+	// API is the API through which the node should offer its NPUs.
+	// +optional
+	API API `json:"api,omitempty"`
+	// APIReason says why that API was chosen.
+	// +optional
+	APIReason string `json:"apiReason,omitempty"`
+}
+
+// Device is one NPU chip.
+type Device struct {
+	// Name is the device's name in ResourceSlices, made from its PCI address.
+	// +kubebuilder:validation:MaxLength=63
+	Name string `json:"name"`
+	// Product is the card's name, such as RBLN-CA25.
+	// +kubebuilder:validation:MaxLength=64
+	// +optional
+	Product string `json:"product,omitempty"`
+	// Position is the device's place in the node's topology order.
+	Position int32 `json:"position"`
+	// Card is the serial number of the board that carries the chip.
+	// +kubebuilder:validation:MaxLength=64
+	// +optional
+	Card string `json:"card,omitempty"`
+	// Healthy says that the device works.
+	Healthy bool `json:"healthy"`
+	// Free says that the device is healthy, in service and has no holder.
+	Free bool `json:"free"`
+	// Reason says why the device is unhealthy or is not offered.
+	// +kubebuilder:validation:MaxLength=512
+	// +optional
+	Reason string `json:"reason,omitempty"`
+}
+
+// Holder is something that holds devices of a node.
+type Holder struct {
+	Kind HolderKind `json:"kind"`
+	// Namespace of the claim or pod.
+	// +kubebuilder:validation:MaxLength=63
+	// +optional
+	Namespace string `json:"namespace,omitempty"`
+	// Name of the claim or pod; for other holders, a description.
+	// +kubebuilder:validation:MaxLength=253
+	// +optional
+	Name string `json:"name,omitempty"`
+	// Devices are the names of the devices held.
+	// +kubebuilder:validation:MaxItems=128
+	// +listType=atomic
+	// +optional
+	Devices []string `json:"devices,omitempty"`
+}
+
+// RBLNNodeStatus is what a node's agent reports. The controller does not trust it.
+type RBLNNodeStatus struct {
+	// ObservedGeneration is the generation of the spec that the agent last acted on.
+	// +optional
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+	// BootID is the boot of the node during which the agent completed the scan reported here.
+	// It is empty until a scan has completed.
+	// +kubebuilder:validation:MaxLength=64
+	// +optional
+	BootID string `json:"bootID,omitempty"`
+	// Product is the product of the node's first NPU.
+	// +kubebuilder:validation:MaxLength=64
+	// +optional
+	Product string `json:"product,omitempty"`
+	// Family is the family of the node's first NPU: atom or rebel100.
+	// +kubebuilder:validation:MaxLength=64
+	// +optional
+	Family string `json:"family,omitempty"`
+	// DriverVersion is the version of the loaded kernel driver, as it gives it.
+	// +kubebuilder:validation:MaxLength=64
+	// +optional
+	DriverVersion string `json:"driverVersion,omitempty"`
+	// API is the API through which the node offers its NPUs now.
+	// +optional
+	API API `json:"api,omitempty"`
+	// NPUs counts the node's chips, with or without a driver.
+	// +kubebuilder:validation:Minimum=0
+	// +optional
+	NPUs int32 `json:"npus"`
+	// Healthy counts the chips that work.
+	// +kubebuilder:validation:Minimum=0
+	// +optional
+	Healthy int32 `json:"healthy"`
+	// Free counts the chips that a new pod could get.
+	// +kubebuilder:validation:Minimum=0
+	// +optional
+	Free int32 `json:"free"`
+	// Devices lists the chips in topology order.
+	// +kubebuilder:validation:MaxItems=128
+	// +listType=atomic
+	// +optional
+	Devices []Device `json:"devices,omitempty"`
+	// Holders lists what holds the chips.
+	// +kubebuilder:validation:MaxItems=256
+	// +listType=atomic
+	// +optional
+	Holders []Holder `json:"holders,omitempty"`
+	// +kubebuilder:validation:MaxItems=16
+	// +listType=map
+	// +listMapKey=type
+	// +optional
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// RBLNNode joins the controller and the agent of the node of the same name:
+// the controller writes the spec and the agent the status.
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:scope=Cluster
+// +kubebuilder:subresource:status
+// +kubebuilder:printcolumn:name="Product",type=string,JSONPath=`.status.product`
+// +kubebuilder:printcolumn:name="NPUs",type=integer,JSONPath=`.status.npus`
+// +kubebuilder:printcolumn:name="Healthy",type=integer,JSONPath=`.status.healthy`
+// +kubebuilder:printcolumn:name="Free",type=integer,JSONPath=`.status.free`
+// +kubebuilder:printcolumn:name="API",type=string,JSONPath=`.status.api`
+// +kubebuilder:printcolumn:name="Driver",type=string,JSONPath=`.status.driverVersion`
+// +kubebuilder:printcolumn:name="Status",type=string,JSONPath=`.status.conditions[?(@.type=='Ready')].reason`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="Message",type=string,priority=1,JSONPath=`.status.conditions[?(@.type=='Ready')].message`
+type RBLNNode struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// +optional
+	Spec RBLNNodeSpec `json:"spec,omitempty"`
+	// +optional
+	Status RBLNNodeStatus `json:"status,omitempty"`
+}
+
+// RBLNNodeList is a list of RBLNNodes.
+// +kubebuilder:object:root=true
+type RBLNNodeList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+
+	Items []RBLNNode `json:"items"`
+}
