@@ -1,0 +1,69 @@
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+.DEFAULT_GOAL := help
+.NOTPARALLEL:
+
+# One setting for lint, vet, builds and the end-to-end tests lets them share
+# Go's build cache. Only the race detector needs cgo.
+export CGO_ENABLED := 0
+export GOFLAGS := $(sort $(or $(GOFLAGS),$(shell go env GOFLAGS 2>/dev/null)) -trimpath)
+
+# Recipes read these from the environment, so the shell never parses them.
+export IMAGE VERSION
+
+DEV_IMAGE := example.com/rbln/rbln-npu-operator:dev
+BUILD_IMAGE := go run ./build/image -version "$$VERSION"
+LAB := go run ./tests/lab/cmd/lab
+
+.PHONY: help generate lint lint-generated test test-unit test-e2e image push demo demo-down clean prerequisites
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+generate: ## Regenerate the CRDs and generated Go code
+	go generate ./...
+
+lint: lint-generated ## Run the linters; check that generated files and go.mod are current
+	go mod tidy -diff
+	go vet ./...
+	linter=$$($(LAB) tool golangci-lint); "$$linter" run
+
+# Generating in a copy leaves the tree alone and works with uncommitted changes.
+lint-generated:
+	@copy=$$(mktemp -d); trap 'rm -rf "$$copy"' EXIT; \
+	tar -c --exclude=./.git --exclude=./dist --exclude=./bin . | tar -x -C "$$copy"; \
+	go -C "$$copy" generate ./...; \
+	diff -ru --no-dereference -x .git -x dist -x bin . "$$copy" || \
+		{ echo "Generated files are out of date: run 'make generate'." >&2; exit 1; }
+
+test: prerequisites test-unit test-e2e ## Run all tests (needs root)
+
+test-unit: ## Run the unit tests with the race detector
+	packages=$$(go list ./... | grep -Ev '/tests/(e2e(/|$$)|lab$$)'); CGO_ENABLED=1 go test -race $$packages
+
+test-e2e: prerequisites ## Run the end-to-end tests on a local cluster (needs root)
+	$(BUILD_IMAGE) -image $(DEV_IMAGE)
+	go test -p 1 -count=1 -timeout 60m ./tests/lab/... ./tests/e2e/...
+
+image: ## Write dist/image.tar for this machine: IMAGE=<ref> [VERSION=<default: the tag>]
+	@$(BUILD_IMAGE) -image "$$IMAGE"
+
+push: ## Push the image for amd64 and arm64: IMAGE=<ref> [VERSION=<default: the tag>]
+	@$(BUILD_IMAGE) -image "$$IMAGE" -push
+
+demo: prerequisites ## Start a cluster with simulated NPUs and run the examples (needs root)
+	@$(BUILD_IMAGE) -image "$${IMAGE:-$(DEV_IMAGE)}"
+	@$(LAB) demo --image-tar dist/image.tar --image "$${IMAGE:-$(DEV_IMAGE)}"
+
+demo-down: ## Remove the demo's cluster
+	@$(LAB) down
+
+clean: ## Remove what was built
+	rm -rf dist bin
+
+prerequisites:
+	@missing=; \
+	[ "$$(id -u)" = 0 ] || missing+=', root (run: sudo env "PATH=$$PATH" make $(MAKECMDGOALS))'; \
+	command -v go >/dev/null || missing+=', Go on PATH (see https://go.dev/doc/install)'; \
+	command -v $(firstword $(CC)) >/dev/null || missing+=', a C compiler (Debian, Ubuntu: apt-get install gcc libc6-dev)'; \
+	[ -z "$$missing" ] || { echo "'make $(MAKECMDGOALS)' needs$${missing#,}." >&2; exit 1; }
