@@ -1,0 +1,54 @@
+// Command rbln-smi is the simulated vendor tool. It acts on the simulated
+// kernel of its root directory.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"rbln-npu-operator/tests/sim/internal/kernel"
+	"rbln-npu-operator/tests/sim/internal/smi"
+)
+
+// udev is the name under which this program outlives a command to create a lagging node.
+const udev = "npu-sim-udev"
+
+var version = smi.VersionPlaceholder
+
+func main() {
+	k := kernel.Kernel{Root: "/"}
+	switch filepath.Base(os.Args[0]) {
+	case udev:
+		delay, _ := time.ParseDuration(os.Args[1])
+		time.Sleep(delay)
+		_, _ = k.Read() // fails only if the machine has gone meanwhile
+	case "rblnBandwidthLatencyTest":
+		fmt.Println("rblnBandwidthLatencyTest: simulated NPUs move no data")
+	default:
+		cmd := smi.Command{Kernel: k, Version: strings.TrimSpace(version), Stdout: os.Stdout, Stderr: os.Stderr, Later: later}
+		os.Exit(cmd.Run(context.Background(), os.Args[1:]))
+	}
+}
+
+func later(delay time.Duration) error {
+	self, err := os.Executable()
+	if err != nil {
+		self = "/usr/bin/rbln-smi" // a chroot may have no /proc
+	}
+	// The child must not hold our caller's pipes, and /dev/null may not be usable.
+	null, err := os.Open("/")
+	if err != nil {
+		return err
+	}
+	_, err = os.StartProcess(self, []string{udev, delay.String()}, &os.ProcAttr{
+		Files: []*os.File{null, null, null},
+		Sys:   &syscall.SysProcAttr{Setsid: true},
+	})
+	return errors.Join(err, null.Close())
+}
