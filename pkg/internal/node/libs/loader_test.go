@@ -20,16 +20,19 @@ const probeSource = `
 #include <dlfcn.h>
 #include <stdio.h>
 int main(int argc, char **argv) {
-	for (int i = 1; i < argc; i++) {
+	for (int i = 2; i < argc; i++) {
 		void *library = dlopen(argv[i], RTLD_NOW);
-		puts(library ? ((const char *(*)(void))dlsym(library, "origin"))() : dlerror());
+		puts(library ? ((const char *(*)(void))dlsym(library, argv[1]))() : dlerror());
 	}
 	return 0;
 }`
 
 // newImage returns a merged-/usr image with this machine's glibc and /probe,
-// which prints the origin of each library that it is asked to load.
+// which takes a function and libraries, and prints what it returns in each.
 func newImage(t *testing.T) tree {
+	// A stricter umask would shut the non-root user out of the image.
+	umask := syscall.Umask(0o022)
+	t.Cleanup(func() { syscall.Umask(umask) })
 	image := newTree(t)
 	must(t, os.Chmod(image.dir, 0o755))
 	image.link("/lib", "usr/lib")
@@ -109,7 +112,7 @@ func TestGlibcLoadsBySoname(t *testing.T) {
 	must(t, err)
 
 	check := func(t *testing.T, image tree, mounts []Mount, imageLibz string) {
-		out, err := runInImage(host, image, mounts, []string{"librbln-ml.so.3", "librbln-ml.so", "libmlx5-rdmav34.so", "libnl-3.so.200", "libz.so.1"})
+		out, err := runInImage(host, image, mounts, []string{"origin", "librbln-ml.so.3", "librbln-ml.so", "libmlx5-rdmav34.so", "libnl-3.so.200", "libz.so.1"})
 		if err != nil {
 			t.Fatalf("probe: %v\n%s", err, out)
 		}
