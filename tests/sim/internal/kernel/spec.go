@@ -133,6 +133,7 @@ func (s Spec) Validate() error {
 	for _, c := range s.Chips {
 		functions = append(functions, c.Function)
 	}
+	id := regexp.MustCompile(`^[0-9a-f]{4}$`)
 	seen := map[string]bool{}
 	for _, f := range functions {
 		for _, a := range append([]string{f.Address}, f.Bridges...) {
@@ -142,6 +143,9 @@ func (s Spec) Validate() error {
 		}
 		if !root.MatchString(f.Root) {
 			return fmt.Errorf("root %q of %s must look like pci0000:00", f.Root, f.Address)
+		}
+		if !id.MatchString(f.DeviceID) {
+			return fmt.Errorf("device ID %q of %s must look like 1220", f.DeviceID, f.Address)
 		}
 		if seen[f.Address] {
 			return fmt.Errorf("PCI address %s is used twice", f.Address)
