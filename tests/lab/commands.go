@@ -1,0 +1,92 @@
+package lab
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"rbln-npu-operator/tests/lab/tools"
+)
+
+// KubectlCommand returns a kubectl command for the cluster, to be given input or run
+// in some other way than Kubectl does.
+func (c *Cluster) KubectlCommand(ctx context.Context, args ...string) *exec.Cmd {
+	return c.command(ctx, c.programs.kubernetes("kubectl"), args)
+}
+
+// HelmCommand is the same for Helm, which it fetches if need be.
+func (c *Cluster) HelmCommand(ctx context.Context, args ...string) (*exec.Cmd, error) {
+	helm, err := tools.Helm(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return c.command(ctx, helm, args), nil
+}
+
+func (c *Cluster) command(ctx context.Context, program string, args []string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, program, args...)
+	// The user's settings could point it at a real cluster, and caches in their home would outlive this one.
+	cmd.Env = append(slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "HELM_") }),
+		"KUBECONFIG="+c.Kubeconfig(), "HOME="+c.path("home"))
+	return cmd
+}
+
+// Kubectl runs kubectl and returns its standard output. An error holds its standard error.
+func (c *Cluster) Kubectl(ctx context.Context, args ...string) (string, error) {
+	return output(c.KubectlCommand(ctx, args...))
+}
+
+// Helm runs helm and returns its standard output. An error holds its standard error.
+func (c *Cluster) Helm(ctx context.Context, args ...string) (string, error) {
+	cmd, err := c.HelmCommand(ctx, args...)
+	if err != nil {
+		return "", err
+	}
+	return output(cmd)
+}
+
+// Apply runs kubectl apply on YAML text.
+func (c *Cluster) Apply(ctx context.Context, namespace, manifest string) error {
+	cmd := c.KubectlCommand(ctx, "apply", "--namespace="+namespace, "--filename=-")
+	cmd.Stdin = strings.NewReader(manifest)
+	_, err := output(cmd)
+	return err
+}
+
+// Exec runs a command in a container and returns its standard output. The container's
+// name may be empty for a pod's first.
+func (c *Cluster) Exec(ctx context.Context, namespace, pod, container string, command ...string) (string, error) {
+	return c.Kubectl(ctx, append([]string{"exec", "--namespace=" + namespace, "--container=" + container, pod, "--"}, command...)...)
+}
+
+// Logs returns a container's log. Its name may be empty if the pod has only one.
+func (c *Cluster) Logs(ctx context.Context, namespace, pod, container string) (string, error) {
+	log, err := c.client.CoreV1().Pods(namespace).GetLogs(pod, &corev1.PodLogOptions{Container: container}).Do(ctx).Raw()
+	if err != nil {
+		return "", fmt.Errorf("read the log of pod %s/%s: %w", namespace, pod, err)
+	}
+	return string(log), nil
+}
+
+func output(cmd *exec.Cmd) (string, error) {
+	return capture(cmd.Args, func(stdout, stderr io.Writer) error {
+		cmd.Stdout, cmd.Stderr = stdout, stderr
+		return cmd.Run()
+	})
+}
+
+func capture(command []string, run func(stdout, stderr io.Writer) error) (string, error) {
+	var stdout, stderr strings.Builder
+	err := run(&stdout, &stderr)
+	if err != nil && len(command) > 0 {
+		err = fmt.Errorf("%s %s: %w: %s", filepath.Base(command[0]), strings.Join(command[1:], " "), err, strings.TrimSpace(stderr.String()))
+	}
+	return stdout.String(), err
+}

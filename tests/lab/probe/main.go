@@ -1,0 +1,82 @@
+package probe
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+
+	"golang.org/x/sys/unix"
+)
+
+const usage = `usage: npu-probe [COMMAND]
+  (none)                 print a report, then wait for SIGTERM
+  once                   print the report
+  json                   print it as JSON
+  open PATH|MAJOR:MINOR  print "allowed" or "denied"; numbers need CAP_MKNOD
+  run CMD...             run a command found on PATH
+  pause                  wait for SIGTERM`
+
+// Main runs npu-probe:
+//
+//	npu-probe                        print a Report, then wait for SIGTERM
+//	npu-probe once                   print it and end
+//	npu-probe json                   print it as JSON
+//	npu-probe open PATH|MAJOR:MINOR  print Allowed or Denied, and fail on any other outcome
+//	npu-probe run CMD...             become a command found on PATH
+//	npu-probe pause                  be a pod's sandbox
+func Main(args []string) error {
+	if len(args) == 0 {
+		stop := stopSignal()
+		fmt.Print(look())
+		<-stop
+		return nil
+	}
+	switch command, rest := args[0], args[1:]; {
+	case command == "once" && len(rest) == 0:
+		fmt.Print(look())
+		return nil
+	case command == "json" && len(rest) == 0:
+		return json.NewEncoder(os.Stdout).Encode(look())
+	case command == "open" && len(rest) == 1:
+		return printAccess(rest[0])
+	case command == "run" && len(rest) > 0:
+		path, err := exec.LookPath(rest[0])
+		if err != nil {
+			return err
+		}
+		return unix.Exec(path, rest, os.Environ())
+	case command == "pause" && len(rest) == 0:
+		signal.Ignore(unix.SIGCHLD) // The kernel then reaps the orphans of a shared PID namespace.
+		<-stopSignal()
+		return nil
+	}
+	return errors.New(usage)
+}
+
+func stopSignal() <-chan os.Signal {
+	stop := make(chan os.Signal, 1)
+	signal.Notify(stop, unix.SIGTERM, unix.SIGINT)
+	return stop
+}
+
+func printAccess(device string) error {
+	path := device
+	var major, minor uint32
+	if _, err := fmt.Sscanf(device, "%d:%d", &major, &minor); err == nil {
+		// /dev is writable and allows devices even where the root does not.
+		path = fmt.Sprintf("/dev/npu-probe-%d", os.Getpid())
+		if err := unix.Mknod(path, unix.S_IFCHR|0o600, int(unix.Mkdev(major, minor))); err != nil {
+			return fmt.Errorf("create a node for %s (it takes root with CAP_MKNOD): %w", device, err)
+		}
+		defer func() { _ = os.Remove(path) }()
+	}
+	access := open(path)
+	if access != Allowed && access != Denied {
+		return fmt.Errorf("open %s: %s", device, access)
+	}
+	fmt.Println(access)
+	return nil
+}

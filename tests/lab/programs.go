@@ -1,0 +1,48 @@
+package lab
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"path/filepath"
+
+	"rbln-npu-operator/tests/lab/tools"
+)
+
+// programs says where the fetched programs are.
+type programs struct {
+	KubernetesDir, ContainerdDir, CNIDir string
+	Etcd, Runc                           string
+}
+
+func fetchPrograms(ctx context.Context, kubernetesVersion string) (p programs, err error) {
+	// Downloads go first: they fail sooner than the builds finish.
+	if p.KubernetesDir, err = tools.Kubernetes(ctx, kubernetesVersion); err != nil {
+		return p, err
+	}
+	if p.Runc, err = tools.Runc(ctx); err != nil {
+		return p, err
+	}
+	if p.Etcd, err = tools.Etcd(ctx); err != nil {
+		return p, err
+	}
+	if p.CNIDir, err = tools.CNI(ctx); err != nil {
+		return p, err
+	}
+	p.ContainerdDir, err = tools.Containerd(ctx, kubernetesVersion)
+	return p, err
+}
+
+func (p programs) kubernetes(program string) string {
+	return filepath.Join(p.KubernetesDir, program)
+}
+
+// buildPrograms builds lab-init and npu-probe into the cluster's bin directory.
+func (c *Cluster) buildPrograms(ctx context.Context) error {
+	const commands = "rbln-npu-operator/tests/lab/cmd/"
+	cmd := exec.CommandContext(ctx, "go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w",
+		"-o", c.path("bin")+"/", commands+"lab-init", commands+"npu-probe")
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+	_, err := output(cmd)
+	return err
+}
