@@ -14,7 +14,7 @@ var GroupVersion = schema.GroupVersion{Group: "rebellions.ai", Version: "v1alpha
 
 // AddToScheme registers this package's types.
 func AddToScheme(scheme *runtime.Scheme) error {
-	scheme.AddKnownTypes(GroupVersion, &RBLNNode{}, &RBLNNodeList{})
+	scheme.AddKnownTypes(GroupVersion, &RBLNDriver{}, &RBLNDriverList{}, &RBLNNode{}, &RBLNNodeList{})
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil
 }

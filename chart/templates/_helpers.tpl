@@ -1,0 +1,54 @@
+{{/* Helm drops a block that a values file leaves empty, hence "default dict" throughout. */}}
+
+{{- define "rbln.labels" -}}
+app.kubernetes.io/name: rbln-npu-operator
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" | trunc 63 | quote }}
+{{- end }}
+
+{{- define "rbln.image" -}}
+{{- $image := (.Values.operator | default dict).image | default dict }}
+{{- if kindIs "float64" $image.tag }}
+{{- fail "operator.image.tag was read as a number, which can change it (1.10 becomes 1.1): put it in quotes" }}
+{{- end }}
+{{- if not (and $image.repository (or $image.tag (kindIs "int64" $image.tag))) }}
+{{- fail "operator.image is not set, and no image is published. Build one with `make push IMAGE=<registry>/<repository>:<tag>`, then set operator.image.registry, operator.image.repository and operator.image.tag" }}
+{{- end }}
+{{- with $image.registry }}{{ toString . | trim | trimSuffix "/" }}/{{ end }}
+{{- toString $image.repository | trim | trimAll "/" }}:{{ toString $image.tag | trim }}
+{{- end }}
+
+{{- define "rbln.driverName" -}}
+{{ (.Values.draKubeletPlugin | default dict).driverName | default "npu.rebellions.ai" }}
+{{- end }}
+
+{{/* Takes (list name value). Gives "true", "false", or nothing for a value that is unset. */}}
+{{- define "rbln.bool" -}}
+{{- $value := index . 1 }}
+{{- if not (kindIs "invalid" $value) }}
+{{- $text := toString $value | trim | lower }}
+{{- if not (has $text (list "true" "false" "")) }}
+{{- fail (printf "%s must be true or false, not %q" (first .) (toString $value)) }}
+{{- end }}
+{{- $text }}
+{{- end }}
+{{- end }}
+
+{{/* Gives "true" or "false". Offline, Helm knows no kinds, and only the version tells. */}}
+{{- define "rbln.admissionPolicy" -}}
+{{- $served := or (.Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy") (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}
+{{- include "rbln.bool" (list "admissionPolicy.enabled" (.Values.admissionPolicy | default dict).enabled) | default (toString $served) }}
+{{- end }}
+
+{{/* Takes (list name map). Gives the map as JSON with every value a string, as labels need. */}}
+{{- define "rbln.strings" -}}
+{{- $strings := dict }}
+{{- range $key, $value := index . 1 }}
+{{- if kindIs "float64" $value }}
+{{- fail (printf "%s: the value of %s was read as a number, which can change it: put it in quotes" (first $) $key) }}
+{{- end }}
+{{- $_ := set $strings $key (kindIs "invalid" $value | ternary "" (toString $value)) }}
+{{- end }}
+{{- toJson $strings }}
+{{- end }}

@@ -1,0 +1,81 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: rbln-controller
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "rbln.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: rbln-controller
+  labels:
+    {{- include "rbln.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch, patch]
+  - apiGroups: [rebellions.ai]
+    resources: [rblnclusterpolicies]
+    verbs: [list, watch]
+  - apiGroups: [rebellions.ai]
+    resources: [rblnclusterpolicies/status]
+    verbs: [update]
+  - apiGroups: [rebellions.ai]
+    resources: [rblnnodes]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses]
+    verbs: [list, watch, create, patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: rbln-controller
+  labels:
+    {{- include "rbln.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: rbln-controller
+subjects:
+  - kind: ServiceAccount
+    name: rbln-controller
+    namespace: {{ .Release.Namespace | quote }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: rbln-controller
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "rbln.labels" . | nindent 4 }}
+rules:
+  # Some clusters let only those who may delete an object change its owner.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list, watch, create, patch, delete]
+  # Leader election.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: rbln-controller
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "rbln.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: rbln-controller
+subjects:
+  - kind: ServiceAccount
+    name: rbln-controller
+    namespace: {{ .Release.Namespace | quote }}

@@ -1,0 +1,92 @@
+{{- $image := include "rbln.image" . }}
+{{- $operator := .Values.operator }}
+{{- $pullPolicy := $operator.image.pullPolicy | default "IfNotPresent" }}
+{{- $pullSecrets := list }}
+{{- range $operator.imagePullSecrets }}
+{{- if not (kindIs "string" .) }}
+{{- fail "operator.imagePullSecrets is a list of names, such as [regcred]" }}
+{{- end }}
+{{- $pullSecrets = append $pullSecrets . }}
+{{- end }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: controller-manager
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "rbln.labels" . | nindent 4 }}
+    control-plane: controller-manager
+spec:
+  replicas: {{ kindIs "invalid" $operator.replicas | ternary 1 $operator.replicas | toJson }}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: rbln-npu-operator
+      control-plane: controller-manager
+  template:
+    metadata:
+      labels:
+        {{- include "rbln.labels" . | nindent 8 }}
+        app.kubernetes.io/component: rbln-controller
+        control-plane: controller-manager
+    spec:
+      serviceAccountName: rbln-controller
+      nodeSelector:
+        kubernetes.io/os: linux
+      # The user is the image's own, so that OpenShift can pick another.
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile:
+          type: RuntimeDefault
+      {{- with $pullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ quote . }}
+        {{- end }}
+      {{- end }}
+      {{- with $operator.affinity }}
+      affinity:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with $operator.tolerations }}
+      tolerations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      containers:
+        - name: manager
+          image: {{ quote $image }}
+          imagePullPolicy: {{ quote $pullPolicy }}
+          command: [/usr/bin/rbln-controller]
+          env:
+            - name: OPERATOR_NAMESPACE
+              value: {{ .Release.Namespace | quote }}
+            - name: AGENT_IMAGE
+              value: {{ quote $image }}
+            - name: AGENT_IMAGE_PULL_POLICY
+              value: {{ quote $pullPolicy }}
+            {{- with $pullSecrets }}
+            - name: AGENT_IMAGE_PULL_SECRETS
+              value: {{ join "," . | quote }}
+            {{- end }}
+          ports:
+            - name: probes
+              containerPort: 8081
+              protocol: TCP
+          livenessProbe:
+            httpGet: {path: /healthz, port: probes}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: probes}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          {{- with $operator.resources }}
+          resources:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          terminationMessagePolicy: FallbackToLogsOnError

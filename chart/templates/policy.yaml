@@ -1,0 +1,48 @@
+{{- if eq (include "rbln.bool" (list "driver.enabled" (.Values.driver | default dict).enabled)) "true" }}
+{{- fail "driver.enabled=true is not supported by this release: install the kernel driver on the NPU hosts and leave driver.enabled false" }}
+{{- end }}
+{{- if ne (.Values.workloadType | default "container" | toString) "container" }}
+{{- fail (printf "workloadType %v is not supported by this release: set it to container" .Values.workloadType) }}
+{{- end }}
+{{- $pods := .Values.podDefaults | default dict }}
+{{- $dra := .Values.draKubeletPlugin | default dict }}
+apiVersion: rebellions.ai/v1beta1
+kind: RBLNClusterPolicy
+metadata:
+  name: rbln-cluster-policy
+  labels:
+    {{- include "rbln.labels" . | nindent 4 }}
+spec:
+  workloadType: container
+  {{- if or $pods.labels $pods.annotations $pods.tolerations $pods.priorityClassName }}
+  podDefaults:
+    {{- with $pods.labels }}
+    labels: {{ include "rbln.strings" (list "podDefaults.labels" .) }}
+    {{- end }}
+    {{- with $pods.annotations }}
+    annotations: {{ include "rbln.strings" (list "podDefaults.annotations" .) }}
+    {{- end }}
+    {{- with $pods.tolerations }}
+    tolerations:
+      {{- toYaml . | nindent 6 }}
+    {{- end }}
+    {{- with $pods.priorityClassName }}
+    priorityClassName: {{ quote . }}
+    {{- end }}
+  {{- end }}
+  deviceClasses:
+    perFamily: {{ include "rbln.bool" (list "deviceClasses.perFamily" (.Values.deviceClasses | default dict).perFamily) | default "false" }}
+  draKubeletPlugin:
+    {{- with include "rbln.bool" (list "draKubeletPlugin.enabled" $dra.enabled) }}
+    enabled: {{ . }}
+    {{- end }}
+    driverName: {{ include "rbln.driverName" . | quote }}
+    {{- with $dra.kubeletRegistrarDirectoryPath }}
+    kubeletRegistrarDirectoryPath: {{ quote . }}
+    {{- end }}
+    {{- with $dra.kubeletPluginsDirectoryPath }}
+    kubeletPluginsDirectoryPath: {{ quote . }}
+    {{- end }}
+    {{- if not (kindIs "invalid" $dra.healthcheckPort) }}
+    healthcheckPort: {{ toJson $dra.healthcheckPort }}
+    {{- end }}

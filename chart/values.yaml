@@ -1,0 +1,62 @@
+operator:
+  # The one image of the controller and the agent. None is published: build it with
+  # `make push IMAGE=<registry>/<repository>:<tag>` and name it here.
+  image:
+    # Host of the registry, such as registry.example.com:5000.
+    registry: ""
+    # Path in the registry, such as npu/rbln-npu-operator. Required.
+    repository: ""
+    # Required. Quote a tag that looks like a number.
+    tag: ""
+    # Always, IfNotPresent or Never.
+    pullPolicy: IfNotPresent
+  # Names of Secrets in the release's namespace with which that image is pulled.
+  imagePullSecrets: []
+  # Controller pods. One leads, and the others stand by.
+  replicas: 1
+  # Resources of the controller.
+  resources:
+    requests:
+      cpu: 50m
+      memory: 128Mi
+    limits:
+      cpu: 500m
+      memory: 256Mi
+  # Affinity of the controller.
+  affinity: {}
+  # Tolerations of the controller.
+  tolerations: []
+
+# Settings of the agent's pods.
+podDefaults:
+  # Added to the pods' own labels.
+  labels: {}
+  # Annotations of the pods.
+  annotations: {}
+  # Needed where NPU nodes are tainted. Cordons and node conditions are tolerated anyway.
+  tolerations: []
+  # Empty means system-node-critical.
+  priorityClassName: ""
+
+draKubeletPlugin:
+  # Unset or true: offer NPUs through DRA where the cluster serves resource.k8s.io/v1.
+  # false: offer none. The agent keeps running, so that pods which hold NPUs can stop.
+  enabled: null
+  # Name of the DRA driver and of its DeviceClass. Change it only while no pod holds an NPU.
+  driverName: npu.rebellions.ai
+  # Host directory in which the kubelet looks for plugins. It moves with the kubelet's --root-dir.
+  kubeletRegistrarDirectoryPath: /var/lib/kubelet/plugins_registry
+  # Host directory for plugins' sockets. It moves with the kubelet's --root-dir.
+  kubeletPluginsDirectoryPath: /var/lib/kubelet/plugins
+  # Port of the agent's probes, on the pod's own address. 0 or less turns them off.
+  healthcheckPort: 51515
+
+deviceClasses:
+  # Adds the classes atom.<driverName> and rebel100.<driverName>. A ResourceQuota counts each
+  # class separately, so a quota must then cover all three.
+  perFamily: false
+
+admissionPolicy:
+  # Confines each agent to its own node's ResourceSlices and RBLNNode. Unset: on from
+  # Kubernetes 1.30. Without a cluster, give `helm template` --kube-version or set this.
+  enabled: null

@@ -1,0 +1,118 @@
+package v1beta1
+
+import (
+	corev1 "k8s.io/api/core/v1"
+)
+
+// ImageSpec names one of the vendor's images. It is accepted and never launched: the agent does that job.
+type ImageSpec struct {
+	Registry string `json:"registry,omitempty"`
+	Image    string `json:"image,omitempty"`
+	Version  string `json:"version,omitempty"`
+	// +kubebuilder:validation:Enum=Always;IfNotPresent;Never
+	ImagePullPolicy corev1.PullPolicy `json:"imagePullPolicy,omitempty"`
+}
+
+// Component holds the pod settings that the blocks of a policy share.
+type Component struct {
+	ImageSpec        `json:",inline"`
+	ImagePullSecrets []string                     `json:"imagePullSecrets,omitempty"`
+	Resources        *corev1.ResourceRequirements `json:"resources,omitempty"`
+	Labels           map[string]string            `json:"labels,omitempty"`
+	Annotations      map[string]string            `json:"annotations,omitempty"`
+	Affinity         *corev1.Affinity             `json:"affinity,omitempty"`
+	Tolerations      []corev1.Toleration          `json:"tolerations,omitempty"`
+}
+
+// Logging configures a component's logs.
+type Logging struct {
+	// Level is error, warning, info, debug or trace.
+	Level string `json:"level,omitempty"`
+	// Format is json or text.
+	Format string `json:"format,omitempty"`
+}
+
+// LoggingComponent is a component with no settings of its own but its logs.
+type LoggingComponent struct {
+	// +kubebuilder:default=true
+	Enabled   *bool `json:"enabled,omitempty"`
+	Component `json:",inline"`
+	Logging   *Logging `json:"logging,omitempty"`
+}
+
+// DevicePlugin configures NPUs as an extended resource of the kubelet.
+type DevicePlugin struct {
+	// Enabled has no default: unset leaves the choice of API to the controller.
+	Enabled   *bool `json:"enabled,omitempty"`
+	Component `json:",inline"`
+	// UseGenericResourceName offers rebellions.ai/npu instead of a name for each family.
+	// +kubebuilder:default=true
+	UseGenericResourceName *bool `json:"useGenericResourceName,omitempty"`
+	// OTLPEndpoint receives allocation traces: host:port or a URL.
+	OTLPEndpoint string   `json:"otlpEndpoint,omitempty"`
+	Logging      *Logging `json:"logging,omitempty"`
+}
+
+// DRAKubeletPlugin configures Dynamic Resource Allocation.
+type DRAKubeletPlugin struct {
+	// Enabled has no default: unset leaves the choice of API to the controller.
+	Enabled   *bool `json:"enabled,omitempty"`
+	Component `json:",inline"`
+	// DriverName names the DRA driver and its DeviceClass.
+	// +kubebuilder:default=npu.rebellions.ai
+	// +kubebuilder:validation:MaxLength=63
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`
+	DriverName string `json:"driverName,omitempty"`
+	// KubeletRegistrarDirectoryPath is the host directory in which the kubelet looks for plugins.
+	// +kubebuilder:default=/var/lib/kubelet/plugins_registry
+	// +kubebuilder:validation:Pattern=`^/`
+	KubeletRegistrarDirectoryPath string `json:"kubeletRegistrarDirectoryPath,omitempty"`
+	// KubeletPluginsDirectoryPath is the host directory for plugins' sockets.
+	// +kubebuilder:default=/var/lib/kubelet/plugins
+	// +kubebuilder:validation:Pattern=`^/`
+	KubeletPluginsDirectoryPath string `json:"kubeletPluginsDirectoryPath,omitempty"`
+	// HealthcheckPort serves the agent's probes. 0 or less turns them off.
+	// +kubebuilder:default=51515
+	// +kubebuilder:validation:Maximum=65535
+	HealthcheckPort *int32   `json:"healthcheckPort,omitempty"`
+	Logging         *Logging `json:"logging,omitempty"`
+}
+
+// ContainerToolkit configures CDI specs and the container runtime.
+type ContainerToolkit struct {
+	// +kubebuilder:default=true
+	Enabled   *bool `json:"enabled,omitempty"`
+	Component `json:",inline"`
+	Env       []corev1.EnvVar `json:"env,omitempty"`
+	// RefreshInterval is a duration such as 5s; 0s stops the periodic refresh.
+	RefreshInterval string `json:"refreshInterval,omitempty"`
+}
+
+// VFIOManager configures the binding of NPUs to vfio-pci.
+type VFIOManager struct {
+	// +kubebuilder:default=true
+	Enabled       *bool `json:"enabled,omitempty"`
+	Component     `json:",inline"`
+	DriverManager *VFIODriverManager `json:"driverManager,omitempty"`
+}
+
+// VFIODriverManager configures the step that releases NPUs before they are bound to vfio-pci.
+type VFIODriverManager struct {
+	ImageSpec `json:",inline"`
+	Env       []corev1.EnvVar `json:"env,omitempty"`
+}
+
+// Validator configures the checks that a node passes before it is ready.
+type Validator struct {
+	ImageSpec        `json:",inline"`
+	ImagePullSecrets []string                     `json:"imagePullSecrets,omitempty"`
+	Resources        *corev1.ResourceRequirements `json:"resources,omitempty"`
+	Env              []corev1.EnvVar              `json:"env,omitempty"`
+	Toolkit          *ValidatorCheck              `json:"toolkit,omitempty"`
+	Driver           *ValidatorCheck              `json:"driver,omitempty"`
+}
+
+// ValidatorCheck configures one check.
+type ValidatorCheck struct {
+	Env []corev1.EnvVar `json:"env,omitempty"`
+}

@@ -1,0 +1,89 @@
+// Package controller is the command line of rbln-controller.
+package controller
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	ctrl "sigs.k8s.io/controller-runtime"
+
+	"rbln-npu-operator/pkg/internal/control"
+	"rbln-npu-operator/pkg/internal/control/policy"
+	"rbln-npu-operator/pkg/internal/logging"
+	"rbln-npu-operator/pkg/internal/version"
+)
+
+const help = `Runs the node agent and the DeviceClasses that the RBLNClusterPolicy asks for, and labels NPU nodes.
+
+Environment, which the Helm chart sets:
+  OPERATOR_NAMESPACE        namespace of the agent's DaemonSet and the leader's Lease (required)
+  AGENT_IMAGE               image of the agent (required)
+  AGENT_IMAGE_PULL_POLICY   Always, IfNotPresent or Never
+  AGENT_IMAGE_PULL_SECRETS  names of Secrets, separated by commas
+Outside a cluster, KUBECONFIG selects the API server.`
+
+// Main runs the program and returns its exit status.
+func Main() int {
+	if err := newCommand().ExecuteContext(ctrl.SetupSignalHandler()); err != nil {
+		return 1
+	}
+	return 0
+}
+
+func newCommand() *cobra.Command {
+	var logLevel, logFormat, probeAddress string
+	command := &cobra.Command{
+		Use:          "rbln-controller",
+		Long:         help,
+		Version:      version.Version,
+		Args:         cobra.NoArgs,
+		SilenceUsage: true,
+		RunE: func(command *cobra.Command, _ []string) error {
+			agent, err := agentFromEnv()
+			if err != nil {
+				return err
+			}
+			config, err := ctrl.GetConfig()
+			if err != nil {
+				return fmt.Errorf("find the API server: %w", err)
+			}
+
+			logger := logging.Setup(logLevel, logFormat)
+			ctrl.SetLogger(logger)
+			logger.Info("Starting", "version", version.Version, "namespace", agent.Namespace)
+			err = control.Run(command.Context(), config, control.Options{Agent: agent, ProbeAddress: probeAddress})
+			if err != nil {
+				logger.Error(err, "Stopped")
+				command.SilenceErrors = true
+			}
+			return err
+		},
+	}
+	flags := command.Flags()
+	flags.StringVar(&logLevel, "log-level", "info", "error, warning, info, debug or trace")
+	flags.StringVar(&logFormat, "log-format", "json", "json or text")
+	flags.StringVar(&probeAddress, "health-probe-bind-address", ":8081", "address of /healthz and /readyz")
+	return command
+}
+
+func agentFromEnv() (policy.Agent, error) {
+	agent := policy.Agent{
+		Namespace:  os.Getenv("OPERATOR_NAMESPACE"),
+		Image:      os.Getenv("AGENT_IMAGE"),
+		PullPolicy: corev1.PullPolicy(os.Getenv("AGENT_IMAGE_PULL_POLICY")),
+		PullSecrets: strings.FieldsFunc(os.Getenv("AGENT_IMAGE_PULL_SECRETS"), func(r rune) bool {
+			return r == ',' || r == ' '
+		}),
+	}
+	if agent.Namespace == "" {
+		return agent, errors.New("set OPERATOR_NAMESPACE to the namespace that the chart is installed in")
+	}
+	if agent.Image == "" {
+		return agent, errors.New("set AGENT_IMAGE to the image that holds rbln-node")
+	}
+	return agent, nil
+}

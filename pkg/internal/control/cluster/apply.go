@@ -1,0 +1,81 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+)
+
+// Applier applies objects server-side, and skips the request when neither the wanted object nor
+// the live one has changed since the last. Comparing the two would not do, because the server
+// fills in defaults and drops fields whose gate is off. It is not safe for concurrent use.
+type Applier struct {
+	client client.Client
+	last   map[string]applied
+}
+
+type applied struct {
+	Wanted client.Object
+	Live   metav1.ObjectMeta
+}
+
+// NewApplier returns an Applier that reads through the client's cache.
+func NewApplier(c client.Client) *Applier {
+	return &Applier{client: c, last: map[string]applied{}}
+}
+
+// Apply makes the live object agree with wanted, and makes owner its controller.
+// It takes wanted over: the caller must not change it afterwards.
+func (a *Applier) Apply(ctx context.Context, owner, wanted client.Object) error {
+	kind, err := a.client.GroupVersionKindFor(wanted)
+	if err != nil {
+		return err
+	}
+	ownerKind, err := a.client.GroupVersionKindFor(owner)
+	if err != nil {
+		return err
+	}
+	wanted.GetObjectKind().SetGroupVersionKind(kind)
+	wanted.SetOwnerReferences([]metav1.OwnerReference{{
+		APIVersion: ownerKind.GroupVersion().String(), Kind: ownerKind.Kind,
+		Name: owner.GetName(), UID: owner.GetUID(), Controller: ptr.To(true),
+	}})
+
+	id := kind.Kind + " " + wanted.GetName()
+	live := wanted.DeepCopyObject().(client.Object)
+	err = a.client.Get(ctx, client.ObjectKeyFromObject(wanted), live)
+	if client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("read %s: %w", id, err)
+	}
+	if err == nil && equality.Semantic.DeepEqual(a.last[id], applied{wanted, revision(live)}) {
+		return nil
+	}
+
+	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(wanted)
+	if err != nil {
+		return fmt.Errorf("encode %s: %w", id, err)
+	}
+	delete(fields, "status")
+	result := &unstructured.Unstructured{Object: fields}
+	if err := a.client.Apply(ctx, client.ApplyConfigurationFromUnstructured(result), client.ForceOwnership); err != nil {
+		return fmt.Errorf("apply %s: %w", id, err)
+	}
+	a.last[id] = applied{wanted, revision(result)}
+	log.FromContext(ctx).Info("Applied object", "kind", kind.Kind, "object", wanted.GetName(), "generation", result.GetGeneration())
+	return nil
+}
+
+// revision returns what changes when someone edits an object, but not when its status does.
+func revision(object client.Object) metav1.ObjectMeta {
+	return metav1.ObjectMeta{
+		UID: object.GetUID(), Generation: object.GetGeneration(),
+		Labels: object.GetLabels(), OwnerReferences: object.GetOwnerReferences(),
+	}
+}

@@ -1,0 +1,99 @@
+// Package cluster holds what all reconcilers share: what the cluster can do, which policy is
+// active, which API follows from the two, and the way to apply objects.
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	resourcev1 "k8s.io/api/resource/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+)
+
+const (
+	// refreshInterval bounds how long an upgrade of the control plane goes unnoticed.
+	refreshInterval = time.Minute
+	refreshTimeout  = 30 * time.Second
+)
+
+// Capabilities is what discovery says about the API server.
+type Capabilities struct {
+	// DRA says that resource.k8s.io/v1 is served.
+	DRA bool
+}
+
+// Watcher keeps the Capabilities fresh, since discovery cannot be watched.
+type Watcher struct {
+	server rest.Interface
+
+	mu          sync.Mutex
+	current     Capabilities
+	subscribers []func()
+}
+
+// NewWatcher returns a Watcher that knows nothing until its first Refresh.
+func NewWatcher(server rest.Interface) *Watcher {
+	return &Watcher{server: server}
+}
+
+// Capabilities returns the last answer.
+func (w *Watcher) Capabilities() Capabilities {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.current
+}
+
+// Refresh asks the API server. After an error the last answer stands.
+func (w *Watcher) Refresh(ctx context.Context) error {
+	err := w.server.Get().AbsPath("/apis", resourcev1.SchemeGroupVersion.String()).Timeout(refreshTimeout).Do(ctx).Error()
+	if err != nil && !apierrors.IsNotFound(err) {
+		return fmt.Errorf("discover %s: %w", resourcev1.SchemeGroupVersion, err)
+	}
+	found := Capabilities{DRA: err == nil}
+
+	w.mu.Lock()
+	changed, subscribers := found != w.current, w.subscribers
+	w.current = found
+	w.mu.Unlock()
+	if changed {
+		for _, notify := range subscribers {
+			notify()
+		}
+	}
+	return nil
+}
+
+// Start refreshes until ctx ends.
+func (w *Watcher) Start(ctx context.Context) error {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		if err := w.Refresh(ctx); err != nil && ctx.Err() == nil {
+			log.FromContext(ctx).Error(err, "Keeping the cluster's last known capabilities")
+		}
+	}, refreshInterval)
+	return nil
+}
+
+// NeedLeaderElection is false, so that a standby replica takes over with a fresh answer.
+func (w *Watcher) NeedLeaderElection() bool { return false }
+
+// OnChange returns a source that queues the given requests whenever the Capabilities change.
+func (w *Watcher) OnChange(requests func(context.Context) []reconcile.Request) source.Source {
+	return source.Func(func(ctx context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.subscribers = append(w.subscribers, func() {
+			for _, request := range requests(ctx) {
+				queue.Add(request)
+			}
+		})
+		return nil
+	})
+}

@@ -1,0 +1,91 @@
+// Package control assembles the controller from the reconcilers in the packages below it.
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/rest"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/config"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/nodes"
+	"rbln-npu-operator/pkg/internal/control/policy"
+)
+
+// leaseName is the vendor's, so that its controller and ours never act in one namespace at once.
+const leaseName = "91ec02eb.rebellions.ai"
+
+// Options configure Run.
+type Options struct {
+	Agent policy.Agent
+	// ProbeAddress serves /healthz and /readyz. Empty means no probes.
+	ProbeAddress string
+}
+
+// Run reconciles, while it is the leader, until ctx ends. The caller must then exit,
+// because the lease is given up for the next replica.
+func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
+	scheme := runtime.NewScheme()
+	types := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, resourcev1.AddToScheme, v1alpha1.AddToScheme, v1beta1.AddToScheme)
+	if err := types.AddToScheme(scheme); err != nil {
+		return fmt.Errorf("register types: %w", err)
+	}
+	mgr, err := manager.New(restConfig, manager.Options{
+		Scheme: scheme,
+		Cache: cache.Options{
+			DefaultTransform: cache.TransformStripManagedFields(),
+			ByObject: map[client.Object]cache.ByObject{
+				&corev1.Node{}:       {Transform: nodes.Trim},
+				&v1alpha1.RBLNNode{}: {Transform: nodes.Trim},
+				&appsv1.DaemonSet{}:  {Namespaces: map[string]cache.Config{options.Agent.Namespace: {}}},
+			},
+		},
+		Client: client.Options{FieldOwner: "rbln-controller"},
+		// The names are unique in a manager, but a test process starts several.
+		Controller:                    config.Controller{SkipNameValidation: ptr.To(true)},
+		Metrics:                       metrics.Options{BindAddress: "0"},
+		HealthProbeBindAddress:        options.ProbeAddress,
+		LeaderElection:                true,
+		LeaderElectionID:              leaseName,
+		LeaderElectionNamespace:       options.Agent.Namespace,
+		LeaderElectionReleaseOnCancel: true,
+	})
+	if err != nil {
+		return fmt.Errorf("connect to the cluster, which needs the chart's CRDs: %w", err)
+	}
+
+	apis, err := discovery.NewDiscoveryClientForConfigAndClient(restConfig, mgr.GetHTTPClient())
+	if err != nil {
+		return fmt.Errorf("create discovery client: %w", err)
+	}
+	watcher := cluster.NewWatcher(apis.RESTClient())
+	// Before any reconciler runs, so that none takes "not asked yet" for "no DRA".
+	if err := watcher.Refresh(ctx); err != nil {
+		return err
+	}
+	if err := errors.Join(
+		mgr.Add(watcher),
+		mgr.AddHealthzCheck("ping", healthz.Ping),
+		mgr.AddReadyzCheck("ping", healthz.Ping),
+		policy.Register(mgr, watcher, options.Agent),
+		nodes.Register(mgr, watcher),
+	); err != nil {
+		return fmt.Errorf("set up reconcilers: %w", err)
+	}
+	return mgr.Start(ctx)
+}

@@ -1,0 +1,93 @@
+package nodes
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
+)
+
+const (
+	ourPrefix    = "rebellions.ai/"
+	nfdPCIPrefix = "feature.node.kubernetes.io/pci-"
+	// emptyBootAnnotation holds the boot during which the agent found no NPU. The Node has to
+	// remember that, because its RBLNNode is deleted.
+	emptyBootAnnotation = ourPrefix + "npu.empty-boot-id"
+)
+
+// presence is what is known about whether a node has NPUs.
+type presence int
+
+const (
+	// unknown needs the agent to look.
+	unknown presence = iota
+	present
+	// emptyScan means that the agent found none during the current boot.
+	emptyScan
+	// emptyNFD means that Node Feature Discovery found none.
+	emptyNFD
+)
+
+func (p presence) absent() bool { return p == emptyScan || p == emptyNFD }
+
+// presenceOf weighs the evidence, strongest first. The status is empty if the node has no RBLNNode.
+func presenceOf(node *corev1.Node, status *v1alpha1.RBLNNodeStatus) presence {
+	bootID, label := node.Status.NodeInfo.BootID, node.Labels[cluster.PresentLabel]
+	nfdScanned, nfdFound := nfdVerdict(node.Labels)
+	switch {
+	case len(status.Holders) > 0: // they cannot terminate without the agent
+		return present
+	case status.NPUs > 0, nfdFound:
+		return present
+	case bootID != "" && status.BootID == bootID:
+		return emptyScan
+	case bootID != "" && label == "false" && node.Annotations[emptyBootAnnotation] == bootID:
+		return emptyScan
+	case label == "true": // set by hand, or by us before the RBLNNode was lost: only a scan overrules it
+		return present
+	case nfdScanned:
+		return emptyNFD
+	default:
+		return unknown
+	}
+}
+
+// nfdVerdict reads Node Feature Discovery's PCI labels. Its other labels prove nothing,
+// since its PCI source can be off.
+func nfdVerdict(labels map[string]string) (scanned, found bool) {
+	for key, value := range labels {
+		device, isPCI := strings.CutPrefix(key, nfdPCIPrefix)
+		if !isPCI {
+			continue
+		}
+		scanned = true
+		// NFD's configuration picks the fields, which come in the order class, vendor, device.
+		device, isPresence := strings.CutSuffix(device, ".present")
+		device = strings.TrimPrefix(device, "1200_")
+		if isPresence && value == "true" && (device == "1eff" || strings.HasPrefix(device, "1eff_")) {
+			found = true
+		}
+	}
+	return scanned, found
+}
+
+// agentCanRun says whether the agent's DaemonSet reaches a node. Kubernetes' own taints for node
+// conditions do not count: DaemonSets tolerate them, or they pass.
+func agentCanRun(node *corev1.Node, tolerations []corev1.Toleration) bool {
+	if os, known := node.Labels[corev1.LabelOSStable]; known && os != "linux" {
+		return false
+	}
+	for _, taint := range node.Spec.Taints {
+		if taint.Effect == corev1.TaintEffectPreferNoSchedule || strings.HasPrefix(taint.Key, "node.kubernetes.io/") {
+			continue
+		}
+		if !slices.ContainsFunc(tolerations, func(t corev1.Toleration) bool { return t.ToleratesTaint(logr.Discard(), &taint, true) }) {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,168 @@
+// Package nodes keeps each Node's RBLNNode and labels. One reconcile reads one node,
+// whatever the size of the cluster.
+package nodes
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
+)
+
+// workers overlaps the round trips to the API server when many nodes change at once.
+const workers = 8
+
+type reconciler struct {
+	client  client.Client
+	cluster *cluster.Watcher
+}
+
+// Register adds the reconciler to a manager whose cache uses Trim.
+func Register(mgr manager.Manager, watcher *cluster.Watcher) error {
+	r := &reconciler{client: mgr.GetClient(), cluster: watcher}
+	return builder.ControllerManagedBy(mgr).Named("node").
+		WithOptions(controller.Options{MaxConcurrentReconciles: workers}).
+		For(&corev1.Node{}).
+		Watches(&v1alpha1.RBLNNode{}, &handler.EnqueueRequestForObject{}).
+		Watches(&v1beta1.RBLNClusterPolicy{},
+			handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request { return r.allNodes(ctx) }),
+			builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+		WatchesRawSource(watcher.OnChange(r.allNodes)).
+		Complete(r)
+}
+
+func (r *reconciler) allNodes(ctx context.Context) []reconcile.Request {
+	var nodes corev1.NodeList
+	if err := r.client.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
+		log.FromContext(ctx).Error(err, "Cannot list nodes")
+		return nil
+	}
+	requests := make([]reconcile.Request, len(nodes.Items))
+	for i := range nodes.Items {
+		requests[i].Name = nodes.Items[i].Name
+	}
+	return requests
+}
+
+func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	var policies v1beta1.RBLNClusterPolicyList
+	if err := r.client.List(ctx, &policies, client.UnsafeDisableDeepCopy); err != nil {
+		return reconcile.Result{}, fmt.Errorf("list policies: %w", err)
+	}
+	policy := cluster.ActivePolicy(policies.Items)
+	if policy == nil {
+		return reconcile.Result{}, nil
+	}
+	node, report := &corev1.Node{}, &v1alpha1.RBLNNode{}
+	if err := r.client.Get(ctx, request.NamespacedName, node); err != nil {
+		return reconcile.Result{}, client.IgnoreNotFound(err) // the garbage collector deletes the RBLNNode
+	}
+	if err := r.client.Get(ctx, request.NamespacedName, report); client.IgnoreNotFound(err) != nil {
+		return reconcile.Result{}, fmt.Errorf("read RBLNNode: %w", err)
+	}
+
+	found := presenceOf(node, &report.Status)
+	wanted := metadataOf(node, &report.Status, found)
+	patch := nodePatch{Labels: changes(node.Labels, wanted.labels), Annotations: changes(node.Annotations, wanted.annotations)}
+	labelErr := r.label(ctx, node, patch)
+
+	var spec v1alpha1.RBLNNodeSpec
+	spec.API, spec.APIReason = cluster.ChooseAPI(&policy.Spec, r.cluster.Capabilities())
+	exists := report.UID != ""
+	var err error
+	switch {
+	case found.absent():
+		// The report goes only once the Node is seen to carry its verdict.
+		if exists && patch.empty() {
+			err = r.remove(ctx, report)
+		}
+	case exists:
+		err = r.update(ctx, node, report, spec)
+	case node.DeletionTimestamp == nil && (found == present || agentCanRun(node, policy.Spec.PodDefaults.Tolerations)):
+		// Elsewhere, as on a tainted control plane, nobody would ever fill it in.
+		err = r.create(ctx, node, spec)
+	}
+	return reconcile.Result{}, errors.Join(labelErr, err)
+}
+
+// nodePatch is the metadata of a merge patch. It is written out rather than computed from the
+// cached Node, where removing the last label that the cache keeps would read as "remove all".
+type nodePatch struct {
+	Labels      map[string]*string `json:"labels,omitempty"`
+	Annotations map[string]*string `json:"annotations,omitempty"`
+}
+
+func (p nodePatch) empty() bool { return len(p.Labels)+len(p.Annotations) == 0 }
+
+func (r *reconciler) label(ctx context.Context, node *corev1.Node, patch nodePatch) error {
+	if patch.empty() {
+		return nil
+	}
+	body, err := json.Marshal(map[string]nodePatch{"metadata": patch})
+	if err != nil {
+		return fmt.Errorf("encode labels: %w", err)
+	}
+	target := &metav1.PartialObjectMetadata{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Node"},
+		ObjectMeta: metav1.ObjectMeta{Name: node.Name},
+	}
+	if err := r.client.Patch(ctx, target, client.RawPatch(types.MergePatchType, body)); client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("label node: %w", err)
+	}
+	log.FromContext(ctx).Info("Labelled node", "labels", patch.Labels)
+	return nil
+}
+
+func ownedBy(node *corev1.Node) []metav1.OwnerReference {
+	return []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}}
+}
+
+func (r *reconciler) create(ctx context.Context, node *corev1.Node, spec v1alpha1.RBLNNodeSpec) error {
+	report := &v1alpha1.RBLNNode{ObjectMeta: metav1.ObjectMeta{Name: node.Name, OwnerReferences: ownedBy(node)}, Spec: spec}
+	if err := r.client.Create(ctx, report); client.IgnoreAlreadyExists(err) != nil {
+		return fmt.Errorf("create RBLNNode: %w", err)
+	}
+	return nil
+}
+
+// update also follows a Node that registered again under a new UID.
+func (r *reconciler) update(ctx context.Context, node *corev1.Node, report *v1alpha1.RBLNNode, spec v1alpha1.RBLNNodeSpec) error {
+	owners := ownedBy(node)
+	if report.Spec == spec && equality.Semantic.DeepEqual(report.OwnerReferences, owners) {
+		return nil
+	}
+	before := client.MergeFrom(report.DeepCopy())
+	report.Spec, report.OwnerReferences = spec, owners
+	if err := r.client.Patch(ctx, report, before); client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("write RBLNNode: %w", err)
+	}
+	log.FromContext(ctx).Info("Updated RBLNNode", "api", spec.API, "reason", spec.APIReason)
+	return nil
+}
+
+// remove deletes the report as it was read: a newer one may name NPUs or holders, and brings its own event.
+func (r *reconciler) remove(ctx context.Context, report *v1alpha1.RBLNNode) error {
+	err := r.client.Delete(ctx, report, client.Preconditions{UID: &report.UID, ResourceVersion: &report.ResourceVersion})
+	if client.IgnoreNotFound(err) != nil && !apierrors.IsConflict(err) {
+		return fmt.Errorf("delete RBLNNode: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,50 @@
+package nodes
+
+import (
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+)
+
+// Trim is the cache's transform for Nodes and RBLNNodes. It keeps only what the controller reads,
+// so that thousands of nodes fit in little memory. Whoever needs another field or label adds it
+// here, and nobody may send a cached object back in an update.
+func Trim(object any) (any, error) {
+	switch node := object.(type) {
+	case *corev1.Node:
+		return &corev1.Node{
+			ObjectMeta: metav1.ObjectMeta{
+				Name: node.Name, UID: node.UID, ResourceVersion: node.ResourceVersion, DeletionTimestamp: node.DeletionTimestamp,
+				Labels:      withPrefix(node.Labels, ourPrefix, nfdPCIPrefix, corev1.LabelOSStable),
+				Annotations: withPrefix(node.Annotations, ourPrefix),
+			},
+			Spec:   corev1.NodeSpec{Taints: node.Spec.Taints},
+			Status: corev1.NodeStatus{NodeInfo: corev1.NodeSystemInfo{BootID: node.Status.NodeInfo.BootID}},
+		}, nil
+	case *v1alpha1.RBLNNode:
+		node.ManagedFields, node.Status.Devices = nil, nil
+		if len(node.Status.Holders) > 0 {
+			// Only whether there is one matters.
+			node.Status.Holders = []v1alpha1.Holder{{Kind: node.Status.Holders[0].Kind}}
+		}
+	}
+	return object, nil
+}
+
+func withPrefix(all map[string]string, prefixes ...string) map[string]string {
+	var kept map[string]string
+	for key, value := range all {
+		for _, prefix := range prefixes {
+			if strings.HasPrefix(key, prefix) {
+				if kept == nil {
+					kept = map[string]string{}
+				}
+				kept[key] = value
+			}
+		}
+	}
+	return kept
+}

@@ -1,0 +1,134 @@
+package policy
+
+import (
+	"cmp"
+	"path"
+	"strconv"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/utils/ptr"
+
+	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
+)
+
+const (
+	// agentName names the DaemonSet, its container and the chart's ServiceAccount.
+	agentName = "rbln-node"
+	hostRoot  = "/host"
+	stateDir  = "/var/lib/rbln-npu"
+	cdiRoot   = "/var/run/cdi"
+)
+
+// Agent holds the agent's settings that come from the installation rather than the policy.
+type Agent struct {
+	Namespace   string
+	Image       string
+	PullPolicy  corev1.PullPolicy
+	PullSecrets []string
+}
+
+// daemonSet returns the agent's DaemonSet for a spec that has the CRD's defaults.
+// It sets only fields that Kubernetes 1.20 knows, because server-side apply refuses others.
+func (a Agent) daemonSet(spec *v1beta1.RBLNClusterPolicySpec) *appsv1.DaemonSet {
+	selector := map[string]string{"app.kubernetes.io/name": "rbln-npu-operator", "app.kubernetes.io/component": agentName}
+	pod := corev1.PodSpec{
+		ServiceAccountName: agentName,
+		PriorityClassName:  cmp.Or(spec.PodDefaults.PriorityClassName, "system-node-critical"),
+		// The DaemonSet controller adds the tolerations for node conditions and cordons.
+		Tolerations:  spec.PodDefaults.Tolerations,
+		NodeSelector: map[string]string{corev1.LabelOSStable: "linux"},
+		Affinity: &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
+			RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
+				NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{
+					{Key: cluster.PresentLabel, Operator: corev1.NodeSelectorOpNotIn, Values: []string{"false"}},
+				}}},
+			},
+		}},
+	}
+	for _, name := range a.PullSecrets {
+		pod.ImagePullSecrets = append(pod.ImagePullSecrets, corev1.LocalObjectReference{Name: name})
+	}
+	container := a.container(&spec.DRAKubeletPlugin)
+	pod.Volumes, container.VolumeMounts = hostMounts(&spec.DRAKubeletPlugin)
+	pod.Containers = []corev1.Container{container}
+
+	return &appsv1.DaemonSet{
+		ObjectMeta: metav1.ObjectMeta{Name: agentName, Namespace: a.Namespace, Labels: selector},
+		Spec: appsv1.DaemonSetSpec{
+			Selector: &metav1.LabelSelector{MatchLabels: selector},
+			// No surge, which is the default: a node's ledger has one writer.
+			UpdateStrategy: appsv1.DaemonSetUpdateStrategy{
+				Type:          appsv1.RollingUpdateDaemonSetStrategyType,
+				RollingUpdate: &appsv1.RollingUpdateDaemonSet{MaxUnavailable: ptr.To(intstr.FromString("10%"))},
+			},
+			Template: corev1.PodTemplateSpec{
+				ObjectMeta: metav1.ObjectMeta{Labels: labels.Merge(spec.PodDefaults.Labels, selector), Annotations: spec.PodDefaults.Annotations},
+				Spec:       pod,
+			},
+		},
+	}
+}
+
+func (a Agent) container(dra *v1beta1.DRAKubeletPlugin) corev1.Container {
+	port := ptr.Deref(dra.HealthcheckPort, 0)
+	container := corev1.Container{
+		Name:            agentName,
+		Image:           a.Image,
+		ImagePullPolicy: a.PullPolicy,
+		Command:         []string{"/usr/bin/rbln-node"},
+		Args:            []string{"run"},
+		Env: []corev1.EnvVar{
+			{Name: "NODE_NAME", ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{APIVersion: "v1", FieldPath: "spec.nodeName"}}},
+			{Name: "DRIVER_NAME", Value: dra.DriverName},
+			{Name: "HOST_ROOT", Value: hostRoot},
+			{Name: "STATE_DIR", Value: stateDir},
+			{Name: "CDI_ROOT", Value: cdiRoot},
+			{Name: "KUBELET_REGISTRAR_DIRECTORY_PATH", Value: path.Clean(dra.KubeletRegistrarDirectoryPath)},
+			{Name: "KUBELET_PLUGINS_DIRECTORY_PATH", Value: path.Clean(dra.KubeletPluginsDirectoryPath)},
+			{Name: "HEALTHCHECK_PORT", Value: strconv.Itoa(int(port))},
+		},
+		// No limits: while the agent is throttled or killed, NPU pods can neither start nor stop.
+		Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{
+			corev1.ResourceCPU:    resource.MustParse("50m"),
+			corev1.ResourceMemory: resource.MustParse("64Mi"),
+		}},
+		SecurityContext:          &corev1.SecurityContext{Privileged: ptr.To(true), RunAsUser: ptr.To[int64](0), RunAsGroup: ptr.To[int64](0)},
+		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
+	}
+	if port > 0 {
+		get := func(path string) corev1.ProbeHandler {
+			return corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: intstr.FromInt32(port)}}
+		}
+		container.LivenessProbe = &corev1.Probe{ProbeHandler: get("/healthz"), PeriodSeconds: 10, TimeoutSeconds: 5, FailureThreshold: 6}
+		container.ReadinessProbe = &corev1.Probe{ProbeHandler: get("/readyz"), PeriodSeconds: 5, TimeoutSeconds: 5}
+	}
+	return container
+}
+
+func hostMounts(dra *v1beta1.DRAKubeletPlugin) (volumes []corev1.Volume, mounts []corev1.VolumeMount) {
+	add := func(hostPath string, kind corev1.HostPathType, mount corev1.VolumeMount) {
+		hostPath = path.Clean(hostPath)
+		mount.MountPath = cmp.Or(mount.MountPath, hostPath)
+		mounts = append(mounts, mount)
+		volumes = append(volumes, corev1.Volume{
+			Name:         mount.Name,
+			VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: hostPath, Type: &kind}},
+		})
+	}
+	// Propagation shows a driver container's root, which is mounted after the agent has started.
+	add("/", corev1.HostPathDirectory, corev1.VolumeMount{
+		Name: "host-root", MountPath: hostRoot, ReadOnly: true, MountPropagation: ptr.To(corev1.MountPropagationHostToContainer),
+	})
+	add(stateDir, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "state"})
+	add(cdiRoot, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "cdi"})
+	// The kubelet makes these itself. A wrong path fails the mount, with an event that names the setting.
+	add(dra.KubeletRegistrarDirectoryPath, corev1.HostPathDirectory, corev1.VolumeMount{Name: "kubelet-registrar-directory-path"})
+	add(dra.KubeletPluginsDirectoryPath, corev1.HostPathDirectory, corev1.VolumeMount{Name: "kubelet-plugins-directory-path"})
+	return volumes, mounts
+}

@@ -1,0 +1,194 @@
+// Package policy turns the active RBLNClusterPolicy into the agent's DaemonSet and the
+// DeviceClasses, and writes the status of every policy.
+package policy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
+)
+
+const (
+	// batchDelay gathers the changes of many nodes and pods into one write of the status.
+	batchDelay    = 500 * time.Millisecond
+	maxRetryDelay = time.Minute
+)
+
+// everything is the only request: which policy is active depends on all of them.
+var everything = reconcile.Request{NamespacedName: client.ObjectKey{Name: "all"}}
+
+type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
+
+type reconciler struct {
+	client  client.Client
+	applier *cluster.Applier
+	cluster *cluster.Watcher
+	agent   Agent
+	census  *census
+	// watchClasses is called, and then cleared, once the cluster has DeviceClasses.
+	// An informer on an API that is not served would never sync.
+	watchClasses func() error
+}
+
+// Register adds the reconciler to a manager.
+func Register(mgr manager.Manager, watcher *cluster.Watcher, agent Agent) error {
+	r := &reconciler{client: mgr.GetClient(), applier: cluster.NewApplier(mgr.GetClient()), cluster: watcher, agent: agent, census: newCensus()}
+	all := func(context.Context) []reconcile.Request { return []reconcile.Request{everything} }
+	now := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request { return all(ctx) })
+	always := func(client.Object) bool { return true }
+
+	built, err := builder.ControllerManagedBy(mgr).Named("clusterpolicy").
+		WithOptions(controller.Options{
+			RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](batchDelay, maxRetryDelay),
+		}).
+		Watches(&v1beta1.RBLNClusterPolicy{}, batched(always, always)).
+		Watches(&appsv1.DaemonSet{}, batched(isAgent, isAgent)).
+		Watches(&v1alpha1.RBLNNode{}, batched(
+			func(node client.Object) bool { return r.census.observe(node.(*v1alpha1.RBLNNode)) },
+			func(node client.Object) bool { r.census.forget(node.GetName()); return true },
+		)).
+		WatchesRawSource(watcher.OnChange(all)).
+		Build(r)
+	if err != nil {
+		return err
+	}
+	r.watchClasses = func() error {
+		return built.Watch(source.Kind[client.Object](mgr.GetCache(), &resourcev1.DeviceClass{}, now))
+	}
+	return nil
+}
+
+func isAgent(object client.Object) bool { return object.GetName() == agentName }
+
+// batched reconciles shortly after an event for which written or deleted returns true.
+func batched(written, deleted func(client.Object) bool) handler.EventHandler {
+	enqueue := func(q queue, matters bool) {
+		if matters {
+			q.AddAfter(everything, batchDelay)
+		}
+	}
+	return handler.Funcs{
+		CreateFunc: func(_ context.Context, e event.CreateEvent, q queue) { enqueue(q, written(e.Object)) },
+		UpdateFunc: func(_ context.Context, e event.UpdateEvent, q queue) { enqueue(q, written(e.ObjectNew)) },
+		DeleteFunc: func(_ context.Context, e event.DeleteEvent, q queue) { enqueue(q, deleted(e.Object)) },
+	}
+}
+
+func (r *reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+	var policies v1beta1.RBLNClusterPolicyList
+	if err := r.client.List(ctx, &policies); err != nil {
+		return reconcile.Result{}, fmt.Errorf("list policies: %w", err)
+	}
+	active := cluster.ActivePolicy(policies.Items)
+	if active == nil {
+		return reconcile.Result{}, nil // owner references remove what the last policy made
+	}
+
+	capabilities := r.cluster.Capabilities()
+	seen := observation{namespace: r.agent.Namespace, invalid: validate(&active.Spec), agent: &appsv1.DaemonSet{}}
+	seen.api, seen.apiReason = cluster.ChooseAPI(&active.Spec, capabilities)
+	// A refused spec leaves running what runs: pods cannot stop without the agent.
+	if seen.invalid == nil {
+		seen.applyErr = r.applier.Apply(ctx, active, r.agent.daemonSet(&active.Spec))
+		if capabilities.DRA {
+			seen.applyErr = errors.Join(seen.applyErr, r.applyClasses(ctx, active))
+		}
+	}
+	if err := r.client.Get(ctx, client.ObjectKey{Namespace: r.agent.Namespace, Name: agentName}, seen.agent); client.IgnoreNotFound(err) != nil {
+		return reconcile.Result{}, fmt.Errorf("read DaemonSet %s: %w", agentName, err)
+	}
+	seen.nodes = r.census.count()
+
+	errs := []error{seen.applyErr, r.report(ctx, active, activeStatus(active, seen))}
+	for i := range policies.Items {
+		if policy := &policies.Items[i]; policy != active && policy.DeletionTimestamp == nil {
+			errs = append(errs, r.report(ctx, policy, ignoredStatus(policy, active)))
+		}
+	}
+	return reconcile.Result{}, errors.Join(errs...)
+}
+
+// validate checks what the CRD's schema cannot.
+func validate(spec *v1beta1.RBLNClusterPolicySpec) error {
+	if spec.WorkloadType == v1beta1.WorkloadVMPassthrough {
+		return errors.New("workloadType vm-passthrough is not supported by this release: set it to container")
+	}
+	return nil
+}
+
+// applyClasses applies the policy's DeviceClasses and deletes those it no longer asks for.
+func (r *reconciler) applyClasses(ctx context.Context, policy *v1beta1.RBLNClusterPolicy) error {
+	if r.watchClasses != nil {
+		if err := r.watchClasses(); err != nil {
+			return fmt.Errorf("watch DeviceClasses: %w", err)
+		}
+		r.watchClasses = nil
+	}
+	classes, err := deviceClasses(&policy.Spec)
+	if err != nil {
+		return err
+	}
+	wanted := map[string]bool{}
+	for _, class := range classes {
+		wanted[class.Name] = true
+		if err := r.applier.Apply(ctx, policy, class); err != nil {
+			return err
+		}
+	}
+
+	var live resourcev1.DeviceClassList
+	if err := r.client.List(ctx, &live); err != nil {
+		return fmt.Errorf("list DeviceClasses: %w", err)
+	}
+	for i := range live.Items {
+		class := &live.Items[i]
+		if wanted[class.Name] || !metav1.IsControlledBy(class, policy) {
+			continue
+		}
+		if err := r.client.Delete(ctx, class, client.Preconditions{UID: &class.UID}); client.IgnoreNotFound(err) != nil {
+			return fmt.Errorf("delete DeviceClass %s: %w", class.Name, err)
+		}
+		log.FromContext(ctx).Info("Deleted DeviceClass", "class", class.Name)
+	}
+	return nil
+}
+
+func (r *reconciler) report(ctx context.Context, policy *v1beta1.RBLNClusterPolicy, status v1beta1.RBLNClusterPolicyStatus) error {
+	if equality.Semantic.DeepEqual(policy.Status, status) {
+		return nil
+	}
+	changed := policy.Status.State != status.State
+	policy.Status = status
+	err := r.client.Status().Update(ctx, policy)
+	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
+		return nil // the cache is behind, and its next event brings us back
+	}
+	if err != nil {
+		return fmt.Errorf("write status of policy %s: %w", policy.Name, err)
+	}
+	if changed {
+		log.FromContext(ctx).Info("Policy changed state", "policy", policy.Name, "state", status.State)
+	}
+	return nil
+}

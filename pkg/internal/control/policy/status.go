@@ -1,0 +1,116 @@
+package policy
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/apis/v1beta1"
+)
+
+// Reasons of the Ready condition.
+const (
+	reasonReady       = "AllActiveWorkloadsReady"
+	reasonProgressing = "WorkloadProgressing"
+	reasonUncovered   = "WorkloadUncovered"
+	reasonNoNodes     = "NoRBLNNodesDiscovered"
+	reasonIgnored     = "PolicyIgnored"
+	reasonInvalid     = "InvalidSpec"
+	reasonApplyFailed = "ComponentApplyFailed"
+)
+
+const maxMessageLength = 2048
+
+// observation is all that the active policy's status is made from.
+type observation struct {
+	namespace string
+	// invalid says why the spec was not applied, and applyErr why applying it failed.
+	invalid, applyErr error
+	api               v1alpha1.API
+	apiReason         string
+	// agent is empty while the DaemonSet does not exist.
+	agent *appsv1.DaemonSet
+	nodes headcount
+}
+
+func activeStatus(policy *v1beta1.RBLNClusterPolicy, seen observation) v1beta1.RBLNClusterPolicyStatus {
+	agent := agentStatus(seen)
+	containers := v1beta1.WorkloadStatus{Type: v1beta1.WorkloadContainer, NodeCount: agent.Desired}
+	var reason, message string
+	switch {
+	case agent.Desired == 0:
+		containers.State = v1beta1.WorkloadEmpty
+		reason, message = reasonNoNodes, "no node has an NPU; if NPU nodes are tainted, set podDefaults.tolerations"
+	case seen.api == v1alpha1.APINone:
+		containers.State, containers.Message = v1beta1.WorkloadUncovered, "no API offers the NPUs: "+seen.apiReason
+		reason, message = reasonUncovered, containers.Message
+	case agent.State != v1beta1.StateReady:
+		containers.State, containers.ComponentCount, containers.Message = v1beta1.WorkloadProgressing, 1, agent.Message
+		reason, message = reasonProgressing, agent.Message
+	default:
+		containers.State, containers.ComponentCount, containers.ReadyCount = v1beta1.WorkloadReady, 1, 1
+		reason, message = reasonReady, "every NPU node is ready"
+	}
+	if seen.invalid != nil {
+		reason, message = reasonInvalid, seen.invalid.Error()
+	} else if seen.applyErr != nil {
+		reason, message = reasonApplyFailed, seen.applyErr.Error()
+	}
+
+	state := v1beta1.StateNotReady
+	if reason == reasonReady {
+		state = v1beta1.StateReady
+	}
+	status := newStatus(policy, state, reason, message)
+	status.Namespace = seen.namespace
+	status.Workloads = []v1beta1.WorkloadStatus{containers, {Type: v1beta1.WorkloadVMPassthrough, State: v1beta1.WorkloadEmpty}}
+	status.Components = []v1beta1.ComponentStatus{agent}
+	return status
+}
+
+// agentStatus believes the nodes' reports only while the pods are up, since a dead agent's last report stays.
+func agentStatus(seen observation) v1beta1.ComponentStatus {
+	pods := seen.agent.Status
+	// A pod that stays on a node tainted since is counted only as misscheduled.
+	running := pods.NumberReady + pods.NumberMisscheduled
+	status := v1beta1.ComponentStatus{
+		Name: agentName, Namespace: seen.namespace, WorkloadType: v1beta1.WorkloadContainer, State: v1beta1.StateNotReady,
+		Desired: seen.nodes.ready + seen.nodes.waiting, Ready: min(seen.nodes.ready, running),
+	}
+	switch {
+	case seen.nodes.waiting > 0:
+		status.Message = fmt.Sprintf("waiting for %d of %d nodes: %s", seen.nodes.waiting, status.Desired, strings.Join(seen.nodes.examples, ", "))
+		if int(seen.nodes.waiting) > len(seen.nodes.examples) {
+			status.Message += " and more; see kubectl get rblnnodes"
+		}
+	case seen.agent.Generation == 0 || pods.ObservedGeneration < seen.agent.Generation || pods.UpdatedNumberScheduled < pods.DesiredNumberScheduled:
+		status.Message = "DaemonSet " + agentName + " is rolling out"
+	case status.Ready < status.Desired:
+		status.Message = fmt.Sprintf("%d of %d %s pods are ready; see kubectl get pods -n %s", status.Ready, status.Desired, agentName, seen.namespace)
+	default:
+		status.State = v1beta1.StateReady
+	}
+	return status
+}
+
+func ignoredStatus(policy, active *v1beta1.RBLNClusterPolicy) v1beta1.RBLNClusterPolicyStatus {
+	return newStatus(policy, v1beta1.StateIgnored, reasonIgnored, "only the oldest policy is active: edit "+active.Name+" and delete this one")
+}
+
+func newStatus(policy *v1beta1.RBLNClusterPolicy, state v1beta1.State, reason, message string) v1beta1.RBLNClusterPolicyStatus {
+	status := v1beta1.RBLNClusterPolicyStatus{State: state, ObservedGeneration: policy.Generation, Conditions: slices.Clone(policy.Status.Conditions)}
+	ready := metav1.ConditionFalse
+	if state == v1beta1.StateReady {
+		ready = metav1.ConditionTrue
+	}
+	meta.SetStatusCondition(&status.Conditions, metav1.Condition{
+		Type: v1beta1.PolicyReady, Status: ready, ObservedGeneration: policy.Generation,
+		Reason: reason, Message: shorten(message, maxMessageLength),
+	})
+	return status
+}
