@@ -36,6 +36,9 @@ const (
 // NodeReady is the condition that is true while a node offers its NPUs as its spec asks.
 const NodeReady = "Ready"
 
+// NodeDegraded is the condition that is true while a device is unhealthy or a repair is pending.
+const NodeDegraded = "Degraded"
+
 // RBLNNodeSpec is what the controller asks of one node's agent.
 type RBLNNodeSpec struct {
 	// API is the API through which the node should offer its NPUs.

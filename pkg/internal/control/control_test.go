@@ -265,7 +265,9 @@ func TestOldestCluster(t *testing.T) {
 	s := newSite(t, "1.20.3")
 	s.startController(t)
 	s.addNode(t, "npu1")
-	s.report(t, "npu1", readyStatus())
+	status := readyStatus()
+	status.Free, status.Devices = 0, []v1alpha1.Device{{Name: "npu-0000-05-00-0"}}
+	s.report(t, "npu1", status)
 	s.awaitLabel(t, "npu1", "npu.product", "RBLN-CA25")
 	s.await(t, agentSet(), exists)
 	if message := s.awaitPolicy(t, policyName, "WorkloadUncovered").Status.Conditions[0].Message; !strings.Contains(message, "resource.k8s.io/v1") {

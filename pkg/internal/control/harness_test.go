@@ -248,7 +248,7 @@ func (s *site) report(t *testing.T, name string, status v1alpha1.RBLNNodeStatus)
 func readyStatus() v1alpha1.RBLNNodeStatus {
 	return v1alpha1.RBLNNodeStatus{
 		BootID: "boot-1", Product: "RBLN-CA25", Family: "atom", DriverVersion: "3.0.0-rc1", API: v1alpha1.APIDRA, NPUs: 8, Healthy: 7, Free: 6,
-		Conditions: []metav1.Condition{{Type: v1alpha1.NodeReady, Status: metav1.ConditionTrue, Reason: "Ready", LastTransitionTime: metav1.Now()}},
+		Conditions: []metav1.Condition{{Type: v1alpha1.NodeReady, Status: metav1.ConditionTrue, Reason: "Ready", Message: "offering NPUs", LastTransitionTime: metav1.Now()}},
 	}
 }
 

@@ -1,0 +1,124 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"rbln-npu-operator/deviceclasses"
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/apis/v1beta1"
+)
+
+func TestStatus(t *testing.T) {
+	for _, tc := range []struct {
+		name            string
+		change          func(*observation)
+		workload        v1beta1.WorkloadState
+		reason, message string
+	}{
+		{"ready", func(*observation) {}, "ready", reasonReady, ""},
+		{"no nodes", func(o *observation) { o.nodes = headcount{} }, "empty", reasonNoNodes, "tolerations"},
+		{"no API", func(o *observation) { o.api, o.apiReason = v1alpha1.APINone, "why" }, "uncovered", reasonUncovered, "why"},
+		{"node waits", func(o *observation) { o.nodes.waiting, o.nodes.examples = 1, []string{"n3 (NoDriver)"} }, "progressing", reasonProgressing, "1 of 3 nodes: n3 (NoDriver)"},
+		{"dead agent", func(o *observation) { o.agent.Status.NumberReady = 1 }, "progressing", reasonProgressing, "1 of 2 rbln-node pods"},
+		{"node tainted later", func(o *observation) { o.agent.Status.NumberReady, o.agent.Status.NumberMisscheduled = 1, 1 }, "ready", reasonReady, ""},
+		{"new template", func(o *observation) { o.agent.Generation++ }, "progressing", reasonProgressing, "rolling out"},
+		{"old pods", func(o *observation) { o.agent.Status.UpdatedNumberScheduled = 1 }, "progressing", reasonProgressing, "rolling out"},
+		{"bad spec", func(o *observation) { o.invalid = errors.New("bad") }, "ready", reasonInvalid, "bad"},
+		{"failed apply", func(o *observation) { o.applyErr = errors.New("refused") }, "ready", reasonApplyFailed, "refused"},
+	} {
+		seen := observation{api: v1alpha1.APIDRA, nodes: headcount{ready: 2}, agent: &appsv1.DaemonSet{
+			ObjectMeta: metav1.ObjectMeta{Generation: 1},
+			Status:     appsv1.DaemonSetStatus{ObservedGeneration: 1, DesiredNumberScheduled: 2, UpdatedNumberScheduled: 2, NumberReady: 2},
+		}}
+		tc.change(&seen)
+		got := activeStatus(&v1beta1.RBLNClusterPolicy{}, seen)
+		ready := got.Conditions[0]
+		if got.Workloads[0].State != tc.workload || ready.Reason != tc.reason || !strings.Contains(ready.Message, tc.message) ||
+			(got.State == v1beta1.StateReady) != (tc.reason == reasonReady) || (ready.Status == metav1.ConditionTrue) != (tc.reason == reasonReady) {
+			t.Errorf("%s: %+v", tc.name, got)
+		}
+	}
+}
+
+func TestCensus(t *testing.T) {
+	node := func(i int, ready metav1.ConditionStatus) *v1alpha1.RBLNNode {
+		return &v1alpha1.RBLNNode{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("n", i)}, Status: v1alpha1.RBLNNodeStatus{
+			NPUs: 1, Conditions: []metav1.Condition{{Type: v1alpha1.NodeReady, Status: ready, Reason: "NoDriver", Message: strings.Repeat("é", 30000)}},
+		}}
+	}
+	c := newCensus()
+	for i := range 6 {
+		c.observe(node(i, metav1.ConditionFalse))
+	}
+	if !c.observe(node(0, metav1.ConditionTrue)) || c.observe(node(0, metav1.ConditionTrue)) || c.observe(node(2, metav1.ConditionFalse)) {
+		t.Error("observe should report changes, and only changes")
+	}
+	c.forget("n1")
+	got := c.count()
+	if got.ready != 1 || got.waiting != 4 || len(got.examples) != namedNodes || !strings.HasPrefix(got.examples[0], "n2 (NoDriver: é") || len(got.examples[0]) > 500 {
+		t.Errorf("count = %+v", got)
+	}
+}
+
+func customSpec() *v1beta1.RBLNClusterPolicySpec {
+	return &v1beta1.RBLNClusterPolicySpec{
+		DeviceClasses: v1beta1.DeviceClasses{PerFamily: true},
+		PodDefaults: v1beta1.PodDefaults{
+			Labels: map[string]string{"team": "ml", "app.kubernetes.io/component": "mine"}, Annotations: map[string]string{"note": "x"}, PriorityClassName: "high",
+		},
+		DRAKubeletPlugin: v1beta1.DRAKubeletPlugin{
+			DriverName: "npu.example.com", KubeletRegistrarDirectoryPath: "/k/registry/", KubeletPluginsDirectoryPath: "/k/plugins", HealthcheckPort: new(int32(0)),
+		},
+	}
+}
+
+func TestDaemonSetFollowsTheSpec(t *testing.T) {
+	pod := Agent{PullSecrets: []string{"regcred"}}.daemonSet(customSpec()).Spec.Template
+	if pod.Labels["team"] != "ml" || pod.Labels["app.kubernetes.io/component"] != agentName || pod.Annotations["note"] != "x" {
+		t.Errorf("metadata = %+v", pod.ObjectMeta)
+	}
+	if pod.Spec.PriorityClassName != "high" || pod.Spec.ImagePullSecrets[0].Name != "regcred" {
+		t.Errorf("priority class %s, pull secrets %v", pod.Spec.PriorityClassName, pod.Spec.ImagePullSecrets)
+	}
+	container := pod.Spec.Containers[0]
+	if container.LivenessProbe != nil || container.ReadinessProbe != nil {
+		t.Error("port 0 has probes")
+	}
+	var mounts []string
+	for i, mount := range container.VolumeMounts {
+		mounts = append(mounts, fmt.Sprint(pod.Spec.Volumes[i].HostPath.Path, " ", mount.MountPath, " ", mount.ReadOnly))
+	}
+	if diff := cmp.Diff([]string{
+		"/ /host true", "/var/lib/rbln-npu /var/lib/rbln-npu false", "/var/run/cdi /var/run/cdi false",
+		"/k/registry /k/registry false", "/k/plugins /k/plugins false",
+	}, mounts); diff != "" {
+		t.Errorf("mounts (-want +got):\n%s", diff)
+	}
+}
+
+func TestClassesFollowTheDriverName(t *testing.T) {
+	classes, err := deviceClasses(customSpec())
+	if err != nil {
+		t.Fatal(err)
+	}
+	if files, err := fs.ReadDir(deviceclasses.Files, "."); err != nil || len(files) != len(classes) {
+		t.Errorf("%d classes from %d files (error %v)", len(classes), len(files), err)
+	}
+	for _, class := range classes {
+		if selector := class.Spec.Selectors[0].CEL.Expression; !strings.HasSuffix(class.Name, "npu.example.com") || strings.Contains(selector, manifestDriverName) {
+			t.Errorf("class %s selects %s", class.Name, selector)
+		}
+		// Of two classes with one extended resource name, the newer would win.
+		if (class.Spec.ExtendedResourceName != nil) != (class.Name == "npu.example.com") {
+			t.Errorf("class %s has extended resource name %v", class.Name, class.Spec.ExtendedResourceName)
+		}
+	}
+}

@@ -1,0 +1,170 @@
+// Package chart_test checks what Helm renders from the chart without a cluster.
+package chart_test
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	appsv1 "k8s.io/api/apps/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"sigs.k8s.io/yaml"
+
+	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/tests/lab/tools"
+)
+
+const image = "operator:\n  image: {registry: registry.test, repository: npu/operator, tag: v1}\n"
+
+func template(t *testing.T, values string, args ...string) (string, error) {
+	t.Helper()
+	helm, err := tools.Helm(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	home := t.TempDir()
+	file := filepath.Join(home, "values.yaml")
+	if err := os.WriteFile(file, []byte(values), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	command := exec.CommandContext(t.Context(), helm, append([]string{"template", "rbln-npu-operator", "../../chart", "-n", "npu", "-f", file}, args...)...)
+	command.Env = []string{"HOME=" + home}
+	out, err := command.CombinedOutput()
+	return string(out), err
+}
+
+func render(t *testing.T, values string, args ...string) string {
+	t.Helper()
+	out, err := template(t, values, args...)
+	if err != nil {
+		t.Fatalf("helm template: %v\n%s", err, out)
+	}
+	return out
+}
+
+// objects decodes the objects of one kind, and fails on a field that T lacks.
+func objects[T any](t *testing.T, manifest, kind string) []T {
+	t.Helper()
+	var found []T
+	for document := range strings.SplitSeq(manifest, "\n---\n") {
+		if strings.Contains(document, "\nkind: "+kind+"\n") {
+			var object T
+			if err := yaml.UnmarshalStrict([]byte(document), &object); err != nil {
+				t.Fatalf("%v\n%s", err, document)
+			}
+			found = append(found, object)
+		}
+	}
+	if len(found) == 0 {
+		t.Fatalf("no %s in\n%s", kind, manifest)
+	}
+	return found
+}
+
+func TestRefusals(t *testing.T) {
+	for _, tc := range []struct{ values, want string }{
+		{"", "operator.image is not set"},
+		{"operator:\n", "operator.image is not set"},
+		{"operator: {image: {repository: npu}}", "operator.image is not set"},
+		{"operator: {image: {repository: npu, tag: 1.10}}", "put it in quotes"},
+		{image + "  imagePullSecrets: [{name: regcred}]", "a list of names"},
+		{image + "podDefaults: {labels: {release: 1.10}}", "podDefaults.labels: the value of release"},
+		{image + "driver: {enabled: true}", "driver.enabled=true is not supported"},
+		{image + "workloadType: vm-passthrough", "vm-passthrough is not supported"},
+		{image + "draKubeletPlugin: {enabled: maybe}", "draKubeletPlugin.enabled must be true or false"},
+	} {
+		if out, err := template(t, tc.values); err == nil || !strings.Contains(out, tc.want) {
+			t.Errorf("values %q: error %v, want %q in\n%s", tc.values, err, tc.want, out)
+		}
+	}
+}
+
+func TestValuesReachThePolicy(t *testing.T) {
+	manifest := render(t, image+`
+podDefaults: {labels: {gpu: false}, annotations: {note: "a: b"}, tolerations: [{operator: Exists}], priorityClassName: high}
+deviceClasses: {perFamily: true}
+draKubeletPlugin: {enabled: "False", driverName: npu.example.com, healthcheckPort: 0, kubeletRegistrarDirectoryPath: /k/r, kubeletPluginsDirectoryPath: /k/p}
+`)
+	var want v1beta1.RBLNClusterPolicySpec
+	if err := yaml.UnmarshalStrict([]byte(`
+workloadType: container
+podDefaults: {labels: {gpu: "false"}, annotations: {note: "a: b"}, tolerations: [{operator: Exists}], priorityClassName: high}
+deviceClasses: {perFamily: true}
+draKubeletPlugin: {enabled: false, driverName: npu.example.com, healthcheckPort: 0, kubeletRegistrarDirectoryPath: /k/r, kubeletPluginsDirectoryPath: /k/p}
+`), &want); err != nil {
+		t.Fatal(err)
+	}
+	if diff := cmp.Diff(want, objects[v1beta1.RBLNClusterPolicy](t, manifest, "RBLNClusterPolicy")[0].Spec); diff != "" {
+		t.Errorf("policy (-want +got):\n%s", diff)
+	}
+	if strings.Contains(manifest, "npu.rebellions.ai") {
+		t.Error("the default driver name is still rendered")
+	}
+}
+
+func TestUntidyValuesFiles(t *testing.T) {
+	want := render(t, image)
+	if got := render(t, "\ufeff"+strings.ReplaceAll(image+"podDefaults:\ndeviceClasses:\nadmissionPolicy:\ndriver:\nworkloadType:\n", "\n", "\r\n")); got != want {
+		t.Errorf("a BOM, CRLF and empty blocks change the result:\n%s", cmp.Diff(want, got))
+	}
+	if enabled := objects[v1beta1.RBLNClusterPolicy](t, want, "RBLNClusterPolicy")[0].Spec.DRAKubeletPlugin.Enabled; enabled != nil {
+		t.Errorf("draKubeletPlugin.enabled defaults to %t", *enabled)
+	}
+}
+
+func TestController(t *testing.T) {
+	manifest := render(t, image+"  replicas: 2\n  imagePullSecrets: [a, b]\n  tolerations: [{operator: Exists}]\n", "--set", "operator.image.tag=20261225")
+	deployment := objects[appsv1.Deployment](t, manifest, "Deployment")[0]
+	pod := deployment.Spec.Template.Spec
+	container := pod.Containers[0]
+	env := map[string]string{}
+	for _, variable := range container.Env {
+		env[variable.Name] = variable.Value
+	}
+	const reference = "registry.test/npu/operator:20261225"
+	if diff := cmp.Diff(map[string]string{
+		"OPERATOR_NAMESPACE": "npu", "AGENT_IMAGE": reference, "AGENT_IMAGE_PULL_POLICY": "IfNotPresent", "AGENT_IMAGE_PULL_SECRETS": "a,b",
+	}, env); diff != "" {
+		t.Errorf("environment (-want +got):\n%s", diff)
+	}
+	if container.Image != reference || *deployment.Spec.Replicas != 2 || len(pod.ImagePullSecrets) != 2 || len(pod.Tolerations) != 1 {
+		t.Errorf("values did not arrive: %+v", deployment.Spec)
+	}
+	security := container.SecurityContext
+	if !*pod.SecurityContext.RunAsNonRoot || pod.SecurityContext.SeccompProfile.Type != "RuntimeDefault" ||
+		!*security.ReadOnlyRootFilesystem || *security.AllowPrivilegeEscalation || security.Capabilities.Drop[0] != "ALL" {
+		t.Errorf("not restricted: %+v, %+v", pod.SecurityContext, security)
+	}
+}
+
+func TestRBACHasNoWildcardsAndNoSecrets(t *testing.T) {
+	manifest := render(t, image)
+	for _, role := range slices.Concat(objects[rbacv1.Role](t, manifest, "ClusterRole"), objects[rbacv1.Role](t, manifest, "Role")) {
+		for _, rule := range role.Rules {
+			if text := strings.Join(slices.Concat(rule.APIGroups, rule.Resources, rule.Verbs), " "); strings.Contains(text, "*") || strings.Contains(text, "secrets") {
+				t.Errorf("%s %s allows %s", role.Kind, role.Name, text)
+			}
+		}
+	}
+}
+
+func TestAdmissionPolicyOffline(t *testing.T) {
+	for _, tc := range []struct {
+		version, values string
+		want            bool
+	}{
+		{"1.20.3", "", false},
+		{"1.29.4", "", false},
+		{"v1.30.0-eks-1", "", true},
+		{"1.37.2", "admissionPolicy: {enabled: false}", false},
+		{"1.20.3", "admissionPolicy: {enabled: true}", true},
+	} {
+		if got := strings.Contains(render(t, image+tc.values, "--kube-version", tc.version), "kind: ValidatingAdmissionPolicy"); got != tc.want {
+			t.Errorf("%+v: rendered = %t", tc, got)
+		}
+	}
+}
