@@ -1,0 +1,60 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
+
+	"rbln-npu-operator/pkg/internal/logging"
+	"rbln-npu-operator/pkg/internal/node/agent"
+	"rbln-npu-operator/pkg/internal/version"
+)
+
+func newRunCommand() *cobra.Command {
+	config := agent.Defaults()
+	kubeconfig := clientcmd.NewDefaultClientConfigLoadingRules()
+	var logLevel, logFormat string
+	command := &cobra.Command{
+		Use:   "run",
+		Short: "Offer the node's NPUs to Kubernetes",
+		Long:  "Offers the node's NPUs to Kubernetes.\n\nEach flag can also be set in the environment: NODE_NAME for --node-name, and so on.",
+		Args:  cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			if config.NodeName == "" {
+				return errors.New("set NODE_NAME (--node-name) to the name of this node in Kubernetes")
+			}
+			if config.ScanInterval <= 0 {
+				return errors.New("DEVICE_SCAN_INTERVAL (--device-scan-interval) must be more than zero, such as 1s")
+			}
+			cluster, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(kubeconfig, nil).ClientConfig()
+			if err != nil {
+				return fmt.Errorf("find the API server; outside a pod, set KUBECONFIG: %w", err)
+			}
+			logger := logging.Setup(logLevel, logFormat)
+			logger.Info("Starting", "version", version.Version, "node", config.NodeName)
+			if err = agent.Run(klog.NewContext(command.Context(), logger), config, cluster); err != nil {
+				logger.Error(err, "Stopped")
+				command.SilenceErrors = true
+			}
+			return err
+		},
+	}
+	flags := command.Flags()
+	flags.StringVar(&config.NodeName, "node-name", "", "name of this node in Kubernetes")
+	flags.StringVar(&config.DriverName, "driver-name", config.DriverName, "name of the DRA driver")
+	flags.StringVar(&config.HostRoot, "host-root", config.HostRoot, "where the host's root is mounted")
+	flags.StringVar(&config.StateDir, "state-dir", config.StateDir, "directory of the ledger, which must survive a reboot")
+	flags.StringVar(&config.RunDir, "run-dir", config.RunDir, "directory for what must not survive a reboot")
+	flags.StringVar(&config.CDIDir, "cdi-root", config.CDIDir, "directory in which the container runtime reads CDI specs")
+	flags.StringVar(&config.RegistrarDir, "kubelet-registrar-directory-path", config.RegistrarDir, "the kubelet's directory for plugin registration")
+	flags.StringVar(&config.PluginsDir, "kubelet-plugins-directory-path", config.PluginsDir, "the kubelet's directory for plugin sockets")
+	flags.IntVar(&config.HealthPort, "healthcheck-port", config.HealthPort, "TCP port of /healthz, /readyz and gRPC health; 0 or less for none")
+	flags.DurationVar(&config.ScanInterval, "device-scan-interval", config.ScanInterval, "how often devices are checked for a change")
+	flags.StringVar(&logLevel, "log-level", "info", "error, warning, info, debug or trace")
+	flags.StringVar(&logFormat, "log-format", "json", "json or text")
+	flags.StringVar(&kubeconfig.ExplicitPath, "kubeconfig", "", "kubeconfig file, for use outside a pod")
+	return command
+}

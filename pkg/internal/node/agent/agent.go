@@ -1,0 +1,166 @@
+// Package agent joins the parts of the node agent: it keeps the inventory fresh, offers the devices
+// through the API that the controller asks for, repairs, and reports in the node's RBLNNode.
+package agent
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/kubernetes/scheme"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/record"
+	"k8s.io/klog/v2"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/node/custody"
+	"rbln-npu-operator/pkg/internal/node/dra"
+	"rbln-npu-operator/pkg/internal/node/host"
+	"rbln-npu-operator/pkg/internal/node/inventory"
+	"rbln-npu-operator/pkg/internal/node/pods"
+	"rbln-npu-operator/pkg/internal/node/smi"
+	"rbln-npu-operator/pkg/internal/node/wake"
+)
+
+// agent runs four loops, apart so that a hung device or an absent API server stops only its own:
+// the inventory's scan, offer (which never waits), repair (hardware) and audit and report (API server).
+type agent struct {
+	Config
+	bootID    string
+	inventory *inventory.Inventory
+	custody   *custody.Custody
+	pods      *pods.Watcher
+	node      *nodeObject
+	dra       *dra.Plugin
+	tasks     *errgroup.Group
+
+	offerDue, repairDue, auditDue, reportDue wake.Signal
+
+	watchPods, serveDRA sync.Once
+	view                atomic.Pointer[view]
+	offeredAt           atomic.Pointer[time.Time]
+}
+
+// Run is the node agent. It returns when ctx ends, or with an error that it cannot get past.
+func Run(ctx context.Context, config Config, cluster *rest.Config) error {
+	a := &agent{Config: config, offerDue: wake.New(), repairDue: wake.New(), auditDue: wake.New(), reportDue: wake.New()}
+	root := host.Root(config.HostRoot)
+	var err error
+	if a.bootID, err = root.BootID(); err != nil {
+		return fmt.Errorf("HOST_ROOT (--host-root) is %s, which is not the host's root with its /proc: %w", root, err)
+	}
+	for _, dir := range []string{config.StateDir, config.RunDir} {
+		if err := os.MkdirAll(dir, 0o755); err != nil {
+			return err
+		}
+	}
+
+	cluster = rest.CopyConfig(cluster)
+	// Each prepare reads its claim, and the default of 5 requests a second would hold the last of 32 for 4 s.
+	cluster.QPS, cluster.Burst = 100, 300
+	if a.node, err = newNodeObject(cluster, config.NodeName, func() { a.offerDue.Send(); a.reportDue.Send() }); err != nil {
+		return err
+	}
+	cluster.ContentType = runtime.ContentTypeProtobuf
+	client, err := kubernetes.NewForConfig(cluster)
+	if err != nil {
+		return err
+	}
+
+	rblnSMI := smi.Client{Runner: &host.SMI{Root: root}}
+	a.inventory = inventory.New(root, rblnSMI, func() { a.offerDue.Send(); a.repairDue.Send() })
+	a.custody, err = custody.Open(custody.Config{
+		Root: root, SMI: rblnSMI, Inventory: a.inventory, Patience: config.Patience, Changed: a.offerDue.Send,
+		StateDir: config.StateDir, RunDir: config.RunDir, CDIDir: config.CDIDir,
+	})
+	if err != nil {
+		return err
+	}
+	defer a.custody.Close()
+
+	broadcaster := record.NewBroadcaster(record.WithContext(ctx))
+	defer broadcaster.Shutdown()
+	broadcaster.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: client.CoreV1().Events("")})
+	events := broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "rbln-node", Host: config.NodeName})
+
+	a.pods = pods.New(client, config.NodeName, func() {})
+	a.dra = dra.New(dra.Config{
+		DriverName: config.DriverName, NodeName: config.NodeName, RegistrarDir: config.RegistrarDir, PluginsDir: config.PluginsDir,
+		Client: client, Events: events, Pods: a.pods, Custody: a.custody, Changed: a.offerDue.Send,
+	})
+	return a.run(ctx)
+}
+
+func (a *agent) run(ctx context.Context) error {
+	if err := a.inventory.Scan(ctx); err != nil {
+		return err
+	}
+	snapshot := a.inventory.Snapshot()
+	klog.FromContext(ctx).Info("Scanned the node", "npus", len(snapshot.Devices), "driverVersion", snapshot.DriverVersion, "holders", len(a.custody.Records()))
+
+	a.tasks, ctx = errgroup.WithContext(ctx)
+	a.tasks.Go(func() error { return a.serveProbes(ctx) })
+	a.spawn(func() { a.node.run(ctx) })
+	a.spawn(func() { a.inventory.Run(ctx, a.ScanInterval) })
+	a.spawn(func() { a.repairDue.Loop(ctx, a.RepairInterval, a.custody.Repair) })
+	a.spawn(func() { a.offerDue.Loop(ctx, a.RepairInterval, a.offer) })
+	a.spawn(func() { a.auditDue.Loop(ctx, a.RepairInterval, a.audit) })
+	a.spawn(func() { a.reportDue.Loop(ctx, a.RepairInterval, a.report) })
+	return a.tasks.Wait()
+}
+
+func (a *agent) spawn(loop func()) {
+	a.tasks.Go(func() error {
+		loop()
+		return nil
+	})
+}
+
+// offer works out what the node can offer, and hands that to the API in use.
+func (a *agent) offer(ctx context.Context) {
+	snapshot, holders := a.inventory.Snapshot(), a.custody.Holders()
+	v := &view{snapshot: snapshot, holders: holders, problems: a.custody.Problems(), api: v1alpha1.APINone}
+	_, v.filesError = a.custody.Libraries(snapshot)
+	if node := a.node.get(); node != nil {
+		v.spec, v.generation, v.instructed = node.Spec, node.Generation, node.Spec.API != ""
+	}
+	v.devices = assess(snapshot.Devices, holders, v.filesError)
+
+	if len(snapshot.Devices)+len(holders)+len(a.custody.Doubts()) > 0 {
+		a.watchPods.Do(func() { a.spawn(func() { a.pods.Run(ctx) }) })
+		if v.spec.API == v1alpha1.APIDRA {
+			v.api = v1alpha1.APIDRA
+		}
+	}
+	switch {
+	case v.api == v1alpha1.APIDRA:
+		a.dra.Offer(v.offered())
+		v.apiError, v.apiSummary = a.dra.Ready(), a.dra.Summary()
+	case v.instructed:
+		a.dra.Withdraw()
+	}
+	// Pods with claims cannot terminate without the plugin, so a node that has ever used it keeps
+	// serving it, whatever the spec says and even with no API server.
+	if v.api == v1alpha1.APIDRA || a.dra.HasServed() {
+		a.serveDRA.Do(func() { a.tasks.Go(func() error { return a.dra.Run(ctx) }) })
+	}
+
+	now := time.Now()
+	a.view.Store(v)
+	a.offeredAt.Store(&now)
+	a.reportDue.Send()
+}
+
+func (a *agent) audit(ctx context.Context) {
+	if err := a.dra.Audit(ctx); err != nil && ctx.Err() == nil {
+		klog.FromContext(ctx).Error(err, "Cannot check the ledger against the cluster")
+	}
+}

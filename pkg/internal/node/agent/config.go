@@ -1,0 +1,45 @@
+package agent
+
+import (
+	"time"
+)
+
+// Config holds the agent's settings.
+type Config struct {
+	NodeName   string
+	DriverName string
+
+	// HostRoot is where the host's root is mounted. The other directories have their host paths.
+	HostRoot     string
+	StateDir     string
+	RunDir       string
+	CDIDir       string
+	RegistrarDir string
+	PluginsDir   string
+
+	// HealthPort serves the probes; zero or less serves none.
+	HealthPort int
+	// ScanInterval is how often the devices are checked for a change.
+	ScanInterval time.Duration
+	// RepairInterval is how often groups, specs and records are checked against the ledger.
+	RepairInterval time.Duration
+	// Patience is how long a hand-over waits for a device that is about to be ready.
+	Patience time.Duration
+}
+
+// Defaults returns the settings of a standard node.
+func Defaults() Config {
+	return Config{
+		DriverName:     "npu.rebellions.ai",
+		HostRoot:       "/host",
+		StateDir:       "/var/lib/rbln-npu",
+		RunDir:         "/run/rbln-npu",
+		CDIDir:         "/var/run/cdi",
+		RegistrarDir:   "/var/lib/kubelet/plugins_registry",
+		PluginsDir:     "/var/lib/kubelet/plugins",
+		HealthPort:     -1,
+		ScanInterval:   750 * time.Millisecond,
+		RepairInterval: 3 * time.Second,
+		Patience:       5 * time.Second,
+	}
+}

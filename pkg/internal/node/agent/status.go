@@ -1,0 +1,107 @@
+package agent
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+)
+
+// The schema's limits. One value past them would cost the whole status.
+const (
+	maxValue   = 64
+	maxName    = 253
+	maxReason  = 512
+	maxMessage = 2048
+	maxHolders = 256
+)
+
+// status turns the view into a status, keeping the times of the conditions that have not changed.
+func (v *view) status(bootID string, conditions []metav1.Condition) v1alpha1.RBLNNodeStatus {
+	status := v1alpha1.RBLNNodeStatus{
+		ObservedGeneration: v.generation, BootID: bootID, API: v.api,
+		DriverVersion: clip(v.snapshot.DriverVersion, maxValue), Conditions: slices.Clone(conditions),
+	}
+	for _, device := range v.devices {
+		d := v1alpha1.Device{
+			Name: device.Address.Name(), Product: clip(device.Product(), maxValue), Position: int32(device.Position),
+			Card: clip(device.Card(), maxValue), Healthy: device.Problem == "",
+			Reason: clip(cmp.Or(device.Problem, device.withheld), maxReason),
+		}
+		d.Free = d.Reason == "" && !device.held && v.api != v1alpha1.APINone
+		if status.NPUs++; status.NPUs == 1 {
+			status.Product, status.Family = d.Product, device.Family()
+		}
+		if d.Healthy {
+			status.Healthy++
+		}
+		if d.Free {
+			status.Free++
+		}
+		status.Devices = append(status.Devices, d)
+	}
+	for _, holder := range v.holders[:min(len(v.holders), maxHolders)] {
+		status.Holders = append(status.Holders, v1alpha1.Holder{
+			Kind: holder.Kind, Namespace: holder.Namespace, Name: clip(holder.Name, maxName), Devices: holder.Held().Names(),
+		})
+	}
+	for _, condition := range []metav1.Condition{v.readiness(status), v.degradation()} {
+		condition.ObservedGeneration, condition.Message = v.generation, clip(condition.Message, maxMessage)
+		meta.SetStatusCondition(&status.Conditions, condition)
+	}
+	return status
+}
+
+// readiness names the first thing that stands between the node and a pod.
+func (v *view) readiness(status v1alpha1.RBLNNodeStatus) metav1.Condition {
+	not := func(reason, message string) metav1.Condition {
+		return metav1.Condition{Type: v1alpha1.NodeReady, Status: metav1.ConditionFalse, Reason: reason, Message: message}
+	}
+	switch {
+	case status.NPUs == 0:
+		return not("NoNPUs", "No Rebellions NPU is on the PCI bus")
+	case v.snapshot.DriverError != nil:
+		return not("DriverMissing", v.snapshot.DriverError.Error())
+	case v.filesError != nil:
+		return not("LibrariesMissing", v.filesError.Error())
+	case status.Healthy == 0:
+		return not("NoHealthyNPU", fmt.Sprintf("No NPU can be used; %s: %s", status.Devices[0].Name, status.Devices[0].Reason))
+	case v.snapshot.SMIError != nil:
+		return not("SMIFailed", v.snapshot.SMIError.Error())
+	case v.api == v1alpha1.APINone:
+		return not("NoAPI", cmp.Or(v.spec.APIReason, "Waiting for the controller to choose an API"))
+	case v.apiError != nil:
+		return not("NotPublished", v.apiError.Error())
+	}
+	return metav1.Condition{Type: v1alpha1.NodeReady, Status: metav1.ConditionTrue, Reason: "Ready", Message: v.apiSummary}
+}
+
+// degradation reports what is wrong on a node that may still serve.
+func (v *view) degradation() metav1.Condition {
+	var reason string
+	var messages []string
+	for _, problem := range v.problems {
+		reason, messages = "RepairPending", append(messages, problem.Error())
+	}
+	for _, device := range v.devices {
+		if device.Problem != "" {
+			reason, messages = cmp.Or(reason, "NPUUnhealthy"), append(messages, device.Address.Name()+": "+device.Problem)
+		}
+	}
+	if extra := len(v.snapshot.Devices) - maxDevices; extra > 0 {
+		reason, messages = "TooManyNPUs", append(messages, fmt.Sprintf("%d NPUs past the limit of %d a node are not offered", extra, maxDevices))
+	}
+	if reason == "" {
+		return metav1.Condition{Type: v1alpha1.NodeDegraded, Status: metav1.ConditionFalse, Reason: "AsExpected"}
+	}
+	return metav1.Condition{Type: v1alpha1.NodeDegraded, Status: metav1.ConditionTrue, Reason: reason, Message: strings.Join(messages, "; ")}
+}
+
+func clip(text string, limit int) string {
+	return strings.ToValidUTF8(text[:min(len(text), limit)], "")
+}

@@ -1,0 +1,80 @@
+package agent
+
+import (
+	"fmt"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/node/inventory"
+	"rbln-npu-operator/pkg/internal/node/ledger"
+	"rbln-npu-operator/pkg/internal/npu"
+)
+
+// maxDevices is what one ResourceSlice holds: four times the largest server.
+const maxDevices = 128
+
+// view is the node as the offer loop last saw it. The status and the probes are made from it.
+type view struct {
+	snapshot inventory.Snapshot
+	devices  []assessed
+	holders  []ledger.Record
+	problems []error
+	// filesError says why containers cannot be given the driver's files.
+	filesError error
+
+	// instructed says that the controller has written the spec.
+	instructed bool
+	spec       v1alpha1.RBLNNodeSpec
+	generation int64
+
+	// api is the API in use. It is ready, as apiSummary describes, unless there is an apiError.
+	api        v1alpha1.API
+	apiError   error
+	apiSummary string
+}
+
+// assessed is a device with what stands between it and a new pod.
+type assessed struct {
+	npu.Device
+	held bool
+	// withheld says why the device is kept from the scheduler, which would think it free.
+	withheld string
+}
+
+func assess(devices []npu.Device, holders []ledger.Record, filesError error) []assessed {
+	var recorded npu.Set
+	withheld := map[npu.Address]string{}
+	for _, holder := range holders {
+		if holder.ID != "" {
+			recorded = recorded.Union(holder.Held())
+			continue
+		}
+		for _, address := range holder.Held() {
+			withheld[address] = "in use by " + holder.String()
+		}
+	}
+	for _, holder := range holders {
+		for _, address := range holder.Grouped().Without(recorded) {
+			withheld[address] = fmt.Sprintf("still in the RSD group of %s", holder)
+		}
+	}
+	all := make([]assessed, min(len(devices), maxDevices))
+	for i := range all {
+		address := devices[i].Address
+		all[i] = assessed{Device: devices[i], held: recorded.Has(address), withheld: withheld[address]}
+		if filesError != nil && all[i].Problem == "" {
+			all[i].Problem = "the driver's files are missing"
+		}
+	}
+	return all
+}
+
+// offered lists the devices that the scheduler should know of, healthy or not.
+func (v *view) offered() []npu.Device {
+	var devices []npu.Device
+	for _, device := range v.devices {
+		if device.withheld == "" {
+			devices = append(devices, device.Device)
+		}
+	}
+	return devices
+}

@@ -1,0 +1,290 @@
+// Package custody hands devices to holders and takes them back. Every API goes through it.
+//
+// The ledger is the truth. A record is durable before hardware is touched, and groups and CDI
+// specs are derived from the records, so that a crash between any two steps can be repaired.
+package custody
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
+
+	"rbln-npu-operator/pkg/internal/node/cdi"
+	"rbln-npu-operator/pkg/internal/node/host"
+	"rbln-npu-operator/pkg/internal/node/inventory"
+	"rbln-npu-operator/pkg/internal/node/ledger"
+	"rbln-npu-operator/pkg/internal/node/libs"
+	"rbln-npu-operator/pkg/internal/node/rsd"
+	"rbln-npu-operator/pkg/internal/node/smi"
+	"rbln-npu-operator/pkg/internal/npu"
+)
+
+// Config is what custody needs of the node.
+type Config struct {
+	Root      host.Root
+	SMI       smi.Client
+	Inventory *inventory.Inventory
+	// StateDir survives a reboot; RunDir and CDIDir do not.
+	StateDir, RunDir, CDIDir string
+	// Patience is how long a hand-over waits for something that is about to be ready. A refusal
+	// costs the pod a minute or more, until the kubelet's next try.
+	Patience time.Duration
+	// Changed is called when Holders or Problems may have a new answer.
+	Changed func()
+}
+
+// Custody is safe for concurrent use.
+type Custody struct {
+	Config
+	ledger *ledger.Ledger
+	groups *rsd.Manager
+	specs  *cdi.Specs
+	libs   *libs.Finder
+	turns  turns
+
+	// repairing guards what the last repair saw.
+	repairing sync.Mutex
+	hardware  string
+	strayMark string
+
+	mu       sync.Mutex
+	doubts   map[string]error
+	strays   []ledger.Record
+	recheck  bool
+	problems []error
+}
+
+// Open reads the ledger. It touches no hardware.
+func Open(config Config) (*Custody, error) {
+	specs, err := cdi.New(config.CDIDir)
+	if err != nil {
+		return nil, err
+	}
+	records, err := ledger.Open(config.StateDir, config.RunDir)
+	if err != nil {
+		return nil, err
+	}
+	c := &Custody{Config: config, ledger: records, specs: specs, libs: libs.NewFinder(string(config.Root)), doubts: records.Damaged()}
+	c.groups = rsd.New(config.Root, config.SMI, config.RunDir, c.wantedGroups())
+	c.groups.Patience = config.Patience
+	// A spec is written after its record and removed before it, so a lone one means a lost record.
+	for _, claim := range specs.Claims() {
+		if _, recorded := records.Get(claim); !recorded && c.doubts[claim] == nil {
+			c.doubts[claim] = fmt.Errorf("the ledger record of claim %s has been deleted", claim)
+		}
+	}
+	return c, nil
+}
+
+// Close lets another agent take over.
+func (c *Custody) Close() error { return c.ledger.Close() }
+
+// Record finds a holder's record.
+func (c *Custody) Record(id string) (ledger.Record, bool) { return c.ledger.Get(id) }
+
+// Records lists the holders that we gave devices to.
+func (c *Custody) Records() []ledger.Record { return c.ledger.Records() }
+
+// Holders is Records, plus stand-ins for those who use devices without a readable record.
+func (c *Custody) Holders() []ledger.Record {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return append(c.ledger.Records(), c.strays...)
+}
+
+// Libraries returns the files that a container gets, or why it could not be given them.
+func (c *Custody) Libraries(snapshot inventory.Snapshot) ([]libs.Mount, error) {
+	if snapshot.DriverError != nil {
+		return nil, snapshot.DriverError
+	}
+	return c.libs.Find(snapshot.Driver.Root)
+}
+
+// Acquire gives a holder the devices and groups of its record, or says why it cannot.
+// Repeating it repairs whatever is missing.
+func (c *Custody) Acquire(ctx context.Context, record ledger.Record) error {
+	endTurn, err := c.turns.take(ctx, record.ID)
+	if err != nil {
+		return err
+	}
+	defer endTurn()
+	defer c.Changed()
+
+	_, existed := c.ledger.Get(record.ID)
+	inDoubt := c.inDoubt(record.ID)
+	if err := c.patiently(ctx, func() error { return c.admit(ctx, &record) }); err != nil {
+		return err
+	}
+	if inDoubt {
+		for _, group := range record.Groups {
+			c.groups.Trust(group)
+		}
+		c.settleDoubt(record.ID)
+	}
+	if err = c.build(ctx, record); err == nil {
+		return nil
+	}
+	c.recheckStrays()
+	if !existed && !inDoubt {
+		// Nobody was told of these devices. If this fails too, the kubelet's release ends it.
+		err = errors.Join(err, c.release(context.WithoutCancel(ctx), record.ID))
+	}
+	return err
+}
+
+// admit checks that the devices can be handed over and writes the record.
+func (c *Custody) admit(ctx context.Context, record *ledger.Record) error {
+	snapshot, err := c.usable(ctx, *record)
+	if err != nil {
+		return err
+	}
+	if _, err := c.Libraries(snapshot); err != nil {
+		return err
+	}
+	var groups []npu.Set
+	for _, group := range record.Groups {
+		group = slices.DeleteFunc(slices.Clone(group), func(address npu.Address) bool {
+			device, _ := snapshot.Device(address)
+			return !device.NeedsGroup()
+		})
+		if group.Overlaps(record.Held()) {
+			groups = append(groups, group)
+		}
+	}
+	record.Groups = groups
+	if stored, found := c.ledger.Get(record.ID); found && reflect.DeepEqual(stored, *record) {
+		return nil
+	}
+	return c.ledger.Put(*record)
+}
+
+// usable reads the record's devices afresh. Administrative access may see a faulty device.
+func (c *Custody) usable(ctx context.Context, record ledger.Record) (inventory.Snapshot, error) {
+	snapshot, err := c.Inventory.Current(ctx, record.Seen())
+	if err != nil {
+		return snapshot, err
+	}
+	for _, grant := range record.Grants {
+		device, found := snapshot.Device(grant.Address)
+		if !found {
+			return snapshot, fmt.Errorf("this node has no NPU %s", grant.Address.Name())
+		}
+		if device.Problem != "" && (!grant.Admin || device.Node.Path == "") {
+			return snapshot, fmt.Errorf("%s cannot be used: %s", grant.Address.Name(), device.Problem)
+		}
+	}
+	return snapshot, nil
+}
+
+// build makes the record's groups and tells the container runtime about them.
+func (c *Custody) build(ctx context.Context, record ledger.Record) error {
+	nodes := make([]npu.Node, len(record.Groups))
+	for i, group := range record.Groups {
+		var err error
+		if nodes[i], err = c.groups.Ensure(ctx, group, c.guard()); err != nil {
+			return err
+		}
+	}
+	// The wait for the groups may have been long, and names move when a device is reset.
+	snapshot, err := c.usable(ctx, record)
+	if err != nil {
+		return err
+	}
+	_, err = c.deliver(record, snapshot, nodes)
+	return err
+}
+
+// deliver points the runtime at the devices' and groups' present nodes.
+func (c *Custody) deliver(record ledger.Record, snapshot inventory.Snapshot, groupNodes []npu.Node) (changed bool, err error) {
+	mounts, err := c.Libraries(snapshot)
+	if err != nil {
+		return false, err
+	}
+	var devices []cdi.Device
+	for _, grant := range record.Grants {
+		found, _ := snapshot.Device(grant.Address)
+		device := cdi.Device{Address: grant.Address, Admin: grant.Admin, Node: found.Node}
+		for i, group := range record.Groups {
+			if group.Has(grant.Address) && !grant.Admin {
+				device.Group = groupNodes[i]
+			}
+		}
+		if !slices.Contains(devices, device) {
+			devices = append(devices, device)
+		}
+	}
+	return c.specs.Write(record.ID, devices, mounts)
+}
+
+// Release takes back a holder's devices. It needs neither the driver nor the API server, and an
+// unknown ID is no error.
+func (c *Custody) Release(ctx context.Context, id string) error {
+	endTurn, err := c.turns.take(ctx, id)
+	if err != nil {
+		return err
+	}
+	defer endTurn()
+	defer c.Changed()
+	return c.release(ctx, id)
+}
+
+func (c *Custody) release(ctx context.Context, id string) error {
+	record, _ := c.ledger.Get(id)
+	if err := c.specs.Remove(id); err != nil {
+		return fmt.Errorf("remove the CDI spec: %w", err)
+	}
+	if err := c.ledger.Delete(id); err != nil {
+		return err
+	}
+	c.settleDoubt(id)
+	// A group that stays is in the way of nobody: the next repair or hand-over destroys it.
+	if err := c.sweep(ctx, record.Groups); err != nil {
+		klog.FromContext(ctx).Error(err, "Cannot destroy an RSD group yet", "holder", record.String())
+	}
+	return nil
+}
+
+// sweep destroys our groups that no record has. Those in vacated are known to have no users.
+func (c *Custody) sweep(ctx context.Context, vacated []npu.Set) error {
+	snapshot := c.Inventory.Snapshot()
+	if !driverLoaded(snapshot) {
+		c.groups.Forget(c.wantedGroups())
+		return nil
+	}
+	guard := c.guard()
+	return c.groups.Sweep(ctx, c.wantedGroups, func(group rsd.Group) error {
+		if slices.ContainsFunc(vacated, group.Members.Equal) {
+			return nil
+		}
+		return guard(group)
+	})
+}
+
+func driverLoaded(snapshot inventory.Snapshot) bool {
+	return snapshot.DriverVersion != "" || slices.ContainsFunc(snapshot.Devices, func(d npu.Device) bool { return d.Name != "" })
+}
+
+func (c *Custody) wantedGroups() []npu.Set {
+	var groups []npu.Set
+	for _, record := range c.ledger.Records() {
+		groups = append(groups, record.Groups...)
+	}
+	return groups
+}
+
+// patiently repeats try until it succeeds or patience ends, and returns its last error.
+func (c *Custody) patiently(ctx context.Context, try func() error) error {
+	var err error
+	_ = wait.PollUntilContextTimeout(ctx, c.Patience/50, c.Patience, true, func(context.Context) (bool, error) {
+		err = try()
+		return err == nil, nil
+	})
+	return err
+}

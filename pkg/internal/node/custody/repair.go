@@ -1,0 +1,200 @@
+package custody
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/klog/v2"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/node/inventory"
+	"rbln-npu-operator/pkg/internal/node/ledger"
+	"rbln-npu-operator/pkg/internal/npu"
+)
+
+// Repair brings the ledger's files, the groups and the CDI specs back in line with the records.
+// The kubelet never asks twice for a running pod, so nobody else would. On a node where nothing has
+// changed it runs no command. What it cannot mend is in [Custody.Problems].
+func (c *Custody) Repair(ctx context.Context) {
+	c.repairing.Lock()
+	defer c.repairing.Unlock()
+	logger := klog.FromContext(ctx)
+
+	restored, err := c.ledger.Mend()
+	problems := []error{err}
+	for _, id := range restored {
+		logger.Info("Restored a ledger record", "id", id)
+	}
+
+	snapshot := c.Inventory.Snapshot()
+	hardware := describeHardware(snapshot)
+	verify := hardware != c.hardware
+	reachable := driverLoaded(snapshot) && snapshot.DriverError == nil && slices.ContainsFunc(snapshot.Devices, npu.Device.NeedsGroup)
+	if verify && reachable {
+		c.groups.ForgetDialect()
+		_, _ = c.groups.Dialect(ctx) // only to save the first claim the wait; that claim reports a failure
+	}
+	c.hardware = hardware
+	for _, record := range c.ledger.Records() {
+		if err := c.repairHolder(ctx, record.ID, verify); err != nil {
+			problems = append(problems, fmt.Errorf("%s: %w", record, err))
+		}
+	}
+	if snapshot.DriverError == nil {
+		problems = append(problems, c.sweep(ctx, nil))
+	}
+	problems = append(problems, c.findStrays(ctx, reachable, verify))
+	problems = slices.DeleteFunc(problems, func(err error) bool { return err == nil })
+
+	c.mu.Lock()
+	changed := fmt.Sprint(problems) != fmt.Sprint(c.problems)
+	c.problems = problems
+	c.mu.Unlock()
+	if changed {
+		for _, problem := range problems {
+			logger.Error(problem, "Cannot repair yet")
+		}
+		c.Changed()
+	}
+}
+
+// describeHardware changes whenever groups may have been lost: on a reload, rebind or removal.
+func describeHardware(snapshot inventory.Snapshot) string {
+	var text strings.Builder
+	fmt.Fprint(&text, snapshot.Driver, snapshot.DriverVersion)
+	for _, device := range snapshot.Devices {
+		fmt.Fprint(&text, device.Address, device.Node, device.Problem == "")
+	}
+	return text.String()
+}
+
+func (c *Custody) repairHolder(ctx context.Context, id string, verify bool) error {
+	endTurn, _ := c.turns.try(id)
+	if endTurn == nil {
+		if verify {
+			c.hardware = "" // it is being handed over or released right now; look again next time
+		}
+		return nil
+	}
+	defer endTurn()
+	record, found := c.ledger.Get(id)
+	if !found {
+		return nil
+	}
+	changed, err := c.rebuild(ctx, record, verify)
+	if changed {
+		klog.FromContext(ctx).Info("Pointed a holder at its devices anew", "holder", record.String())
+	}
+	if err != nil {
+		// What the spec names may now be someone else's. Without it a container fails to start, and
+		// the kubelet keeps trying until the repair succeeds.
+		err = errors.Join(err, c.specs.Remove(id))
+	}
+	return err
+}
+
+func (c *Custody) rebuild(ctx context.Context, record ledger.Record, verify bool) (changed bool, err error) {
+	snapshot := c.Inventory.Snapshot()
+	for _, address := range record.Seen() {
+		if device, found := snapshot.Device(address); !found {
+			return false, fmt.Errorf("%s is not on the PCI bus", address.Name())
+		} else if device.Node.Path == "" {
+			return false, fmt.Errorf("%s: %s", address.Name(), device.Problem)
+		}
+	}
+	nodes := make([]npu.Node, len(record.Groups))
+	for i, group := range record.Groups {
+		node, intact := c.groups.Known(group)
+		if verify || !intact {
+			if node, err = c.groups.Ensure(ctx, group, c.guard()); err != nil {
+				c.groups.Suspect(group)
+				return false, err
+			}
+		}
+		nodes[i] = node
+	}
+	return c.deliver(record, c.Inventory.Snapshot(), nodes)
+}
+
+// findStrays notes who uses the groups that no record has, so that their devices are not offered.
+func (c *Custody) findStrays(ctx context.Context, reachable, verify bool) error {
+	mark := c.groups.StrayMark()
+	c.mu.Lock()
+	due := verify || c.recheck || len(c.strays) > 0 || mark != c.strayMark
+	c.recheck = false
+	c.mu.Unlock()
+	if !due {
+		return nil
+	}
+	var strays []ledger.Record
+	if reachable {
+		groups, err := c.groups.Strays(ctx)
+		if err != nil {
+			c.recheckStrays()
+			return fmt.Errorf("look for other users of the NPUs: %w", err)
+		}
+		guard := c.guard()
+		for _, group := range groups {
+			var busy *busyGroup
+			if !errors.As(guard(group), &busy) {
+				continue
+			}
+			stray := ledger.Record{Kind: v1alpha1.HolderForeign, Name: fmt.Sprintf("%s in RSD group %d", busy.user, group.ID)}
+			if busy.doubt {
+				stray.Kind = v1alpha1.HolderUnknown
+			}
+			for _, address := range group.Members {
+				if address != "" {
+					stray.Grants = append(stray.Grants, ledger.Grant{Address: address})
+				}
+			}
+			strays = append(strays, stray)
+		}
+	}
+	c.strayMark = mark
+	c.mu.Lock()
+	c.strays = strays
+	c.mu.Unlock()
+	c.Changed()
+	return nil
+}
+
+func (c *Custody) recheckStrays() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.recheck = true
+}
+
+// Problems lists the lost records, and what the last repair could not mend.
+func (c *Custody) Problems() []error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var problems []error
+	for _, id := range slices.Sorted(maps.Keys(c.doubts)) {
+		problems = append(problems, c.doubts[id])
+	}
+	return append(problems, c.problems...)
+}
+
+// Doubts lists the IDs of the holders whose records are lost. While there is one, every group
+// that no record has counts as held. Acquire or Release of the ID ends the doubt.
+func (c *Custody) Doubts() []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Sorted(maps.Keys(c.doubts))
+}
+
+func (c *Custody) inDoubt(id string) bool { return slices.Contains(c.Doubts(), id) }
+
+func (c *Custody) settleDoubt(id string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.doubts[id] != nil {
+		delete(c.doubts, id)
+		c.recheck = true
+	}
+}

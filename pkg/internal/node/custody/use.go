@@ -1,0 +1,115 @@
+package custody
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"rbln-npu-operator/pkg/internal/node/host"
+	"rbln-npu-operator/pkg/internal/node/ledger"
+	"rbln-npu-operator/pkg/internal/node/rsd"
+	"rbln-npu-operator/pkg/internal/npu"
+)
+
+// busyGroup is a guard's objection.
+type busyGroup struct {
+	group rsd.Group
+	user  string
+	// doubt says that the user is only suspected.
+	doubt bool
+}
+
+func (b *busyGroup) Error() string {
+	if b.group.ID == 0 {
+		return fmt.Sprintf("%s is in use by %s", b.group.Members, b.user)
+	}
+	return fmt.Sprintf("RSD group %d (%s) is in use by %s", b.group.ID, b.group.Members, b.user)
+}
+
+// guard protects groups that no record has. It lists the host's processes at most once.
+func (c *Custody) guard() rsd.Guard {
+	users := sync.OnceValues(c.Root.Users)
+	return func(group rsd.Group) error {
+		if user := c.contextUser(group); user != "" {
+			return &busyGroup{group: group, user: user}
+		}
+		if group.ID == 0 {
+			return nil // every process on the host can reach the default group
+		}
+		if len(c.Doubts()) > 0 {
+			return &busyGroup{group: group, user: "a holder whose ledger record was lost", doubt: true}
+		}
+		nodes := c.deviceNodes(group.Members)
+		if node, err := c.Root.Node(group.NodePath()); err == nil {
+			nodes = append(nodes, node)
+		}
+		user, err := findUser(users, nodes)
+		if user != "" {
+			return &busyGroup{group: group, user: user}
+		}
+		return err
+	}
+}
+
+// contextUser finds a process that rbln-smi shows at work in the group. A context names its device
+// by an index that may repeat in each group, so one that a holder's device explains is taken to be
+// that holder's, and the default group is blamed only when nothing else has the index.
+func (c *Custody) contextUser(group rsd.Group) string {
+	var held npu.Set
+	for _, record := range c.ledger.Records() {
+		held = held.Union(record.Held())
+	}
+	for _, context := range group.Report.Contexts {
+		inside, explained := false, false
+		for _, device := range group.Report.Devices {
+			switch {
+			case device.Index != context.Index:
+			case group.Members.Has(device.Address):
+				inside = true
+			case group.ID == 0 || held.Has(device.Address) && device.Group > 0:
+				explained = true
+			}
+		}
+		if inside && !explained {
+			return fmt.Sprintf("process %.20s (%.40s)", context.PID, context.Process)
+		}
+	}
+	return ""
+}
+
+func (c *Custody) deviceNodes(addresses npu.Set) []npu.Node {
+	var nodes []npu.Node
+	for _, device := range c.Inventory.Snapshot().Devices {
+		if addresses.Has(device.Address) && device.Node.Path != "" {
+			nodes = append(nodes, device.Node)
+		}
+	}
+	return nodes
+}
+
+func findUser(list func() ([]host.User, error), nodes []npu.Node) (string, error) {
+	users, err := list()
+	for _, user := range users {
+		if slices.ContainsFunc(nodes, user.Uses) {
+			return user.String(), nil
+		}
+	}
+	return "", err
+}
+
+// Idle returns an error while a process on the host uses the record's devices, or a container has
+// one of its groups. It is the last word before a release that the kubelet did not ask for.
+func (c *Custody) Idle(record ledger.Record) error {
+	nodes := c.deviceNodes(record.Held())
+	for _, group := range record.Groups {
+		if node, _ := c.groups.Known(group); node.Path != "" {
+			nodes = append(nodes, node)
+		}
+	}
+	user, err := findUser(c.Root.Users, nodes)
+	if user != "" {
+		return errors.New(record.Held().String() + " is still in use by " + user)
+	}
+	return err
+}

@@ -1,0 +1,142 @@
+package dra
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/pager"
+	"k8s.io/klog/v2"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/node/ledger"
+	"rbln-npu-operator/pkg/internal/node/pods"
+	"rbln-npu-operator/pkg/internal/npu"
+)
+
+// Audit sets the ledger's claims against the cluster, for what the kubelet never tells a driver.
+// On a node where all is well it makes no request. Call it from one goroutine.
+func (p *Plugin) Audit(ctx context.Context) error {
+	if !p.Pods.Synced() {
+		return nil
+	}
+	var errs []error
+	if len(p.Custody.Doubts()) > 0 {
+		errs = append(errs, p.settleDoubts(ctx))
+	}
+	p.warnMisfits()
+	for _, record := range p.Custody.Records() {
+		if record.Kind == v1alpha1.HolderClaim && len(p.PodsOf(record)) == 0 {
+			errs = append(errs, p.releaseIfAbandoned(ctx, record))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// PodsOf returns the node's unfinished pods that use a recorded claim.
+func (p *Plugin) PodsOf(record ledger.Record) []*corev1.Pod {
+	return slices.DeleteFunc(p.Pods.List(), func(pod *corev1.Pod) bool {
+		return pod.Namespace != record.Namespace || pods.Finished(pod) || !slices.Contains(claimNames(pod), record.Name)
+	})
+}
+
+// warnMisfits tells a pod that joins prepared claims in a way that their groups do not serve.
+// The kubelet starts such a pod without asking us.
+func (p *Plugin) warnMisfits() {
+	records := p.Custody.Records()
+	warned := map[types.UID]bool{}
+	for _, pod := range p.Pods.List() {
+		if warned[pod.UID] = p.warned[pod.UID]; warned[pod.UID] || pods.Finished(pod) {
+			continue
+		}
+		claims := map[string]ledger.Record{}
+		var groups []npu.Set
+		for _, record := range records {
+			if record.Kind == v1alpha1.HolderClaim && record.Namespace == pod.Namespace && slices.Contains(claimNames(pod), record.Name) {
+				claims[record.Name], groups = record, append(groups, record.Groups...)
+			}
+		}
+		view := viewOf(pod, claims)
+		if len(claims) < len(claimNames(pod)) {
+			// A claim that is not prepared yet may supply the rest of a group.
+			view.owns = npu.NewSet(slices.Concat(groups...)...)
+		}
+		if warned[pod.UID] = !view.fits(groups); warned[pod.UID] {
+			p.Events.Event(pod, corev1.EventTypeWarning, "RSDGroupMismatch",
+				"The NPUs of a shared claim were grouped for an earlier pod that combines its claims differently, so /dev/rsd0 does not "+
+					"match this pod's NPUs. Give pods that share a claim the same claims in the same containers.")
+		}
+	}
+	p.warned = warned
+}
+
+// releaseIfAbandoned frees a claim that the kubelet has forgotten, once the cluster has let go of
+// it and nothing on the host uses its devices.
+func (p *Plugin) releaseIfAbandoned(ctx context.Context, record ledger.Record) error {
+	claim, err := p.Client.ResourceV1().ResourceClaims(record.Namespace).Get(ctx, record.Name, metav1.GetOptions{})
+	if err != nil && !apierrors.IsNotFound(err) {
+		return fmt.Errorf("check %s: %w", record, err)
+	}
+	if err == nil && string(claim.UID) == record.ID && p.isHere(claim) || p.Custody.Idle(record) != nil {
+		return nil
+	}
+	klog.FromContext(ctx).Info("Releasing a claim that is no longer allocated here", "claim", klog.KRef(record.Namespace, record.Name))
+	return p.Custody.Release(ctx, record.ID)
+}
+
+// settleDoubts writes a lost record again from its claim, or drops the doubt if no such claim is
+// allocated here. A container that still has the group keeps protecting it.
+func (p *Plugin) settleDoubts(ctx context.Context) error {
+	claims, err := p.Allocated(ctx)
+	if err != nil {
+		return err
+	}
+	var errs []error
+	for _, id := range p.Custody.Doubts() {
+		i := slices.IndexFunc(claims, func(claim *resourceapi.ResourceClaim) bool { return string(claim.UID) == id })
+		if i < 0 {
+			errs = append(errs, p.Custody.Release(ctx, id))
+			continue
+		}
+		record, err := p.plan(ctx, claims[i], map[types.NamespacedName]*resourceapi.ResourceClaim{})
+		if err == nil {
+			err = p.Custody.Acquire(ctx, record)
+		}
+		errs = append(errs, err)
+	}
+	return errors.Join(errs...)
+}
+
+// Allocated lists the claims that have devices of this node. The API server cannot select them,
+// so this pages through all claims: keep it for rare occasions.
+func (p *Plugin) Allocated(ctx context.Context) ([]*resourceapi.ResourceClaim, error) {
+	var claims []*resourceapi.ResourceClaim
+	all := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		return p.Client.ResourceV1().ResourceClaims(metav1.NamespaceAll).List(ctx, options)
+	})
+	all.PageBufferSize = 0
+	err := all.EachListItemWithAlloc(ctx, metav1.ListOptions{}, func(object runtime.Object) error {
+		if claim, ok := object.(*resourceapi.ResourceClaim); ok && p.isHere(claim) {
+			claims = append(claims, claim)
+		}
+		return nil
+	})
+	if err != nil && !apierrors.IsNotFound(err) { // a cluster without the API has no claims
+		return nil, fmt.Errorf("list ResourceClaims: %w", err)
+	}
+	return claims, nil
+}
+
+func (p *Plugin) isHere(claim *resourceapi.ResourceClaim) bool {
+	return claim.Status.Allocation != nil &&
+		slices.ContainsFunc(claim.Status.Allocation.Devices.Results, func(result resourceapi.DeviceRequestAllocationResult) bool {
+			return result.Driver == p.DriverName && result.Pool == p.NodeName
+		})
+}

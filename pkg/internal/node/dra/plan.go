@@ -1,0 +1,153 @@
+package dra
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
+	"k8s.io/dynamic-resource-allocation/resourceclaim"
+	"k8s.io/utils/ptr"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/node/ledger"
+	"rbln-npu-operator/pkg/internal/npu"
+)
+
+// recordOf lists the claim's devices that are this driver's, without their groups.
+func recordOf(claim *resourceapi.ResourceClaim, driver, node string) (ledger.Record, error) {
+	record := ledger.Record{Kind: v1alpha1.HolderClaim, ID: string(claim.UID), Namespace: claim.Namespace, Name: claim.Name}
+	if claim.Status.Allocation == nil {
+		return record, fmt.Errorf("claim %s is not allocated", claim.Name)
+	}
+	for _, result := range claim.Status.Allocation.Devices.Results {
+		if result.Driver != driver {
+			continue
+		}
+		if result.Pool != node {
+			return record, fmt.Errorf("claim %s has a device of node %s, not of %s", claim.Name, result.Pool, node)
+		}
+		address, err := npu.ParseName(result.Device)
+		if err != nil {
+			return record, fmt.Errorf("claim %s was not allocated from this driver's devices; recreate it: %w", claim.Name, err)
+		}
+		record.Grants = append(record.Grants, ledger.Grant{
+			Address: address, Request: resourceclaim.BaseRequestRef(result.Request), Admin: ptr.Deref(result.AdminAccess, false),
+		})
+	}
+	return record, nil
+}
+
+// claimNames lists the ResourceClaims of a pod: named ones, those made from templates, and the one
+// that the scheduler makes for extended resources.
+func claimNames(pod *corev1.Pod) []string {
+	var names []string
+	for _, podClaim := range pod.Spec.ResourceClaims {
+		if name := claimName(pod, podClaim.Name); name != "" {
+			names = append(names, name)
+		}
+	}
+	if extended := pod.Status.ExtendedResourceClaimStatus; extended != nil {
+		names = append(names, extended.ResourceClaimName)
+	}
+	return names
+}
+
+func claimName(pod *corev1.Pod, nameInPod string) string {
+	for _, podClaim := range pod.Spec.ResourceClaims {
+		if podClaim.Name == nameInPod {
+			name, _, _ := resourceclaim.Name(pod, &podClaim)
+			return ptr.Deref(name, "")
+		}
+	}
+	return ""
+}
+
+// podView is how one pod spreads its NPUs over its containers.
+type podView struct {
+	name string
+	// owns has the devices of all the pod's claims.
+	owns npu.Set
+	// containers has a set for each container that gets any.
+	containers []npu.Set
+}
+
+// viewOf takes the pod's claims by name. It gives a container what the kubelet would.
+func viewOf(pod *corev1.Pod, claims map[string]ledger.Record) podView {
+	view := podView{name: pod.Name}
+	for _, name := range claimNames(pod) {
+		view.owns = view.owns.Union(claims[name].Held())
+	}
+	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		var gets []npu.Address
+		add := func(claim, request string) {
+			for _, grant := range claims[claim].Grants {
+				if !grant.Admin && (request == "" || request == grant.Request) {
+					gets = append(gets, grant.Address)
+				}
+			}
+		}
+		for _, reference := range container.Resources.Claims {
+			add(claimName(pod, reference.Name), reference.Request)
+		}
+		if extended := pod.Status.ExtendedResourceClaimStatus; extended != nil {
+			for _, mapping := range extended.RequestMappings {
+				if mapping.ContainerName == container.Name {
+					add(extended.ResourceClaimName, mapping.RequestName)
+				}
+			}
+		}
+		if len(gets) > 0 {
+			view.containers = append(view.containers, npu.NewSet(gets...))
+		}
+	}
+	return view
+}
+
+// planGroups decides the groups of a claim's devices. A container can use one group only and a
+// device is in one group only, so containers whose sets overlap must share a group.
+func planGroups(held npu.Set, pods []podView) ([]npu.Set, error) {
+	var groups []npu.Set
+	for _, pod := range pods {
+		for _, set := range pod.containers {
+			var apart []npu.Set
+			for _, group := range groups {
+				if group.Overlaps(set) {
+					set = set.Union(group)
+				} else {
+					apart = append(apart, group)
+				}
+			}
+			groups = append(apart, set)
+		}
+	}
+	groups = slices.DeleteFunc(groups, func(group npu.Set) bool { return !group.Overlaps(held) })
+	unused := held
+	for _, group := range groups {
+		unused = unused.Without(group)
+		for _, pod := range pods {
+			if slices.ContainsFunc(pod.containers, group.Overlaps) && !pod.owns.Contains(group) {
+				return nil, fmt.Errorf("pods that share this claim combine it with different claims, so the RSD group of pod %s "+
+					"would take in %s, which that pod has no claim to: give those pods the same claims, or stop sharing",
+					pod.name, group.Without(pod.owns))
+			}
+		}
+	}
+	if len(unused) > 0 {
+		groups = append(groups, unused) // for a later pod, which most likely takes them together
+	}
+	slices.SortFunc(groups, slices.Compare)
+	return groups, nil
+}
+
+// fits reports whether groups that were made for other pods serve this one too.
+func (v podView) fits(groups []npu.Set) bool {
+	for _, set := range v.containers {
+		for _, group := range groups {
+			if group.Overlaps(set) && (!group.Contains(set) || !v.owns.Contains(group)) {
+				return false
+			}
+		}
+	}
+	return true
+}

@@ -1,0 +1,176 @@
+// Package dra offers a node's NPUs through Dynamic Resource Allocation: it publishes the node's
+// ResourceSlice and turns the kubelet's calls into hand-overs.
+package dra
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/record"
+	"k8s.io/dynamic-resource-allocation/kubeletplugin"
+	"k8s.io/klog/v2"
+	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
+
+	"rbln-npu-operator/pkg/internal/node/custody"
+	"rbln-npu-operator/pkg/internal/node/pods"
+	"rbln-npu-operator/pkg/internal/node/wake"
+)
+
+// socketCheck is how often the sockets are looked for. Polling works where inotify has run out.
+const socketCheck = time.Second
+
+// Config is what the plugin needs.
+type Config struct {
+	DriverName, NodeName string
+	// RegistrarDir and PluginsDir are the kubelet's directories, at their host paths.
+	RegistrarDir, PluginsDir string
+
+	Client  kubernetes.Interface
+	Events  record.EventRecorder
+	Pods    *pods.Watcher
+	Custody *custody.Custody
+	// Changed is called when Ready may have a new answer.
+	Changed func()
+}
+
+// Plugin is the DRA driver of one node.
+type Plugin struct {
+	Config
+	republish wake.Signal
+	failed    chan error
+	warned    map[types.UID]bool
+
+	mu           sync.Mutex
+	offer        *offer
+	unregistered error
+	unpublished  error
+	withdrawn    bool
+	usesTaints   bool
+}
+
+// New returns a plugin that offers nothing yet.
+func New(config Config) *Plugin {
+	p := &Plugin{Config: config, republish: wake.New(), failed: make(chan error, 1)}
+	p.unregistered, p.unpublished = p.errUnregistered(), errUnpublished
+	return p
+}
+
+func (p *Plugin) errUnregistered() error {
+	return fmt.Errorf("the kubelet has not registered the DRA plugin; if this lasts, check that "+
+		"draKubeletPlugin.kubeletRegistrarDirectoryPath (%s) is the plugins_registry below the kubelet's --root-dir", p.RegistrarDir)
+}
+
+// Ready returns nil once the kubelet has registered the plugin and the API server has shown the
+// slice as it was last offered.
+func (p *Plugin) Ready() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.unregistered != nil {
+		return p.unregistered
+	}
+	return p.unpublished
+}
+
+func (p *Plugin) set(field *error, err error) {
+	p.mu.Lock()
+	*field = err
+	p.mu.Unlock()
+	p.Changed()
+}
+
+func (p *Plugin) dir() string { return filepath.Join(p.PluginsDir, p.DriverName) }
+
+// HasServed reports whether a plugin of this name has ever run on the node.
+func (p *Plugin) HasServed() bool {
+	_, err := os.Stat(p.dir())
+	return err == nil
+}
+
+// Run serves the kubelet and keeps the slice published until ctx ends. Serving does not wait for
+// the API server, so that pods can terminate without it.
+func (p *Plugin) Run(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return p.publish(ctx) })
+	group.Go(func() error {
+		for ctx.Err() == nil {
+			if err := p.serve(ctx); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return group.Wait()
+}
+
+// serve returns nil when a socket has been deleted, so that it can be made again.
+func (p *Plugin) serve(ctx context.Context) error {
+	defer p.set(&p.unregistered, p.errUnregistered())
+	dir := p.dir()
+	if err := os.MkdirAll(dir, 0o750); err != nil {
+		return fmt.Errorf("draKubeletPlugin.kubeletPluginsDirectoryPath: %w", err)
+	}
+	const socket = "dra.sock"
+	registrarSocket := p.DriverName + "-reg.sock"
+	helper, err := kubeletplugin.Start(ctx, p,
+		kubeletplugin.DriverName(p.DriverName), kubeletplugin.KubeClient(p.Client),
+		kubeletplugin.RegistrarDirectoryPath(p.RegistrarDir), kubeletplugin.RegistrarSocketFilename(registrarSocket),
+		kubeletplugin.PluginDataDirectoryPath(dir), kubeletplugin.PluginSocket(socket),
+		kubeletplugin.Serialize(false), // custody has finer locks, which honour a caller's deadline
+		kubeletplugin.GRPCInterceptor(p.noteRegistration),
+	)
+	if err != nil {
+		return fmt.Errorf("start the DRA plugin; check draKubeletPlugin.kubeletRegistrarDirectoryPath and .kubeletPluginsDirectoryPath: %w", err)
+	}
+	defer helper.Stop()
+	ticker := time.NewTicker(socketCheck)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case err := <-p.failed:
+			return err
+		case <-ticker.C:
+		}
+		for _, path := range []string{filepath.Join(dir, socket), filepath.Join(p.RegistrarDir, registrarSocket)} {
+			if _, err := os.Lstat(path); err != nil {
+				klog.FromContext(ctx).Info("A socket has gone; registering again", "socket", path)
+				return nil
+			}
+		}
+	}
+}
+
+// noteRegistration stands in for Helper.RegistrationStatus, which is not safe to call from another goroutine.
+func (p *Plugin) noteRegistration(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	if status, ok := request.(*registration.RegistrationStatus); ok {
+		var err error
+		if !status.PluginRegistered {
+			err = fmt.Errorf("the kubelet refused the DRA plugin: %s", status.Error)
+		}
+		p.set(&p.unregistered, err)
+	}
+	return handler(ctx, request)
+}
+
+// HandleError implements [kubeletplugin.DRAPlugin]. Slices are published apart from the helper, so
+// an error here means that a gRPC server has died.
+func (p *Plugin) HandleError(_ context.Context, err error, message string) {
+	select {
+	case p.failed <- fmt.Errorf("%s: %w", message, err):
+	default:
+	}
+}
+
+// WatchHealthStatus implements [kubeletplugin.DRAPlugin].
+func (p *Plugin) WatchHealthStatus(context.Context, chan<- kubeletplugin.DeviceHealthReport) error {
+	return kubeletplugin.ErrHealthNotSupported
+}

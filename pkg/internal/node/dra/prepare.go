@@ -1,0 +1,142 @@
+package dra
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/dynamic-resource-allocation/kubeletplugin"
+	"k8s.io/klog/v2"
+
+	"rbln-npu-operator/pkg/internal/node/cdi"
+	"rbln-npu-operator/pkg/internal/node/ledger"
+	"rbln-npu-operator/pkg/internal/node/pods"
+)
+
+// PrepareResourceClaims implements [kubeletplugin.DRAPlugin]. A claim that fails, fails alone.
+func (p *Plugin) PrepareResourceClaims(ctx context.Context, claims []*resourceapi.ResourceClaim) (map[types.UID]kubeletplugin.PrepareResult, error) {
+	known := map[types.NamespacedName]*resourceapi.ResourceClaim{}
+	for _, claim := range claims {
+		known[types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}] = claim
+	}
+	// Plan all before acquiring any: claims of one container then enter the ledger together, and
+	// the slice does not drop the second one's devices as mere members of the first one's group.
+	records, errs := make([]ledger.Record, len(claims)), make([]error, len(claims))
+	for i, claim := range claims {
+		records[i], errs[i] = p.plan(ctx, claim, known)
+	}
+	var acquiring sync.WaitGroup
+	for i, record := range records {
+		if errs[i] == nil && len(record.Grants) > 0 {
+			acquiring.Go(func() { errs[i] = p.Custody.Acquire(ctx, record) })
+		}
+	}
+	acquiring.Wait()
+
+	results := map[types.UID]kubeletplugin.PrepareResult{}
+	for i, claim := range claims {
+		if errs[i] != nil {
+			klog.FromContext(ctx).Error(errs[i], "Cannot prepare claim", "claim", klog.KObj(claim))
+			results[claim.UID] = kubeletplugin.PrepareResult{Err: errs[i]}
+			continue
+		}
+		var devices []kubeletplugin.Device
+		for _, grant := range records[i].Grants {
+			devices = append(devices, kubeletplugin.Device{
+				Requests: []string{grant.Request}, PoolName: p.NodeName, DeviceName: grant.Address.Name(),
+				CDIDeviceIDs: []string{cdi.ID(records[i].ID, grant.Address, grant.Admin)},
+			})
+		}
+		klog.FromContext(ctx).Info("Prepared claim", "claim", klog.KObj(claim), "devices", records[i].Seen().Names())
+		results[claim.UID] = kubeletplugin.PrepareResult{Devices: devices}
+	}
+	return results, nil
+}
+
+// plan returns the claim's record. Its groups are decided once, at the first prepare.
+// known caches the claims that have been read.
+func (p *Plugin) plan(ctx context.Context, claim *resourceapi.ResourceClaim, known map[types.NamespacedName]*resourceapi.ResourceClaim) (ledger.Record, error) {
+	record, err := recordOf(claim, p.DriverName, p.NodeName)
+	if err != nil || len(record.Held()) == 0 {
+		return record, err
+	}
+	if stored, found := p.Custody.Record(record.ID); found && slices.Equal(stored.Grants, record.Grants) {
+		return stored, nil
+	}
+	consumers, err := p.consumers(ctx, claim)
+	if err != nil {
+		return record, err
+	}
+	var views []podView
+	for _, pod := range consumers {
+		claims := map[string]ledger.Record{}
+		for _, name := range claimNames(pod) {
+			key := types.NamespacedName{Namespace: pod.Namespace, Name: name}
+			if known[key] == nil {
+				other, err := p.Client.ResourceV1().ResourceClaims(key.Namespace).Get(ctx, name, metav1.GetOptions{})
+				if err != nil {
+					return record, fmt.Errorf("read the other claims of pod %s: %w", pod.Name, err)
+				}
+				known[key] = other
+			}
+			if claims[name], err = recordOf(known[key], p.DriverName, p.NodeName); err != nil {
+				return record, fmt.Errorf("pod %s: %w", pod.Name, err)
+			}
+		}
+		views = append(views, viewOf(pod, claims))
+	}
+	record.Groups, err = planGroups(record.Held(), views)
+	return record, err
+}
+
+// consumers returns the pods that the claim is reserved for and that can still run.
+func (p *Plugin) consumers(ctx context.Context, claim *resourceapi.ResourceClaim) ([]*corev1.Pod, error) {
+	var found []*corev1.Pod
+	for _, consumer := range claim.Status.ReservedFor {
+		if consumer.APIGroup != "" || consumer.Resource != "pods" {
+			// A group of pods has the reservation, and only its pods on this node matter.
+			local, err := p.Pods.Fresh(ctx, claim.Namespace)
+			if err != nil {
+				return nil, err
+			}
+			found = append(found, local...)
+			continue
+		}
+		pod := p.Pods.Get(claim.Namespace, consumer.Name)
+		if pod == nil || pod.UID != consumer.UID {
+			var err error
+			pod, err = p.Client.CoreV1().Pods(claim.Namespace).Get(ctx, consumer.Name, metav1.GetOptions{})
+			if apierrors.IsNotFound(err) {
+				continue
+			} else if err != nil {
+				return nil, fmt.Errorf("read pod %s to see which containers share NPUs: %w", consumer.Name, err)
+			}
+		}
+		if pod.UID == consumer.UID {
+			found = append(found, pod)
+		}
+	}
+	return slices.DeleteFunc(found, func(pod *corev1.Pod) bool {
+		return pods.Finished(pod) || !slices.Contains(claimNames(pod), claim.Name)
+	}), nil
+}
+
+// UnprepareResourceClaims implements [kubeletplugin.DRAPlugin].
+func (p *Plugin) UnprepareResourceClaims(ctx context.Context, claims []kubeletplugin.NamespacedObject) (map[types.UID]error, error) {
+	results := map[types.UID]error{}
+	for _, claim := range claims {
+		logger := klog.FromContext(ctx).WithValues("claim", klog.KRef(claim.Namespace, claim.Name))
+		if results[claim.UID] = p.Custody.Release(ctx, string(claim.UID)); results[claim.UID] != nil {
+			logger.Error(results[claim.UID], "Cannot unprepare claim")
+		} else {
+			logger.Info("Unprepared claim")
+		}
+	}
+	return results, nil
+}

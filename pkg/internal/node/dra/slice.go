@@ -1,0 +1,77 @@
+package dra
+
+import (
+	"strings"
+
+	resourceapi "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/dynamic-resource-allocation/deviceattribute"
+	"k8s.io/utils/ptr"
+
+	"rbln-npu-operator/pkg/internal/npu"
+)
+
+// unhealthyTaint keeps new claims off a device that cannot be used.
+var unhealthyTaint = resourceapi.DeviceTaint{Key: "npu.rebellions.ai/unhealthy", Effect: resourceapi.DeviceTaintEffectNoSchedule}
+
+// sliceDevices describes the devices for the slice. One that cannot be used is tainted if the
+// cluster keeps taints, and otherwise left out: a dropped taint would leave it allocatable.
+func sliceDevices(devices []npu.Device, taints bool) []resourceapi.Device {
+	taints = taints && len(devices) <= resourceapi.ResourceSliceMaxDevicesWithAdvancedFeatures
+	var described []resourceapi.Device
+	for _, device := range devices {
+		d := describe(device)
+		if device.Problem != "" {
+			if !taints {
+				continue
+			}
+			d.Taints = []resourceapi.DeviceTaint{unhealthyTaint}
+		}
+		described = append(described, d)
+	}
+	return described
+}
+
+// describe gives every device the same keys, since a selector that reads a missing one aborts the
+// whole allocation. Only numaNode may be absent, as Kubernetes defines it.
+func describe(device npu.Device) resourceapi.Device {
+	attributes := map[resourceapi.QualifiedName]resourceapi.DeviceAttribute{
+		"product":  text(device.Product()),
+		"family":   text(device.Family()),
+		"position": number(device.Position),
+
+		// The names of the vendor's driver, so that its users' selectors keep working.
+		"type":            text("npu"),
+		"productName":     text(device.Product()),
+		"sid":             text(device.Serial),
+		"uuid":            text(device.UUID),
+		"pciDeviceID":     text(device.DeviceID),
+		"pciLinkSpeed":    text(device.LinkSpeed),
+		"pciLinkWidth":    text(device.LinkWidth),
+		"firmwareVersion": text(device.Firmware),
+		"driverVersion":   text(device.DriverVersion),
+
+		deviceattribute.StandardDeviceAttributePCIBusID: text(string(device.Address)),
+		deviceattribute.StandardDeviceAttributePCIeRoot: text(device.Root),
+	}
+	if device.NUMA != npu.NoNUMA {
+		attributes[deviceattribute.StandardDeviceAttributeNUMANode] = number(device.NUMA)
+	}
+	return resourceapi.Device{
+		Name:       device.Address.Name(),
+		Attributes: attributes,
+		Capacity: map[resourceapi.QualifiedName]resourceapi.DeviceCapacity{
+			"memory": {Value: *resource.NewQuantity(device.Memory, resource.BinarySI)},
+		},
+	}
+}
+
+// text cuts a value to what Kubernetes accepts: one bad value would cost the whole slice.
+func text(value string) resourceapi.DeviceAttribute {
+	value = value[:min(len(value), resourceapi.DeviceAttributeMaxValueLength)]
+	return resourceapi.DeviceAttribute{StringValue: ptr.To(strings.ToValidUTF8(value, ""))}
+}
+
+func number(value int) resourceapi.DeviceAttribute {
+	return resourceapi.DeviceAttribute{IntValue: ptr.To(int64(value))}
+}

@@ -1,0 +1,101 @@
+package host
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+const (
+	// maxOutput is about a hundred times what a server with 32 busy chips prints.
+	maxOutput = 4 << 20
+	// maxRunning bounds the processes that a wedged driver can pile up: they ignore SIGKILL.
+	maxRunning = 8
+	maxMessage = 300
+)
+
+// SMI runs the driver's rbln-smi in the root that it was installed into, where its interpreter
+// and libraries are.
+type SMI struct {
+	Root    Root
+	running atomic.Int32
+}
+
+// Run returns the command's standard output. It returns soon after ctx ends, even if the
+// process cannot be killed.
+func (s *SMI) Run(ctx context.Context, args ...string) ([]byte, error) {
+	out, err := s.run(ctx, args)
+	if err != nil {
+		return out, fmt.Errorf("rbln-smi %s: %w", strings.Join(args, " "), err)
+	}
+	return out, nil
+}
+
+func (s *SMI) run(ctx context.Context, args []string) ([]byte, error) {
+	driver, err := s.Root.Driver()
+	if err != nil {
+		return nil, err
+	}
+	root, err := s.Root.Path(driver.Root)
+	if err != nil {
+		return nil, err
+	}
+	if s.running.Add(1) > maxRunning {
+		s.running.Add(-1)
+		return nil, fmt.Errorf("%d earlier calls are stuck in the kernel driver: reboot the node", maxRunning)
+	}
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	stdout, stderr := &boundedBuffer{abort: abort}, &boundedBuffer{abort: abort}
+	cmd := exec.CommandContext(ctx, driver.SMI, args...)
+	cmd.Dir = "/"
+	// The host's /tmp may be on its root file system, which the agent has read-only.
+	cmd.Env = []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "TMPDIR=/dev/shm", "HOME=/"}
+	cmd.Stdout, cmd.Stderr = stdout, stderr
+	cmd.SysProcAttr = &syscall.SysProcAttr{Chroot: root, Setpgid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	done := make(chan error, 1)
+	go func() {
+		err := cmd.Run()
+		s.running.Add(-1)
+		done <- err
+	}()
+	select {
+	case err = <-done:
+	case <-ctx.Done():
+		// Let the kill land, so that the command cannot take effect behind the caller's next read.
+		select {
+		case <-done:
+		case <-time.After(time.Second):
+		}
+	}
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	if err != nil {
+		said := strings.Join(strings.Fields(stderr.content.String()+" "+stdout.content.String()), " ")
+		return stdout.content.Bytes(), fmt.Errorf("%w: %.*s", err, maxMessage, said)
+	}
+	return stdout.content.Bytes(), nil
+}
+
+var errTooLong = errors.New("printed more than 4 MiB")
+
+type boundedBuffer struct {
+	content bytes.Buffer
+	abort   context.CancelCauseFunc
+}
+
+func (b *boundedBuffer) Write(p []byte) (int, error) {
+	if b.content.Len()+len(p) > maxOutput {
+		b.abort(errTooLong)
+		return 0, errTooLong
+	}
+	return b.content.Write(p)
+}

@@ -1,0 +1,174 @@
+// Package inventory keeps the one list of a node's NPUs, read from sysfs. Slices, status and
+// every hand-over of a device are views of it. It holds no device or driver file open.
+package inventory
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"rbln-npu-operator/pkg/internal/node/host"
+	"rbln-npu-operator/pkg/internal/node/smi"
+	"rbln-npu-operator/pkg/internal/npu"
+)
+
+// fullScanInterval bounds the age of the attributes that the quick check does not read.
+const fullScanInterval = time.Minute
+
+// Snapshot is the node's hardware at one moment. It is shared: do not change it.
+type Snapshot struct {
+	// Devices are in topology order, and include those that cannot be used.
+	Devices []npu.Device
+	// DriverVersion is empty while no driver is loaded.
+	DriverVersion string
+	// Driver says where the driver's files are, unless DriverError says that there are none.
+	Driver      host.Driver
+	DriverError error
+	// SMIError is why rbln-smi last failed to list the devices.
+	SMIError error
+}
+
+// Device finds a device by its address.
+func (s Snapshot) Device(address npu.Address) (npu.Device, bool) {
+	for _, device := range s.Devices {
+		if device.Address == address {
+			return device, true
+		}
+	}
+	return npu.Device{}, false
+}
+
+// Inventory follows the node's hardware. It is safe for concurrent use.
+type Inventory struct {
+	root       host.Root
+	changed    func()
+	guard      guard
+	supplement supplement
+
+	scanning sync.Mutex
+	last     atomic.Pointer[scanned]
+}
+
+// New returns an empty inventory that calls changed whenever a scan finds a difference.
+func New(root host.Root, client smi.Client, changed func()) *Inventory {
+	inv := &Inventory{root: root, changed: changed, supplement: supplement{client: client}}
+	inv.last.Store(&scanned{})
+	return inv
+}
+
+// Snapshot returns the result of the last scan.
+func (inv *Inventory) Snapshot() Snapshot { return inv.last.Load().Snapshot }
+
+// Scan reads everything anew. After an error the last snapshot stands.
+func (inv *Inventory) Scan(ctx context.Context) error { return inv.rescan(ctx, nil) }
+
+// rescan scans unless another caller has already replaced the outdated result.
+func (inv *Inventory) rescan(ctx context.Context, outdated *scanned) error {
+	inv.scanning.Lock()
+	defer inv.scanning.Unlock()
+	last := inv.last.Load()
+	if outdated != nil && outdated != last {
+		return nil
+	}
+	next, err := inv.scan(ctx, last)
+	if err != nil {
+		return err
+	}
+	inv.last.Store(next)
+	if !reflect.DeepEqual(last.Snapshot, next.Snapshot) {
+		inv.changed()
+	}
+	return nil
+}
+
+// Current returns a snapshot in which the given devices are as they are right now.
+func (inv *Inventory) Current(ctx context.Context, addresses npu.Set) (Snapshot, error) {
+	last := inv.last.Load()
+	driver, _ := inv.root.Driver()
+	undescribed := func(address npu.Address) bool { return last.entries[address].name == "" }
+	if driver == last.Driver && !slices.ContainsFunc(addresses, undescribed) && inv.steady(last, addresses) {
+		return last.Snapshot, nil
+	}
+	// A scan that is under way may have read these devices too early, so wait for one of our own.
+	err := inv.Scan(ctx)
+	return inv.Snapshot(), err
+}
+
+// Run checks for changes at each interval until ctx ends.
+func (inv *Inventory) Run(ctx context.Context, interval time.Duration) {
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	scannedAt := time.Now()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		last := inv.last.Load()
+		if time.Since(scannedAt) < fullScanInterval && inv.unchanged(last) {
+			continue
+		}
+		scannedAt = time.Now()
+		if err := inv.rescan(ctx, last); err != nil {
+			klog.FromContext(ctx).Error(err, "Cannot scan for NPUs; keeping the last inventory")
+		}
+	}
+}
+
+func (inv *Inventory) unchanged(last *scanned) bool {
+	outline, err := inv.readOutline()
+	if err != nil || !reflect.DeepEqual(outline, last.outline) || len(last.hung) > 0 || inv.supplement.stale(last.poll) {
+		return false
+	}
+	var addresses npu.Set
+	for _, device := range last.Devices {
+		addresses = append(addresses, device.Address)
+	}
+	return inv.steady(last, addresses)
+}
+
+// steady reports whether the devices are bound, named and healthy as they were at the last scan.
+func (inv *Inventory) steady(last *scanned, addresses npu.Set) bool {
+	var keys []string
+	owners := map[string]npu.Address{}
+	for _, address := range addresses {
+		key := last.entries[address].path
+		if key == "" {
+			key = string(address)
+		}
+		keys, owners[key] = append(keys, key), address
+	}
+	same := readAll(&inv.guard, keys, func(key string) bool {
+		f, e := last.functions[owners[key]], last.entries[owners[key]]
+		return (f.dir == "" || linkName(f.dir, "driver") == f.driver) && (e.name == "" || e.readPulse(inv.root) == e.pulse)
+	})
+	return !slices.ContainsFunc(keys, func(key string) bool { return !same[key] })
+}
+
+// outline is what exists on the host, without the details of any device.
+type outline struct {
+	addresses, entries []string
+	moduleVersion      string
+	driver             host.Driver
+	driverError        error
+}
+
+func (inv *Inventory) readOutline() (outline, error) {
+	addresses, err := inv.root.List(pciDevices)
+	// A machine may have no PCI bus, but one with no /sys at all is a wrong mount, not an empty node.
+	if err != nil && (inv.root.Exists(pciDevices) || !inv.root.Exists("/sys/bus")) {
+		return outline{}, errors.Join(fmt.Errorf("no sysfs below %s: HOST_ROOT (--host-root) must be where the host's / is mounted", inv.root), err)
+	}
+	o := outline{addresses: addresses, entries: listEntries(inv.root)}
+	o.moduleVersion, _ = inv.root.Text("/sys/module/" + driverName + "/version")
+	o.driver, o.driverError = inv.root.Driver()
+	return o, nil
+}

@@ -1,0 +1,93 @@
+package inventory
+
+import (
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"rbln-npu-operator/pkg/internal/node/host"
+	"rbln-npu-operator/pkg/internal/npu"
+)
+
+const (
+	pciDevices = "/sys/bus/pci/devices"
+	driverName = "rebellions"
+)
+
+// function is what the PCI bus says about an address, with or without a driver.
+type function struct {
+	device npu.Device
+	dir    string
+	isNPU  bool
+	// virtual functions come and go on purpose, and so do the physical ones that carry them.
+	virtual, carriesVFs bool
+	driver              string
+	// poolName is the device's name as the oldest drivers give it.
+	poolName string
+}
+
+var rootComplex = regexp.MustCompile(`^pci[0-9a-f]{4,8}:[0-9a-f]{2}$`)
+
+func readFunction(root host.Root, name string) function {
+	address, err := npu.ParseAddress(name)
+	if err != nil {
+		return function{}
+	}
+	dir, err := root.Path(path.Join(pciDevices, name))
+	if err != nil || !strings.EqualFold(attribute(dir, "vendor"), npu.VendorID) || !strings.HasPrefix(attribute(dir, "class"), npu.ClassPrefix) {
+		return function{}
+	}
+	vfs, _ := strconv.Atoi(attribute(dir, "sriov_numvfs"))
+	f := function{
+		dir: dir, isNPU: true, virtual: linkName(dir, "physfn") != "", carriesVFs: vfs > 0, driver: linkName(dir, "driver"),
+		device: npu.Device{
+			Address: address, DeviceID: strings.ToLower(attribute(dir, "device")), NUMA: npu.NoNUMA,
+			LinkSpeed: linkSpeed(attribute(dir, "current_link_speed")),
+			LinkWidth: linkWidth(attribute(dir, "current_link_width")),
+		},
+	}
+	if numa, err := strconv.Atoi(attribute(dir, "numa_node")); err == nil && numa >= 0 {
+		f.device.NUMA = numa
+	}
+	for element := range strings.SplitSeq(strings.TrimPrefix(filepath.Dir(dir), string(root)), "/") {
+		if bridge, err := npu.ParseAddress(element); err == nil {
+			f.device.Bridges = append(f.device.Bridges, bridge)
+		} else if f.device.Root == "" && rootComplex.MatchString(element) {
+			f.device.Root = element
+		}
+	}
+	if _, pools, found := strings.Cut(attribute(dir, "pools"), "\n"); found {
+		f.poolName, _, _ = strings.Cut(strings.Join(strings.Fields(pools), " "), " ")
+	}
+	return f
+}
+
+// attribute reads a sysfs attribute. Each is optional, so one that cannot be read is empty.
+func attribute(dir, name string) string {
+	text, _ := host.ReadText(filepath.Join(dir, name))
+	return text
+}
+
+// linkName returns the last element of a link's target, or nothing if there is no such link.
+func linkName(dir, name string) string {
+	target, err := os.Readlink(filepath.Join(dir, name))
+	if err != nil {
+		return ""
+	}
+	return path.Base(target)
+}
+
+// linkSpeed turns "32.0 GT/s PCIe" and "32GT/s" into "32.0GT/s".
+func linkSpeed(text string) string {
+	number, _, _ := strings.Cut(text, "GT/s")
+	speed, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
+	if err != nil {
+		return ""
+	}
+	return strconv.FormatFloat(speed, 'f', 1, 64) + "GT/s"
+}
+
+func linkWidth(text string) string { return strings.TrimPrefix(text, "x") }

@@ -1,0 +1,174 @@
+package inventory
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+
+	"rbln-npu-operator/pkg/internal/node/smi"
+	"rbln-npu-operator/pkg/internal/npu"
+)
+
+const (
+	problemHung     = "it does not answer: reads of its sysfs files hang"
+	problemVanished = "it has left the PCI bus"
+	problemUnbound  = "it is not bound to the rebellions driver: load the kernel module"
+)
+
+// scanned is a snapshot with what it was read from, so that a change can be noticed cheaply.
+type scanned struct {
+	Snapshot
+	outline   outline
+	functions map[npu.Address]function
+	entries   map[npu.Address]entry
+	// hung lists the entries and PCI addresses that did not answer.
+	hung []string
+	// poll says that only rbln-smi knows the health of some device.
+	poll bool
+}
+
+func (inv *Inventory) scan(ctx context.Context, last *scanned) (*scanned, error) {
+	outline, err := inv.readOutline()
+	if err != nil {
+		return nil, err
+	}
+	next := &scanned{outline: outline, functions: map[npu.Address]function{}, entries: map[npu.Address]entry{}}
+	next.Driver, next.DriverError, next.DriverVersion = outline.driver, outline.driverError, outline.moduleVersion
+
+	functions := readAll(&inv.guard, outline.addresses, func(name string) function { return readFunction(inv.root, name) })
+	entries := readAll(&inv.guard, outline.entries, func(path string) entry { return readEntry(inv.root, path) })
+	for _, name := range outline.addresses {
+		if f, answered := functions[name]; !answered {
+			next.hung = append(next.hung, name)
+		} else if f.isNPU {
+			next.functions[f.device.Address] = f
+		}
+	}
+	var bindings []string
+	for _, path := range outline.entries {
+		if e, answered := entries[path]; !answered {
+			next.hung = append(next.hung, path)
+		} else if e.name != "" {
+			bindings = append(bindings, fmt.Sprint(e.name, e.pulse.address, e.pulse.inode))
+		}
+	}
+	for address, f := range next.functions {
+		if f.driver == driverName {
+			bindings = append(bindings, string(address))
+		}
+	}
+
+	var report smi.Report
+	if len(bindings) > 0 && next.DriverError == nil {
+		bindings = append(bindings, fmt.Sprint(outline.driver, outline.moduleVersion))
+		report, next.SMIError = inv.supplement.get(ctx, bindings, last.poll)
+	} else {
+		inv.supplement.reset()
+	}
+	for _, path := range outline.entries { // accel comes last, and so wins
+		if e := entries[path]; e.name != "" {
+			if address := next.locate(e, report); address != "" {
+				next.entries[address] = e
+			}
+		}
+	}
+
+	for _, address := range slices.Sorted(maps.Keys(next.functions)) {
+		if f := next.functions[address]; !f.carriesVFs {
+			next.Devices = append(next.Devices, inv.describe(f, next, last, report))
+		}
+	}
+	next.rememberMissing(last)
+	npu.Order(next.Devices)
+	for _, device := range next.Devices {
+		if device.Name != "" {
+			next.DriverVersion = cmp.Or(next.DriverVersion, device.DriverVersion)
+		}
+	}
+	return next, nil
+}
+
+// locate finds the PCI function behind an entry, by the most direct source that the driver has.
+func (s *scanned) locate(e entry, report smi.Report) npu.Address {
+	if e.pulse.address != "" {
+		return e.pulse.address
+	}
+	for address, f := range s.functions {
+		if f.poolName == e.name {
+			return address
+		}
+	}
+	for _, device := range report.Devices {
+		if device.Name == e.name {
+			return device.Address
+		}
+	}
+	return ""
+}
+
+func (inv *Inventory) describe(f function, next, last *scanned, report smi.Report) npu.Device {
+	device := f.device
+	before, _ := last.Device(device.Address)
+	told, _ := report.Device(device.Address)
+	e, described := next.entries[device.Address]
+	switch lastEntry := last.entries[device.Address]; {
+	case f.driver != "" && f.driver != driverName:
+		device.Problem = "it is bound to " + f.driver + ", not to the rebellions driver"
+	case slices.Contains(next.hung, lastEntry.path):
+		next.entries[device.Address] = lastEntry
+		device.Name, device.Node, device.Problem = before.Name, before.Node, problemHung
+	case described:
+		device.Name, device.Node, device.Problem = e.name, e.pulse.node, e.pulse.problem
+	case f.driver == "":
+		device.Problem = problemUnbound
+	case len(next.hung) > 0:
+		device.Problem = problemHung
+	case npuName.MatchString(told.Name) && len(next.outline.entries) == 0:
+		var err error
+		device.Name = told.Name
+		if device.Node, err = inv.root.Node(path.Join("/dev", told.Name)); err != nil {
+			device.Problem = err.Error()
+		}
+	default:
+		device.Problem = "the driver has not brought it up: see the kernel log"
+	}
+	if device.Name != "" && device.Problem != problemHung && !e.pulse.hasStatus {
+		next.poll = true
+		if told.Status != "" && told.Status != "normal" {
+			device.Problem = cmp.Or(device.Problem, fmt.Sprintf("rbln-smi reports the status %.20q", told.Status))
+		}
+	}
+	fill(&device, npu.Device{
+		CardName: e.cardName, Serial: e.serial, UUID: e.uuid, Firmware: e.firmware, Memory: e.memory,
+		DriverVersion: cmp.Or(e.driverVersion, next.outline.moduleVersion),
+	})
+	fill(&device, npu.Device{
+		CardName: told.CardName, Serial: told.Serial, UUID: told.UUID, Firmware: told.Firmware, Memory: told.Memory,
+		DriverVersion: report.DriverVersion, LinkSpeed: linkSpeed(told.LinkSpeed), LinkWidth: linkWidth(told.LinkWidth),
+	})
+	if before.DeviceID == device.DeviceID {
+		fill(&device, before)
+	}
+	return device
+}
+
+// rememberMissing keeps a device that has stopped answering or left the bus, as a fault to
+// report and so that the others keep their positions.
+func (s *scanned) rememberMissing(last *scanned) {
+	for _, device := range last.Devices {
+		if _, present := s.functions[device.Address]; present {
+			continue
+		}
+		if slices.Contains(s.hung, string(device.Address)) {
+			device.Problem = problemHung
+		} else if last.functions[device.Address].virtual {
+			continue
+		} else {
+			device.Name, device.Node, device.Problem = "", npu.Node{}, problemVanished
+		}
+		s.Devices = append(s.Devices, device)
+	}
+}

@@ -1,0 +1,230 @@
+// Package ledger records who holds each device of a node, one small file for each holder.
+//
+// Every record is kept twice. The copy in the state directory survives a reboot. The copy in the
+// run directory lasts as long as the containers that it protects, and replaces a first copy that
+// was damaged or deleted while the agent was down.
+package ledger
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+
+	"github.com/google/renameio/v2"
+)
+
+const extension = ".json"
+
+// Ledger is the only writer of a node's records. Callers must not change one ID from two
+// goroutines at once; otherwise it is safe for concurrent use.
+type Ledger struct {
+	durable, spare string
+	lock           *os.File
+
+	// files is held shared to change one record's files, and exclusively to go over them all.
+	files   sync.RWMutex
+	mu      sync.Mutex
+	entries map[string]entry
+	damaged map[string]error
+}
+
+type entry struct {
+	record Record
+	// data is the record as it was read, so that a later release's fields survive a repair.
+	data []byte
+}
+
+// Open reads the ledger. A record that cannot be read does not fail it: see [Ledger.Damaged].
+func Open(stateDir, runDir string) (*Ledger, error) {
+	l := &Ledger{
+		durable: filepath.Join(stateDir, "ledger"), spare: filepath.Join(runDir, "ledger"),
+		entries: map[string]entry{}, damaged: map[string]error{},
+	}
+	var err error
+	if l.lock, err = os.Open(stateDir); err != nil {
+		return nil, fmt.Errorf("open the state directory (STATE_DIR): %w", err)
+	}
+	if err := syscall.Flock(int(l.lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
+		l.lock.Close()
+		return nil, fmt.Errorf("another agent is using %s; only one may run on a node: %w", stateDir, err)
+	}
+	if err := errors.Join(l.load(l.durable), l.load(l.spare)); err != nil {
+		l.lock.Close()
+		return nil, fmt.Errorf("read the ledger: %w", err)
+	}
+	return l, nil
+}
+
+// Close lets another agent open the ledger.
+func (l *Ledger) Close() error { return l.lock.Close() }
+
+func (l *Ledger) load(dir string) error {
+	files, err := os.ReadDir(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	for _, file := range files {
+		path := filepath.Join(dir, file.Name())
+		if strings.HasPrefix(file.Name(), ".") {
+			_ = os.Remove(path) // a write that a crash cut short; harmless if it stays
+			continue
+		}
+		id, isRecord := strings.CutSuffix(file.Name(), extension)
+		if _, loaded := l.entries[id]; loaded || !isRecord || !idPattern.MatchString(id) {
+			continue
+		}
+		var record Record
+		data, err := os.ReadFile(path)
+		if err == nil {
+			record, err = decode(id, data)
+		}
+		if err != nil {
+			l.damaged[id] = fmt.Errorf("ledger record %s cannot be read: %w", path, err)
+			continue
+		}
+		delete(l.damaged, id)
+		l.entries[id] = entry{record, data}
+	}
+	return nil
+}
+
+// Records returns the readable records, sorted by ID. They are shared: do not change them.
+func (l *Ledger) Records() []Record {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.records()
+}
+
+func (l *Ledger) records() []Record {
+	records := make([]Record, 0, len(l.entries))
+	for _, id := range slices.Sorted(maps.Keys(l.entries)) {
+		records = append(records, l.entries[id].record)
+	}
+	return records
+}
+
+// Get finds a record.
+func (l *Ledger) Get(id string) (Record, bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	e, found := l.entries[id]
+	return e.record, found
+}
+
+// Damaged returns the IDs of the records with no readable copy, each with the reason.
+func (l *Ledger) Damaged() map[string]error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return maps.Clone(l.damaged)
+}
+
+// Put stores a record durably, unless that would give a device or a group two holders: then the
+// error is a [*Conflict].
+func (l *Ledger) Put(record Record) error {
+	data, err := encode(record)
+	if err != nil {
+		return fmt.Errorf("record %s: %w", record, err)
+	}
+	l.files.RLock()
+	defer l.files.RUnlock()
+
+	// Taking the devices in memory first lets different records be written side by side.
+	l.mu.Lock()
+	if conflict := findConflict(record, l.records()); conflict != nil {
+		l.mu.Unlock()
+		return conflict
+	}
+	before, existed := l.entries[record.ID]
+	l.entries[record.ID] = entry{record, data}
+	l.mu.Unlock()
+
+	if err = write(l.durable, record.ID, data); err == nil {
+		_ = write(l.spare, record.ID, data) // Mend retries and reports it
+	}
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case err == nil:
+		delete(l.damaged, record.ID)
+		return nil
+	case existed:
+		l.entries[record.ID] = before
+	default:
+		delete(l.entries, record.ID)
+	}
+	return fmt.Errorf("cannot record %s in the node's ledger; is the disk full? %w", record, err)
+}
+
+// Delete removes a record, readable or not. It needs no free space, and an unknown ID is no error.
+func (l *Ledger) Delete(id string) error {
+	if !idPattern.MatchString(id) {
+		return nil
+	}
+	l.files.RLock()
+	defer l.files.RUnlock()
+	for _, dir := range []string{l.spare, l.durable} {
+		if err := os.RemoveAll(filepath.Join(dir, id+extension)); err != nil {
+			return fmt.Errorf("delete ledger record: %w", err)
+		}
+	}
+	if err := syncDir(l.durable); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("delete ledger record %s: %w", id, err)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.entries, id)
+	delete(l.damaged, id)
+	return nil
+}
+
+// Mend rewrites each copy that is missing or differs from the record, and returns the IDs whose
+// durable copy it restored.
+func (l *Ledger) Mend() ([]string, error) {
+	l.files.Lock()
+	defer l.files.Unlock()
+	var restored []string
+	var errs []error
+	for id, e := range l.entries { // only holders of files change the map
+		for _, dir := range []string{l.durable, l.spare} {
+			if data, _ := os.ReadFile(filepath.Join(dir, id+extension)); bytes.Equal(data, e.data) {
+				continue
+			}
+			if err := write(dir, id, e.data); err != nil {
+				errs = append(errs, fmt.Errorf("restore the ledger record of %s: %w", e.record, err))
+			} else if dir == l.durable {
+				restored = append(restored, id)
+			}
+		}
+	}
+	return restored, errors.Join(errs...)
+}
+
+func write(dir, id string, data []byte) error {
+	if err := os.Mkdir(dir, 0o700); err == nil {
+		if err := syncDir(filepath.Dir(dir)); err != nil {
+			return err
+		}
+	}
+	if err := renameio.WriteFile(filepath.Join(dir, id+extension), data, 0o600, renameio.WithTempDir(dir)); err != nil {
+		return err
+	}
+	return syncDir(dir)
+}
+
+func syncDir(dir string) error {
+	f, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	return f.Sync()
+}

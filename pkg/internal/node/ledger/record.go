@@ -1,0 +1,127 @@
+package ledger
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/npu"
+)
+
+// formatVersion changes only when an older release would misread a record. New fields do not
+// change it: readers ignore what they do not know.
+const formatVersion = 1
+
+// Record says that one holder has some devices.
+type Record struct {
+	Kind v1alpha1.HolderKind `json:"kind"`
+	// ID is a claim's UID. For other holders it is made from their devices.
+	ID        string  `json:"id"`
+	Namespace string  `json:"namespace,omitempty"`
+	Name      string  `json:"name,omitempty"`
+	Grants    []Grant `json:"devices"`
+	// Groups are the RSD groups that the devices belong in. A group follows a container, so it
+	// may have members that another claim of the same pod holds.
+	Groups []npu.Set `json:"groups,omitempty"`
+}
+
+// Grant is one device of a holder.
+type Grant struct {
+	Address npu.Address `json:"address"`
+	// Request names the claim's request that the device answers.
+	Request string `json:"request,omitempty"`
+	// Admin marks administrative access, which sees a device without holding it.
+	Admin bool `json:"admin,omitempty"`
+}
+
+// Held returns the devices that no other holder may have.
+func (r Record) Held() npu.Set {
+	var held []npu.Address
+	for _, grant := range r.Grants {
+		if !grant.Admin {
+			held = append(held, grant.Address)
+		}
+	}
+	return npu.NewSet(held...)
+}
+
+// Seen returns the devices that the holder's containers get, held or not.
+func (r Record) Seen() npu.Set {
+	seen := make([]npu.Address, len(r.Grants))
+	for i, grant := range r.Grants {
+		seen[i] = grant.Address
+	}
+	return npu.NewSet(seen...)
+}
+
+// Grouped returns the members of all the holder's groups.
+func (r Record) Grouped() npu.Set { return npu.NewSet(slices.Concat(r.Groups...)...) }
+
+// String names the holder in a message.
+func (r Record) String() string {
+	switch {
+	case r.Name == "":
+		return fmt.Sprintf("%s %s", r.Kind, r.ID)
+	case r.Namespace == "":
+		return r.Name
+	}
+	return fmt.Sprintf("%s %s/%s", r.Kind, r.Namespace, r.Name)
+}
+
+// idPattern keeps an ID fit for a file name and a CDI device name.
+var idPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,127}$`)
+
+func (r Record) validate() error {
+	if !idPattern.MatchString(r.ID) {
+		return fmt.Errorf("%q is not a valid holder ID", r.ID)
+	}
+	if !slices.Contains([]v1alpha1.HolderKind{v1alpha1.HolderClaim, v1alpha1.HolderPod, v1alpha1.HolderVM, v1alpha1.HolderForeign}, r.Kind) {
+		return fmt.Errorf("%q is not a kind of holder", r.Kind)
+	}
+	if len(r.Grants) == 0 {
+		return errors.New("it lists no device")
+	}
+	for _, address := range r.Seen().Union(r.Grouped()) {
+		if parsed, err := npu.ParseAddress(string(address)); err != nil || parsed != address {
+			return fmt.Errorf("%q is not a PCI address", address)
+		}
+	}
+	var grouped npu.Set
+	for _, group := range r.Groups {
+		if !group.Equal(npu.NewSet(group...)) || !group.Overlaps(r.Held()) || group.Overlaps(grouped) {
+			return fmt.Errorf("the group of %s does not fit its devices", group)
+		}
+		grouped = grouped.Union(group)
+	}
+	return nil
+}
+
+type stored struct {
+	Version int `json:"version"`
+	Record
+}
+
+func encode(record Record) ([]byte, error) {
+	if err := record.validate(); err != nil {
+		return nil, err
+	}
+	data, err := json.Marshal(stored{formatVersion, record})
+	return append(data, '\n'), err
+}
+
+func decode(id string, data []byte) (Record, error) {
+	var s stored
+	if err := json.Unmarshal(data, &s); err != nil {
+		return Record{}, err
+	}
+	if s.Version != formatVersion {
+		return Record{}, fmt.Errorf("its format is version %d, and this release reads version %d", s.Version, formatVersion)
+	}
+	if s.ID != id {
+		return Record{}, fmt.Errorf("it belongs to %q", s.ID)
+	}
+	return s.Record, s.validate()
+}

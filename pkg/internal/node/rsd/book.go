@@ -1,0 +1,117 @@
+package rsd
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/google/renameio/v2"
+
+	"rbln-npu-operator/pkg/internal/npu"
+)
+
+type state string
+
+const (
+	// unverified: the command may have run, and may have caught other devices than the members.
+	unverified state = "unverified"
+	// live: the group was seen with exactly its members, and a holder has it.
+	live state = "live"
+	// released: its holders have gone.
+	released state = "released"
+)
+
+type note struct {
+	Members npu.Set `json:"members"`
+	State   state   `json:"state"`
+	// Stamp identifies the device node that the group had when it was last verified.
+	Stamp stamp `json:"stamp"`
+}
+
+// book tells our groups from other people's. It lives in the run directory, since groups do not
+// outlast a boot. Losing it costs nothing but tidiness: our leftovers then count as foreign.
+type book struct {
+	file  string
+	mu    sync.Mutex
+	notes map[int]note
+}
+
+func openBook(runDir string) (b *book, found bool) {
+	b = &book{file: filepath.Join(runDir, "groups.json")}
+	data, err := os.ReadFile(b.file)
+	if found = err == nil && json.Unmarshal(data, &b.notes) == nil && b.notes != nil; !found {
+		b.notes = map[int]note{}
+	}
+	return b, found
+}
+
+func (b *book) all() map[int]note {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return maps.Clone(b.notes)
+}
+
+func (b *book) get(id int) note {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.notes[id]
+}
+
+// find returns the ID of the live group that has these members.
+func (b *book) find(members npu.Set) (int, bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for id, n := range b.notes {
+		if n.State == live && n.Members.Equal(members) {
+			return id, true
+		}
+	}
+	return 0, false
+}
+
+func (b *book) set(id int, members npu.Set, s state) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if n := b.notes[id]; n.State == s && n.Members.Equal(members) {
+		return nil
+	}
+	if s == live {
+		maps.DeleteFunc(b.notes, func(_ int, n note) bool { return n.State == live && n.Members.Equal(members) })
+	}
+	b.notes[id] = note{Members: members, State: s}
+	return b.save()
+}
+
+// stamp and forget ignore a failed save: an outdated file only causes one more read of the groups.
+func (b *book) stamp(id int, s stamp) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if n, found := b.notes[id]; found && n.Stamp != s {
+		n.Stamp = s
+		b.notes[id] = n
+		_ = b.save()
+	}
+}
+
+func (b *book) forget(id int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if _, found := b.notes[id]; found {
+		delete(b.notes, id)
+		_ = b.save()
+	}
+}
+
+func (b *book) save() error {
+	data, err := json.Marshal(b.notes)
+	if err == nil {
+		err = renameio.WriteFile(b.file, data, 0o600, renameio.WithTempDir(filepath.Dir(b.file)))
+	}
+	if err != nil {
+		return fmt.Errorf("note the node's RSD groups: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,72 @@
+package npu
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+)
+
+// NoNUMA is the NUMA node of a device that has no affinity.
+const NoNUMA = -1
+
+// Node is a character device on the host.
+type Node struct {
+	Path         string
+	Major, Minor uint32
+}
+
+// Device is one PCI function, which is one chip. Text that the host does not give is empty.
+type Device struct {
+	Address  Address
+	DeviceID string // such as 0x1250
+	NUMA     int
+	Root     string    // the PCIe root complex, such as pci0000:00
+	Bridges  []Address // from the root port down to the device's parent
+	Position int       // the place in topology order
+
+	// The rest needs a driver.
+	Name          string // rblnN, for the moment
+	Node          Node
+	CardName      string
+	Serial        string
+	UUID          string
+	Firmware      string
+	DriverVersion string
+	LinkSpeed     string // such as 32.0GT/s
+	LinkWidth     string // such as 16
+	Memory        int64  // bytes
+
+	// Problem says why the device cannot be used. It is empty for one that works.
+	Problem string
+}
+
+// Card identifies the board that carries the chip. A chip with no serial counts as a card of its own.
+func (d Device) Card() string {
+	switch strings.ToLower(strings.Trim(d.Serial, "0")) {
+	case "", "n/a", "unknown":
+		return string(d.Address)
+	}
+	return d.Serial
+}
+
+// Order sorts devices so that neighbours are close (by NUMA node, then along the PCI tree, with
+// the chips of a card together) and numbers their positions.
+func Order(devices []Device) {
+	slices.SortFunc(devices, func(a, b Device) int {
+		return cmp.Or(
+			cmp.Compare(a.NUMA, b.NUMA),
+			cmp.Compare(a.Root, b.Root),
+			slices.Compare(append(slices.Clip(a.Bridges), a.Address), append(slices.Clip(b.Bridges), b.Address)),
+		)
+	})
+	firstChip := map[string]int{}
+	for i, device := range slices.Backward(devices) {
+		firstChip[device.Card()] = i
+	}
+	slices.SortStableFunc(devices, func(a, b Device) int {
+		return cmp.Or(cmp.Compare(a.NUMA, b.NUMA), cmp.Compare(firstChip[a.Card()], firstChip[b.Card()]))
+	})
+	for i := range devices {
+		devices[i].Position = i
+	}
+}
