@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 
 	"rbln-npu-operator/tests/lab/internal/linked"
 	"rbln-npu-operator/tests/sim"
@@ -22,7 +21,7 @@ const (
 // hostPrograms are copied from the machine, where it has them. The kubelet needs
 // mount and umount; the others are for looking around a node.
 var hostPrograms = []string{
-	"mount", "umount", "sh", "cat", "chmod", "cp", "dd", "df", "du", "echo", "env", "find", "findmnt", "grep", "head", "kill",
+	"mount", "umount", "sh", "cat", "chmod", "cp", "cut", "dd", "df", "du", "echo", "env", "find", "findmnt", "grep", "head", "kill",
 	"ln", "ls", "mkdir", "mv", "nice", "ps", "readlink", "rm", "sleep", "stat", "tail", "test", "touch", "true", "uname",
 }
 
@@ -57,6 +56,8 @@ authentication:
   webhook: {enabled: false}
 authorization: {mode: AlwaysAllow}
 cgroupsPerQOS: false
+# Nothing answers there, but without one every pod gets a warning.
+clusterDNS: [` + controlPlaneIP + `]
 enforceNodeAllocatable: []
 evictionHard: {nodefs.available: "0%", imagefs.available: "0%"}
 imageGCHighThresholdPercent: 100
@@ -113,7 +114,7 @@ func (n *Node) install(ctx context.Context) error {
 	return nil
 }
 
-// installPrograms copies hostPrograms, and the machine's libraries that they and
+// installPrograms copies hostPrograms, and the libraries that they and
 // the fetched programs load.
 func (n *Node) installPrograms(ctx context.Context) error {
 	fetched := n.cluster.programs
@@ -124,16 +125,13 @@ func (n *Node) installPrograms(ctx context.Context) error {
 			copies["/usr/bin/"+name], needLibraries = path, append(needLibraries, path)
 		}
 	}
-	cache := filepath.Dir(filepath.Dir(fetched.KubernetesDir))
 	for _, program := range needLibraries {
 		libraries, err := linked.Libraries(ctx, program)
 		if err != nil {
 			return err
 		}
 		for _, library := range libraries {
-			if !strings.HasPrefix(library, cache+"/") { // Those are mounted with their programs.
-				copies[library] = library
-			}
+			copies[library] = library // conda's runc looks for libseccomp by its path in the cache.
 		}
 	}
 	for to, from := range copies {

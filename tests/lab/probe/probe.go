@@ -45,10 +45,12 @@ func (d Device) Number() string { return fmt.Sprintf("%d:%d", d.Major, d.Minor) 
 
 // Report is what a container sees.
 type Report struct {
-	// NPUs are /dev/rbln* and /dev/accel/*, in the order of their numbers.
+	// NPUs are /dev/rblnN and /dev/accel/*, in the order of their numbers.
 	NPUs []Device `json:"npus"`
 	// Group is /dev/rsd0, if it is there.
 	Group *Device `json:"group,omitempty"`
+	// Others are the driver's other nodes, such as /dev/rblnfs0 and /dev/rsd1.
+	Others []Device `json:"others,omitempty"`
 	// Libraries are the names in /usr/local/lib/rbln.
 	Libraries []string `json:"libraries"`
 	// Tools are the names of the rbln* programs on PATH.
@@ -61,11 +63,7 @@ type Report struct {
 
 func look() Report {
 	var r Report
-	for _, path := range append(glob("/dev/rbln*"), glob("/dev/accel/*")...) {
-		if device := deviceAt(path); device != nil {
-			r.NPUs = append(r.NPUs, *device)
-		}
-	}
+	r.NPUs, r.Others = devices("/dev/rbln[0-9]*", "/dev/accel/*"), devices("/dev/rbln[^0-9]*", "/dev/rsd[1-9]*")
 	slices.SortStableFunc(r.NPUs, func(a, b Device) int { return slices.Compare([]uint32{a.Major, a.Minor}, []uint32{b.Major, b.Minor}) })
 	r.Group = deviceAt(groupPath)
 	for _, path := range glob(libraryDir + "/*") {
@@ -92,6 +90,18 @@ func look() Report {
 func glob(pattern string) []string {
 	paths, _ := filepath.Glob(pattern) // A malformed pattern matches nothing.
 	return paths
+}
+
+func devices(patterns ...string) []Device {
+	var found []Device
+	for _, pattern := range patterns {
+		for _, path := range glob(pattern) {
+			if device := deviceAt(path); device != nil {
+				found = append(found, *device)
+			}
+		}
+	}
+	return found
 }
 
 func deviceAt(path string) *Device {
@@ -135,6 +145,9 @@ func (r Report) String() string {
 	}
 	row("NPUs", "\n"+strings.Repeat(" ", 11), npus...)
 	row("RSD group", " ", group...)
+	for _, other := range r.Others {
+		row("Other", " ", describe(other))
+	}
 	row("Libraries", " ", r.Libraries...)
 	row("Tools", " ", r.Tools...)
 	if r.LibraryError != "" {

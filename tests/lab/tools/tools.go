@@ -126,8 +126,8 @@ func Helm(ctx context.Context) (path string, err error) {
 	return fetchProgram(ctx, "kubernetes-helm", helmVersion, download{program: "helm", url: url, checksums: url + ".sha256sum"})
 }
 
-// Runc returns the path of runc. It may need the libraries in ../lib beside it.
-// It is not built from source, where seccomp support takes libseccomp's headers.
+// Runc returns the path of runc. It is not built from source, where
+// seccomp support takes libseccomp's headers.
 func Runc(ctx context.Context) (path string, err error) {
 	base := "https://github.com/opencontainers/runc/releases/download/v" + runcVersion
 	return fetchProgram(ctx, "runc", runcVersion, download{program: "runc", url: base + "/runc." + runtime.GOARCH, checksums: base + "/runc.sha256sum"})

@@ -135,3 +135,7 @@ tool (
 	github.com/containerd/containerd/cmd/containerd-shim-runc-v2
 	github.com/containerd/containerd/cmd/ctr
 )
+
+replace github.com/urfave/cli => github.com/urfave/cli v1.22.1
+
+replace github.com/gogo/googleapis => github.com/gogo/googleapis v1.3.2
