@@ -15,7 +15,7 @@ const usage = `usage: npu-probe [COMMAND]
   (none)                 print a report, then wait for SIGTERM
   once                   print the report
   json                   print it as JSON
-  open PATH|MAJOR:MINOR  print "allowed" or "denied"; numbers need CAP_MKNOD
+  open DEVICE...         print "allowed" or "denied" for each PATH or MAJOR:MINOR; numbers need CAP_MKNOD
   run CMD...             run a command found on PATH
   pause                  wait for SIGTERM`
 
@@ -24,7 +24,7 @@ const usage = `usage: npu-probe [COMMAND]
 //	npu-probe                        print a Report, then wait for SIGTERM
 //	npu-probe once                   print it and end
 //	npu-probe json                   print it as JSON
-//	npu-probe open PATH|MAJOR:MINOR  print Allowed or Denied, and fail on any other outcome
+//	npu-probe open DEVICE...         print Allowed or Denied for each PATH or MAJOR:MINOR, or fail
 //	npu-probe run CMD...             become a command found on PATH
 //	npu-probe pause                  be a pod's sandbox
 func Main(args []string) error {
@@ -40,8 +40,13 @@ func Main(args []string) error {
 		return nil
 	case command == "json" && len(rest) == 0:
 		return json.NewEncoder(os.Stdout).Encode(look())
-	case command == "open" && len(rest) == 1:
-		return printAccess(rest[0])
+	case command == "open" && len(rest) > 0:
+		for _, device := range rest {
+			if err := printAccess(device); err != nil {
+				return err
+			}
+		}
+		return nil
 	case command == "run" && len(rest) > 0:
 		path, err := exec.LookPath(rest[0])
 		if err != nil {

@@ -14,7 +14,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const mountPoint = "/sys/fs/cgroup"
+const (
+	mountPoint = "/sys/fs/cgroup"
+	// systemd is a v1 hierarchy without controllers. containerd 1.6 expects it mounted.
+	systemd = "name=systemd"
+)
 
 // neededV2 are the controllers without which a pod with limits cannot start.
 var neededV2 = []string{"cpu", "memory", "pids"}
@@ -46,8 +50,8 @@ func plan(mount, own, name string) ([]Group, error) {
 		case v2 && controllers == "":
 			parent, err := delegatingAncestor(mount, path)
 			return []Group{{Dir: filepath.Join(parent, name)}}, err
-		case !v2 && controllers != "" && !strings.HasPrefix(controllers, "name="):
-			groups = append(groups, Group{Controllers: controllers, Dir: filepath.Join(mount, controllers, path, name)})
+		case !v2 && controllers != "" && (controllers == systemd || !strings.HasPrefix(controllers, "name=")):
+			groups = append(groups, Group{Controllers: controllers, Dir: filepath.Join(mount, dirName(controllers), path, name)})
 		}
 	}
 	if len(groups) == 0 {
@@ -55,6 +59,8 @@ func plan(mount, own, name string) ([]Group, error) {
 	}
 	return groups, nil
 }
+
+func dirName(controllers string) string { return strings.TrimPrefix(controllers, "name=") }
 
 // delegatingAncestor finds the nearest v2 group that hands the needed controllers
 // to its children. The caller's own cannot, as it has processes, and enabling a
@@ -125,7 +131,7 @@ func Mount(dir string, groups []Group) error {
 		return err
 	}
 	for _, g := range groups {
-		if err := mount("cgroup", filepath.Join(dir, g.Controllers), g.Controllers); err != nil {
+		if err := mount("cgroup", filepath.Join(dir, dirName(g.Controllers)), g.Controllers); err != nil {
 			return err
 		}
 		for controller := range strings.SplitSeq(g.Controllers, ",") {

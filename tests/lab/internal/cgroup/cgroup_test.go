@@ -26,8 +26,8 @@ func TestPlan(t *testing.T) {
 		wantErr string
 	}{
 		"v1 nests in each of the caller's groups": {
-			own:  "3:name=systemd:/s\n2:cpu,cpuacct:/\n1:memory:/a:b\n0::/s\n",
-			want: []Group{{"cpu,cpuacct", "cpu,cpuacct/node"}, {"memory", "memory/a:b/node"}},
+			own:  "4:name=other:/\n3:name=systemd:/s\n2:cpu,cpuacct:/\n1:memory:/a:b\n0::/s\n",
+			want: []Group{{"name=systemd", "systemd/s/node"}, {"cpu,cpuacct", "cpu,cpuacct/node"}, {"memory", "memory/a:b/node"}},
 		},
 		"v2 takes the nearest ancestor":  {files: v2("cpu memory pids\n", "cpu io memory pids\n"), own: session, want: []Group{{Dir: "user.slice/node"}}},
 		"v2 passes one that lacks cpu":   {files: v2("cpu memory pids\n", "cpuset memory pids\n"), own: session, want: []Group{{Dir: "node"}}},
