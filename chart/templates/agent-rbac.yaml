@@ -19,10 +19,11 @@ rules:
   # The pods of a claim say which of its NPUs each container gets.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get]
+    verbs: [get, list, watch]
+  # Claims are listed only to rebuild a lost ledger record.
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
-    verbs: [get]
+    verbs: [get, list]
   # The admission policy confines writes to slices and status to the agent's own node.
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]

@@ -83,7 +83,7 @@ func (s *site) testAgentToken(t *testing.T) {
 		{"change another's slice", agent.Patch(ctx, theirs, generation), "only its own ResourceSlices"},
 		{"delete another's slice", agent.Delete(ctx, theirs), "only its own ResourceSlices"},
 		{"delete another driver's slice", agent.Delete(ctx, gpu), "only its own ResourceSlices"},
-		{"list claims", agent.List(ctx, &resourcev1.ResourceClaimList{}), "cannot list"},
+		{"list secrets", agent.List(ctx, &corev1.SecretList{}), "cannot list"},
 		{"use a token without a node", unbound.Status().Patch(ctx, node("npu1"), free), "bound to a pod"},
 	} {
 		if tc.refusal == "" && tc.err != nil {

@@ -22,6 +22,7 @@ const (
 	agentName = "rbln-node"
 	hostRoot  = "/host"
 	stateDir  = "/var/lib/rbln-npu"
+	runDir    = "/run/rbln-npu"
 	cdiRoot   = "/var/run/cdi"
 )
 
@@ -88,6 +89,7 @@ func (a Agent) container(dra *v1beta1.DRAKubeletPlugin) corev1.Container {
 			{Name: "DRIVER_NAME", Value: dra.DriverName},
 			{Name: "HOST_ROOT", Value: hostRoot},
 			{Name: "STATE_DIR", Value: stateDir},
+			{Name: "RUN_DIR", Value: runDir},
 			{Name: "CDI_ROOT", Value: cdiRoot},
 			{Name: "KUBELET_REGISTRAR_DIRECTORY_PATH", Value: path.Clean(dra.KubeletRegistrarDirectoryPath)},
 			{Name: "KUBELET_PLUGINS_DIRECTORY_PATH", Value: path.Clean(dra.KubeletPluginsDirectoryPath)},
@@ -126,6 +128,7 @@ func hostMounts(dra *v1beta1.DRAKubeletPlugin) (volumes []corev1.Volume, mounts 
 		Name: "host-root", MountPath: hostRoot, ReadOnly: true, MountPropagation: ptr.To(corev1.MountPropagationHostToContainer),
 	})
 	add(stateDir, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "state"})
+	add(runDir, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "run"})
 	add(cdiRoot, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "cdi"})
 	// The kubelet makes these itself. A wrong path fails the mount, with an event that names the setting.
 	add(dra.KubeletRegistrarDirectoryPath, corev1.HostPathDirectory, corev1.VolumeMount{Name: "kubelet-registrar-directory-path"})

@@ -97,7 +97,7 @@ func (v *view) degradation() metav1.Condition {
 		reason, messages = "TooManyNPUs", append(messages, fmt.Sprintf("%d NPUs past the limit of %d a node are not offered", extra, maxDevices))
 	}
 	if reason == "" {
-		return metav1.Condition{Type: v1alpha1.NodeDegraded, Status: metav1.ConditionFalse, Reason: "AsExpected"}
+		return metav1.Condition{Type: v1alpha1.NodeDegraded, Status: metav1.ConditionFalse, Reason: "AsExpected", Message: "Every NPU is healthy and nothing needs repair"}
 	}
 	return metav1.Condition{Type: v1alpha1.NodeDegraded, Status: metav1.ConditionTrue, Reason: reason, Message: strings.Join(messages, "; ")}
 }
