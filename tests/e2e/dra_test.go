@@ -1,0 +1,55 @@
+package e2e_test
+
+import (
+	"testing"
+
+	"rbln-npu-operator/tests/e2e/harness"
+	"rbln-npu-operator/tests/lab"
+	"rbln-npu-operator/tests/sim"
+)
+
+// The nodes of TestDRA. The two with NPUs differ in every way that the agent must cope with.
+const (
+	atomNode  = "ca25"
+	rebelNode = "cr13"
+	plainNode = "plain"
+)
+
+// TestDRA runs on the default Kubernetes release, with the chart's default values.
+func TestDRA(t *testing.T) {
+	atom, rebel := sim.CA25x8(), sim.CR13x4()
+	rebel.Driver, rebel.Distro, rebel.Layout = sim.DriverContainer, sim.RHEL, sim.LayoutAccel
+	rebel.SMI = sim.Dialect{PCISelectors: true, Scalars: sim.ScalarsNumbers}
+	c := harness.Start(t, lab.Config{Nodes: []lab.NodeConfig{
+		{Name: atomNode, Hardware: &atom}, {Name: rebelNode, Hardware: &rebel}, {Name: plainNode},
+	}})
+
+	together(t, c, "install", []subtest{
+		{"slice-ca25", on(atomNode, testSlice)},
+		{"slice-cr13", on(rebelNode, testSlice)},
+		{"labels", testLabels},
+		{"columns", testColumns},
+		{"node-without-npus", testNodeWithoutNPUs},
+		{"agent-token", testAgentToken},
+	})
+	// All of these fit the nodes at once, so that none waits for another.
+	together(t, c, "claims", []subtest{
+		{"isolation", testIsolation},
+		{"two-claims", on(atomNode, testTwoClaims)},
+		{"split-claim", testSplitClaim},
+		{"init-containers", testInitContainers},
+		{"shared-claim", testSharedClaim},
+		{"selectors", testSelectors},
+		{"libraries-ca25", on(atomNode, testLibraries)},
+		{"libraries-cr13", on(rebelNode, testLibraries)},
+	})
+	// Each of these needs a node to itself.
+	together(t, c, "whole-node", []subtest{
+		{"reuse", on(rebelNode, testReuse)},
+		{"admin-access", on(atomNode, testAdminAccess)},
+	})
+	t.Run("two-claims-cr13", func(t *testing.T) { testTwoClaims(t, c, rebelNode) })
+	t.Run("family-classes", func(t *testing.T) { testFamilyClasses(t, c) })
+	t.Run("demo", func(t *testing.T) { testDemo(t, c) })
+	t.Run("nothing-left", func(t *testing.T) { c.ExpectNothingLeft(t, atomNode, rebelNode) })
+}

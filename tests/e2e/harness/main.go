@@ -1,0 +1,93 @@
+// Package harness runs end-to-end tests: it starts a lab cluster, installs the chart with the
+// image in dist/image.tar, and checks what containers and nodes see against the simulated
+// hardware. It knows the product only from outside.
+//
+// A top-level test calls Start, and its subtests share that cluster, so `go test -run` picks a
+// cluster. A subtest works in a Namespace of its own. The package's TestMain must call Main.
+package harness
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"syscall"
+	"testing"
+	"time"
+
+	"rbln-npu-operator/tests/lab"
+)
+
+const (
+	// clusterName differs from the demo's, which may stay up meanwhile.
+	clusterName = "e2e"
+	// sweeperVariable turns the test binary into the sweeper.
+	sweeperVariable = "RBLN_E2E_SWEEPER"
+	// patience only ends a test that has failed, so it allows for a very slow machine.
+	patience = 90 * time.Second
+)
+
+// Main is the TestMain of a package that uses the harness.
+func Main(m *testing.M) {
+	if os.Getenv(sweeperVariable) != "" {
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		if err := lab.Down(clusterName); err != nil {
+			fmt.Fprintf(os.Stderr, "%v: run `%s`\n", err, lab.CommandLine(clusterName, "down"))
+			os.Exit(1)
+		}
+		return
+	}
+	// The tests mostly wait, so the number of CPUs is too low a default. The command line still wins.
+	if err := flag.Set("test.parallel", "8"); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
+
+// removeAfter removes the cluster when the test ends. Another process does it, when its input
+// closes, because Ctrl-C, a panic and go test's timeout end this one without its cleanups.
+func removeAfter(t testing.TB) {
+	t.Helper()
+	self, err := os.Executable()
+	Check(t, err)
+	sweeper := exec.Command(self)
+	sweeper.Env = append(os.Environ(), sweeperVariable+"=true")
+	sweeper.Stderr = os.Stderr
+	sweeper.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // out of Ctrl-C's reach
+	input, err := sweeper.StdinPipe()
+	Check(t, err)
+	Check(t, sweeper.Start())
+	t.Cleanup(func() {
+		input.Close()
+		if err := sweeper.Wait(); err != nil {
+			t.Errorf("remove the cluster: %v", err)
+		}
+	})
+}
+
+// Check ends the test if there is an error.
+func Check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// Eventually waits until condition returns nil, or ends the test with its last error.
+// It works in a cleanup too.
+func Eventually(t testing.TB, what string, condition func(context.Context) error) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); ; time.Sleep(200 * time.Millisecond) {
+		ctx, cancel := context.WithTimeout(context.Background(), patience)
+		err := condition(ctx)
+		cancel()
+		if err == nil {
+			return
+		}
+		if time.Now().After(deadline) {
+			t.Fatalf("waited %s for %s: %v", patience, what, err)
+		}
+	}
+}
