@@ -68,11 +68,12 @@ func (c *Cluster) Exec(ctx context.Context, namespace, pod, container string, co
 
 // Logs returns a container's log. Its name may be empty if the pod has only one.
 func (c *Cluster) Logs(ctx context.Context, namespace, pod, container string) (string, error) {
-	log, err := c.client.CoreV1().Pods(namespace).GetLogs(pod, &corev1.PodLogOptions{Container: container}).Do(ctx).Raw()
-	if err != nil {
+	result := c.client.CoreV1().Pods(namespace).GetLogs(pod, &corev1.PodLogOptions{Container: container}).Do(ctx)
+	if err := result.Error(); err != nil { // Unlike Raw's, this error has the server's reason.
 		return "", fmt.Errorf("read the log of pod %s/%s: %w", namespace, pod, err)
 	}
-	return string(log), nil
+	log, err := result.Raw()
+	return string(log), err
 }
 
 func output(cmd *exec.Cmd) (string, error) {
