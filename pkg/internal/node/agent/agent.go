@@ -4,6 +4,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"sync"
@@ -22,31 +23,41 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/custody"
+	"rbln-npu-operator/pkg/internal/node/deviceplugin"
 	"rbln-npu-operator/pkg/internal/node/dra"
 	"rbln-npu-operator/pkg/internal/node/host"
 	"rbln-npu-operator/pkg/internal/node/inventory"
 	"rbln-npu-operator/pkg/internal/node/pods"
 	"rbln-npu-operator/pkg/internal/node/smi"
+	"rbln-npu-operator/pkg/internal/node/tracing"
 	"rbln-npu-operator/pkg/internal/node/wake"
 )
 
-// agent runs four loops, apart so that a hung device or an absent API server stops only its own:
+// auditTimeout ends an audit that an unreachable API server has left hanging.
+const auditTimeout = time.Minute
+
+// agent runs five loops, apart so that a hung device or an absent API server stops only its own:
 // the inventory's scan, offer (which never waits), repair (hardware) and audit and report (API server).
 type agent struct {
 	Config
-	bootID    string
-	inventory *inventory.Inventory
-	custody   *custody.Custody
-	pods      *pods.Watcher
-	node      *nodeObject
-	dra       *dra.Plugin
-	tasks     *errgroup.Group
+	bootID       string
+	inventory    *inventory.Inventory
+	custody      *custody.Custody
+	pods         *pods.Watcher
+	node         *nodeObject
+	client       kubernetes.Interface
+	dra          *dra.Plugin
+	devicePlugin *deviceplugin.Plugin
+	tasks        *errgroup.Group
 
 	offerDue, repairDue, auditDue, reportDue wake.Signal
 
 	watchPods, serveDRA sync.Once
 	view                atomic.Pointer[view]
-	offeredAt           atomic.Pointer[time.Time]
+	vacancy             atomic.Pointer[vacancy]
+	auditError          atomic.Pointer[error]
+	// active is the API whose holders the node may have. It belongs to the offer loop.
+	active v1alpha1.API
 }
 
 // Run is the node agent. It returns when ctx ends, or with an error that it cannot get past.
@@ -91,10 +102,21 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 	broadcaster.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: client.CoreV1().Events("")})
 	events := broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "rbln-node", Host: config.NodeName})
 
-	a.pods = pods.New(client, config.NodeName, func() {})
+	tracer, flush, err := tracing.New(ctx, config.OTLPEndpoint, config.NodeName)
+	if err != nil {
+		klog.FromContext(ctx).Error(err, "Running without traces")
+	}
+	defer flush()
+
+	a.client, a.active = client, readActiveAPI(config.StateDir)
+	a.pods = pods.New(client, config.NodeName, a.auditDue.Send)
+	a.devicePlugin = deviceplugin.New(deviceplugin.Config{
+		SocketDir: config.DevicePluginsDir, PodResourcesDir: config.PodResourcesDir, GenericName: config.GenericResourceName,
+		Pods: a.pods, Custody: a.custody, Tracer: tracer, Changed: a.offerDue.Send, Started: a.auditDue.Send,
+	})
 	a.dra = dra.New(dra.Config{
 		DriverName: config.DriverName, NodeName: config.NodeName, RegistrarDir: config.RegistrarDir, PluginsDir: config.PluginsDir,
-		Client: client, Events: events, Pods: a.pods, Custody: a.custody, Changed: a.offerDue.Send,
+		Client: client, Events: events, Pods: a.pods, Custody: a.custody, Tracer: tracer, Changed: a.offerDue.Send,
 	})
 	return a.run(ctx)
 }
@@ -109,6 +131,7 @@ func (a *agent) run(ctx context.Context) error {
 	a.tasks, ctx = errgroup.WithContext(ctx)
 	a.tasks.Go(func() error { return a.serveProbes(ctx) })
 	a.spawn(func() { a.node.run(ctx) })
+	a.spawn(func() { a.devicePlugin.Run(ctx) })
 	a.spawn(func() { a.inventory.Run(ctx, a.ScanInterval) })
 	a.spawn(func() { a.repairDue.Loop(ctx, a.RepairInterval, a.custody.Repair) })
 	a.spawn(func() { a.offerDue.Loop(ctx, a.RepairInterval, a.offer) })
@@ -124,43 +147,13 @@ func (a *agent) spawn(loop func()) {
 	})
 }
 
-// offer works out what the node can offer, and hands that to the API in use.
-func (a *agent) offer(ctx context.Context) {
-	snapshot, holders := a.inventory.Snapshot(), a.custody.Holders()
-	v := &view{snapshot: snapshot, holders: holders, problems: a.custody.Problems(), api: v1alpha1.APINone}
-	_, v.filesError = a.custody.Libraries(snapshot)
-	if node := a.node.get(); node != nil {
-		v.spec, v.generation, v.instructed = node.Spec, node.Generation, node.Spec.API != ""
-	}
-	v.devices = assess(snapshot.Devices, holders, v.filesError)
-
-	if len(snapshot.Devices)+len(holders)+len(a.custody.Doubts()) > 0 {
-		a.watchPods.Do(func() { a.spawn(func() { a.pods.Run(ctx) }) })
-		if v.spec.API == v1alpha1.APIDRA {
-			v.api = v1alpha1.APIDRA
-		}
-	}
-	switch {
-	case v.api == v1alpha1.APIDRA:
-		a.dra.Offer(v.offered())
-		v.apiError, v.apiSummary = a.dra.Ready(), a.dra.Summary()
-	case v.instructed:
-		a.dra.Withdraw()
-	}
-	// Pods with claims cannot terminate without the plugin, so a node that has ever used it keeps
-	// serving it, whatever the spec says and even with no API server.
-	if v.api == v1alpha1.APIDRA || a.dra.HasServed() {
-		a.serveDRA.Do(func() { a.tasks.Go(func() error { return a.dra.Run(ctx) }) })
-	}
-
-	now := time.Now()
-	a.view.Store(v)
-	a.offeredAt.Store(&now)
-	a.reportDue.Send()
-}
-
+// audit does what needs the API server or the kubelet's lists.
 func (a *agent) audit(ctx context.Context) {
-	if err := a.dra.Audit(ctx); err != nil && ctx.Err() == nil {
+	ctx, cancel := context.WithTimeout(ctx, auditTimeout)
+	defer cancel()
+	err := errors.Join(a.dra.Audit(ctx), a.devicePlugin.Audit(ctx))
+	if last := a.auditError.Swap(&err); err != nil && !errors.Is(err, context.Canceled) && (last == nil || fmt.Sprint(*last) != err.Error()) {
 		klog.FromContext(ctx).Error(err, "Cannot check the ledger against the cluster")
 	}
+	a.checkVacancy(ctx)
 }

@@ -10,12 +10,19 @@ type Config struct {
 	DriverName string
 
 	// HostRoot is where the host's root is mounted. The other directories have their host paths.
-	HostRoot     string
-	StateDir     string
-	RunDir       string
-	CDIDir       string
-	RegistrarDir string
-	PluginsDir   string
+	HostRoot         string
+	StateDir         string
+	RunDir           string
+	CDIDir           string
+	RegistrarDir     string
+	PluginsDir       string
+	DevicePluginsDir string
+	PodResourcesDir  string
+
+	// GenericResourceName offers rebellions.ai/npu, rather than a resource for each family.
+	GenericResourceName bool
+	// OTLPEndpoint is where traces go: host:port or a URL.
+	OTLPEndpoint string
 
 	// HealthPort serves the probes; zero or less serves none.
 	HealthPort int
@@ -30,16 +37,19 @@ type Config struct {
 // Defaults returns the settings of a standard node.
 func Defaults() Config {
 	return Config{
-		DriverName:     "npu.rebellions.ai",
-		HostRoot:       "/host",
-		StateDir:       "/var/lib/rbln-npu",
-		RunDir:         "/run/rbln-npu",
-		CDIDir:         "/var/run/cdi",
-		RegistrarDir:   "/var/lib/kubelet/plugins_registry",
-		PluginsDir:     "/var/lib/kubelet/plugins",
-		HealthPort:     -1,
-		ScanInterval:   750 * time.Millisecond,
-		RepairInterval: 3 * time.Second,
-		Patience:       5 * time.Second,
+		DriverName:          "npu.rebellions.ai",
+		HostRoot:            "/host",
+		StateDir:            "/var/lib/rbln-npu",
+		RunDir:              "/run/rbln-npu",
+		CDIDir:              "/var/run/cdi",
+		RegistrarDir:        "/var/lib/kubelet/plugins_registry",
+		PluginsDir:          "/var/lib/kubelet/plugins",
+		DevicePluginsDir:    "/var/lib/kubelet/device-plugins",
+		PodResourcesDir:     "/var/lib/kubelet/pod-resources",
+		GenericResourceName: true,
+		HealthPort:          -1,
+		ScanInterval:        750 * time.Millisecond,
+		RepairInterval:      3 * time.Second,
+		Patience:            5 * time.Second,
 	}
 }

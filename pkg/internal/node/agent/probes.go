@@ -19,8 +19,8 @@ const stalled = time.Minute
 
 // live takes no lock that a prepare holds: a slow prepare is no reason to kill the agent.
 func (a *agent) live() error {
-	if at := a.offeredAt.Load(); at != nil && time.Since(*at) > stalled {
-		return fmt.Errorf("the agent's main loop has not run since %s", at.Format(time.RFC3339))
+	if v := a.view.Load(); v != nil && time.Since(v.at) > stalled {
+		return fmt.Errorf("the agent's main loop has not run since %s", v.at.Format(time.RFC3339))
 	}
 	return nil
 }
@@ -30,8 +30,10 @@ func (a *agent) ready() error {
 	switch v := a.view.Load(); {
 	case v == nil:
 		return errors.New("starting")
-	case !v.instructed && len(v.devices) > 0:
+	case !v.instructed() && len(v.devices) > 0:
 		return errors.New("waiting for the controller to write this node's RBLNNode")
+	case v.active == "" && errors.Is(v.changing, errChecking):
+		return v.changing
 	default:
 		return v.apiError
 	}

@@ -73,6 +73,8 @@ func (v *view) readiness(status v1alpha1.RBLNNodeStatus) metav1.Condition {
 		return not("NoHealthyNPU", fmt.Sprintf("No NPU can be used; %s: %s", status.Devices[0].Name, status.Devices[0].Reason))
 	case v.snapshot.SMIError != nil:
 		return not("SMIFailed", v.snapshot.SMIError.Error())
+	case v.changing != nil:
+		return not("ChangingAPI", fmt.Sprintf("Offering no NPU until the node can change to %s: %v", v.spec.API, v.changing))
 	case v.api == v1alpha1.APINone:
 		return not("NoAPI", cmp.Or(v.spec.APIReason, "Waiting for the controller to choose an API"))
 	case v.apiError != nil:

@@ -1,7 +1,9 @@
 package agent
 
 import (
+	"cmp"
 	"fmt"
+	"time"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/inventory"
@@ -14,6 +16,7 @@ const maxDevices = 128
 
 // view is the node as the offer loop last saw it. The status and the probes are made from it.
 type view struct {
+	at       time.Time
 	snapshot inventory.Snapshot
 	devices  []assessed
 	holders  []ledger.Record
@@ -21,16 +24,20 @@ type view struct {
 	// filesError says why containers cannot be given the driver's files.
 	filesError error
 
-	// instructed says that the controller has written the spec.
-	instructed bool
 	spec       v1alpha1.RBLNNodeSpec
 	generation int64
 
+	// active is the API whose holders the node may have, and changing what a change from it waits for.
+	active   v1alpha1.API
+	changing error
 	// api is the API in use. It is ready, as apiSummary describes, unless there is an apiError.
 	api        v1alpha1.API
 	apiError   error
 	apiSummary string
 }
+
+// instructed reports whether the controller has written the spec.
+func (v *view) instructed() bool { return v.spec.API != "" }
 
 // assessed is a device with what stands between it and a new pod.
 type assessed struct {
@@ -68,13 +75,24 @@ func assess(devices []npu.Device, holders []ledger.Record, filesError error) []a
 	return all
 }
 
-// offered lists the devices that the scheduler should know of, healthy or not.
-func (v *view) offered() []npu.Device {
+// forDRA lists the devices that the scheduler should know of, healthy or not.
+func (v *view) forDRA() []npu.Device {
 	var devices []npu.Device
 	for _, device := range v.devices {
 		if device.withheld == "" {
 			devices = append(devices, device.Device)
 		}
+	}
+	return devices
+}
+
+// forDevicePlugin lists every device, so that the Node's capacity stays the count of chips. The
+// kubelet knows only healthy and not, so anything that keeps a device from new pods is a problem.
+func (v *view) forDevicePlugin(problem string) []npu.Device {
+	devices := make([]npu.Device, len(v.devices))
+	for i, device := range v.devices {
+		devices[i] = device.Device
+		devices[i].Problem = cmp.Or(problem, device.Problem, device.withheld)
 	}
 	return devices
 }

@@ -5,6 +5,7 @@
 package custody
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,11 +17,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
+	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/cdi"
 	"rbln-npu-operator/pkg/internal/node/host"
 	"rbln-npu-operator/pkg/internal/node/inventory"
 	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/node/libs"
+	"rbln-npu-operator/pkg/internal/node/links"
 	"rbln-npu-operator/pkg/internal/node/rsd"
 	"rbln-npu-operator/pkg/internal/node/smi"
 	"rbln-npu-operator/pkg/internal/npu"
@@ -43,6 +46,8 @@ type Config struct {
 // Custody is safe for concurrent use.
 type Custody struct {
 	Config
+	// Links are what the device plugin gives the kubelet in place of CDI IDs.
+	Links  *links.Links
 	ledger *ledger.Ledger
 	groups *rsd.Manager
 	specs  *cdi.Specs
@@ -71,13 +76,13 @@ func Open(config Config) (*Custody, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Custody{Config: config, ledger: records, specs: specs, libs: libs.NewFinder(string(config.Root)), doubts: records.Damaged()}
+	c := &Custody{Config: config, Links: links.New(config.RunDir), ledger: records, specs: specs, libs: libs.NewFinder(string(config.Root)), doubts: records.Damaged()}
 	c.groups = rsd.New(config.Root, config.SMI, config.RunDir, c.wantedGroups())
 	c.groups.Patience = config.Patience
-	// A spec is written after its record and removed before it, so a lone one means a lost record.
-	for _, claim := range specs.Claims() {
-		if _, recorded := records.Get(claim); !recorded && c.doubts[claim] == nil {
-			c.doubts[claim] = fmt.Errorf("the ledger record of claim %s has been deleted", claim)
+	// Specs and links are written after their record and removed before it, so lone ones mean a lost record.
+	for _, id := range slices.Concat(specs.Claims(), c.Links.Holders()) {
+		if _, recorded := records.Get(id); !recorded && c.doubts[id] == nil {
+			c.doubts[id] = fmt.Errorf("the ledger record %s has been deleted", id)
 		}
 	}
 	return c, nil
@@ -207,6 +212,11 @@ func (c *Custody) deliver(record ledger.Record, snapshot inventory.Snapshot, gro
 	if err != nil {
 		return false, err
 	}
+	if record.Kind == v1alpha1.HolderPod {
+		held := record.Held()
+		devices := slices.DeleteFunc(slices.Clone(snapshot.Devices), func(d npu.Device) bool { return !held.Has(d.Address) })
+		return c.Links.Write(record.ID, devices, cmp.Or(groupNodes...), mounts)
+	}
 	var devices []cdi.Device
 	for _, grant := range record.Grants {
 		found, _ := snapshot.Device(grant.Address)
@@ -223,6 +233,11 @@ func (c *Custody) deliver(record ledger.Record, snapshot inventory.Snapshot, gro
 	return c.specs.Write(record.ID, devices, mounts)
 }
 
+// retract undoes deliver, so that no more containers start for the holder.
+func (c *Custody) retract(id string) error {
+	return errors.Join(c.specs.Remove(id), c.Links.Remove(id))
+}
+
 // Release takes back a holder's devices. It needs neither the driver nor the API server, and an
 // unknown ID is no error.
 func (c *Custody) Release(ctx context.Context, id string) error {
@@ -237,8 +252,8 @@ func (c *Custody) Release(ctx context.Context, id string) error {
 
 func (c *Custody) release(ctx context.Context, id string) error {
 	record, _ := c.ledger.Get(id)
-	if err := c.specs.Remove(id); err != nil {
-		return fmt.Errorf("remove the CDI spec: %w", err)
+	if err := c.retract(id); err != nil {
+		return err
 	}
 	if err := c.ledger.Delete(id); err != nil {
 		return err

@@ -90,9 +90,9 @@ func (c *Custody) repairHolder(ctx context.Context, id string, verify bool) erro
 		klog.FromContext(ctx).Info("Pointed a holder at its devices anew", "holder", record.String())
 	}
 	if err != nil {
-		// What the spec names may now be someone else's. Without it a container fails to start, and
+		// What the spec or links name may now be someone else's. Without them a container fails to start, and
 		// the kubelet keeps trying until the repair succeeds.
-		err = errors.Join(err, c.specs.Remove(id))
+		err = errors.Join(err, c.retract(id))
 	}
 	return err
 }

@@ -98,10 +98,11 @@ func findUser(list func() ([]host.User, error), nodes []npu.Node) (string, error
 	return "", err
 }
 
-// Idle returns an error while a process on the host uses the record's devices, or a container has
-// one of its groups. It is the last word before a release that the kubelet did not ask for.
+// Idle returns an error while a process on the host has one of the record's groups. It is the last
+// word before a release that the kubelet did not ask for.
 func (c *Custody) Idle(record ledger.Record) error {
-	nodes := c.deviceNodes(record.Held())
+	// Monitors open devices too, so those count only where there is no group to go by.
+	nodes := c.deviceNodes(record.Held().Without(record.Grouped()))
 	for _, group := range record.Groups {
 		if node, _ := c.groups.Known(group); node.Path != "" {
 			nodes = append(nodes, node)

@@ -28,8 +28,8 @@ func (p *Plugin) Audit(ctx context.Context) error {
 		return nil
 	}
 	var errs []error
-	if len(p.Custody.Doubts()) > 0 {
-		errs = append(errs, p.settleDoubts(ctx))
+	if doubts := slices.DeleteFunc(p.Custody.Doubts(), ledger.IsPodID); len(doubts) > 0 {
+		errs = append(errs, p.settleDoubts(ctx, doubts))
 	}
 	p.warnMisfits()
 	for _, record := range p.Custody.Records() {
@@ -93,13 +93,13 @@ func (p *Plugin) releaseIfAbandoned(ctx context.Context, record ledger.Record) e
 
 // settleDoubts writes a lost record again from its claim, or drops the doubt if no such claim is
 // allocated here. A container that still has the group keeps protecting it.
-func (p *Plugin) settleDoubts(ctx context.Context) error {
-	claims, err := p.Allocated(ctx)
+func (p *Plugin) settleDoubts(ctx context.Context, doubts []string) error {
+	claims, err := p.allocated(ctx)
 	if err != nil {
 		return err
 	}
 	var errs []error
-	for _, id := range p.Custody.Doubts() {
+	for _, id := range doubts {
 		i := slices.IndexFunc(claims, func(claim *resourceapi.ResourceClaim) bool { return string(claim.UID) == id })
 		if i < 0 {
 			errs = append(errs, p.Custody.Release(ctx, id))
@@ -114,9 +114,22 @@ func (p *Plugin) settleDoubts(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-// Allocated lists the claims that have devices of this node. The API server cannot select them,
+// Holding names the claims that the scheduler has given devices of this node, prepared or not.
+func (p *Plugin) Holding(ctx context.Context) ([]string, error) {
+	claims, err := p.allocated(ctx)
+	var names []string
+	for _, claim := range claims {
+		// A claim that cannot be read may be the vendor's driver's, and holds devices all the same.
+		if record, unread := recordOf(claim, p.DriverName, p.NodeName); unread != nil || len(record.Held()) > 0 {
+			names = append(names, record.String())
+		}
+	}
+	return names, err
+}
+
+// allocated lists the claims that have devices of this node. The API server cannot select them,
 // so this pages through all claims: keep it for rare occasions.
-func (p *Plugin) Allocated(ctx context.Context) ([]*resourceapi.ResourceClaim, error) {
+func (p *Plugin) allocated(ctx context.Context) ([]*resourceapi.ResourceClaim, error) {
 	var claims []*resourceapi.ResourceClaim
 	all := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 		return p.Client.ResourceV1().ResourceClaims(metav1.NamespaceAll).List(ctx, options)

@@ -8,8 +8,10 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 	"k8s.io/apimachinery/pkg/types"
@@ -37,6 +39,7 @@ type Config struct {
 	Events  record.EventRecorder
 	Pods    *pods.Watcher
 	Custody *custody.Custody
+	Tracer  trace.Tracer
 	// Changed is called when Ready may have a new answer.
 	Changed func()
 }
@@ -46,6 +49,7 @@ type Plugin struct {
 	Config
 	republish wake.Signal
 	failed    chan error
+	closed    atomic.Bool
 	warned    map[types.UID]bool
 
 	mu           sync.Mutex
@@ -85,6 +89,9 @@ func (p *Plugin) set(field *error, err error) {
 	p.mu.Unlock()
 	p.Changed()
 }
+
+// Admit says whether claims that the ledger does not have yet may be prepared.
+func (p *Plugin) Admit(open bool) { p.closed.Store(!open) }
 
 func (p *Plugin) dir() string { return filepath.Join(p.PluginsDir, p.DriverName) }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	"go.opentelemetry.io/otel/attribute"
 	corev1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -17,10 +18,13 @@ import (
 	"rbln-npu-operator/pkg/internal/node/cdi"
 	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/node/pods"
+	"rbln-npu-operator/pkg/internal/node/tracing"
 )
 
 // PrepareResourceClaims implements [kubeletplugin.DRAPlugin]. A claim that fails, fails alone.
 func (p *Plugin) PrepareResourceClaims(ctx context.Context, claims []*resourceapi.ResourceClaim) (map[types.UID]kubeletplugin.PrepareResult, error) {
+	ctx, span := p.Tracer.Start(ctx, "NodePrepareResources")
+	defer span.End()
 	known := map[types.NamespacedName]*resourceapi.ResourceClaim{}
 	for _, claim := range claims {
 		known[types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}] = claim
@@ -33,9 +37,13 @@ func (p *Plugin) PrepareResourceClaims(ctx context.Context, claims []*resourceap
 	}
 	var acquiring sync.WaitGroup
 	for i, record := range records {
-		if errs[i] == nil && len(record.Grants) > 0 {
-			acquiring.Go(func() { errs[i] = p.Custody.Acquire(ctx, record) })
-		}
+		acquiring.Go(func() {
+			ctx, span := tracing.Child(ctx, "PrepareClaim", attribute.String("rbln.claim", record.Namespace+"/"+record.Name), tracing.Devices(record.Seen().Names()))
+			if errs[i] == nil && len(record.Grants) > 0 {
+				errs[i] = p.Custody.Acquire(ctx, record)
+			}
+			tracing.End(span, errs[i])
+		})
 	}
 	acquiring.Wait()
 
@@ -68,6 +76,9 @@ func (p *Plugin) plan(ctx context.Context, claim *resourceapi.ResourceClaim, kno
 	}
 	if stored, found := p.Custody.Record(record.ID); found && slices.Equal(stored.Grants, record.Grants) {
 		return stored, nil
+	}
+	if p.closed.Load() {
+		return record, fmt.Errorf("node %s has changed to the device plugin since the claim was allocated: recreate the pod", p.NodeName)
 	}
 	consumers, err := p.consumers(ctx, claim)
 	if err != nil {
@@ -129,6 +140,8 @@ func (p *Plugin) consumers(ctx context.Context, claim *resourceapi.ResourceClaim
 
 // UnprepareResourceClaims implements [kubeletplugin.DRAPlugin].
 func (p *Plugin) UnprepareResourceClaims(ctx context.Context, claims []kubeletplugin.NamespacedObject) (map[types.UID]error, error) {
+	ctx, span := p.Tracer.Start(ctx, "NodeUnprepareResources")
+	defer span.End()
 	results := map[types.UID]error{}
 	for _, claim := range claims {
 		logger := klog.FromContext(ctx).WithValues("claim", klog.KRef(claim.Namespace, claim.Name))

@@ -10,6 +10,10 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+
+	"rbln-npu-operator/pkg/internal/node/tracing"
 )
 
 const (
@@ -30,7 +34,9 @@ type SMI struct {
 // Run returns the command's standard output. It returns soon after ctx ends, even if the
 // process cannot be killed.
 func (s *SMI) Run(ctx context.Context, args ...string) ([]byte, error) {
+	ctx, span := tracing.Child(ctx, "rbln-smi", attribute.StringSlice("process.command_args", args))
 	out, err := s.run(ctx, args)
+	tracing.End(span, err)
 	if err != nil {
 		return out, fmt.Errorf("rbln-smi %s: %w", strings.Join(args, " "), err)
 	}

@@ -16,6 +16,9 @@ const GroupNode = "/dev/rsd0"
 
 var npuNode = regexp.MustCompile(`/dev/(rbln[0-9-]+|rsd[0-9]+|accel/accel[0-9]+)( \(deleted\))?$`)
 
+// monitors are the driver's own tools, which may have any device open without using it.
+var monitors = []string{"rbln-smd", "rbln_daemon", "rbln-smi", "rbln-stat"}
+
 // User is a process that can reach NPUs.
 type User struct {
 	PID     int
@@ -50,8 +53,9 @@ func (r Root) Users() ([]User, error) {
 		}
 		dir := filepath.Join(proc, entry.Name())
 		if nodes := nodesOf(dir); len(nodes) > 0 {
-			command, _ := ReadText(filepath.Join(dir, "comm"))
-			users = append(users, User{PID: pid, Command: command, nodes: nodes})
+			if command, _ := ReadText(filepath.Join(dir, "comm")); !slices.Contains(monitors, command) {
+				users = append(users, User{PID: pid, Command: command, nodes: nodes})
+			}
 		}
 	}
 	return users, nil

@@ -1,11 +1,13 @@
 package ledger
 
 import (
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/npu"
@@ -28,10 +30,21 @@ type Record struct {
 	Groups []npu.Set `json:"groups,omitempty"`
 }
 
+const podPrefix = "pod-"
+
+// PodID is the ID of a container that has these devices from the device plugin, which is never told
+// the pod. The kubelet's checkpoints hold paths made from it, so it can never change.
+func PodID(devices npu.Set) string {
+	return fmt.Sprintf("%s%.8x", podPrefix, sha256.Sum256([]byte(strings.Join(devices.Names(), ","))))
+}
+
+// IsPodID tells a [PodID] from a claim's UID.
+func IsPodID(id string) bool { return strings.HasPrefix(id, podPrefix) }
+
 // Grant is one device of a holder.
 type Grant struct {
 	Address npu.Address `json:"address"`
-	// Request names the claim's request that the device answers.
+	// Request names the claim's request that the device answers, or the resource that a pod asked for.
 	Request string `json:"request,omitempty"`
 	// Admin marks administrative access, which sees a device without holding it.
 	Admin bool `json:"admin,omitempty"`
@@ -63,6 +76,8 @@ func (r Record) Grouped() npu.Set { return npu.NewSet(slices.Concat(r.Groups...)
 // String names the holder in a message.
 func (r Record) String() string {
 	switch {
+	case r.Name == "" && r.Kind == v1alpha1.HolderPod:
+		return "a pod with " + r.Held().String()
 	case r.Name == "":
 		return fmt.Sprintf("%s %s", r.Kind, r.ID)
 	case r.Namespace == "":

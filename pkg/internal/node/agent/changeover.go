@@ -1,0 +1,149 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/renameio/v2"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/klog/v2"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/node/deviceplugin"
+)
+
+// A node has one API at a time: nothing in Kubernetes stops the scheduler from booking a device once
+// through each. To change, it withdraws its devices, serves its holders until the last has gone, and
+// only then offers the other API.
+
+// apiFile names the API whose holders the node may have. With it an agent serves them at once after a
+// restart, even with no API server, and does not skip the wait of a change that was under way.
+const apiFile = "api"
+
+func readActiveAPI(stateDir string) v1alpha1.API {
+	data, _ := os.ReadFile(filepath.Join(stateDir, apiFile)) // without it, both APIs are checked for holders
+	if api := v1alpha1.API(strings.TrimSpace(string(data))); api == v1alpha1.APIDRA || api == v1alpha1.APIDevicePlugin {
+		return api
+	}
+	return ""
+}
+
+// vacancy is the audit's answer to whether the node may take up the API of one generation of its spec.
+type vacancy struct {
+	generation int64
+	// since is when the node was first seen vacant, and blocker why it is not yet.
+	since   time.Time
+	blocker error
+}
+
+var errChecking = errors.New("checking that no pod uses the other API")
+
+// changeOver switches to the wanted API if the node has been found vacant, and otherwise says what it waits for.
+func (a *agent) changeOver(ctx context.Context, v *view) error {
+	found := a.vacancy.Load()
+	if found == nil || found.generation != v.generation {
+		return errChecking
+	}
+	if found.blocker != nil {
+		return found.blocker
+	}
+	if v.spec.API == v1alpha1.APIDRA && !a.devicePlugin.Retire() {
+		return errors.New("waiting for the kubelet to drop the device plugin")
+	}
+	if err := renameio.WriteFile(filepath.Join(a.StateDir, apiFile), []byte(v.spec.API+"\n"), 0o644, renameio.WithTempDir(a.StateDir)); err != nil {
+		return fmt.Errorf("cannot record the node's API; is the disk full? %w", err)
+	}
+	klog.FromContext(ctx).Info("Taking up an API", "api", v.spec.API, "before", a.active)
+	a.active = v.spec.API
+	return nil
+}
+
+// checkVacancy runs in the audit loop, since it asks the API server.
+func (a *agent) checkVacancy(ctx context.Context) {
+	v := a.view.Load()
+	if v == nil || v.changing == nil {
+		return
+	}
+	found := &vacancy{generation: v.generation, since: time.Now()}
+	if v.spec.API == v1alpha1.APIDRA {
+		found.blocker = a.devicePluginVacant(ctx)
+	} else {
+		found.blocker = a.draVacant(ctx)
+	}
+	last := a.vacancy.Load()
+	if found.blocker != nil {
+		found.since = time.Time{}
+	} else if last != nil && last.generation == v.generation && !last.since.IsZero() {
+		found.since = last.since
+	}
+	// The scheduler may still be binding a pod that it placed before the withdrawal.
+	if found.blocker == nil && v.active != "" && time.Since(found.since) < a.Patience/2 {
+		found.blocker = errChecking
+	}
+	a.vacancy.Store(found)
+	a.offerDue.Send()
+}
+
+func (a *agent) devicePluginVacant(ctx context.Context) error {
+	// The node before its pods: once the scheduler sees no NPUs there, no more pods come.
+	node, err := a.client.CoreV1().Nodes().Get(ctx, a.NodeName, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	bound, err := a.pods.Fresh(ctx, metav1.NamespaceAll)
+	if err != nil {
+		return err
+	}
+	holders := a.recorded(v1alpha1.HolderPod)
+	for _, pod := range bound {
+		if deviceplugin.Uses(pod) {
+			holders = append(holders, fmt.Sprintf("%s %s/%s", v1alpha1.HolderPod, pod.Namespace, pod.Name))
+		}
+	}
+	if len(holders) > 0 {
+		return waitingFor(holders)
+	}
+	for name, quantity := range node.Status.Allocatable {
+		if deviceplugin.IsResource(string(name)) && !quantity.IsZero() {
+			return fmt.Errorf("waiting for the Node to stop advertising %s; if this lasts, another device plugin serves it", name)
+		}
+	}
+	return nil
+}
+
+func (a *agent) draVacant(ctx context.Context) error {
+	if holders := a.recorded(v1alpha1.HolderClaim); len(holders) > 0 {
+		return waitingFor(holders)
+	}
+	if !a.dra.HasServed() {
+		return nil
+	}
+	if !a.dra.Withdrawn() {
+		return errors.New("waiting for the ResourceSlice to go")
+	}
+	claims, err := a.dra.Holding(ctx)
+	if err != nil || len(claims) == 0 {
+		return err
+	}
+	return waitingFor(claims)
+}
+
+func (a *agent) recorded(kind v1alpha1.HolderKind) (holders []string) {
+	for _, record := range a.custody.Records() {
+		if record.Kind == kind && len(record.Held()) > 0 {
+			holders = append(holders, record.String())
+		}
+	}
+	return holders
+}
+
+func waitingFor(holders []string) error {
+	slices.Sort(holders)
+	return errors.New("waiting for " + strings.Join(slices.Compact(holders), ", "))
+}

@@ -1,0 +1,44 @@
+package custody
+
+import (
+	"context"
+
+	"rbln-npu-operator/pkg/internal/node/ledger"
+)
+
+// Succeed is Acquire for a container that the kubelet is about to start with devices from the device
+// plugin. The kubelet never says when it has taken them from an earlier container, such as the pod's
+// init container or a pod that has ended, so this releases those once the host shows them gone.
+func (c *Custody) Succeed(ctx context.Context, record ledger.Record) error {
+	for _, earlier := range c.ledger.Records() {
+		// The kubelet accounts for each resource name apart, so its word covers no other.
+		if earlier.Kind != record.Kind || earlier.Grants[0].Request != record.Grants[0].Request || !earlier.Held().Overlaps(record.Held()) {
+			continue
+		}
+		if err := c.patiently(ctx, func() error { return c.Idle(earlier) }); err != nil {
+			return err
+		}
+		if earlier.ID == record.ID {
+			record.Namespace, record.Name = earlier.Namespace, earlier.Name
+		} else if err := c.Release(ctx, earlier.ID); err != nil {
+			return err
+		}
+	}
+	return c.Acquire(ctx, record)
+}
+
+// Name notes whose a record is. It does nothing to one that is being handed over or released.
+func (c *Custody) Name(id, namespace, name string) error {
+	endTurn, _ := c.turns.try(id)
+	if endTurn == nil {
+		return nil
+	}
+	defer endTurn()
+	record, found := c.ledger.Get(id)
+	if !found || record.Namespace == namespace && record.Name == name {
+		return nil
+	}
+	defer c.Changed()
+	record.Namespace, record.Name = namespace, name
+	return c.ledger.Put(record)
+}

@@ -1,0 +1,149 @@
+package deviceplugin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"google.golang.org/grpc"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/klog/v2"
+	podresources "k8s.io/kubelet/pkg/apis/podresources/v1"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/node/ledger"
+	"rbln-npu-operator/pkg/internal/node/pods"
+)
+
+// maxPodResources is far above the answer of a node with 250 pods and hundreds of CPUs.
+const maxPodResources = 64 << 20
+
+// Uses reports whether a pod that has not finished gets NPUs from a device plugin. One whose limits
+// the scheduler turned into a claim does not.
+func Uses(pod *corev1.Pod) bool {
+	if pods.Finished(pod) {
+		return false
+	}
+	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		for name, quantity := range container.Resources.Limits {
+			if IsResource(string(name)) && !quantity.IsZero() && !throughDRA(pod, name) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func throughDRA(pod *corev1.Pod, name corev1.ResourceName) bool {
+	claim := pod.Status.ExtendedResourceClaimStatus
+	return claim != nil && slices.ContainsFunc(claim.RequestMappings, func(m corev1.ContainerExtendedResourceRequest) bool {
+		return m.ResourceName == string(name)
+	})
+}
+
+// initialising reports whether a pod may have an init container with devices, which the kubelet does not list.
+func initialising(pod *corev1.Pod) bool {
+	return Uses(pod) && len(pod.Spec.InitContainers) > 0 && !slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodInitialized && c.Status == corev1.ConditionTrue
+	})
+}
+
+// Audit learns from the kubelet whose each record is and which have been released: the device
+// plugin API has a call for neither.
+func (p *Plugin) Audit(ctx context.Context) error {
+	starts := p.starts.Load()
+	records := slices.DeleteFunc(p.Custody.Records(), func(r ledger.Record) bool { return r.Kind != v1alpha1.HolderPod })
+	doubts := slices.DeleteFunc(p.Custody.Doubts(), func(id string) bool { return !ledger.IsPodID(id) })
+	if len(records)+len(doubts) == 0 {
+		return nil
+	}
+	inUse, err := p.listContainers(ctx)
+	if err != nil {
+		return err
+	}
+	var errs []error
+	var unlisted []ledger.Record
+	for _, record := range records {
+		if listed, found := inUse[record.ID]; found {
+			errs = append(errs, p.Custody.Name(record.ID, listed.Namespace, listed.Name))
+		} else {
+			unlisted = append(unlisted, record)
+		}
+	}
+	for _, id := range doubts {
+		if record, found := inUse[id]; found {
+			errs = append(errs, p.Custody.Acquire(ctx, record))
+		} else {
+			errs = append(errs, p.Custody.Release(ctx, id)) // a container that has the group still protects it
+		}
+	}
+	if len(unlisted) > 0 {
+		errs = append(errs, p.release(ctx, unlisted, starts))
+	}
+	return errors.Join(errs...)
+}
+
+func (p *Plugin) release(ctx context.Context, records []ledger.Record, starts uint64) error {
+	if slices.ContainsFunc(p.Pods.List(), initialising) {
+		return nil
+	}
+	// The kubelet may know of a pod before our cache does.
+	bound, err := p.Pods.Fresh(ctx, metav1.NamespaceAll)
+	if err != nil || slices.ContainsFunc(bound, initialising) {
+		return err
+	}
+	records = slices.DeleteFunc(records, func(record ledger.Record) bool { return p.Custody.Idle(record) != nil })
+	if !p.starting.TryLock() {
+		return nil
+	}
+	defer p.starting.Unlock()
+	if p.starts.Load() != starts {
+		return nil
+	}
+	var errs []error
+	for _, record := range records {
+		klog.FromContext(ctx).Info("Releasing a container's devices", "holder", record.String(), "devices", record.Held().Names())
+		errs = append(errs, p.Custody.Release(ctx, record.ID))
+	}
+	return errors.Join(errs...)
+}
+
+// listContainers returns, by ID, a record for each container that the kubelet has given our devices.
+func (p *Plugin) listContainers(ctx context.Context) (map[string]ledger.Record, error) {
+	conn, err := dialKubelet(filepath.Join(p.PodResourcesDir, "kubelet.sock"))
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	ctx, cancel := context.WithTimeout(ctx, kubeletTimeout)
+	defer cancel()
+	list, err := podresources.NewPodResourcesListerClient(conn).List(ctx, &podresources.ListPodResourcesRequest{}, grpc.MaxCallRecvMsgSize(maxPodResources))
+	if err != nil {
+		return nil, fmt.Errorf("ask the kubelet which pods have devices; if this lasts, check devicePlugin.kubeletPodResourcesDirectoryPath (%s): %w",
+			p.PodResourcesDir, err)
+	}
+	records := map[string]ledger.Record{}
+	for _, pod := range list.PodResources {
+		if known := p.Pods.Get(pod.Namespace, pod.Name); known != nil && pods.Finished(known) {
+			continue
+		}
+		for _, container := range pod.Containers {
+			ids := map[string][]string{}
+			for _, devices := range container.Devices { // a resource has an entry for each NUMA node, or each device
+				if IsResource(devices.ResourceName) {
+					ids[devices.ResourceName] = append(ids[devices.ResourceName], devices.DeviceIds...)
+				}
+			}
+			for resource := range ids {
+				if record, err := recordOf(resource, ids[resource]); err == nil {
+					record.Namespace, record.Name = pod.Namespace, pod.Name
+					records[record.ID] = record
+				}
+			}
+		}
+	}
+	return records, nil
+}

@@ -1,0 +1,213 @@
+// Package deviceplugin offers a node's NPUs as an extended resource, for clusters and pods that do
+// not use DRA. It is a second adapter on the same inventory, ledger and groups.
+package deviceplugin
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"reflect"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.opentelemetry.io/otel/trace"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/node/custody"
+	"rbln-npu-operator/pkg/internal/node/ledger"
+	"rbln-npu-operator/pkg/internal/node/pods"
+	"rbln-npu-operator/pkg/internal/node/wake"
+	"rbln-npu-operator/pkg/internal/npu"
+)
+
+const (
+	genericResource = "rebellions.ai/npu"
+	// socketCheck is how soon a restarted kubelet is noticed. Polling works where inotify has run
+	// out, and after a reboot every moment without the plugin can fail a pod for good.
+	socketCheck = 250 * time.Millisecond
+)
+
+var familyResources = map[string]string{"atom": "rebellions.ai/ATOM", "rebel100": "rebellions.ai/REBEL"}
+
+// IsResource reports whether the plugin may serve an extended resource of that name.
+func IsResource(name string) bool {
+	return name == genericResource || slices.Contains(slices.Collect(maps.Values(familyResources)), name)
+}
+
+// Config is what the plugin needs.
+type Config struct {
+	// SocketDir and PodResourcesDir are the kubelet's directories, at their host paths.
+	SocketDir, PodResourcesDir string
+	// GenericName offers every product as rebellions.ai/npu, rather than each family under its own name.
+	GenericName bool
+
+	Pods    *pods.Watcher
+	Custody *custody.Custody
+	Tracer  trace.Tracer
+	// Changed is called when Ready or Retired may have a new answer, and Started after a hand-over.
+	Changed, Started func()
+}
+
+type phase int
+
+const (
+	off phase = iota
+	serving
+	// retiring registers each resource once more, with no devices and no options. The kubelet remembers
+	// the last registration for five minutes, and would ask it to pre-start pods that come through DRA.
+	retiring
+)
+
+// Plugin serves one socket for each resource name.
+type Plugin struct {
+	Config
+	due wake.Signal
+
+	// starting is held shared by each hand-over, and starts counts them. An audit releases only with
+	// the lock, and only if no container has started since it asked the kubelet.
+	starting sync.RWMutex
+	starts   atomic.Uint64
+
+	mu      sync.Mutex
+	phase   phase
+	stock   map[string][]npu.Device // by resource name
+	updated chan struct{}           // closed and replaced when stock changes
+	unready error
+}
+
+var errStarting = errors.New("the device plugin has not registered with the kubelet yet")
+
+// New returns a plugin that offers nothing yet.
+func New(config Config) *Plugin {
+	return &Plugin{Config: config, due: wake.New(), updated: make(chan struct{}), unready: errStarting}
+}
+
+func (p *Plugin) resourceOf(device npu.Device) string {
+	if name, known := familyResources[device.Family()]; known && !p.GenericName {
+		return name
+	}
+	return genericResource
+}
+
+// Offer sets the devices that the kubelet is told of. One with a Problem is unhealthy.
+func (p *Plugin) Offer(devices []npu.Device) {
+	stock := map[string][]npu.Device{}
+	records := p.Custody.Records()
+	for _, device := range devices {
+		name := p.resourceOf(device)
+		for _, record := range records {
+			if !record.Held().Has(device.Address) || heldAs(record) == name {
+				continue
+			}
+			// The kubelet would think it free under this name. Its holder still needs the name it asked by.
+			device.Problem = "held by " + record.String()
+			if former := heldAs(record); former != "" {
+				stock[former] = append(stock[former], device)
+			}
+		}
+		stock[name] = append(stock[name], device)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.enter(serving, stock)
+}
+
+// heldAs returns the resource name by which a pod got the record's devices.
+func heldAs(record ledger.Record) string {
+	if record.Kind != v1alpha1.HolderPod {
+		return ""
+	}
+	return record.Grants[0].Request
+}
+
+// Retire ends the plugin on a node where no pod uses it any more, and reports whether that is done.
+func (p *Plugin) Retire() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.phase == serving {
+		stock := map[string][]npu.Device{}
+		for name := range p.stock {
+			stock[name] = nil
+		}
+		p.enter(retiring, stock)
+	}
+	return p.phase == off
+}
+
+func (p *Plugin) enter(next phase, stock map[string][]npu.Device) {
+	if p.phase == next && reflect.DeepEqual(p.stock, stock) {
+		return
+	}
+	if p.phase != next {
+		p.unready = errStarting
+	}
+	p.phase, p.stock = next, stock
+	close(p.updated)
+	p.updated = make(chan struct{})
+	p.due.Send()
+}
+
+// devices returns what is offered under a name, and a channel that closes when that may have changed.
+func (p *Plugin) devices(name string) ([]npu.Device, <-chan struct{}) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.stock[name], p.updated
+}
+
+// Ready returns nil while the kubelet is watching every resource.
+func (p *Plugin) Ready() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.unready
+}
+
+// Run keeps a registered socket for each resource that is offered, until ctx ends.
+func (p *Plugin) Run(ctx context.Context) {
+	sockets := map[string]*socket{}
+	p.due.Loop(ctx, socketCheck, func(ctx context.Context) { p.tend(ctx, sockets) })
+	for _, s := range sockets {
+		s.stop()
+	}
+}
+
+func (p *Plugin) tend(ctx context.Context, sockets map[string]*socket) {
+	p.mu.Lock()
+	current, stock := p.phase, p.stock
+	p.mu.Unlock()
+	for name, s := range sockets {
+		if _, wanted := stock[name]; !wanted || s.retiring != (current == retiring) || s.lost() {
+			s.stop()
+			delete(sockets, name)
+		}
+	}
+	var unready error
+	for name := range stock {
+		if sockets[name] == nil {
+			s, err := p.listen(ctx, name, current == retiring)
+			if err != nil {
+				unready = err
+				continue
+			}
+			sockets[name] = s
+		}
+		if !sockets[name].watched() {
+			unready = errStarting
+		}
+	}
+
+	p.mu.Lock()
+	changed := false
+	if p.phase == current {
+		changed = (unready == nil) != (p.unready == nil) || unready != nil && unready.Error() != p.unready.Error()
+		p.unready = unready
+		if current == retiring && unready == nil {
+			p.enter(off, nil)
+		}
+	}
+	p.mu.Unlock()
+	if changed {
+		p.Changed()
+	}
+}

@@ -1,0 +1,161 @@
+package deviceplugin
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/trace"
+	"google.golang.org/grpc"
+	"k8s.io/klog/v2"
+	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/node/host"
+	"rbln-npu-operator/pkg/internal/node/ledger"
+	"rbln-npu-operator/pkg/internal/node/tracing"
+	"rbln-npu-operator/pkg/internal/npu"
+)
+
+func (s *socket) GetDevicePluginOptions(context.Context, *api.Empty) (*api.DevicePluginOptions, error) {
+	return s.options(), nil
+}
+
+func (s *socket) ListAndWatch(_ *api.Empty, stream grpc.ServerStreamingServer[api.ListAndWatchResponse]) error {
+	defer s.plugin.due.Send()
+	defer s.ended.Add(1)
+	for first := true; ; first = false {
+		devices, updated := s.plugin.devices(s.resource)
+		var list api.ListAndWatchResponse
+		for _, device := range devices {
+			d := &api.Device{ID: device.Address.Name(), Health: api.Healthy}
+			if device.Problem != "" {
+				d.Health = api.Unhealthy
+			}
+			if device.NUMA != npu.NoNUMA {
+				d.Topology = &api.TopologyInfo{Nodes: []*api.NUMANode{{ID: int64(device.NUMA)}}}
+			}
+			list.Devices = append(list.Devices, d)
+		}
+		if err := stream.Send(&list); err != nil {
+			return err
+		}
+		if first {
+			s.watches.Add(1)
+			defer s.watches.Add(-1)
+			s.plugin.due.Send()
+		}
+		select {
+		case <-stream.Context().Done():
+			return nil
+		case <-updated:
+		}
+	}
+}
+
+// parseIDs returns the IDs that are ours as addresses, and the others apart.
+func parseIDs(ids []string) (addresses npu.Set, unknown []string) {
+	for _, id := range ids {
+		if address, err := npu.ParseName(id); err == nil {
+			addresses = append(addresses, address)
+		} else {
+			unknown = append(unknown, id)
+		}
+	}
+	return npu.NewSet(addresses...), unknown
+}
+
+func (s *socket) startSpan(ctx context.Context, name string) (context.Context, trace.Span) {
+	return s.plugin.Tracer.Start(klog.NewContext(ctx, s.logger), name, trace.WithAttributes(attribute.String("rbln.resource", s.resource)))
+}
+
+// GetPreferredAllocation never fails, since an error would fail the pod's admission.
+func (s *socket) GetPreferredAllocation(ctx context.Context, request *api.PreferredAllocationRequest) (*api.PreferredAllocationResponse, error) {
+	_, span := s.startSpan(ctx, "GetPreferredAllocation")
+	defer span.End()
+	devices, _ := s.plugin.devices(s.resource)
+	var response api.PreferredAllocationResponse
+	for _, container := range request.ContainerRequests {
+		available, _ := parseIDs(container.AvailableDeviceIDs)
+		required, unknown := parseIDs(container.MustIncludeDeviceIDs)
+		chosen := append(unknown, npu.Prefer(devices, available, required, int(container.AllocationSize)-len(unknown)).Names()...)
+		span.SetAttributes(tracing.Devices(chosen))
+		response.ContainerResponses = append(response.ContainerResponses, &api.ContainerPreferredAllocationResponse{DeviceIDs: chosen})
+	}
+	return &response, nil
+}
+
+// Allocate touches no hardware and stores nothing: it names links that PreStartContainer will make.
+func (s *socket) Allocate(ctx context.Context, request *api.AllocateRequest) (_ *api.AllocateResponse, err error) {
+	_, span := s.startSpan(ctx, "Allocate")
+	defer func() { tracing.End(span, err) }()
+	custody := s.plugin.Custody
+	snapshot := custody.Inventory.Snapshot()
+	mounts, err := custody.Libraries(snapshot)
+	if err != nil {
+		return nil, err
+	}
+	var response api.AllocateResponse
+	for _, container := range request.ContainerRequests {
+		span.SetAttributes(tracing.Devices(container.DevicesIds))
+		record, err := recordOf(s.resource, container.DevicesIds)
+		if err != nil {
+			return nil, err
+		}
+		answer, grouped := &api.ContainerAllocateResponse{}, false
+		for _, address := range record.Held() {
+			device, _ := snapshot.Device(address)
+			if device.Node.Path == "" {
+				return nil, fmt.Errorf("%s has just become unusable: %s", address.Name(), device.Problem)
+			}
+			grouped = grouped || device.NeedsGroup()
+			answer.Devices = append(answer.Devices, &api.DeviceSpec{
+				HostPath: custody.Links.Device(record.ID, address), ContainerPath: device.Node.Path, Permissions: "rw",
+			})
+		}
+		if grouped {
+			answer.Devices = append(answer.Devices, &api.DeviceSpec{HostPath: custody.Links.Group(record.ID), ContainerPath: host.GroupNode, Permissions: "rw"})
+		}
+		for _, mount := range mounts {
+			answer.Mounts = append(answer.Mounts, &api.Mount{HostPath: custody.Links.File(mount.ContainerPath), ContainerPath: mount.ContainerPath, ReadOnly: true})
+		}
+		response.ContainerResponses = append(response.ContainerResponses, answer)
+	}
+	return &response, nil
+}
+
+// PreStartContainer runs before every start of a container, so the group is always that container's own.
+func (s *socket) PreStartContainer(ctx context.Context, request *api.PreStartContainerRequest) (_ *api.PreStartContainerResponse, err error) {
+	ctx, span := s.startSpan(ctx, "PreStartContainer")
+	span.SetAttributes(tracing.Devices(request.DevicesIds))
+	defer func() { tracing.End(span, err) }()
+	record, err := recordOf(s.resource, request.DevicesIds)
+	if err != nil {
+		return nil, err
+	}
+	p := s.plugin
+	defer p.Started()
+	p.starting.RLock()
+	defer p.starting.RUnlock()
+	defer p.starts.Add(1)
+	if err := p.Custody.Succeed(ctx, record); err != nil {
+		s.logger.Error(err, "Cannot start a container", "devices", request.DevicesIds)
+		return nil, err
+	}
+	s.logger.Info("Handed devices to a container", "devices", record.Held().Names())
+	return &api.PreStartContainerResponse{}, nil
+}
+
+// recordOf describes one container's devices. The kubelet does not say whose they are.
+func recordOf(resource string, ids []string) (ledger.Record, error) {
+	addresses, unknown := parseIDs(ids)
+	if len(unknown) > 0 || len(addresses) == 0 {
+		return ledger.Record{}, fmt.Errorf("the devices %q were not allocated by this plugin: recreate the pod", ids)
+	}
+	record := ledger.Record{Kind: v1alpha1.HolderPod, ID: ledger.PodID(addresses), Groups: []npu.Set{slices.Clone(addresses)}}
+	for _, address := range addresses {
+		record.Grants = append(record.Grants, ledger.Grant{Address: address, Request: resource})
+	}
+	return record, nil
+}

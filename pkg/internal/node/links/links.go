@@ -1,0 +1,122 @@
+// Package links keeps the paths that the device plugin gives the kubelet.
+//
+// The kubelet replays an Allocate answer after restarts and reboots, when rblnN, rsdG and the
+// libraries' versions may all have changed. So the answer names symbolic links of our own, which
+// the container runtime follows each time it creates the container.
+package links
+
+import (
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"rbln-npu-operator/pkg/internal/node/libs"
+	"rbln-npu-operator/pkg/internal/npu"
+)
+
+// Links lives in the run directory, so after a reboot every link is missing rather than wrong.
+type Links struct {
+	holders, files string
+	mu             sync.Mutex
+}
+
+// New returns the links below runDir, which must have the same path on the host.
+func New(runDir string) *Links {
+	return &Links{holders: filepath.Join(runDir, "devices"), files: filepath.Join(runDir, "files")}
+}
+
+// Device is the link to one of a holder's NPUs.
+func (l *Links) Device(holder string, address npu.Address) string {
+	return filepath.Join(l.holders, holder, address.Name())
+}
+
+// Group is the link to a holder's RSD group.
+func (l *Links) Group(holder string) string { return filepath.Join(l.holders, holder, "group") }
+
+// File is the link to the library or tool that containers have at that path.
+func (l *Links) File(containerPath string) string {
+	return filepath.Join(l.files, url.PathEscape(containerPath))
+}
+
+// Write points a holder's links at these nodes and files, and reports whether a node's link changed.
+// group is zero for devices that have none.
+func (l *Links) Write(holder string, devices []npu.Device, group npu.Node, mounts []libs.Mount) (changed bool, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	files, nodes := map[string]string{}, map[string]string{}
+	for _, mount := range mounts {
+		files[l.File(mount.ContainerPath)] = mount.HostPath
+	}
+	for _, device := range devices {
+		nodes[l.Device(holder, device.Address)] = device.Node.Path
+	}
+	if group.Path != "" {
+		nodes[l.Group(holder)] = group.Path
+	}
+	// Files first: a container cannot start without its nodes, but would without its libraries.
+	if _, err = point(l.files, files); err == nil {
+		changed, err = point(filepath.Join(l.holders, holder), nodes)
+	}
+	if err != nil {
+		return changed, fmt.Errorf("link the container's devices and libraries: %w", err)
+	}
+	return changed, nil
+}
+
+// point makes targets the only links in dir.
+func point(dir string, targets map[string]string) (changed bool, err error) {
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return false, err
+	}
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return false, err
+	}
+	for _, entry := range entries {
+		// A runtime fails on a dangling link, but mounts an empty directory for a missing one.
+		if path := filepath.Join(dir, entry.Name()); entry.Type() == os.ModeSymlink && targets[path] == "" {
+			if err := os.Remove(path); err != nil {
+				return false, err
+			}
+		}
+	}
+	for path, target := range targets {
+		current, err := os.Readlink(path)
+		if current == target {
+			continue
+		}
+		if err != nil {
+			_ = os.Remove(path) // that empty directory, if it is there; otherwise the rename reports it
+		}
+		// The next call removes this name if a crash leaves it.
+		temporary := filepath.Join(dir, ".new")
+		if err := os.Symlink(target, temporary); err != nil {
+			return changed, err
+		}
+		if err := os.Rename(temporary, path); err != nil {
+			return changed, err
+		}
+		changed = true
+	}
+	return changed, nil
+}
+
+// Remove deletes a holder's links.
+func (l *Links) Remove(holder string) error {
+	if holder != filepath.Base(holder) || !filepath.IsLocal(holder) || holder == "." {
+		return nil
+	}
+	return os.RemoveAll(filepath.Join(l.holders, holder))
+}
+
+// Holders lists those who have links.
+func (l *Links) Holders() []string {
+	entries, _ := os.ReadDir(l.holders) // no directory, no links
+	var holders []string
+	for _, entry := range entries {
+		holders = append(holders, entry.Name())
+	}
+	return holders
+}

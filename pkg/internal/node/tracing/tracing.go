@@ -1,0 +1,96 @@
+// Package tracing sends OpenTelemetry traces of hand-overs to an OTLP collector.
+package tracing
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc"
+	"go.opentelemetry.io/otel/sdk/resource"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/trace"
+	"go.opentelemetry.io/otel/trace/noop"
+
+	"rbln-npu-operator/pkg/internal/version"
+)
+
+const (
+	scope = "rbln-node"
+	// flushTimeout is all that a dead collector can add to the agent's exit.
+	flushTimeout = 500 * time.Millisecond
+)
+
+// New returns a tracer for endpoint (host:port or a URL) or else for the standard OTEL_* variables.
+// Without either, and also with an error, the tracer works and records nothing. Spans are queued and
+// dropped when the queue is full, so nothing waits for the collector.
+func New(ctx context.Context, endpoint, node string) (tracer trace.Tracer, flush func(), err error) {
+	tracer, flush = noop.Tracer{}, func() {}
+	endpoint = strings.TrimSpace(endpoint)
+	if endpoint+os.Getenv("OTEL_EXPORTER_OTLP_ENDPOINT")+os.Getenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") == "" ||
+		strings.EqualFold(os.Getenv("OTEL_SDK_DISABLED"), "true") || strings.EqualFold(os.Getenv("OTEL_TRACES_EXPORTER"), "none") {
+		return tracer, flush, nil
+	}
+	var options []otlptracegrpc.Option
+	if endpoint != "" {
+		target, err := endpointURL(endpoint)
+		if err != nil {
+			return tracer, flush, err
+		}
+		options = append(options, otlptracegrpc.WithEndpointURL(target))
+	}
+	described, err := resource.New(ctx, resource.WithAttributes(
+		attribute.String("service.name", scope), attribute.String("service.version", version.Version), attribute.String("k8s.node.name", node),
+	), resource.WithFromEnv())
+	if err != nil {
+		return tracer, flush, fmt.Errorf("OTEL_RESOURCE_ATTRIBUTES: %w", err)
+	}
+	exporter, err := otlptracegrpc.New(ctx, options...)
+	if err != nil {
+		return tracer, flush, err
+	}
+	provider := sdktrace.NewTracerProvider(sdktrace.WithBatcher(exporter), sdktrace.WithResource(described))
+	return provider.Tracer(scope), func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), flushTimeout)
+		defer cancel()
+		_ = provider.Shutdown(ctx) // the last spans are lost with a dead collector
+	}, nil
+}
+
+// endpointURL reads host:port as plain gRPC, as collectors inside a cluster usually speak it.
+func endpointURL(endpoint string) (string, error) {
+	if _, _, err := net.SplitHostPort(endpoint); err == nil && !strings.Contains(endpoint, "/") {
+		endpoint = "http://" + endpoint
+	}
+	parsed, err := url.Parse(endpoint)
+	if err != nil || parsed.Hostname() == "" || parsed.Scheme != "http" && parsed.Scheme != "https" {
+		// The value is not repeated: a URL can hold a password.
+		return "", errEndpoint
+	}
+	return parsed.String(), nil
+}
+
+var errEndpoint = errors.New("devicePlugin.otlpEndpoint must be host:port or an http:// or https:// URL, such as collector.monitoring:4317")
+
+// Child starts a span below the one in ctx. Outside a traced call it records nothing.
+func Child(ctx context.Context, name string, attributes ...attribute.KeyValue) (context.Context, trace.Span) {
+	return trace.SpanFromContext(ctx).TracerProvider().Tracer(scope).Start(ctx, name, trace.WithAttributes(attributes...))
+}
+
+// End ends a span with its outcome.
+func End(span trace.Span, err error) {
+	if err != nil {
+		span.SetStatus(codes.Error, err.Error())
+	}
+	span.End()
+}
+
+// Devices is the attribute that names the NPUs of a span.
+func Devices(names []string) attribute.KeyValue { return attribute.StringSlice("rbln.devices", names) }
