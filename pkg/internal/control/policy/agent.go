@@ -40,7 +40,9 @@ func (a Agent) daemonSet(spec *v1beta1.RBLNClusterPolicySpec) *appsv1.DaemonSet 
 	selector := map[string]string{"app.kubernetes.io/name": "rbln-npu-operator", "app.kubernetes.io/component": agentName}
 	pod := corev1.PodSpec{
 		ServiceAccountName: agentName,
-		PriorityClassName:  cmp.Or(spec.PodDefaults.PriorityClassName, "system-node-critical"),
+		// The sandbox's first process then reaps the children that a killed rbln-smi leaves.
+		ShareProcessNamespace: ptr.To(true),
+		PriorityClassName:     cmp.Or(spec.PodDefaults.PriorityClassName, "system-node-critical"),
 		// The DaemonSet controller adds the tolerations for node conditions and cordons.
 		Tolerations:  spec.PodDefaults.Tolerations,
 		NodeSelector: map[string]string{corev1.LabelOSStable: "linux"},

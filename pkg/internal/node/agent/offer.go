@@ -9,15 +9,19 @@ import (
 
 // offer works out what the node can offer, and hands that to the API in use. It waits for nothing.
 func (a *agent) offer(ctx context.Context) {
+	surveyed := a.custody.Surveyed()
 	snapshot, holders := a.inventory.Snapshot(), a.custody.Holders()
 	v := &view{at: time.Now(), snapshot: snapshot, holders: holders, problems: a.custody.Problems(), api: v1alpha1.APINone}
 	_, v.filesError = a.custody.Libraries(snapshot)
-	v.devices = assess(snapshot.Devices, holders, v.filesError)
+	v.devices = assess(snapshot, holders, v.filesError)
 	if last := a.view.Load(); last != nil {
-		v.spec, v.generation = last.spec, last.generation // while the RBLNNode is being recreated
+		v.spec, v.generation, v.nodeUID = last.spec, last.generation, last.nodeUID // while the RBLNNode is being recreated
 	}
 	if node := a.node.get(); node != nil {
 		v.spec, v.generation = node.Spec, node.Generation
+		for _, owner := range node.OwnerReferences {
+			v.nodeUID = owner.UID
+		}
 	}
 
 	if len(snapshot.Devices)+len(holders)+len(a.custody.Doubts()) > 0 {
@@ -30,7 +34,7 @@ func (a *agent) offer(ctx context.Context) {
 		}
 	}
 	v.active = a.active
-	a.offerDRA(ctx, v)
+	a.offerDRA(ctx, v, surveyed)
 	a.offerDevicePlugin(v)
 
 	if last := a.view.Swap(v); v.changing != nil && (last == nil || last.changing == nil || last.generation != v.generation) {
@@ -39,11 +43,14 @@ func (a *agent) offer(ctx context.Context) {
 	a.reportDue.Send()
 }
 
-func (a *agent) offerDRA(ctx context.Context, v *view) {
+func (a *agent) offerDRA(ctx context.Context, v *view, surveyed bool) {
 	a.dra.Admit(v.active != v1alpha1.APIDevicePlugin)
 	switch {
 	case v.api == v1alpha1.APIDRA:
-		a.dra.Offer(v.forDRA())
+		// Until other users of the devices are known, the last agent's slice is the better one.
+		if surveyed {
+			a.dra.Offer(v.forDRA(), v.nodeUID)
+		}
 		v.apiError, v.apiSummary = a.dra.Ready(), a.dra.Summary()
 	case v.instructed():
 		a.dra.Withdraw()

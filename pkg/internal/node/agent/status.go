@@ -27,6 +27,9 @@ func (v *view) status(bootID string, conditions []metav1.Condition) v1alpha1.RBL
 		ObservedGeneration: v.generation, BootID: bootID, API: v.api,
 		DriverVersion: clip(v.snapshot.DriverVersion, maxValue), Conditions: slices.Clone(conditions),
 	}
+	if len(v.devices) == 0 && v.snapshot.Incomplete {
+		status.BootID = "" // or the controller would take the agent off this node
+	}
 	for _, device := range v.devices {
 		d := v1alpha1.Device{
 			Name: device.Address.Name(), Product: clip(device.Product(), maxValue), Position: int32(device.Position),

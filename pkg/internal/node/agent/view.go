@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/inventory"
 	"rbln-npu-operator/pkg/internal/node/ledger"
@@ -26,6 +28,7 @@ type view struct {
 
 	spec       v1alpha1.RBLNNodeSpec
 	generation int64
+	nodeUID    types.UID
 
 	// active is the API whose holders the node may have, and changing what a change from it waits for.
 	active   v1alpha1.API
@@ -47,7 +50,8 @@ type assessed struct {
 	withheld string
 }
 
-func assess(devices []npu.Device, holders []ledger.Record, filesError error) []assessed {
+func assess(snapshot inventory.Snapshot, holders []ledger.Record, filesError error) []assessed {
+	devices := snapshot.Devices
 	var recorded npu.Set
 	withheld := map[npu.Address]string{}
 	for _, holder := range holders {
@@ -68,8 +72,10 @@ func assess(devices []npu.Device, holders []ledger.Record, filesError error) []a
 	for i := range all {
 		address := devices[i].Address
 		all[i] = assessed{Device: devices[i], held: recorded.Has(address), withheld: withheld[address]}
-		if filesError != nil && all[i].Problem == "" {
-			all[i].Problem = "the driver's files are missing"
+		if filesError != nil {
+			all[i].Problem = cmp.Or(all[i].Problem, "the driver's files are missing")
+		} else if snapshot.SMIBroken && !all[i].held {
+			all[i].withheld = cmp.Or(all[i].withheld, "rbln-smi keeps failing, so no RSD group can be made")
 		}
 	}
 	return all

@@ -53,6 +53,7 @@ type Custody struct {
 	specs  *cdi.Specs
 	libs   *libs.Finder
 	turns  turns
+	sweeps sync.WaitGroup
 
 	// repairing guards what the last repair saw.
 	repairing sync.Mutex
@@ -63,6 +64,7 @@ type Custody struct {
 	doubts   map[string]error
 	strays   []ledger.Record
 	recheck  bool
+	surveyed bool
 	problems []error
 }
 
@@ -89,7 +91,10 @@ func Open(config Config) (*Custody, error) {
 }
 
 // Close lets another agent take over.
-func (c *Custody) Close() error { return c.ledger.Close() }
+func (c *Custody) Close() error {
+	c.sweeps.Wait()
+	return c.ledger.Close()
+}
 
 // Record finds a holder's record.
 func (c *Custody) Record(id string) (ledger.Record, bool) { return c.ledger.Get(id) }
@@ -137,9 +142,12 @@ func (c *Custody) Acquire(ctx context.Context, record ledger.Record) error {
 		return nil
 	}
 	c.recheckStrays()
+	if errors.Is(err, rsd.ErrUnreadable) {
+		c.Inventory.SuspectSMI()
+	}
 	if !existed && !inDoubt {
 		// Nobody was told of these devices. If this fails too, the kubelet's release ends it.
-		err = errors.Join(err, c.release(context.WithoutCancel(ctx), record.ID))
+		err = errors.Join(err, c.release(ctx, record.ID, nil))
 	}
 	return err
 }
@@ -247,11 +255,11 @@ func (c *Custody) Release(ctx context.Context, id string) error {
 	}
 	defer endTurn()
 	defer c.Changed()
-	return c.release(ctx, id)
+	record, _ := c.ledger.Get(id)
+	return c.release(ctx, id, record.Groups)
 }
 
-func (c *Custody) release(ctx context.Context, id string) error {
-	record, _ := c.ledger.Get(id)
+func (c *Custody) release(ctx context.Context, id string, vacated []npu.Set) error {
 	if err := c.retract(id); err != nil {
 		return err
 	}
@@ -259,9 +267,20 @@ func (c *Custody) release(ctx context.Context, id string) error {
 		return err
 	}
 	c.settleDoubt(id)
-	// A group that stays is in the way of nobody: the next repair or hand-over destroys it.
-	if err := c.sweep(ctx, record.Groups); err != nil {
-		klog.FromContext(ctx).Error(err, "Cannot destroy an RSD group yet", "holder", record.String())
+	// A group that stays is in the way of nobody, since the next repair or hand-over destroys it.
+	// So a hanging rbln-smi must not keep the pod from terminating.
+	swept := make(chan struct{})
+	c.sweeps.Go(func() {
+		defer close(swept)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*c.Patience)
+		defer cancel()
+		if err := c.sweep(ctx, vacated); err != nil {
+			klog.FromContext(ctx).Error(err, "Cannot destroy an RSD group yet", "id", id)
+		}
+	})
+	select {
+	case <-swept:
+	case <-time.After(c.Patience):
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package custody
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/inventory"
 	"rbln-npu-operator/pkg/internal/node/ledger"
+	"rbln-npu-operator/pkg/internal/node/rsd"
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
@@ -39,10 +41,15 @@ func (c *Custody) Repair(ctx context.Context) {
 		_, _ = c.groups.Dialect(ctx) // only to save the first claim the wait; that claim reports a failure
 	}
 	c.hardware = hardware
+	pass := &repairPass{verify: verify}
 	for _, record := range c.ledger.Records() {
-		if err := c.repairHolder(ctx, record.ID, verify); err != nil {
+		if err := c.repairHolder(ctx, record.ID, pass); err != nil {
 			problems = append(problems, fmt.Errorf("%s: %w", record, err))
 		}
+	}
+	if pass.unreadable != nil {
+		c.hardware = "" // verify again next time
+		c.Inventory.SuspectSMI()
 	}
 	if snapshot.DriverError == nil {
 		problems = append(problems, c.sweep(ctx, nil))
@@ -51,8 +58,8 @@ func (c *Custody) Repair(ctx context.Context) {
 	problems = slices.DeleteFunc(problems, func(err error) bool { return err == nil })
 
 	c.mu.Lock()
-	changed := fmt.Sprint(problems) != fmt.Sprint(c.problems)
-	c.problems = problems
+	changed := !c.surveyed || fmt.Sprint(problems) != fmt.Sprint(c.problems)
+	c.problems, c.surveyed = problems, true
 	c.mu.Unlock()
 	if changed {
 		for _, problem := range problems {
@@ -72,10 +79,17 @@ func describeHardware(snapshot inventory.Snapshot) string {
 	return text.String()
 }
 
-func (c *Custody) repairHolder(ctx context.Context, id string, verify bool) error {
+type repairPass struct {
+	// verify has every group read, however intact its node looks.
+	verify bool
+	// unreadable is the first failure to read the groups. The pass does not wait for another.
+	unreadable error
+}
+
+func (c *Custody) repairHolder(ctx context.Context, id string, pass *repairPass) error {
 	endTurn, _ := c.turns.try(id)
 	if endTurn == nil {
-		if verify {
+		if pass.verify {
 			c.hardware = "" // it is being handed over or released right now; look again next time
 		}
 		return nil
@@ -85,7 +99,7 @@ func (c *Custody) repairHolder(ctx context.Context, id string, verify bool) erro
 	if !found {
 		return nil
 	}
-	changed, err := c.rebuild(ctx, record, verify)
+	changed, err := c.rebuild(ctx, record, pass)
 	if changed {
 		klog.FromContext(ctx).Info("Pointed a holder at its devices anew", "holder", record.String())
 	}
@@ -97,7 +111,7 @@ func (c *Custody) repairHolder(ctx context.Context, id string, verify bool) erro
 	return err
 }
 
-func (c *Custody) rebuild(ctx context.Context, record ledger.Record, verify bool) (changed bool, err error) {
+func (c *Custody) rebuild(ctx context.Context, record ledger.Record, pass *repairPass) (changed bool, err error) {
 	snapshot := c.Inventory.Snapshot()
 	for _, address := range record.Seen() {
 		if device, found := snapshot.Device(address); !found {
@@ -108,16 +122,31 @@ func (c *Custody) rebuild(ctx context.Context, record ledger.Record, verify bool
 	}
 	nodes := make([]npu.Node, len(record.Groups))
 	for i, group := range record.Groups {
-		node, intact := c.groups.Known(group)
-		if verify || !intact {
-			if node, err = c.groups.Ensure(ctx, group, c.guard()); err != nil {
-				c.groups.Suspect(group)
-				return false, err
-			}
+		if nodes[i], err = c.repairGroup(ctx, group, pass); err != nil {
+			return false, err
 		}
-		nodes[i] = node
 	}
 	return c.deliver(record, c.Inventory.Snapshot(), nodes)
+}
+
+func (c *Custody) repairGroup(ctx context.Context, group npu.Set, pass *repairPass) (npu.Node, error) {
+	known, intact := c.groups.Known(group)
+	if pass.unreadable == nil && (pass.verify || !intact) {
+		node, err := c.groups.Ensure(ctx, group, c.guard())
+		if err == nil || ctx.Err() != nil && intact {
+			return cmp.Or(node, known), nil
+		}
+		if !errors.Is(err, rsd.ErrUnreadable) {
+			c.groups.Suspect(group)
+			return node, err
+		}
+		pass.unreadable = err
+	}
+	// One chip's fault can make rbln-smi fail, which is no reason to stop the others' containers.
+	if !intact {
+		return npu.Node{}, pass.unreadable
+	}
+	return known, nil
 }
 
 // findStrays notes who uses the groups that no record has, so that their devices are not offered.
@@ -167,6 +196,13 @@ func (c *Custody) recheckStrays() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.recheck = true
+}
+
+// Surveyed reports whether a repair has looked for other users of the devices yet.
+func (c *Custody) Surveyed() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.surveyed
 }
 
 // Problems lists the lost records, and what the last repair could not mend.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"sync"
 
 	"rbln-npu-operator/pkg/internal/node/host"
@@ -31,18 +32,21 @@ func (b *busyGroup) Error() string {
 func (c *Custody) guard() rsd.Guard {
 	users := sync.OnceValues(c.Root.Users)
 	return func(group rsd.Group) error {
-		if user := c.contextUser(group); user != "" {
+		user, ambiguous := c.contextUser(group, users)
+		if user != "" {
 			return &busyGroup{group: group, user: user}
 		}
-		if group.ID == 0 {
-			return nil // every process on the host can reach the default group
-		}
-		if len(c.Doubts()) > 0 {
-			return &busyGroup{group: group, user: "a holder whose ledger record was lost", doubt: true}
-		}
 		nodes := c.deviceNodes(group.Members)
-		if node, err := c.Root.Node(group.NodePath()); err == nil {
-			nodes = append(nodes, node)
+		switch {
+		case group.ID == 0 && !ambiguous:
+			return nil // the usual case, which is spared the list of processes
+		case group.ID == 0:
+		case len(c.Doubts()) > 0:
+			return &busyGroup{group: group, user: "a holder whose ledger record was lost", doubt: true}
+		default:
+			if node, err := c.Root.Node(group.NodePath()); err == nil {
+				nodes = append(nodes, node)
+			}
 		}
 		user, err := findUser(users, nodes)
 		if user != "" {
@@ -52,30 +56,35 @@ func (c *Custody) guard() rsd.Guard {
 	}
 }
 
-// contextUser finds a process that rbln-smi shows at work in the group. A context names its device
-// by an index that may repeat in each group, so one that a holder's device explains is taken to be
-// that holder's, and the default group is blamed only when nothing else has the index.
-func (c *Custody) contextUser(group rsd.Group) string {
+// contextUser finds a process that rbln-smi shows at work in the group. A context names its device by
+// an index that may repeat in each group. Such an ambiguous one is left to the list of open files if
+// its process is in that list, if a holder's device explains it, or if this is the default group.
+func (c *Custody) contextUser(group rsd.Group, users func() ([]host.User, error)) (user string, ambiguous bool) {
 	var held npu.Set
 	for _, record := range c.ledger.Records() {
 		held = held.Union(record.Held())
 	}
 	for _, context := range group.Report.Contexts {
-		inside, explained := false, false
+		var inside, outside, explained bool
 		for _, device := range group.Report.Devices {
 			switch {
 			case device.Index != context.Index:
 			case group.Members.Has(device.Address):
 				inside = true
-			case group.ID == 0 || held.Has(device.Address) && device.Group > 0:
-				explained = true
+			default:
+				outside, explained = true, explained || group.ID == 0 || held.Has(device.Address) && device.Group > 0
 			}
 		}
-		if inside && !explained {
-			return fmt.Sprintf("process %.20s (%.40s)", context.PID, context.Process)
+		if inside && outside && !explained {
+			all, _ := users() // the caller meets the error again
+			explained = slices.ContainsFunc(all, func(u host.User) bool { return strconv.Itoa(u.PID) == context.PID })
 		}
+		if inside && !explained {
+			return fmt.Sprintf("process %.20s (%.40s)", context.PID, context.Process), false
+		}
+		ambiguous = ambiguous || inside
 	}
-	return ""
+	return "", ambiguous
 }
 
 func (c *Custody) deviceNodes(addresses npu.Set) []npu.Node {

@@ -142,11 +142,17 @@ func (p *Plugin) consumers(ctx context.Context, claim *resourceapi.ResourceClaim
 func (p *Plugin) UnprepareResourceClaims(ctx context.Context, claims []kubeletplugin.NamespacedObject) (map[types.UID]error, error) {
 	ctx, span := p.Tracer.Start(ctx, "NodeUnprepareResources")
 	defer span.End()
+	errs := make([]error, len(claims))
+	var releasing sync.WaitGroup
+	for i, claim := range claims {
+		releasing.Go(func() { errs[i] = p.Custody.Release(ctx, string(claim.UID)) })
+	}
+	releasing.Wait()
 	results := map[types.UID]error{}
-	for _, claim := range claims {
+	for i, claim := range claims {
 		logger := klog.FromContext(ctx).WithValues("claim", klog.KRef(claim.Namespace, claim.Name))
-		if results[claim.UID] = p.Custody.Release(ctx, string(claim.UID)); results[claim.UID] != nil {
-			logger.Error(results[claim.UID], "Cannot unprepare claim")
+		if results[claim.UID] = errs[i]; errs[i] != nil {
+			logger.Error(errs[i], "Cannot unprepare claim")
 		} else {
 			logger.Info("Unprepared claim")
 		}

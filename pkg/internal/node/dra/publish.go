@@ -11,6 +11,7 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/dynamic-resource-allocation/resourceslice"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
@@ -31,13 +32,17 @@ var errUnpublished = errors.New("the node's ResourceSlice has not been read back
 // offer is what the API server should show.
 type offer struct {
 	devices []npu.Device
+	// node owns the slice. It changes when the Node is deleted and registers again.
+	node types.UID
 	// withdrawn means no slice at all, where no devices means an empty one.
 	withdrawn bool
 }
 
 // Offer sets the devices of the slice, in order. Until it or Withdraw is called, an earlier agent's
 // slice stands.
-func (p *Plugin) Offer(devices []npu.Device) { p.want(&offer{devices: devices}) }
+func (p *Plugin) Offer(devices []npu.Device, node types.UID) {
+	p.want(&offer{devices: devices, node: node})
+}
 
 // Withdraw removes the slice. Claims that are already allocated are still served.
 func (p *Plugin) Withdraw() { p.want(&offer{withdrawn: true}) }
@@ -65,6 +70,7 @@ func (p *Plugin) Withdrawn() bool {
 type publisher struct {
 	*Plugin
 	controller *resourceslice.Controller
+	owner      types.UID
 	// taints says whether the cluster keeps device taints. It is nil until the cluster has been asked.
 	taints  atomic.Pointer[bool]
 	refusal atomic.Pointer[error]
@@ -126,14 +132,16 @@ func (pub *publisher) update(ctx context.Context, o *offer) error {
 			pub.NodeName: {Slices: []resourceslice.Slice{{Devices: sliceDevices(o.devices, *pub.taints.Load())}}},
 		}
 	}
-	if pub.controller != nil {
+	if pub.controller != nil && (o.withdrawn || o.node == pub.owner) {
 		pub.controller.Update(resources)
 		return nil
 	}
+	pub.controller.Stop()
+	pub.owner = o.node
 	var err error
 	pub.controller, err = resourceslice.StartController(ctx, resourceslice.Options{
 		DriverName: pub.DriverName, KubeClient: pub.Client, Resources: resources,
-		Owner:     &resourceslice.Owner{APIVersion: "v1", Kind: "Node", Name: pub.NodeName},
+		Owner:     &resourceslice.Owner{APIVersion: "v1", Kind: "Node", Name: pub.NodeName, UID: o.node},
 		SyncDelay: ptr.To(restoreDelay), ErrorHandler: pub.refused,
 	})
 	return err

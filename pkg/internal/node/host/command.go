@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
+	"path"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -48,7 +50,7 @@ func (s *SMI) run(ctx context.Context, args []string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	root, err := s.Root.Path(driver.Root)
+	root, program, env, err := s.Root.launch(driver)
 	if err != nil {
 		return nil, err
 	}
@@ -59,11 +61,17 @@ func (s *SMI) run(ctx context.Context, args []string) ([]byte, error) {
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
 	stdout, stderr := &boundedBuffer{abort: abort}, &boundedBuffer{abort: abort}
-	cmd := exec.CommandContext(ctx, driver.SMI, args...)
+	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Dir = "/"
 	// The host's /tmp may be on its root file system, which the agent has read-only.
 	cmd.Env = []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "TMPDIR=/dev/shm", "HOME=/"}
+	cmd.Env = append(cmd.Env, env...)
 	cmd.Stdout, cmd.Stderr = stdout, stderr
+	if slices.Contains(args, "--help") {
+		cmd.Stderr = stdout
+	} else if slices.Contains(args, "group") {
+		cmd.WaitDelay = 50 * time.Millisecond // what it leaves running must not hold up the next change
+	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Chroot: root, Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	done := make(chan error, 1)
@@ -84,11 +92,27 @@ func (s *SMI) run(ctx context.Context, args []string) ([]byte, error) {
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
-	if err != nil {
+	if err != nil && !errors.Is(err, exec.ErrWaitDelay) {
 		said := strings.Join(strings.Fields(stderr.content.String()+" "+stdout.content.String()), " ")
 		return stdout.content.Bytes(), fmt.Errorf("%w: %.*s", err, maxMessage, said)
 	}
 	return stdout.content.Bytes(), nil
+}
+
+// launch says where to run rbln-smi. A driver root that has only the driver's files, and no view of
+// the kernel, cannot be entered, so its copy runs in the host's root with its own libraries.
+func (r Root) launch(driver Driver) (root, program string, env []string, err error) {
+	if root, err = r.Path(driver.Root); err != nil || Root(root).Exists("/sys/bus/pci") {
+		return root, driver.SMI, nil, err
+	}
+	if program, err = Root(root).Path(driver.SMI); err != nil {
+		return "", "", nil, err
+	}
+	var dirs []string
+	for _, dir := range []string{"usr/lib64", "usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu", "usr/lib", "usr/local/lib", "usr/local/lib64"} {
+		dirs = append(dirs, path.Join(driver.Root, dir))
+	}
+	return string(r), path.Join(driver.Root, strings.TrimPrefix(program, root)), []string{"LD_LIBRARY_PATH=" + strings.Join(dirs, ":")}, nil
 }
 
 var errTooLong = errors.New("printed more than 4 MiB")

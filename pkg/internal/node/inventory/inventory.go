@@ -33,6 +33,10 @@ type Snapshot struct {
 	DriverError error
 	// SMIError is why rbln-smi last failed to list the devices.
 	SMIError error
+	// SMIBroken says that it has kept failing, so no group can be made.
+	SMIBroken bool
+	// Incomplete says that some PCI function did not answer, so there may be more devices.
+	Incomplete bool
 }
 
 // Device finds a device by its address.
@@ -65,6 +69,13 @@ func New(root host.Root, client smi.Client, changed func()) *Inventory {
 
 // Snapshot returns the result of the last scan.
 func (inv *Inventory) Snapshot() Snapshot { return inv.last.Load().Snapshot }
+
+// SuspectSMI has the next check run rbln-smi, which is otherwise left alone on a quiet node.
+func (inv *Inventory) SuspectSMI() {
+	inv.supplement.mu.Lock()
+	defer inv.supplement.mu.Unlock()
+	inv.supplement.suspect = inv.supplement.err == nil
+}
 
 // Scan reads everything anew. After an error the last snapshot stands.
 func (inv *Inventory) Scan(ctx context.Context) error { return inv.rescan(ctx, nil) }

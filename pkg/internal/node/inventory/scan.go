@@ -65,6 +65,7 @@ func (inv *Inventory) scan(ctx context.Context, last *scanned) (*scanned, error)
 	if len(bindings) > 0 && next.DriverError == nil {
 		bindings = append(bindings, fmt.Sprint(outline.driver, outline.moduleVersion))
 		report, next.SMIError = inv.supplement.get(ctx, bindings, last.poll)
+		next.SMIBroken = inv.supplement.broken()
 	} else {
 		inv.supplement.reset()
 	}
@@ -82,6 +83,7 @@ func (inv *Inventory) scan(ctx context.Context, last *scanned) (*scanned, error)
 		}
 	}
 	next.rememberMissing(last)
+	next.Incomplete = len(next.hung) > 0
 	npu.Order(next.Devices)
 	for _, device := range next.Devices {
 		if device.Name != "" {

@@ -89,6 +89,9 @@ func (m *Manager) spendTrust(members npu.Set) bool {
 	return len(m.trusted) < before
 }
 
+// ErrUnreadable means that nothing was learnt about the groups, not that one is wrong.
+var ErrUnreadable = errors.New("cannot read the groups")
+
 // errUnverified marks a change that the read after it did not show. Another attempt may work.
 var errUnverified = errors.New("the driver did not make the change")
 
@@ -264,10 +267,11 @@ func (m *Manager) read(ctx context.Context) (smi.Report, error) {
 		return m.report, nil
 	}
 	report, err := m.client.Groups(ctx)
-	if err == nil {
-		m.report, m.readAt = report, time.Now()
+	if err != nil {
+		return report, fmt.Errorf("%w: %w", ErrUnreadable, err)
 	}
-	return report, err
+	m.report, m.readAt = report, time.Now()
+	return report, nil
 }
 
 // Dialect returns the dialect of rbln-smi, which is asked only once. Calling it early takes that

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"rbln-npu-operator/pkg/internal/node/smi"
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
@@ -66,7 +67,8 @@ func (m *Manager) unwanted(wanted []npu.Set) map[int]note {
 	return notes
 }
 
-// Strays lists the groups that no holder has: other people's, and leftovers.
+// Strays lists the groups that no holder has: other people's, and leftovers. A device of the default
+// group that may have a process at work is listed as a group of its own.
 func (m *Manager) Strays(ctx context.Context) ([]Group, error) {
 	unlock, err := m.lock(ctx)
 	if err != nil {
@@ -82,6 +84,11 @@ func (m *Manager) Strays(ctx context.Context) ([]Group, error) {
 	for _, id := range slices.Sorted(maps.Keys(groups)) {
 		if n := m.book.get(id); n.State != live || !n.Members.Contains(groups[id]) {
 			strays = append(strays, Group{id, groups[id], report})
+		}
+	}
+	for _, device := range report.Devices {
+		if device.Group == 0 && slices.ContainsFunc(report.Contexts, func(c smi.Context) bool { return c.Index == device.Index }) {
+			strays = append(strays, Group{0, npu.Set{device.Address}, report})
 		}
 	}
 	return strays, nil
