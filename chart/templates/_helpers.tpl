@@ -52,3 +52,23 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" | 
 {{- end }}
 {{- toJson $strings }}
 {{- end }}
+
+{{/*
+Waits until the API server serves RBLNClusterPolicy. Without --wait, Helm 4 creates the CRDs and
+goes straight on, so a first install would often fail with "no matches for kind". Templates cannot
+sleep: each lookup's round trip is the pause. Without a cluster or the CRD, nothing is waited for.
+*/}}
+{{- define "rbln.awaitPolicyCRD" -}}
+{{- $waiting := .Release.IsInstall }}
+{{- range until 2000 }}
+  {{- if $waiting }}
+    {{- $crd := lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "rblnclusterpolicies.rebellions.ai" }}
+    {{- $waiting = not (empty $crd) }}
+    {{- range ($crd.status | default dict).conditions }}
+      {{- if and (eq .type "Established") (eq .status "True") }}
+        {{- $waiting = false }}
+      {{- end }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- end }}

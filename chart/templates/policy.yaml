@@ -4,6 +4,7 @@
 {{- if ne (.Values.workloadType | default "container" | toString) "container" }}
 {{- fail (printf "workloadType %v is not supported by this release: set it to container" .Values.workloadType) }}
 {{- end }}
+{{- include "rbln.awaitPolicyCRD" . }}
 {{- $pods := .Values.podDefaults | default dict }}
 {{- $dra := .Values.draKubeletPlugin | default dict }}
 apiVersion: rebellions.ai/v1beta1
