@@ -40,6 +40,7 @@ type rig struct {
 	host    *sim.Host
 	config  agent.Config
 	cluster *rest.Config
+	manager *deviceManager
 	stop    func()
 	serial  atomic.Int32
 
@@ -71,8 +72,10 @@ func newRig(t testing.TB, server *apiServer, hardware sim.Spec) *rig {
 	ctx, cancel := context.WithCancel(context.Background())
 	var kubelet sync.WaitGroup
 	kubelet.Go(func() { registerPlugins(ctx, r.config.RegistrarDir) })
+	r.startKubelet()
 	t.Cleanup(func() {
 		r.stop()
+		r.manager.stop()
 		cancel()
 		kubelet.Wait()
 		must(t, os.RemoveAll(dir))
@@ -135,9 +138,15 @@ func (r *rig) reboot() {
 	r.t.Helper()
 	r.stop()
 	must(r.t, r.host.Reboot())
+	r.clearRunDirs()
+	r.startKubelet()
+	r.restart()
+}
+
+func (r *rig) clearRunDirs() {
+	r.t.Helper()
 	must(r.t, os.RemoveAll(r.config.RunDir))
 	must(r.t, os.RemoveAll(r.config.CDIDir))
-	r.restart()
 }
 
 func (r *rig) logged() string {
@@ -247,7 +256,7 @@ func (r *rig) awaitClean() {
 	r.t.Helper()
 	eventually(r.t, func() error {
 		var left []string
-		for _, pattern := range []string{r.config.CDIDir + "/*.json", r.config.StateDir + "/ledger/*", r.config.RunDir + "/ledger/*"} {
+		for _, pattern := range []string{r.config.CDIDir + "/*.json", r.config.StateDir + "/ledger/*", r.config.RunDir + "/ledger/*", r.config.RunDir + "/devices/*"} {
 			files, _ := filepath.Glob(pattern)
 			left = append(left, files...)
 		}
