@@ -75,6 +75,10 @@ spec:
               apiReason:
                 description: APIReason says why that API was chosen.
                 type: string
+              outOfService:
+                description: OutOfService is the Node's annotation rebellions.ai/npu.out-of-service.
+                maxLength: 4096
+                type: string
             type: object
           status:
             description: RBLNNodeStatus is what a node's agent reports. The controller
@@ -158,6 +162,11 @@ spec:
                       description: Card is the serial number of the board that carries
                         the chip.
                       maxLength: 64
+                      type: string
+                    deadSince:
+                      description: DeadSince is the start of a fault that has lasted
+                        a whole hold-down and has not ended.
+                      format: date-time
                       type: string
                     free:
                       description: Free says that the device is healthy, in service

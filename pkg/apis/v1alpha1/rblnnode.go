@@ -39,6 +39,10 @@ const NodeReady = "Ready"
 // NodeDegraded is the condition that is true while a device is unhealthy or a repair is pending.
 const NodeDegraded = "Degraded"
 
+// OutOfServiceAnnotation on a Node lists NPUs that get no new holders: device names, PCI addresses or
+// cards' serial numbers, separated by commas.
+const OutOfServiceAnnotation = "rebellions.ai/npu.out-of-service"
+
 // RBLNNodeSpec is what the controller asks of one node's agent.
 type RBLNNodeSpec struct {
 	// API is the API through which the node should offer its NPUs.
@@ -47,6 +51,10 @@ type RBLNNodeSpec struct {
 	// APIReason says why that API was chosen.
 	// +optional
 	APIReason string `json:"apiReason,omitempty"`
+	// OutOfService is the Node's annotation rebellions.ai/npu.out-of-service.
+	// +kubebuilder:validation:MaxLength=4096
+	// +optional
+	OutOfService string `json:"outOfService,omitempty"`
 }
 
 // Device is one NPU chip.
@@ -72,6 +80,9 @@ type Device struct {
 	// +kubebuilder:validation:MaxLength=512
 	// +optional
 	Reason string `json:"reason,omitempty"`
+	// DeadSince is the start of a fault that has lasted a whole hold-down and has not ended.
+	// +optional
+	DeadSince *metav1.Time `json:"deadSince,omitempty"`
 }
 
 // Holder is something that holds devices of a node.

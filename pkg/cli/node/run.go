@@ -26,8 +26,8 @@ func newRunCommand() *cobra.Command {
 			if config.NodeName == "" {
 				return errors.New("set NODE_NAME (--node-name) to the name of this node in Kubernetes")
 			}
-			if config.ScanInterval <= 0 {
-				return errors.New("DEVICE_SCAN_INTERVAL (--device-scan-interval) must be more than zero, such as 1s")
+			if config.ScanInterval <= 0 || config.HoldDown <= 0 {
+				return errors.New("DEVICE_SCAN_INTERVAL (--device-scan-interval) and HEALTH_HOLD_DOWN (--health-hold-down) must be more than zero, such as 1s")
 			}
 			cluster, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(kubeconfig, nil).ClientConfig()
 			if err != nil {
@@ -57,6 +57,7 @@ func newRunCommand() *cobra.Command {
 	flags.StringVar(&config.OTLPEndpoint, "otlp-endpoint", "", "OTLP gRPC collector for traces: host:port or a URL")
 	flags.IntVar(&config.HealthPort, "healthcheck-port", config.HealthPort, "TCP port of /healthz, /readyz and gRPC health; 0 or less for none")
 	flags.DurationVar(&config.ScanInterval, "device-scan-interval", config.ScanInterval, "how often devices are checked for a change")
+	flags.DurationVar(&config.HoldDown, "health-hold-down", config.HoldDown, "how long a device must be without a fault before it is offered again")
 	flags.StringVar(&logLevel, "log-level", "info", "error, warning, info, debug or trace")
 	flags.StringVar(&logFormat, "log-format", "json", "json or text")
 	flags.StringVar(&kubeconfig.ExplicitPath, "kubeconfig", "", "kubeconfig file, for use outside a pod")

@@ -25,8 +25,10 @@ import (
 	"rbln-npu-operator/pkg/internal/node/custody"
 	"rbln-npu-operator/pkg/internal/node/deviceplugin"
 	"rbln-npu-operator/pkg/internal/node/dra"
+	"rbln-npu-operator/pkg/internal/node/health"
 	"rbln-npu-operator/pkg/internal/node/host"
 	"rbln-npu-operator/pkg/internal/node/inventory"
+	"rbln-npu-operator/pkg/internal/node/podresources"
 	"rbln-npu-operator/pkg/internal/node/pods"
 	"rbln-npu-operator/pkg/internal/node/smi"
 	"rbln-npu-operator/pkg/internal/node/tracing"
@@ -48,6 +50,7 @@ type agent struct {
 	client       kubernetes.Interface
 	dra          *dra.Plugin
 	devicePlugin *deviceplugin.Plugin
+	events       record.EventRecorder
 	tasks        *errgroup.Group
 
 	offerDue, repairDue, auditDue, reportDue wake.Signal
@@ -55,9 +58,13 @@ type agent struct {
 	watchPods, serveDRA sync.Once
 	view                atomic.Pointer[view]
 	vacancy             atomic.Pointer[vacancy]
-	auditError          atomic.Pointer[error]
-	// active is the API whose holders the node may have. It belongs to the offer loop.
+
+	// These belong to the offer loop. active is the API whose holders the node may have.
 	active v1alpha1.API
+	health *health.Tracker
+	// These belong to the audit loop.
+	auditError string
+	warned     map[warning]bool
 }
 
 // Run is the node agent. It returns when ctx ends, or with an error that it cannot get past.
@@ -90,7 +97,7 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 	a.inventory = inventory.New(root, rblnSMI, func() { a.offerDue.Send(); a.repairDue.Send() })
 	a.custody, err = custody.Open(custody.Config{
 		Root: root, SMI: rblnSMI, Inventory: a.inventory, Patience: config.Patience, Changed: a.offerDue.Send,
-		StateDir: config.StateDir, RunDir: config.RunDir, CDIDir: config.CDIDir,
+		StateDir: config.StateDir, RunDir: config.RunDir, CDIDir: config.CDIDir, OtherPods: a.otherPluginsPods,
 	})
 	if err != nil {
 		return err
@@ -100,7 +107,7 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 	broadcaster := record.NewBroadcaster(record.WithContext(ctx))
 	defer broadcaster.Shutdown()
 	broadcaster.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: client.CoreV1().Events("")})
-	events := broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "rbln-node", Host: config.NodeName})
+	a.events = broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "rbln-node", Host: config.NodeName})
 
 	tracer, flush, err := tracing.New(ctx, config.OTLPEndpoint, config.NodeName)
 	if err != nil {
@@ -109,14 +116,15 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 	defer flush()
 
 	a.client, a.active = client, readActiveAPI(config.StateDir)
+	a.health = health.NewTracker(config.RunDir, config.HoldDown)
 	a.pods = pods.New(client, config.NodeName, a.auditDue.Send)
 	a.devicePlugin = deviceplugin.New(deviceplugin.Config{
-		SocketDir: config.DevicePluginsDir, PodResourcesDir: config.PodResourcesDir, GenericName: config.GenericResourceName,
+		SocketDir: config.DevicePluginsDir, Kubelet: podresources.Kubelet(config.PodResourcesDir), GenericName: config.GenericResourceName,
 		Pods: a.pods, Custody: a.custody, Tracer: tracer, Changed: a.offerDue.Send, Started: a.auditDue.Send,
 	})
 	a.dra = dra.New(dra.Config{
 		DriverName: config.DriverName, NodeName: config.NodeName, RegistrarDir: config.RegistrarDir, PluginsDir: config.PluginsDir,
-		Client: client, Events: events, Pods: a.pods, Custody: a.custody, Tracer: tracer, Changed: a.offerDue.Send,
+		Client: client, Events: a.events, Pods: a.pods, Custody: a.custody, Tracer: tracer, Changed: a.offerDue.Send,
 	})
 	return a.run(ctx)
 }
@@ -151,9 +159,11 @@ func (a *agent) spawn(loop func()) {
 func (a *agent) audit(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, auditTimeout)
 	defer cancel()
+	a.warnHolders()
 	err := errors.Join(a.dra.Audit(ctx), a.devicePlugin.Audit(ctx))
-	if last := a.auditError.Swap(&err); err != nil && !errors.Is(err, context.Canceled) && (last == nil || fmt.Sprint(*last) != err.Error()) {
+	if err != nil && !errors.Is(err, context.Canceled) && err.Error() != a.auditError {
 		klog.FromContext(ctx).Error(err, "Cannot check the ledger against the cluster")
 	}
+	a.auditError = fmt.Sprint(err)
 	a.checkVacancy(ctx)
 }

@@ -30,6 +30,8 @@ type Config struct {
 	ScanInterval time.Duration
 	// RepairInterval is how often groups, specs and records are checked against the ledger.
 	RepairInterval time.Duration
+	// HoldDown is how long a device must be without a fault before it is offered again.
+	HoldDown time.Duration
 	// Patience is how long a hand-over waits for a device that is about to be ready.
 	Patience time.Duration
 }
@@ -50,6 +52,7 @@ func Defaults() Config {
 		HealthPort:          -1,
 		ScanInterval:        750 * time.Millisecond,
 		RepairInterval:      3 * time.Second,
+		HoldDown:            10 * time.Second,
 		Patience:            5 * time.Second,
 	}
 }

@@ -13,8 +13,8 @@ func (a *agent) offer(ctx context.Context) {
 	snapshot, holders := a.inventory.Snapshot(), a.custody.Holders()
 	v := &view{at: time.Now(), snapshot: snapshot, holders: holders, problems: a.custody.Problems(), api: v1alpha1.APINone}
 	_, v.filesError = a.custody.Libraries(snapshot)
-	v.devices = assess(snapshot, holders, v.filesError)
-	if last := a.view.Load(); last != nil {
+	last := a.view.Load()
+	if last != nil {
 		v.spec, v.generation, v.nodeUID = last.spec, last.generation, last.nodeUID // while the RBLNNode is being recreated
 	}
 	if node := a.node.get(); node != nil {
@@ -23,6 +23,8 @@ func (a *agent) offer(ctx context.Context) {
 			v.nodeUID = owner.UID
 		}
 	}
+	v.assess(a.health.Judge(v.at, snapshot.Devices))
+	a.announceHealth(ctx, last, v)
 
 	if len(snapshot.Devices)+len(holders)+len(a.custody.Doubts()) > 0 {
 		a.watchPods.Do(func() { a.spawn(func() { a.pods.Run(ctx) }) })
@@ -37,7 +39,8 @@ func (a *agent) offer(ctx context.Context) {
 	a.offerDRA(ctx, v, surveyed)
 	a.offerDevicePlugin(v)
 
-	if last := a.view.Swap(v); v.changing != nil && (last == nil || last.changing == nil || last.generation != v.generation) {
+	a.view.Store(v)
+	if v.changing != nil && (last == nil || last.changing == nil || last.generation != v.generation) {
 		a.auditDue.Send()
 	}
 	a.reportDue.Send()
@@ -45,11 +48,12 @@ func (a *agent) offer(ctx context.Context) {
 
 func (a *agent) offerDRA(ctx context.Context, v *view, surveyed bool) {
 	a.dra.Admit(v.active != v1alpha1.APIDevicePlugin)
+	a.dra.SetHealth(v.selectDevices(func(assessed) bool { return true }))
 	switch {
 	case v.api == v1alpha1.APIDRA:
 		// Until other users of the devices are known, the last agent's slice is the better one.
 		if surveyed {
-			a.dra.Offer(v.forDRA(), v.nodeUID)
+			a.dra.Offer(v.selectDevices(func(d assessed) bool { return d.withheld == "" }), v.nodeUID)
 		}
 		v.apiError, v.apiSummary = a.dra.Ready(), a.dra.Summary()
 	case v.instructed():
@@ -68,12 +72,13 @@ func (a *agent) offerDevicePlugin(v *view) {
 	switch {
 	case v.active != v1alpha1.APIDevicePlugin || retiring:
 	case v.api == v1alpha1.APIDevicePlugin:
-		a.devicePlugin.Offer(v.forDevicePlugin(""))
+		a.devicePlugin.Offer(v.forDevicePlugin(func(d assessed) bool { return d.withheld == "" }))
 		v.apiError, v.apiSummary = a.devicePlugin.Ready(), "NPUs are offered through the device plugin"
 	case !v.instructed():
 		// After a reboot the kubelet fails the pods whose devices it is not told of at once.
-		a.devicePlugin.Offer(v.forDevicePlugin(""))
+		// The free ones can wait for the spec, which may keep them from new pods.
+		a.devicePlugin.Offer(v.forDevicePlugin(func(d assessed) bool { return d.held }))
 	default:
-		a.devicePlugin.Offer(v.forDevicePlugin("withdrawn"))
+		a.devicePlugin.Offer(v.forDevicePlugin(func(assessed) bool { return false }))
 	}
 }

@@ -36,6 +36,9 @@ func (v *view) status(bootID string, conditions []metav1.Condition) v1alpha1.RBL
 			Card: clip(device.Card(), maxValue), Healthy: device.Problem == "",
 			Reason: clip(cmp.Or(device.Problem, device.withheld), maxReason),
 		}
+		if since := device.verdict.DeadSince; !since.IsZero() {
+			d.DeadSince = new(metav1.NewTime(since).Rfc3339Copy())
+		}
 		d.Free = d.Reason == "" && !device.held && v.api != v1alpha1.APINone
 		if status.NPUs++; status.NPUs == 1 {
 			status.Product, status.Family = d.Product, device.Family()
@@ -97,6 +100,9 @@ func (v *view) degradation() metav1.Condition {
 		if device.Problem != "" {
 			reason, messages = cmp.Or(reason, "NPUUnhealthy"), append(messages, device.Address.Name()+": "+device.Problem)
 		}
+	}
+	if v.annotationError != nil {
+		reason, messages = "InvalidAnnotation", append([]string{v.annotationError.Error()}, messages...)
 	}
 	if extra := len(v.snapshot.Devices) - maxDevices; extra > 0 {
 		reason, messages = "TooManyNPUs", append(messages, fmt.Sprintf("%d NPUs past the limit of %d a node are not offered", extra, maxDevices))

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/node/health"
 	"rbln-npu-operator/pkg/internal/node/inventory"
 	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/npu"
@@ -25,6 +26,8 @@ type view struct {
 	problems []error
 	// filesError says why containers cannot be given the driver's files.
 	filesError error
+	// annotationError names the entries of the out-of-service list that match no device.
+	annotationError error
 
 	spec       v1alpha1.RBLNNodeSpec
 	generation int64
@@ -42,19 +45,19 @@ type view struct {
 // instructed reports whether the controller has written the spec.
 func (v *view) instructed() bool { return v.spec.API != "" }
 
-// assessed is a device with what stands between it and a new pod.
+// assessed is a device with what stands between it and a new pod. Its Problem is the steady one.
 type assessed struct {
 	npu.Device
-	held bool
-	// withheld says why the device is kept from the scheduler, which would think it free.
+	verdict health.Verdict
+	held    bool
+	// withheld says why a device that may be healthy is kept from the scheduler.
 	withheld string
 }
 
-func assess(snapshot inventory.Snapshot, holders []ledger.Record, filesError error) []assessed {
-	devices := snapshot.Devices
+func (v *view) assess(verdicts map[npu.Address]health.Verdict) {
 	var recorded npu.Set
 	withheld := map[npu.Address]string{}
-	for _, holder := range holders {
+	for _, holder := range v.holders {
 		if holder.ID != "" {
 			recorded = recorded.Union(holder.Held())
 			continue
@@ -63,29 +66,31 @@ func assess(snapshot inventory.Snapshot, holders []ledger.Record, filesError err
 			withheld[address] = "in use by " + holder.String()
 		}
 	}
-	for _, holder := range holders {
+	for _, holder := range v.holders {
 		for _, address := range holder.Grouped().Without(recorded) {
 			withheld[address] = fmt.Sprintf("still in the RSD group of %s", holder)
 		}
 	}
-	all := make([]assessed, min(len(devices), maxDevices))
-	for i := range all {
-		address := devices[i].Address
-		all[i] = assessed{Device: devices[i], held: recorded.Has(address), withheld: withheld[address]}
-		if filesError != nil {
-			all[i].Problem = cmp.Or(all[i].Problem, "the driver's files are missing")
-		} else if snapshot.SMIBroken && !all[i].held {
-			all[i].withheld = cmp.Or(all[i].withheld, "rbln-smi keeps failing, so no RSD group can be made")
-		}
+	var outOfService npu.Set
+	outOfService, v.annotationError = health.OutOfService(v.spec.OutOfService, v.snapshot.Devices)
+	for _, address := range outOfService {
+		withheld[address] = "taken out of service by the annotation " + v1alpha1.OutOfServiceAnnotation
 	}
-	return all
+	for _, device := range v.snapshot.Devices[:min(len(v.snapshot.Devices), maxDevices)] {
+		d := assessed{Device: device, verdict: verdicts[device.Address], held: recorded.Has(device.Address), withheld: withheld[device.Address]}
+		if d.Problem = d.verdict.Problem; v.filesError != nil {
+			d.Problem = cmp.Or(d.Problem, "the driver's files are missing")
+		} else if v.snapshot.SMIBroken && !d.held {
+			d.withheld = cmp.Or(d.withheld, "rbln-smi keeps failing, so no RSD group can be made")
+		}
+		v.devices = append(v.devices, d)
+	}
 }
 
-// forDRA lists the devices that the scheduler should know of, healthy or not.
-func (v *view) forDRA() []npu.Device {
+func (v *view) selectDevices(keep func(assessed) bool) []npu.Device {
 	var devices []npu.Device
 	for _, device := range v.devices {
-		if device.withheld == "" {
+		if keep(device) {
 			devices = append(devices, device.Device)
 		}
 	}
@@ -93,12 +98,13 @@ func (v *view) forDRA() []npu.Device {
 }
 
 // forDevicePlugin lists every device, so that the Node's capacity stays the count of chips. The
-// kubelet knows only healthy and not, so anything that keeps a device from new pods is a problem.
-func (v *view) forDevicePlugin(problem string) []npu.Device {
+// kubelet knows only healthy and not, so one that is not offered is given a problem.
+func (v *view) forDevicePlugin(offered func(assessed) bool) []npu.Device {
 	devices := make([]npu.Device, len(v.devices))
 	for i, device := range v.devices {
-		devices[i] = device.Device
-		devices[i].Problem = cmp.Or(problem, device.Problem, device.withheld)
+		if devices[i] = device.Device; !offered(device) {
+			devices[i].Problem = "not offered"
+		}
 	}
 	return devices
 }

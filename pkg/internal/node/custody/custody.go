@@ -39,6 +39,8 @@ type Config struct {
 	// Patience is how long a hand-over waits for something that is about to be ready. A refusal
 	// costs the pod a minute or more, until the kubelet's next try.
 	Patience time.Duration
+	// OtherPods returns the pods that have devices from another plugin, by rblnN name.
+	OtherPods func() map[string]string
 	// Changed is called when Holders or Problems may have a new answer.
 	Changed func()
 }
@@ -60,12 +62,13 @@ type Custody struct {
 	hardware  string
 	strayMark string
 
-	mu       sync.Mutex
-	doubts   map[string]error
-	strays   []ledger.Record
-	recheck  bool
-	surveyed bool
-	problems []error
+	mu         sync.Mutex
+	doubts     map[string]error
+	strays     []ledger.Record
+	recheck    bool
+	surveyed   bool
+	problems   []error
+	placements map[string]placement
 }
 
 // Open reads the ledger. It touches no hardware.
@@ -78,7 +81,7 @@ func Open(config Config) (*Custody, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Custody{Config: config, Links: links.New(config.RunDir), ledger: records, specs: specs, libs: libs.NewFinder(string(config.Root)), doubts: records.Damaged()}
+	c := &Custody{Config: config, Links: links.New(config.RunDir), ledger: records, specs: specs, libs: libs.NewFinder(string(config.Root)), doubts: records.Damaged(), placements: map[string]placement{}}
 	c.groups = rsd.New(config.Root, config.SMI, config.RunDir, c.wantedGroups())
 	c.groups.Patience = config.Patience
 	// Specs and links are written after their record and removed before it, so lone ones mean a lost record.
@@ -210,6 +213,7 @@ func (c *Custody) build(ctx context.Context, record ledger.Record) error {
 	if err != nil {
 		return err
 	}
+	c.forgetPlacement(record.ID) // the containers to come get the nodes as they are now
 	_, err = c.deliver(record, snapshot, nodes)
 	return err
 }
@@ -220,6 +224,7 @@ func (c *Custody) deliver(record ledger.Record, snapshot inventory.Snapshot, gro
 	if err != nil {
 		return false, err
 	}
+	c.notePlacement(record, groupNodes, snapshot)
 	if record.Kind == v1alpha1.HolderPod {
 		held := record.Held()
 		devices := slices.DeleteFunc(slices.Clone(snapshot.Devices), func(d npu.Device) bool { return !held.Has(d.Address) })
@@ -267,6 +272,7 @@ func (c *Custody) release(ctx context.Context, id string, vacated []npu.Set) err
 		return err
 	}
 	c.settleDoubt(id)
+	c.forgetPlacement(id)
 	// A group that stays is in the way of nobody, since the next repair or hand-over destroys it.
 	// So a hanging rbln-smi must not keep the pod from terminating.
 	swept := make(chan struct{})

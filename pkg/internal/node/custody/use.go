@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"rbln-npu-operator/pkg/internal/node/host"
+	"rbln-npu-operator/pkg/internal/node/inventory"
 	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/node/rsd"
 	"rbln-npu-operator/pkg/internal/npu"
@@ -28,15 +29,15 @@ func (b *busyGroup) Error() string {
 	return fmt.Sprintf("RSD group %d (%s) is in use by %s", b.group.ID, b.group.Members, b.user)
 }
 
-// guard protects groups that no record has. It lists the host's processes at most once.
+// guard protects groups that no record has. It lists the host's processes and pods at most once.
 func (c *Custody) guard() rsd.Guard {
-	users := sync.OnceValues(c.Root.Users)
+	users, otherPods := sync.OnceValues(c.Root.Users), sync.OnceValue(c.OtherPods)
 	return func(group rsd.Group) error {
 		user, ambiguous := c.contextUser(group, users)
 		if user != "" {
 			return &busyGroup{group: group, user: user}
 		}
-		nodes := c.deviceNodes(group.Members)
+		nodes := deviceNodes(c.Inventory.Snapshot(), group.Members)
 		switch {
 		case group.ID == 0 && !ambiguous:
 			return nil // the usual case, which is spared the list of processes
@@ -44,6 +45,11 @@ func (c *Custody) guard() rsd.Guard {
 		case len(c.Doubts()) > 0:
 			return &busyGroup{group: group, user: "a holder whose ledger record was lost", doubt: true}
 		default:
+			for _, device := range c.Inventory.Snapshot().Devices {
+				if group.Members.Has(device.Address) && otherPods()[device.Name] != "" {
+					return &busyGroup{group: group, user: otherPods()[device.Name]}
+				}
+			}
 			if node, err := c.Root.Node(group.NodePath()); err == nil {
 				nodes = append(nodes, node)
 			}
@@ -87,9 +93,9 @@ func (c *Custody) contextUser(group rsd.Group, users func() ([]host.User, error)
 	return "", ambiguous
 }
 
-func (c *Custody) deviceNodes(addresses npu.Set) []npu.Node {
+func deviceNodes(snapshot inventory.Snapshot, addresses npu.Set) []npu.Node {
 	var nodes []npu.Node
-	for _, device := range c.Inventory.Snapshot().Devices {
+	for _, device := range snapshot.Devices {
 		if addresses.Has(device.Address) && device.Node.Path != "" {
 			nodes = append(nodes, device.Node)
 		}
@@ -111,7 +117,7 @@ func findUser(list func() ([]host.User, error), nodes []npu.Node) (string, error
 // word before a release that the kubelet did not ask for.
 func (c *Custody) Idle(record ledger.Record) error {
 	// Monitors open devices too, so those count only where there is no group to go by.
-	nodes := c.deviceNodes(record.Held().Without(record.Grouped()))
+	nodes := deviceNodes(c.Inventory.Snapshot(), record.Held().Without(record.Grouped()))
 	for _, group := range record.Groups {
 		if node, _ := c.groups.Known(group); node.Path != "" {
 			nodes = append(nodes, node)

@@ -3,23 +3,16 @@ package deviceplugin
 import (
 	"context"
 	"errors"
-	"fmt"
-	"path/filepath"
 	"slices"
 
-	"google.golang.org/grpc"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
-	podresources "k8s.io/kubelet/pkg/apis/podresources/v1"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/node/pods"
 )
-
-// maxPodResources is far above the answer of a node with 250 pods and hundreds of CPUs.
-const maxPodResources = 64 << 20
 
 // Uses reports whether a pod that has not finished gets NPUs from a device plugin. One whose limits
 // the scheduler turned into a claim does not.
@@ -113,37 +106,18 @@ func (p *Plugin) release(ctx context.Context, records []ledger.Record, starts ui
 
 // listContainers returns, by ID, a record for each container that the kubelet has given our devices.
 func (p *Plugin) listContainers(ctx context.Context) (map[string]ledger.Record, error) {
-	conn, err := dialKubelet(filepath.Join(p.PodResourcesDir, "kubelet.sock"))
-	if err != nil {
-		return nil, err
-	}
-	defer conn.Close()
-	ctx, cancel := context.WithTimeout(ctx, kubeletTimeout)
-	defer cancel()
-	list, err := podresources.NewPodResourcesListerClient(conn).List(ctx, &podresources.ListPodResourcesRequest{}, grpc.MaxCallRecvMsgSize(maxPodResources))
-	if err != nil {
-		return nil, fmt.Errorf("ask the kubelet which pods have devices; if this lasts, check devicePlugin.kubeletPodResourcesDirectoryPath (%s): %w",
-			p.PodResourcesDir, err)
-	}
+	containers, err := p.Kubelet.List(ctx)
 	records := map[string]ledger.Record{}
-	for _, pod := range list.PodResources {
-		if known := p.Pods.Get(pod.Namespace, pod.Name); known != nil && pods.Finished(known) {
+	for _, container := range containers {
+		if known := p.Pods.Get(container.Namespace, container.Pod); known != nil && pods.Finished(known) {
 			continue
 		}
-		for _, container := range pod.Containers {
-			ids := map[string][]string{}
-			for _, devices := range container.Devices { // a resource has an entry for each NUMA node, or each device
-				if IsResource(devices.ResourceName) {
-					ids[devices.ResourceName] = append(ids[devices.ResourceName], devices.DeviceIds...)
-				}
-			}
-			for resource := range ids {
-				if record, err := recordOf(resource, ids[resource]); err == nil {
-					record.Namespace, record.Name = pod.Namespace, pod.Name
-					records[record.ID] = record
-				}
+		for resource, ids := range container.Resources {
+			if record, foreign := recordOf(resource, ids); foreign == nil && IsResource(resource) {
+				record.Namespace, record.Name = container.Namespace, container.Pod
+				records[record.ID] = record
 			}
 		}
 	}
-	return records, nil
+	return records, err
 }

@@ -17,6 +17,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/custody"
 	"rbln-npu-operator/pkg/internal/node/ledger"
+	"rbln-npu-operator/pkg/internal/node/podresources"
 	"rbln-npu-operator/pkg/internal/node/pods"
 	"rbln-npu-operator/pkg/internal/node/wake"
 	"rbln-npu-operator/pkg/internal/npu"
@@ -38,8 +39,9 @@ func IsResource(name string) bool {
 
 // Config is what the plugin needs.
 type Config struct {
-	// SocketDir and PodResourcesDir are the kubelet's directories, at their host paths.
-	SocketDir, PodResourcesDir string
+	// SocketDir is the kubelet's directory for device plugins, at its host path.
+	SocketDir string
+	Kubelet   podresources.Kubelet
 	// GenericName offers every product as rebellions.ai/npu, rather than each family under its own name.
 	GenericName bool
 

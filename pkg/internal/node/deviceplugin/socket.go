@@ -34,10 +34,6 @@ type socket struct {
 	watches, ended atomic.Int32
 }
 
-func dialKubelet(socketPath string) (*grpc.ClientConn, error) {
-	return grpc.NewClient("unix://"+socketPath, grpc.WithTransportCredentials(insecure.NewCredentials()))
-}
-
 // listen serves first and registers second, since the kubelet calls back during the registration.
 func (p *Plugin) listen(ctx context.Context, resource string, retiring bool) (*socket, error) {
 	name := "rbln-" + path.Base(resource) + ".sock"
@@ -68,7 +64,7 @@ func (p *Plugin) listen(ctx context.Context, resource string, retiring bool) (*s
 }
 
 func (s *socket) register(ctx context.Context) error {
-	conn, err := dialKubelet(filepath.Join(s.plugin.SocketDir, path.Base(api.KubeletSocket)))
+	conn, err := grpc.NewClient("unix://"+filepath.Join(s.plugin.SocketDir, path.Base(api.KubeletSocket)), grpc.WithTransportCredentials(insecure.NewCredentials()))
 	if err != nil {
 		return err
 	}

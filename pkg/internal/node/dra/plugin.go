@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/record"
 	"k8s.io/dynamic-resource-allocation/kubeletplugin"
@@ -28,6 +29,9 @@ import (
 
 // socketCheck is how often the sockets are looked for. Polling works where inotify has run out.
 const socketCheck = time.Second
+
+// drainTimeout is well inside the pod's 30 seconds of grace.
+const drainTimeout = 15 * time.Second
 
 // Config is what the plugin needs.
 type Config struct {
@@ -49,20 +53,23 @@ type Plugin struct {
 	Config
 	republish wake.Signal
 	failed    chan error
+	calls     atomic.Int32
 	closed    atomic.Bool
 	warned    map[types.UID]bool
 
-	mu           sync.Mutex
-	offer        *offer
-	unregistered error
-	unpublished  error
-	withdrawn    bool
-	usesTaints   bool
+	mu            sync.Mutex
+	offer         *offer
+	unregistered  error
+	unpublished   error
+	withdrawn     bool
+	health        []kubeletplugin.DeviceHealth
+	healthChanged chan struct{}
+	usesTaints    bool
 }
 
 // New returns a plugin that offers nothing yet.
 func New(config Config) *Plugin {
-	p := &Plugin{Config: config, republish: wake.New(), failed: make(chan error, 1)}
+	p := &Plugin{Config: config, republish: wake.New(), failed: make(chan error, 1), healthChanged: make(chan struct{})}
 	p.unregistered, p.unpublished = p.errUnregistered(), errUnpublished
 	return p
 }
@@ -126,12 +133,12 @@ func (p *Plugin) serve(ctx context.Context) error {
 	}
 	const socket = "dra.sock"
 	registrarSocket := p.DriverName + "-reg.sock"
-	helper, err := kubeletplugin.Start(ctx, p,
+	helper, err := kubeletplugin.Start(context.WithoutCancel(ctx), p,
 		kubeletplugin.DriverName(p.DriverName), kubeletplugin.KubeClient(p.Client),
 		kubeletplugin.RegistrarDirectoryPath(p.RegistrarDir), kubeletplugin.RegistrarSocketFilename(registrarSocket),
 		kubeletplugin.PluginDataDirectoryPath(dir), kubeletplugin.PluginSocket(socket),
 		kubeletplugin.Serialize(false), // custody has finer locks, which honour a caller's deadline
-		kubeletplugin.GRPCInterceptor(p.noteRegistration),
+		kubeletplugin.GRPCInterceptor(p.intercept),
 	)
 	if err != nil {
 		return fmt.Errorf("start the DRA plugin; check draKubeletPlugin.kubeletRegistrarDirectoryPath and .kubeletPluginsDirectoryPath: %w", err)
@@ -142,6 +149,7 @@ func (p *Plugin) serve(ctx context.Context) error {
 	for {
 		select {
 		case <-ctx.Done():
+			p.drain()
 			return nil
 		case err := <-p.failed:
 			return err
@@ -156,8 +164,18 @@ func (p *Plugin) serve(ctx context.Context) error {
 	}
 }
 
-// noteRegistration stands in for Helper.RegistrationStatus, which is not safe to call from another goroutine.
-func (p *Plugin) noteRegistration(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+// drain lets the calls under way finish, since one that is cut off costs its pod a minute.
+func (p *Plugin) drain() {
+	_ = wait.PollUntilContextTimeout(context.Background(), 10*time.Millisecond, drainTimeout, false, func(context.Context) (bool, error) {
+		return p.calls.Load() == 0, nil
+	})
+}
+
+// intercept counts the calls under way. It also stands in for Helper.RegistrationStatus, which is
+// not safe to call from another goroutine.
+func (p *Plugin) intercept(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	p.calls.Add(1)
+	defer p.calls.Add(-1)
 	if status, ok := request.(*registration.RegistrationStatus); ok {
 		var err error
 		if !status.PluginRegistered {
@@ -175,9 +193,4 @@ func (p *Plugin) HandleError(_ context.Context, err error, message string) {
 	case p.failed <- fmt.Errorf("%s: %w", message, err):
 	default:
 	}
-}
-
-// WatchHealthStatus implements [kubeletplugin.DRAPlugin].
-func (p *Plugin) WatchHealthStatus(context.Context, chan<- kubeletplugin.DeviceHealthReport) error {
-	return kubeletplugin.ErrHealthNotSupported
 }

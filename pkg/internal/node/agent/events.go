@@ -1,0 +1,96 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/node/ledger"
+	"rbln-npu-operator/pkg/internal/node/pods"
+	"rbln-npu-operator/pkg/internal/npu"
+)
+
+// maxEventMessage is what the API server keeps of an event.
+const maxEventMessage = 1024
+
+// announceHealth tells the Node of the devices that have gone out or come back since the last view,
+// in one event for each direction: a lost card is one event, not four.
+func (a *agent) announceHealth(ctx context.Context, last, v *view) {
+	faulty := map[npu.Address]bool{}
+	if last != nil {
+		for _, device := range last.devices {
+			faulty[device.Address] = device.verdict.Fault
+		}
+	}
+	var lost, recovered []string
+	for _, device := range v.devices {
+		if device.verdict.Fault && !faulty[device.Address] {
+			lost = append(lost, device.Address.Name()+": "+device.verdict.Problem)
+		} else if !device.verdict.Fault && faulty[device.Address] {
+			recovered = append(recovered, device.Address.Name())
+		}
+	}
+	// The kubelet also uses the name for the UID, which is what kubectl describe looks for.
+	node := &corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: a.NodeName, UID: types.UID(a.NodeName)}
+	if len(lost) > 0 {
+		klog.FromContext(ctx).Info("NPUs are unhealthy", "devices", lost)
+		a.events.Event(node, corev1.EventTypeWarning, "NPUUnhealthy", clip(strings.Join(lost, "; "), maxEventMessage))
+	}
+	if len(recovered) > 0 {
+		klog.FromContext(ctx).Info("NPUs are healthy again", "devices", recovered)
+		a.events.Event(node, corev1.EventTypeNormal, "NPURecovered", "Healthy again: "+clip(strings.Join(recovered, ", "), maxEventMessage-20))
+	}
+}
+
+// warning is something that a pod has been told.
+type warning struct {
+	pod             types.UID
+	reason, message string
+}
+
+// warnHolders tells each pod once of a fault in its devices, and of devices that have moved under it.
+func (a *agent) warnHolders() {
+	v := a.view.Load()
+	if v == nil {
+		return
+	}
+	warned := map[warning]bool{}
+	for _, record := range a.custody.Records() {
+		warn := func(reason, message string) {
+			for _, pod := range a.podsOf(record) {
+				w := warning{pod.UID, reason, clip(message, maxEventMessage)}
+				if !a.warned[w] && !warned[w] {
+					a.events.Event(pod, corev1.EventTypeWarning, w.reason, w.message)
+				}
+				warned[w] = true
+			}
+		}
+		var faults []string
+		for _, device := range v.devices {
+			if device.verdict.Fault && record.Held().Has(device.Address) {
+				faults = append(faults, device.Address.Name()+": "+device.verdict.Problem)
+			}
+		}
+		if len(faults) > 0 {
+			warn("NPUUnhealthy", strings.Join(faults, "; "))
+		}
+		if moves := a.custody.Moves(record.ID); moves > 0 {
+			warn("NPUMoved", fmt.Sprintf("The driver was reloaded or an RSD group was lost, and %s now have other device numbers (change %d). "+
+				"A container that was running keeps the old ones: restart it.", record.Held(), moves))
+		}
+	}
+	a.warned = warned
+}
+
+func (a *agent) podsOf(record ledger.Record) []*corev1.Pod {
+	if record.Kind == v1alpha1.HolderClaim {
+		return a.dra.PodsOf(record)
+	}
+	return slices.DeleteFunc([]*corev1.Pod{a.pods.Get(record.Namespace, record.Name)}, func(pod *corev1.Pod) bool { return pod == nil || pods.Finished(pod) })
+}

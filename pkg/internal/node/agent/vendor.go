@@ -1,0 +1,28 @@
+package agent
+
+import (
+	"context"
+	"strings"
+
+	"rbln-npu-operator/pkg/internal/node/podresources"
+)
+
+// otherPluginsPods returns the pods that have NPUs from the vendor's plugins, by the rblnN names
+// that those use. Such a pod needs its group even while its container waits to be restarted.
+func (a *agent) otherPluginsPods() map[string]string {
+	// A kubelet that does not answer starts no container, so the host's processes are then the whole truth.
+	containers, _ := podresources.Kubelet(a.PodResourcesDir).List(context.Background())
+	users := map[string]string{}
+	for _, container := range containers {
+		names := container.Claimed[a.DriverName]
+		for resource, ids := range container.Resources {
+			if strings.HasPrefix(resource, "rebellions.ai/") {
+				names = append(names, ids...)
+			}
+		}
+		for _, name := range names {
+			users[name] = "pod " + container.Namespace + "/" + container.Pod
+		}
+	}
+	return users
+}
