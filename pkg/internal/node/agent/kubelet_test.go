@@ -196,11 +196,6 @@ func (r *rig) wantExactly(devices prepared, chips ...int) {
 	must(r.t, r.check(devices, chips, chips))
 }
 
-func (r *rig) awaitExactly(devices prepared, chips ...int) {
-	r.t.Helper()
-	eventually(r.t, func() error { return r.check(devices, chips, chips) })
-}
-
 // runContainer shows in the host's /proc a process whose container has that group at /dev/rsd0.
 func (r *rig) runContainer(group sim.Number) (exit func()) {
 	r.t.Helper()

@@ -72,7 +72,7 @@ func newRig(t testing.TB, server *apiServer, hardware sim.Spec) *rig {
 
 	ctx, cancel := context.WithCancel(context.Background())
 	var kubelet sync.WaitGroup
-	kubelet.Go(func() { registerPlugins(ctx, r.config.RegistrarDir) })
+	kubelet.Go(func() { registerPlugins(ctx, filepath.Join(dir, "registry")) })
 	r.startKubelet()
 	t.Cleanup(func() {
 		r.stop()
