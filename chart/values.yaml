@@ -38,9 +38,28 @@ podDefaults:
   # Empty means system-node-critical.
   priorityClassName: ""
 
+agent:
+  # More environment variables of the agent, as in a container's env: OTEL_* for traces, say.
+  env: []
+
+# The two `enabled` values choose the API of nodes that have no label rebellions.ai/npu.api.
+# Both unset: the controller chooses once for the cluster. One true: that API. One false: the
+# other. Both false: no NPUs are offered. Both true is refused. See docs/choosing-an-api.md.
+devicePlugin:
+  # Offers NPUs as an extended resource, through the kubelet's device plugin API.
+  enabled: null
+  # true: rebellions.ai/npu. false: a resource name for each family.
+  useGenericResourceName: true
+  # OTLP gRPC collector for traces of either API: host:port (no TLS), or an http(s) URL.
+  otlpEndpoint: ""
+  # Host directory for device plugins' sockets. It does not move with the kubelet's --root-dir.
+  kubeletDevicePluginsDirectoryPath: /var/lib/kubelet/device-plugins
+  # Host directory of the kubelet's PodResources socket. Empty means pod-resources beside
+  # draKubeletPlugin.kubeletRegistrarDirectoryPath.
+  kubeletPodResourcesDirectoryPath: ""
+
 draKubeletPlugin:
-  # Unset or true: offer NPUs through DRA where the cluster serves resource.k8s.io/v1.
-  # false: offer none. The agent keeps running, so that pods which hold NPUs can stop.
+  # Offers NPUs through Dynamic Resource Allocation, which needs Kubernetes 1.34 or later.
   enabled: null
   # Name of the DRA driver and of its DeviceClass. Change it only while no pod holds an NPU.
   driverName: npu.rebellions.ai

@@ -27,6 +27,10 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.api.default
+      name: API
+      priority: 1
+      type: string
     - jsonPath: .status.conditions[?(@.type=='Ready')].message
       name: Message
       priority: 1
@@ -52,6 +56,152 @@ spec:
             default: {}
             description: RBLNClusterPolicySpec says how the cluster offers its NPUs.
             properties:
+              agent:
+                description: Agent configures the node agent, whichever API it serves.
+                properties:
+                  env:
+                    description: Env adds environment variables, such as OTEL_*. Those
+                      that the controller sets are refused.
+                    items:
+                      description: EnvVar represents an environment variable present
+                        in a Container.
+                      properties:
+                        name:
+                          description: |-
+                            Name of the environment variable.
+                            May consist of any printable ASCII characters except '='.
+                          type: string
+                        value:
+                          description: |-
+                            Variable references $(VAR_NAME) are expanded
+                            using the previously defined environment variables in the container and
+                            any service environment variables.
+                          type: string
+                        valueFrom:
+                          description: Source for the environment variable's value.
+                            Cannot be used if value is not empty.
+                          properties:
+                            configMapKeyRef:
+                              description: Selects a key of a ConfigMap.
+                              properties:
+                                key:
+                                  description: |-
+                                    The key to select from the ConfigMap's Data field.
+                                    Keys in the BinaryData field are not currently propagated to container env vars.
+                                  type: string
+                                name:
+                                  description: |-
+                                    Name of the referent.
+                                    This field is effectively required, but due to backwards compatibility is
+                                    allowed to be empty.
+                                  type: string
+                                optional:
+                                  description: Specify whether the ConfigMap or its
+                                    key must be defined
+                                  type: boolean
+                              required:
+                              - key
+                              type: object
+                              x-kubernetes-map-type: atomic
+                            fieldRef:
+                              description: |-
+                                Selects a field of the pod: supports metadata.name, metadata.namespace, `metadata.labels['<KEY>']`, `metadata.annotations['<KEY>']`,
+                                spec.nodeName, spec.
+                              properties:
+                                apiVersion:
+                                  description: Version of the schema the FieldPath
+                                    is written in terms of, defaults to "v1".
+                                  type: string
+                                fieldPath:
+                                  description: Path of the field to select in the
+                                    specified API version.
+                                  type: string
+                              required:
+                              - fieldPath
+                              type: object
+                              x-kubernetes-map-type: atomic
+                            fileKeyRef:
+                              description: |-
+                                FileKeyRef selects a key of the env file.
+                                Requires the EnvFiles feature gate to be enabled.
+                              properties:
+                                key:
+                                  description: The key within the env file. An invalid
+                                    key will prevent the pod from starting.
+                                  type: string
+                                optional:
+                                  default: false
+                                  description: |-
+                                    Specify whether the file or its key must be defined. If the file or key
+                                    does not exist, then the env var is not published.
+                                  type: boolean
+                                path:
+                                  description: |-
+                                    The path within the volume from which to select the file.
+                                    Must be relative and may not contain the '..' path or start with '..'.
+                                  type: string
+                                volumeName:
+                                  description: The name of the volume mount containing
+                                    the env file.
+                                  type: string
+                              required:
+                              - key
+                              - path
+                              - volumeName
+                              type: object
+                              x-kubernetes-map-type: atomic
+                            resourceFieldRef:
+                              description: |-
+                                Selects a resource of the container: only resources limits and requests
+                                (limits.cpu, limits.memory, limits.ephemeral-storage, requests.cpu, requests.
+                              properties:
+                                containerName:
+                                  description: 'Container name: required for volumes,
+                                    optional for env vars'
+                                  type: string
+                                divisor:
+                                  anyOf:
+                                  - type: integer
+                                  - type: string
+                                  description: Specifies the output format of the
+                                    exposed resources, defaults to "1"
+                                  pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                  x-kubernetes-int-or-string: true
+                                resource:
+                                  description: 'Required: resource to select'
+                                  type: string
+                              required:
+                              - resource
+                              type: object
+                              x-kubernetes-map-type: atomic
+                            secretKeyRef:
+                              description: Selects a key of a secret in the pod's
+                                namespace
+                              properties:
+                                key:
+                                  description: The key of the secret to select from.  Must
+                                    be a valid secret key.
+                                  type: string
+                                name:
+                                  description: |-
+                                    Name of the referent.
+                                    This field is effectively required, but due to backwards compatibility is
+                                    allowed to be empty.
+                                  type: string
+                                optional:
+                                  description: Specify whether the Secret or its key
+                                    must be defined
+                                  type: boolean
+                              required:
+                              - key
+                              type: object
+                              x-kubernetes-map-type: atomic
+                          type: object
+                      required:
+                      - name
+                      type: object
+                    type: array
+                type: object
               containerToolkit:
                 description: ContainerToolkit configures CDI specs and the container
                   runtime.
@@ -1846,6 +1996,17 @@ spec:
                     items:
                       type: string
                     type: array
+                  kubeletDevicePluginsDirectoryPath:
+                    description: KubeletDevicePluginsDirectoryPath is the host directory
+                      for device plugins. Empty means /var/lib/kubelet/device-plugins.
+                    pattern: ^(/|$)
+                    type: string
+                  kubeletPodResourcesDirectoryPath:
+                    description: KubeletPodResourcesDirectoryPath is the host directory
+                      of the PodResources socket. Empty means pod-resources beside
+                      the registrar directory.
+                    pattern: ^(/|$)
+                    type: string
                   labels:
                     additionalProperties:
                       type: string
@@ -7180,6 +7341,22 @@ spec:
             description: RBLNClusterPolicyStatus reports whether the cluster offers
               its NPUs.
             properties:
+              api:
+                description: APIStatus reports the cluster's choice between dra, device-plugin
+                  and none.
+                properties:
+                  default:
+                    description: Default is the API of a new node that has no label
+                      and a current kubelet.
+                    type: string
+                  reason:
+                    description: Reason says why that is the default.
+                    type: string
+                  recorded:
+                    description: Recorded is the choice made once for the cluster.
+                      It applies while neither enabled value is set.
+                    type: string
+                type: object
               components:
                 items:
                   description: ComponentStatus reports on one thing that the policy

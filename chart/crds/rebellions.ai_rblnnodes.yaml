@@ -39,6 +39,10 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .spec.apiReason
+      name: API-Reason
+      priority: 1
+      type: string
     - jsonPath: .status.conditions[?(@.type=='Ready')].message
       name: Message
       priority: 1

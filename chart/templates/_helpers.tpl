@@ -41,6 +41,30 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" | 
 {{- include "rbln.bool" (list "admissionPolicy.enabled" (.Values.admissionPolicy | default dict).enabled) | default (toString $served) }}
 {{- end }}
 
+{{/* Takes (list name variables). Gives the list of EnvVar as JSON, with every value a string. */}}
+{{- define "rbln.env" -}}
+{{- $shape := printf "%s is a list of variables, such as [{name: OTEL_SERVICE_NAME, value: npu}]" (first .) }}
+{{- if not (kindIs "slice" (last .)) }}
+{{- fail $shape }}
+{{- end }}
+{{- $variables := list }}
+{{- range last . }}
+{{- if not (kindIs "map" .) }}
+{{- fail $shape }}
+{{- end }}
+{{- if not .name }}
+{{- fail $shape }}
+{{- end }}
+{{- $variable := omit . "value" }}
+{{- if not (kindIs "invalid" .value) }}
+{{- $text := include "rbln.strings" (list (first $) (dict .name .value)) | fromJson }}
+{{- $_ := set $variable "value" (get $text .name) }}
+{{- end }}
+{{- $variables = append $variables $variable }}
+{{- end }}
+{{- toJson $variables }}
+{{- end }}
+
 {{/* Takes (list name map). Gives the map as JSON with every value a string, as labels need. */}}
 {{- define "rbln.strings" -}}
 {{- $strings := dict }}

@@ -20,7 +20,7 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch]
-  # Claims are listed only to rebuild a lost ledger record.
+  # Claims are listed to rebuild a lost ledger record, and during a change of API to see which are still allocated.
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get, list]

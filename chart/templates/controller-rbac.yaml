@@ -56,6 +56,14 @@ rules:
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [list, watch, create, patch, delete]
+  # The record of the cluster's choice of API. RBAC cannot confine create to a name.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [rbln-api-choice]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
   # Leader election.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -7,6 +7,12 @@
 {{- include "rbln.awaitPolicyCRD" . }}
 {{- $pods := .Values.podDefaults | default dict }}
 {{- $dra := .Values.draKubeletPlugin | default dict }}
+{{- $plugin := .Values.devicePlugin | default dict }}
+{{- $pluginEnabled := include "rbln.bool" (list "devicePlugin.enabled" $plugin.enabled) }}
+{{- $draEnabled := include "rbln.bool" (list "draKubeletPlugin.enabled" $dra.enabled) }}
+{{- if and (eq $pluginEnabled "true") (eq $draEnabled "true") }}
+{{- fail "devicePlugin.enabled and draKubeletPlugin.enabled are both true, but a node has one API: unset one, and label the nodes that differ with rebellions.ai/npu.api" }}
+{{- end }}
 apiVersion: rebellions.ai/v1beta1
 kind: RBLNClusterPolicy
 metadata:
@@ -33,8 +39,29 @@ spec:
   {{- end }}
   deviceClasses:
     perFamily: {{ include "rbln.bool" (list "deviceClasses.perFamily" (.Values.deviceClasses | default dict).perFamily) | default "false" }}
+  {{- with (.Values.agent | default dict).env }}
+  agent:
+    env: {{ include "rbln.env" (list "agent.env" .) }}
+  {{- end }}
+  devicePlugin:
+    {{- with $pluginEnabled }}
+    enabled: {{ . }}
+    {{- end }}
+    useGenericResourceName: {{ include "rbln.bool" (list "devicePlugin.useGenericResourceName" $plugin.useGenericResourceName) | default "true" }}
+    {{- with $plugin.otlpEndpoint | default "" | toString | trim }}
+    {{- if not (regexMatch `^((?i:https?)://([^/\s]*@)?([^/:@\s]+|\[[^\]]+\])(:\d+)?(/\S*)?|([^/:@\s]+|\[[^\]]+\]):\d+)$` .) }}
+    {{- fail "devicePlugin.otlpEndpoint must be host:port or an http:// or https:// URL, such as collector.monitoring:4317" }}
+    {{- end }}
+    otlpEndpoint: {{ quote . }}
+    {{- end }}
+    {{- with $plugin.kubeletDevicePluginsDirectoryPath }}
+    kubeletDevicePluginsDirectoryPath: {{ quote . }}
+    {{- end }}
+    {{- with $plugin.kubeletPodResourcesDirectoryPath }}
+    kubeletPodResourcesDirectoryPath: {{ quote . }}
+    {{- end }}
   draKubeletPlugin:
-    {{- with include "rbln.bool" (list "draKubeletPlugin.enabled" $dra.enabled) }}
+    {{- with $draEnabled }}
     enabled: {{ . }}
     {{- end }}
     driverName: {{ include "rbln.driverName" . | quote }}

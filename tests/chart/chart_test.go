@@ -73,6 +73,14 @@ func TestRefusals(t *testing.T) {
 		{"operator: {image: {repository: npu, tag: 1.10}}", "put it in quotes"},
 		{image + "  imagePullSecrets: [{name: regcred}]", "a list of names"},
 		{image + "podDefaults: {labels: {release: 1.10}}", "podDefaults.labels: the value of release"},
+		{image + "devicePlugin: {enabled: true}\ndraKubeletPlugin: {enabled: 'True'}", "are both true"},
+		{image + "devicePlugin: {useGenericResourceName: 0}", "useGenericResourceName must be true or false"},
+		{image + "devicePlugin: {otlpEndpoint: collector}", "must be host:port"},
+		{image + "devicePlugin: {otlpEndpoint: 4317}", "must be host:port"},
+		{image + "devicePlugin: {otlpEndpoint: 'grpc://collector:4317'}", "must be host:port"},
+		{image + "agent: {env: {A: b}}", "agent.env is a list of variables"},
+		{image + "agent: {env: [A=b]}", "agent.env is a list of variables"},
+		{image + "agent: {env: [{name: RATIO, value: 0.10}]}", "agent.env: the value of RATIO"},
 		{image + "driver: {enabled: true}", "driver.enabled=true is not supported"},
 		{image + "workloadType: vm-passthrough", "vm-passthrough is not supported"},
 		{image + "draKubeletPlugin: {enabled: maybe}", "draKubeletPlugin.enabled must be true or false"},
@@ -87,6 +95,8 @@ func TestValuesReachThePolicy(t *testing.T) {
 	manifest := render(t, image+`
 podDefaults: {labels: {gpu: false}, annotations: {note: "a: b"}, tolerations: [{operator: Exists}], priorityClassName: high}
 deviceClasses: {perFamily: true}
+agent: {env: [{name: A, value: true}, {name: B, value: null}, {name: C, valueFrom: {secretKeyRef: {name: s, key: k}}}]}
+devicePlugin: {enabled: true, useGenericResourceName: false, otlpEndpoint: " [::1]:4317 ", kubeletDevicePluginsDirectoryPath: /k/d, kubeletPodResourcesDirectoryPath: /k/o}
 draKubeletPlugin: {enabled: "False", driverName: npu.example.com, healthcheckPort: 0, kubeletRegistrarDirectoryPath: /k/r, kubeletPluginsDirectoryPath: /k/p}
 `)
 	var want v1beta1.RBLNClusterPolicySpec
@@ -94,6 +104,8 @@ draKubeletPlugin: {enabled: "False", driverName: npu.example.com, healthcheckPor
 workloadType: container
 podDefaults: {labels: {gpu: "false"}, annotations: {note: "a: b"}, tolerations: [{operator: Exists}], priorityClassName: high}
 deviceClasses: {perFamily: true}
+agent: {env: [{name: A, value: "true"}, {name: B}, {name: C, valueFrom: {secretKeyRef: {name: s, key: k}}}]}
+devicePlugin: {enabled: true, useGenericResourceName: false, otlpEndpoint: "[::1]:4317", kubeletDevicePluginsDirectoryPath: /k/d, kubeletPodResourcesDirectoryPath: /k/o}
 draKubeletPlugin: {enabled: false, driverName: npu.example.com, healthcheckPort: 0, kubeletRegistrarDirectoryPath: /k/r, kubeletPluginsDirectoryPath: /k/p}
 `), &want); err != nil {
 		t.Fatal(err)
@@ -108,11 +120,23 @@ draKubeletPlugin: {enabled: false, driverName: npu.example.com, healthcheckPort:
 
 func TestUntidyValuesFiles(t *testing.T) {
 	want := render(t, image)
-	if got := render(t, "\ufeff"+strings.ReplaceAll(image+"podDefaults:\ndeviceClasses:\nadmissionPolicy:\ndriver:\nworkloadType:\n", "\n", "\r\n")); got != want {
+	if got := render(t, "\ufeff"+strings.ReplaceAll(image+"agent:\npodDefaults:\ndeviceClasses:\nadmissionPolicy:\ndriver:\nworkloadType:\n", "\n", "\r\n")); got != want {
 		t.Errorf("a BOM, CRLF and empty blocks change the result:\n%s", cmp.Diff(want, got))
 	}
-	if enabled := objects[v1beta1.RBLNClusterPolicy](t, want, "RBLNClusterPolicy")[0].Spec.DRAKubeletPlugin.Enabled; enabled != nil {
-		t.Errorf("draKubeletPlugin.enabled defaults to %t", *enabled)
+	for _, manifest := range []string{want, render(t, image+"devicePlugin:\ndraKubeletPlugin:\n")} {
+		spec := objects[v1beta1.RBLNClusterPolicy](t, manifest, "RBLNClusterPolicy")[0].Spec
+		if spec.DRAKubeletPlugin.Enabled != nil || spec.DevicePlugin.Enabled != nil || !*spec.DevicePlugin.UseGenericResourceName {
+			t.Errorf("defaults: %+v, %+v", spec.DevicePlugin, spec.DRAKubeletPlugin)
+		}
+	}
+}
+
+func TestOTLPEndpoints(t *testing.T) {
+	for _, endpoint := range []string{"collector.monitoring:4317", "https://collector", "HTTP://user:secret@10.0.0.1:4317/"} {
+		manifest := render(t, image, "--set-string", "devicePlugin.otlpEndpoint="+endpoint)
+		if got := objects[v1beta1.RBLNClusterPolicy](t, manifest, "RBLNClusterPolicy")[0].Spec.DevicePlugin.OTLPEndpoint; got != endpoint {
+			t.Errorf("%s became %q", endpoint, got)
+		}
 	}
 }
 

@@ -159,6 +159,7 @@ type RBLNNodeStatus struct {
 // +kubebuilder:printcolumn:name="Driver",type=string,JSONPath=`.status.driverVersion`
 // +kubebuilder:printcolumn:name="Status",type=string,JSONPath=`.status.conditions[?(@.type=='Ready')].reason`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="API-Reason",type=string,priority=1,JSONPath=`.spec.apiReason`
 // +kubebuilder:printcolumn:name="Message",type=string,priority=1,JSONPath=`.status.conditions[?(@.type=='Ready')].message`
 type RBLNNode struct {
 	metav1.TypeMeta   `json:",inline"`

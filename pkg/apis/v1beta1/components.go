@@ -40,6 +40,12 @@ type LoggingComponent struct {
 	Logging   *Logging `json:"logging,omitempty"`
 }
 
+// Agent configures the node agent, whichever API it serves.
+type Agent struct {
+	// Env adds environment variables, such as OTEL_*. Those that the controller sets are refused.
+	Env []corev1.EnvVar `json:"env,omitempty"`
+}
+
 // DevicePlugin configures NPUs as an extended resource of the kubelet.
 type DevicePlugin struct {
 	// Enabled has no default: unset leaves the choice of API to the controller.
@@ -49,8 +55,14 @@ type DevicePlugin struct {
 	// +kubebuilder:default=true
 	UseGenericResourceName *bool `json:"useGenericResourceName,omitempty"`
 	// OTLPEndpoint receives allocation traces: host:port or a URL.
-	OTLPEndpoint string   `json:"otlpEndpoint,omitempty"`
-	Logging      *Logging `json:"logging,omitempty"`
+	OTLPEndpoint string `json:"otlpEndpoint,omitempty"`
+	// KubeletDevicePluginsDirectoryPath is the host directory for device plugins. Empty means /var/lib/kubelet/device-plugins.
+	// +kubebuilder:validation:Pattern=`^(/|$)`
+	KubeletDevicePluginsDirectoryPath string `json:"kubeletDevicePluginsDirectoryPath,omitempty"`
+	// KubeletPodResourcesDirectoryPath is the host directory of the PodResources socket. Empty means pod-resources beside the registrar directory.
+	// +kubebuilder:validation:Pattern=`^(/|$)`
+	KubeletPodResourcesDirectoryPath string   `json:"kubeletPodResourcesDirectoryPath,omitempty"`
+	Logging                          *Logging `json:"logging,omitempty"`
 }
 
 // DRAKubeletPlugin configures Dynamic Resource Allocation.

@@ -42,8 +42,17 @@ const (
 	WorkloadReady WorkloadState = "ready"
 )
 
-// PolicyReady is the condition that is true while every NPU node offers its devices.
-const PolicyReady = "Ready"
+// The conditions of a policy.
+const (
+	// PolicyReady is true while every NPU node offers its devices.
+	PolicyReady = "Ready"
+	// PolicyAPIAsRequested is false while a node's label or an enabled value cannot be followed.
+	PolicyAPIAsRequested = "APIAsRequested"
+	// PolicyDRAAvailable is true while the cluster serves resource.k8s.io/v1.
+	PolicyDRAAvailable = "DRAAvailable"
+	// PolicyLimitsThroughDRA says whether the DeviceClass kept its extendedResourceName. It is absent while no node uses DRA.
+	PolicyLimitsThroughDRA = "LimitsThroughDRA"
+)
 
 // PodDefaults apply to the pods that the operator runs on nodes.
 type PodDefaults struct {
@@ -65,6 +74,7 @@ type RBLNClusterPolicySpec struct {
 	// +kubebuilder:default=container
 	WorkloadType  WorkloadType  `json:"workloadType,omitempty"`
 	PodDefaults   PodDefaults   `json:"podDefaults,omitempty,omitzero"`
+	Agent         Agent         `json:"agent,omitempty,omitzero"`
 	DeviceClasses DeviceClasses `json:"deviceClasses,omitempty,omitzero"`
 	DevicePlugin  DevicePlugin  `json:"devicePlugin,omitempty,omitzero"`
 	// +kubebuilder:default={}
@@ -101,12 +111,23 @@ type ComponentStatus struct {
 	Message string `json:"message,omitempty"`
 }
 
+// APIStatus reports the cluster's choice between dra, device-plugin and none.
+type APIStatus struct {
+	// Default is the API of a new node that has no label and a current kubelet.
+	Default string `json:"default,omitempty"`
+	// Reason says why that is the default.
+	Reason string `json:"reason,omitempty"`
+	// Recorded is the choice made once for the cluster. It applies while neither enabled value is set.
+	Recorded string `json:"recorded,omitempty"`
+}
+
 // RBLNClusterPolicyStatus reports whether the cluster offers its NPUs.
 type RBLNClusterPolicyStatus struct {
 	State State `json:"state,omitempty"`
 	// Namespace holds the pods that the policy runs.
-	Namespace          string `json:"namespace,omitempty"`
-	ObservedGeneration int64  `json:"observedGeneration,omitempty"`
+	Namespace          string    `json:"namespace,omitempty"`
+	ObservedGeneration int64     `json:"observedGeneration,omitempty"`
+	API                APIStatus `json:"api,omitempty,omitzero"`
 	// Workloads has an entry for each workload type, container first.
 	Workloads  []WorkloadStatus  `json:"workloads,omitempty"`
 	Components []ComponentStatus `json:"components,omitempty"`
@@ -123,6 +144,7 @@ type RBLNClusterPolicyStatus struct {
 // +kubebuilder:printcolumn:name="Container",type=string,JSONPath=`.status.workloads[?(@.type=='container')].state`
 // +kubebuilder:printcolumn:name="VM-Passthrough",type=string,JSONPath=`.status.workloads[?(@.type=='vm-passthrough')].state`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="API",type=string,priority=1,JSONPath=`.status.api.default`
 // +kubebuilder:printcolumn:name="Message",type=string,priority=1,JSONPath=`.status.conditions[?(@.type=='Ready')].message`
 type RBLNClusterPolicy struct {
 	metav1.TypeMeta   `json:",inline"`

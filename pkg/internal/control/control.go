@@ -9,6 +9,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
@@ -52,7 +53,11 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 			ByObject: map[client.Object]cache.ByObject{
 				&corev1.Node{}:       {Transform: nodes.Trim},
 				&v1alpha1.RBLNNode{}: {Transform: nodes.Trim},
-				&appsv1.DaemonSet{}:  {Namespaces: map[string]cache.Config{options.Agent.Namespace: {}}},
+				&corev1.ConfigMap{}: {
+					Namespaces: map[string]cache.Config{options.Agent.Namespace: {}},
+					Field:      fields.OneTermEqualSelector("metadata.name", cluster.RecordName),
+				},
+				&appsv1.DaemonSet{}: {Namespaces: map[string]cache.Config{options.Agent.Namespace: {}}},
 			},
 		},
 		Client: client.Options{FieldOwner: "rbln-controller"},
@@ -83,7 +88,7 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 		mgr.AddHealthzCheck("ping", healthz.Ping),
 		mgr.AddReadyzCheck("ping", healthz.Ping),
 		policy.Register(mgr, watcher, options.Agent),
-		nodes.Register(mgr, watcher),
+		nodes.Register(mgr, watcher, options.Agent.Namespace),
 	); err != nil {
 		return fmt.Errorf("set up reconcilers: %w", err)
 	}

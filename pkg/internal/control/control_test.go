@@ -52,7 +52,11 @@ func TestController(t *testing.T) {
 		{"drift", s.testDrift},
 		{"family classes", s.testFamilyClasses},
 		{"tainted node", s.testTaints},
-		{"DRA off", s.testDRAOff},
+		{"both APIs off", s.testAPIsOff},
+		{"limits without the gate", s.testLimitsDropped},
+		{"API label", s.testAPILabel},
+		{"refused spec", s.testRefusedSpec},
+		{"kubelet upgrade", s.testKubeletUpgrade},
 		{"bad specs", s.testBadSpecs},
 		{"agent's token", s.testAgentToken},
 		{"second policy", s.testSecondPolicy},
@@ -77,7 +81,8 @@ func (s *site) testInstall(t *testing.T) {
 	if diff := cmp.Diff(map[string]string{
 		"NODE_NAME": "", "DRIVER_NAME": "npu.rebellions.ai", "HOST_ROOT": "/host", "STATE_DIR": "/var/lib/rbln-npu", "CDI_ROOT": "/var/run/cdi",
 		"KUBELET_REGISTRAR_DIRECTORY_PATH": "/var/lib/kubelet/plugins_registry", "KUBELET_PLUGINS_DIRECTORY_PATH": "/var/lib/kubelet/plugins",
-		"HEALTHCHECK_PORT": "51515",
+		"KUBELET_DEVICE_PLUGINS_DIRECTORY_PATH": "/var/lib/kubelet/device-plugins", "KUBELET_POD_RESOURCES_DIRECTORY_PATH": "/var/lib/kubelet/pod-resources",
+		"USE_GENERIC_RESOURCE_NAME": "true", "HEALTHCHECK_PORT": "51515", "RUN_DIR": "/run/rbln-npu",
 	}, env); diff != "" {
 		t.Errorf("agent's environment (-want +got):\n%s", diff)
 	}
@@ -227,13 +232,13 @@ func (s *site) testTaints(t *testing.T) {
 	})
 }
 
-func (s *site) testDRAOff(t *testing.T) {
-	s.setSpec(t, `{"draKubeletPlugin":{"enabled":false}}`)
+func (s *site) testAPIsOff(t *testing.T) {
+	s.setSpec(t, `{"draKubeletPlugin":{"enabled":false},"devicePlugin":{"enabled":false}}`)
 	report := &v1alpha1.RBLNNode{ObjectMeta: named("npu1")}
 	s.await(t, report, func() bool { return report.Spec.API == v1alpha1.APINone && report.Status.NPUs == 8 })
 	s.awaitPolicy(t, policyName, "WorkloadUncovered")
 	s.await(t, agentSet(), exists)
-	s.setSpec(t, `{"draKubeletPlugin":{"enabled":null}}`)
+	s.setSpec(t, `{"draKubeletPlugin":{"enabled":null},"devicePlugin":{"enabled":null}}`)
 	s.await(t, report, func() bool { return report.Spec.API == v1alpha1.APIDRA })
 }
 
@@ -270,7 +275,9 @@ func TestOldestCluster(t *testing.T) {
 	s.report(t, "npu1", status)
 	s.awaitLabel(t, "npu1", "npu.product", "RBLN-CA25")
 	s.await(t, agentSet(), exists)
-	if message := s.awaitPolicy(t, policyName, "WorkloadUncovered").Status.Conditions[0].Message; !strings.Contains(message, "resource.k8s.io/v1") {
-		t.Errorf("message %q does not name the missing API", message)
-	}
+	s.awaitAPI(t, "npu1", v1alpha1.APIDevicePlugin, "did not serve resource.k8s.io/v1")
+	s.awaitCondition(t, v1beta1.PolicyDRAAvailable, "NotServed", "1.34")
+	s.setAPILabel(t, "npu1", `"dra"`)
+	s.awaitAPI(t, "npu1", v1alpha1.APIDevicePlugin, "cannot follow the label")
+	s.testAgentSettings(t)
 }

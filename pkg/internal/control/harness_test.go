@@ -47,19 +47,23 @@ type site struct {
 	config     *rest.Config
 	kubeconfig string
 	kubectl    string
+	notes      string // of the install
 
 	mu     sync.Mutex
 	writes []string // by the controller, without its lease
 	denied []string
 }
 
-func newSite(t *testing.T, kubernetes string) *site {
+func newSite(t *testing.T, kubernetes string, gates ...string) *site {
 	t.Helper()
 	log.SetLogger(logr.Discard())
 	binaries, err := tools.ControlPlane(t.Context(), kubernetes)
 	must(t, err)
 	env := &envtest.Environment{BinaryAssetsDirectory: binaries, UseExistingCluster: new(false), ControlPlaneStartTimeout: 2 * time.Minute, ControlPlaneStopTimeout: time.Minute}
 	env.ControlPlane.GetAPIServer().Configure().Set("enable-admission-plugins", "OwnerReferencesPermissionEnforcement")
+	if len(gates) > 0 {
+		env.ControlPlane.GetAPIServer().Configure().Set("feature-gates", strings.Join(gates, ","))
+	}
 	config, err := env.Start()
 	must(t, err)
 	t.Cleanup(func() { must(t, env.Stop()) })
@@ -69,12 +73,18 @@ func newSite(t *testing.T, kubernetes string) *site {
 	// Client-side apply is the strictest way in: it copies each CRD into an annotation.
 	s.run(t, s.kubectl, "apply", "-f", chartDir+"/crds")
 	s.run(t, s.kubectl, "wait", "--for=condition=Established", "--timeout=1m", "-f", chartDir+"/crds")
-	helm, err := tools.Helm(t.Context())
-	must(t, err)
-	s.run(t, helm, "install", "rbln-npu-operator", chartDir, "-n", namespace, "--create-namespace",
-		"--set", "operator.image.registry=registry.test,operator.image.repository=npu/operator,operator.image.tag=v1")
+	s.notes = s.helm(t, "install", "--create-namespace")
 	s.Client = newClient(t, config)
 	return s
+}
+
+// helm installs or upgrades the release, and returns the chart's notes.
+func (s *site) helm(t *testing.T, verb string, args ...string) string {
+	t.Helper()
+	helm, err := tools.Helm(t.Context())
+	must(t, err)
+	return s.run(t, helm, append([]string{verb, "rbln-npu-operator", chartDir, "-n", namespace,
+		"--set", "operator.image.registry=registry.test,operator.image.repository=npu/operator,operator.image.tag=v1"}, args...)...)
 }
 
 func newClient(t *testing.T, config *rest.Config) client.Client {

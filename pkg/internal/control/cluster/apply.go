@@ -19,6 +19,7 @@ import (
 type Applier struct {
 	client client.Client
 	last   map[string]applied
+	stored map[string]*unstructured.Unstructured
 }
 
 type applied struct {
@@ -28,7 +29,7 @@ type applied struct {
 
 // NewApplier returns an Applier that reads through the client's cache.
 func NewApplier(c client.Client) *Applier {
-	return &Applier{client: c, last: map[string]applied{}}
+	return &Applier{client: c, last: map[string]applied{}, stored: map[string]*unstructured.Unstructured{}}
 }
 
 // Apply makes the live object agree with wanted, and makes owner its controller.
@@ -48,7 +49,7 @@ func (a *Applier) Apply(ctx context.Context, owner, wanted client.Object) error 
 		Name: owner.GetName(), UID: owner.GetUID(), Controller: ptr.To(true),
 	}})
 
-	id := kind.Kind + " " + wanted.GetName()
+	id := identify(wanted)
 	live := wanted.DeepCopyObject().(client.Object)
 	err = a.client.Get(ctx, client.ObjectKeyFromObject(wanted), live)
 	if client.IgnoreNotFound(err) != nil {
@@ -67,9 +68,21 @@ func (a *Applier) Apply(ctx context.Context, owner, wanted client.Object) error 
 	if err := a.client.Apply(ctx, client.ApplyConfigurationFromUnstructured(result), client.ForceOwnership); err != nil {
 		return fmt.Errorf("apply %s: %w", id, err)
 	}
-	a.last[id] = applied{wanted, revision(result)}
+	a.last[id], a.stored[id] = applied{wanted, revision(result)}, result
 	log.FromContext(ctx).Info("Applied object", "kind", kind.Kind, "object", wanted.GetName(), "generation", result.GetGeneration())
 	return nil
+}
+
+// ReadBack decodes what the server made of an object that Apply has just succeeded on. The cache may not show that yet.
+func (a *Applier) ReadBack(wanted, into client.Object) error {
+	return runtime.DefaultUnstructuredConverter.FromUnstructured(a.stored[identify(wanted)].Object, into)
+}
+
+// Forget makes the next Apply of an object, which must name its kind, send it again.
+func (a *Applier) Forget(wanted client.Object) { delete(a.last, identify(wanted)) }
+
+func identify(object client.Object) string {
+	return object.GetObjectKind().GroupVersionKind().Kind + " " + object.GetName()
 }
 
 // revision returns what changes when someone edits an object, but not when its status does.

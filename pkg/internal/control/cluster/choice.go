@@ -1,42 +1,152 @@
 package cluster
 
 import (
-	"cmp"
+	"fmt"
+	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/utils/ptr"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
 )
 
-// PresentLabel is "true" on nodes that have NPUs and "false" on nodes known to have none.
-// The agent runs wherever it is not "false".
-const PresentLabel = "rebellions.ai/npu.present"
+const (
+	// APILabel asks for an API on one node.
+	APILabel = "rebellions.ai/npu.api"
+	// KeptAnnotation marks a node that got the device plugin only because it could not have DRA,
+	// so that upgrading it changes nothing. It is on the Node, which outlasts the RBLNNode.
+	KeptAnnotation = "rebellions.ai/npu.kept-api"
+	// Unmet begins the reason of a node that did not get what its label or the values ask for.
+	Unmet = "cannot follow "
 
-// ActivePolicy returns the oldest policy that is not being deleted, or nil. Names break ties,
-// so that every replica picks the same one after every restart.
-func ActivePolicy(policies []v1beta1.RBLNClusterPolicy) *v1beta1.RBLNClusterPolicy {
-	var active *v1beta1.RBLNClusterPolicy
-	for i := range policies {
-		policy := &policies[i]
-		if policy.DeletionTimestamp != nil {
-			continue
-		}
-		if active == nil || cmp.Or(policy.CreationTimestamp.Compare(active.CreationTimestamp.Time), cmp.Compare(policy.Name, active.Name)) < 0 {
-			active = policy
-		}
-	}
-	return active
+	noDRA = "the cluster does not serve resource.k8s.io/v1"
+)
+
+// Choice is an API and the reason for it. The zero value means that there is none yet.
+type Choice struct {
+	API    v1alpha1.API
+	Reason string
 }
 
-// ChooseAPI returns the API through which nodes offer their NPUs, and why.
-func ChooseAPI(spec *v1beta1.RBLNClusterPolicySpec, capabilities Capabilities) (api v1alpha1.API, reason string) {
+// Rules hold all that decides a node's API, apart from the node.
+type Rules struct {
+	// Spec has passed Validate.
+	Spec         *v1beta1.RBLNClusterPolicySpec
+	Capabilities Capabilities
+	Recorded     Choice
+}
+
+// Asked returns what the two enabled values ask for, whether or not the cluster can do it.
+func (r Rules) Asked() Choice {
+	plugin, dra := r.Spec.DevicePlugin.Enabled, r.Spec.DRAKubeletPlugin.Enabled
 	switch {
-	case !ptr.Deref(spec.DRAKubeletPlugin.Enabled, true):
-		return v1alpha1.APINone, "draKubeletPlugin.enabled is false"
-	case !capabilities.DRA:
-		return v1alpha1.APINone, "the cluster does not serve resource.k8s.io/v1, which needs Kubernetes 1.34 or later"
+	case ptr.Deref(plugin, false):
+		return Choice{v1alpha1.APIDevicePlugin, "devicePlugin.enabled is true"}
+	case ptr.Deref(dra, false):
+		return Choice{v1alpha1.APIDRA, "draKubeletPlugin.enabled is true"}
+	case plugin != nil && dra != nil:
+		return Choice{v1alpha1.APINone, "devicePlugin.enabled and draKubeletPlugin.enabled are both false"}
+	case plugin != nil:
+		return Choice{v1alpha1.APIDRA, "devicePlugin.enabled is false"}
+	case dra != nil:
+		return Choice{v1alpha1.APIDevicePlugin, "draKubeletPlugin.enabled is false"}
 	default:
-		return v1alpha1.APIDRA, "the cluster serves resource.k8s.io/v1"
+		return Choice{}
 	}
+}
+
+// Default returns the API of a new node that has no label and a current kubelet.
+func (r Rules) Default() Choice { return r.ForNode(&corev1.Node{}, "") }
+
+// ForNode returns the API of a node whose RBLNNode now asks for current, which is empty on a new node.
+func (r Rules) ForNode(node *corev1.Node, current v1alpha1.API) Choice {
+	label, obstacle := node.Labels[APILabel], ""
+	if oldKubelet(node) {
+		obstacle = "its kubelet is older than 1.34"
+		if current == v1alpha1.APIDRA {
+			current = "" // it cannot keep that
+		}
+	} else if !r.Capabilities.DRA {
+		obstacle = noDRA
+	}
+
+	problem := "its value must be dra or device-plugin"
+	switch api := parseAPI(label); {
+	case label == "":
+		return r.unlabelled(node, current, obstacle)
+	case api == v1alpha1.APIDevicePlugin, api == v1alpha1.APIDRA && obstacle == "":
+		return Choice{api, fmt.Sprintf("the node has the label %s=%s", APILabel, label)}
+	case api == v1alpha1.APIDRA:
+		problem = obstacle
+	}
+	unmet := fmt.Sprintf("%sthe label %s=%s: %s", Unmet, APILabel, label, problem)
+	if serves(current) {
+		// Falling back on the other rules could drain the node for a typing mistake.
+		return Choice{current, unmet}
+	}
+	choice := r.unlabelled(node, current, obstacle)
+	if choice.API == "" {
+		return Choice{}
+	}
+	return Choice{choice.API, unmet}
+}
+
+// unlabelled applies the values and then the record. An obstacle says why the node cannot have DRA.
+func (r Rules) unlabelled(node *corev1.Node, current v1alpha1.API, obstacle string) Choice {
+	wanted := r.Asked()
+	asked := wanted.API != ""
+	if !asked {
+		if r.Recorded.API == "" {
+			return Choice{}
+		}
+		wanted = Choice{r.Recorded.API, "the cluster's recorded choice: " + r.Recorded.Reason}
+	}
+	switch {
+	case wanted.API != v1alpha1.APIDRA:
+		return wanted
+	case obstacle != "" && current == v1alpha1.APIDRA:
+		// One API server that answers wrongly during an upgrade must not drain every node.
+		return Choice{current, Unmet + "the choice of DRA: " + obstacle}
+	case obstacle != "" && !ptr.Deref(r.Spec.DevicePlugin.Enabled, true):
+		return Choice{v1alpha1.APINone, Unmet + "the choice of DRA: " + obstacle + ", and devicePlugin.enabled is false"}
+	case obstacle != "" && asked:
+		return Choice{v1alpha1.APIDevicePlugin, Unmet + "draKubeletPlugin.enabled=true: " + obstacle}
+	case obstacle != "":
+		return Choice{v1alpha1.APIDevicePlugin, obstacle}
+	case !asked && kept(node):
+		return Choice{v1alpha1.APIDevicePlugin, "kept from before the node could use DRA; to move it, label it " + APILabel + "=dra"}
+	default:
+		return wanted
+	}
+}
+
+// Kept returns the value of KeptAnnotation for a node that is given api. Empty means none.
+func (r Rules) Kept(node *corev1.Node, api v1alpha1.API) string {
+	forced := api == v1alpha1.APIDevicePlugin && r.Recorded.API == v1alpha1.APIDRA && (oldKubelet(node) || !r.Capabilities.DRA)
+	if forced || kept(node) && api != v1alpha1.APIDRA {
+		return string(v1alpha1.APIDevicePlugin)
+	}
+	return ""
+}
+
+func kept(node *corev1.Node) bool {
+	return node.Annotations[KeptAnnotation] == string(v1alpha1.APIDevicePlugin)
+}
+
+// oldKubelet has to go by the version, since a kubelet tells nothing else about its DRA support.
+func oldKubelet(node *corev1.Node) bool {
+	kubelet, err := version.ParseGeneric(node.Status.NodeInfo.KubeletVersion)
+	return err == nil && kubelet.LessThan(version.MajorMinor(1, 34))
+}
+
+func serves(api v1alpha1.API) bool { return api == v1alpha1.APIDRA || api == v1alpha1.APIDevicePlugin }
+
+// parseAPI returns dra, device-plugin or nothing.
+func parseAPI(text string) v1alpha1.API {
+	if api := v1alpha1.API(strings.ToLower(strings.TrimSpace(text))); serves(api) {
+		return api
+	}
+	return ""
 }

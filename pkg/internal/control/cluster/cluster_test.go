@@ -4,7 +4,6 @@ import (
 	"context"
 	"net/http"
 	"net/http/httptest"
-	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -13,29 +12,8 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
 )
-
-func TestChooseAPI(t *testing.T) {
-	for _, tc := range []struct {
-		enabled *bool
-		served  bool
-		want    v1alpha1.API
-		reason  string
-	}{
-		{nil, true, v1alpha1.APIDRA, "serves"},
-		{new(true), true, v1alpha1.APIDRA, "serves"},
-		{new(false), true, v1alpha1.APINone, "enabled is false"},
-		{nil, false, v1alpha1.APINone, "does not serve"},
-		{new(true), false, v1alpha1.APINone, "does not serve"},
-	} {
-		spec := &v1beta1.RBLNClusterPolicySpec{DRAKubeletPlugin: v1beta1.DRAKubeletPlugin{Enabled: tc.enabled}}
-		if api, reason := ChooseAPI(spec, Capabilities{DRA: tc.served}); api != tc.want || !strings.Contains(reason, tc.reason) {
-			t.Errorf("%+v: got %s, %q", tc, api, reason)
-		}
-	}
-}
 
 func TestActivePolicy(t *testing.T) {
 	policy := func(name string, created int64, deleted *metav1.Time) v1beta1.RBLNClusterPolicy {

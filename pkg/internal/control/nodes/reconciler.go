@@ -33,18 +33,20 @@ const workers = 8
 type reconciler struct {
 	client  client.Client
 	cluster *cluster.Watcher
+	// namespace holds the record of the cluster's choice of API.
+	namespace string
 }
 
 // Register adds the reconciler to a manager whose cache uses Trim.
-func Register(mgr manager.Manager, watcher *cluster.Watcher) error {
-	r := &reconciler{client: mgr.GetClient(), cluster: watcher}
+func Register(mgr manager.Manager, watcher *cluster.Watcher, namespace string) error {
+	r := &reconciler{client: mgr.GetClient(), cluster: watcher, namespace: namespace}
+	all := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request { return r.allNodes(ctx) })
 	return builder.ControllerManagedBy(mgr).Named("node").
 		WithOptions(controller.Options{MaxConcurrentReconciles: workers}).
 		For(&corev1.Node{}).
 		Watches(&v1alpha1.RBLNNode{}, &handler.EnqueueRequestForObject{}).
-		Watches(&v1beta1.RBLNClusterPolicy{},
-			handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request { return r.allNodes(ctx) }),
-			builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+		Watches(&v1beta1.RBLNClusterPolicy{}, all, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+		Watches(&corev1.ConfigMap{}, all).
 		WatchesRawSource(watcher.OnChange(r.allNodes)).
 		Complete(r)
 }
@@ -81,26 +83,39 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 
 	found := presenceOf(node, &report.Status)
 	wanted := metadataOf(node, &report.Status, found)
+	recorded, err := cluster.ReadRecord(ctx, r.client, r.namespace)
+	if err != nil && !errors.Is(err, cluster.ErrBadRecord) { // the policy's status reports that one
+		return reconcile.Result{}, fmt.Errorf("read the recorded choice of API: %w", err)
+	}
+	// With a refused policy, or no choice yet, the node stays as it is.
+	spec := report.Spec
+	if cluster.Validate(&policy.Spec) == nil {
+		rules := cluster.Rules{Spec: &policy.Spec, Capabilities: r.cluster.Capabilities(), Recorded: recorded}
+		if choice := rules.ForNode(node, report.Spec.API); choice.API != "" {
+			spec.API, spec.APIReason = choice.API, choice.Reason
+			if found == present {
+				wanted.annotations[cluster.KeptAnnotation] = rules.Kept(node, choice.API)
+			}
+		}
+	}
 	patch := nodePatch{Labels: changes(node.Labels, wanted.labels), Annotations: changes(node.Annotations, wanted.annotations)}
 	labelErr := r.label(ctx, node, patch)
 
-	var spec v1alpha1.RBLNNodeSpec
-	spec.API, spec.APIReason = cluster.ChooseAPI(&policy.Spec, r.cluster.Capabilities())
 	exists := report.UID != ""
-	var err error
+	var reportErr error
 	switch {
 	case found.absent():
 		// The report goes only once the Node is seen to carry its verdict.
 		if exists && patch.empty() {
-			err = r.remove(ctx, report)
+			reportErr = r.remove(ctx, report)
 		}
 	case exists:
-		err = r.update(ctx, node, report, spec)
-	case node.DeletionTimestamp == nil && (found == present || agentCanRun(node, policy.Spec.PodDefaults.Tolerations)):
+		reportErr = r.update(ctx, node, report, spec)
+	case spec.API != "" && node.DeletionTimestamp == nil && (found == present || agentCanRun(node, policy.Spec.PodDefaults.Tolerations)):
 		// Elsewhere, as on a tainted control plane, nobody would ever fill it in.
-		err = r.create(ctx, node, spec)
+		reportErr = r.create(ctx, node, spec)
 	}
-	return reconcile.Result{}, errors.Join(labelErr, err)
+	return reconcile.Result{}, errors.Join(labelErr, reportErr)
 }
 
 // nodePatch is the metadata of a merge patch. It is written out rather than computed from the

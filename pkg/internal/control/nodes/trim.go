@@ -7,6 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
 )
 
 // Trim is the cache's transform for Nodes and RBLNNodes. It keeps only what the controller reads,
@@ -21,8 +22,11 @@ func Trim(object any) (any, error) {
 				Labels:      withPrefix(node.Labels, ourPrefix, nfdPCIPrefix, corev1.LabelOSStable),
 				Annotations: withPrefix(node.Annotations, ourPrefix),
 			},
-			Spec:   corev1.NodeSpec{Taints: node.Spec.Taints},
-			Status: corev1.NodeStatus{NodeInfo: corev1.NodeSystemInfo{BootID: node.Status.NodeInfo.BootID}},
+			Spec: corev1.NodeSpec{Taints: node.Spec.Taints},
+			Status: corev1.NodeStatus{
+				Capacity: onlyNPUs(node.Status.Capacity), Allocatable: onlyNPUs(node.Status.Allocatable),
+				NodeInfo: corev1.NodeSystemInfo{BootID: node.Status.NodeInfo.BootID, KubeletVersion: node.Status.NodeInfo.KubeletVersion},
+			},
 		}, nil
 	case *v1alpha1.RBLNNode:
 		node.ManagedFields, node.Status.Devices = nil, nil
@@ -32,6 +36,13 @@ func Trim(object any) (any, error) {
 		}
 	}
 	return object, nil
+}
+
+func onlyNPUs(all corev1.ResourceList) corev1.ResourceList {
+	if quantity, ok := all[cluster.NPUResource]; ok {
+		return corev1.ResourceList{cluster.NPUResource: quantity}
+	}
+	return nil
 }
 
 func withPrefix(all map[string]string, prefixes ...string) map[string]string {

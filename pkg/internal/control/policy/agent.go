@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"path"
 	"strconv"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -57,8 +58,8 @@ func (a Agent) daemonSet(spec *v1beta1.RBLNClusterPolicySpec) *appsv1.DaemonSet 
 	for _, name := range a.PullSecrets {
 		pod.ImagePullSecrets = append(pod.ImagePullSecrets, corev1.LocalObjectReference{Name: name})
 	}
-	container := a.container(&spec.DRAKubeletPlugin)
-	pod.Volumes, container.VolumeMounts = hostMounts(&spec.DRAKubeletPlugin)
+	container := a.container(spec)
+	pod.Volumes, container.VolumeMounts = hostMounts(spec)
 	pod.Containers = []corev1.Container{container}
 
 	return &appsv1.DaemonSet{
@@ -78,7 +79,8 @@ func (a Agent) daemonSet(spec *v1beta1.RBLNClusterPolicySpec) *appsv1.DaemonSet 
 	}
 }
 
-func (a Agent) container(dra *v1beta1.DRAKubeletPlugin) corev1.Container {
+func (a Agent) container(spec *v1beta1.RBLNClusterPolicySpec) corev1.Container {
+	dra := &spec.DRAKubeletPlugin
 	port := ptr.Deref(dra.HealthcheckPort, 0)
 	container := corev1.Container{
 		Name:            agentName,
@@ -95,6 +97,9 @@ func (a Agent) container(dra *v1beta1.DRAKubeletPlugin) corev1.Container {
 			{Name: "CDI_ROOT", Value: cdiRoot},
 			{Name: "KUBELET_REGISTRAR_DIRECTORY_PATH", Value: path.Clean(dra.KubeletRegistrarDirectoryPath)},
 			{Name: "KUBELET_PLUGINS_DIRECTORY_PATH", Value: path.Clean(dra.KubeletPluginsDirectoryPath)},
+			{Name: "KUBELET_DEVICE_PLUGINS_DIRECTORY_PATH", Value: devicePluginsDir(spec)},
+			{Name: "KUBELET_POD_RESOURCES_DIRECTORY_PATH", Value: podResourcesDir(spec)},
+			{Name: "USE_GENERIC_RESOURCE_NAME", Value: strconv.FormatBool(ptr.Deref(spec.DevicePlugin.UseGenericResourceName, true))},
 			{Name: "HEALTHCHECK_PORT", Value: strconv.Itoa(int(port))},
 		},
 		// No limits: while the agent is throttled or killed, NPU pods can neither start nor stop.
@@ -105,6 +110,12 @@ func (a Agent) container(dra *v1beta1.DRAKubeletPlugin) corev1.Container {
 		SecurityContext:          &corev1.SecurityContext{Privileged: ptr.To(true), RunAsUser: ptr.To[int64](0), RunAsGroup: ptr.To[int64](0)},
 		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 	}
+	if endpoint := strings.TrimSpace(spec.DevicePlugin.OTLPEndpoint); endpoint != "" {
+		// The kubelet expands $(NAME) in a value, and $$ to $.
+		container.Env = append(container.Env, corev1.EnvVar{Name: "OTLP_ENDPOINT", Value: strings.ReplaceAll(endpoint, "$", "$$")})
+	}
+	// Last, so that they can refer to $(NODE_NAME).
+	container.Env = append(container.Env, spec.Agent.Env...)
 	if port > 0 {
 		get := func(path string) corev1.ProbeHandler {
 			return corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: intstr.FromInt32(port)}}
@@ -115,7 +126,20 @@ func (a Agent) container(dra *v1beta1.DRAKubeletPlugin) corev1.Container {
 	return container
 }
 
-func hostMounts(dra *v1beta1.DRAKubeletPlugin) (volumes []corev1.Volume, mounts []corev1.VolumeMount) {
+// devicePluginsDir does not follow the kubelet's --root-dir.
+func devicePluginsDir(spec *v1beta1.RBLNClusterPolicySpec) string {
+	return path.Clean(cmp.Or(spec.DevicePlugin.KubeletDevicePluginsDirectoryPath, "/var/lib/kubelet/device-plugins"))
+}
+
+// podResourcesDir follows the kubelet's --root-dir, as the registrar directory does.
+func podResourcesDir(spec *v1beta1.RBLNClusterPolicySpec) string {
+	beside := path.Join(spec.DRAKubeletPlugin.KubeletRegistrarDirectoryPath, "..", "pod-resources")
+	return path.Clean(cmp.Or(spec.DevicePlugin.KubeletPodResourcesDirectoryPath, beside))
+}
+
+// hostMounts are the same for every API, so that a change of API never restarts the agent.
+func hostMounts(spec *v1beta1.RBLNClusterPolicySpec) (volumes []corev1.Volume, mounts []corev1.VolumeMount) {
+	dra := &spec.DRAKubeletPlugin
 	add := func(hostPath string, kind corev1.HostPathType, mount corev1.VolumeMount) {
 		hostPath = path.Clean(hostPath)
 		mount.MountPath = cmp.Or(mount.MountPath, hostPath)
@@ -135,5 +159,8 @@ func hostMounts(dra *v1beta1.DRAKubeletPlugin) (volumes []corev1.Volume, mounts 
 	// The kubelet makes these itself. A wrong path fails the mount, with an event that names the setting.
 	add(dra.KubeletRegistrarDirectoryPath, corev1.HostPathDirectory, corev1.VolumeMount{Name: "kubelet-registrar-directory-path"})
 	add(dra.KubeletPluginsDirectoryPath, corev1.HostPathDirectory, corev1.VolumeMount{Name: "kubelet-plugins-directory-path"})
+	// A node that uses DRA must start even where its kubelet keeps these elsewhere.
+	add(devicePluginsDir(spec), corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "kubelet-device-plugins-directory-path"})
+	add(podResourcesDir(spec), corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "kubelet-pod-resources-directory-path"})
 	return volumes, mounts
 }

@@ -3,12 +3,14 @@ package policy
 import (
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
 )
 
 const (
@@ -18,55 +20,70 @@ const (
 	maxReasonLength = 200
 )
 
-// census follows the RBLNNodes event by event, so that a policy's status needs no pass over all of them.
+// census follows the RBLNNodes event by event, so that only a change that shows in a policy's status wakes the reconciler.
 type census struct {
-	mu      sync.Mutex
-	ready   map[string]struct{}
-	waiting map[string]string // node name to what it waits for
+	mu    sync.Mutex
+	nodes map[string]entry
+}
+
+// entry is what the policy's status needs of one node.
+type entry struct {
+	waitingFor, apiReason string
+	api                   v1alpha1.API
 }
 
 // headcount is a census at one moment.
 type headcount struct {
 	ready, waiting int32
-	// examples describes the first few waiting nodes.
-	examples []string
+	// examples describes the first few waiting nodes, and unmet the first few that did not get the API asked for.
+	examples, unmet []string
+	// apis counts the nodes by the API that they are given.
+	apis map[v1alpha1.API]int32
+	// noAPIReason says why the first node that is given no API has none.
+	noAPIReason string
 }
 
-func newCensus() *census {
-	return &census{ready: map[string]struct{}{}, waiting: map[string]string{}}
-}
+func (h headcount) total() int32 { return h.ready + h.waiting }
+
+func newCensus() *census { return &census{nodes: map[string]entry{}} }
 
 // observe records a node and reports whether that changed anything.
 func (c *census) observe(node *v1alpha1.RBLNNode) bool {
-	reason := waitingFor(node)
+	now := entry{waitingFor: waitingFor(node), api: node.Spec.API, apiReason: node.Spec.APIReason}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	_, wasReady := c.ready[node.Name]
-	if reason == "" {
-		delete(c.waiting, node.Name)
-		c.ready[node.Name] = struct{}{}
-		return !wasReady
-	}
-	changed := c.waiting[node.Name] != reason
-	delete(c.ready, node.Name)
-	c.waiting[node.Name] = reason
-	return changed
+	before, known := c.nodes[node.Name]
+	c.nodes[node.Name] = now
+	return !known || before != now
 }
 
 func (c *census) forget(name string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	delete(c.ready, name)
-	delete(c.waiting, name)
+	delete(c.nodes, name)
 }
 
 func (c *census) count() headcount {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	count := headcount{ready: int32(len(c.ready)), waiting: int32(len(c.waiting))}
-	names := slices.Sorted(maps.Keys(c.waiting))
-	for _, name := range names[:min(len(names), namedNodes)] {
-		count.examples = append(count.examples, name+" ("+c.waiting[name]+")")
+	count := headcount{apis: map[v1alpha1.API]int32{}}
+	for _, name := range slices.Sorted(maps.Keys(c.nodes)) {
+		node := c.nodes[name]
+		count.apis[node.api]++
+		if node.api == v1alpha1.APINone && count.noAPIReason == "" {
+			count.noAPIReason = node.apiReason
+		}
+		if strings.HasPrefix(node.apiReason, cluster.Unmet) && len(count.unmet) < namedNodes {
+			count.unmet = append(count.unmet, name+" ("+node.apiReason+")")
+		}
+		if node.waitingFor == "" {
+			count.ready++
+			continue
+		}
+		count.waiting++
+		if len(count.examples) < namedNodes {
+			count.examples = append(count.examples, name+" ("+node.waitingFor+")")
+		}
 	}
 	return count
 }
@@ -81,6 +98,8 @@ func waitingFor(node *v1alpha1.RBLNNode) string {
 		return shorten(ready.Reason+": "+ready.Message, maxReasonLength)
 	case node.Status.NPUs == 0:
 		return "its agent found no NPU"
+	case node.Status.API != node.Spec.API:
+		return "its agent has yet to take up the API " + string(node.Spec.API)
 	default:
 		return ""
 	}

@@ -2,9 +2,14 @@ package policy
 
 import (
 	"bytes"
+	"context"
 	"fmt"
+	"time"
 
 	resourcev1 "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/yaml"
 
 	"rbln-npu-operator/deviceclasses"
@@ -13,6 +18,9 @@ import (
 
 // manifestDriverName is the driver that the embedded manifests are written for.
 const manifestDriverName = "npu.rebellions.ai"
+
+// gateInterval bounds how long it goes unnoticed that the gate DRAExtendedResource was turned on.
+const gateInterval = 5 * time.Minute
 
 // deviceClasses returns the classes that a spec asks for.
 func deviceClasses(spec *v1beta1.RBLNClusterPolicySpec) ([]*resourcev1.DeviceClass, error) {
@@ -35,4 +43,76 @@ func deviceClasses(spec *v1beta1.RBLNClusterPolicySpec) ([]*resourcev1.DeviceCla
 		classes = append(classes, class)
 	}
 	return classes, nil
+}
+
+// applyClasses applies the policy's DeviceClasses and deletes those it no longer asks for.
+func (r *reconciler) applyClasses(ctx context.Context, policy *v1beta1.RBLNClusterPolicy, usesDRA bool) (mapping, error) {
+	if r.watchClasses != nil {
+		if err := r.watchClasses(); err != nil {
+			return mappingUnknown, fmt.Errorf("watch DeviceClasses: %w", err)
+		}
+		r.watchClasses = nil
+	}
+	classes, err := deviceClasses(&policy.Spec)
+	if err != nil {
+		return mappingUnknown, err
+	}
+	outcome, wanted := mappingOmitted, map[string]bool{}
+	for _, class := range classes {
+		wanted[class.Name] = true
+		if !usesDRA {
+			// With the name, the scheduler would take every device-plugin pod through its DRA code.
+			class.Spec.ExtendedResourceName = nil
+		}
+		if class.Spec.ExtendedResourceName == nil {
+			err = r.applier.Apply(ctx, policy, class)
+		} else {
+			outcome, err = r.applyMapped(ctx, policy, class)
+		}
+		if err != nil {
+			return mappingUnknown, err
+		}
+	}
+	return outcome, r.pruneClasses(ctx, policy, wanted)
+}
+
+// applyMapped applies a class that has an extendedResourceName, and says what became of that.
+func (r *reconciler) applyMapped(ctx context.Context, policy *v1beta1.RBLNClusterPolicy, class *resourcev1.DeviceClass) (mapping, error) {
+	// No event tells that a gate was turned on, so the field is sent again from time to time.
+	if !r.droppedAt.IsZero() && time.Since(r.droppedAt) >= gateInterval {
+		r.applier.Forget(class)
+		r.droppedAt = time.Time{}
+	}
+	if err := r.applier.Apply(ctx, policy, class); err != nil {
+		return mappingUnknown, err
+	}
+	var stored resourcev1.DeviceClass
+	if err := r.applier.ReadBack(class, &stored); err != nil {
+		return mappingUnknown, fmt.Errorf("read back DeviceClass %s: %w", class.Name, err)
+	}
+	if stored.Spec.ExtendedResourceName != nil {
+		return mappingStored, nil
+	}
+	if r.droppedAt.IsZero() {
+		r.droppedAt = time.Now()
+	}
+	return mappingDropped, nil
+}
+
+func (r *reconciler) pruneClasses(ctx context.Context, policy *v1beta1.RBLNClusterPolicy, wanted map[string]bool) error {
+	var live resourcev1.DeviceClassList
+	if err := r.client.List(ctx, &live); err != nil {
+		return fmt.Errorf("list DeviceClasses: %w", err)
+	}
+	for i := range live.Items {
+		class := &live.Items[i]
+		if wanted[class.Name] || !metav1.IsControlledBy(class, policy) {
+			continue
+		}
+		if err := r.client.Delete(ctx, class, client.Preconditions{UID: &class.UID}); client.IgnoreNotFound(err) != nil {
+			return fmt.Errorf("delete DeviceClass %s: %w", class.Name, err)
+		}
+		log.FromContext(ctx).Info("Deleted DeviceClass", "class", class.Name)
+	}
+	return nil
 }

@@ -9,11 +9,13 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"rbln-npu-operator/deviceclasses"
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
 )
 
 func TestStatus(t *testing.T) {
@@ -25,7 +27,9 @@ func TestStatus(t *testing.T) {
 	}{
 		{"ready", func(*observation) {}, "ready", reasonReady, ""},
 		{"no nodes", func(o *observation) { o.nodes = headcount{} }, "empty", reasonNoNodes, "tolerations"},
-		{"no API", func(o *observation) { o.api, o.apiReason = v1alpha1.APINone, "why" }, "uncovered", reasonUncovered, "why"},
+		{"no API", func(o *observation) {
+			o.nodes.apis, o.nodes.noAPIReason = map[v1alpha1.API]int32{v1alpha1.APINone: 2}, "why"
+		}, "uncovered", reasonUncovered, "why"},
 		{"node waits", func(o *observation) { o.nodes.waiting, o.nodes.examples = 1, []string{"n3 (NoDriver)"} }, "progressing", reasonProgressing, "1 of 3 nodes: n3 (NoDriver)"},
 		{"dead agent", func(o *observation) { o.agent.Status.NumberReady = 1 }, "progressing", reasonProgressing, "1 of 2 rbln-node pods"},
 		{"node tainted later", func(o *observation) { o.agent.Status.NumberReady, o.agent.Status.NumberMisscheduled = 1, 1 }, "ready", reasonReady, ""},
@@ -34,7 +38,7 @@ func TestStatus(t *testing.T) {
 		{"bad spec", func(o *observation) { o.invalid = errors.New("bad") }, "ready", reasonInvalid, "bad"},
 		{"failed apply", func(o *observation) { o.applyErr = errors.New("refused") }, "ready", reasonApplyFailed, "refused"},
 	} {
-		seen := observation{api: v1alpha1.APIDRA, nodes: headcount{ready: 2}, agent: &appsv1.DaemonSet{
+		seen := observation{rules: cluster.Rules{Spec: customSpec()}, nodes: headcount{ready: 2}, agent: &appsv1.DaemonSet{
 			ObjectMeta: metav1.ObjectMeta{Generation: 1},
 			Status:     appsv1.DaemonSetStatus{ObservedGeneration: 1, DesiredNumberScheduled: 2, UpdatedNumberScheduled: 2, NumberReady: 2},
 		}}
@@ -97,10 +101,35 @@ func TestDaemonSetFollowsTheSpec(t *testing.T) {
 		mounts = append(mounts, fmt.Sprint(pod.Spec.Volumes[i].HostPath.Path, " ", mount.MountPath, " ", mount.ReadOnly))
 	}
 	if diff := cmp.Diff([]string{
-		"/ /host true", "/var/lib/rbln-npu /var/lib/rbln-npu false", "/var/run/cdi /var/run/cdi false",
+		"/ /host true", "/var/lib/rbln-npu /var/lib/rbln-npu false", "/run/rbln-npu /run/rbln-npu false", "/var/run/cdi /var/run/cdi false",
 		"/k/registry /k/registry false", "/k/plugins /k/plugins false",
+		"/var/lib/kubelet/device-plugins /var/lib/kubelet/device-plugins false", "/k/pod-resources /k/pod-resources false",
 	}, mounts); diff != "" {
 		t.Errorf("mounts (-want +got):\n%s", diff)
+	}
+}
+
+func TestEnvironmentFollowsTheSpec(t *testing.T) {
+	spec := customSpec()
+	spec.DevicePlugin = v1beta1.DevicePlugin{
+		UseGenericResourceName: new(false), OTLPEndpoint: " https://u:$(x)@collector ",
+		KubeletDevicePluginsDirectoryPath: "/d/", KubeletPodResourcesDirectoryPath: "/p",
+	}
+	env := map[string]string{}
+	for _, variable := range (Agent{}).container(spec).Env {
+		env[variable.Name] = variable.Value
+		spec.Agent.Env = []corev1.EnvVar{variable}
+		if cluster.Validate(&v1beta1.RBLNClusterPolicySpec{Agent: spec.Agent}) == nil {
+			t.Errorf("agent.env may repeat %s", variable.Name)
+		}
+	}
+	for name, want := range map[string]string{
+		"USE_GENERIC_RESOURCE_NAME": "false", "OTLP_ENDPOINT": "https://u:$$(x)@collector",
+		"KUBELET_DEVICE_PLUGINS_DIRECTORY_PATH": "/d", "KUBELET_POD_RESOURCES_DIRECTORY_PATH": "/p",
+	} {
+		if env[name] != want {
+			t.Errorf("%s = %q, want %q", name, env[name], want)
+		}
 	}
 }
 

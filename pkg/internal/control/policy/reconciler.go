@@ -9,10 +9,10 @@ import (
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -49,6 +49,8 @@ type reconciler struct {
 	// watchClasses is called, and then cleared, once the cluster has DeviceClasses.
 	// An informer on an API that is not served would never sync.
 	watchClasses func() error
+	// droppedAt is when the API server last dropped extendedResourceName.
+	droppedAt time.Time
 }
 
 // Register adds the reconciler to a manager.
@@ -63,6 +65,7 @@ func Register(mgr manager.Manager, watcher *cluster.Watcher, agent Agent) error 
 			RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](batchDelay, maxRetryDelay),
 		}).
 		Watches(&v1beta1.RBLNClusterPolicy{}, batched(always, always)).
+		Watches(&corev1.ConfigMap{}, batched(always, always)).
 		Watches(&appsv1.DaemonSet{}, batched(isAgent, isAgent)).
 		Watches(&v1alpha1.RBLNNode{}, batched(
 			func(node client.Object) bool { return r.census.observe(node.(*v1alpha1.RBLNNode)) },
@@ -105,20 +108,26 @@ func (r *reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 		return reconcile.Result{}, nil // owner references remove what the last policy made
 	}
 
-	capabilities := r.cluster.Capabilities()
-	seen := observation{namespace: r.agent.Namespace, invalid: validate(&active.Spec), agent: &appsv1.DaemonSet{}}
-	seen.api, seen.apiReason = cluster.ChooseAPI(&active.Spec, capabilities)
+	seen := observation{
+		namespace: r.agent.Namespace, invalid: cluster.Validate(&active.Spec), agent: &appsv1.DaemonSet{}, nodes: r.census.count(),
+		rules: cluster.Rules{Spec: &active.Spec, Capabilities: r.cluster.Capabilities()},
+	}
 	// A refused spec leaves running what runs: pods cannot stop without the agent.
 	if seen.invalid == nil {
-		seen.applyErr = r.applier.Apply(ctx, active, r.agent.daemonSet(&active.Spec))
-		if capabilities.DRA {
-			seen.applyErr = errors.Join(seen.applyErr, r.applyClasses(ctx, active))
+		var recordErr, classErr error
+		seen.rules.Recorded, recordErr = r.record(ctx, seen.rules)
+		if apierrors.IsAlreadyExists(recordErr) {
+			return reconcile.Result{}, nil // the cache is behind, and its next event brings us back
 		}
+		agentErr := r.applier.Apply(ctx, active, r.agent.daemonSet(&active.Spec))
+		if seen.rules.Capabilities.DRA {
+			seen.mapping, classErr = r.applyClasses(ctx, active, seen.usesDRA())
+		}
+		seen.applyErr = errors.Join(recordErr, agentErr, classErr)
 	}
 	if err := r.client.Get(ctx, client.ObjectKey{Namespace: r.agent.Namespace, Name: agentName}, seen.agent); client.IgnoreNotFound(err) != nil {
 		return reconcile.Result{}, fmt.Errorf("read DaemonSet %s: %w", agentName, err)
 	}
-	seen.nodes = r.census.count()
 
 	errs := []error{seen.applyErr, r.report(ctx, active, activeStatus(active, seen))}
 	for i := range policies.Items {
@@ -126,52 +135,19 @@ func (r *reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 			errs = append(errs, r.report(ctx, policy, ignoredStatus(policy, active)))
 		}
 	}
-	return reconcile.Result{}, errors.Join(errs...)
+	if err := errors.Join(errs...); err != nil || seen.mapping != mappingDropped {
+		return reconcile.Result{}, err
+	}
+	return reconcile.Result{RequeueAfter: gateInterval}, nil
 }
 
-// validate checks what the CRD's schema cannot.
-func validate(spec *v1beta1.RBLNClusterPolicySpec) error {
-	if spec.WorkloadType == v1beta1.WorkloadVMPassthrough {
-		return errors.New("workloadType vm-passthrough is not supported by this release: set it to container")
+// record returns the cluster's choice of API, which it makes if there is none.
+func (r *reconciler) record(ctx context.Context, rules cluster.Rules) (cluster.Choice, error) {
+	recorded, err := cluster.ReadRecord(ctx, r.client, r.agent.Namespace)
+	if err != nil || recorded.API != "" {
+		return recorded, err
 	}
-	return nil
-}
-
-// applyClasses applies the policy's DeviceClasses and deletes those it no longer asks for.
-func (r *reconciler) applyClasses(ctx context.Context, policy *v1beta1.RBLNClusterPolicy) error {
-	if r.watchClasses != nil {
-		if err := r.watchClasses(); err != nil {
-			return fmt.Errorf("watch DeviceClasses: %w", err)
-		}
-		r.watchClasses = nil
-	}
-	classes, err := deviceClasses(&policy.Spec)
-	if err != nil {
-		return err
-	}
-	wanted := map[string]bool{}
-	for _, class := range classes {
-		wanted[class.Name] = true
-		if err := r.applier.Apply(ctx, policy, class); err != nil {
-			return err
-		}
-	}
-
-	var live resourcev1.DeviceClassList
-	if err := r.client.List(ctx, &live); err != nil {
-		return fmt.Errorf("list DeviceClasses: %w", err)
-	}
-	for i := range live.Items {
-		class := &live.Items[i]
-		if wanted[class.Name] || !metav1.IsControlledBy(class, policy) {
-			continue
-		}
-		if err := r.client.Delete(ctx, class, client.Preconditions{UID: &class.UID}); client.IgnoreNotFound(err) != nil {
-			return fmt.Errorf("delete DeviceClass %s: %w", class.Name, err)
-		}
-		log.FromContext(ctx).Info("Deleted DeviceClass", "class", class.Name)
-	}
-	return nil
+	return cluster.MakeRecord(ctx, r.client, r.agent.Namespace, rules)
 }
 
 func (r *reconciler) report(ctx context.Context, policy *v1beta1.RBLNClusterPolicy, status v1beta1.RBLNClusterPolicyStatus) error {

@@ -11,6 +11,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
 )
 
 // Reasons of the Ready condition.
@@ -31,8 +32,8 @@ type observation struct {
 	namespace string
 	// invalid says why the spec was not applied, and applyErr why applying it failed.
 	invalid, applyErr error
-	api               v1alpha1.API
-	apiReason         string
+	rules             cluster.Rules
+	mapping           mapping
 	// agent is empty while the DaemonSet does not exist.
 	agent *appsv1.DaemonSet
 	nodes headcount
@@ -46,8 +47,8 @@ func activeStatus(policy *v1beta1.RBLNClusterPolicy, seen observation) v1beta1.R
 	case agent.Desired == 0:
 		containers.State = v1beta1.WorkloadEmpty
 		reason, message = reasonNoNodes, "no node has an NPU; if NPU nodes are tainted, set podDefaults.tolerations"
-	case seen.api == v1alpha1.APINone:
-		containers.State, containers.Message = v1beta1.WorkloadUncovered, "no API offers the NPUs: "+seen.apiReason
+	case seen.nodes.apis[v1alpha1.APINone] == agent.Desired:
+		containers.State, containers.Message = v1beta1.WorkloadUncovered, "no API offers the NPUs: "+seen.nodes.noAPIReason
 		reason, message = reasonUncovered, containers.Message
 	case agent.State != v1beta1.StateReady:
 		containers.State, containers.ComponentCount, containers.Message = v1beta1.WorkloadProgressing, 1, agent.Message
@@ -70,6 +71,8 @@ func activeStatus(policy *v1beta1.RBLNClusterPolicy, seen observation) v1beta1.R
 	status.Namespace = seen.namespace
 	status.Workloads = []v1beta1.WorkloadStatus{containers, {Type: v1beta1.WorkloadVMPassthrough, State: v1beta1.WorkloadEmpty}}
 	status.Components = []v1beta1.ComponentStatus{agent}
+	status.API = policy.Status.API
+	reportAPI(&status, seen)
 	return status
 }
 
@@ -80,7 +83,7 @@ func agentStatus(seen observation) v1beta1.ComponentStatus {
 	running := pods.NumberReady + pods.NumberMisscheduled
 	status := v1beta1.ComponentStatus{
 		Name: agentName, Namespace: seen.namespace, WorkloadType: v1beta1.WorkloadContainer, State: v1beta1.StateNotReady,
-		Desired: seen.nodes.ready + seen.nodes.waiting, Ready: min(seen.nodes.ready, running),
+		Desired: seen.nodes.total(), Ready: min(seen.nodes.ready, running),
 	}
 	switch {
 	case seen.nodes.waiting > 0:
