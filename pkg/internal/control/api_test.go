@@ -78,6 +78,7 @@ func (s *site) testAPILabel(t *testing.T) {
 	s.awaitCondition(t, v1beta1.PolicyAPIAsRequested, "RequestsMet", "to the recorded choice, dra")
 	s.setSpec(t, `{"devicePlugin":{"enabled":null}}`)
 	s.awaitAPI(t, "npu1", v1alpha1.APIDRA, "recorded")
+	s.awaitCondition(t, v1beta1.PolicyDRAAvailable, "InUse", "")
 	if s.await(t, agent, exists); agent.Generation != generation {
 		t.Error("changing API restarted the agents")
 	}
