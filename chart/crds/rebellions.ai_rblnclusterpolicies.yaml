@@ -3067,6 +3067,10 @@ spec:
                         description: PodDeletion says how pods that hold NPUs are
                           evicted.
                         properties:
+                          deleteEmptyDirData:
+                            description: DeleteEmptyDirData also evicts pods that
+                              have an emptyDir volume, such as one at /dev/shm.
+                            type: boolean
                           force:
                             description: Force also evicts pods that have no controller.
                             type: boolean

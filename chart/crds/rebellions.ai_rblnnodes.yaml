@@ -83,6 +83,17 @@ spec:
                 description: OutOfService is the Node's annotation rebellions.ai/npu.out-of-service.
                 maxLength: 4096
                 type: string
+              permittedDriver:
+                description: |-
+                  PermittedDriver is the ID of the driver for which the loaded module may be unloaded, once the
+                  withdrawal is complete.
+                maxLength: 64
+                type: string
+              withdrawal:
+                description: Withdrawal, if not empty, has the node offer no NPU and
+                  says why. Its holders are still served.
+                maxLength: 512
+                type: string
             type: object
           status:
             description: RBLNNodeStatus is what a node's agent reports. The controller
@@ -207,6 +218,32 @@ spec:
                 maxItems: 128
                 type: array
                 x-kubernetes-list-type: atomic
+              driver:
+                description: NodeDriver is the state of a node's kernel driver.
+                properties:
+                  id:
+                    description: ID identifies the loaded driver, as the annotation
+                      rebellions.ai/driver-id of its pod does.
+                    maxLength: 64
+                    type: string
+                  source:
+                    description: DriverSource says who installed a node's driver.
+                    enum:
+                    - host
+                    - container
+                    - none
+                    type: string
+                  version:
+                    description: Version is the RBLNDriver's version that goes with
+                      the ID.
+                    maxLength: 128
+                    type: string
+                  waiting:
+                    description: Waiting says what a new driver pod waits for, such
+                      as the processes that block an unload.
+                    maxLength: 512
+                    type: string
+                type: object
               driverVersion:
                 description: DriverVersion is the version of the loaded kernel driver,
                   as it gives it.
@@ -273,6 +310,17 @@ spec:
                   the agent last acted on.
                 format: int64
                 type: integer
+              os:
+                description: NodeOS is a node's operating system, as its os-release
+                  file gives it.
+                properties:
+                  id:
+                    maxLength: 64
+                    type: string
+                  versionID:
+                    maxLength: 64
+                    type: string
+                type: object
               product:
                 description: Product is the product of the node's first NPU.
                 maxLength: 64

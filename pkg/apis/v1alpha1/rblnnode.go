@@ -39,6 +39,57 @@ const NodeReady = "Ready"
 // NodeDegraded is the condition that is true while a device is unhealthy or a repair is pending.
 const NodeDegraded = "Degraded"
 
+// NodeValidated is the condition that is true while the driver, its files and rbln-smi work and an
+// NPU is healthy, whether or not the node offers its NPUs.
+const NodeValidated = "Validated"
+
+// NodeWithdrawn is the condition that is true once a withdrawal is complete: the node offers nothing
+// and has no holder. While a withdrawal waits, its message names the holders.
+const NodeWithdrawn = "Withdrawn"
+
+// DriverSource says who installed a node's driver.
+// +kubebuilder:validation:Enum=host;container;none
+type DriverSource string
+
+// The sources of a driver.
+const (
+	// DriverFromHost is a driver that is installed on the host, loaded or not.
+	DriverFromHost DriverSource = "host"
+	// DriverFromContainer is a module that a driver pod has loaded.
+	DriverFromContainer DriverSource = "container"
+	// DriverFromNowhere means that no driver is installed or loaded.
+	DriverFromNowhere DriverSource = "none"
+)
+
+// NodeDriver is the state of a node's kernel driver.
+type NodeDriver struct {
+	// +optional
+	Source DriverSource `json:"source,omitempty"`
+	// ID identifies the loaded driver, as the annotation rebellions.ai/driver-id of its pod does.
+	// It is empty unless one of this operator's driver pods has loaded or adopted the module.
+	// +kubebuilder:validation:MaxLength=64
+	// +optional
+	ID string `json:"id,omitempty"`
+	// Version is the RBLNDriver's version that goes with the ID.
+	// +kubebuilder:validation:MaxLength=128
+	// +optional
+	Version string `json:"version,omitempty"`
+	// Waiting says what a new driver pod waits for, such as the processes that block an unload.
+	// +kubebuilder:validation:MaxLength=512
+	// +optional
+	Waiting string `json:"waiting,omitempty"`
+}
+
+// NodeOS is a node's operating system, as its os-release file gives it.
+type NodeOS struct {
+	// +kubebuilder:validation:MaxLength=64
+	// +optional
+	ID string `json:"id,omitempty"`
+	// +kubebuilder:validation:MaxLength=64
+	// +optional
+	VersionID string `json:"versionID,omitempty"`
+}
+
 // OutOfServiceAnnotation on a Node lists NPUs that get no new holders: device names, PCI addresses or
 // cards' serial numbers, separated by commas.
 const OutOfServiceAnnotation = "rebellions.ai/npu.out-of-service"
@@ -55,6 +106,15 @@ type RBLNNodeSpec struct {
 	// +kubebuilder:validation:MaxLength=4096
 	// +optional
 	OutOfService string `json:"outOfService,omitempty"`
+	// Withdrawal, if not empty, has the node offer no NPU and says why. Its holders are still served.
+	// +kubebuilder:validation:MaxLength=512
+	// +optional
+	Withdrawal string `json:"withdrawal,omitempty"`
+	// PermittedDriver is the ID of the driver for which the loaded module may be unloaded, once the
+	// withdrawal is complete.
+	// +kubebuilder:validation:MaxLength=64
+	// +optional
+	PermittedDriver string `json:"permittedDriver,omitempty"`
 }
 
 // Device is one NPU chip.
@@ -125,6 +185,10 @@ type RBLNNodeStatus struct {
 	// +kubebuilder:validation:MaxLength=64
 	// +optional
 	DriverVersion string `json:"driverVersion,omitempty"`
+	// +optional
+	Driver NodeDriver `json:"driver,omitzero"`
+	// +optional
+	OS NodeOS `json:"os,omitzero"`
 	// API is the API through which the node offers its NPUs now.
 	// +optional
 	API API `json:"api,omitempty"`

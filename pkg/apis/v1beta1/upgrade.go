@@ -32,6 +32,9 @@ type WaitForCompletion struct {
 type PodDeletion struct {
 	// Force also evicts pods that have no controller.
 	Force bool `json:"force,omitempty"`
+	// DeleteEmptyDirData also evicts pods that have an emptyDir volume, such as one at /dev/shm.
+	// +optional
+	DeleteEmptyDirData bool `json:"deleteEmptyDirData,omitempty"`
 	// TimeoutSeconds limits the eviction; 0 means no limit.
 	// +kubebuilder:default=300
 	// +kubebuilder:validation:Minimum=0

@@ -1,0 +1,34 @@
+// Package driverpool runs each RBLNDriver: it decides which nodes the driver owns, and keeps a
+// driver DaemonSet for each of their pools and one for RSMD. It replaces no pod: see package upgrade.
+package driverpool
+
+// Labels that tie a node to its driver DaemonSet.
+const (
+	// OwnerLabel names the node's RBLNDriver. Its DaemonSets and their pods have that in InstanceLabel.
+	OwnerLabel = "rebellions.ai/npu.driver.owner"
+	// NodePoolLabel names the node's pool. The pool's DaemonSet and its pods have that in PoolLabel.
+	NodePoolLabel = "rebellions.ai/npu.driver.pool"
+
+	InstanceLabel = "rebellions.ai/driver-instance"
+	PoolLabel     = "rebellions.ai/driver-node-pool"
+	// ComponentLabel is DriverComponent or SMDComponent.
+	ComponentLabel  = "app.kubernetes.io/component"
+	DriverComponent = "rbln-driver"
+	SMDComponent    = "rbln-smd"
+)
+
+// Annotations of the pod templates.
+const (
+	// IDAnnotation, on driver pods, changes when the driver itself does, and only then.
+	IDAnnotation = "rebellions.ai/driver-id"
+	// VersionAnnotation, on driver and RSMD pods, is the RBLNDriver's version.
+	VersionAnnotation = "rebellions.ai/driver-version"
+)
+
+// What package upgrade writes on a Node, and the RBLNDriver's status repeats.
+const (
+	// UpgradeStateLabel has the vendor's name and values.
+	UpgradeStateLabel = "rebellions.ai/npu-driver-upgrade-state"
+	// UpgradeMessageAnnotation says what the node waits for, or why it has failed.
+	UpgradeMessageAnnotation = "rebellions.ai/npu-driver-upgrade-message"
+)
