@@ -75,6 +75,16 @@ deviceClasses:
   # class separately, so a quota must then cover all three.
   perFamily: false
 
+# See docs/health.md.
+health:
+  eviction:
+    # Evicts the pods on an NPU that stays dead, honouring their disruption budgets.
+    enabled: false
+    # How long the NPU must have been dead, such as 90s, 5m or 1h30m.
+    after: 5m
+  # Removes the taint rebellions.ai/npu-not-ready from a node once its NPUs are usable.
+  removeStartupTaint: false
+
 admissionPolicy:
   # Confines each agent to its own node's ResourceSlices and RBLNNode. Unset: on from
   # Kubernetes 1.30. Without a cluster, give `helm template` --kube-version or set this.

@@ -3128,6 +3128,29 @@ spec:
                         type: object
                     type: object
                 type: object
+              health:
+                description: Health says what the controller does about the state
+                  of NPUs, beyond not offering unhealthy ones.
+                properties:
+                  eviction:
+                    description: Eviction moves pods off NPUs that stay dead.
+                    properties:
+                      after:
+                        default: 5m
+                        description: After is how long an NPU must have been dead,
+                          such as 90s, 5m or 1h30m.
+                        pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
+                        type: string
+                      enabled:
+                        description: Enabled evicts such pods, honouring their disruption
+                          budgets.
+                        type: boolean
+                    type: object
+                  removeStartupTaint:
+                    description: RemoveStartupTaint removes the taint rebellions.ai/npu-not-ready
+                      from a node whose NPUs are usable.
+                    type: boolean
+                type: object
               metricsExporter:
                 description: LoggingComponent is a component with no settings of its
                   own but its logs.

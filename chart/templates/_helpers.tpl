@@ -35,6 +35,21 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" | 
 {{- end }}
 {{- end }}
 
+{{/* Takes (list name value). Gives a duration that the CRD accepts, or nothing for a value that is unset. */}}
+{{- define "rbln.duration" -}}
+{{- if not (kindIs "invalid" (index . 1)) }}
+{{- $text := index . 1 | toString | nospace | lower }}
+{{- if not (regexMatch `^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){0,4}$` $text) }}
+{{- fail (printf "%s must be a duration in h, m or s, such as 90s, 5m or 1h30m, with at most five digits to a number, not %q" (first .) (index . 1 | toString)) }}
+{{- end }}
+{{- $text }}
+{{- end }}
+{{- end }}
+
+{{- define "rbln.removeStartupTaint" -}}
+{{ include "rbln.bool" (list "health.removeStartupTaint" (.Values.health | default dict).removeStartupTaint) | default "false" }}
+{{- end }}
+
 {{/* Gives "true" or "false". Offline, Helm knows no kinds, and only the version tells. */}}
 {{- define "rbln.admissionPolicy" -}}
 {{- $served := or (.Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy") (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}

@@ -28,6 +28,19 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses]
     verbs: [list, watch, create, patch, delete]
+  # To find and evict the pods on a dead NPU.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -8,6 +8,8 @@
 {{- $pods := .Values.podDefaults | default dict }}
 {{- $dra := .Values.draKubeletPlugin | default dict }}
 {{- $plugin := .Values.devicePlugin | default dict }}
+{{- $health := .Values.health | default dict }}
+{{- $eviction := $health.eviction | default dict }}
 {{- $pluginEnabled := include "rbln.bool" (list "devicePlugin.enabled" $plugin.enabled) }}
 {{- $draEnabled := include "rbln.bool" (list "draKubeletPlugin.enabled" $dra.enabled) }}
 {{- if and (eq $pluginEnabled "true") (eq $draEnabled "true") }}
@@ -43,6 +45,11 @@ spec:
   agent:
     env: {{ include "rbln.env" (list "agent.env" .) }}
   {{- end }}
+  health:
+    eviction:
+      enabled: {{ include "rbln.bool" (list "health.eviction.enabled" $eviction.enabled) | default "false" }}
+      after: {{ include "rbln.duration" (list "health.eviction.after" $eviction.after) | default "5m" | quote }}
+    removeStartupTaint: {{ include "rbln.removeStartupTaint" . }}
   devicePlugin:
     {{- with $pluginEnabled }}
     enabled: {{ . }}

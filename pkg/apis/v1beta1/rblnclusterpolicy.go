@@ -76,6 +76,7 @@ type RBLNClusterPolicySpec struct {
 	PodDefaults   PodDefaults   `json:"podDefaults,omitempty,omitzero"`
 	Agent         Agent         `json:"agent,omitempty,omitzero"`
 	DeviceClasses DeviceClasses `json:"deviceClasses,omitempty,omitzero"`
+	Health        Health        `json:"health,omitempty,omitzero"`
 	DevicePlugin  DevicePlugin  `json:"devicePlugin,omitempty,omitzero"`
 	// +kubebuilder:default={}
 	DRAKubeletPlugin    DRAKubeletPlugin `json:"draKubeletPlugin,omitempty,omitzero"`

@@ -24,6 +24,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/eviction"
 	"rbln-npu-operator/pkg/internal/control/nodes"
 	"rbln-npu-operator/pkg/internal/control/policy"
 )
@@ -83,12 +84,14 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 	if err := watcher.Refresh(ctx); err != nil {
 		return err
 	}
+	recorder := mgr.GetEventRecorder("rbln-controller")
 	if err := errors.Join(
 		mgr.Add(watcher),
 		mgr.AddHealthzCheck("ping", healthz.Ping),
 		mgr.AddReadyzCheck("ping", healthz.Ping),
 		policy.Register(mgr, watcher, options.Agent),
-		nodes.Register(mgr, watcher, options.Agent.Namespace),
+		nodes.Register(mgr, watcher, recorder, options.Agent.Namespace),
+		eviction.Register(mgr, recorder),
 	); err != nil {
 		return fmt.Errorf("set up reconcilers: %w", err)
 	}

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
 	"rbln-npu-operator/pkg/apis/v1beta1"
@@ -33,6 +34,12 @@ func ActivePolicy(policies []v1beta1.RBLNClusterPolicy) *v1beta1.RBLNClusterPoli
 		}
 	}
 	return active
+}
+
+// AgentTolerations returns the tolerations of the agent's pods. The startup taint is among them
+// whoever removes it, since only the agent can make a node's NPUs usable.
+func AgentTolerations(spec *v1beta1.RBLNClusterPolicySpec) []corev1.Toleration {
+	return append(slices.Clone(spec.PodDefaults.Tolerations), corev1.Toleration{Key: v1beta1.StartupTaint, Operator: corev1.TolerationOpExists})
 }
 
 // managedEnv lists the agent's variables that the controller sets, most of them together with a mount or a probe.

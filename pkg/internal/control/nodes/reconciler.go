@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
@@ -33,13 +34,14 @@ const workers = 8
 type reconciler struct {
 	client  client.Client
 	cluster *cluster.Watcher
+	events  events.EventRecorder
 	// namespace holds the record of the cluster's choice of API.
 	namespace string
 }
 
 // Register adds the reconciler to a manager whose cache uses Trim.
-func Register(mgr manager.Manager, watcher *cluster.Watcher, namespace string) error {
-	r := &reconciler{client: mgr.GetClient(), cluster: watcher, namespace: namespace}
+func Register(mgr manager.Manager, watcher *cluster.Watcher, recorder events.EventRecorder, namespace string) error {
+	r := &reconciler{client: mgr.GetClient(), cluster: watcher, events: recorder, namespace: namespace}
 	all := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request { return r.allNodes(ctx) })
 	return builder.ControllerManagedBy(mgr).Named("node").
 		WithOptions(controller.Options{MaxConcurrentReconciles: workers}).
@@ -87,9 +89,12 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if err != nil && !errors.Is(err, cluster.ErrBadRecord) { // the policy's status reports that one
 		return reconcile.Result{}, fmt.Errorf("read the recorded choice of API: %w", err)
 	}
-	// With a refused policy, or no choice yet, the node stays as it is.
 	spec := report.Spec
-	if cluster.Validate(&policy.Spec) == nil {
+	var tooLong bool
+	spec.OutOfService, tooLong = outOfService(node.Annotations[v1alpha1.OutOfServiceAnnotation], spec.OutOfService)
+	// With a refused policy, or no choice yet, the node keeps its API.
+	valid := cluster.Validate(&policy.Spec) == nil
+	if valid {
 		rules := cluster.Rules{Spec: &policy.Spec, Capabilities: r.cluster.Capabilities(), Recorded: recorded}
 		if choice := rules.ForNode(node, report.Spec.API); choice.API != "" {
 			spec.API, spec.APIReason = choice.API, choice.Reason
@@ -102,7 +107,15 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	labelErr := r.label(ctx, node, patch)
 
 	exists := report.UID != ""
-	var reportErr error
+	var reportErr, taintErr error
+	// The labels come first, for the pods that select on them.
+	if valid && policy.Spec.Health.RemoveStartupTaint && patch.empty() && usable(node, report, spec) {
+		taintErr = r.removeStartupTaint(ctx, node)
+	}
+	if tooLong && !found.absent() && spec.OutOfService != report.Spec.OutOfService {
+		r.events.Eventf(node, nil, corev1.EventTypeWarning, "InvalidAnnotation", "TakeOutOfService",
+			"The annotation %s is longer than %d characters, so the previous list stays in force: shorten it", v1alpha1.OutOfServiceAnnotation, maxOutOfService)
+	}
 	switch {
 	case found.absent():
 		// The report goes only once the Node is seen to carry its verdict.
@@ -111,11 +124,11 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		}
 	case exists:
 		reportErr = r.update(ctx, node, report, spec)
-	case spec.API != "" && node.DeletionTimestamp == nil && (found == present || agentCanRun(node, policy.Spec.PodDefaults.Tolerations)):
+	case spec.API != "" && node.DeletionTimestamp == nil && (found == present || agentCanRun(node, cluster.AgentTolerations(&policy.Spec))):
 		// Elsewhere, as on a tainted control plane, nobody would ever fill it in.
 		reportErr = r.create(ctx, node, spec)
 	}
-	return reconcile.Result{}, errors.Join(labelErr, reportErr)
+	return reconcile.Result{}, errors.Join(labelErr, taintErr, reportErr)
 }
 
 // nodePatch is the metadata of a merge patch. It is written out rather than computed from the

@@ -1,6 +1,7 @@
 package nodes
 
 import (
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -29,13 +30,31 @@ func Trim(object any) (any, error) {
 			},
 		}, nil
 	case *v1alpha1.RBLNNode:
-		node.ManagedFields, node.Status.Devices = nil, nil
-		if len(node.Status.Holders) > 0 {
-			// Only whether there is one matters.
-			node.Status.Holders = []v1alpha1.Holder{{Kind: node.Status.Holders[0].Kind}}
-		}
+		node.ManagedFields = nil
+		node.Status.Devices, node.Status.Holders = onlyDead(&node.Status)
 	}
 	return object, nil
+}
+
+// onlyDead returns the dead devices and their holders. Of other holders it only matters whether
+// there is one, so a blank holder stands for them.
+func onlyDead(status *v1alpha1.RBLNNodeStatus) (devices []v1alpha1.Device, holders []v1alpha1.Holder) {
+	dead := map[string]bool{}
+	for _, device := range status.Devices {
+		if device.DeadSince != nil {
+			dead[device.Name] = true
+			devices = append(devices, v1alpha1.Device{Name: device.Name, DeadSince: device.DeadSince})
+		}
+	}
+	for _, holder := range status.Holders {
+		if slices.ContainsFunc(holder.Devices, func(name string) bool { return dead[name] }) {
+			holders = append(holders, holder)
+		}
+	}
+	if len(holders) == 0 && len(status.Holders) > 0 {
+		holders = []v1alpha1.Holder{{}}
+	}
+	return devices, holders
 }
 
 func onlyNPUs(all corev1.ResourceList) corev1.ResourceList {

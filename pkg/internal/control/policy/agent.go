@@ -45,7 +45,7 @@ func (a Agent) daemonSet(spec *v1beta1.RBLNClusterPolicySpec) *appsv1.DaemonSet 
 		ShareProcessNamespace: ptr.To(true),
 		PriorityClassName:     cmp.Or(spec.PodDefaults.PriorityClassName, "system-node-critical"),
 		// The DaemonSet controller adds the tolerations for node conditions and cordons.
-		Tolerations:  spec.PodDefaults.Tolerations,
+		Tolerations:  cluster.AgentTolerations(spec),
 		NodeSelector: map[string]string{corev1.LabelOSStable: "linux"},
 		Affinity: &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
 			RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{

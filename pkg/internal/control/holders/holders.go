@@ -1,0 +1,141 @@
+// Package holders finds the pods that hold a node's NPUs. It believes API objects only, never
+// an agent, and keeps no cache, so that pods on other nodes cost nothing.
+package holders
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+const resourcePrefix = "rebellions.ai/"
+
+// Way is how a pod asked for NPUs.
+type Way string
+
+// The ways.
+const (
+	NamedClaim       Way = "claim"
+	TemplateClaim    Way = "claim from a template"
+	ExtendedResource Way = "extended resource through DRA"
+	DevicePlugin     Way = "device plugin"
+)
+
+// Hold is what a pod has of the node through one claim or one resource.
+type Hold struct {
+	Way Way
+	// Name is the ResourceClaim's or, for the device plugin, the resource's.
+	Name string
+	// Devices are those allocated for use. For the device plugin, the API does not tell.
+	Devices []string
+	// AdminDevices are those allocated with admin access, which keeps nobody else from them.
+	AdminDevices []string
+}
+
+// Holder is an unfinished pod, which may be terminating, with at least one Hold.
+type Holder struct {
+	Pod   *corev1.Pod
+	Holds []Hold
+}
+
+// Find returns the holders on a node. The reader must ask the API server, not a cache, and driver
+// is the DRA driver's name. It costs one list of the node's pods and one read of each claim they name.
+func Find(ctx context.Context, reader client.Reader, node, driver string) ([]Holder, error) {
+	var pods corev1.PodList
+	if err := reader.List(ctx, &pods, client.MatchingFields{"spec.nodeName": node}); err != nil {
+		return nil, fmt.Errorf("list the pods of node %s: %w", node, err)
+	}
+	claims := map[client.ObjectKey]*resourcev1.ResourceClaim{}
+	var found []Holder
+	for i := range pods.Items {
+		pod := &pods.Items[i]
+		if pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
+			continue
+		}
+		holds := limitsOf(pod)
+		for _, hold := range claimsOf(pod) {
+			key := client.ObjectKey{Namespace: pod.Namespace, Name: hold.Name}
+			if claims[key] == nil {
+				claims[key] = &resourcev1.ResourceClaim{}
+				// Where only an older version of the API is served, the claim is another driver's.
+				if err := reader.Get(ctx, key, claims[key]); client.IgnoreNotFound(err) != nil && !meta.IsNoMatchError(err) {
+					return nil, fmt.Errorf("read claim %s: %w", key, err)
+				}
+			}
+			if hold.Devices, hold.AdminDevices = allocated(claims[key], node, driver); len(hold.Devices)+len(hold.AdminDevices) > 0 {
+				holds = append(holds, hold)
+			}
+		}
+		if len(holds) > 0 {
+			found = append(found, Holder{Pod: pod, Holds: holds})
+		}
+	}
+	return found, nil
+}
+
+// claimsOf returns a Hold without devices for each claim of a pod, whatever its driver.
+func claimsOf(pod *corev1.Pod) []Hold {
+	var holds []Hold
+	for _, claim := range pod.Spec.ResourceClaims {
+		if claim.ResourceClaimName != nil {
+			holds = append(holds, Hold{Way: NamedClaim, Name: *claim.ResourceClaimName})
+		}
+	}
+	for _, made := range pod.Status.ResourceClaimStatuses {
+		if made.ResourceClaimName != nil {
+			holds = append(holds, Hold{Way: TemplateClaim, Name: *made.ResourceClaimName})
+		}
+	}
+	if extended := pod.Status.ExtendedResourceClaimStatus; extended != nil {
+		holds = append(holds, Hold{Way: ExtendedResource, Name: extended.ResourceClaimName})
+	}
+	return holds
+}
+
+func allocated(claim *resourcev1.ResourceClaim, node, driver string) (devices, admin []string) {
+	if claim.Status.Allocation == nil {
+		return nil, nil
+	}
+	for _, result := range claim.Status.Allocation.Devices.Results {
+		switch {
+		case result.Driver != driver || result.Pool != node:
+		case ptr.Deref(result.AdminAccess, false):
+			admin = append(admin, result.Device)
+		default:
+			devices = append(devices, result.Device)
+		}
+	}
+	return devices, admin
+}
+
+// limitsOf returns a Hold for each NPU resource that a pod asks for and DRA does not supply.
+func limitsOf(pod *corev1.Pod) []Hold {
+	var names []string
+	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		for name, quantity := range container.Resources.Limits {
+			if strings.HasPrefix(string(name), resourcePrefix) && !quantity.IsZero() && !throughDRA(pod, name) {
+				names = append(names, string(name))
+			}
+		}
+	}
+	slices.Sort(names)
+	var holds []Hold
+	for _, name := range slices.Compact(names) {
+		holds = append(holds, Hold{Way: DevicePlugin, Name: name})
+	}
+	return holds
+}
+
+func throughDRA(pod *corev1.Pod, name corev1.ResourceName) bool {
+	extended := pod.Status.ExtendedResourceClaimStatus
+	return extended != nil && slices.ContainsFunc(extended.RequestMappings, func(mapping corev1.ContainerExtendedResourceRequest) bool {
+		return mapping.ResourceName == string(name)
+	})
+}
