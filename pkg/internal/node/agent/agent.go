@@ -28,6 +28,7 @@ import (
 	"rbln-npu-operator/pkg/internal/node/health"
 	"rbln-npu-operator/pkg/internal/node/host"
 	"rbln-npu-operator/pkg/internal/node/inventory"
+	"rbln-npu-operator/pkg/internal/node/module"
 	"rbln-npu-operator/pkg/internal/node/podresources"
 	"rbln-npu-operator/pkg/internal/node/pods"
 	"rbln-npu-operator/pkg/internal/node/smi"
@@ -43,6 +44,8 @@ const auditTimeout = time.Minute
 type agent struct {
 	Config
 	bootID       string
+	os           v1alpha1.NodeOS
+	module       module.Module
 	inventory    *inventory.Inventory
 	custody      *custody.Custody
 	pods         *pods.Watcher
@@ -57,6 +60,7 @@ type agent struct {
 
 	watchPods, serveDRA sync.Once
 	view                atomic.Pointer[view]
+	drain               atomic.Pointer[drain]
 	vacancy             atomic.Pointer[vacancy]
 
 	// These belong to the offer loop. active is the API whose holders the node may have.
@@ -103,6 +107,10 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 		return err
 	}
 	defer a.custody.Close()
+	a.os.ID, a.os.VersionID = root.OS()
+	if a.module = (module.Module{Root: root, RunDir: config.RunDir}); a.module.Permitted() != "" {
+		a.custody.Seal() // an unload may be under way
+	}
 
 	broadcaster := record.NewBroadcaster(record.WithContext(ctx))
 	defer broadcaster.Shutdown()
@@ -166,4 +174,5 @@ func (a *agent) audit(ctx context.Context) {
 	}
 	a.auditError = fmt.Sprint(err)
 	a.checkVacancy(ctx)
+	a.checkDrain(ctx)
 }

@@ -70,24 +70,35 @@ func (a *agent) checkVacancy(ctx context.Context) {
 	if v == nil || v.changing == nil {
 		return
 	}
-	found := &vacancy{generation: v.generation, since: time.Now()}
+	found := &vacancy{generation: v.generation}
+	if last := a.vacancy.Load(); last != nil && last.generation == v.generation {
+		found.since = last.since
+	}
 	if v.spec.API == v1alpha1.APIDRA {
 		found.blocker = a.devicePluginVacant(ctx)
 	} else {
 		found.blocker = a.draVacant(ctx)
 	}
-	last := a.vacancy.Load()
-	if found.blocker != nil {
-		found.since = time.Time{}
-	} else if last != nil && last.generation == v.generation && !last.since.IsZero() {
-		found.since = last.since
-	}
-	// The scheduler may still be binding a pod that it placed before the withdrawal.
-	if found.blocker == nil && v.active != "" && time.Since(found.since) < a.Patience/2 {
-		found.blocker = errChecking
+	if v.active != "" {
+		found.settle(a.Patience/2, errChecking)
 	}
 	a.vacancy.Store(found)
 	a.offerDue.Send()
+}
+
+// settle believes a vacancy only once it has lasted: the scheduler may still be binding a pod that
+// it placed before the devices were withdrawn.
+func (v *vacancy) settle(period time.Duration, meanwhile error) {
+	if v.blocker != nil {
+		v.since = time.Time{}
+		return
+	}
+	if v.since.IsZero() {
+		v.since = time.Now()
+	}
+	if time.Since(v.since) < period {
+		v.blocker = meanwhile
+	}
 }
 
 func (a *agent) devicePluginVacant(ctx context.Context) error {

@@ -23,6 +23,10 @@ func (a *agent) offer(ctx context.Context) {
 			v.nodeUID = owner.UID
 		}
 	}
+	v.os, v.driver = a.os, a.module.State()
+	if snapshot.SMIPaused {
+		a.health.Forget()
+	}
 	v.assess(a.health.Judge(v.at, snapshot.Devices))
 	a.announceHealth(ctx, last, v)
 
@@ -36,6 +40,8 @@ func (a *agent) offer(ctx context.Context) {
 		}
 	}
 	v.active = a.active
+	a.withdraw(last, v)
+	a.fence(ctx, v)
 	a.offerDRA(ctx, v, surveyed)
 	a.offerDevicePlugin(v)
 

@@ -27,6 +27,9 @@ func (v *view) status(bootID string, conditions []metav1.Condition) v1alpha1.RBL
 		ObservedGeneration: v.generation, BootID: bootID, API: v.api,
 		DriverVersion: clip(v.snapshot.DriverVersion, maxValue), Conditions: slices.Clone(conditions),
 	}
+	status.OS = v1alpha1.NodeOS{ID: clip(v.os.ID, maxValue), VersionID: clip(v.os.VersionID, maxValue)}
+	status.Driver = v.driver
+	status.Driver.Waiting = clip(v.driver.Waiting, maxReason)
 	if len(v.devices) == 0 && v.snapshot.Incomplete {
 		status.BootID = "" // or the controller would take the agent off this node
 	}
@@ -56,11 +59,38 @@ func (v *view) status(bootID string, conditions []metav1.Condition) v1alpha1.RBL
 			Kind: holder.Kind, Namespace: holder.Namespace, Name: clip(holder.Name, maxName), Devices: holder.Held().Names(),
 		})
 	}
-	for _, condition := range []metav1.Condition{v.readiness(status), v.degradation()} {
+	for _, condition := range []metav1.Condition{v.readiness(status), v.degradation(), v.validation(status), v.withdrawal()} {
 		condition.ObservedGeneration, condition.Message = v.generation, clip(condition.Message, maxMessage)
 		meta.SetStatusCondition(&status.Conditions, condition)
 	}
 	return status
+}
+
+// validation names the first check of the driver that fails.
+func (v *view) validation(status v1alpha1.RBLNNodeStatus) metav1.Condition {
+	not := func(reason, message string) metav1.Condition {
+		if v.driver.Waiting != "" {
+			message += "; the new driver pod waits: " + v.driver.Waiting
+		}
+		return metav1.Condition{Type: v1alpha1.NodeValidated, Status: metav1.ConditionFalse, Reason: reason, Message: message}
+	}
+	switch {
+	case status.NPUs == 0:
+		return not("NoNPUs", "No Rebellions NPU is on the PCI bus")
+	case v.sealed || v.snapshot.SMIPaused:
+		return not("DriverChanging", "The driver is being replaced")
+	case v.snapshot.DriverError != nil:
+		return not("DriverMissing", v.snapshot.DriverError.Error())
+	case v.snapshot.Driver.Orphaned:
+		return not("DriverPodDown", "The loaded driver serves its holders, but no new ones until its pod is back")
+	case v.filesError != nil:
+		return not("LibrariesMissing", v.filesError.Error())
+	case status.Healthy == 0:
+		return not("NoHealthyNPU", fmt.Sprintf("No NPU can be used; %s: %s", status.Devices[0].Name, status.Devices[0].Reason))
+	case v.snapshot.SMIError != nil:
+		return not("SMIFailed", v.snapshot.SMIError.Error())
+	}
+	return metav1.Condition{Type: v1alpha1.NodeValidated, Status: metav1.ConditionTrue, Reason: "Passed", Message: "The driver, its files and rbln-smi work"}
 }
 
 // readiness names the first thing that stands between the node and a pod.
@@ -68,17 +98,13 @@ func (v *view) readiness(status v1alpha1.RBLNNodeStatus) metav1.Condition {
 	not := func(reason, message string) metav1.Condition {
 		return metav1.Condition{Type: v1alpha1.NodeReady, Status: metav1.ConditionFalse, Reason: reason, Message: message}
 	}
-	switch {
-	case status.NPUs == 0:
-		return not("NoNPUs", "No Rebellions NPU is on the PCI bus")
-	case v.snapshot.DriverError != nil:
-		return not("DriverMissing", v.snapshot.DriverError.Error())
-	case v.filesError != nil:
-		return not("LibrariesMissing", v.filesError.Error())
-	case status.Healthy == 0:
-		return not("NoHealthyNPU", fmt.Sprintf("No NPU can be used; %s: %s", status.Devices[0].Name, status.Devices[0].Reason))
-	case v.snapshot.SMIError != nil:
-		return not("SMIFailed", v.snapshot.SMIError.Error())
+	switch validation := v.validation(status); {
+	case v.draining != nil:
+		return not("Withdrawn", fmt.Sprintf("%s: %v", v.spec.Withdrawal, v.draining))
+	case !v.withdrawnAt.IsZero():
+		return not("Withdrawn", v.spec.Withdrawal+": "+validation.Message)
+	case validation.Status != metav1.ConditionTrue:
+		return not(validation.Reason, validation.Message)
 	case v.changing != nil:
 		return not("ChangingAPI", fmt.Sprintf("Offering no NPU until the node can change to %s: %v", v.spec.API, v.changing))
 	case v.api == v1alpha1.APINone:

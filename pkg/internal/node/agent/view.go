@@ -21,6 +21,8 @@ const maxDevices = 128
 type view struct {
 	at       time.Time
 	snapshot inventory.Snapshot
+	os       v1alpha1.NodeOS
+	driver   v1alpha1.NodeDriver
 	devices  []assessed
 	holders  []ledger.Record
 	problems []error
@@ -36,6 +38,11 @@ type view struct {
 	// active is the API whose holders the node may have, and changing what a change from it waits for.
 	active   v1alpha1.API
 	changing error
+	// withdrawnAt is when the agent saw the present withdrawal begin, and draining what that waits for.
+	withdrawnAt time.Time
+	draining    error
+	// sealed says that the module may be unloaded at any moment.
+	sealed bool
 	// api is the API in use. It is ready, as apiSummary describes, unless there is an apiError.
 	api        v1alpha1.API
 	apiError   error
@@ -80,6 +87,8 @@ func (v *view) assess(verdicts map[npu.Address]health.Verdict) {
 		d := assessed{Device: device, verdict: verdicts[device.Address], held: recorded.Has(device.Address), withheld: withheld[device.Address]}
 		if d.Problem = d.verdict.Problem; v.filesError != nil {
 			d.Problem = cmp.Or(d.Problem, "the driver's files are missing")
+		} else if v.snapshot.Driver.Orphaned && !d.held {
+			d.withheld = cmp.Or(d.withheld, "the driver pod is down")
 		} else if v.snapshot.SMIBroken && !d.held {
 			d.withheld = cmp.Or(d.withheld, "rbln-smi keeps failing, so no RSD group can be made")
 		}

@@ -66,6 +66,8 @@ type Custody struct {
 	doubts     map[string]error
 	strays     []ledger.Record
 	recheck    bool
+	sealed     bool
+	acquiring  int
 	surveyed   bool
 	problems   []error
 	placements map[string]placement
@@ -129,6 +131,11 @@ func (c *Custody) Acquire(ctx context.Context, record ledger.Record) error {
 	}
 	defer endTurn()
 	defer c.Changed()
+	leave, err := c.enter()
+	if err != nil {
+		return err
+	}
+	defer leave()
 
 	_, existed := c.ledger.Get(record.ID)
 	inDoubt := c.inDoubt(record.ID)
@@ -294,6 +301,9 @@ func (c *Custody) release(ctx context.Context, id string, vacated []npu.Set) err
 // sweep destroys our groups that no record has. Those in vacated are known to have no users.
 func (c *Custody) sweep(ctx context.Context, vacated []npu.Set) error {
 	snapshot := c.Inventory.Snapshot()
+	if c.isSealed() {
+		return nil
+	}
 	if !driverLoaded(snapshot) {
 		c.groups.Forget(c.wantedGroups())
 		return nil

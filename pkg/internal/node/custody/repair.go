@@ -35,7 +35,7 @@ func (c *Custody) Repair(ctx context.Context) {
 	snapshot := c.Inventory.Snapshot()
 	hardware := describeHardware(snapshot)
 	verify := hardware != c.hardware
-	reachable := driverLoaded(snapshot) && snapshot.DriverError == nil && slices.ContainsFunc(snapshot.Devices, npu.Device.NeedsGroup)
+	reachable := driverLoaded(snapshot) && !c.isSealed() && snapshot.DriverError == nil && slices.ContainsFunc(snapshot.Devices, npu.Device.NeedsGroup)
 	if verify && reachable {
 		c.groups.ForgetDialect()
 		_, _ = c.groups.Dialect(ctx) // only to save the first claim the wait; that claim reports a failure
@@ -72,7 +72,7 @@ func (c *Custody) Repair(ctx context.Context) {
 // describeHardware changes whenever groups may have been lost: on a reload, rebind or removal.
 func describeHardware(snapshot inventory.Snapshot) string {
 	var text strings.Builder
-	fmt.Fprint(&text, snapshot.Driver, snapshot.DriverVersion)
+	fmt.Fprint(&text, snapshot.Driver, snapshot.DriverVersion, snapshot.SMIPaused)
 	for _, device := range snapshot.Devices {
 		fmt.Fprint(&text, device.Address, device.Node, device.Problem == "")
 	}

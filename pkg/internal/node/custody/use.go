@@ -86,7 +86,7 @@ func (c *Custody) contextUser(group rsd.Group, users func() ([]host.User, error)
 			explained = slices.ContainsFunc(all, func(u host.User) bool { return strconv.Itoa(u.PID) == context.PID })
 		}
 		if inside && !explained {
-			return fmt.Sprintf("process %.20s (%.40s)", context.PID, context.Process), false
+			return context.String(), false
 		}
 		ambiguous = ambiguous || inside
 	}

@@ -61,6 +61,9 @@ func NewTracker(runDir string, holdDown time.Duration) *Tracker {
 	return t
 }
 
+// Forget drops every device's history, for when the driver is being replaced on purpose.
+func (t *Tracker) Forget() { t.devices = map[npu.Address]history{} }
+
 // Judge returns the verdict on each device.
 func (t *Tracker) Judge(now time.Time, devices []npu.Device) map[npu.Address]Verdict {
 	verdicts, next := map[npu.Address]Verdict{}, map[npu.Address]history{}

@@ -64,7 +64,7 @@ func (s *SMI) run(ctx context.Context, args []string) ([]byte, error) {
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Dir = "/"
 	// The host's /tmp may be on its root file system, which the agent has read-only.
-	cmd.Env = []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "TMPDIR=/dev/shm", "HOME=/"}
+	cmd.Env = []string{"PATH=" + strings.Join(toolDirs, ":"), "TMPDIR=/dev/shm", "HOME=/"}
 	cmd.Env = append(cmd.Env, env...)
 	cmd.Stdout, cmd.Stderr = stdout, stderr
 	if slices.Contains(args, "--help") {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path"
 	"strings"
 
 	securejoin "github.com/cyphar/filepath-securejoin"
@@ -95,42 +94,4 @@ func statNode(file string) (npu.Node, error) {
 		return npu.Node{}, errors.New("not a character device")
 	}
 	return npu.Node{Major: unix.Major(stat.Rdev), Minor: unix.Minor(stat.Rdev)}, nil
-}
-
-const (
-	containerDriverRoot = "/run/rbln/driver"
-	// A driver container's root stays mounted after its pod has gone; only this file says it is live.
-	containerDriverReady = "/run/rbln/validations/.driver-ctr-ready"
-)
-
-// ErrNoDriver means that the driver's user-space files are not on the host.
-var ErrNoDriver = errors.New("rbln-smi is neither in the host's /usr/bin or /usr/local/bin nor in a ready driver container at " +
-	containerDriverRoot + ": install the Rebellions driver")
-
-// Driver says where the driver's user-space files are.
-type Driver struct {
-	Root string // a host path: / or a driver container's root
-	SMI  string // the path of rbln-smi below Root
-}
-
-// Driver finds the driver's files. A ready driver container wins, since it loaded the module.
-func (r Root) Driver() (Driver, error) {
-	roots := []string{"/"}
-	if r.Exists(containerDriverReady) {
-		roots = []string{containerDriverRoot, "/"}
-	}
-	for _, root := range roots {
-		dir, err := r.Path(root)
-		if err != nil {
-			return Driver{}, err
-		}
-		for _, name := range []string{"rbln-smi", "rbln-stat"} {
-			for _, bin := range []string{"/usr/bin", "/usr/local/bin"} {
-				if smi := path.Join(bin, name); Root(dir).Exists(smi) {
-					return Driver{Root: root, SMI: smi}, nil
-				}
-			}
-		}
-	}
-	return Driver{}, ErrNoDriver
 }

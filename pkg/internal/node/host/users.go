@@ -23,16 +23,21 @@ var monitors = []string{"rbln-smd", "rbln_daemon", "rbln-smi", "rbln-stat"}
 type User struct {
 	PID     int
 	Command string
-	// nodes are the NPU and group nodes that it has open, and the group of its container.
-	nodes []npu.Node
+	// open has the NPU and group nodes that it has open, and group is the /dev/rsd0 that it sees.
+	open  []npu.Node
+	group npu.Node
 }
 
 func (u User) String() string { return fmt.Sprintf("process %d (%s)", u.PID, u.Command) }
 
 // Uses reports whether the process has the node open, or runs in a container that has it as its group.
 func (u User) Uses(node npu.Node) bool {
-	return slices.Contains(u.nodes, npu.Node{Major: node.Major, Minor: node.Minor})
+	node.Path = ""
+	return !slices.Contains(monitors, u.Command) && (u.group == node || slices.Contains(u.open, node))
 }
+
+// HasOpen reports whether the process keeps the kernel module busy.
+func (u User) HasOpen() bool { return len(u.open) > 0 }
 
 // Users lists the processes that can reach NPUs, whoever started them. Unlike the kubelet's
 // lists it shows init containers and the containers of pods that were deleted by force.
@@ -52,30 +57,26 @@ func (r Root) Users() ([]User, error) {
 			continue
 		}
 		dir := filepath.Join(proc, entry.Name())
-		if nodes := nodesOf(dir); len(nodes) > 0 {
-			if command, _ := ReadText(filepath.Join(dir, "comm")); !slices.Contains(monitors, command) {
-				users = append(users, User{PID: pid, Command: command, nodes: nodes})
-			}
+		user := User{PID: pid, open: openNodes(dir)}
+		// Errors mean that the process or the descriptor has just gone.
+		if user.group, err = statNode(filepath.Join(dir, "root", GroupNode)); err == nil || user.HasOpen() {
+			user.Command, _ = ReadText(filepath.Join(dir, "comm"))
+			users = append(users, user)
 		}
 	}
 	return users, nil
 }
 
-// nodesOf ignores errors: they mean that the process or the descriptor has just gone.
-func nodesOf(process string) []npu.Node {
-	files := []string{filepath.Join(process, "root", GroupNode)}
+func openNodes(process string) []npu.Node {
+	var nodes []npu.Node
 	descriptors, _ := os.ReadDir(filepath.Join(process, "fd"))
 	for _, descriptor := range descriptors {
 		// Go by the link's text first: a stat of a file on a dead network mount never returns.
 		link := filepath.Join(process, "fd", descriptor.Name())
 		if target, _ := os.Readlink(link); npuNode.MatchString(target) {
-			files = append(files, link)
-		}
-	}
-	var nodes []npu.Node
-	for _, file := range files {
-		if node, err := statNode(file); err == nil {
-			nodes = append(nodes, node)
+			if node, err := statNode(link); err == nil {
+				nodes = append(nodes, node)
+			}
 		}
 	}
 	return nodes

@@ -35,6 +35,8 @@ type Snapshot struct {
 	SMIError error
 	// SMIBroken says that it has kept failing, so no group can be made.
 	SMIBroken bool
+	// SMIPaused says that rbln-smi has not been tried: see [Inventory.PauseSMI].
+	SMIPaused bool
 	// Incomplete says that some PCI function did not answer, so there may be more devices.
 	Incomplete bool
 }
@@ -56,6 +58,7 @@ type Inventory struct {
 	guard      guard
 	supplement supplement
 
+	paused   atomic.Bool
 	scanning sync.Mutex
 	last     atomic.Pointer[scanned]
 }
@@ -69,6 +72,9 @@ func New(root host.Root, client smi.Client, changed func()) *Inventory {
 
 // Snapshot returns the result of the last scan.
 func (inv *Inventory) Snapshot() Snapshot { return inv.last.Load().Snapshot }
+
+// PauseSMI stops or resumes the inventory's use of rbln-smi, which would keep the module busy.
+func (inv *Inventory) PauseSMI(paused bool) { inv.paused.Store(paused) }
 
 // SuspectSMI has the next check run rbln-smi, which is otherwise left alone on a quiet node.
 func (inv *Inventory) SuspectSMI() {
@@ -167,6 +173,7 @@ func (inv *Inventory) steady(last *scanned, addresses npu.Set) bool {
 // outline is what exists on the host, without the details of any device.
 type outline struct {
 	addresses, entries []string
+	paused             bool
 	moduleVersion      string
 	driver             host.Driver
 	driverError        error
@@ -178,7 +185,7 @@ func (inv *Inventory) readOutline() (outline, error) {
 	if err != nil && (inv.root.Exists(pciDevices) || !inv.root.Exists("/sys/bus")) {
 		return outline{}, errors.Join(fmt.Errorf("no sysfs below %s: HOST_ROOT (--host-root) must be where the host's / is mounted", inv.root), err)
 	}
-	o := outline{addresses: addresses, entries: listEntries(inv.root)}
+	o := outline{paused: inv.paused.Load(), addresses: addresses, entries: listEntries(inv.root)}
 	o.moduleVersion, _ = inv.root.Text("/sys/module/" + driverName + "/version")
 	o.driver, o.driverError = inv.root.Driver()
 	return o, nil

@@ -62,7 +62,7 @@ func (inv *Inventory) scan(ctx context.Context, last *scanned) (*scanned, error)
 	}
 
 	var report smi.Report
-	if len(bindings) > 0 && next.DriverError == nil {
+	if next.SMIPaused = outline.paused; len(bindings) > 0 && next.DriverError == nil && !next.SMIPaused {
 		bindings = append(bindings, fmt.Sprint(outline.driver, outline.moduleVersion))
 		report, next.SMIError = inv.supplement.get(ctx, bindings, last.poll)
 		next.SMIBroken = inv.supplement.broken()

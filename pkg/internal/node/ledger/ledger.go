@@ -63,6 +63,12 @@ func Open(stateDir, runDir string) (*Ledger, error) {
 	return l, nil
 }
 
+// IsEmpty reports, to another process than the agent, that no holder has been served during this boot and still has a record.
+func IsEmpty(runDir string) bool {
+	records, err := filepath.Glob(filepath.Join(runDir, "ledger", "*"+extension))
+	return err == nil && len(records) == 0
+}
+
 // Close lets another agent open the ledger.
 func (l *Ledger) Close() error { return l.lock.Close() }
 

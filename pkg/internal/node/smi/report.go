@@ -38,6 +38,8 @@ type Context struct {
 	PID, Process string
 }
 
+func (c Context) String() string { return fmt.Sprintf("process %.20s (%.40s)", c.PID, c.Process) }
+
 // scalar is a JSON string, number or null: releases of rbln-smi differ in which they print.
 type scalar string
 

@@ -1,0 +1,107 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/klog/v2"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+)
+
+// A withdrawal is the fence around a change of driver: no new holders and, once the last has gone,
+// no use of the driver at all.
+
+// drain is the audit's answer to whether the cluster has anything left on a withdrawn node.
+type drain struct {
+	// began identifies the withdrawal.
+	began time.Time
+	vacancy
+}
+
+var errDraining = errors.New("checking that no pod has been given an NPU")
+
+// withdraw sets what the view's withdrawal still waits for.
+func (a *agent) withdraw(last, v *view) {
+	if v.spec.Withdrawal == "" {
+		return
+	}
+	if v.withdrawnAt = v.at; last != nil && !last.withdrawnAt.IsZero() {
+		v.withdrawnAt = last.withdrawnAt
+	} else {
+		a.auditDue.Send()
+	}
+	v.api, v.draining = v1alpha1.APINone, errDraining
+	if found := a.drain.Load(); found != nil && found.began.Equal(v.withdrawnAt) {
+		v.draining = found.blocker
+	}
+	var holders []string
+	for _, holder := range v.holders {
+		holders = append(holders, holder.String())
+	}
+	for _, id := range a.custody.Doubts() {
+		holders = append(holders, "the lost ledger record "+id)
+	}
+	if len(holders) > 0 {
+		v.draining = waitingFor(holders)
+	}
+}
+
+// checkDrain runs in the audit loop, since it asks the API server.
+func (a *agent) checkDrain(ctx context.Context) {
+	v, last := a.view.Load(), a.drain.Load()
+	if v == nil || v.withdrawnAt.IsZero() {
+		return
+	}
+	found := &drain{began: v.withdrawnAt}
+	if last != nil && last.began.Equal(v.withdrawnAt) {
+		if last.blocker == nil {
+			return // nothing is offered, so nothing more can come
+		}
+		found.since = last.since
+	}
+	found.blocker = a.draVacant(ctx)
+	if found.blocker == nil && v.active != v1alpha1.APIDRA {
+		found.blocker = a.devicePluginVacant(ctx)
+	}
+	found.settle(a.Patience/2, errDraining)
+	a.drain.Store(found)
+	a.offerDue.Send()
+}
+
+// fence lets the driver pod's init step unload the module while, and only while, the controller
+// permits it and the withdrawal is complete. Custody is sealed for as long as a permit is out.
+func (a *agent) fence(ctx context.Context, v *view) {
+	permit := v.spec.PermittedDriver
+	if v.withdrawnAt.IsZero() || v.draining != nil || v.driver.ID == permit || v.driver.Source == v1alpha1.DriverFromHost || permit != "" && !a.custody.Seal() {
+		permit = ""
+	}
+	before := a.module.Permitted()
+	if err := a.module.Permit(permit); err != nil {
+		klog.FromContext(ctx).V(1).Info("Cannot change the permit to unload yet", "reason", err.Error())
+	}
+	after := a.module.Permitted()
+	if after != before {
+		klog.FromContext(ctx).Info("Changed the permit to unload the module", "driver", after)
+	}
+	if v.sealed = after != ""; v.sealed {
+		v.api = v1alpha1.APINone
+	} else if a.custody.Unseal() {
+		a.repairDue.Send()
+	}
+}
+
+func (v *view) withdrawal() metav1.Condition {
+	condition := metav1.Condition{Type: v1alpha1.NodeWithdrawn, Status: metav1.ConditionFalse}
+	switch {
+	case v.withdrawnAt.IsZero():
+		condition.Reason, condition.Message = "NotAsked", "The node has not been asked to withdraw"
+	case v.draining != nil:
+		condition.Reason, condition.Message = "Draining", v.draining.Error()
+	default:
+		condition.Status, condition.Reason, condition.Message = metav1.ConditionTrue, "Withdrawn", "The node offers no NPU and has no holder"
+	}
+	return condition
+}

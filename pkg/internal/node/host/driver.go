@@ -1,0 +1,76 @@
+package host
+
+import (
+	"cmp"
+	"errors"
+	"path"
+	"strings"
+)
+
+// Where a driver container shows itself on the host.
+const (
+	// ContainerDriverRoot stays mounted after its pod has gone, so its presence says nothing.
+	ContainerDriverRoot = "/run/rbln/driver"
+	// DriverReadyMarker exists while the driver pod is up.
+	DriverReadyMarker = "/run/rbln/validations/.driver-ctr-ready"
+	// DriverMountedMarker exists from when the pod was first up until its root is unmounted.
+	DriverMountedMarker = "/run/rbln/validations/.driver-root-mounted"
+)
+
+// ErrNoDriver means that the driver's user-space files are not on the host.
+var ErrNoDriver = errors.New("rbln-smi is neither in the host's /usr/bin or /usr/local/bin nor in a ready driver container at " +
+	ContainerDriverRoot + ": wait for the node's driver pod if driver.enabled is set, or else install the Rebellions driver")
+
+// Driver says where the driver's user-space files are.
+type Driver struct {
+	Root string // a host path: / or a driver container's root
+	SMI  string // the path of rbln-smi below Root
+	// Orphaned says that the root's pod has gone. It still serves those who hold devices.
+	Orphaned bool
+}
+
+// Driver finds the driver's files. A driver container wins, since it loaded the module.
+func (r Root) Driver() (Driver, error) {
+	if ready := r.Exists(DriverReadyMarker); ready || r.Exists(DriverMountedMarker) {
+		if smi := r.findSMI(ContainerDriverRoot); smi != "" {
+			return Driver{Root: ContainerDriverRoot, SMI: smi, Orphaned: !ready}, nil
+		}
+	}
+	if smi := r.findSMI("/"); smi != "" {
+		return Driver{Root: "/", SMI: smi}, nil
+	}
+	return Driver{}, ErrNoDriver
+}
+
+// HasHostDriver reports whether the driver is installed on the host, loaded or not.
+func (r Root) HasHostDriver() bool { return r.findSMI("/") != "" }
+
+func (r Root) findSMI(driverRoot string) string {
+	dir, err := r.Path(driverRoot)
+	if err != nil {
+		return ""
+	}
+	for _, name := range []string{"rbln-smi", "rbln-stat"} {
+		for _, bin := range []string{"/usr/bin", "/usr/local/bin"} {
+			if smi := path.Join(bin, name); Root(dir).Exists(smi) {
+				return smi
+			}
+		}
+	}
+	return ""
+}
+
+// OS returns the ID and VERSION_ID of the host's os-release file, which name a driver's image.
+func (r Root) OS() (id, versionID string) {
+	etc, _ := r.Text("/etc/os-release")
+	lib, _ := r.Text("/usr/lib/os-release")
+	for line := range strings.Lines(cmp.Or(etc, lib)) {
+		switch key, value, _ := strings.Cut(strings.TrimSpace(line), "="); key {
+		case "ID":
+			id = strings.Trim(value, `"'`)
+		case "VERSION_ID":
+			versionID = strings.Trim(value, `"'`)
+		}
+	}
+	return id, versionID
+}
