@@ -58,10 +58,22 @@ func Install(root string, spec Spec) (*Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(installOSRelease(root, spec.Distro), writeFile(filepath.Join(root, specFile), data, 0o644)); err != nil {
+	if err := errors.Join(installOSRelease(root, spec.Distro), installRmmod(root), writeFile(filepath.Join(root, specFile), data, 0o644)); err != nil {
 		return nil, err
 	}
 	return Open(root)
+}
+
+func installRmmod(root string) error {
+	built, err := artifacts()
+	if err != nil {
+		return err
+	}
+	program, err := os.ReadFile(filepath.Join(built, "rbln-smi"))
+	if err != nil {
+		return err
+	}
+	return writeFile(filepath.Join(root, "usr/sbin/rmmod"), program, 0o755)
 }
 
 func installOSRelease(root string, distro Distro) error {

@@ -71,6 +71,19 @@ func TestNoDriver(t *testing.T) {
 	}
 }
 
+func TestRmmod(t *testing.T) {
+	h := newHost(t, func(s *sim.Spec) { s.Driver = sim.DriverNone })
+	rmmod := func(name string) result { return chrooted(t.Context(), h.Root(), "/usr/sbin/rmmod "+name) }
+	equal(t, "no module", rmmod("rebellions"), result{Stderr: "rmmod: ERROR: Module rebellions is not currently loaded\n", Exit: 1})
+	check(t, errors.Join(h.LoadModule(), h.StartProcess(npu1, 4242)))
+	equal(t, "in use", rmmod("rebellions"), result{Stderr: "rmmod: ERROR: Module rebellions is in use\n", Exit: 1})
+	check(t, h.StopProcess(4242))
+	equal(t, "another module", rmmod("other").Exit, 1)
+	equal(t, "still loaded", exists(h, "sys/module/rebellions"), true)
+	equal(t, "idle", rmmod("rebellions"), result{})
+	equal(t, "unloaded", exists(h, "sys/module/rebellions") || exists(h, "dev/rbln0"), false)
+}
+
 func checkDriverContainer(t *testing.T, h *sim.Host) {
 	t.Helper()
 	equal(t, "host rbln-smi", exists(h, "usr/bin/rbln-smi"), false)

@@ -12,6 +12,9 @@ import (
 // ErrNotLoaded is returned by operations that need the kernel module.
 var ErrNotLoaded = errors.New("the rebellions kernel module is not loaded")
 
+// ErrInUse is returned by operations that a process stands in the way of.
+var ErrInUse = errors.New("in use")
+
 // Status is a device's state by meaning. Its number in sysfs depends on the driver.
 type Status string
 
@@ -239,7 +242,7 @@ func (s *State) Unload() error {
 func idle(devices []*Device) error {
 	for _, d := range devices {
 		if len(d.PIDs) > 0 {
-			return fmt.Errorf("%s is in use by process %d", d.Name(), d.PIDs[0])
+			return fmt.Errorf("%s is %w by process %d", d.Name(), ErrInUse, d.PIDs[0])
 		}
 	}
 	return nil

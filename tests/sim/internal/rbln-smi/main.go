@@ -1,5 +1,5 @@
-// Command rbln-smi is the simulated vendor tool. It acts on the simulated
-// kernel of its root directory.
+// Command rbln-smi is the simulated vendor tool, and under that name rmmod.
+// It acts on the simulated kernel of its root directory.
 package main
 
 import (
@@ -28,6 +28,11 @@ func main() {
 		delay, _ := time.ParseDuration(os.Args[1])
 		time.Sleep(delay)
 		_, _ = k.Read() // fails only if the machine has gone meanwhile
+	case "rmmod":
+		if err := rmmod(k, os.Args[1:]); err != nil {
+			fmt.Fprintln(os.Stderr, "rmmod: ERROR:", err)
+			os.Exit(1)
+		}
 	case "rblnBandwidthLatencyTest":
 		fmt.Println("rblnBandwidthLatencyTest: simulated NPUs move no data")
 	default:
