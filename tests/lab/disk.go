@@ -105,6 +105,9 @@ func (n *Node) install(ctx context.Context) error {
 	if err := n.installPrograms(ctx); err != nil {
 		return err
 	}
+	if err := n.installReboot(); err != nil {
+		return err
+	}
 	if n.config.Hardware == nil {
 		return writeFile(n.disk("/etc/os-release"), []byte(osRelease), 0o644)
 	}

@@ -74,24 +74,31 @@ func (c *Cluster) writeImages(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	images := map[name.Tag]v1.Image{}
+	images := imageSet{}
 	for reference, entrypoint := range map[string][]string{ProbeImage: {"npu-probe"}, pauseImage: {"npu-probe", "pause"}} {
-		image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
-			OS: "linux", Architecture: runtime.GOARCH, RootFS: v1.RootFS{Type: "layers"},
-			Config: v1.Config{Entrypoint: entrypoint, Env: []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}},
-		})
-		if err != nil {
-			return err
-		}
-		tag, err := name.NewTag(reference)
-		if err != nil {
-			return err
-		}
-		if images[tag], err = mutate.AppendLayers(image, layer); err != nil {
+		if err := images.add(reference, entrypoint, layer); err != nil {
 			return err
 		}
 	}
 	return tarball.MultiWriteToFile(c.path(imagesFile), images)
+}
+
+type imageSet map[name.Tag]v1.Image
+
+func (s imageSet) add(reference string, entrypoint []string, layers ...v1.Layer) error {
+	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
+		OS: "linux", Architecture: runtime.GOARCH, RootFS: v1.RootFS{Type: "layers"},
+		Config: v1.Config{Entrypoint: entrypoint, Env: []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}},
+	})
+	if err != nil {
+		return err
+	}
+	tag, err := name.NewTag(reference)
+	if err != nil {
+		return err
+	}
+	s[tag], err = mutate.AppendLayers(image, layers...)
+	return err
 }
 
 // probeFiles maps the paths of the image's files to their sources.
@@ -114,7 +121,7 @@ func (c *Cluster) probeFiles(ctx context.Context) (map[string]string, error) {
 	return files, nil
 }
 
-// layerOf packs files, all below usr, in the layout of today's distributions.
+// layerOf packs files in the layout of today's distributions.
 func layerOf(files map[string]string) (v1.Layer, error) {
 	headers := map[string]*tar.Header{"tmp": {Typeflag: tar.TypeDir, Mode: 0o1777}}
 	for _, dir := range linked.MergedDirs {
@@ -146,7 +153,11 @@ func layerOf(files map[string]string) (v1.Layer, error) {
 	if err := w.Close(); err != nil {
 		return nil, err
 	}
+	return layerFromTar(archive.Bytes())
+}
+
+func layerFromTar(archive []byte) (v1.Layer, error) {
 	return tarball.LayerFromOpener(func() (io.ReadCloser, error) {
-		return io.NopCloser(bytes.NewReader(archive.Bytes())), nil
+		return io.NopCloser(bytes.NewReader(archive)), nil
 	}, tarball.WithCompressedCaching)
 }

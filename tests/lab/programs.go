@@ -37,11 +37,11 @@ func (p programs) kubernetes(program string) string {
 	return filepath.Join(p.KubernetesDir, program)
 }
 
-// buildPrograms builds lab-init and npu-probe into the cluster's bin directory.
+// buildPrograms builds lab-init, npu-probe and stand-in into the cluster's bin directory.
 func (c *Cluster) buildPrograms(ctx context.Context) error {
 	const commands = "rbln-npu-operator/tests/lab/cmd/"
 	cmd := exec.CommandContext(ctx, "go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w",
-		"-o", c.path("bin")+"/", commands+"lab-init", commands+"npu-probe")
+		"-o", c.path("bin")+"/", commands+"lab-init", commands+"npu-probe", commands+"stand-in")
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 	_, err := output(cmd)
 	return err

@@ -162,8 +162,9 @@ func (h *Host) HangReads(address string) error { return h.setReads(address, kern
 // file, one gets its value and the others get nothing.
 func (h *Host) RestoreReads(address string) error { return h.setReads(address, "") }
 
-// UnloadModule unloads the kernel module, and all groups with it. It fails while a process uses a device.
-func (h *Host) UnloadModule() error { return h.kernel.Change((*kernel.State).Unload) }
+// UnloadModule unloads the kernel module, and all groups with it. It fails while a process
+// uses a device or holds the module.
+func (h *Host) UnloadModule() error { return h.kernel.Unload() }
 
 // LoadModule loads the kernel module. It names the devices on the bus afresh, under new major numbers.
 func (h *Host) LoadModule() error { return h.kernel.Change((*kernel.State).Load) }

@@ -49,7 +49,7 @@ func Install(root string, spec Spec) (*Host, error) {
 	case DriverHost:
 		err = installDriver(root, spec)
 	case DriverContainer:
-		err = installDriverImage(filepath.Join(root, driverImage), spec)
+		err = InstallDriverImage(filepath.Join(root, driverImage), spec)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("install the driver's files: %w", err)
@@ -88,7 +88,8 @@ func installOSRelease(root string, distro Distro) error {
 	return writeFile(path, []byte(text), 0o644)
 }
 
-func installDriverImage(root string, spec Spec) error {
+// InstallDriverImage writes below root the files of a driver container's image, for the spec's DriverVersion and Distro.
+func InstallDriverImage(root string, spec Spec) error {
 	return errors.Join(
 		installDriver(root, spec),
 		installOSRelease(root, spec.Distro),

@@ -78,10 +78,25 @@ func TestRmmod(t *testing.T) {
 	check(t, errors.Join(h.LoadModule(), h.StartProcess(npu1, 4242)))
 	equal(t, "in use", rmmod("rebellions"), result{Stderr: "rmmod: ERROR: Module rebellions is in use\n", Exit: 1})
 	check(t, h.StopProcess(4242))
+	hold, err := sim.HoldModule(h.Root())
+	check(t, err)
+	equal(t, "held", rmmod("rebellions"), result{Stderr: "rmmod: ERROR: Module rebellions is in use\n", Exit: 1})
+	check(t, hold.Close())
 	equal(t, "another module", rmmod("other").Exit, 1)
 	equal(t, "still loaded", exists(h, "sys/module/rebellions"), true)
 	equal(t, "idle", rmmod("rebellions"), result{})
 	equal(t, "unloaded", exists(h, "sys/module/rebellions") || exists(h, "dev/rbln0"), false)
+}
+
+func TestEnsureModule(t *testing.T) {
+	h := newHost(t, func(s *sim.Spec) { s.Driver = sim.DriverNone })
+	for _, version := range []string{"3.1.0", "3.2.0"} {
+		check(t, sim.EnsureModule(h.Root(), version))
+		equal(t, "version after loading "+version, read(t, h, "sys/module/rebellions/version"), "3.1.0")
+	}
+	check(t, errors.Join(h.UnloadModule(), sim.EnsureModule(h.Root(), "3.2.0")))
+	equal(t, "version after a reload", read(t, h, "sys/class/rebellions/rbln0/kernel_version"), "3.2.0")
+	equal(t, "loads", h.ModuleLoads(), 2)
 }
 
 func checkDriverContainer(t *testing.T, h *sim.Host) {

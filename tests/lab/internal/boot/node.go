@@ -112,7 +112,7 @@ func (n *Node) showRealSysfs() error {
 			return err
 		}
 	}
-	for _, dir := range []string{"sys/block", "sys/bus/pci/devices"} {
+	for _, dir := range []string{"sys/block", "sys/bus/pci/devices", "sys/kernel/debug"} {
 		if err := os.MkdirAll(n.path(dir), 0o755); err != nil {
 			return err
 		}

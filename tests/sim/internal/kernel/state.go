@@ -224,8 +224,7 @@ func (s *State) Load() error {
 	return nil
 }
 
-// Unload unloads the module unless a process uses a device.
-func (s *State) Unload() error {
+func (s *State) unload() error {
 	if !s.Loaded {
 		return ErrNotLoaded
 	}

@@ -15,7 +15,7 @@ func rmmod(k kernel.Kernel, modules []string) error {
 	for _, name := range modules {
 		err := kernel.ErrNotLoaded
 		if name == "rebellions" {
-			err = k.Change((*kernel.State).Unload)
+			err = k.Unload()
 		}
 		problem := ""
 		switch {

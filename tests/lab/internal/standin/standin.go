@@ -1,0 +1,123 @@
+// Package standin replaces the programs that the lab cannot run: those of the vendor's driver and
+// rbln-smd images, and a node's reboot. They keep the real ones' contracts and know nothing of the product.
+package standin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"rbln-npu-operator/tests/sim"
+)
+
+// Paths in the images.
+const (
+	DriverProgram = "/opt/rebellions/bin/rbln-driver"
+	SMDProgram    = "/usr/bin/rbln-smd"
+	VersionFile   = "/opt/rebellions/version"
+	// BrokenFile, where it exists, makes the module fail to load.
+	BrokenFile = "/opt/rebellions/broken"
+)
+
+// PowerButton is a FIFO on a node's disk. Each byte asks the lab for a reboot.
+const PowerButton = "/var/lib/lab/power-button"
+
+// SMDPort is where rbln-smd listens.
+const SMDPort = "50051"
+
+const publishedRoot = "/host/run/rbln/driver"
+
+// Main runs the program of that name.
+func Main(name string, args []string) error {
+	ctx, stop := signal.NotifyContext(context.Background(), unix.SIGTERM, unix.SIGINT)
+	defer stop()
+	switch {
+	case name == "rbln-driver" && slices.Equal(args, []string{"init"}):
+		return driver(ctx)
+	case name == "rbln-smd" && len(args) == 0:
+		return smd(ctx)
+	case name == "reboot" && len(args) == 0:
+		return reboot()
+	}
+	return errors.New("usage: rbln-driver init | rbln-smd | reboot")
+}
+
+// driver leaves the module loaded and its root mounted when it ends.
+func driver(ctx context.Context) error {
+	version, err := os.ReadFile(VersionFile)
+	if err != nil {
+		return err
+	}
+	dir, file := os.Getenv("RBLN_DRIVER_READY_DIR"), os.Getenv("RBLN_DRIVER_READY_FILE")
+	if dir == "" || file == "" {
+		return errors.New("RBLN_DRIVER_READY_DIR and RBLN_DRIVER_READY_FILE must be set")
+	}
+	if _, err := os.Stat(BrokenFile); err == nil {
+		return errors.New("could not insert module rebellions: Invalid module format")
+	}
+	if err := sim.EnsureModule("/", string(version)); err != nil {
+		return fmt.Errorf("load the module, which takes the node's /dev and /sys: %w", err)
+	}
+	if err := unix.Mount("/", publishedRoot, "", unix.MS_BIND|unix.MS_REC, ""); err != nil {
+		return fmt.Errorf("mount the root file system at %s: %w", publishedRoot, err)
+	}
+	nodes, _ := filepath.Glob("/dev/rbln*") // The pattern is valid.
+	if !slices.ContainsFunc(nodes, func(node string) bool { return !strings.HasPrefix(node, "/dev/rblnfs") }) {
+		return errors.New("the module has created no device node")
+	}
+	if err := os.WriteFile(filepath.Join(dir, file), nil, 0o644); err != nil {
+		return err
+	}
+	fmt.Printf("Driver %s is installed\n", version)
+	<-ctx.Done()
+	return nil
+}
+
+// smd holds the module, and answers each connection with its own version.
+func smd(ctx context.Context) error {
+	version, err := os.ReadFile(VersionFile)
+	if err != nil {
+		return err
+	}
+	hold, err := sim.HoldModule("/")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = hold.Close() }()
+	listener, err := net.Listen("tcp", ":"+SMDPort)
+	if err != nil {
+		return err
+	}
+	context.AfterFunc(ctx, func() { _ = listener.Close() })
+	fmt.Printf("rbln-smd %s listens on %s\n", version, listener.Addr())
+	for {
+		conn, err := listener.Accept()
+		if ctx.Err() != nil {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		_, _ = conn.Write(version) // A caller that has left needs no answer.
+		_ = conn.Close()
+	}
+}
+
+// reboot only asks: the kernel is the machine's.
+func reboot() error {
+	button, err := os.OpenFile(PowerButton, os.O_WRONLY|unix.O_NONBLOCK, 0)
+	if errors.Is(err, unix.ENXIO) {
+		return errors.New("no test serves this node's reboots: use the lab's reboot command")
+	} else if err != nil {
+		return err
+	}
+	_, err = button.Write([]byte{0})
+	return errors.Join(err, button.Close())
+}
