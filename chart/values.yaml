@@ -22,12 +22,14 @@ operator:
     limits:
       cpu: 500m
       memory: 256Mi
+  # Asks the registry for each driver image before a rollout. Only a 404 blocks, and only that pool.
+  driverImageCheck: true
   # Affinity of the controller.
   affinity: {}
   # Tolerations of the controller.
   tolerations: []
 
-# Settings of the agent's pods.
+# Settings of the agent's, the driver's and RSMD's pods.
 podDefaults:
   # Added to the pods' own labels.
   labels: {}
@@ -41,6 +43,83 @@ podDefaults:
 agent:
   # More environment variables of the agent, as in a container's env: OTEL_* for traces, say.
   env: []
+
+# The kernel driver and RSMD. See docs/drivers.md.
+driver:
+  # Installs them on NPU nodes that have no driver of their own.
+  enabled: false
+  image:
+    registry: repo.rebellions.ai
+    # Without the family, which is put before the last part: rebellions/atom/rbln-driver.
+    repository: rebellions/rbln-driver
+    # The driver's release, without kernel or OS. Quote one that looks like a number.
+    tag: "3.2.2"
+    # Always, IfNotPresent or Never.
+    pullPolicy: IfNotPresent
+  # Names of Secrets in the release's namespace with which both images are pulled.
+  imagePullSecrets: [drivercred]
+  smd:
+    # RSMD's image. Its tag is the driver's.
+    image:
+      registry: repo.rebellions.ai
+      repository: rebellions/rbln-smd
+  # The vendor's driver-manager. Accepted and unused: the operator's own image does its job.
+  manager: {}
+  # Nodes of the default RBLNDriver. Empty means all.
+  nodeSelector: {}
+  # Of the driver and RSMD pods, beside podDefaults.tolerations.
+  tolerations: []
+  # Of the driver pods.
+  annotations: {}
+  # Of the driver container. Changing it counts as a change of driver.
+  env: []
+  # Empty means podDefaults.priorityClassName, or else system-node-critical.
+  priorityClassName: ""
+  # Of the driver container. Missing requests are 250m and 40Mi.
+  resources: {}
+  # Creates the RBLNDriver rbln-driver, for the nodes that no instance selects.
+  deployDefault: true
+  # More RBLNDrivers, named rbln-driver-<key>. Each needs a nodeSelector, and inherits the rest from
+  # above: image, imagePullSecrets, smd, manager, tolerations, annotations, env, priorityClassName
+  # and resources. Maps merge, and lists replace.
+  instances: {}
+  # How nodes move to another driver. See docs/driver-upgrades.md.
+  upgradePolicy:
+    # false: a node moves when you delete its driver pod, and the other keys are ignored.
+    autoUpgrade: false
+    # Nodes at once; 0 means no limit.
+    maxParallelUpgrades: 1
+    waitForCompletion:
+      # Label selector of pods that may finish first. Empty skips the wait.
+      podSelector: ""
+      # 0 means no limit.
+      timeoutSeconds: 0
+    # Eviction of the pods that hold NPUs.
+    npuPodDeletion:
+      # Also pods that have no controller.
+      force: false
+      # Also pods that have an emptyDir, such as one at /dev/shm.
+      deleteEmptyDirData: false
+      # 0 means no limit.
+      timeoutSeconds: 300
+    # Drain of the whole node.
+    drain:
+      enable: false
+      # Also pods that have no controller.
+      force: false
+      # Also pods that have an emptyDir.
+      deleteEmptyDirData: false
+      # Label selector that restricts the drain.
+      podSelector: ""
+      # 0 means no limit.
+      timeoutSeconds: 300
+    # Reboot once the new driver is up.
+    reboot:
+      enable: false
+      # 0 means no limit.
+      rebootTimeoutSeconds: 0
+      # The vendor's reboot image. Accepted and unused: the operator's own image does its job.
+      image: {}
 
 # The two `enabled` values choose the API of nodes that have no label rebellions.ai/npu.api.
 # Both unset: the controller chooses once for the cluster. One true: that API. One false: the

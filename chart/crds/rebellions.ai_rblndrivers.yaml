@@ -27,6 +27,14 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .spec.version
+      name: Version
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].message
+      name: Message
+      priority: 1
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -44,6 +52,7 @@ spec:
           metadata:
             type: object
           spec:
+            default: {}
             description: RBLNDriverSpec says which kernel driver runs on which nodes.
             properties:
               annotations:
@@ -404,7 +413,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               desiredNodes:
-                description: DesiredNodes is the sum over all pools.
+                description: DesiredNodes counts the nodes that the driver owns.
                 format: int32
                 type: integer
               namespace:
@@ -438,11 +447,12 @@ spec:
                   type: object
                 type: array
               readyNodes:
-                description: ReadyNodes is the sum over all pools.
+                description: ReadyNodes counts those that run the wanted driver.
                 format: int32
                 type: integer
               smd:
-                description: Rollout counts the pods of one DaemonSet.
+                description: Rollout counts the nodes of one DaemonSet. A node is
+                  ready only when it runs the wanted version.
                 properties:
                   desired:
                     format: int32
@@ -468,6 +478,28 @@ spec:
                 - notReady
                 - ignored
                 type: string
+              waitingNodes:
+                description: WaitingNodes lists up to 20 nodes, those that have failed
+                  first.
+                items:
+                  description: WaitingNode is a node on which the wanted driver or
+                    its RSMD is not ready.
+                  properties:
+                    message:
+                      description: Message says what the node waits for.
+                      type: string
+                    name:
+                      type: string
+                    state:
+                      description: State is the node's upgrade state, or no-pool,
+                        pool-blocked, unschedulable, installing, outdated or smd-not-ready.
+                      type: string
+                  required:
+                  - name
+                  - state
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
             type: object
         type: object
     served: true

@@ -93,15 +93,16 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" | 
 {{- end }}
 
 {{/*
-Waits until the API server serves RBLNClusterPolicy. Without --wait, Helm 4 creates the CRDs and
-goes straight on, so a first install would often fail with "no matches for kind". Templates cannot
-sleep: each lookup's round trip is the pause. Without a cluster or the CRD, nothing is waited for.
+Takes (list root name) and waits until the API server serves that CRD. Without --wait, Helm 4 creates
+the CRDs and goes straight on, so a first install would often fail with "no matches for kind".
+Templates cannot sleep: each lookup's round trip is the pause. Without a cluster or the CRD,
+nothing is waited for.
 */}}
-{{- define "rbln.awaitPolicyCRD" -}}
-{{- $waiting := .Release.IsInstall }}
+{{- define "rbln.awaitCRD" -}}
+{{- $waiting := (first .).Release.IsInstall }}
 {{- range until 2000 }}
   {{- if $waiting }}
-    {{- $crd := lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "rblnclusterpolicies.rebellions.ai" }}
+    {{- $crd := lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" (last $) }}
     {{- $waiting = not (empty $crd) }}
     {{- range ($crd.status | default dict).conditions }}
       {{- if and (eq .type "Established") (eq .status "True") }}

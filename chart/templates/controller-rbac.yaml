@@ -17,10 +17,10 @@ rules:
     resources: [nodes]
     verbs: [list, watch, patch]
   - apiGroups: [rebellions.ai]
-    resources: [rblnclusterpolicies]
+    resources: [rblnclusterpolicies, rblndrivers]
     verbs: [list, watch]
   - apiGroups: [rebellions.ai]
-    resources: [rblnclusterpolicies/status]
+    resources: [rblnclusterpolicies/status, rblndrivers/status]
     verbs: [update]
   - apiGroups: [rebellions.ai]
     resources: [rblnnodes]
@@ -69,6 +69,15 @@ rules:
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  {{- if eq (include "rbln.driverImageCheck" .) "true" }}
+  # The pull secrets that RBLNDrivers name, for the registry check.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+  {{- end }}
   # The record of the cluster's choice of API. RBAC cannot confine create to a name.
   - apiGroups: [""]
     resources: [configmaps]

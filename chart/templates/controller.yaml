@@ -67,6 +67,10 @@ spec:
             - name: AGENT_IMAGE_PULL_SECRETS
               value: {{ join "," . | quote }}
             {{- end }}
+            {{- if eq (include "rbln.driverImageCheck" .) "false" }}
+            - name: DRIVER_IMAGE_CHECK
+              value: "false"
+            {{- end }}
           ports:
             - name: probes
               containerPort: 8081

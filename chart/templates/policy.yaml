@@ -1,10 +1,7 @@
-{{- if eq (include "rbln.bool" (list "driver.enabled" (.Values.driver | default dict).enabled)) "true" }}
-{{- fail "driver.enabled=true is not supported by this release: install the kernel driver on the NPU hosts and leave driver.enabled false" }}
-{{- end }}
 {{- if ne (.Values.workloadType | default "container" | toString) "container" }}
 {{- fail (printf "workloadType %v is not supported by this release: set it to container" .Values.workloadType) }}
 {{- end }}
-{{- include "rbln.awaitPolicyCRD" . }}
+{{- include "rbln.awaitCRD" (list . "rblnclusterpolicies.rebellions.ai") }}
 {{- $pods := .Values.podDefaults | default dict }}
 {{- $dra := .Values.draKubeletPlugin | default dict }}
 {{- $plugin := .Values.devicePlugin | default dict }}
@@ -50,6 +47,9 @@ spec:
       enabled: {{ include "rbln.bool" (list "health.eviction.enabled" $eviction.enabled) | default "false" }}
       after: {{ include "rbln.duration" (list "health.eviction.after" $eviction.after) | default "5m" | quote }}
     removeStartupTaint: {{ include "rbln.removeStartupTaint" . }}
+  driver:
+    upgradePolicy:
+      {{- include "rbln.upgradePolicy" ((.Values.driver | default dict).upgradePolicy | default dict) | nindent 6 }}
   devicePlugin:
     {{- with $pluginEnabled }}
     enabled: {{ . }}

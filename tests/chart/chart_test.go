@@ -81,7 +81,6 @@ func TestRefusals(t *testing.T) {
 		{image + "agent: {env: {A: b}}", "agent.env is a list of variables"},
 		{image + "agent: {env: [A=b]}", "agent.env is a list of variables"},
 		{image + "agent: {env: [{name: RATIO, value: 0.10}]}", "agent.env: the value of RATIO"},
-		{image + "driver: {enabled: true}", "driver.enabled=true is not supported"},
 		{image + "workloadType: vm-passthrough", "vm-passthrough is not supported"},
 		{image + "draKubeletPlugin: {enabled: maybe}", "draKubeletPlugin.enabled must be true or false"},
 	} {

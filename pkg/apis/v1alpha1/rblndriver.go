@@ -83,7 +83,7 @@ type RBLNDriverSpec struct {
 	PriorityClassName string `json:"priorityClassName,omitempty"`
 }
 
-// Rollout counts the pods of one DaemonSet.
+// Rollout counts the nodes of one DaemonSet. A node is ready only when it runs the wanted version.
 type Rollout struct {
 	Desired int32     `json:"desired"`
 	Ready   int32     `json:"ready"`
@@ -97,19 +97,31 @@ type NodePool struct {
 	Rollout `json:",inline"`
 }
 
+// WaitingNode is a node on which the wanted driver or its RSMD is not ready.
+type WaitingNode struct {
+	Name string `json:"name"`
+	// State is the node's upgrade state, or no-pool, pool-blocked, unschedulable, installing, outdated or smd-not-ready.
+	State string `json:"state"`
+	// Message says what the node waits for.
+	Message string `json:"message,omitempty"`
+}
+
 // RBLNDriverStatus reports how far the driver is installed.
 type RBLNDriverStatus struct {
 	State DriverState `json:"state,omitempty"`
 	// Namespace holds the DaemonSets.
 	Namespace string `json:"namespace,omitempty"`
-	// DesiredNodes is the sum over all pools.
+	// DesiredNodes counts the nodes that the driver owns.
 	// +optional
 	DesiredNodes int32 `json:"desiredNodes"`
-	// ReadyNodes is the sum over all pools.
+	// ReadyNodes counts those that run the wanted driver.
 	// +optional
 	ReadyNodes int32      `json:"readyNodes"`
 	NodePools  []NodePool `json:"nodePools,omitempty"`
 	SMD        *Rollout   `json:"smd,omitempty"`
+	// WaitingNodes lists up to 20 nodes, those that have failed first.
+	// +listType=atomic
+	WaitingNodes []WaitingNode `json:"waitingNodes,omitempty"`
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
@@ -123,10 +135,13 @@ type RBLNDriverStatus struct {
 // +kubebuilder:printcolumn:name="Ready",type=integer,JSONPath=`.status.readyNodes`
 // +kubebuilder:printcolumn:name="Desired",type=integer,JSONPath=`.status.desiredNodes`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="Version",type=string,priority=1,JSONPath=`.spec.version`
+// +kubebuilder:printcolumn:name="Message",type=string,priority=1,JSONPath=`.status.conditions[?(@.type=='Ready')].message`
 type RBLNDriver struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
+	// +kubebuilder:default={}
 	Spec   RBLNDriverSpec   `json:"spec,omitempty"`
 	Status RBLNDriverStatus `json:"status,omitempty"`
 }

@@ -4,10 +4,14 @@ package controller
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
+	"strconv"
 	"strings"
 
+	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/spf13/cobra"
+	_ "golang.org/x/crypto/x509roots/fallback" // the image has no CA certificates
 	corev1 "k8s.io/api/core/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 
@@ -17,13 +21,15 @@ import (
 	"rbln-npu-operator/pkg/internal/version"
 )
 
-const help = `Runs the node agent and the DeviceClasses that the RBLNClusterPolicy asks for, and labels NPU nodes.
+const help = `Runs the node agent and the DeviceClasses that the RBLNClusterPolicy asks for, labels NPU nodes,
+and installs the kernel drivers that RBLNDrivers ask for.
 
 Environment, which the Helm chart sets:
   OPERATOR_NAMESPACE        namespace of the agent's DaemonSet and the leader's Lease (required)
   AGENT_IMAGE               image of the agent (required)
   AGENT_IMAGE_PULL_POLICY   Always, IfNotPresent or Never
   AGENT_IMAGE_PULL_SECRETS  names of Secrets, separated by commas
+  DRIVER_IMAGE_CHECK        false rolls drivers out without asking the registry for their images
 Outside a cluster, KUBECONFIG selects the API server.`
 
 // Main runs the program and returns its exit status.
@@ -55,7 +61,7 @@ func newCommand() *cobra.Command {
 			logger := logging.Setup(logLevel, logFormat)
 			ctrl.SetLogger(logger)
 			logger.Info("Starting", "version", version.Version, "namespace", agent.Namespace)
-			err = control.Run(command.Context(), config, control.Options{Agent: agent, ProbeAddress: probeAddress})
+			err = control.Run(command.Context(), config, control.Options{Agent: agent, ProbeAddress: probeAddress, Registries: registriesFromEnv()})
 			if err != nil {
 				logger.Error(err, "Stopped")
 				command.SilenceErrors = true
@@ -68,6 +74,14 @@ func newCommand() *cobra.Command {
 	flags.StringVar(&logFormat, "log-format", "json", "json or text")
 	flags.StringVar(&probeAddress, "health-probe-bind-address", ":8081", "address of /healthz and /readyz")
 	return command
+}
+
+// registriesFromEnv returns nil if the check for driver images is off. A value that is no boolean leaves it on.
+func registriesFromEnv() http.RoundTripper {
+	if on, err := strconv.ParseBool(strings.TrimSpace(os.Getenv("DRIVER_IMAGE_CHECK"))); err == nil && !on {
+		return nil
+	}
+	return remote.DefaultTransport
 }
 
 func agentFromEnv() (policy.Agent, error) {

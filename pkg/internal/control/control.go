@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -24,6 +25,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/driverpool"
 	"rbln-npu-operator/pkg/internal/control/eviction"
 	"rbln-npu-operator/pkg/internal/control/nodes"
 	"rbln-npu-operator/pkg/internal/control/policy"
@@ -37,6 +39,8 @@ type Options struct {
 	Agent policy.Agent
 	// ProbeAddress serves /healthz and /readyz. Empty means no probes.
 	ProbeAddress string
+	// Registries carries the check for driver images. Nil turns the check off.
+	Registries http.RoundTripper
 }
 
 // Run reconciles, while it is the leader, until ctx ends. The caller must then exit,
@@ -58,6 +62,7 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 					Namespaces: map[string]cache.Config{options.Agent.Namespace: {}},
 					Field:      fields.OneTermEqualSelector("metadata.name", cluster.RecordName),
 				},
+				&corev1.Pod{}:       {Namespaces: map[string]cache.Config{options.Agent.Namespace: {}}, Transform: nodes.Trim},
 				&appsv1.DaemonSet{}: {Namespaces: map[string]cache.Config{options.Agent.Namespace: {}}},
 			},
 		},
@@ -92,6 +97,10 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 		policy.Register(mgr, watcher, options.Agent),
 		nodes.Register(mgr, watcher, recorder, options.Agent.Namespace),
 		eviction.Register(mgr, recorder),
+		driverpool.Register(ctx, mgr, driverpool.Options{
+			Namespace: options.Agent.Namespace, Image: options.Agent.Image, PullPolicy: options.Agent.PullPolicy,
+			PullSecrets: options.Agent.PullSecrets, Registries: options.Registries,
+		}),
 	); err != nil {
 		return fmt.Errorf("set up reconcilers: %w", err)
 	}

@@ -3,6 +3,7 @@ package nodes
 import (
 	"slices"
 	"strings"
+	"unique"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -11,8 +12,8 @@ import (
 	"rbln-npu-operator/pkg/internal/control/cluster"
 )
 
-// Trim is the cache's transform for Nodes and RBLNNodes. It keeps only what the controller reads,
-// so that thousands of nodes fit in little memory. Whoever needs another field or label adds it
+// Trim is the cache's transform for Nodes, RBLNNodes and our pods. It keeps only what the controller reads,
+// so that thousands of nodes fit in little memory. Whoever needs another field adds it
 // here, and nobody may send a cached object back in an update.
 func Trim(object any) (any, error) {
 	switch node := object.(type) {
@@ -20,20 +21,52 @@ func Trim(object any) (any, error) {
 		return &corev1.Node{
 			ObjectMeta: metav1.ObjectMeta{
 				Name: node.Name, UID: node.UID, ResourceVersion: node.ResourceVersion, DeletionTimestamp: node.DeletionTimestamp,
-				Labels:      withPrefix(node.Labels, ourPrefix, nfdPCIPrefix, corev1.LabelOSStable),
+				Labels:      shared(node.Labels), // an RBLNDriver may select on any
 				Annotations: withPrefix(node.Annotations, ourPrefix),
 			},
 			Spec: corev1.NodeSpec{Taints: node.Spec.Taints},
 			Status: corev1.NodeStatus{
 				Capacity: onlyNPUs(node.Status.Capacity), Allocatable: onlyNPUs(node.Status.Allocatable),
-				NodeInfo: corev1.NodeSystemInfo{BootID: node.Status.NodeInfo.BootID, KubeletVersion: node.Status.NodeInfo.KubeletVersion},
+				NodeInfo: corev1.NodeSystemInfo{KernelVersion: node.Status.NodeInfo.KernelVersion, BootID: node.Status.NodeInfo.BootID, KubeletVersion: node.Status.NodeInfo.KubeletVersion},
 			},
 		}, nil
+	case *corev1.Pod:
+		trimPod(node)
 	case *v1alpha1.RBLNNode:
 		node.ManagedFields = nil
 		node.Status.Devices, node.Status.Holders = onlyDead(&node.Status)
 	}
 	return object, nil
+}
+
+// trimPod keeps, of a DaemonSet's pod, the metadata, its node, and the state of the pod and its containers.
+func trimPod(pod *corev1.Pod) {
+	pod.ManagedFields = nil
+	if owner := metav1.GetControllerOf(pod); owner == nil || owner.Kind != "DaemonSet" {
+		return
+	}
+	spec := corev1.PodSpec{NodeName: pod.Spec.NodeName}
+	if spec.NodeName == "" {
+		spec.Affinity = pod.Spec.Affinity // it names the node until the pod is scheduled
+	}
+	pod.Labels, pod.Annotations, pod.Spec = shared(pod.Labels), shared(pod.Annotations), spec
+	for _, containers := range [][]corev1.ContainerStatus{pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses} {
+		for i, c := range containers {
+			containers[i] = corev1.ContainerStatus{Name: c.Name, State: c.State, Ready: c.Ready, Started: c.Started, RestartCount: c.RestartCount}
+		}
+	}
+}
+
+// shared returns a copy whose strings, which most objects have in common, share their memory.
+func shared(all map[string]string) map[string]string {
+	if len(all) == 0 {
+		return nil
+	}
+	kept := make(map[string]string, len(all))
+	for key, value := range all {
+		kept[unique.Make(key).Value()] = unique.Make(value).Value()
+	}
+	return kept
 }
 
 // onlyDead returns the dead devices and their holders. Of other holders it only matters whether

@@ -1,0 +1,32 @@
+{{- $driver := .Values.driver | default dict }}
+{{- $instances := $driver.instances | default dict }}
+{{- if not (kindIs "map" $instances) }}
+{{- fail "driver.instances is a map, such as {lab: {nodeSelector: {team: lab}}}" }}
+{{- end }}
+{{- if ne (include "rbln.bool" (list "driver.enabled" $driver.enabled)) "true" }}
+{{- if $instances }}
+{{- fail "driver.instances needs driver.enabled=true" }}
+{{- end }}
+{{- else }}
+{{- include "rbln.awaitCRD" (list . "rblndrivers.rebellions.ai") }}
+{{- if ne (include "rbln.bool" (list "driver.deployDefault" $driver.deployDefault)) "false" }}
+---
+{{ include "rbln.driver" (list . "rbln-driver" "driver" $driver) }}
+{{- else if not $instances }}
+{{- fail "driver.deployDefault is false and driver.instances is empty, so no driver would be installed: add an instance, or set driver.enabled=false" }}
+{{- end }}
+{{- range $key, $instance := $instances }}
+{{- $at := print "driver.instances." $key }}
+{{- if not (regexMatch `^[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?$` $key) }}
+{{- fail (printf "%s: a key has at most 40 lower-case letters, digits and inner dashes" $at) }}
+{{- end }}
+{{- include "rbln.keys" (list $at $instance "nodeSelector" "image" "imagePullSecrets" "smd" "manager" "tolerations" "annotations" "env" "priorityClassName" "resources") }}
+{{- if not ($instance | default dict).nodeSelector }}
+{{- fail (printf "%s needs a nodeSelector, which is not inherited" $at) }}
+{{- end }}
+{{- $values := omit $driver "nodeSelector" "instances" "upgradePolicy" | deepCopy }}
+{{- include "rbln.overlay" (list $values $instance) }}
+---
+{{ include "rbln.driver" (list $ (print "rbln-driver-" $key) $at $values) }}
+{{- end }}
+{{- end }}

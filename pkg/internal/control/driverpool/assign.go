@@ -1,0 +1,189 @@
+package driverpool
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
+)
+
+const (
+	deployDriverLabel = "rebellions.ai/npu.deploy.driver"
+	deploySMDLabel    = "rebellions.ai/npu.deploy.rbln-smd"
+	skipLabel         = "rebellions.ai/npu.deploy.skip"
+	familyLabel       = "rebellions.ai/npu.family"
+	productLabel      = "rebellions.ai/npu.product"
+	countLabel        = "rebellions.ai/npu.count"
+
+	nfdPrefix          = "feature.node.kubernetes.io/"
+	osLabel            = nfdPrefix + "system-os_release.ID"
+	osVersionLabel     = nfdPrefix + "system-os_release.VERSION_ID"
+	kernelVersionLabel = nfdPrefix + "kernel-version.full"
+
+	// recordAnnotation holds a node's record.
+	recordAnnotation = "rebellions.ai/npu.driver.assignment"
+
+	preInstalled = "pre-installed"
+)
+
+var errNoReport = errors.New("its agent has not reported since the node booted: check its rbln-node pod and podDefaults.tolerations")
+
+// record is what a node was last given. It carries the node through missing inputs, also across a
+// restart of the controller. Its owner's UID tells it from the leavings of an earlier installation,
+// which the labels cannot: they are only ever outputs.
+type record struct {
+	Owner    types.UID `json:"owner"`
+	Platform platform  `json:"platform,omitzero"`
+	// Basis is a digest of the boot and of what the node said about itself.
+	Basis string `json:"basis,omitempty"`
+}
+
+// assignment is the decision about one node.
+type assignment struct {
+	// labels lists what to set. An empty value removes its key, and a key that is not listed is left alone.
+	labels map[string]string
+	record record
+	// owner counts the node. It is in the labels only once the node is known to have no driver of its own.
+	owner *v1alpha1.RBLNDriver
+	tied  []string
+	pool  string
+	// problem says why the node has no pool, or may have the wrong one.
+	problem error
+}
+
+// poolTaken reports whether a driver's pool of that name exists for another platform.
+type poolTaken func(driver, pool string, p platform) bool
+
+// isOurs tells the values of a deploy label that an operator writes from those of a user.
+// The vendor's driver-manager leaves the last one behind when it is killed.
+func isOurs(value string) bool {
+	return value == "true" || value == preInstalled || value == "paused-for-driver-upgrade"
+}
+
+// reported says whether a status describes the node's current boot.
+func reported(node *corev1.Node, status *v1alpha1.RBLNNodeStatus) bool {
+	return status.BootID != "" && status.BootID == node.Status.NodeInfo.BootID
+}
+
+// assign decides a node's deploy labels, owner and pool. The status is empty if it has no RBLNNode.
+func assign(node *corev1.Node, status *v1alpha1.RBLNNodeStatus, drivers []v1alpha1.RBLNDriver, taken poolTaken) assignment {
+	a := assignment{labels: map[string]string{OwnerLabel: "", NodePoolLabel: ""}}
+	deploy := func(key, value string) {
+		if have, set := node.Labels[key]; !set || isOurs(have) {
+			a.labels[key] = value
+		}
+	}
+	last, current := lastRecord(node, drivers)
+	// Selectors may use the labels that come from the report, so a first choice waits for those too.
+	known := reported(node, status) && status.Driver.Source != "" &&
+		(current != nil || node.Labels[countLabel] == strconv.Itoa(int(status.NPUs)))
+	present := node.Labels[cluster.PresentLabel]
+	switch {
+	case node.Labels[skipLabel] == "true", present == "false":
+		deploy(deployDriverLabel, "")
+		deploy(deploySMDLabel, "")
+		return a
+	case len(drivers) == 0, present != "true" && current == nil:
+		return a
+	case known && status.Driver.Source == v1alpha1.DriverFromHost:
+		deploy(deployDriverLabel, preInstalled)
+		deploy(deploySMDLabel, "")
+		return a
+	}
+	if value, set := node.Labels[deployDriverLabel]; set && !isOurs(value) || value == preInstalled && !known {
+		return a
+	}
+
+	a.owner, a.tied = chooseOwner(withMissing(node.Labels, current), drivers, current)
+	if !known && current == nil {
+		a.problem = errNoReport
+		return a
+	}
+	deploy(deployDriverLabel, "true")
+	deploy(deploySMDLabel, "true")
+	if a.owner == nil {
+		return a
+	}
+	a.record = last
+	if known {
+		a.record, a.problem = nextRecord(node, status, last)
+	}
+	a.record.Owner, a.labels[OwnerLabel] = a.owner.UID, a.owner.Name
+	p := a.record.Platform
+	if p == (platform{}) {
+		a.problem = cmp.Or(a.problem, errNoReport)
+		return a
+	}
+	a.pool = p.poolName()
+	if unique := p.uniquePoolName(); taken(a.owner.Name, a.pool, p) || a.owner == current && node.Labels[NodePoolLabel] == unique {
+		a.pool = unique
+	}
+	a.labels[NodePoolLabel] = a.pool
+	return a
+}
+
+// lastRecord returns a node's record and its owner, or neither if that driver is gone.
+func lastRecord(node *corev1.Node, drivers []v1alpha1.RBLNDriver) (record, *v1alpha1.RBLNDriver) {
+	var last record
+	if json.Unmarshal([]byte(node.Annotations[recordAnnotation]), &last) != nil {
+		return record{}, nil
+	}
+	i := slices.IndexFunc(drivers, func(d v1alpha1.RBLNDriver) bool { return d.UID == last.Owner && d.DeletionTimestamp == nil })
+	if i < 0 {
+		return record{}, nil
+	}
+	if last.Platform.validate() != nil { // a kubelet can write its Node's annotations
+		last.Platform = platform{}
+	}
+	return last, &drivers[i]
+}
+
+// nextRecord finds a node's platform. A label that has gone still counts until the node reboots or changes.
+func nextRecord(node *corev1.Node, status *v1alpha1.RBLNNodeStatus, last record) (record, error) {
+	own := platform{strings.ToLower(status.Family), status.OS.ID, status.OS.VersionID, kernelLabel(node.Status.NodeInfo.KernelVersion)}
+	next := record{Basis: digest(status.BootID, own.String())}
+	first, second := own, last.Platform
+	if next.Basis == last.Basis {
+		first, second = second, first
+	}
+	next.Platform = platform{
+		Family:    cmp.Or(strings.ToLower(node.Labels[familyLabel]), first.Family, second.Family),
+		OS:        cmp.Or(node.Labels[osLabel], first.OS, second.OS),
+		OSVersion: cmp.Or(node.Labels[osVersionLabel], first.OSVersion, second.OSVersion),
+		Kernel:    cmp.Or(node.Labels[kernelVersionLabel], first.Kernel, second.Kernel),
+	}
+	if err := next.Platform.validate(); err != nil {
+		return last, err
+	}
+	return next, nil
+}
+
+// withMissing fills in the discovered labels that the current owner selects on and that are merely
+// missing: those that every node has, and all of Node Feature Discovery's while it labels nothing.
+func withMissing(nodeLabels map[string]string, current *v1alpha1.RBLNDriver) map[string]string {
+	if current == nil || contains(nodeLabels, current.Spec.NodeSelector) {
+		return nodeLabels
+	}
+	nfdRuns := false
+	for key := range nodeLabels {
+		nfdRuns = nfdRuns || strings.HasPrefix(key, nfdPrefix)
+	}
+	always := []string{cluster.PresentLabel, familyLabel, productLabel, countLabel, osLabel, osVersionLabel, kernelVersionLabel}
+	filled := map[string]string{}
+	for key, value := range current.Spec.NodeSelector {
+		if slices.Contains(always, key) || !nfdRuns && strings.HasPrefix(key, nfdPrefix) {
+			filled[key] = value
+		}
+	}
+	maps.Copy(filled, nodeLabels)
+	return filled
+}

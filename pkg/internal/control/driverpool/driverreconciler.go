@@ -1,0 +1,168 @@
+package driverpool
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/events"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
+)
+
+// driverReconciler keeps a driver's DaemonSets and status. It has one worker, and never waits for a registry.
+type driverReconciler struct {
+	client  client.Client
+	applier *cluster.Applier
+	events  events.EventRecorder
+	options Options
+	census  *census
+	checker *checker
+	// settled is the last fingerprint against which every node has been decided.
+	settled string
+	warned  map[string]warnings
+}
+
+// warnings lists the reasons that one generation of a driver has had an Event for.
+type warnings struct {
+	uid        types.UID
+	generation int64
+	reasons    []string
+}
+
+func (r *driverReconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	config, err := readConfiguration(ctx, r.client)
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	i := slices.IndexFunc(config.drivers, func(d v1alpha1.RBLNDriver) bool { return d.Name == request.Name && d.DeletionTimestamp == nil })
+	if i < 0 { // owner references remove its DaemonSets
+		r.checker.verdicts(ctx, request.Name, nil, nil)
+		delete(r.warned, request.Name)
+		return reconcile.Result{}, nil
+	}
+	driver, seen := config.drivers[i].DeepCopy(), observation{namespace: r.options.Namespace}
+	if config.policy == nil {
+		seen.refusal = obstacle{reasonNoPolicy, "there is no RBLNClusterPolicy: install the chart, or create one"}
+		return reconcile.Result{}, r.report(ctx, driver, seen)
+	}
+	// A partial census would have DaemonSets deleted that are in use, and the last version counted as ready.
+	if fingerprint := config.fingerprint(); fingerprint != r.settled {
+		var nodes corev1.NodeList
+		if err := r.client.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
+			return reconcile.Result{}, fmt.Errorf("list nodes: %w", err)
+		}
+		if !r.census.covers(nodes.Items, fingerprint) {
+			return reconcile.Result{RequeueAfter: batchDelay}, nil
+		}
+		r.settled = fingerprint
+	}
+	var sets appsv1.DaemonSetList
+	if err := r.client.List(ctx, &sets, client.InNamespace(r.options.Namespace), client.UnsafeDisableDeepCopy); err != nil {
+		return reconcile.Result{}, fmt.Errorf("list DaemonSets: %w", err)
+	}
+	live := map[string]*appsv1.DaemonSet{}
+	for i := range sets.Items {
+		live[sets.Items[i].Name] = &sets.Items[i]
+	}
+
+	seen.tally = r.census.tally(driver.Name).ownedBy(driver.Name)
+	if err := validateSpec(driver); err != nil {
+		seen.refusal = obstacle{reasonInvalid, err.Error()}
+	} else if err := cluster.Validate(&config.policy.Spec); err != nil {
+		seen.refusal = obstacle{reasonInvalid, fmt.Sprintf("RBLNClusterPolicy %s: %v", config.policy.Name, err)}
+	}
+	b := blueprint{r.options, driver, &config.policy.Spec.PodDefaults}
+	if seen.refusal != (obstacle{}) { // what runs is left running
+		seen.plan = plan{pools: b.admit(seen.tally.pools, live).pools}
+		return reconcile.Result{}, r.report(ctx, driver, seen)
+	}
+	seen.plan = b.plan(seen.tally.pools, live, func(images []string) map[string]verdict {
+		if driver.Spec.ImagePullPolicy == corev1.PullNever {
+			return nil
+		}
+		secrets := slices.DeleteFunc(slices.Concat(driver.Spec.ImagePullSecrets, r.options.PullSecrets), func(s string) bool { return strings.TrimSpace(s) == "" })
+		return r.checker.verdicts(ctx, driver.Name, images, secrets)
+	})
+	seen.applyErr = r.apply(ctx, driver, seen.plan)
+	if err := errors.Join(seen.applyErr, r.report(ctx, driver, seen)); err != nil {
+		return reconcile.Result{}, err
+	}
+	for _, blocked := range seen.plan.blocked {
+		if blocked.reason == reasonImageNotFound {
+			return reconcile.Result{RequeueAfter: missingFor}, nil
+		}
+	}
+	return reconcile.Result{}, nil
+}
+
+func (r *driverReconciler) apply(ctx context.Context, driver *v1alpha1.RBLNDriver, todo plan) error {
+	var errs []error
+	for _, set := range todo.remove {
+		if err := r.client.Delete(ctx, set.DeepCopy(), client.Preconditions{UID: &set.UID}); err == nil {
+			log.FromContext(ctx).Info("Deleted DaemonSet", "object", set.Name)
+		} else if !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
+			errs = append(errs, fmt.Errorf("delete DaemonSet %s: %w", set.Name, err))
+		}
+	}
+	for _, set := range todo.apply {
+		errs = append(errs, r.applier.Apply(ctx, driver, set))
+	}
+	return errors.Join(errs...)
+}
+
+func (r *driverReconciler) report(ctx context.Context, driver *v1alpha1.RBLNDriver, seen observation) error {
+	before, obstacles := driver.Status, seen.obstacles()
+	if driver.Status = statusOf(driver, seen, obstacles); !equality.Semantic.DeepEqual(before, driver.Status) {
+		err := r.client.Status().Update(ctx, driver)
+		if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
+			return nil // the cache is behind, and its next event brings us back
+		}
+		if err != nil {
+			return fmt.Errorf("write status of RBLNDriver %s: %w", driver.Name, err)
+		}
+	}
+	if before.State != driver.Status.State {
+		log.FromContext(ctx).Info("RBLNDriver changed state", "state", driver.Status.State)
+	}
+	// Having no nodes yet is no news.
+	if status := driver.Status; status.State == v1alpha1.DriverReady && status.ReadyNodes > 0 && (before.State != status.State || before.ReadyNodes == 0) {
+		r.events.Eventf(driver, nil, corev1.EventTypeNormal, "DriverReady", "Install", "%d nodes run version %s", status.ReadyNodes, version(&driver.Spec))
+	}
+	r.warn(driver, before, obstacles)
+	return nil
+}
+
+// warn raises one Event for each reason and generation. Ordinary progress raises none.
+func (r *driverReconciler) warn(driver *v1alpha1.RBLNDriver, before v1alpha1.RBLNDriverStatus, obstacles []obstacle) {
+	warned := r.warned[driver.Name]
+	if warned.uid != driver.UID || warned.generation != driver.Generation {
+		warned = warnings{uid: driver.UID, generation: driver.Generation}
+		if last := meta.FindStatusCondition(before.Conditions, conditionReady); last != nil && last.ObservedGeneration == driver.Generation {
+			warned.reasons = []string{last.Reason} // by an earlier controller
+		}
+	}
+	for _, o := range obstacles {
+		if slices.Contains(warned.reasons, o.reason) || o.reason == reasonNoPolicy || o.reason == reasonPoolNotReady || o.reason == reasonSMDNotReady {
+			continue
+		}
+		warned.reasons = append(warned.reasons, o.reason)
+		if o.reason == reasonError {
+			o.reason = "DriverInstallFailed"
+		}
+		r.events.Eventf(driver, nil, corev1.EventTypeWarning, o.reason, "Install", "%s", shorten(o.message, maxMessageLength))
+	}
+	r.warned[driver.Name] = warned
+}

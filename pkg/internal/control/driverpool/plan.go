@@ -1,0 +1,125 @@
+package driverpool
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// maxPools limits one driver's DaemonSets, since nodes report what their pools are made from.
+const maxPools = 64
+
+// obstacle says why a pool's DaemonSet is neither created nor updated.
+type obstacle struct{ reason, message string }
+
+// plan is what to do about the DaemonSets of one driver.
+type plan struct {
+	apply, remove []*appsv1.DaemonSet
+	// pools are those that have or may get a DaemonSet.
+	pools   []pool
+	blocked map[pool]obstacle
+	// note says what kept the registry check from being complete.
+	note string
+}
+
+// admit picks the pools that get a DaemonSet: those that have one, then the largest.
+func (b blueprint) admit(nodes map[pool]count, live map[string]*appsv1.DaemonSet) plan {
+	seniority := func(p pool) int {
+		if set := live[poolSetName(b.driver.Name, p.name)]; set != nil && set.Annotations[platformAnnotation] == p.platform.String() {
+			return 0
+		}
+		return 1
+	}
+	result := plan{blocked: map[pool]obstacle{}}
+	for _, p := range slices.SortedFunc(maps.Keys(nodes), func(x, y pool) int {
+		return cmp.Or(seniority(x)-seniority(y), int(nodes[y].desired-nodes[x].desired), cmp.Compare(x.platform.String(), y.platform.String()), cmp.Compare(x.name, y.name))
+	}) {
+		switch {
+		case p.name == "":
+		case len(result.pools) == maxPools:
+			result.blocked[p] = obstacle{reasonTooManyPools, fmt.Sprintf(
+				"pool %s is beyond the limit of %d pools: use fewer kernels, or split the nodes between RBLNDrivers", p.name, maxPools)}
+		case slices.ContainsFunc(result.pools, func(other pool) bool { return other.name == p.name }):
+			// Its nodes take another name once they see the DaemonSet.
+			result.blocked[p] = obstacle{reasonPoolNotReady, "pool " + p.name + " is being renamed"}
+		default:
+			result.pools = append(result.pools, p)
+		}
+	}
+	slices.SortFunc(result.pools, func(x, y pool) int { return cmp.Compare(x.name, y.name) })
+	return result
+}
+
+// plan decides for a valid driver. live holds the namespace's DaemonSets, and check gives verdicts on images.
+func (b blueprint) plan(nodes map[pool]count, live map[string]*appsv1.DaemonSet, check func(images []string) map[string]verdict) plan {
+	result := b.admit(nodes, live)
+	var images []string
+	for _, p := range result.pools {
+		if image := driverImage(&b.driver.Spec, p.platform); image.validate() == nil {
+			images = append(images, image.String())
+		}
+	}
+	verdicts := check(images)
+
+	needed := map[string]bool{smdSetName(b.driver.Name): len(result.pools) > 0}
+	for _, p := range result.pools {
+		set, image := b.driverSet(p.name, p.platform), driverImage(&b.driver.Spec, p.platform)
+		needed[set.Name] = true
+		verdict := verdicts[image.String()]
+		result.note = cmp.Or(result.note, verdict.note)
+		switch invalid, inTheWay := image.validate(), b.inTheWay(live[set.Name]); {
+		case invalid != nil:
+			result.blocked[p] = obstacle{reasonPoolNotReady, fmt.Sprintf("pool %s: %v", p.name, invalid)}
+		case inTheWay != obstacle{}:
+			result.blocked[p] = inTheWay
+		case verdict.missing:
+			result.blocked[p] = obstacle{reasonImageNotFound, fmt.Sprintf("pool %s needs %s, which the registry does not have: push it or choose another version", p.name, image)}
+		case verdict.pending:
+			result.blocked[p] = obstacle{reasonPoolNotReady, "asking the registry for " + image.String()}
+		default:
+			result.apply = append(result.apply, set)
+		}
+	}
+	// RSMD waits for a driver of its own version, so it moves only when a pool does.
+	if smd := b.smdSet(); len(result.apply) > 0 {
+		if inTheWay := b.inTheWay(live[smd.Name]); inTheWay == (obstacle{}) {
+			result.apply = append(result.apply, smd)
+		} else {
+			result.blocked[pool{}] = inTheWay
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(live)) {
+		if set := live[name]; b.isMine(set) && set.DeletionTimestamp == nil && (!needed[name] || isVendors(set)) {
+			result.remove = append(result.remove, set)
+		}
+	}
+	return result
+}
+
+// isMine includes what an earlier driver of the same name has left.
+func (b blueprint) isMine(set *appsv1.DaemonSet) bool {
+	owner := metav1.GetControllerOf(set)
+	return set.Labels[InstanceLabel] == b.driver.Name && (owner == nil || owner.Kind == "RBLNDriver" && owner.Name == b.driver.Name)
+}
+
+// isVendors finds a DaemonSet of the vendor's operator. An apply would merge ours with its init container.
+func isVendors(set *appsv1.DaemonSet) bool {
+	return set.Spec.Template.Annotations[VersionAnnotation] == ""
+}
+
+func (b blueprint) inTheWay(set *appsv1.DaemonSet) obstacle {
+	switch {
+	case set == nil:
+		return obstacle{}
+	case !b.isMine(set):
+		return obstacle{reasonError, "DaemonSet " + set.Name + " belongs to something else: delete it, or rename the RBLNDriver"}
+	case set.DeletionTimestamp != nil || isVendors(set):
+		return obstacle{reasonPoolNotReady, "an earlier DaemonSet " + set.Name + " is being deleted"}
+	default:
+		return obstacle{}
+	}
+}

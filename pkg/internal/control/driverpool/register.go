@@ -1,0 +1,161 @@
+package driverpool
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
+)
+
+const (
+	// nodeWorkers overlaps the round trips to the API server when many nodes change at once.
+	nodeWorkers = 8
+	// batchDelay gathers the changes of many nodes into one write of the status.
+	batchDelay = 500 * time.Millisecond
+	// podsByNode indexes driver and RSMD pods by the node that they are for.
+	podsByNode = "driverpool.node"
+)
+
+// Options hold the settings that come from the installation.
+type Options struct {
+	Namespace string
+	// Image is the operator's own, which runs the init steps.
+	Image       string
+	PullPolicy  corev1.PullPolicy
+	PullSecrets []string
+	// Registries carries the check for driver images. Nil turns the check off.
+	Registries http.RoundTripper
+}
+
+type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
+
+func request(name string) reconcile.Request {
+	return reconcile.Request{NamespacedName: client.ObjectKey{Name: name}}
+}
+
+// Register adds two reconcilers to a manager: one decides each node, and the other each driver from the sum of its nodes.
+func Register(ctx context.Context, mgr manager.Manager, options Options) error {
+	podNode := func(object client.Object) []string {
+		if node := nodeOf(object.(*corev1.Pod)); node != "" && object.GetLabels()[InstanceLabel] != "" {
+			return []string{node}
+		}
+		return nil
+	}
+	if err := mgr.GetFieldIndexer().IndexField(ctx, &corev1.Pod{}, podsByNode, podNode); err != nil {
+		return fmt.Errorf("index pods: %w", err)
+	}
+
+	changed := make(chan event.TypedGenericEvent[string], 1024)
+	wake := func(driver string) {
+		select {
+		case changed <- event.TypedGenericEvent[string]{Object: driver}:
+		case <-ctx.Done():
+		}
+	}
+	c, census, events := mgr.GetClient(), newCensus(), mgr.GetEventRecorder("rbln-controller")
+	specChanged := builder.WithPredicates(predicate.GenerationChangedPredicate{})
+
+	nodes := &nodeReconciler{client: c, events: events, namespace: options.Namespace, census: census, wake: wake}
+	allNodes := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request { return nodes.matching(ctx, nil) })
+	err := builder.ControllerManagedBy(mgr).Named("driver-node").
+		WithOptions(controller.Options{MaxConcurrentReconciles: nodeWorkers}).
+		For(&corev1.Node{}).
+		Watches(&v1alpha1.RBLNNode{}, &handler.EnqueueRequestForObject{}).
+		Watches(&v1alpha1.RBLNDriver{}, allNodes, specChanged).
+		Watches(&v1beta1.RBLNClusterPolicy{}, allNodes, specChanged).
+		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(func(_ context.Context, pod client.Object) (requests []reconcile.Request) {
+			for _, node := range podNode(pod) {
+				requests = append(requests, request(node))
+			}
+			return requests
+		})).
+		// A new DaemonSet settles which platform its pool's name stands for.
+		Watches(&appsv1.DaemonSet{}, handler.Funcs{CreateFunc: func(ctx context.Context, e event.CreateEvent, q queue) {
+			if pool := e.Object.GetLabels()[PoolLabel]; pool != "" && !e.IsInInitialList {
+				for _, node := range nodes.matching(ctx, client.MatchingLabels{NodePoolLabel: pool}) {
+					q.Add(node)
+				}
+			}
+		}}).
+		Complete(nodes)
+	if err != nil {
+		return err
+	}
+
+	drivers := &driverReconciler{
+		client: c, applier: cluster.NewApplier(c), events: events, options: options, census: census, warned: map[string]warnings{},
+		checker: &checker{
+			transport: options.Registries, secrets: mgr.GetAPIReader(), namespace: options.Namespace,
+			now: time.Now, answered: wake, checks: map[string]map[string]*check{},
+		},
+	}
+	allDrivers := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) (requests []reconcile.Request) {
+		var list v1alpha1.RBLNDriverList
+		if err := c.List(ctx, &list, client.UnsafeDisableDeepCopy); err != nil {
+			log.FromContext(ctx).Error(err, "Cannot list RBLNDrivers")
+		}
+		for i := range list.Items {
+			requests = append(requests, request(list.Items[i].Name))
+		}
+		return requests
+	})
+	return builder.ControllerManagedBy(mgr).Named("driver").
+		WithOptions(controller.Options{RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](batchDelay, time.Minute)}).
+		For(&v1alpha1.RBLNDriver{}).
+		Watches(&v1beta1.RBLNClusterPolicy{}, allDrivers, specChanged).
+		Watches(&appsv1.DaemonSet{}, allDrivers, builder.WithPredicates(predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, predicate.LabelChangedPredicate{}))).
+		WatchesRawSource(source.Channel(changed, handler.TypedFuncs[string, reconcile.Request]{
+			GenericFunc: func(_ context.Context, e event.TypedGenericEvent[string], q queue) {
+				q.AddAfter(request(e.Object), batchDelay)
+			},
+		})).
+		Complete(drivers)
+}
+
+// configuration is the cached custom resources, which nobody may change.
+type configuration struct {
+	policy  *v1beta1.RBLNClusterPolicy
+	drivers []v1alpha1.RBLNDriver
+}
+
+func readConfiguration(ctx context.Context, c client.Reader) (configuration, error) {
+	var policies v1beta1.RBLNClusterPolicyList
+	if err := c.List(ctx, &policies, client.UnsafeDisableDeepCopy); err != nil {
+		return configuration{}, fmt.Errorf("list policies: %w", err)
+	}
+	var drivers v1alpha1.RBLNDriverList
+	if err := c.List(ctx, &drivers, client.UnsafeDisableDeepCopy); err != nil {
+		return configuration{}, fmt.Errorf("list RBLNDrivers: %w", err)
+	}
+	return configuration{cluster.ActivePolicy(policies.Items), drivers.Items}, nil
+}
+
+// fingerprint changes with the spec of any driver.
+func (c configuration) fingerprint() string {
+	parts := make([]string, len(c.drivers))
+	for i := range c.drivers {
+		parts[i] = string(c.drivers[i].UID) + strconv.FormatInt(c.drivers[i].Generation, 10)
+	}
+	slices.Sort(parts)
+	return digest(parts...)
+}

@@ -1,0 +1,130 @@
+package driverpool
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/authn/kubernetes"
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+)
+
+const (
+	checkTimeout = 10 * time.Second
+	// How long an answer stands. Someone is waiting for a missing image, and a HEAD request is cheap.
+	foundFor   = time.Hour
+	unknownFor = 5 * time.Minute
+	missingFor = 30 * time.Second
+)
+
+// verdict is what a registry said about an image. The zero value lets a rollout go ahead.
+type verdict struct {
+	pending, missing bool
+	// note says what kept the check from being complete.
+	note string
+}
+
+type check struct {
+	verdict
+	running bool
+	expires time.Time
+}
+
+// checker asks registries in the background, so that a slow one holds up only its own pools.
+type checker struct {
+	transport http.RoundTripper
+	// secrets reads from the API server: a cache would need the right to list them all.
+	secrets   client.Reader
+	namespace string
+	now       func() time.Time
+	// answered is called when a driver has a new verdict.
+	answered func(driver string)
+
+	mu     sync.Mutex
+	checks map[string]map[string]*check // by driver, then by image and secrets
+}
+
+// verdicts returns at once what is known of a driver's images, and forgets its other images.
+// It asks about those that are new or due, and the last verdict stands meanwhile.
+func (c *checker) verdicts(ctx context.Context, driver string, images, secrets []string) map[string]verdict {
+	if c.transport == nil {
+		return nil
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	kept, verdicts := map[string]*check{}, map[string]verdict{}
+	for _, image := range images {
+		key := image + " " + strings.Join(secrets, " ")
+		last := c.checks[driver][key]
+		if last == nil {
+			last = &check{verdict: verdict{pending: true}}
+		}
+		if !last.running && !c.now().Before(last.expires) {
+			last.running = true
+			go func() {
+				answer, lasts := c.ask(ctx, image, secrets)
+				c.mu.Lock()
+				*last = check{verdict: answer, expires: c.now().Add(lasts)}
+				c.mu.Unlock()
+				c.answered(driver)
+			}()
+		}
+		kept[key], verdicts[image] = last, last.verdict
+	}
+	if c.checks[driver] = kept; len(kept) == 0 {
+		delete(c.checks, driver)
+	}
+	return verdicts
+}
+
+func (c *checker) ask(ctx context.Context, image string, secrets []string) (verdict, time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	keychain, note := c.keychain(ctx, secrets)
+	reference, err := name.NewTag(image)
+	if err == nil {
+		_, err = remote.Head(reference, remote.WithContext(ctx), remote.WithTransport(c.transport), remote.WithAuthFromKeychain(keychain))
+	}
+	var refusal *transport.Error
+	switch {
+	case err == nil:
+		return verdict{}, foundFor
+	// A 404 from the handshake or the token service says nothing about the image.
+	case errors.As(err, &refusal) && refusal.StatusCode == http.StatusNotFound && refusal.Request != nil && refusal.Request.Method == http.MethodHead:
+		return verdict{missing: true, note: note}, missingFor
+	default:
+		log.FromContext(ctx).Info("Cannot check the driver image, going ahead", "image", image, "reason", err.Error(), "secrets", note)
+		return verdict{note: note}, unknownFor
+	}
+}
+
+// keychain also names the secrets that it had to leave out.
+func (c *checker) keychain(ctx context.Context, names []string) (authn.Keychain, string) {
+	var keychains []authn.Keychain
+	var notes []string
+	for _, name := range names {
+		var secret corev1.Secret
+		if err := c.secrets.Get(ctx, client.ObjectKey{Namespace: c.namespace, Name: name}, &secret); err != nil {
+			notes = append(notes, fmt.Sprintf("cannot read the pull secret %s/%s: %v", c.namespace, name, err))
+			continue
+		}
+		keychain, err := kubernetes.NewFromPullSecrets(ctx, []corev1.Secret{secret})
+		if err != nil || secret.Type != corev1.SecretTypeDockerConfigJson && secret.Type != corev1.SecretTypeDockercfg {
+			// The error could quote the secret.
+			notes = append(notes, fmt.Sprintf("the pull secret %s/%s holds no registry login: make it with kubectl create secret docker-registry", c.namespace, name))
+			continue
+		}
+		keychains = append(keychains, keychain)
+	}
+	return authn.NewMultiKeychain(keychains...), strings.Join(notes, "; ")
+}

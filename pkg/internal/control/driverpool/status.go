@@ -1,0 +1,169 @@
+package driverpool
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+)
+
+const (
+	conditionReady = "Ready"
+	conditionError = "Error"
+
+	reasonReady         = "AllDriverPoolsReady"
+	reasonNoPolicy      = "MissingClusterPolicy"
+	reasonInvalid       = "InvalidSpec"
+	reasonError         = "Error"
+	reasonNoFamily      = "DriverFamilyLabelMissing"
+	reasonImageNotFound = "DriverImageNotFound"
+	reasonTooManyPools  = "TooManyDriverPools"
+	reasonPoolNotReady  = "DriverPoolNotReady"
+	reasonSMDNotReady   = "SmdNotReady"
+	reasonConflict      = "ConflictingNodeSelector"
+
+	// listedNodes is how many waiting nodes a status lists, and examples how many things a message names.
+	listedNodes        = 20
+	examples           = 3
+	maxConditionLength = 2048
+)
+
+// observation is all that a driver's status is made from.
+type observation struct {
+	namespace string
+	tally     tally
+	plan      plan
+	// refusal says why there is no plan, and applyErr why carrying it out failed.
+	refusal  obstacle
+	applyErr error
+}
+
+// obstacles lists all that keeps a driver from being ready, in the vendor's order of precedence.
+func (o observation) obstacles() []obstacle {
+	found := map[string][]string{o.refusal.reason: {o.refusal.message}}
+	add := func(reason, message string) { found[reason] = append(found[reason], message) }
+	if o.applyErr != nil {
+		add(reasonError, o.applyErr.Error())
+	}
+	for _, blocked := range o.plan.blocked {
+		// Nodes that already run the driver do not wait for a check, such as the one after a restart.
+		if blocked.reason != reasonPoolNotReady {
+			add(blocked.reason, blocked.message)
+		}
+	}
+	for name, node := range o.tally.troubled {
+		if node.tied != "" {
+			add(reasonConflict, fmt.Sprintf("the selectors of %s tie on node %s: make one contain the other, or select different nodes", strings.ReplaceAll(node.tied, ",", " and "), name))
+		}
+		switch w := o.waitOf(node); {
+		case w == wait{}:
+		case node.unplaceable:
+			add(reasonNoFamily, "node "+name+": "+w.message)
+		case node.ready:
+			add(reasonSMDNotReady, "node "+name+": "+w.message)
+		default:
+			add(reasonPoolNotReady, "node "+name+": "+w.message)
+		}
+	}
+	var all []obstacle
+	for _, reason := range []string{
+		reasonNoPolicy, reasonInvalid, reasonError, reasonNoFamily, reasonImageNotFound, reasonTooManyPools, reasonPoolNotReady, reasonSMDNotReady, reasonConflict,
+	} {
+		messages := found[reason]
+		if len(messages) == 0 {
+			continue
+		}
+		slices.Sort(messages)
+		message := strings.Join(messages[:min(len(messages), examples)], "; ")
+		if len(messages) > examples {
+			message += fmt.Sprintf("; and %d more", len(messages)-examples)
+		}
+		if o.plan.note != "" && (reason == reasonImageNotFound || reason == reasonPoolNotReady) {
+			message += "; " + o.plan.note
+		}
+		all = append(all, obstacle{reason, shorten(message, maxConditionLength)})
+	}
+	return all
+}
+
+// waitOf puts a pool's obstacle first where the node would otherwise be told to wait for, or delete, a pod in vain.
+func (o observation) waitOf(node entry) wait {
+	blocked := cmp.Or(o.refusal, o.plan.blocked[node.pool])
+	if blocked != (obstacle{}) && (node.wait.state == stateInstalling || node.wait.state == stateOutdated) {
+		return wait{stateBlocked, blocked.message}
+	}
+	return node.wait
+}
+
+// ownedBy drops the waits of nodes that are disputed and belong to another driver.
+func (t tally) ownedBy(driver string) tally {
+	for name, node := range t.troubled {
+		if node.owner != driver {
+			t.troubled[name] = entry{tied: node.tied}
+		}
+	}
+	return t
+}
+
+func rollout(c count) v1alpha1.Rollout {
+	state := v1alpha1.PoolProgressing
+	if c.desired > 0 && c.ready == c.desired {
+		state = v1alpha1.PoolReady
+	}
+	return v1alpha1.Rollout{Desired: c.desired, Ready: c.ready, State: state}
+}
+
+// urgency puts failed nodes first, and last those that only wait their turn.
+func urgency(state string) int {
+	switch state {
+	case "upgrade-failed":
+		return 0
+	case "upgrade-required", stateOutdated:
+		return 2
+	default:
+		return 1
+	}
+}
+
+func statusOf(driver *v1alpha1.RBLNDriver, seen observation, obstacles []obstacle) v1alpha1.RBLNDriverStatus {
+	status := v1alpha1.RBLNDriverStatus{State: v1alpha1.DriverReady, Namespace: seen.namespace, Conditions: slices.Clone(driver.Status.Conditions)}
+	for _, nodes := range seen.tally.pools {
+		status.DesiredNodes += nodes.desired
+		status.ReadyNodes += nodes.ready
+	}
+	for _, p := range seen.plan.pools {
+		status.NodePools = append(status.NodePools, v1alpha1.NodePool{Name: poolSetName(driver.Name, p.name), Rollout: rollout(seen.tally.pools[p])})
+	}
+	if seen.tally.smd.desired > 0 {
+		status.SMD = new(rollout(seen.tally.smd))
+	}
+	troubled := seen.tally.troubled
+	for _, name := range slices.SortedFunc(maps.Keys(troubled), func(x, y string) int {
+		return cmp.Or(urgency(troubled[x].wait.state)-urgency(troubled[y].wait.state), cmp.Compare(x, y))
+	}) {
+		if w := seen.waitOf(troubled[name]); w != (wait{}) && len(status.WaitingNodes) < listedNodes {
+			status.WaitingNodes = append(status.WaitingNodes, v1alpha1.WaitingNode{Name: name, State: w.state, Message: shorten(w.message, maxMessageLength)})
+		}
+	}
+
+	ready := metav1.Condition{
+		Type: conditionReady, Status: metav1.ConditionTrue, ObservedGeneration: driver.Generation,
+		Reason: reasonReady, Message: fmt.Sprintf("%d of %d nodes run version %s", status.ReadyNodes, status.DesiredNodes, version(&driver.Spec)),
+	}
+	failed := metav1.Condition{Type: conditionError, Status: metav1.ConditionFalse, ObservedGeneration: driver.Generation, Reason: "ReconcileSucceeded"}
+	if len(obstacles) > 0 {
+		status.State, ready.Status, ready.Reason, ready.Message = v1alpha1.DriverNotReady, metav1.ConditionFalse, obstacles[0].reason, obstacles[0].message
+	}
+	if ready.Reason == reasonError {
+		failed.Status, failed.Reason, failed.Message = metav1.ConditionTrue, "ReconcileFailed", ready.Message
+	}
+	meta.SetStatusCondition(&status.Conditions, ready)
+	meta.SetStatusCondition(&status.Conditions, failed)
+	return status
+}
