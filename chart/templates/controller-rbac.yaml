@@ -15,7 +15,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [list, watch, patch]
+    verbs: [get, list, watch, patch]
   - apiGroups: [rebellions.ai]
     resources: [rblnclusterpolicies, rblndrivers]
     verbs: [list, watch]
@@ -24,11 +24,11 @@ rules:
     verbs: [update]
   - apiGroups: [rebellions.ai]
     resources: [rblnnodes]
-    verbs: [list, watch, create, patch, delete]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses]
     verbs: [list, watch, create, patch, delete]
-  # To find and evict the pods on a dead NPU.
+  # To find and evict the pods on a dead NPU, or on a node whose driver is upgraded.
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list]
@@ -38,6 +38,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
+  # A drain leaves the pods of DaemonSets that still exist.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [get]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
@@ -69,9 +73,10 @@ rules:
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [list, watch, create, patch, delete]
+  # An upgrade deletes driver and RSMD pods, and creates the pod that reboots a node.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch]
+    verbs: [list, watch, create, delete]
   {{- if eq (include "rbln.driverImageCheck" .) "true" }}
   # The pull secrets that RBLNDrivers name, for the registry check.
   - apiGroups: [""]

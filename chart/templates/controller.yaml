@@ -47,8 +47,10 @@ spec:
       affinity:
         {{- toYaml . | nindent 8 }}
       {{- end }}
-      {{- with $operator.tolerations }}
       tolerations:
+        # Only the controller lifts this taint, and every node may have it.
+        - {key: rebellions.ai/npu-driver-upgrade, operator: Exists, effect: NoSchedule}
+      {{- with $operator.tolerations }}
         {{- toYaml . | nindent 8 }}
       {{- end }}
       containers:

@@ -29,6 +29,7 @@ import (
 	"rbln-npu-operator/pkg/internal/control/eviction"
 	"rbln-npu-operator/pkg/internal/control/nodes"
 	"rbln-npu-operator/pkg/internal/control/policy"
+	"rbln-npu-operator/pkg/internal/control/upgrade"
 )
 
 // leaseName is the vendor's, so that its controller and ours never act in one namespace at once.
@@ -97,6 +98,7 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 		policy.Register(mgr, watcher, options.Agent),
 		nodes.Register(mgr, watcher, recorder, options.Agent.Namespace),
 		eviction.Register(mgr, recorder),
+		upgrade.Register(ctx, mgr, recorder, options.Agent),
 		driverpool.Register(ctx, mgr, driverpool.Options{
 			Namespace: options.Agent.Namespace, Image: options.Agent.Image, PullPolicy: options.Agent.PullPolicy,
 			PullSecrets: options.Agent.PullSecrets, Registries: options.Registries,

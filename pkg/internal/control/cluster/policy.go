@@ -39,7 +39,7 @@ func ActivePolicy(policies []v1beta1.RBLNClusterPolicy) *v1beta1.RBLNClusterPoli
 // AgentTolerations returns the tolerations of the agent's pods. The startup taint is among them
 // whoever removes it, since only the agent can make a node's NPUs usable.
 func AgentTolerations(spec *v1beta1.RBLNClusterPolicySpec) []corev1.Toleration {
-	return append(slices.Clone(spec.PodDefaults.Tolerations), corev1.Toleration{Key: v1beta1.StartupTaint, Operator: corev1.TolerationOpExists})
+	return append(slices.Clone(spec.PodDefaults.Tolerations), UpgradeToleration, corev1.Toleration{Key: v1beta1.StartupTaint, Operator: corev1.TolerationOpExists})
 }
 
 // managedEnv lists the agent's variables that the controller sets, most of them together with a mount or a probe.

@@ -13,6 +13,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
 )
 
 const (
@@ -185,7 +186,7 @@ func (b blueprint) daemonSet(name, component string, more labels.Set) *appsv1.Da
 
 // tolerations include the startup taint, which is lifted only once a driver is up.
 func tolerations(spec *v1alpha1.RBLNDriverSpec, defaults *v1beta1.PodDefaults) []corev1.Toleration {
-	return slices.Concat(spec.Tolerations, defaults.Tolerations, []corev1.Toleration{{Key: v1beta1.StartupTaint, Operator: corev1.TolerationOpExists}})
+	return slices.Concat(spec.Tolerations, defaults.Tolerations, []corev1.Toleration{cluster.UpgradeToleration, {Key: v1beta1.StartupTaint, Operator: corev1.TolerationOpExists}})
 }
 
 func (b blueprint) initStep(command string, security *corev1.SecurityContext) corev1.Container {

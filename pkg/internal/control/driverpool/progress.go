@@ -160,8 +160,8 @@ func podWait(pod *corev1.Pod) wait {
 	return wait{stateInstalling, "pod " + pod.Name + " is not ready yet: if that lasts, see its log and Events"}
 }
 
-// nodeOf returns the node that a DaemonSet's pod is for, also before it is scheduled.
-func nodeOf(pod *corev1.Pod) string {
+// NodeOf returns the node that a DaemonSet's pod is for, also before it is scheduled.
+func NodeOf(pod *corev1.Pod) string {
 	affinity := pod.Spec.Affinity
 	if pod.Spec.NodeName != "" || affinity == nil || affinity.NodeAffinity == nil || affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
 		return pod.Spec.NodeName

@@ -56,7 +56,7 @@ func request(name string) reconcile.Request {
 // Register adds two reconcilers to a manager: one decides each node, and the other each driver from the sum of its nodes.
 func Register(ctx context.Context, mgr manager.Manager, options Options) error {
 	podNode := func(object client.Object) []string {
-		if node := nodeOf(object.(*corev1.Pod)); node != "" && object.GetLabels()[InstanceLabel] != "" {
+		if node := NodeOf(object.(*corev1.Pod)); node != "" && object.GetLabels()[InstanceLabel] != "" {
 			return []string{node}
 		}
 		return nil

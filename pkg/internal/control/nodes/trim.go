@@ -26,7 +26,8 @@ func Trim(object any) (any, error) {
 			},
 			Spec: corev1.NodeSpec{Taints: node.Spec.Taints},
 			Status: corev1.NodeStatus{
-				Capacity: onlyNPUs(node.Status.Capacity), Allocatable: onlyNPUs(node.Status.Allocatable),
+				Conditions: ifNotReady(node.Status.Conditions),
+				Capacity:   onlyNPUs(node.Status.Capacity), Allocatable: onlyNPUs(node.Status.Allocatable),
 				NodeInfo: corev1.NodeSystemInfo{KernelVersion: node.Status.NodeInfo.KernelVersion, BootID: node.Status.NodeInfo.BootID, KubeletVersion: node.Status.NodeInfo.KubeletVersion},
 			},
 		}, nil
@@ -88,6 +89,15 @@ func onlyDead(status *v1alpha1.RBLNNodeStatus) (devices []v1alpha1.Device, holde
 		holders = []v1alpha1.Holder{{}}
 	}
 	return devices, holders
+}
+
+func ifNotReady(all []corev1.NodeCondition) []corev1.NodeCondition {
+	for _, condition := range all {
+		if condition.Type == corev1.NodeReady && condition.Status != corev1.ConditionTrue {
+			return []corev1.NodeCondition{{Type: condition.Type, Status: condition.Status}}
+		}
+	}
+	return nil
 }
 
 func onlyNPUs(all corev1.ResourceList) corev1.ResourceList {

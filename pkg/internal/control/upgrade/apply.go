@@ -1,0 +1,173 @@
+package upgrade
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
+)
+
+// withdrawal is our reason in an RBLNNode's spec. A withdrawal for another reason is left alone.
+const withdrawal = "the kernel driver is being replaced"
+
+// spec returns the RBLNNode's spec with the plan's fence.
+func (p *plan) spec(f *facts) v1alpha1.RBLNNodeSpec {
+	spec := f.report.Spec
+	if f.report.UID == "" {
+		return spec
+	}
+	if p.withdraw && spec.Withdrawal == "" {
+		spec.Withdrawal = withdrawal
+	} else if !p.withdraw && spec.Withdrawal == withdrawal {
+		spec.Withdrawal = ""
+	}
+	spec.PermittedDriver = p.permit
+	return spec
+}
+
+// onlyRecords says that a plan changes nothing but, perhaps, the Node's label and annotations.
+func (p *plan) onlyRecords(f *facts) bool {
+	return p.spec(f) == f.report.Spec && p.taint == f.tainted() && len(p.evict)+len(p.remove) == 0 && !p.reboot
+}
+
+// apply is the one place that writes. The Node goes before the RBLNNode, whose spec follows from it.
+func (r *reconciler) apply(ctx context.Context, f *facts, p plan) error {
+	if len(p.evict) > 0 {
+		if refusals := r.evict(ctx, p.evict); len(refusals) > 0 {
+			p.progress.message = "cannot evict: " + some(refusals, "; ")
+		}
+	}
+	if p.reboot {
+		if err := r.client.Create(ctx, rebootPod(r.install, f.node, p.progress)); client.IgnoreAlreadyExists(err) != nil {
+			p.progress.message = "cannot create the pod that reboots the node: " + err.Error()
+			if recordErr := r.record(ctx, f, p); recordErr != nil {
+				return recordErr
+			}
+			return fmt.Errorf("create reboot pod: %w", err)
+		}
+	}
+	if err := r.record(ctx, f, p); err != nil {
+		return err
+	}
+	if spec := p.spec(f); spec != f.report.Spec {
+		report := f.report.DeepCopy()
+		report.Spec = spec
+		if err := r.client.Patch(ctx, report, client.MergeFrom(f.report)); client.IgnoreNotFound(err) != nil {
+			return fmt.Errorf("write RBLNNode: %w", err)
+		}
+	}
+	for _, pod := range p.remove {
+		target := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}}
+		if err := r.client.Delete(ctx, target, client.Preconditions{UID: &pod.UID}); err == nil {
+			log.FromContext(ctx).Info("Deleted pod", "pod", nameOf(pod))
+		} else if !apierrors.IsNotFound(err) {
+			return fmt.Errorf("delete pod %s: %w", pod.Name, err)
+		}
+	}
+	return nil
+}
+
+// nodePatch is a merge patch. The resource version keeps it from undoing a newer state, or
+// someone's change to the taints, which it can only replace as a whole.
+type nodePatch struct {
+	Metadata struct {
+		ResourceVersion string             `json:"resourceVersion"`
+		Labels          map[string]*string `json:"labels,omitempty"`
+		Annotations     map[string]*string `json:"annotations,omitempty"`
+	} `json:"metadata"`
+	Spec struct {
+		Taints *[]corev1.Taint `json:"taints,omitempty"`
+	} `json:"spec,omitzero"`
+}
+
+// patch returns what brings the Node to the plan, and whether that is anything.
+func (p *plan) patch(f *facts) (patch nodePatch, needed bool) {
+	annotations := p.progress.annotations()
+	annotations[enabledAnnotation] = ""
+	if p.enabled {
+		annotations[enabledAnnotation] = valueIsTrue
+	}
+	if p.answered {
+		annotations[requestedAnnotation] = ""
+	}
+	patch.Metadata.ResourceVersion = f.node.ResourceVersion
+	patch.Metadata.Labels = changes(f.node.Labels, map[string]string{stateLabel: string(p.progress.state)})
+	patch.Metadata.Annotations = changes(f.node.Annotations, annotations)
+	if p.taint != f.tainted() {
+		taints := slices.DeleteFunc(slices.Clone(f.node.Spec.Taints), isOurTaint)
+		if p.taint {
+			taints = append(taints, corev1.Taint{Key: cluster.UpgradeTaint, Effect: corev1.TaintEffectNoSchedule})
+		}
+		patch.Spec.Taints = &taints
+	}
+	return patch, len(patch.Metadata.Labels)+len(patch.Metadata.Annotations) > 0 || patch.Spec.Taints != nil
+}
+
+// changes returns the entries of a merge patch that brings have to wanted, where "" stands for none.
+func changes(have, wanted map[string]string) map[string]*string {
+	patch := map[string]*string{}
+	for key, value := range wanted {
+		if old, exists := have[key]; value == "" && exists {
+			patch[key] = nil
+		} else if value != old {
+			patch[key] = &value
+		}
+	}
+	return patch
+}
+
+func (r *reconciler) record(ctx context.Context, f *facts, p plan) error {
+	patch, needed := p.patch(f)
+	if !needed {
+		return nil
+	}
+	body, err := json.Marshal(patch)
+	if err != nil {
+		return fmt.Errorf("encode the upgrade's state: %w", err)
+	}
+	target := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Node"}, ObjectMeta: metav1.ObjectMeta{Name: f.node.Name}}
+	if err := r.client.Patch(ctx, target, client.RawPatch(types.MergePatchType, body)); err != nil {
+		return fmt.Errorf("record the upgrade's state: %w", err)
+	}
+	before := f.progress()
+	if before.state != p.progress.state {
+		log.FromContext(ctx).Info("Upgrade state changed", "from", before.state, "to", p.progress.state, "message", p.progress.message)
+	}
+	for _, e := range eventsOf(before, p.progress, f.wanted.version) {
+		// The API server refuses a note of more than 1 KiB.
+		r.events.Eventf(f.node, nil, e.kind, e.reason, "UpgradeDriver", "%s", strings.ToValidUTF8(e.note[:min(len(e.note), maxMessage)], ""))
+	}
+	return nil
+}
+
+type nodeEvent struct{ kind, reason, note string }
+
+// eventsOf returns the vendor's Events for a change of state.
+func eventsOf(before, after progress, version string) (all []nodeEvent) {
+	switch {
+	case before.state == after.state:
+	case after.state == closing:
+		all = append(all, nodeEvent{corev1.EventTypeNormal, "DriverUpgradeStarted", "Moving to driver version " + version})
+	case before.step() == draining && after.state == restarting:
+		all = append(all, nodeEvent{corev1.EventTypeNormal, "NodeDrained", "Drained for the driver upgrade"})
+	case after.state == failed:
+		if after.failedIn == draining {
+			all = append(all, nodeEvent{corev1.EventTypeWarning, "NodeDrainFailed", after.message})
+		}
+		all = append(all, nodeEvent{corev1.EventTypeWarning, "DriverUpgradeFailed", after.message})
+	case before.state == reopening && after.state == done:
+		all = append(all, nodeEvent{corev1.EventTypeNormal, "DriverUpgradeCompleted", "Reopened with driver version " + version})
+	}
+	return all
+}

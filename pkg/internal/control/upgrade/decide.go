@@ -1,0 +1,254 @@
+package upgrade
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"rbln-npu-operator/pkg/internal/control/driverpool"
+)
+
+// pollInterval paces the waits for pods that the controller does not watch.
+const pollInterval = 2 * time.Second
+
+// plan is how a node should be, and what to do to it.
+type plan struct {
+	progress progress
+	// enabled is the vendor's annotation, and answered removes the user's request.
+	enabled, answered bool
+	// wantsSlot says that the node waits for nothing but a slot.
+	wantsSlot bool
+
+	taint, withdraw bool
+	permit          string
+
+	evict, remove []*corev1.Pod
+	// reboot creates the pod that progress names.
+	reboot bool
+	// after is when to look again if nothing happens.
+	after time.Duration
+}
+
+// decide takes a node at most one state further. Whatever it does to pods follows from the state
+// that is already recorded, and the blocks follow from the next one.
+func decide(f *facts) plan {
+	p := plan{enabled: f.managed() && f.rules.auto}
+	now := f.progress()
+	switch {
+	case !f.managed():
+	case !f.rules.auto:
+		p.progress = f.byHand(now)
+	case now.state.in(underWay...):
+		p.progress = f.proceed(now, &p)
+	default:
+		p.progress = f.await(now, &p)
+	}
+	next := p.progress
+	p.withdraw = next.target != "" && next.state != reopening
+	p.taint = p.withdraw && next.state != unlabelled
+	// A permit silences rbln-smi, so it ends before validation.
+	if p.withdraw && next.step().in(restarting, unlabelled) && !f.runs(next.target) {
+		p.permit = next.target
+	}
+	p.remove = f.obsoletePods(now, &p)
+	return p
+}
+
+// byHand follows a driver pod that someone else has replaced. It evicts nothing.
+func (f *facts) byHand(now progress) progress {
+	pod, id := f.driverPod(), f.wanted.id
+	// The pod that loaded the module has gone, and the wanted one needs the module out of the way.
+	swapping := f.runsOther(id) && (pod == nil && now.target != "" || pod != nil && !f.runs(idOf(pod)))
+	begun := now.target != "" && now.state == unlabelled
+	next := progress{target: id, healthy: now.healthy}
+	switch {
+	case !f.reported() && now.state == unlabelled:
+		return now
+	case swapping:
+		if now.target == "" {
+			next.healthy = f.report.Status.Healthy
+		}
+		if why := f.held(); why != "" {
+			return next.saying("the driver changes once the NPUs are free; " + why)
+		}
+		return next.saying(f.notUp(id))
+	case begun && pod != nil && f.runs(idOf(pod)) && f.notValid(idOf(pod), now.healthy) == "":
+	case begun:
+		return next.saying(f.notValid(id, now.healthy))
+	}
+	if pod != nil && f.outdated() {
+		return progress{message: fmt.Sprintf("autoUpgrade is off: delete driver pod %s to move to version %s", pod.Name, f.wanted.version)}
+	}
+	return progress{}
+}
+
+// await lets an outdated node in once it has a slot.
+func (f *facts) await(now progress, p *plan) progress {
+	waiting := progress{state: required}
+	switch {
+	case !f.reported() && now.state == required:
+		return waiting.saying(silentAgent)
+	case !f.reported():
+		return now
+	case f.outdated() || f.requested():
+	case now.state == unlabelled && now.target != "":
+		return f.byHand(now)
+	case f.hasModule() || now.state == done:
+		return progress{state: done}
+	default:
+		return progress{}
+	}
+
+	if err := f.rules.check(); err != nil {
+		return waiting.saying(err.Error())
+	}
+	switch {
+	case f.skipped():
+		return waiting.saying("held back by the label " + skipLabel)
+	case f.down():
+		return waiting.saying("waiting for the node to become Ready")
+	case !f.slot:
+		p.wantsSlot = true
+		return waiting.saying("waiting for its turn: maxParallelUpgrades nodes are upgrading or have failed")
+	}
+	next := progress{target: f.wanted.id, healthy: max(now.healthy, f.report.Status.Healthy)}
+	if pod := f.driverPod(); pod != nil && f.requested() {
+		next.replace = string(pod.UID)
+	}
+	p.answered = true
+	return next.enter(closing, f.now)
+}
+
+// proceed deals with a change of mind, and otherwise takes the state's own step.
+func (f *facts) proceed(now progress, p *plan) progress {
+	untouched := now.step().in(preparing...)
+	moved := now.target != f.wanted.id
+	now.target = f.wanted.id
+	switch {
+	case now.state == reopening:
+		if f.tainted() || f.report.Spec.Withdrawal == withdrawal {
+			return now
+		}
+		return progress{state: done}
+	case untouched && f.skipped():
+		return progress{state: required}
+	case untouched && now.replace == "" && f.runs(f.wanted.id):
+		return progress{}.enter(reopening, f.now)
+	case now.state == failed && f.skipped():
+		now.target = f.progress().target
+		return now
+	case now.state == failed && (f.requested() || !now.failedIn.in(underWay...) || now.failedIn.in(reopening, failed)):
+		// An unknown failedIn is another operator's failure.
+		p.answered = true
+		if pod := f.driverPod(); pod != nil && f.requested() {
+			now.replace = string(pod.UID)
+		}
+		return now.enter(closing, f.now)
+	case untouched && now.state == failed && (moved || now.failedPolicy != f.rules.digest()):
+		return now.enter(evicting, f.now)
+	case !untouched && moved && f.progress().target == "":
+		// Another operator got this far, and nobody has looked for holders our way.
+		return now.enter(closing, f.now)
+	case !untouched && moved:
+		return now.enter(restarting, f.now)
+	}
+
+	result := f.take(now)
+	if result.next != unlabelled {
+		return f.advance(now, result.next)
+	}
+	if now.state == failed {
+		// It goes on by itself if the cause goes away, but nothing more is evicted.
+		return now
+	}
+	if now.since == 0 || now.since > f.now.Unix()+1 {
+		now.since = f.now.Unix()
+	}
+	limit := f.rules.timeout(now.state)
+	// The recorded start is rounded down.
+	left := time.Unix(now.since+1, 0).Add(limit).Sub(f.now)
+	switch expired := limit > 0 && left <= 0; {
+	case result.broken:
+		return f.fail(now, result.waiting)
+	case expired && now.state == awaitJobs:
+		return f.advance(now, evicting)
+	case expired && now.state == evicting && f.rules.drain:
+		return f.advance(now, draining)
+	case expired && len(result.evict) > 0 && now.message != "":
+		// Only the last attempt knows which budget refused.
+		return f.fail(now, fmt.Sprintf("gave up after %s: %s", limit, now.message))
+	case expired:
+		return f.fail(now, fmt.Sprintf("gave up after %s: %s", limit, result.waiting))
+	case limit > 0:
+		p.after = left
+	}
+	if now.state.in(awaitJobs, evicting, draining) && (p.after == 0 || p.after > pollInterval) {
+		p.after = pollInterval
+	}
+	p.evict, p.reboot = result.evict, result.reboot
+	return now.saying(result.waiting)
+}
+
+func (f *facts) advance(now progress, to state) progress {
+	next := now.enter(to, f.now)
+	switch to {
+	case restarting:
+		// A chip that died during a long wait is not the new driver's fault.
+		if f.hasModule() && f.notValid(f.report.Status.Driver.ID, 0) == "" && f.runsOther(now.target) {
+			next.healthy = f.report.Status.Healthy
+		}
+	case rebooting:
+		next.bootID, next.rebootPod = f.node.Status.NodeInfo.BootID, rebootPodName(f.node.Name, f.now)
+	}
+	return next
+}
+
+func (f *facts) fail(now progress, why string) progress {
+	now.state, now.failedIn, now.since, now.message = failed, now.state, f.now.Unix(), why
+	if now.failedIn.in(preparing...) {
+		now.failedPolicy = f.rules.digest()
+	}
+	return now
+}
+
+// obsoletePods returns the operator's own pods that stand in the way.
+func (f *facts) obsoletePods(now progress, p *plan) (pods []*corev1.Pod) {
+	// Only a recorded state, with its permit in place, justifies taking the driver away.
+	free := p.withdraw && now.target == p.progress.target && now.step().in(restarting, unlabelled) && f.held() == ""
+	drivers := f.podsOf(driverpool.DriverComponent)
+	for _, pod := range drivers {
+		unwanted := f.managed() && idOf(pod) != f.wanted.id
+		switch {
+		case free && (unwanted || string(pod.UID) == now.replace):
+		case unwanted && f.runsOther(idOf(pod)) && idOf(pod) != "" && !isReady(pod):
+			// It serves nobody, and waits for a permit that it will never get.
+		case now.state == afterBoot && pod.Status.Phase == corev1.PodUnknown:
+		default:
+			continue
+		}
+		pods = append(pods, pod)
+	}
+
+	loaded := f.report.Status.Driver
+	unloading := free && f.runsOther(p.progress.target) && !slices.ContainsFunc(drivers, func(pod *corev1.Pod) bool { return idOf(pod) == loaded.ID })
+	for _, pod := range f.podsOf(driverpool.SMDComponent) {
+		version := pod.Annotations[driverpool.VersionAnnotation]
+		switch {
+		case unloading && pod.Status.Phase == corev1.PodRunning: // it holds the module
+		case f.hasModule() && loaded.Version != "" && version != loaded.Version && f.smdVersion == loaded.Version:
+		case now.state == afterBoot && pod.Status.Phase == corev1.PodUnknown:
+		default:
+			continue
+		}
+		pods = append(pods, pod)
+	}
+
+	for _, pod := range f.podsOf(rebootComponent) {
+		if pod.Name != p.progress.rebootPod {
+			pods = append(pods, pod)
+		}
+	}
+	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil })
+}

@@ -1,0 +1,135 @@
+package upgrade
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/kubectl/pkg/drain"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"rbln-npu-operator/pkg/internal/control/driverpool"
+	"rbln-npu-operator/pkg/internal/control/holders"
+)
+
+const (
+	// evictionTimeout cuts short the client's own retries, with which one budget could hold a worker for minutes.
+	evictionTimeout = 3 * time.Second
+	// roundTimeout bounds one round of evictions. The next poll goes on with the rest.
+	roundTimeout        = 10 * time.Second
+	parallelEvictions   = 16
+	controllerComponent = "rbln-controller"
+)
+
+func finished(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// survey asks the API server for those of one node's pods that its state waits for.
+func (r *reconciler) survey(ctx context.Context, f *facts, draDriver string) (found workloads) {
+	switch step := f.progress().step(); {
+	case !f.managed() || !f.rules.auto:
+	case step == awaitJobs && f.rules.jobSelector != "":
+		found.jobs, found.err = r.jobs(ctx, f)
+	case step.in(evicting, draining):
+		var all []holders.Holder
+		all, found.err = holders.Find(ctx, r.live, f.node.Name, draDriver)
+		for _, holder := range all {
+			found.holders = append(found.holders, holder.Pod)
+		}
+		if found.err == nil && f.rules.drain && (step == draining || len(found.clear(f.rules, false).refusals) > 0) {
+			found.drained, found.err = r.drained(ctx, f)
+		}
+	}
+	return found
+}
+
+func (r *reconciler) jobs(ctx context.Context, f *facts) (jobs []*corev1.Pod, err error) {
+	selector, err := labels.Parse(f.rules.jobSelector)
+	if err != nil {
+		return nil, f.rules.check()
+	}
+	var pods corev1.PodList
+	if err := r.live.List(ctx, &pods, client.MatchingFields{nodeNameField: f.node.Name}, client.MatchingLabelsSelector{Selector: selector}); err != nil {
+		return nil, fmt.Errorf("list the pods to wait for: %w", err)
+	}
+	for i := range pods.Items {
+		if pod := &pods.Items[i]; !finished(pod) && !r.needs(pod) {
+			jobs = append(jobs, pod)
+		}
+	}
+	return jobs, nil
+}
+
+// needs says that a pod is one of ours, without which the upgrade might not finish.
+func (r *reconciler) needs(pod *corev1.Pod) bool {
+	ours := []string{controllerComponent, "rbln-node", rebootComponent, driverpool.DriverComponent, driverpool.SMDComponent}
+	return pod.Namespace == r.install.Namespace && slices.Contains(ours, pod.Labels[driverpool.ComponentLabel])
+}
+
+// drained returns all that kubectl drain could remove. Which of them may go is for obstacle to say,
+// because a holder can have its consent from podDeletion.
+func (r *reconciler) drained(ctx context.Context, f *facts) (pods []*corev1.Pod, err error) {
+	helper := r.drainer(ctx)
+	helper.PodSelector, helper.IgnoreAllDaemonSets, helper.Force, helper.DeleteEmptyDirData = f.rules.drainSelector, true, true, true
+	list, errs := helper.GetPodsForDeletion(f.node.Name)
+	if len(errs) > 0 {
+		return nil, fmt.Errorf("list the pods to drain: %w", errors.Join(errs...))
+	}
+	for _, pod := range list.Pods() {
+		if !finished(&pod) && !r.needs(&pod) {
+			pods = append(pods, &pod)
+		}
+	}
+	return pods, nil
+}
+
+func (r *reconciler) drainer(ctx context.Context) *drain.Helper {
+	return &drain.Helper{Ctx: ctx, Client: r.clientset, GracePeriodSeconds: -1, Out: io.Discard, ErrOut: io.Discard}
+}
+
+// evict asks once for each pod's eviction, waits for none to end, and returns the refusals.
+func (r *reconciler) evict(ctx context.Context, pods []*corev1.Pod) []string {
+	version, err := drain.CheckEvictionSupport(r.clientset)
+	if err != nil {
+		return []string{"find the eviction API: " + err.Error()}
+	}
+	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
+	defer cancel()
+	refusals := make([]string, len(pods))
+	var group errgroup.Group
+	group.SetLimit(parallelEvictions)
+	for i, pod := range pods {
+		group.Go(func() error {
+			ctx, cancel := context.WithTimeout(ctx, evictionTimeout)
+			defer cancel()
+			switch err := r.drainer(ctx).EvictPod(*pod, version); {
+			case err == nil:
+				log.FromContext(ctx).Info("Evicted pod", "pod", nameOf(pod))
+			case !apierrors.IsNotFound(err):
+				refusals[i] = fmt.Sprintf("pod %s: %s", nameOf(pod), refusal(err))
+			}
+			return nil
+		})
+	}
+	_ = group.Wait() // no function returns an error
+	return slices.DeleteFunc(refusals, func(refusal string) bool { return refusal == "" })
+}
+
+func refusal(err error) string {
+	if cause, ok := apierrors.StatusCause(err, "DisruptionBudget"); ok {
+		return cause.Message
+	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		return "its eviction is put off, as it is while a disruption budget is being processed"
+	}
+	return err.Error()
+}

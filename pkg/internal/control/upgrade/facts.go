@@ -1,0 +1,173 @@
+package upgrade
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/driverpool"
+)
+
+// driver is what a pod template runs.
+type driver struct{ id, version string }
+
+// facts is everything that a decision about one node rests on.
+type facts struct {
+	now   time.Time
+	rules rules
+	node  *corev1.Node
+	// report is empty if the node has no RBLNNode.
+	report *v1alpha1.RBLNNode
+	// wanted is the driver of the node's pool, and empty if it has none.
+	wanted driver
+	// smdVersion is the version in the RSMD DaemonSet of the node's owner.
+	smdVersion string
+	// pods are the node's pods in the operator's namespace.
+	pods []corev1.Pod
+	// slot says that the node may begin an upgrade.
+	slot bool
+	// workloads is filled in only in the states that wait for pods.
+	workloads workloads
+}
+
+func (f *facts) progress() progress { return progressOf(f.node.Labels, f.node.Annotations) }
+func (f *facts) skipped() bool      { return isTrue(f.node.Labels[skipLabel]) }
+func (f *facts) requested() bool    { return isTrue(f.node.Annotations[requestedAnnotation]) }
+
+// reported says that the agent's status is of this boot.
+func (f *facts) reported() bool {
+	return f.report.Status.BootID != "" && f.report.Status.BootID == f.node.Status.NodeInfo.BootID
+}
+
+func (f *facts) managed() bool {
+	return f.wanted.id != "" && (!f.reported() || f.report.Status.Driver.Source != v1alpha1.DriverFromHost)
+}
+
+func (f *facts) hasModule() bool {
+	return f.reported() && f.report.Status.Driver.Source == v1alpha1.DriverFromContainer
+}
+
+func (f *facts) runs(id string) bool      { return f.hasModule() && f.report.Status.Driver.ID == id }
+func (f *facts) runsOther(id string) bool { return f.hasModule() && f.report.Status.Driver.ID != id }
+
+// down says that Kubernetes has lost touch with the node, or that its kubelet is not ready.
+func (f *facts) down() bool {
+	return slices.ContainsFunc(f.node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status != corev1.ConditionTrue
+	})
+}
+
+func isOurTaint(taint corev1.Taint) bool { return taint.Key == cluster.UpgradeTaint }
+func (f *facts) tainted() bool           { return slices.ContainsFunc(f.node.Spec.Taints, isOurTaint) }
+
+const silentAgent = "waiting for the node's agent to report"
+
+// lacks returns why a condition does not hold for this boot and the current spec, or "" if it does.
+func (f *facts) lacks(kind string) string {
+	condition := meta.FindStatusCondition(f.report.Status.Conditions, kind)
+	switch {
+	case !f.reported() || condition == nil || condition.ObservedGeneration != f.report.Generation:
+		return silentAgent
+	case condition.Status != metav1.ConditionTrue:
+		return "not " + kind + ": " + cmp.Or(condition.Message, condition.Reason)
+	}
+	return ""
+}
+
+// held returns what may still use the NPUs, or "" once the node is withdrawn.
+func (f *facts) held() string {
+	if f.report.Spec.Withdrawal == "" {
+		return silentAgent
+	}
+	return f.lacks(v1alpha1.NodeWithdrawn)
+}
+
+// podsOf returns the node's pods of one component, terminating ones too.
+func (f *facts) podsOf(component string) (pods []*corev1.Pod) {
+	for i := range f.pods {
+		if f.pods[i].Labels[driverpool.ComponentLabel] == component {
+			pods = append(pods, &f.pods[i])
+		}
+	}
+	return pods
+}
+
+// driverPod returns the node's driver pod, or nil. While a node changes pools it can have two, of
+// which the newer is the one that stays.
+func (f *facts) driverPod() (newest *corev1.Pod) {
+	for _, pod := range f.podsOf(driverpool.DriverComponent) {
+		if pod.DeletionTimestamp == nil && (newest == nil || pod.CreationTimestamp.After(newest.CreationTimestamp.Time)) {
+			newest = pod
+		}
+	}
+	return newest
+}
+
+func idOf(pod *corev1.Pod) string { return pod.Annotations[driverpool.IDAnnotation] }
+
+// outdated says that the node runs, or is about to load, another driver than the wanted one.
+func (f *facts) outdated() bool {
+	if f.hasModule() {
+		return f.runsOther(f.wanted.id)
+	}
+	pod := f.driverPod()
+	return pod != nil && idOf(pod) != f.wanted.id
+}
+
+// notUp returns what keeps a driver from being loaded with its pod Ready, or "".
+func (f *facts) notUp(id string) string {
+	pod := f.driverPod()
+	switch {
+	case pod == nil || idOf(pod) != id:
+		return "waiting for the DaemonSet to create the new driver pod"
+	case !f.reported():
+		return silentAgent
+	case !isReady(pod) && f.report.Status.Driver.Waiting != "":
+		return fmt.Sprintf("driver pod %s waits: %s", pod.Name, f.report.Status.Driver.Waiting)
+	case !isReady(pod):
+		return cmp.Or(brokenBy(pod), fmt.Sprintf("waiting for driver pod %s to become Ready", pod.Name))
+	case !f.runs(id):
+		return "waiting for the agent to report the new driver as loaded"
+	}
+	return ""
+}
+
+// notValid returns why a node may not reopen with a driver, or "".
+func (f *facts) notValid(id string, healthyBefore int32) string {
+	why := cmp.Or(f.notUp(id), f.lacks(v1alpha1.NodeValidated))
+	if why == "" && f.report.Status.Healthy < healthyBefore {
+		return fmt.Sprintf("%d NPUs are healthy, and %d were before; to accept that, remove the node's annotation %s", f.report.Status.Healthy, healthyBefore, healthyAnnotation)
+	}
+	return why
+}
+
+func isReady(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+var hopeless = []string{"CrashLoopBackOff", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError"}
+
+// brokenBy returns why a pod is not going to start, or "".
+func brokenBy(pod *corev1.Pod) string {
+	if isReady(pod) {
+		return ""
+	}
+	for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		if waiting := container.State.Waiting; waiting != nil && slices.Contains(hopeless, waiting.Reason) {
+			return fmt.Sprintf("container %s of pod %s is in %s", container.Name, pod.Name, waiting.Reason)
+		}
+		if container.RestartCount >= maxRestarts && !container.Ready {
+			return fmt.Sprintf("container %s of pod %s keeps restarting", container.Name, pod.Name)
+		}
+	}
+	return ""
+}

@@ -1,0 +1,164 @@
+// Package upgrade moves nodes from one kernel driver to another. decide picks a node's next step
+// from API objects alone, and the reconciler carries it out, so the controller can die at any point.
+package upgrade
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"rbln-npu-operator/pkg/internal/control/driverpool"
+)
+
+// state is a value of driverpool.UpgradeStateLabel.
+type state string
+
+const (
+	unlabelled  state = ""
+	done        state = "upgrade-done"
+	required    state = "upgrade-required"
+	closing     state = "cordon-required"
+	awaitJobs   state = "wait-for-jobs-required"
+	evicting    state = "pod-deletion-required"
+	draining    state = "drain-required"
+	restarting  state = "pod-restart-required"
+	rebooting   state = "reboot-required"
+	awaitBoot   state = "reboot-validation-required"
+	afterBoot   state = "reboot-post-required"
+	validating  state = "validation-required"
+	reopening   state = "uncordon-required"
+	failed      state = "upgrade-failed"
+	stateLabel        = driverpool.UpgradeStateLabel
+	maxMessage        = 1024
+	valueIsTrue       = "true"
+)
+
+// The states in which the old driver is still untouched, and all those of a node that has been let in.
+var (
+	preparing = []state{closing, awaitJobs, evicting, draining}
+	underWay  = slices.Concat(preparing, []state{restarting, rebooting, awaitBoot, afterBoot, validating, reopening, failed})
+)
+
+func (s state) in(states ...state) bool { return slices.Contains(states, s) }
+
+const (
+	prefix    = "rebellions.ai/npu-driver-upgrade"
+	skipLabel = prefix + ".skip"
+
+	enabledAnnotation   = prefix + "-enabled"
+	requestedAnnotation = prefix + "-requested"
+	bootAnnotation      = prefix + "-pre-reboot-boot-id"
+	rebootPodAnnotation = prefix + "-reboot-pod-name"
+	targetAnnotation    = prefix + "-target"
+	healthyAnnotation   = prefix + "-healthy-before"
+	replaceAnnotation   = prefix + "-replace-pod"
+	failedInAnnotation  = prefix + "-failed-in"
+	policyAnnotation    = prefix + "-failed-policy"
+	startAnnotation     = prefix + "-state-start-time"
+)
+
+// vendorClocks take the place of startAnnotation in the states for which the vendor has a name.
+var vendorClocks = map[state]string{
+	awaitJobs:  prefix + "-wait-for-pod-completion-start-time",
+	awaitBoot:  prefix + "-reboot-requested-at",
+	afterBoot:  prefix + "-reboot-post-start-time",
+	validating: prefix + "-validation-start-time",
+}
+
+func (s state) clock() string {
+	if key, ok := vendorClocks[s]; ok {
+		return key
+	}
+	return startAnnotation
+}
+
+// progress is all that is remembered of a node's upgrade. It lives in the Node's label and
+// annotations, and so changes in one write.
+type progress struct {
+	state   state
+	message string
+	// since is when the state began, in Unix seconds.
+	since int64
+	// target is the ID of the driver that the node is moving to. Without a state, it marks a node
+	// that is withdrawn while autoUpgrade is off.
+	target string
+	// healthy counts the chips that worked before.
+	healthy int32
+	// replace is the UID of a driver pod that goes on request, although its driver may be the wanted one.
+	replace string
+	// bootID is the boot that rebootPod ends.
+	bootID, rebootPod string
+	// failedIn is the state that failed, under the policy with the digest failedPolicy.
+	failedIn     state
+	failedPolicy string
+}
+
+func progressOf(labels, annotations map[string]string) progress {
+	p := progress{
+		state: state(labels[stateLabel]), message: annotations[driverpool.UpgradeMessageAnnotation],
+		target: annotations[targetAnnotation], replace: annotations[replaceAnnotation],
+		bootID: annotations[bootAnnotation], rebootPod: annotations[rebootPodAnnotation],
+		failedIn: state(annotations[failedInAnnotation]), failedPolicy: annotations[policyAnnotation],
+	}
+	// A number that is missing or damaged reads as 0: the clock starts again, and no count is asked for.
+	p.since, _ = strconv.ParseInt(annotations[p.state.clock()], 10, 64)
+	if healthy, err := strconv.ParseInt(annotations[healthyAnnotation], 10, 32); err == nil {
+		p.healthy = int32(healthy)
+	}
+	return p
+}
+
+// annotations lists every annotation that progressOf reads. An empty value stands for none.
+func (p progress) annotations() map[string]string {
+	message := p.message
+	if len(message) > maxMessage {
+		message = strings.ToValidUTF8(message[:maxMessage], "") + "..."
+	}
+	all := map[string]string{
+		driverpool.UpgradeMessageAnnotation: message,
+		targetAnnotation:                    p.target, replaceAnnotation: p.replace,
+		bootAnnotation: p.bootID, rebootPodAnnotation: p.rebootPod,
+		failedInAnnotation: string(p.failedIn), policyAnnotation: p.failedPolicy,
+		healthyAnnotation: "", startAnnotation: "",
+	}
+	for _, key := range vendorClocks {
+		all[key] = ""
+	}
+	if p.since != 0 {
+		all[p.state.clock()] = strconv.FormatInt(p.since, 10)
+	}
+	if p.healthy > 0 {
+		all[healthyAnnotation] = strconv.Itoa(int(p.healthy))
+	}
+	return all
+}
+
+// step is the state that the node is in or, if it has failed, the one that it failed in.
+func (p progress) step() state {
+	if p.state == failed {
+		return p.failedIn
+	}
+	return p.state
+}
+
+func (p progress) enter(next state, now time.Time) progress {
+	p.state, p.since, p.message, p.failedIn, p.failedPolicy = next, now.Unix(), "", unlabelled, ""
+	if !next.in(rebooting, awaitBoot) {
+		p.bootID, p.rebootPod = "", ""
+	}
+	return p
+}
+
+func (p progress) saying(message string) progress {
+	p.message = message
+	return p
+}
+
+// holdsSlot says whether a node with these labels counts against maxParallelUpgrades.
+// The skip label lets a rollout go on past a failed node.
+func holdsSlot(s state, labels map[string]string) bool {
+	return s.in(underWay...) && (s != failed || !isTrue(labels[skipLabel]))
+}
+
+func isTrue(value string) bool { return strings.EqualFold(strings.TrimSpace(value), valueIsTrue) }

@@ -1,0 +1,243 @@
+package upgrade
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/events"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/driverpool"
+	"rbln-npu-operator/pkg/internal/control/policy"
+)
+
+const (
+	workers = 8
+	// passTimeout keeps an API server that does not answer from holding a worker.
+	passTimeout = 30 * time.Second
+
+	nodeNameField = "spec.nodeName"
+	// The cache's indexes: pods by node, and DaemonSets by setKey.
+	podIndex = "upgrade.node"
+	setIndex = "upgrade.set"
+)
+
+type reconciler struct {
+	client    client.Client
+	live      client.Reader
+	clientset kubernetes.Interface
+	events    events.EventRecorder
+	install   policy.Agent
+	slots     *slots
+	// wake is set before the first reconcile.
+	wake func(reconcile.Request)
+}
+
+// Register adds the reconciler to a manager that caches the pods and DaemonSets of install's namespace.
+func Register(ctx context.Context, mgr manager.Manager, recorder events.EventRecorder, install policy.Agent) error {
+	clientset, err := kubernetes.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
+	if err != nil {
+		return fmt.Errorf("create the client for evictions: %w", err)
+	}
+	r := &reconciler{
+		client: mgr.GetClient(), live: mgr.GetAPIReader(), clientset: clientset, install: install,
+		events: recorder, slots: newSlots(mgr.GetAPIReader()),
+	}
+	if err := errors.Join(
+		mgr.GetFieldIndexer().IndexField(ctx, &corev1.Pod{}, podIndex, func(pod client.Object) []string { return []string{nodeOf(pod)} }),
+		mgr.GetFieldIndexer().IndexField(ctx, &appsv1.DaemonSet{}, setIndex, func(set client.Object) []string {
+			labels := set.(*appsv1.DaemonSet).Spec.Template.Labels
+			return []string{setKey(labels[driverpool.ComponentLabel], labels[driverpool.InstanceLabel], labels[driverpool.PoolLabel])}
+		}),
+	); err != nil {
+		return fmt.Errorf("index pods and DaemonSets: %w", err)
+	}
+	return builder.ControllerManagedBy(mgr).Named("upgrade").
+		WithOptions(controller.Options{MaxConcurrentReconciles: workers, ReconciliationTimeout: passTimeout}).
+		For(&corev1.Node{}).
+		Watches(&v1alpha1.RBLNNode{}, &handler.EnqueueRequestForObject{}).
+		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(func(_ context.Context, pod client.Object) []reconcile.Request {
+			if nodeOf(pod) == "" {
+				return nil
+			}
+			return []reconcile.Request{requestFor(nodeOf(pod))}
+		})).
+		Watches(&appsv1.DaemonSet{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, set client.Object) []reconcile.Request {
+			owner, ok := set.(*appsv1.DaemonSet).Spec.Template.Labels[driverpool.InstanceLabel]
+			if !ok {
+				return nil
+			}
+			return r.nodes(ctx, client.MatchingLabels{driverpool.OwnerLabel: owner})
+		}), builder.WithPredicates(predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+			// Its status changes with every pod, which must not cost a pass over the pool.
+			return driverOf(e.ObjectOld.(*appsv1.DaemonSet)) != driverOf(e.ObjectNew.(*appsv1.DaemonSet))
+		}})).
+		Watches(&v1beta1.RBLNClusterPolicy{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request {
+			return r.nodes(ctx)
+		}), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+		WatchesRawSource(source.Func(func(_ context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
+			r.wake = queue.Add
+			return nil
+		})).
+		Complete(r)
+}
+
+func nodeOf(pod client.Object) string { return driverpool.NodeOf(pod.(*corev1.Pod)) }
+
+func requestFor(node string) reconcile.Request {
+	return reconcile.Request{NamespacedName: client.ObjectKey{Name: node}}
+}
+
+func setKey(component, owner, pool string) string {
+	if component != driverpool.DriverComponent {
+		pool = ""
+	}
+	return component + "/" + owner + "/" + pool
+}
+
+func driverOf(set *appsv1.DaemonSet) driver {
+	if set.DeletionTimestamp != nil {
+		return driver{}
+	}
+	annotations := set.Spec.Template.Annotations
+	return driver{id: annotations[driverpool.IDAnnotation], version: annotations[driverpool.VersionAnnotation]}
+}
+
+func (r *reconciler) nodes(ctx context.Context, options ...client.ListOption) []reconcile.Request {
+	var nodes corev1.NodeList
+	if err := r.client.List(ctx, &nodes, append(options, client.UnsafeDisableDeepCopy)...); err != nil {
+		log.FromContext(ctx).Error(err, "Cannot list nodes")
+		return nil
+	}
+	requests := make([]reconcile.Request, len(nodes.Items))
+	for i := range nodes.Items {
+		requests[i] = requestFor(nodes.Items[i].Name)
+	}
+	return requests
+}
+
+func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	var policies v1beta1.RBLNClusterPolicyList
+	if err := r.client.List(ctx, &policies, client.UnsafeDisableDeepCopy); err != nil {
+		return reconcile.Result{}, fmt.Errorf("list policies: %w", err)
+	}
+	spec := &v1beta1.RBLNClusterPolicySpec{}
+	if active := cluster.ActivePolicy(policies.Items); active != nil {
+		spec = &active.Spec
+	}
+	if cluster.Validate(spec) != nil {
+		return reconcile.Result{}, nil //nolint:nilerr // the policy's status reports it, and the node stays as it is
+	}
+	if err := r.slots.count(ctx); err != nil {
+		return reconcile.Result{}, err
+	}
+	rules := rulesOf(spec.Driver.UpgradePolicy)
+	after, err := r.pass(ctx, request.Name, rules, spec.DRAKubeletPlugin.DriverName)
+	if next, ok := r.slots.next(rules.parallel); ok {
+		r.wake(requestFor(next))
+	}
+	if apierrors.IsConflict(err) {
+		return reconcile.Result{RequeueAfter: time.Second}, nil
+	}
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	return reconcile.Result{RequeueAfter: after}, nil
+}
+
+// pass decides from the cache for as long as only the Node's label and annotations are at stake, whose
+// write fails if the cache was behind. All else is decided on what the API server has now.
+func (r *reconciler) pass(ctx context.Context, name string, rules rules, draDriver string) (time.Duration, error) {
+	f, err := r.read(ctx, r.client, name, rules)
+	if err != nil {
+		return 0, err
+	}
+	if !r.slots.holds(name) {
+		if f == nil {
+			return 0, nil
+		}
+		if !f.progress().state.in(underWay...) {
+			if p := decide(f); p.onlyRecords(f) && (!p.wantsSlot || !r.slots.take(name, rules.parallel)) {
+				return 0, r.apply(ctx, f, p)
+			}
+		}
+	}
+
+	if f, err = r.read(ctx, r.live, name, rules); err != nil {
+		return 0, err
+	} else if f == nil {
+		r.slots.set(name, false)
+		return 0, nil
+	}
+	if holdsSlot(f.progress().state, f.node.Labels) {
+		r.slots.set(name, true)
+	}
+	f.workloads = r.survey(ctx, f, draDriver)
+	p := decide(f)
+	if p.wantsSlot && r.slots.take(name, rules.parallel) {
+		f.slot = true
+		p = decide(f)
+	}
+	if err := r.apply(ctx, f, p); err != nil {
+		return 0, err // the write may have happened, so a slot stays booked until the retry
+	}
+	r.slots.set(name, holdsSlot(p.progress.state, f.node.Labels))
+	return p.after, nil
+}
+
+// read returns nil for a node that has gone. Pods and DaemonSets always come from the cache.
+func (r *reconciler) read(ctx context.Context, from client.Reader, name string, rules rules) (*facts, error) {
+	f := &facts{now: time.Now(), rules: rules, node: &corev1.Node{}, report: &v1alpha1.RBLNNode{}}
+	if err := from.Get(ctx, client.ObjectKey{Name: name}, f.node); err != nil {
+		return nil, client.IgnoreNotFound(err)
+	}
+	if err := from.Get(ctx, client.ObjectKey{Name: name}, f.report); client.IgnoreNotFound(err) != nil {
+		return nil, fmt.Errorf("read RBLNNode: %w", err)
+	}
+	var pods corev1.PodList
+	if err := r.client.List(ctx, &pods, client.MatchingFields{podIndex: name}, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, fmt.Errorf("list the operator's pods: %w", err)
+	}
+	f.pods = pods.Items
+	if f.node.Labels[driverpool.OwnerLabel] == "" {
+		return f, nil
+	}
+	wanted, driverErr := r.template(ctx, driverpool.DriverComponent, f.node)
+	smd, smdErr := r.template(ctx, driverpool.SMDComponent, f.node)
+	f.wanted, f.smdVersion = wanted, smd.version
+	return f, errors.Join(driverErr, smdErr)
+}
+
+// template returns what the node's DaemonSet of a component runs, or nothing if there is none.
+func (r *reconciler) template(ctx context.Context, component string, node *corev1.Node) (driver, error) {
+	var sets appsv1.DaemonSetList
+	key := setKey(component, node.Labels[driverpool.OwnerLabel], node.Labels[driverpool.NodePoolLabel])
+	if err := r.client.List(ctx, &sets, client.MatchingFields{setIndex: key}, client.UnsafeDisableDeepCopy); err != nil {
+		return driver{}, fmt.Errorf("list DaemonSets: %w", err)
+	}
+	for i := range sets.Items {
+		if found := driverOf(&sets.Items[i]); found != (driver{}) {
+			return found, nil
+		}
+	}
+	return driver{}, nil
+}

@@ -1,0 +1,131 @@
+package upgrade
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// outcome is either the next state, or what the node waits for and what to do about it.
+type outcome struct {
+	next    state
+	waiting string
+	// broken says that waiting longer is pointless.
+	broken bool
+	evict  []*corev1.Pod
+	reboot bool
+}
+
+func until(why string, next state) outcome {
+	if why != "" {
+		return outcome{waiting: why}
+	}
+	return outcome{next: next}
+}
+
+// take looks at whether a state's work is done, whatever the time.
+func (f *facts) take(now progress) outcome {
+	if f.workloads.err != nil {
+		return outcome{waiting: f.workloads.err.Error()}
+	}
+	switch now.step() {
+	case closing:
+		return outcome{next: awaitJobs}
+	case awaitJobs:
+		if jobs := f.workloads.jobs; len(jobs) > 0 {
+			return outcome{waiting: "waiting for these pods to complete: " + namesOf(jobs)}
+		}
+		return outcome{next: evicting}
+	case evicting:
+		return f.evictHolders()
+	case draining:
+		return f.empty(f.workloads.clear(f.rules, f.rules.drain), restarting)
+	case restarting:
+		return f.restart(now)
+	case rebooting, awaitBoot:
+		return f.awaitReboot(now)
+	case afterBoot:
+		return until(f.notUp(now.target), validating)
+	default:
+		return until(f.notValid(now.target, now.healthy), reopening)
+	}
+}
+
+func (f *facts) evictHolders() outcome {
+	holders := f.workloads.clear(f.rules, false)
+	switch {
+	case f.rules.drain && len(holders.refusals) > 0 && len(f.workloads.clear(f.rules, true).refusals) == 0:
+		return outcome{next: draining}
+	case f.rules.drain && f.rules.reboot:
+		return f.empty(holders, draining)
+	}
+	return f.empty(holders, restarting)
+}
+
+// empty evicts pods until the agent confirms that nothing holds an NPU.
+func (f *facts) empty(c clearance, next state) outcome {
+	switch {
+	case len(c.refusals) > 0:
+		return outcome{waiting: "cannot evict: " + some(c.refusals, "; ")}
+	case len(c.pods) > 0:
+		return outcome{
+			waiting: "waiting for these pods to leave: " + namesOf(c.pods),
+			evict:   slices.DeleteFunc(slices.Clone(c.pods), func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil }),
+		}
+	}
+	return until(f.held(), next)
+}
+
+func (f *facts) restart(now progress) outcome {
+	pod := f.driverPod()
+	if pod != nil && (idOf(pod) != now.target || string(pod.UID) == now.replace) {
+		if why := f.held(); why != "" {
+			return outcome{waiting: why}
+		}
+		return outcome{waiting: "replacing driver pod " + pod.Name}
+	}
+	if why := f.notUp(now.target); why != "" {
+		if pod != nil && brokenBy(pod) != "" {
+			return outcome{waiting: brokenBy(pod), broken: true}
+		}
+		return outcome{waiting: why}
+	}
+	if f.rules.reboot {
+		return outcome{next: rebooting}
+	}
+	return outcome{next: validating}
+}
+
+func (f *facts) awaitReboot(now progress) outcome {
+	if now.bootID == "" || now.rebootPod == "" {
+		return outcome{next: rebooting}
+	}
+	if f.node.Status.NodeInfo.BootID != now.bootID {
+		if f.down() {
+			return outcome{waiting: "waiting for the node to become Ready after its reboot"}
+		}
+		return outcome{next: afterBoot}
+	}
+	if !f.rules.reboot && !f.down() {
+		return outcome{next: validating}
+	}
+	pods := f.podsOf(rebootComponent)
+	i := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return pod.Name == now.rebootPod })
+	if i < 0 {
+		return outcome{waiting: "starting pod " + now.rebootPod, reboot: true}
+	}
+	if now.state == rebooting {
+		return outcome{next: awaitBoot}
+	}
+	if why := brokenBy(pods[i]); why != "" {
+		return outcome{waiting: why, broken: true}
+	}
+	for _, container := range pods[i].Status.ContainerStatuses {
+		// From 128 up a signal ended it, as the shutdown itself does.
+		if end := container.State.Terminated; end != nil && end.ExitCode > 0 && end.ExitCode < 128 {
+			return outcome{waiting: fmt.Sprintf("pod %s could not reboot the node: see its log", now.rebootPod), broken: true}
+		}
+	}
+	return outcome{waiting: "waiting for the node to reboot"}
+}

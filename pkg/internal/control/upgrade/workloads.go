@@ -1,0 +1,92 @@
+package upgrade
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// workloads are the unfinished pods on a node, of any namespace, that its upgrade waits for.
+type workloads struct {
+	// jobs match waitForCompletion, holders have NPUs, and drained are what a drain removes.
+	jobs, holders, drained []*corev1.Pod
+	// err is why they could not be listed.
+	err error
+}
+
+// obstacle returns why a pod may not be evicted, or "". section is where its consent is given.
+func obstacle(pod *corev1.Pod, given consent, section string) string {
+	owner := metav1.GetControllerOf(pod)
+	_, static := pod.Annotations[corev1.MirrorPodAnnotationKey]
+	switch {
+	case pod.DeletionTimestamp != nil:
+		return ""
+	case static:
+		return "is a static pod: remove it from the node"
+	case owner != nil && owner.Kind == "DaemonSet":
+		return "belongs to DaemonSet " + owner.Name + ": take it off the node"
+	case !given.emptyDir && slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir != nil }):
+		return "has an emptyDir: set " + section + ".deleteEmptyDirData"
+	case !given.force && owner == nil:
+		return "has no controller: set " + section + ".force"
+	}
+	return ""
+}
+
+// clearance is what it takes to get a set of pods off a node.
+type clearance struct {
+	pods []*corev1.Pod
+	// refusals name the pods that may not be evicted. If there is one, evicting the rest gains nothing.
+	refusals []string
+}
+
+// clear returns the holders and, for a drain, the other pods too. A holder that is also
+// drained needs the consent of only one of the two sections.
+func (w workloads) clear(r rules, drain bool) (c clearance) {
+	obstacles := map[string]string{}
+	for _, pod := range w.holders {
+		c.pods = append(c.pods, pod)
+		obstacles[nameOf(pod)] = obstacle(pod, r.evict, "npuPodDeletion")
+	}
+	for _, pod := range w.drained {
+		if !drain {
+			break
+		}
+		why := obstacle(pod, r.drainConsent, "drain")
+		if _, holder := obstacles[nameOf(pod)]; !holder {
+			c.pods = append(c.pods, pod)
+			obstacles[nameOf(pod)] = why
+		} else if why == "" {
+			obstacles[nameOf(pod)] = ""
+		}
+	}
+	for _, pod := range c.pods {
+		if why := obstacles[nameOf(pod)]; why != "" {
+			c.refusals = append(c.refusals, "pod "+nameOf(pod)+" "+why)
+		}
+	}
+	return c
+}
+
+func nameOf(pod *corev1.Pod) string { return pod.Namespace + "/" + pod.Name }
+
+func namesOf(pods []*corev1.Pod) string {
+	names := make([]string, len(pods))
+	for i, pod := range pods {
+		names[i] = nameOf(pod)
+	}
+	return some(names, ", ")
+}
+
+// some joins the first few items, in an order that does not change, so that a message is written once.
+func some(items []string, separator string) string {
+	const most = 8
+	items = slices.Sorted(slices.Values(items))
+	if len(items) > most {
+		items = append(items[:most], fmt.Sprintf("and %d more", len(items)-most))
+	}
+	return strings.Join(items, separator)
+}
