@@ -21,6 +21,9 @@ const (
 	minorLabel    = ourPrefix + "driver-version.minor"
 	patchLabel    = ourPrefix + "driver-version.patch"
 	revisionLabel = ourPrefix + "driver-version.revision"
+
+	// familyAnnotation holds the family that the agent last reported, which tells our label from a user's.
+	familyAnnotation = ourPrefix + "npu.detected-family"
 )
 
 var threeNumbers = regexp.MustCompile(`^(\d+)\.(\d+)\.(\d+)$`)
@@ -45,6 +48,7 @@ func metadataOf(node *corev1.Node, status *v1alpha1.RBLNNodeStatus, found presen
 	case emptyScan:
 		wanted.annotations[emptyBootAnnotation] = node.Status.NodeInfo.BootID
 		labels[cluster.PresentLabel], labels[familyLabel] = "false", ""
+		wanted.annotations[familyAnnotation] = ""
 		return wanted
 	case emptyNFD:
 		labels[cluster.PresentLabel] = "false"
@@ -71,9 +75,12 @@ func metadataOf(node *corev1.Node, status *v1alpha1.RBLNNodeStatus, found presen
 			labels[key] = ""
 		}
 	}
-	// Where the agent knows no family, one set by hand stays.
+	// A family set by hand stays, since it chooses the driver image.
 	if family := strings.ToLower(status.Family); len(validation.IsDNS1123Label(family)) == 0 {
-		labels[familyLabel] = family
+		wanted.annotations[familyAnnotation] = family
+		if have := node.Labels[familyLabel]; have == "" || have == node.Annotations[familyAnnotation] {
+			labels[familyLabel] = family
+		}
 	}
 	return wanted
 }

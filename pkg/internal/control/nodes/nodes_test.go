@@ -79,7 +79,7 @@ func TestLabels(t *testing.T) {
 	}{
 		{"no report yet", status{}, old},
 		{"no driver", status{BootID: "b2", NPUs: 4, Product: "RBLN-CA25", Family: "ATOM"},
-			"npu.present=true,npu.count=4,npu.product=RBLN-CA25,npu.family=atom,npu.deploy.skip=no"},
+			"npu.present=true,npu.count=4,npu.product=RBLN-CA25,npu.family=custom,npu.deploy.skip=no"},
 		{"Debian version", status{BootID: "b2", NPUs: 1, DriverVersion: "3.0.1~rc2"},
 			"npu.present=true,npu.count=1,npu.family=custom,npu.deploy.skip=no,driver-version.full=3.0.1," +
 				"driver-version.major=3,driver-version.minor=0,driver-version.patch=1,driver-version.revision=rc2"},
@@ -106,6 +106,19 @@ func TestLabels(t *testing.T) {
 				t.Errorf("a second pass still changes %v", again)
 			}
 		})
+	}
+}
+
+func TestFamilyFollowsTheHardwareUnlessSetByHand(t *testing.T) {
+	for _, tc := range []struct{ label, detected, want string }{
+		{"", "", "atom"}, {"rebel100", "rebel100", "atom"}, {"rebel100", "atom", ""}, {"custom", "", ""},
+	} {
+		node := cachedNode(t, familyLabel+"="+tc.label, "")
+		node.Annotations = map[string]string{familyAnnotation: tc.detected}
+		wanted := metadataOf(node, &status{BootID: "b2", NPUs: 1, Family: "ATOM"}, present)
+		if got, set := wanted.labels[familyLabel]; got != tc.want || set != (tc.want != "") || wanted.annotations[familyAnnotation] != "atom" {
+			t.Errorf("%+v: %+v", tc, wanted)
+		}
 	}
 }
 
