@@ -1,0 +1,230 @@
+package agent_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/node/host"
+	"rbln-npu-operator/pkg/internal/node/module"
+	"rbln-npu-operator/tests/sim"
+)
+
+var oldDriver, newDriver = module.Driver{ID: "old", Version: sim.CA22x8().DriverVersion}, module.Driver{ID: "new", Version: "9.0.0"}
+
+func (r *rig) step(driver module.Driver) module.Step {
+	return module.Step{
+		Module: module.Module{Root: host.Root(r.host.Root()), RunDir: r.config.RunDir},
+		Driver: driver, Mounted: r.host.Root(), Interval: 50 * time.Millisecond,
+	}
+}
+
+// startDriverPod runs a driver pod's init step, and then the probe that marks its container ready.
+// load stands for the container's entrypoint.
+func (r *rig) startDriverPod(driver module.Driver, load func() error) (ready func() error) {
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan struct{})
+	var err error
+	go func() {
+		defer close(done)
+		if err = r.step(driver).Clear(ctx); err == nil {
+			err = errors.Join(load(), r.mark(host.DriverMountedMarker), r.mark(host.DriverReadyMarker))
+		}
+	}()
+	r.t.Cleanup(func() {
+		cancel()
+		<-done
+	})
+	return func() error {
+		select {
+		case <-done:
+			return err
+		default:
+			return errors.New("the init step is waiting")
+		}
+	}
+}
+
+func (r *rig) mark(marker string) error {
+	return os.WriteFile(filepath.Join(r.host.Root(), marker), nil, 0o644)
+}
+
+func (r *rig) deleteDriverPod() {
+	must(r.t, os.Remove(filepath.Join(r.host.Root(), host.DriverReadyMarker)))
+}
+
+func (r *rig) setFence(withdrawal, permitted string) {
+	r.t.Helper()
+	patch := fmt.Appendf(nil, `{"spec":{"withdrawal":%q,"permittedDriver":%q}}`, withdrawal, permitted)
+	must(r.t, r.Patch(r.t.Context(), r.object(), client.RawPatch(types.MergePatchType, patch)))
+}
+
+func (r *rig) awaitInitWaiting(part string) {
+	r.t.Helper()
+	r.awaitStatus("an init step that waits for "+part, func(s v1alpha1.RBLNNodeStatus) bool { return strings.Contains(s.Driver.Waiting, part) })
+}
+
+func (r *rig) deleteWorkloads() {
+	r.t.Helper()
+	for _, kind := range []client.Object{&corev1.Pod{}, &claim{}} {
+		must(r.t, r.DeleteAllOf(r.t.Context(), kind, client.InNamespace(r.name)))
+	}
+}
+
+func alreadyLoaded() error { return nil }
+
+// driverRig is a running node whose old driver comes from a container.
+func driverRig(t *testing.T, api v1alpha1.API) *rig {
+	t.Helper()
+	t.Parallel()
+	hardware := sim.CA22x8()
+	hardware.Driver = sim.DriverContainer
+	r := newRig(t, defaultServer, hardware)
+	r.setAPI(api)
+	r.start()
+	eventually(t, r.startDriverPod(oldDriver, alreadyLoaded))
+	r.awaitStatus("the old driver, adopted by its version", func(s v1alpha1.RBLNNodeStatus) bool {
+		return s.Driver == v1alpha1.NodeDriver{Source: v1alpha1.DriverFromContainer, ID: "old", Version: oldDriver.Version} && s.OS.ID == "ubuntu" && s.OS.VersionID == "22.04"
+	})
+	r.awaitAvailable(upTo(8)...)
+	return r
+}
+
+func TestAnotherDriverWaitsForTheFence(t *testing.T) {
+	t.Parallel()
+	for _, api := range []v1alpha1.API{v1alpha1.APIDRA, v1alpha1.APIDevicePlugin} {
+		t.Run(string(api), func(t *testing.T) {
+			r := driverRig(t, api)
+			h := r.hold(0, 1)
+			r.deleteDriverPod()
+			ready := r.startDriverPod(newDriver, r.host.LoadModule)
+			r.awaitReason(v1alpha1.NodeReady, "DriverPodDown")
+			r.awaitInitWaiting("until the node is withdrawn")
+
+			r.setFence("driver upgrade", "new")
+			r.awaitReason(v1alpha1.NodeWithdrawn, "Draining")
+			r.restart()
+			must(t, h.start())
+			must(t, h.check())
+			if ready() == nil || r.step(newDriver).Permitted() != "" {
+				t.Fatal("the module could be unloaded under a holder")
+			}
+
+			// With the holder gone, a permit for some other driver is still none for this one.
+			r.setFence("driver upgrade", "other")
+			h.end()
+			r.deleteWorkloads()
+			r.awaitReason(v1alpha1.NodeWithdrawn, "Withdrawn")
+			r.awaitReason(v1alpha1.NodeValidated, "DriverChanging")
+			wantError(t, r.newHolder(2).start(), "driver is being replaced")
+			r.restart()
+			r.awaitReason(v1alpha1.NodeWithdrawn, "Draining") // for the pod that was just refused
+			r.deleteWorkloads()
+			r.awaitReason(v1alpha1.NodeValidated, "DriverChanging")
+			if ready() == nil {
+				t.Fatal("the module was unloaded for a driver that is not permitted")
+			}
+
+			must(t, r.host.StartProcess(r.address(7), 4242))
+			r.setFence("driver upgrade", "new")
+			r.awaitInitWaiting("in use by process 4242")
+			must(t, r.host.StopProcess(4242))
+			eventually(t, ready)
+			r.awaitReason(v1alpha1.NodeValidated, "Passed")
+			if s := r.object().Status; s.Driver.ID != "new" || s.Healthy != 8 || s.Free != 0 {
+				t.Errorf("status = %+v, want the new driver, validated and still withdrawn", s)
+			}
+			r.setFence("", "")
+			r.awaitAvailable(upTo(8)...)
+			r.hold(0)
+		})
+	}
+}
+
+func TestWithdrawalNamesAdminAccessAndOtherUsers(t *testing.T) {
+	r := driverRig(t, v1alpha1.APIDRA)
+	monitor := r.claimOf(request{name: "all", chips: []int{0}, admin: true})
+	r.prepare(monitor)
+	must(t, errors.Join(r.host.CreateGroup(9, r.addresses(3, 4)...), r.host.StartProcess(r.address(4), 4242)))
+	r.awaitOffered(allBut(3, 4)...)
+	r.setFence("driver upgrade", "new")
+	if message := r.awaitReason(v1alpha1.NodeWithdrawn, "Draining"); !strings.Contains(message, monitor.Name) || !strings.Contains(message, "process 4242") {
+		t.Errorf("message = %q", message)
+	}
+	r.setFence("", "")
+	r.awaitOffered(allBut(3, 4)...)
+}
+
+func TestSameDriverRestartsUnderAHolder(t *testing.T) {
+	r := driverRig(t, v1alpha1.APIDRA)
+	h := r.hold(0, 1)
+	before, err := h.see()
+	must(t, err)
+	r.deleteDriverPod()
+	r.awaitOffered(0, 1)
+	must(t, h.check())
+
+	// The old container had restarted twice.
+	root := filepath.Join(r.host.Root(), host.ContainerDriverRoot)
+	for range 3 {
+		must(t, syscall.Mount(root, root, "", syscall.MS_BIND|syscall.MS_REC, ""))
+	}
+	eventually(t, r.startDriverPod(oldDriver, alreadyLoaded))
+	if err := syscall.Unmount(root, syscall.MNT_DETACH); !errors.Is(err, syscall.EINVAL) {
+		t.Errorf("a root was still mounted (%v)", err)
+	}
+	r.awaitOffered(upTo(8)...)
+	eventually(t, h.check)
+	if after, _ := h.see(); after.groupNumber != before.groupNumber {
+		t.Errorf("the group moved from %s to %s", before.groupNumber, after.groupNumber)
+	}
+}
+
+func TestNoModuleNeedsNoPermit(t *testing.T) {
+	r := driverRig(t, v1alpha1.APIDRA)
+	h := r.hold(0) // still terminating when the node reboots
+	r.deleteDriverPod()
+	must(t, r.host.UnloadModule())
+	eventually(t, r.startDriverPod(newDriver, r.host.LoadModule))
+	h.end()
+	r.awaitClean()
+	r.awaitOffered(upTo(8)...)
+}
+
+func TestHostDriverIsLeftAlone(t *testing.T) {
+	r := readyRig(t, sim.CA22x8())
+	r.setFence("driver upgrade", "new")
+	ready := r.startDriverPod(newDriver, alreadyLoaded)
+	r.awaitReason(v1alpha1.NodeWithdrawn, "Withdrawn")
+	r.awaitInitWaiting("a driver of its own")
+	if s := r.object().Status; ready() == nil || s.Driver.Source != v1alpha1.DriverFromHost || len(r.host.Devices()) != 8 {
+		t.Errorf("status = %+v", s)
+	}
+}
+
+func TestRSMDWaitsForItsOwnVersion(t *testing.T) {
+	r := driverRig(t, v1alpha1.APIDRA)
+	started := func(driver module.Driver) bool {
+		ctx, cancel := context.WithCancel(t.Context())
+		cancel() // only the first look
+		return r.step(driver).Await(ctx) == nil
+	}
+	if !started(oldDriver) || started(newDriver) {
+		t.Error("RSMD should start at the loaded version, and only at that")
+	}
+	r.deleteDriverPod()
+	if started(oldDriver) {
+		t.Error("RSMD started with no driver pod, and would keep the module busy")
+	}
+}
