@@ -84,7 +84,7 @@ func linkName(dir, name string) string {
 func linkSpeed(text string) string {
 	number, _, _ := strings.Cut(text, "GT/s")
 	speed, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
-	if err != nil {
+	if plausible := speed >= 1 && speed < 1e4; err != nil || !plausible {
 		return ""
 	}
 	return strconv.FormatFloat(speed, 'f', 1, 64) + "GT/s"
