@@ -261,7 +261,9 @@ func (c *Custody) Release(ctx context.Context, id string) error {
 	defer endTurn()
 	defer c.Changed()
 	record, _ := c.ledger.Get(id)
-	return c.release(ctx, id, record.Groups)
+	// The holder speaks for no group that it shares: the other claim's record may have been lost.
+	vacated := slices.DeleteFunc(slices.Clone(record.Groups), func(group npu.Set) bool { return !record.Held().Contains(group) })
+	return c.release(ctx, id, vacated)
 }
 
 func (c *Custody) release(ctx context.Context, id string, vacated []npu.Set) error {

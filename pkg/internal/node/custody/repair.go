@@ -72,7 +72,7 @@ func (c *Custody) Repair(ctx context.Context) {
 // describeHardware changes whenever groups may have been lost: on a reload, rebind or removal.
 func describeHardware(snapshot inventory.Snapshot) string {
 	var text strings.Builder
-	fmt.Fprint(&text, snapshot.Driver, snapshot.DriverVersion)
+	fmt.Fprint(&text, snapshot.Driver, snapshot.DriverVersion, snapshot.Bindings)
 	for _, device := range snapshot.Devices {
 		fmt.Fprint(&text, device.Address, device.Node, device.Problem == "")
 	}

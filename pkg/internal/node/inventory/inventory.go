@@ -37,6 +37,9 @@ type Snapshot struct {
 	SMIBroken bool
 	// Incomplete says that some PCI function did not answer, so there may be more devices.
 	Incomplete bool
+	// Bindings changes when a device is bound anew. That takes it out of its group, even if it comes
+	// back under the same name before a scan has missed it.
+	Bindings string
 }
 
 // Device finds a device by its address.

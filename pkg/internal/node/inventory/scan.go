@@ -86,6 +86,7 @@ func (inv *Inventory) scan(ctx context.Context, last *scanned) (*scanned, error)
 	next.Incomplete = len(next.hung) > 0
 	npu.Order(next.Devices)
 	for _, device := range next.Devices {
+		next.Bindings += fmt.Sprintln(next.entries[device.Address].pulse.inode)
 		if device.Name != "" {
 			next.DriverVersion = cmp.Or(next.DriverVersion, device.DriverVersion)
 		}
