@@ -47,7 +47,12 @@ spec:
       affinity:
         {{- toYaml . | nindent 8 }}
       {{- end }}
-      {{- with $operator.tolerations }}
+      {{- $tolerations := $operator.tolerations | default list }}
+      {{- if eq (include "rbln.removeStartupTaint" .) "true" }}
+      {{- /* Every node may have the taint, and only the controller removes it. */}}
+      {{- $tolerations = append $tolerations (dict "key" "rebellions.ai/npu-not-ready" "operator" "Exists") }}
+      {{- end }}
+      {{- with $tolerations }}
       tolerations:
         {{- toYaml . | nindent 8 }}
       {{- end }}

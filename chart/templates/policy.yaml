@@ -10,6 +10,9 @@
 {{- $plugin := .Values.devicePlugin | default dict }}
 {{- $health := .Values.health | default dict }}
 {{- $eviction := $health.eviction | default dict }}
+{{- if not (kindIs "map" $eviction) }}
+{{- fail "health.eviction is a block: set health.eviction.enabled" }}
+{{- end }}
 {{- $pluginEnabled := include "rbln.bool" (list "devicePlugin.enabled" $plugin.enabled) }}
 {{- $draEnabled := include "rbln.bool" (list "draKubeletPlugin.enabled" $dra.enabled) }}
 {{- if and (eq $pluginEnabled "true") (eq $draEnabled "true") }}

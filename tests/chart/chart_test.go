@@ -81,6 +81,13 @@ func TestRefusals(t *testing.T) {
 		{image + "agent: {env: {A: b}}", "agent.env is a list of variables"},
 		{image + "agent: {env: [A=b]}", "agent.env is a list of variables"},
 		{image + "agent: {env: [{name: RATIO, value: 0.10}]}", "agent.env: the value of RATIO"},
+		{image + "health: {eviction: {after: 300}}", "health.eviction.after must be a duration"},
+		{image + "health: {eviction: {after: 0}}", "health.eviction.after must be a duration"},
+		{image + "health: {eviction: {after: -5m}}", "health.eviction.after must be a duration"},
+		{image + "health: {eviction: {after: 1d}}", "health.eviction.after must be a duration"},
+		{image + "health: {eviction: true}", "set health.eviction.enabled"},
+		{image + "health: {eviction: {enabled: 1}}", "health.eviction.enabled must be true or false"},
+		{image + "health: {removeStartupTaint: maybe}", "health.removeStartupTaint must be true or false"},
 		{image + "driver: {enabled: true}", "driver.enabled=true is not supported"},
 		{image + "workloadType: vm-passthrough", "vm-passthrough is not supported"},
 		{image + "draKubeletPlugin: {enabled: maybe}", "draKubeletPlugin.enabled must be true or false"},
@@ -95,6 +102,7 @@ func TestValuesReachThePolicy(t *testing.T) {
 	manifest := render(t, image+`
 podDefaults: {labels: {gpu: false}, annotations: {note: "a: b"}, tolerations: [{operator: Exists}], priorityClassName: high}
 deviceClasses: {perFamily: true}
+health: {eviction: {enabled: "True", after: " 1H 30m"}, removeStartupTaint: true}
 agent: {env: [{name: A, value: true}, {name: B, value: null}, {name: C, valueFrom: {secretKeyRef: {name: s, key: k}}}]}
 devicePlugin: {enabled: true, useGenericResourceName: false, otlpEndpoint: " [::1]:4317 ", kubeletDevicePluginsDirectoryPath: /k/d, kubeletPodResourcesDirectoryPath: /k/o}
 draKubeletPlugin: {enabled: "False", driverName: npu.example.com, healthcheckPort: 0, kubeletRegistrarDirectoryPath: /k/r, kubeletPluginsDirectoryPath: /k/p}
@@ -104,6 +112,7 @@ draKubeletPlugin: {enabled: "False", driverName: npu.example.com, healthcheckPor
 workloadType: container
 podDefaults: {labels: {gpu: "false"}, annotations: {note: "a: b"}, tolerations: [{operator: Exists}], priorityClassName: high}
 deviceClasses: {perFamily: true}
+health: {eviction: {enabled: true, after: 90m}, removeStartupTaint: true}
 agent: {env: [{name: A, value: "true"}, {name: B}, {name: C, valueFrom: {secretKeyRef: {name: s, key: k}}}]}
 devicePlugin: {enabled: true, useGenericResourceName: false, otlpEndpoint: "[::1]:4317", kubeletDevicePluginsDirectoryPath: /k/d, kubeletPodResourcesDirectoryPath: /k/o}
 draKubeletPlugin: {enabled: false, driverName: npu.example.com, healthcheckPort: 0, kubeletRegistrarDirectoryPath: /k/r, kubeletPluginsDirectoryPath: /k/p}
@@ -120,7 +129,7 @@ draKubeletPlugin: {enabled: false, driverName: npu.example.com, healthcheckPort:
 
 func TestUntidyValuesFiles(t *testing.T) {
 	want := render(t, image)
-	if got := render(t, "\ufeff"+strings.ReplaceAll(image+"agent:\npodDefaults:\ndeviceClasses:\nadmissionPolicy:\ndriver:\nworkloadType:\n", "\n", "\r\n")); got != want {
+	if got := render(t, "\ufeff"+strings.ReplaceAll(image+"agent:\nhealth:\npodDefaults:\ndeviceClasses:\nadmissionPolicy:\ndriver:\nworkloadType:\n", "\n", "\r\n")); got != want {
 		t.Errorf("a BOM, CRLF and empty blocks change the result:\n%s", cmp.Diff(want, got))
 	}
 	for _, manifest := range []string{want, render(t, image+"devicePlugin:\ndraKubeletPlugin:\n")} {
@@ -128,6 +137,19 @@ func TestUntidyValuesFiles(t *testing.T) {
 		if spec.DRAKubeletPlugin.Enabled != nil || spec.DevicePlugin.Enabled != nil || !*spec.DevicePlugin.UseGenericResourceName {
 			t.Errorf("defaults: %+v, %+v", spec.DevicePlugin, spec.DRAKubeletPlugin)
 		}
+	}
+}
+
+func TestHealthIsOptIn(t *testing.T) {
+	manifest := render(t, image)
+	health := objects[v1beta1.RBLNClusterPolicy](t, manifest, "RBLNClusterPolicy")[0].Spec.Health
+	if health.Eviction.Enabled || health.RemoveStartupTaint || health.Eviction.After.Minutes() != 5 {
+		t.Errorf("defaults: %+v", health)
+	}
+	manifest = render(t, image+"  tolerations: [{key: own}]\nhealth: {removeStartupTaint: true}")
+	got := objects[appsv1.Deployment](t, manifest, "Deployment")[0].Spec.Template.Spec.Tolerations
+	if len(got) != 2 || got[0].Key != "own" || got[1].Key != v1beta1.StartupTaint || got[1].Operator != "Exists" {
+		t.Errorf("the controller tolerates %v", got)
 	}
 }
 

@@ -52,6 +52,9 @@ type site struct {
 	mu     sync.Mutex
 	writes []string // by the controller, without its lease
 	denied []string
+	// podCalls are the controller's requests about pods and claims, reads included.
+	podCalls []string
+	hooks    sync.Map // see beforeNext
 }
 
 func newSite(t *testing.T, kubernetes string, gates ...string) *site {
@@ -120,10 +123,16 @@ func (s *site) startController(t *testing.T) (stop func()) {
 	config.Impersonate.UserName = "system:serviceaccount:" + namespace + ":rbln-controller"
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
 		return roundTripper(func(request *http.Request) (*http.Response, error) {
-			response, err := next.RoundTrip(request)
 			call := request.Method + " " + request.URL.Path
+			if hook, found := s.hooks.LoadAndDelete(call); found {
+				hook.(func())()
+			}
+			response, err := next.RoundTrip(request)
 			s.mu.Lock()
 			defer s.mu.Unlock()
+			if strings.Contains(call, "/pods") || strings.Contains(call, "/resourceclaims") {
+				s.podCalls = append(s.podCalls, call)
+			}
 			if err == nil && response.StatusCode == http.StatusForbidden {
 				s.denied = append(s.denied, call)
 			}
@@ -152,6 +161,9 @@ func (s *site) startController(t *testing.T) (stop func()) {
 	t.Cleanup(stop)
 	return stop
 }
+
+// beforeNext runs hook once, just before the controller's next request with that method and path.
+func (s *site) beforeNext(call string, hook func()) { s.hooks.Store(call, hook) }
 
 func (s *site) takeWrites() []string {
 	s.mu.Lock()
