@@ -38,7 +38,7 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
-  - apiGroups: [events.k8s.io]
+  - apiGroups: ["", events.k8s.io]
     resources: [events]
     verbs: [create, patch]
 ---
@@ -81,9 +81,6 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, create, update]
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

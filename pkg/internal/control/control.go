@@ -84,14 +84,13 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 	if err := watcher.Refresh(ctx); err != nil {
 		return err
 	}
-	recorder := mgr.GetEventRecorder("rbln-controller")
 	if err := errors.Join(
 		mgr.Add(watcher),
 		mgr.AddHealthzCheck("ping", healthz.Ping),
 		mgr.AddReadyzCheck("ping", healthz.Ping),
 		policy.Register(mgr, watcher, options.Agent),
-		nodes.Register(mgr, watcher, recorder, options.Agent.Namespace),
-		eviction.Register(mgr, recorder),
+		nodes.Register(mgr, watcher, options.Agent.Namespace),
+		eviction.Register(mgr),
 	); err != nil {
 		return fmt.Errorf("set up reconcilers: %w", err)
 	}

@@ -50,14 +50,14 @@ type reconciler struct {
 }
 
 // Register adds the reconciler to a manager whose cache keeps the dead devices of RBLNNodes, and their holders.
-func Register(mgr manager.Manager, recorder events.EventRecorder) error {
+func Register(mgr manager.Manager) error {
 	config := rest.CopyConfig(mgr.GetConfig())
 	config.Timeout = requestTimeout
 	clientset, err := kubernetes.NewForConfig(config)
 	if err != nil {
 		return fmt.Errorf("create eviction client: %w", err)
 	}
-	r := &reconciler{cache: mgr.GetClient(), live: mgr.GetAPIReader(), clientset: clientset, events: recorder}
+	r := &reconciler{cache: mgr.GetClient(), live: mgr.GetAPIReader(), clientset: clientset, events: mgr.GetEventRecorder("rbln-controller")}
 	return builder.ControllerManagedBy(mgr).Named("eviction").
 		WithOptions(controller.Options{
 			MaxConcurrentReconciles: workers,

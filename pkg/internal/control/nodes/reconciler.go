@@ -13,7 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/tools/events"
+	"k8s.io/client-go/tools/record"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
@@ -34,13 +34,14 @@ const workers = 8
 type reconciler struct {
 	client  client.Client
 	cluster *cluster.Watcher
-	events  events.EventRecorder
+	events  record.EventRecorder
 	// namespace holds the record of the cluster's choice of API.
 	namespace string
 }
 
 // Register adds the reconciler to a manager whose cache uses Trim.
-func Register(mgr manager.Manager, watcher *cluster.Watcher, recorder events.EventRecorder, namespace string) error {
+func Register(mgr manager.Manager, watcher *cluster.Watcher, namespace string) error {
+	recorder := mgr.GetEventRecorderFor("rbln-controller") //nolint:staticcheck // On Kubernetes 1.20, the newer recorder's Events about a Node never appear.
 	r := &reconciler{client: mgr.GetClient(), cluster: watcher, events: recorder, namespace: namespace}
 	all := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request { return r.allNodes(ctx) })
 	return builder.ControllerManagedBy(mgr).Named("node").
@@ -113,7 +114,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		taintErr = r.removeStartupTaint(ctx, node)
 	}
 	if tooLong && !found.absent() && spec.OutOfService != report.Spec.OutOfService {
-		r.events.Eventf(node, nil, corev1.EventTypeWarning, "InvalidAnnotation", "TakeOutOfService",
+		r.events.Eventf(node, corev1.EventTypeWarning, "InvalidAnnotation",
 			"The annotation %s is longer than %d characters, so the previous list stays in force: shorten it", v1alpha1.OutOfServiceAnnotation, maxOutOfService)
 	}
 	switch {
