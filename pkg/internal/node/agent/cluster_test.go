@@ -44,6 +44,7 @@ var (
 func TestMain(m *testing.M) {
 	log.SetLogger(logr.Discard())
 	klog.SetLogger(logr.Discard())
+	beVictim()
 	status := m.Run()
 	for _, server := range []*apiServer{defaultServer, gatedServer} {
 		if server.config != nil {

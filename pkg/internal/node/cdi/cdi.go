@@ -4,12 +4,14 @@ package cdi
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
 	"strings"
 
+	"github.com/google/renameio/v2"
 	"tags.cncf.io/container-device-interface/pkg/cdi"
 	"tags.cncf.io/container-device-interface/pkg/parser"
 	specs "tags.cncf.io/container-device-interface/specs-go"
@@ -56,6 +58,12 @@ type Specs struct {
 
 // New returns the specs in dir.
 func New(dir string) (*Specs, error) {
+	files, _ := os.ReadDir(dir) // no directory, no leftovers
+	for _, file := range files {
+		if strings.HasPrefix(file.Name(), "."+prefix) {
+			_ = os.Remove(filepath.Join(dir, file.Name())) // a write that a crash cut short; runtimes ignore it
+		}
+	}
 	cache, err := cdi.NewCache(cdi.WithSpecDirs(dir), cdi.WithAutoRefresh(false))
 	return &Specs{dir: dir, cache: cache}, err
 }
@@ -87,10 +95,29 @@ func (s *Specs) Write(claim string, devices []Device, mounts []libs.Mount) (chan
 	if data, err := os.ReadFile(filepath.Join(s.dir, file)); err == nil && json.Unmarshal(data, &current) == nil && reflect.DeepEqual(&current, spec) {
 		return false, nil
 	}
-	if err := s.cache.WriteSpec(spec, file); err != nil {
+	if err := s.write(spec, file); err != nil {
 		return false, fmt.Errorf("write the CDI spec in %s: %w", s.dir, err)
 	}
 	return true, nil
+}
+
+// write does not use the CDI library's writer, whose temporary files cannot be told from those of
+// the other drivers that share the directory, and so could not be removed after a crash.
+func (s *Specs) write(spec *specs.Spec, file string) error {
+	for _, device := range spec.Devices {
+		edits := cdi.ContainerEdits{ContainerEdits: &device.ContainerEdits}
+		if err := errors.Join(parser.ValidateDeviceName(device.Name), edits.Validate()); err != nil {
+			return err
+		}
+	}
+	data, err := json.Marshal(spec)
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(s.dir, 0o755); err != nil {
+		return err
+	}
+	return renameio.WriteFile(filepath.Join(s.dir, file), data, 0o600, renameio.WithTempDir(s.dir))
 }
 
 // deviceNode spells out the numbers: older runtimes look them up once and keep them for ever.

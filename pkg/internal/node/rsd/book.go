@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 
 	"github.com/google/renameio/v2"
@@ -41,6 +42,12 @@ type book struct {
 
 func openBook(runDir string) (b *book, found bool) {
 	b = &book{file: filepath.Join(runDir, "groups.json")}
+	files, _ := os.ReadDir(runDir)
+	for _, file := range files {
+		if strings.HasPrefix(file.Name(), "."+filepath.Base(b.file)) {
+			_ = os.Remove(filepath.Join(runDir, file.Name())) // a write that a crash cut short; harmless if it stays
+		}
+	}
 	data, err := os.ReadFile(b.file)
 	if found = err == nil && json.Unmarshal(data, &b.notes) == nil && b.notes != nil; !found {
 		b.notes = map[int]note{}
