@@ -16,6 +16,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch, patch]
+  # To remove the rebellions.ai/npu: 0 that a device plugin leaves on a node that now uses DRA.
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
   - apiGroups: [rebellions.ai]
     resources: [rblnclusterpolicies]
     verbs: [list, watch]

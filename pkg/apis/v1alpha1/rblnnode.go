@@ -39,6 +39,10 @@ const NodeReady = "Ready"
 // NodeDegraded is the condition that is true while a device is unhealthy or a repair is pending.
 const NodeDegraded = "Degraded"
 
+// NodeDevicePluginGone is the condition, on a node that uses DRA, that is true once the kubelet no
+// longer counts rebellions.ai/npu as a device plugin's resource.
+const NodeDevicePluginGone = "DevicePluginGone"
+
 // RBLNNodeSpec is what the controller asks of one node's agent.
 type RBLNNodeSpec struct {
 	// API is the API through which the node should offer its NPUs.

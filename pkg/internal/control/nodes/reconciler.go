@@ -110,7 +110,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 			reportErr = r.remove(ctx, report)
 		}
 	case exists:
-		reportErr = r.update(ctx, node, report, spec)
+		reportErr = errors.Join(r.removeLeftover(ctx, node, report), r.update(ctx, node, report, spec))
 	case spec.API != "" && node.DeletionTimestamp == nil && (found == present || agentCanRun(node, policy.Spec.PodDefaults.Tolerations)):
 		// Elsewhere, as on a tainted control plane, nobody would ever fill it in.
 		reportErr = r.create(ctx, node, spec)

@@ -109,6 +109,7 @@ func (a *agent) devicePluginVacant(ctx context.Context) error {
 	if len(holders) > 0 {
 		return waitingFor(holders)
 	}
+	a.devicePlugin.Prune(ctx)
 	for name, quantity := range node.Status.Allocatable {
 		if deviceplugin.IsResource(string(name)) && !quantity.IsZero() {
 			return fmt.Errorf("waiting for the Node to stop advertising %s; if this lasts, another device plugin serves it", name)

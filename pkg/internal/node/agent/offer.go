@@ -52,6 +52,7 @@ func (a *agent) offerDRA(ctx context.Context, v *view, surveyed bool) {
 			a.dra.Offer(v.forDRA(), v.nodeUID)
 		}
 		v.apiError, v.apiSummary = a.dra.Ready(), a.dra.Summary()
+		v.remembered = a.devicePlugin.Forgotten()
 	case v.instructed():
 		a.dra.Withdraw()
 	}

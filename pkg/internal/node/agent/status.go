@@ -53,7 +53,13 @@ func (v *view) status(bootID string, conditions []metav1.Condition) v1alpha1.RBL
 			Kind: holder.Kind, Namespace: holder.Namespace, Name: clip(holder.Name, maxName), Devices: holder.Held().Names(),
 		})
 	}
-	for _, condition := range []metav1.Condition{v.readiness(status), v.degradation()} {
+	current := []metav1.Condition{v.readiness(status), v.degradation()}
+	if v.api == v1alpha1.APIDRA {
+		current = append(current, v.devicePluginGone())
+	} else {
+		meta.RemoveStatusCondition(&status.Conditions, v1alpha1.NodeDevicePluginGone)
+	}
+	for _, condition := range current {
 		condition.ObservedGeneration, condition.Message = v.generation, clip(condition.Message, maxMessage)
 		meta.SetStatusCondition(&status.Conditions, condition)
 	}
@@ -105,6 +111,13 @@ func (v *view) degradation() metav1.Condition {
 		return metav1.Condition{Type: v1alpha1.NodeDegraded, Status: metav1.ConditionFalse, Reason: "AsExpected", Message: "Every NPU is healthy and nothing needs repair"}
 	}
 	return metav1.Condition{Type: v1alpha1.NodeDegraded, Status: metav1.ConditionTrue, Reason: reason, Message: strings.Join(messages, "; ")}
+}
+
+func (v *view) devicePluginGone() metav1.Condition {
+	if v.remembered != nil {
+		return metav1.Condition{Type: v1alpha1.NodeDevicePluginGone, Status: metav1.ConditionFalse, Reason: "Remembered", Message: v.remembered.Error()}
+	}
+	return metav1.Condition{Type: v1alpha1.NodeDevicePluginGone, Status: metav1.ConditionTrue, Reason: "Gone", Message: "The kubelet knows of no device plugin for the NPUs"}
 }
 
 func clip(text string, limit int) string {

@@ -37,6 +37,8 @@ type view struct {
 	api        v1alpha1.API
 	apiError   error
 	apiSummary string
+	// remembered says, under DRA, why the kubelet may still count the NPUs as a device plugin's.
+	remembered error
 }
 
 // instructed reports whether the controller has written the spec.
