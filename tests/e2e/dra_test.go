@@ -31,6 +31,7 @@ func TestDRA(t *testing.T) {
 		{"columns", testColumns},
 		{"node-without-npus", testNodeWithoutNPUs},
 		{"agent-token", testAgentToken},
+		{"limits-do-not-run", testLimitsDoNotRun},
 	})
 	// All of these fit the nodes at once, so that none waits for another.
 	together(t, c, "claims", []subtest{

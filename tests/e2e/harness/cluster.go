@@ -128,6 +128,14 @@ func (c *Cluster) deploy(t testing.TB, verb string, args []string) {
 	Check(t, err)
 }
 
+// Notes returns what Helm printed after the last install or upgrade.
+func (c *Cluster) Notes(t testing.TB) string {
+	t.Helper()
+	notes, err := c.Helm(t.Context(), "get", "notes", release, "-n", SystemNamespace)
+	Check(t, err)
+	return notes
+}
+
 // AwaitReady waits until the policy's status is ready for its present spec.
 func (c *Cluster) AwaitReady(t testing.TB) {
 	t.Helper()

@@ -21,6 +21,8 @@ type NPUs struct {
 	Node string
 	// Addresses are PCI addresses, in ascending order.
 	Addresses []string
+	// Paths are the container's device paths by address, where they are not the host's.
+	Paths map[string]string
 }
 
 // None is no NPUs of a node.
@@ -96,6 +98,9 @@ func (n *Namespace) ExpectReport(who string, report probe.Report, npus, members 
 	}
 	for _, device := range host.Devices() {
 		if slices.Contains(npus.Addresses, device.Address) {
+			if path, kept := npus.Paths[device.Address]; kept {
+				device.Node = path
+			}
 			want = append(want, fmt.Sprint(device.Node, " ", device.Number, " ", probe.Allowed))
 		}
 	}
@@ -129,6 +134,8 @@ type Traces struct {
 	Groups map[int][]string
 	// CDIFiles, Records and SpareRecords are file names. The ledger keeps each record twice.
 	CDIFiles, Records, SpareRecords []string
+	// Links are the directories of the paths that the device plugin gave the kubelet.
+	Links []string
 	// Holders are those in the RBLNNode, as "Kind namespace/name".
 	Holders []string
 	// Taken counts the healthy NPUs that the RBLNNode does not call free.
@@ -153,7 +160,7 @@ func (c *Cluster) Traces(ctx context.Context, node string) (Traces, error) {
 		return names
 	}
 	traces := Traces{
-		Groups: host.Groups(), CDIFiles: files("/run/cdi"),
+		Groups: host.Groups(), CDIFiles: files("/run/cdi"), Links: files("/run/rbln-npu/devices"),
 		Records: files("/var/lib/rbln-npu/ledger"), SpareRecords: files("/run/rbln-npu/ledger"),
 		Taken: int(status.Healthy - status.Free),
 	}

@@ -17,6 +17,9 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
 	"rbln-npu-operator/tests/lab"
 )
 
@@ -43,6 +46,7 @@ func Main(m *testing.M) {
 	if err := flag.Set("test.parallel", "8"); err != nil {
 		panic(err)
 	}
+	log.SetLogger(klog.Background()) // or a client made after the first 30 s prints a stack trace
 	m.Run()
 }
 
@@ -79,7 +83,13 @@ func Check(t testing.TB, err error) {
 // It works in a cleanup too.
 func Eventually(t testing.TB, what string, condition func(context.Context) error) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(200 * time.Millisecond) {
+	EventuallyAfter(t, 0, what, condition)
+}
+
+// EventuallyAfter is Eventually for what is known to take up to delay.
+func EventuallyAfter(t testing.TB, delay time.Duration, what string, condition func(context.Context) error) {
+	t.Helper()
+	for deadline := time.Now().Add(delay + patience); ; time.Sleep(200 * time.Millisecond) {
 		ctx, cancel := context.WithTimeout(context.Background(), patience)
 		err := condition(ctx)
 		cancel()
@@ -87,7 +97,18 @@ func Eventually(t testing.TB, what string, condition func(context.Context) error
 			return
 		}
 		if time.Now().After(deadline) {
-			t.Fatalf("waited %s for %s: %v", patience, what, err)
+			t.Fatalf("waited %s for %s: %v", delay+patience, what, err)
+		}
+	}
+}
+
+// Consistently ends the test unless condition keeps returning nil for longer than the agent takes to
+// audit its ledger and to change its API. It is for what must not happen, which gives nothing to wait on.
+func Consistently(t testing.TB, what string, condition func(context.Context) error) {
+	t.Helper()
+	for deadline := time.Now().Add(7 * time.Second); time.Now().Before(deadline); time.Sleep(200 * time.Millisecond) {
+		if err := condition(t.Context()); err != nil {
+			t.Fatalf("expected %s: %v", what, err)
 		}
 	}
 }

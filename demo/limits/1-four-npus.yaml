@@ -1,0 +1,13 @@
+# Four NPUs of any kind. The pods in this directory need the device plugin,
+# or DRA with the feature gate DRAExtendedResource.
+apiVersion: v1
+kind: Pod
+metadata:
+  name: four-npus
+spec:
+  containers:
+    - name: main
+      image: example.com/rbln/npu-probe:1
+      resources:
+        limits:
+          rebellions.ai/npu: 4

@@ -1,0 +1,84 @@
+package e2e_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/tests/e2e/harness"
+	"rbln-npu-operator/tests/lab"
+	"rbln-npu-operator/tests/sim"
+)
+
+const apiLabel = "rebellions.ai/npu.api"
+
+// TestFeatureGates runs on the default release with the DRA gates that later releases turn on.
+// One node starts on each API, and they end the other way round.
+func TestFeatureGates(t *testing.T) {
+	c := harness.Start(t, lab.Config{
+		FeatureGates:  map[string]bool{"DRAExtendedResource": true, "DRADeviceTaints": true, "ResourceHealthStatus": true},
+		RuntimeConfig: map[string]bool{"resource.k8s.io/v1alpha3": true},
+		Nodes: []lab.NodeConfig{
+			{Name: atomNode, Hardware: new(sim.CA25x8())},
+			{Name: rebelNode, Hardware: new(sim.CR13x4()), Labels: map[string]string{apiLabel: string(v1alpha1.APIDevicePlugin)}},
+		},
+	})
+	t.Run("one-node-on-each-api", func(t *testing.T) {
+		awaitAPI(t, c, atomNode, v1alpha1.APIDRA)
+		awaitAPI(t, c, rebelNode, v1alpha1.APIDevicePlugin)
+		awaitCapacity(t, c, harness.Resource, atomNode+" <none>", rebelNode+" 4")
+		awaitPolicyCondition(t, c, v1beta1.PolicyLimitsThroughDRA, metav1.ConditionTrue)
+		testSamples(t, c, func(ns *harness.Namespace, pod, container string) harness.NPUs {
+			if ns.Pod(pod).Spec.NodeName == rebelNode {
+				return ns.FromPlugin(pod, container)
+			}
+			return ns.FromDRA(pod, container)
+		})
+	})
+	together(t, c, "change-over", []subtest{
+		{"to-dra", on(rebelNode, testChangeToDRA)},
+		{"to-device-plugin", on(atomNode, testChangeToDevicePlugin)},
+	})
+	t.Run("nothing-left", func(t *testing.T) { c.ExpectNothingLeft(t, atomNode, rebelNode) })
+}
+
+func awaitPolicyCondition(t *testing.T, c *harness.Cluster, kind string, want metav1.ConditionStatus) (message string) {
+	t.Helper()
+	harness.Eventually(t, "the policy's condition "+kind, func(ctx context.Context) error {
+		var policy v1beta1.RBLNClusterPolicy
+		if err := c.API.Get(ctx, client.ObjectKey{Name: "rbln-cluster-policy"}, &policy); err != nil {
+			return err
+		}
+		condition := meta.FindStatusCondition(policy.Status.Conditions, kind)
+		if condition == nil || condition.Status != want {
+			return fmt.Errorf("it is %v, want %s", condition, want)
+		}
+		message = condition.Message
+		return nil
+	})
+	return message
+}
+
+// testLimitsDoNotRun is for a cluster that uses DRA without DRAExtendedResource.
+func testLimitsDoNotRun(t *testing.T, c *harness.Cluster) {
+	for source, text := range map[string]string{
+		"the policy's status": awaitPolicyCondition(t, c, v1beta1.PolicyLimitsThroughDRA, metav1.ConditionFalse),
+		"the chart's notes":   c.Notes(t),
+	} {
+		for _, want := range []string{"will not run", "ResourceClaim", "DRAExtendedResource", "devicePlugin.enabled=true", apiLabel + "=device-plugin"} {
+			if !strings.Contains(text, want) {
+				t.Errorf("%q is missing from %s:\n%s", want, source, text)
+			}
+		}
+	}
+	ns := c.Namespace(t)
+	ns.Create(harness.Pod("job", "", harness.Limited("main", harness.Resource, 1)))
+	ns.AwaitUnschedulable("job")
+}

@@ -1,0 +1,128 @@
+package harness
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+const (
+	// Resource is the extended resource's default name.
+	Resource corev1.ResourceName = "rebellions.ai/npu"
+	// KubeletCheckpoint is where a node's kubelet keeps what it knows of device plugins.
+	KubeletCheckpoint = "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"
+)
+
+// Limited runs the probe with a limit on an extended resource.
+func Limited(name string, kind corev1.ResourceName, count int) corev1.Container {
+	container := Container(name)
+	container.Resources.Limits = corev1.ResourceList{kind: *resource.NewQuantity(int64(count), resource.DecimalSI)}
+	return container
+}
+
+// Pod returns a pod as it is now.
+func (n *Namespace) Pod(name string) *corev1.Pod {
+	n.t.Helper()
+	pod, err := n.cluster.Client().CoreV1().Pods(n.Name).Get(n.t.Context(), name, metav1.GetOptions{})
+	Check(n.t, err)
+	return pod
+}
+
+// FromPlugin returns the NPUs that the kubelet took from the device plugin for a container, by the
+// kubelet's own account. There must be some.
+func (n *Namespace) FromPlugin(name, container string) NPUs {
+	n.t.Helper()
+	pod := n.Pod(name)
+	data, err := os.ReadFile(n.cluster.Node(pod.Spec.NodeName).Root() + KubeletCheckpoint)
+	Check(n.t, err)
+	var checkpoint struct {
+		Data struct {
+			PodDeviceEntries []struct {
+				PodUID, ContainerName string
+				DeviceIDs             map[int][]string // by NUMA node
+			}
+		}
+	}
+	Check(n.t, json.Unmarshal(data, &checkpoint))
+	npus := NPUs{Node: pod.Spec.NodeName}
+	for _, entry := range checkpoint.Data.PodDeviceEntries {
+		if entry.PodUID != string(pod.UID) || entry.ContainerName != container {
+			continue
+		}
+		for _, ids := range entry.DeviceIDs {
+			for _, id := range ids {
+				npus.Addresses = append(npus.Addresses, addressOf(n.t, id))
+			}
+		}
+	}
+	if len(npus.Addresses) == 0 {
+		n.t.Fatalf("%s/%s has nothing from a device plugin", name, container)
+	}
+	slices.Sort(npus.Addresses)
+	return npus
+}
+
+// FromDRA returns the NPUs of the claim that the scheduler made for a container's limits. There must be some.
+func (n *Namespace) FromDRA(pod, container string) NPUs {
+	n.t.Helper()
+	if claim := n.Pod(pod).Status.ExtendedResourceClaimStatus; claim != nil {
+		for _, mapping := range claim.RequestMappings {
+			if mapping.ContainerName == container {
+				return n.Allocated(claim.ResourceClaimName + "/" + mapping.RequestName)
+			}
+		}
+	}
+	n.t.Fatalf("the limits of %s/%s did not become a claim", pod, container)
+	return NPUs{}
+}
+
+// StatusOf returns the status of one of a pod's containers or init containers, which may be empty.
+func StatusOf(pod *corev1.Pod, container string) corev1.ContainerStatus {
+	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		if status.Name == container {
+			return status
+		}
+	}
+	return corev1.ContainerStatus{}
+}
+
+// AwaitRunning waits until a container runs under another ID than former, and returns that ID.
+func (n *Namespace) AwaitRunning(name, container, former string) (id string) {
+	n.t.Helper()
+	Eventually(n.t, name+"/"+container+" to start", func(context.Context) error {
+		pod := n.Pod(name)
+		status := StatusOf(pod, container)
+		if id = status.ContainerID; id == former || status.State.Running == nil {
+			return fmt.Errorf("the pod is %s %s, and the container %s", pod.Status.Phase, pod.Status.Message, &status.State)
+		}
+		return nil
+	})
+	return id
+}
+
+// Stop has a running probe end with success, behind the kubelet's back. It returns the container's ID.
+func (n *Namespace) Stop(name, container string) string {
+	n.t.Helper()
+	pod := n.Pod(name)
+	id := StatusOf(pod, container).ContainerID
+	_, err := n.cluster.Node(pod.Spec.NodeName).Run(n.t.Context(), "ctr", "--namespace=k8s.io", "tasks", "kill", strings.TrimPrefix(id, "containerd://"))
+	Check(n.t, err)
+	return id
+}
+
+// AwaitReachable waits until commands run in a container. A kubelet that has just restarted
+// serves before it has taken up its pods.
+func (n *Namespace) AwaitReachable(pod, container string) {
+	n.t.Helper()
+	Eventually(n.t, "the kubelet to know pod "+pod, func(ctx context.Context) error {
+		_, err := n.cluster.Probe(ctx, n.Name, pod, container)
+		return err
+	})
+}
