@@ -39,6 +39,10 @@ const NodeReady = "Ready"
 // NodeDegraded is the condition that is true while a device is unhealthy or a repair is pending.
 const NodeDegraded = "Degraded"
 
+// NodeDevicePluginGone is the condition, on a node that uses DRA, that is true once the kubelet no
+// longer counts rebellions.ai/npu as a device plugin's resource.
+const NodeDevicePluginGone = "DevicePluginGone"
+
 // OutOfServiceAnnotation on a Node lists NPUs that get no new holders: device names, PCI addresses or
 // cards' serial numbers, separated by commas.
 const OutOfServiceAnnotation = "rebellions.ai/npu.out-of-service"

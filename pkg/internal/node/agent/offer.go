@@ -56,6 +56,7 @@ func (a *agent) offerDRA(ctx context.Context, v *view, surveyed bool) {
 			a.dra.Offer(v.selectDevices(func(d assessed) bool { return d.withheld == "" }), v.nodeUID)
 		}
 		v.apiError, v.apiSummary = a.dra.Ready(), a.dra.Summary()
+		v.remembered = a.devicePlugin.Forgotten()
 	case v.instructed():
 		a.dra.Withdraw()
 	}
