@@ -16,6 +16,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
+  # To remove the rebellions.ai/npu: 0 that a device plugin leaves on a node that now uses DRA.
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
   - apiGroups: [rebellions.ai]
     resources: [rblnclusterpolicies, rblndrivers]
     verbs: [list, watch]
@@ -42,7 +46,7 @@ rules:
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [get]
-  - apiGroups: [events.k8s.io]
+  - apiGroups: ["", events.k8s.io]
     resources: [events]
     verbs: [create, patch]
 ---
@@ -95,9 +99,6 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, create, update]
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -47,10 +47,15 @@ spec:
       affinity:
         {{- toYaml . | nindent 8 }}
       {{- end }}
+      {{- $tolerations := $operator.tolerations | default list }}
+      {{- if eq (include "rbln.removeStartupTaint" .) "true" }}
+      {{- /* Every node may have the taint, and only the controller removes it. */}}
+      {{- $tolerations = append $tolerations (dict "key" "rebellions.ai/npu-not-ready" "operator" "Exists") }}
+      {{- end }}
       tolerations:
         # Only the controller lifts this taint, and every node may have it.
         - {key: rebellions.ai/npu-driver-upgrade, operator: Exists, effect: NoSchedule}
-      {{- with $operator.tolerations }}
+      {{- with $tolerations }}
         {{- toYaml . | nindent 8 }}
       {{- end }}
       containers:

@@ -90,15 +90,14 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 	if err := watcher.Refresh(ctx); err != nil {
 		return err
 	}
-	recorder := mgr.GetEventRecorder("rbln-controller")
 	if err := errors.Join(
 		mgr.Add(watcher),
 		mgr.AddHealthzCheck("ping", healthz.Ping),
 		mgr.AddReadyzCheck("ping", healthz.Ping),
 		policy.Register(mgr, watcher, options.Agent),
-		nodes.Register(mgr, watcher, recorder, options.Agent.Namespace),
-		eviction.Register(mgr, recorder),
-		upgrade.Register(ctx, mgr, recorder, options.Agent),
+		nodes.Register(mgr, watcher, options.Agent.Namespace),
+		eviction.Register(mgr),
+		upgrade.Register(ctx, mgr, mgr.GetEventRecorder("rbln-controller"), options.Agent),
 		driverpool.Register(ctx, mgr, driverpool.Options{
 			Namespace: options.Agent.Namespace, Image: options.Agent.Image, PullPolicy: options.Agent.PullPolicy,
 			PullSecrets: options.Agent.PullSecrets, Registries: options.Registries,
