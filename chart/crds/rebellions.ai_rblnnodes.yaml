@@ -79,6 +79,10 @@ spec:
               apiReason:
                 description: APIReason says why that API was chosen.
                 type: string
+              keepRuntime:
+                description: KeepRuntime forbids the agent to switch CDI on in this
+                  node's container runtime.
+                type: boolean
               outOfService:
                 description: OutOfService is the Node's annotation rebellions.ai/npu.out-of-service.
                 maxLength: 4096

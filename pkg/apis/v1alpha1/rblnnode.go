@@ -43,8 +43,8 @@ const NodeDegraded = "Degraded"
 // longer counts rebellions.ai/npu as a device plugin's resource.
 const NodeDevicePluginGone = "DevicePluginGone"
 
-// NodeValidated is the condition that is true while the driver, its files and rbln-smi work and an
-// NPU is healthy, whether or not the node offers its NPUs.
+// NodeValidated is the condition that is true while the binding, driver, rbln-smi and CDI checks
+// pass, whether or not the node offers its NPUs.
 const NodeValidated = "Validated"
 
 // NodeWithdrawn is the condition that is true once a withdrawal is complete: the node offers nothing
@@ -110,6 +110,9 @@ type RBLNNodeSpec struct {
 	// +kubebuilder:validation:MaxLength=4096
 	// +optional
 	OutOfService string `json:"outOfService,omitempty"`
+	// KeepRuntime forbids the agent to switch CDI on in this node's container runtime.
+	// +optional
+	KeepRuntime bool `json:"keepRuntime,omitempty"`
 	// Withdrawal, if not empty, has the node offer no NPU and says why. Its holders are still served.
 	// +kubebuilder:validation:MaxLength=512
 	// +optional

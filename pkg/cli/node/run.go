@@ -1,8 +1,11 @@
 package node
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"os"
+	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/tools/clientcmd"
@@ -29,11 +32,22 @@ func newRunCommand() *cobra.Command {
 			if config.ScanInterval <= 0 || config.HoldDown <= 0 {
 				return errors.New("DEVICE_SCAN_INTERVAL (--device-scan-interval) and HEALTH_HOLD_DOWN (--health-hold-down) must be more than zero, such as 1s")
 			}
+			if config.RefreshInterval != 0 && config.RefreshInterval < 100*time.Millisecond {
+				return errors.New("containerToolkit.refreshInterval (RBLN_CTK_DAEMON_REFRESH_INTERVAL) must be 0s, or 100ms or more")
+			}
 			cluster, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(kubeconfig, nil).ClientConfig()
 			if err != nil {
 				return fmt.Errorf("find the API server; outside a pod, set KUBECONFIG: %w", err)
 			}
 			logger := logging.Setup(logLevel, logFormat)
+			// The vendor's variables for its separate pods set the same parts of this one.
+			component := func(name, prefix string) klog.Logger {
+				return logging.Component(name, cmp.Or(os.Getenv(prefix+"_LOG_LEVEL"), logLevel), cmp.Or(os.Getenv(prefix+"_LOG_FORMAT"), logFormat))
+			}
+			config.Loggers = agent.Loggers{
+				DRA: component("dra", "RBLN_DRA_DRIVER"), DevicePlugin: component("device-plugin", "RBLN_DEVICE_PLUGIN"),
+				Discovery: component("discovery", "RBLN_NPU_FEATURE_DISCOVERY"),
+			}
 			logger.Info("Starting", "version", version.Version, "node", config.NodeName)
 			if err = agent.Run(klog.NewContext(command.Context(), logger), config, cluster); err != nil {
 				logger.Error(err, "Stopped")
@@ -55,6 +69,11 @@ func newRunCommand() *cobra.Command {
 	flags.StringVar(&config.PodResourcesDir, "kubelet-pod-resources-directory-path", config.PodResourcesDir, "the directory of the kubelet's PodResources socket")
 	flags.BoolVar(&config.GenericResourceName, "use-generic-resource-name", config.GenericResourceName, "offer rebellions.ai/npu, not a resource for each family")
 	flags.StringVar(&config.OTLPEndpoint, "otlp-endpoint", "", "OTLP gRPC collector for traces: host:port or a URL")
+	flags.StringVar(&config.ValidationsDir, "validations-dir", config.ValidationsDir, "directory of the vendor's ready files")
+	flags.BoolVar(&config.ContainerToolkit, "container-toolkit", config.ContainerToolkit, "switch CDI on in the container runtime where DRA needs it; if false, also take the libraries from the vendor's CDI spec")
+	flags.StringVar(&config.RuntimeSocket, "rbln-ctk-daemon-socket", "", "host path of containerd's socket, if it is not found")
+	flags.StringVar(&config.RuntimeConfigPath, "rbln-ctk-daemon-config-path", "", "host path of the container runtime's configuration, if it is not found")
+	flags.DurationVar(&config.RefreshInterval, "rbln-ctk-daemon-refresh-interval", config.RefreshInterval, "how often running holders' libraries are brought up to date; 0s for never")
 	flags.IntVar(&config.HealthPort, "healthcheck-port", config.HealthPort, "TCP port of /healthz, /readyz and gRPC health; 0 or less for none")
 	flags.DurationVar(&config.ScanInterval, "device-scan-interval", config.ScanInterval, "how often devices are checked for a change")
 	flags.DurationVar(&config.HoldDown, "health-hold-down", config.HoldDown, "how long a device must be without a fault before it is offered again")

@@ -33,6 +33,11 @@ func Setup(level, format string) logr.Logger {
 	return logger
 }
 
+// Component returns a logger with a level and format of its own, as in [Setup], for one part of a program.
+func Component(name, level, format string) logr.Logger {
+	return logr.FromSlogHandler(newHandler(os.Stdout, level, format)).WithValues("component", name)
+}
+
 func newHandler(out io.Writer, level, format string) slog.Handler {
 	threshold, levelKnown := levels[normalize(level)]
 	options := &slog.HandlerOptions{Level: threshold, ReplaceAttr: nameVerbosity}

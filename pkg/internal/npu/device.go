@@ -36,6 +36,8 @@ type Device struct {
 	LinkWidth     string // such as 16
 	Memory        int64  // bytes
 
+	// Unbound says that the device is on the bus, and has no driver or another one.
+	Unbound bool
 	// Problem says why the device cannot be used. It is empty for one that works.
 	Problem string
 }

@@ -3,6 +3,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,8 +40,8 @@ import (
 // auditTimeout ends an audit that an unreachable API server has left hanging.
 const auditTimeout = time.Minute
 
-// agent runs five loops, apart so that a hung device or an absent API server stops only its own:
-// the inventory's scan, offer (which never waits), repair (hardware) and audit and report (API server).
+// agent runs its loops apart, so that a hung device or an absent API server stops only its own: the
+// inventory's scan, offer (which never waits), repair (hardware), validate (runtime), and audit and report (API server).
 type agent struct {
 	Config
 	bootID       string
@@ -56,10 +57,11 @@ type agent struct {
 	events       record.EventRecorder
 	tasks        *errgroup.Group
 
-	offerDue, repairDue, auditDue, reportDue wake.Signal
+	offerDue, repairDue, auditDue, validateDue, reportDue wake.Signal
 
 	watchPods, serveDRA sync.Once
 	view                atomic.Pointer[view]
+	runtimeCheck        atomic.Pointer[runtimeCheck]
 	drain               atomic.Pointer[drain]
 	vacancy             atomic.Pointer[vacancy]
 
@@ -73,7 +75,7 @@ type agent struct {
 
 // Run is the node agent. It returns when ctx ends, or with an error that it cannot get past.
 func Run(ctx context.Context, config Config, cluster *rest.Config) error {
-	a := &agent{Config: config, offerDue: wake.New(), repairDue: wake.New(), auditDue: wake.New(), reportDue: wake.New()}
+	a := &agent{Config: config, offerDue: wake.New(), repairDue: wake.New(), auditDue: wake.New(), validateDue: wake.New(), reportDue: wake.New()}
 	root := host.Root(config.HostRoot)
 	var err error
 	if a.bootID, err = root.BootID(); err != nil {
@@ -102,6 +104,7 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 	a.custody, err = custody.Open(custody.Config{
 		Root: root, SMI: rblnSMI, Inventory: a.inventory, Patience: config.Patience, Changed: a.offerDue.Send,
 		StateDir: config.StateDir, RunDir: config.RunDir, CDIDir: config.CDIDir, OtherPods: a.otherPluginsPods,
+		VendorLibraries: !config.ContainerToolkit, RefreshInterval: config.RefreshInterval,
 	})
 	if err != nil {
 		return err
@@ -142,16 +145,19 @@ func (a *agent) run(ctx context.Context) error {
 		return err
 	}
 	snapshot := a.inventory.Snapshot()
-	klog.FromContext(ctx).Info("Scanned the node", "npus", len(snapshot.Devices), "driverVersion", snapshot.DriverVersion, "holders", len(a.custody.Records()))
+	klog.FromContext(withLogger(ctx, a.Loggers.Discovery)).Info("Scanned the node", "npus", len(snapshot.Devices), "driverVersion", snapshot.DriverVersion, "holders", len(a.custody.Records()))
 
 	a.tasks, ctx = errgroup.WithContext(ctx)
 	a.tasks.Go(func() error { return a.serveProbes(ctx) })
 	a.spawn(func() { a.node.run(ctx) })
-	a.spawn(func() { a.devicePlugin.Run(ctx) })
-	a.spawn(func() { a.inventory.Run(ctx, a.ScanInterval) })
-	a.spawn(func() { a.repairDue.Loop(ctx, a.RepairInterval, a.custody.Repair) })
+	a.spawn(func() { a.devicePlugin.Run(withLogger(ctx, a.Loggers.DevicePlugin)) })
+	a.spawn(func() { a.inventory.Run(withLogger(ctx, a.Loggers.Discovery), a.ScanInterval) })
+	a.spawn(func() {
+		a.repairDue.Loop(ctx, min(a.RepairInterval, cmp.Or(a.RefreshInterval, a.RepairInterval)), a.custody.Repair)
+	})
 	a.spawn(func() { a.offerDue.Loop(ctx, a.RepairInterval, a.offer) })
 	a.spawn(func() { a.auditDue.Loop(ctx, a.RepairInterval, a.audit) })
+	a.spawn(func() { a.validateDue.Loop(ctx, a.RepairInterval, a.validate) })
 	a.spawn(func() { a.reportDue.Loop(ctx, a.RepairInterval, a.report) })
 	return a.tasks.Wait()
 }
@@ -168,7 +174,7 @@ func (a *agent) audit(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, auditTimeout)
 	defer cancel()
 	a.warnHolders()
-	err := errors.Join(a.dra.Audit(ctx), a.devicePlugin.Audit(ctx))
+	err := errors.Join(a.dra.Audit(withLogger(ctx, a.Loggers.DRA)), a.devicePlugin.Audit(withLogger(ctx, a.Loggers.DevicePlugin)))
 	if err != nil && !errors.Is(err, context.Canceled) && err.Error() != a.auditError {
 		klog.FromContext(ctx).Error(err, "Cannot check the ledger against the cluster")
 	}

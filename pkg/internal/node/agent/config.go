@@ -1,7 +1,10 @@
 package agent
 
 import (
+	"context"
 	"time"
+
+	"k8s.io/klog/v2"
 )
 
 // Config holds the agent's settings.
@@ -18,6 +21,17 @@ type Config struct {
 	PluginsDir       string
 	DevicePluginsDir string
 	PodResourcesDir  string
+
+	ValidationsDir string
+
+	// ContainerToolkit lets the agent switch CDI on in the container runtime. Without it, the driver's
+	// files also come from the vendor's CDI spec.
+	ContainerToolkit bool
+	// RuntimeSocket and RuntimeConfigPath are for a container runtime that is not found without them.
+	RuntimeSocket, RuntimeConfigPath string
+	// RefreshInterval is how often holders' lists of the driver's files are brought up to date; zero for never.
+	RefreshInterval time.Duration
+	Loggers         Loggers
 
 	// GenericResourceName offers rebellions.ai/npu, rather than a resource for each family.
 	GenericResourceName bool
@@ -36,6 +50,16 @@ type Config struct {
 	Patience time.Duration
 }
 
+// Loggers are those of the parts that the vendor runs as pods of their own. A zero one means the agent's.
+type Loggers struct{ DRA, DevicePlugin, Discovery klog.Logger }
+
+func withLogger(ctx context.Context, logger klog.Logger) context.Context {
+	if logger.IsZero() {
+		return ctx
+	}
+	return klog.NewContext(ctx, logger)
+}
+
 // Defaults returns the settings of a standard node.
 func Defaults() Config {
 	return Config{
@@ -49,6 +73,9 @@ func Defaults() Config {
 		DevicePluginsDir:    "/var/lib/kubelet/device-plugins",
 		PodResourcesDir:     "/var/lib/kubelet/pod-resources",
 		GenericResourceName: true,
+		ValidationsDir:      "/run/rbln/validations",
+		ContainerToolkit:    true,
+		RefreshInterval:     5 * time.Second,
 		HealthPort:          -1,
 		ScanInterval:        750 * time.Millisecond,
 		RepairInterval:      3 * time.Second,

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
@@ -23,12 +24,12 @@ func (a *agent) offer(ctx context.Context) {
 			v.nodeUID = owner.UID
 		}
 	}
-	v.os, v.driver = a.os, a.module.State()
+	v.os, v.driver, v.runtimeError, v.active = a.os, a.module.State(), a.runtimeError(v), a.active
 	if snapshot.SMIPaused {
 		a.health.Forget()
 	}
 	v.assess(a.health.Judge(v.at, snapshot.Devices))
-	a.announceHealth(ctx, last, v)
+	a.announceHealth(withLogger(ctx, a.Loggers.Discovery), last, v)
 
 	if len(snapshot.Devices)+len(holders)+len(a.custody.Doubts()) > 0 {
 		a.watchPods.Do(func() { a.spawn(func() { a.pods.Run(ctx) }) })
@@ -49,16 +50,25 @@ func (a *agent) offer(ctx context.Context) {
 	if v.changing != nil && (last == nil || last.changing == nil || last.generation != v.generation) {
 		a.auditDue.Send()
 	}
+	if last == nil || last.validation() != v.validation() {
+		a.validateDue.Send()
+	}
 	a.reportDue.Send()
 }
 
 func (a *agent) offerDRA(ctx context.Context, v *view, surveyed bool) {
-	a.dra.Admit(v.active != v1alpha1.APIDevicePlugin)
+	switch {
+	case v.active == v1alpha1.APIDevicePlugin:
+		a.dra.Refuse(errors.New("the node has changed to the device plugin since the claim was allocated: recreate the pod"))
+	case errors.Is(v.runtimeError, errRuntimeUnchecked):
+	default:
+		a.dra.Refuse(v.runtimeError)
+	}
 	a.dra.SetHealth(v.selectDevices(func(assessed) bool { return true }))
 	switch {
 	case v.api == v1alpha1.APIDRA:
-		// Until other users of the devices are known, the last agent's slice is the better one.
-		if surveyed {
+		// Until the runtime and other users of the devices are known, the last agent's slice is the better one.
+		if surveyed && !errors.Is(v.runtimeError, errRuntimeUnchecked) {
 			a.dra.Offer(v.selectDevices(func(d assessed) bool { return d.withheld == "" }), v.nodeUID)
 		}
 		v.apiError, v.apiSummary = a.dra.Ready(), a.dra.Summary()
@@ -69,7 +79,7 @@ func (a *agent) offerDRA(ctx context.Context, v *view, surveyed bool) {
 	// Pods with claims cannot terminate without the plugin, so a node that has ever used it keeps
 	// serving it, whatever the spec says and even with no API server.
 	if v.api == v1alpha1.APIDRA || a.dra.HasServed() {
-		a.serveDRA.Do(func() { a.tasks.Go(func() error { return a.dra.Run(ctx) }) })
+		a.serveDRA.Do(func() { a.tasks.Go(func() error { return a.dra.Run(withLogger(ctx, a.Loggers.DRA)) }) })
 	}
 }
 

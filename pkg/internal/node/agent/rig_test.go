@@ -64,9 +64,10 @@ func newRig(t testing.TB, server *apiServer, hardware sim.Spec) *rig {
 	c.StateDir, c.RunDir, c.CDIDir = filepath.Join(dir, "state"), filepath.Join(dir, "run"), filepath.Join(dir, "cdi")
 	c.RegistrarDir, c.PluginsDir = filepath.Join(dir, "registry"), filepath.Join(dir, "plugins")
 	c.ScanInterval, c.RepairInterval, c.Patience = 50*time.Millisecond, 100*time.Millisecond, 500*time.Millisecond
+	c.RefreshInterval, c.ValidationsDir = c.RepairInterval, filepath.Join(dir, "validations")
 	c.HoldDown = 200 * time.Millisecond
 	c.DevicePluginsDir, c.PodResourcesDir = filepath.Join(dir, "device-plugins"), filepath.Join(dir, "pod-resources")
-	for _, kubeletDir := range []string{c.RegistrarDir, c.DevicePluginsDir, c.PodResourcesDir} {
+	for _, kubeletDir := range []string{c.ValidationsDir, c.RegistrarDir, c.DevicePluginsDir, c.PodResourcesDir} {
 		must(t, os.Mkdir(kubeletDir, 0o755))
 	}
 

@@ -59,7 +59,7 @@ func (v *view) status(bootID string, conditions []metav1.Condition) v1alpha1.RBL
 			Kind: holder.Kind, Namespace: holder.Namespace, Name: clip(holder.Name, maxName), Devices: holder.Held().Names(),
 		})
 	}
-	current := []metav1.Condition{v.readiness(status), v.degradation(), v.validation(status), v.withdrawal()}
+	current := []metav1.Condition{v.readiness(), v.degradation(), v.validation(), v.withdrawal()}
 	if v.api == v1alpha1.APIDRA {
 		current = append(current, v.devicePluginGone())
 	} else {
@@ -72,39 +72,12 @@ func (v *view) status(bootID string, conditions []metav1.Condition) v1alpha1.RBL
 	return status
 }
 
-// validation names the first check of the driver that fails.
-func (v *view) validation(status v1alpha1.RBLNNodeStatus) metav1.Condition {
-	not := func(reason, message string) metav1.Condition {
-		if v.driver.Waiting != "" {
-			message += "; the new driver pod waits: " + v.driver.Waiting
-		}
-		return metav1.Condition{Type: v1alpha1.NodeValidated, Status: metav1.ConditionFalse, Reason: reason, Message: message}
-	}
-	switch {
-	case status.NPUs == 0:
-		return not("NoNPUs", "No Rebellions NPU is on the PCI bus")
-	case v.sealed || v.snapshot.SMIPaused:
-		return not("DriverChanging", "The driver is being replaced")
-	case v.snapshot.DriverError != nil:
-		return not("DriverMissing", v.snapshot.DriverError.Error())
-	case v.snapshot.Driver.Orphaned:
-		return not("DriverPodDown", "The loaded driver serves its holders, but no new ones until its pod is back")
-	case v.filesError != nil:
-		return not("LibrariesMissing", v.filesError.Error())
-	case status.Healthy == 0:
-		return not("NoHealthyNPU", fmt.Sprintf("No NPU can be used; %s: %s", status.Devices[0].Name, status.Devices[0].Reason))
-	case v.snapshot.SMIError != nil:
-		return not("SMIFailed", v.snapshot.SMIError.Error())
-	}
-	return metav1.Condition{Type: v1alpha1.NodeValidated, Status: metav1.ConditionTrue, Reason: "Passed", Message: "The driver, its files and rbln-smi work"}
-}
-
 // readiness names the first thing that stands between the node and a pod.
-func (v *view) readiness(status v1alpha1.RBLNNodeStatus) metav1.Condition {
+func (v *view) readiness() metav1.Condition {
 	not := func(reason, message string) metav1.Condition {
 		return metav1.Condition{Type: v1alpha1.NodeReady, Status: metav1.ConditionFalse, Reason: reason, Message: message}
 	}
-	switch validation := v.validation(status); {
+	switch validation := v.validation(); {
 	case v.draining != nil:
 		return not("Withdrawn", fmt.Sprintf("%s: %v", v.spec.Withdrawal, v.draining))
 	case !v.withdrawnAt.IsZero():

@@ -28,6 +28,8 @@ type view struct {
 	problems []error
 	// filesError says why containers cannot be given the driver's files.
 	filesError error
+	// runtimeError says why the container runtime would not give containers their devices.
+	runtimeError error
 	// annotationError names the entries of the out-of-service list that match no device.
 	annotationError error
 
@@ -93,6 +95,9 @@ func (v *view) assess(verdicts map[npu.Address]health.Verdict) {
 			d.withheld = cmp.Or(d.withheld, "the driver pod is down")
 		} else if v.snapshot.SMIBroken && !d.held {
 			d.withheld = cmp.Or(d.withheld, "rbln-smi keeps failing, so no RSD group can be made")
+		}
+		if v.runtimeError != nil && v.active != v1alpha1.APIDevicePlugin {
+			d.withheld = cmp.Or(d.withheld, "the CDI check has not passed")
 		}
 		v.devices = append(v.devices, d)
 	}

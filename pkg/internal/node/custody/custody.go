@@ -39,6 +39,10 @@ type Config struct {
 	// Patience is how long a hand-over waits for something that is about to be ready. A refusal
 	// costs the pod a minute or more, until the kubelet's next try.
 	Patience time.Duration
+	// VendorLibraries takes the driver's files from the vendor's CDI spec, where there is one.
+	VendorLibraries bool
+	// RefreshInterval is how often holders' lists of those files are brought up to date; zero for never.
+	RefreshInterval time.Duration
 	// OtherPods returns the pods that have devices from another plugin, by rblnN name.
 	OtherPods func() map[string]string
 	// Changed is called when Holders or Problems may have a new answer.
@@ -53,7 +57,7 @@ type Custody struct {
 	ledger *ledger.Ledger
 	groups *rsd.Manager
 	specs  *cdi.Specs
-	libs   *libs.Finder
+	files  files
 	turns  turns
 	sweeps sync.WaitGroup
 
@@ -83,7 +87,7 @@ func Open(config Config) (*Custody, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Custody{Config: config, Links: links.New(config.RunDir), ledger: records, specs: specs, libs: libs.NewFinder(string(config.Root)), doubts: records.Damaged(), placements: map[string]placement{}}
+	c := &Custody{Config: config, Links: links.New(config.RunDir), ledger: records, specs: specs, files: files{finder: libs.NewFinder(string(config.Root))}, doubts: records.Damaged(), placements: map[string]placement{}}
 	c.groups = rsd.New(config.Root, config.SMI, config.RunDir, c.wantedGroups())
 	c.groups.Patience = config.Patience
 	// Specs and links are written after their record and removed before it, so lone ones mean a lost record.
@@ -112,14 +116,6 @@ func (c *Custody) Holders() []ledger.Record {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return append(c.ledger.Records(), c.strays...)
-}
-
-// Libraries returns the files that a container gets, or why it could not be given them.
-func (c *Custody) Libraries(snapshot inventory.Snapshot) ([]libs.Mount, error) {
-	if snapshot.DriverError != nil {
-		return nil, snapshot.DriverError
-	}
-	return c.libs.Find(snapshot.Driver.Root)
 }
 
 // Acquire gives a holder the devices and groups of its record, or says why it cannot.
@@ -168,7 +164,7 @@ func (c *Custody) admit(ctx context.Context, record *ledger.Record) error {
 	if err != nil {
 		return err
 	}
-	if _, err := c.Libraries(snapshot); err != nil {
+	if _, err := c.libraries(snapshot, true); err != nil {
 		return err
 	}
 	var groups []npu.Set

@@ -54,7 +54,7 @@ type Plugin struct {
 	republish wake.Signal
 	failed    chan error
 	calls     atomic.Int32
-	closed    atomic.Bool
+	refused   atomic.Pointer[error]
 	warned    map[types.UID]bool
 
 	mu            sync.Mutex
@@ -97,8 +97,8 @@ func (p *Plugin) set(field *error, err error) {
 	p.Changed()
 }
 
-// Admit says whether claims that the ledger does not have yet may be prepared.
-func (p *Plugin) Admit(open bool) { p.closed.Store(!open) }
+// Refuse sets why claims that the ledger does not have yet cannot be prepared. With nil they can.
+func (p *Plugin) Refuse(reason error) { p.refused.Store(&reason) }
 
 func (p *Plugin) dir() string { return filepath.Join(p.PluginsDir, p.DriverName) }
 

@@ -77,8 +77,8 @@ func (p *Plugin) plan(ctx context.Context, claim *resourceapi.ResourceClaim, kno
 	if stored, found := p.Custody.Record(record.ID); found && slices.Equal(stored.Grants, record.Grants) {
 		return stored, nil
 	}
-	if p.closed.Load() {
-		return record, fmt.Errorf("node %s has changed to the device plugin since the claim was allocated: recreate the pod", p.NodeName)
+	if reason := p.refused.Load(); reason != nil && *reason != nil {
+		return record, *reason
 	}
 	consumers, err := p.consumers(ctx, claim)
 	if err != nil {

@@ -142,12 +142,12 @@ func (pub *publisher) update(ctx context.Context, o *offer) error {
 	pub.controller, err = resourceslice.StartController(ctx, resourceslice.Options{
 		DriverName: pub.DriverName, KubeClient: pub.Client, Resources: resources,
 		Owner:     &resourceslice.Owner{APIVersion: "v1", Kind: "Node", Name: pub.NodeName, UID: o.node},
-		SyncDelay: ptr.To(restoreDelay), ErrorHandler: pub.refused,
+		SyncDelay: ptr.To(restoreDelay), ErrorHandler: pub.noteRefusal,
 	})
 	return err
 }
 
-func (pub *publisher) refused(ctx context.Context, err error, _ string) {
+func (pub *publisher) noteRefusal(ctx context.Context, err error, _ string) {
 	klog.FromContext(ctx).Error(err, "Cannot publish the ResourceSlice")
 	pub.refusal.Store(&err)
 	if dropped := (*resourceslice.DroppedFieldsError)(nil); errors.As(err, &dropped) {

@@ -34,6 +34,8 @@ func (r Root) RunTool(ctx context.Context, name string, args ...string) error {
 			}
 			cmd := exec.CommandContext(ctx, path.Join(dir, name), args...)
 			cmd.Dir, cmd.Env, cmd.WaitDelay = "/", []string{"PATH=" + strings.Join(toolDirs, ":")}, time.Second
+			// From a container, systemctl reaches the host's systemd only over the system bus.
+			cmd.Env = append(cmd.Env, "SYSTEMD_IGNORE_CHROOT=1", "SYSTEMCTL_FORCE_BUS=1")
 			cmd.SysProcAttr = &syscall.SysProcAttr{Chroot: root}
 			if output, err := cmd.CombinedOutput(); err != nil {
 				return fmt.Errorf("%s: %w: %.*s", name, err, maxMessage, strings.TrimSpace(string(output)))

@@ -119,14 +119,14 @@ func (inv *Inventory) describe(f function, next, last *scanned, report smi.Repor
 	e, described := next.entries[device.Address]
 	switch lastEntry := last.entries[device.Address]; {
 	case f.driver != "" && f.driver != driverName:
-		device.Problem = "it is bound to " + f.driver + ", not to the rebellions driver"
+		device.Unbound, device.Problem = true, "it is bound to "+f.driver+", not to the rebellions driver"
 	case slices.Contains(next.hung, lastEntry.path):
 		next.entries[device.Address] = lastEntry
 		device.Name, device.Node, device.Problem = before.Name, before.Node, problemHung
 	case described:
 		device.Name, device.Node, device.Problem = e.name, e.pulse.node, e.pulse.problem
 	case f.driver == "":
-		device.Problem = problemUnbound
+		device.Unbound, device.Problem = true, problemUnbound
 	case len(next.hung) > 0:
 		device.Problem = problemHung
 	case npuName.MatchString(told.Name) && len(next.outline.entries) == 0:
@@ -170,7 +170,7 @@ func (s *scanned) rememberMissing(last *scanned) {
 		} else if last.functions[device.Address].virtual {
 			continue
 		} else {
-			device.Name, device.Node, device.Problem = "", npu.Node{}, problemVanished
+			device.Name, device.Node, device.Unbound, device.Problem = "", npu.Node{}, false, problemVanished
 		}
 		s.Devices = append(s.Devices, device)
 	}

@@ -52,6 +52,8 @@ func NewFinder(hostRoot string) *Finder {
 	return &Finder{hostRoot: filepath.Clean(hostRoot), arch: architectures[runtime.GOARCH], settle: timestampStep}
 }
 
+func (f *Finder) settled() time.Time { return time.Now().Add(-f.settle) }
+
 // Find returns the mounts that give a container the libraries, their
 // dependencies, the libibverbs plugins and the tools, sorted by container path
 // and with each container path once. driverRoot is a host path: "/" for a host
@@ -64,7 +66,7 @@ func (f *Finder) Find(driverRoot string) ([]Mount, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.last == nil || f.last.driverRoot != driverRoot || !f.last.watch.unchanged() {
-		next := &answer{driverRoot: driverRoot, watch: newWatch(time.Now().Add(-f.settle))}
+		next := &answer{driverRoot: driverRoot, watch: newWatch(f.settled())}
 		next.mounts, next.problems, next.err = find(f.hostRoot, driverRoot, f.arch, next.watch)
 		for _, problem := range next.problems {
 			if f.last == nil || !slices.Contains(f.last.problems, problem) {

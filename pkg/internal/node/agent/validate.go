@@ -1,0 +1,147 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/google/renameio/v2"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/klog/v2"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/node/containerruntime"
+	"rbln-npu-operator/pkg/internal/node/host"
+)
+
+const (
+	// runtimeCheckLife is how long a runtime that honours CDI is believed to go on doing so.
+	runtimeCheckLife      = time.Minute
+	runtimeRestartTimeout = time.Minute
+)
+
+// check is a check of the node that has failed.
+type check struct{ reason, message string }
+
+// runtimeCheck is the last word on whether the container runtime honours CDI.
+type runtimeCheck struct {
+	at  time.Time
+	err error
+}
+
+var errRuntimeUnchecked = errors.New("the container runtime has not been checked yet")
+
+// driverFailure returns the first check of the driver that fails, or nil.
+func (v *view) driverFailure() *check {
+	var unbound, unhealthy []assessed
+	for _, device := range v.devices {
+		if device.Unbound {
+			unbound = append(unbound, device)
+		}
+		if device.Problem != "" {
+			unhealthy = append(unhealthy, device)
+		}
+	}
+	switch {
+	case len(v.devices) == 0:
+		return &check{"NoNPUs", "No Rebellions NPU is on the PCI bus"}
+	case v.sealed || v.snapshot.SMIPaused:
+		return &check{"DriverChanging", "Driver check: the driver is being replaced"}
+	case v.snapshot.DriverError != nil:
+		return &check{"DriverMissing", "Driver check: " + v.snapshot.DriverError.Error()}
+	case v.snapshot.Driver.Orphaned:
+		return &check{"DriverPodDown", "Driver check: the loaded driver serves its holders, but no new ones until its pod is back"}
+	case v.filesError != nil:
+		return &check{"LibrariesMissing", "Driver check: " + v.filesError.Error()}
+	case len(unhealthy) == len(v.devices):
+		return &check{"NoHealthyNPU", fmt.Sprintf("Driver check: no NPU can be used; %s: %s", unhealthy[0].Address.Name(), unhealthy[0].Problem)}
+	case len(unbound) > 0:
+		return &check{"BindingFailed", fmt.Sprintf("Binding check: %d of %d NPUs are not bound to the rebellions driver, such as %s; the others are offered",
+			len(unbound), len(v.devices), unbound[0].Address.Name())}
+	case v.snapshot.SMIError != nil:
+		return &check{"SMIFailed", "rbln-smi check: " + v.snapshot.SMIError.Error()}
+	}
+	return nil
+}
+
+func (v *view) validation() metav1.Condition {
+	failure := v.driverFailure()
+	if failure == nil && v.runtimeError != nil {
+		failure = &check{"CDIUnavailable", "CDI check: " + v.runtimeError.Error()}
+	}
+	if failure == nil {
+		return metav1.Condition{Type: v1alpha1.NodeValidated, Status: metav1.ConditionTrue, Reason: "Passed", Message: "The binding, driver, rbln-smi and CDI checks pass"}
+	}
+	if v.driver.Waiting != "" {
+		failure.message += "; the new driver pod waits: " + v.driver.Waiting
+	}
+	return metav1.Condition{Type: v1alpha1.NodeValidated, Status: metav1.ConditionFalse, Reason: failure.reason, Message: failure.message}
+}
+
+// runtimeError is for the offer loop. Only DRA needs CDI.
+func (a *agent) runtimeError(v *view) error {
+	if v.spec.API != v1alpha1.APIDRA {
+		return nil
+	}
+	if last := a.runtimeCheck.Load(); last != nil {
+		return last.err
+	}
+	a.validateDue.Send()
+	return errRuntimeUnchecked
+}
+
+// validate has a loop of its own, since a restart of the runtime may take a minute.
+func (a *agent) validate(ctx context.Context) {
+	v := a.view.Load()
+	if v == nil || len(v.devices) == 0 {
+		return
+	}
+	if last := a.runtimeCheck.Load(); v.spec.API == v1alpha1.APIDRA && (last == nil || last.err != nil || time.Since(last.at) > runtimeCheckLife) {
+		a.checkRuntime(ctx, v, last)
+	}
+	if err := a.writeReadyFiles(v); err != nil {
+		klog.FromContext(ctx).V(1).Info("Cannot write the vendor's ready files", "reason", err.Error())
+	}
+}
+
+func (a *agent) checkRuntime(ctx context.Context, v *view, last *runtimeCheck) {
+	// From the API server's cache, so that thousands of nodes cost it little.
+	node, err := a.client.CoreV1().Nodes().Get(ctx, a.NodeName, metav1.GetOptions{ResourceVersion: "0"})
+	if err != nil {
+		return // without the API server no slice can change either
+	}
+	err = containerruntime.Runtime{
+		Root: host.Root(a.HostRoot), StateDir: a.StateDir, CDIDir: a.CDIDir, Socket: a.RuntimeSocket, ConfigPath: a.RuntimeConfigPath,
+		Configure: a.ContainerToolkit && !v.spec.KeepRuntime, RestartTimeout: runtimeRestartTimeout,
+	}.Ensure(ctx, node.Status.NodeInfo.ContainerRuntimeVersion)
+	if err != nil && (last == nil || last.err == nil) {
+		klog.FromContext(ctx).Error(err, "Offering no NPU")
+	}
+	a.runtimeCheck.Store(&runtimeCheck{time.Now(), err})
+	a.offerDue.Send()
+}
+
+// writeReadyFiles keeps the files that the vendor's components, and scripts written for them, wait for.
+func (a *agent) writeReadyFiles(v *view) error {
+	driverReady := v.driverFailure() == nil
+	settings := fmt.Sprintf("IS_HOST_DRIVER=%t\nRBLN_CTK_DAEMON_HOST_ROOT=/host\nRBLN_CTK_DAEMON_DRIVER_ROOT=%s\nRBLN_CTK_DAEMON_CONTAINER_LIBRARY_PATH=/usr/local/lib/rbln\n",
+		v.snapshot.Driver.Root == "/", v.snapshot.Driver.Root)
+	return errors.Join(
+		keepFile(filepath.Join(a.ValidationsDir, "driver-ready"), settings, driverReady),
+		keepFile(filepath.Join(a.ValidationsDir, "toolkit-ready"), "", driverReady && v.runtimeError == nil),
+	)
+}
+
+func keepFile(path, content string, wanted bool) error {
+	current, err := os.ReadFile(path)
+	switch {
+	case !wanted && err == nil:
+		return os.Remove(path)
+	case wanted && (err != nil || string(current) != content):
+		return renameio.WriteFile(path, []byte(content), 0o644, renameio.WithTempDir(filepath.Dir(path)))
+	}
+	return nil
+}
