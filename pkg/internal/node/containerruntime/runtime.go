@@ -102,7 +102,7 @@ func (r Runtime) containerdSupport(ctx context.Context, release string, onByDefa
 		return support{}, fmt.Errorf("ask containerd about CDI: %w", failure)
 	}
 	if onByDefault && r.Socket == "" {
-		return support{enabled: true, specDirs: defaultSpecDirs}, nil
+		return support{enabled: true, specDirs: []string{r.CDIDir}}, nil // nothing says otherwise
 	}
 	return support{}, fmt.Errorf("containerd %s does not answer at %s: set RBLN_CTK_DAEMON_SOCKET in containerToolkit.env", release, strings.Join(candidates, " or "))
 }
