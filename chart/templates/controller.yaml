@@ -47,6 +47,15 @@ spec:
       affinity:
         {{- toYaml . | nindent 8 }}
       {{- end }}
+      # A standby is of use only on another node.
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: rbln-npu-operator
+              control-plane: controller-manager
       {{- $tolerations := $operator.tolerations | default list }}
       {{- if eq (include "rbln.removeStartupTaint" .) "true" }}
       {{- /* Every node may have the taint, and only the controller removes it. */}}

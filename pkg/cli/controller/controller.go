@@ -69,6 +69,8 @@ func newCommand() *cobra.Command {
 			return err
 		},
 	}
+	command.CompletionOptions.DisableDefaultCmd = true
+	command.AddCommand(newApplyCRDsCommand(), newUninstallCommand())
 	flags := command.Flags()
 	flags.StringVar(&logLevel, "log-level", "info", "error, warning, info, debug or trace")
 	flags.StringVar(&logFormat, "log-format", "json", "json or text")

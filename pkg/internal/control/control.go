@@ -32,9 +32,6 @@ import (
 	"rbln-npu-operator/pkg/internal/control/upgrade"
 )
 
-// leaseName is the vendor's, so that its controller and ours never act in one namespace at once.
-const leaseName = "91ec02eb.rebellions.ai"
-
 // Options configure Run.
 type Options struct {
 	Agent policy.Agent
@@ -73,7 +70,7 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 		Metrics:                       metrics.Options{BindAddress: "0"},
 		HealthProbeBindAddress:        options.ProbeAddress,
 		LeaderElection:                true,
-		LeaderElectionID:              leaseName,
+		LeaderElectionID:              cluster.LeaseName,
 		LeaderElectionNamespace:       options.Agent.Namespace,
 		LeaderElectionReleaseOnCancel: true,
 	})
@@ -90,6 +87,10 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 	if err := watcher.Refresh(ctx); err != nil {
 		return err
 	}
+	openShift, err := cluster.IsOpenShift(ctx, apis.RESTClient())
+	if err != nil {
+		return err
+	}
 	if err := errors.Join(
 		mgr.Add(watcher),
 		mgr.AddHealthzCheck("ping", healthz.Ping),
@@ -100,7 +101,7 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 		upgrade.Register(ctx, mgr, mgr.GetEventRecorder("rbln-controller"), options.Agent),
 		driverpool.Register(ctx, mgr, driverpool.Options{
 			Namespace: options.Agent.Namespace, Image: options.Agent.Image, PullPolicy: options.Agent.PullPolicy,
-			PullSecrets: options.Agent.PullSecrets, Registries: options.Registries,
+			PullSecrets: options.Agent.PullSecrets, Registries: options.Registries, OpenShift: openShift,
 		}),
 	); err != nil {
 		return fmt.Errorf("set up reconcilers: %w", err)

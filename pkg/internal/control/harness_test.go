@@ -87,7 +87,8 @@ func (s *site) helm(t *testing.T, verb string, args ...string) string {
 	helm, err := tools.Helm(t.Context())
 	must(t, err)
 	return s.run(t, helm, append([]string{verb, "rbln-npu-operator", chartDir, "-n", namespace,
-		"--set", "operator.image.registry=registry.test,operator.image.repository=npu/operator,operator.image.tag=v1"}, args...)...)
+		"--set", "operator.image.registry=registry.test,operator.image.repository=npu/operator,operator.image.tag=v1",
+		"--set", "crds.upgrade.enabled=false"}, args...)...)
 }
 
 func newClient(t *testing.T, config *rest.Config) client.Client {

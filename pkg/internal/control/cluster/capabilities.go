@@ -24,6 +24,19 @@ const (
 	refreshTimeout  = 30 * time.Second
 )
 
+// LeaseName is the vendor's, so that its controller and ours never act in one namespace at once.
+const LeaseName = "91ec02eb.rebellions.ai"
+
+// IsOpenShift asks discovery for ClusterVersion's group. That is a CRD, which answers even while
+// OpenShift's own API server is down.
+func IsOpenShift(ctx context.Context, server rest.Interface) (bool, error) {
+	err := server.Get().AbsPath("/apis/config.openshift.io/v1").Timeout(refreshTimeout).Do(ctx).Error()
+	if err != nil && !apierrors.IsNotFound(err) {
+		return false, fmt.Errorf("discover config.openshift.io/v1: %w", err)
+	}
+	return err == nil, nil
+}
+
 // Capabilities is what discovery says about the API server.
 type Capabilities struct {
 	// DRA says that resource.k8s.io/v1 is served.

@@ -97,20 +97,19 @@ func (b blueprint) driverSet(pool string, p platform) *appsv1.DaemonSet {
 		hostMount(pod, "/dev", corev1.HostPathDirectory, corev1.VolumeMount{Name: "dev"}),
 		hostMount(pod, "/sys", corev1.HostPathDirectory, corev1.VolumeMount{Name: "sys"}),
 		{Name: "driver-state", MountPath: stateDir},
-	}, entitlements(pod, p.OS)...)
+	}, entitlements(pod, p.OS, b.OpenShift)...)
 
 	pod.InitContainers, pod.Containers = []corev1.Container{initStep}, []corev1.Container{container}
 	return set
 }
 
 // entitlements lets the driver image install packages under the host's Red Hat subscription.
-func entitlements(pod *corev1.PodSpec, os string) []corev1.VolumeMount {
+func entitlements(pod *corev1.PodSpec, os string, openShift bool) []corev1.VolumeMount {
 	var certificates, subscription string
-	switch os {
-	case "rhel":
-	case "rhcos":
+	switch {
+	case os == "rhcos", os == "rhel" && openShift: // CoreOS goes by either name
 		certificates, subscription = "/var/run/secrets/etc-pki-entitlement", "/var/run/secrets/rhsm"
-	default:
+	case os != "rhel":
 		return nil
 	}
 	return []corev1.VolumeMount{

@@ -45,6 +45,8 @@ type Options struct {
 	PullSecrets []string
 	// Registries carries the check for driver images. Nil turns the check off.
 	Registries http.RoundTripper
+	// OpenShift says that the cluster is one.
+	OpenShift bool
 }
 
 type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]

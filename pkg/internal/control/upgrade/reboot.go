@@ -34,6 +34,8 @@ func rebootPod(install policy.Agent, node *corev1.Node, now progress) *corev1.Po
 		},
 		Spec: corev1.PodSpec{
 			NodeName: node.Name, HostPID: true, RestartPolicy: corev1.RestartPolicyNever,
+			// On OpenShift, the driver's account is what may run a privileged pod.
+			ServiceAccountName:           driverpool.DriverComponent,
 			AutomountServiceAccountToken: ptr.To(false),
 			// The kubelet admits a critical pod on a full node.
 			PriorityClassName: "system-node-critical",

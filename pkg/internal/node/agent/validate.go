@@ -135,6 +135,14 @@ func (a *agent) writeReadyFiles(v *view) error {
 	)
 }
 
+// removeReadyFiles is for an agent that stops, perhaps for good: nobody would keep them true.
+func (a *agent) removeReadyFiles() error {
+	return errors.Join(
+		keepFile(filepath.Join(a.ValidationsDir, "driver-ready"), "", false),
+		keepFile(filepath.Join(a.ValidationsDir, "toolkit-ready"), "", false),
+	)
+}
+
 func keepFile(path, content string, wanted bool) error {
 	current, err := os.ReadFile(path)
 	switch {

@@ -1,0 +1,54 @@
+{{- define "rbln.uninstallClusterRules" }}
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get, list, patch]
+# To find the pods that hold NPUs.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list]
+- apiGroups: [resource.k8s.io]
+  resources: [resourceclaims]
+  verbs: [get]
+- apiGroups: [resource.k8s.io]
+  resources: [resourceslices]
+  verbs: [deletecollection]
+- apiGroups: [resource.k8s.io]
+  resources: [deviceclasses]
+  verbs: [list, delete]
+- apiGroups: [rebellions.ai]
+  resources: [rblnclusterpolicies]
+  verbs: [list, delete]
+- apiGroups: [rebellions.ai]
+  resources: [rblnnodes]
+  verbs: [list, patch, deletecollection]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+{{- end }}
+
+{{- define "rbln.uninstallRules" }}
+- apiGroups: [apps]
+  resources: [deployments]
+  resourceNames: [controller-manager]
+  verbs: [get, delete]
+- apiGroups: [apps]
+  resources: [daemonsets]
+  verbs: [deletecollection]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [deletecollection]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [91ec02eb.rebellions.ai]
+  verbs: [delete]
+{{- end }}
+
+{{- $force := include "rbln.bool" (list "uninstall.force" (.Values.uninstall | default dict).force) | default "false" }}
+{{- /* Only with a cluster, so never from helm template: kubectl apply would run the Job at once. */}}
+{{- if lookup "v1" "Namespace" "" "kube-system" }}
+{{- include "rbln.hook" (dict
+  "root" . "name" "rbln-uninstall" "component" "uninstall" "events" "pre-delete"
+  "args" (list "uninstall" "--helm-hook" (print "--namespace=" .Release.Namespace) (print "--driver-name=" (include "rbln.driverName" .)) (print "--force=" $force))
+  "backoffLimit" 0 "resources" .Values.operator.resources
+  "clusterRules" (include "rbln.uninstallClusterRules" .) "rules" (include "rbln.uninstallRules" .)) }}
+{{- end }}

@@ -1,0 +1,15 @@
+{{- /* The binding also tells of an installation that was applied from helm template. */}}
+{{- $others := list }}
+{{- with lookup "rbac.authorization.k8s.io/v1" "ClusterRoleBinding" "" "rbln-controller" }}
+{{- $others = append $others (list (dig "metadata" "labels" "app.kubernetes.io/instance" "" .) (.subjects | default (list dict) | first).namespace) }}
+{{- end }}
+{{- if .Capabilities.APIVersions.Has "rebellions.ai/v1beta1/RBLNClusterPolicy" }}
+{{- with dig "metadata" "annotations" dict (lookup "rebellions.ai/v1beta1" "RBLNClusterPolicy" "" "rbln-cluster-policy") }}
+{{- $others = append $others (list (get . "meta.helm.sh/release-name") (get . "meta.helm.sh/release-namespace")) }}
+{{- end }}
+{{- end }}
+{{- range $others }}
+{{- if and (first .) (last .) (or (ne (first .) $.Release.Name) (ne (last .) $.Release.Namespace)) }}
+{{- fail (printf "this cluster already has an NPU operator, the release %s in the namespace %s, and two would hand out the same NPUs: upgrade that release, or uninstall it first" (first .) (last .)) }}
+{{- end }}
+{{- end }}

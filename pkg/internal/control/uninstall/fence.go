@@ -1,0 +1,186 @@
+package uninstall
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/control/holders"
+)
+
+// withdrawal is our reason in an RBLNNode's spec. A withdrawal for another reason is left alone.
+const withdrawal = "the operator is being uninstalled"
+
+// vacate returns nil once the nodes take no more pods and, unless forced, none holds an NPU.
+func (u *uninstaller) vacate(ctx context.Context) error {
+	// Before the fence too, so that the usual refusal disturbs no node.
+	if !u.Force {
+		if err := u.checkHolders(ctx); err != nil {
+			return err
+		}
+	}
+	u.say("Withdrawing the NPUs")
+	left, err := u.await(ctx, func() ([]string, error) { return u.fence(ctx) })
+	if err != nil {
+		return err
+	}
+	if err := u.checkHolders(ctx); err != nil {
+		return err
+	}
+	if len(left) > 0 {
+		u.say("Warning: these nodes did not finish within %s, and may keep RSD groups and CDI files until they reboot:%s", u.Timeout, bullets(left))
+	}
+	return nil
+}
+
+// fence withdraws every node that is not yet, and returns those that are worth waiting for. It is
+// repeated, since the controller still runs: it may add a node, or end a withdrawal of its own.
+func (u *uninstaller) fence(ctx context.Context) (pending []string, err error) {
+	reports, err := u.reports(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := each(reports, func(report *v1alpha1.RBLNNode) error { return u.changeWithdrawal(ctx, report, "", withdrawal) }); err != nil {
+		return nil, err
+	}
+	agents, err := u.pods(ctx, "rbln-node")
+	if err != nil {
+		return nil, err
+	}
+	running := map[string]bool{}
+	for i := range agents {
+		running[agents[i].Spec.NodeName] = agents[i].Status.Phase == corev1.PodRunning
+	}
+	var busy []*v1alpha1.RBLNNode
+	waiting := map[string]string{}
+	for _, report := range reports {
+		condition := meta.FindStatusCondition(report.Status.Conditions, v1alpha1.NodeWithdrawn)
+		switch {
+		case !running[report.Name]:
+		case condition == nil || report.Status.ObservedGeneration != report.Generation:
+			waiting[report.Name] = "its agent has not answered"
+		case condition.Status != metav1.ConditionTrue:
+			if waiting[report.Name] = condition.Message; len(report.Status.Holders) > 0 {
+				busy = append(busy, report)
+			}
+		}
+	}
+	// A node with a pod that slipped in, or that is forced over, would never finish.
+	held, err := u.holders(ctx, busy)
+	if err != nil {
+		return nil, err
+	}
+	if len(held) > 0 && !u.Force {
+		return nil, u.refuse(ctx, held)
+	}
+	for node, reason := range waiting {
+		if held[node] == nil {
+			pending = append(pending, node+": "+reason)
+		}
+	}
+	slices.Sort(pending)
+	return pending, nil
+}
+
+// liftFence also lifts what an uninstall that was killed has left.
+func (u *uninstaller) liftFence(ctx context.Context) error {
+	reports, err := u.reports(ctx)
+	if err == nil {
+		err = each(reports, func(report *v1alpha1.RBLNNode) error { return u.changeWithdrawal(ctx, report, withdrawal, "") })
+	}
+	if err != nil {
+		return fmt.Errorf("nodes may offer no NPUs until the uninstall is run again: %w", err)
+	}
+	return nil
+}
+
+func (u *uninstaller) changeWithdrawal(ctx context.Context, report *v1alpha1.RBLNNode, from, to string) error {
+	if report.Spec.Withdrawal != from {
+		return nil
+	}
+	written := &v1alpha1.RBLNNode{ObjectMeta: metav1.ObjectMeta{Name: report.Name}}
+	patch := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"spec":{"withdrawal":%q}}`, to))
+	if err := u.client.Patch(ctx, written, patch); client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("write RBLNNode %s: %w", report.Name, err)
+	}
+	report.Generation = written.Generation
+	return nil
+}
+
+// checkHolders refuses if pods hold NPUs, or only warns if forced.
+func (u *uninstaller) checkHolders(ctx context.Context) error {
+	reports, err := u.reports(ctx)
+	if err != nil {
+		return err
+	}
+	held, err := u.holders(ctx, reports)
+	if err != nil || len(held) == 0 {
+		return err
+	}
+	if !u.Force {
+		return u.refuse(ctx, held)
+	}
+	u.say("Warning: these pods keep their NPUs, RSD groups and CDI files. One with a claim stays Terminating until the operator is back:%s", bullets(held.lines()))
+	return nil
+}
+
+// podsByNode names pods as namespace/name.
+type podsByNode map[string][]string
+
+func (p podsByNode) lines() (lines []string) {
+	for node, pods := range p {
+		for _, pod := range pods {
+			lines = append(lines, pod+" on "+node)
+		}
+	}
+	slices.Sort(lines)
+	return lines
+}
+
+func (u *uninstaller) holders(ctx context.Context, reports []*v1alpha1.RBLNNode) (podsByNode, error) {
+	var mu sync.Mutex
+	held := podsByNode{}
+	err := each(reports, func(report *v1alpha1.RBLNNode) error {
+		found, err := holders.Find(ctx, u.client, report.Name, u.DriverName)
+		mu.Lock()
+		defer mu.Unlock()
+		for _, holder := range found {
+			held[report.Name] = append(held[report.Name], holder.Pod.Namespace+"/"+holder.Pod.Name)
+		}
+		return err
+	})
+	return held, err
+}
+
+// refuse returns the refusal, and leaves it in an Event too: an older Helm does not show a hook's log.
+func (u *uninstaller) refuse(ctx context.Context, held podsByNode) error {
+	pods, override := held.lines(), "pass --force"
+	if u.policy != nil {
+		override = fmt.Sprintf("first run\n  kubectl annotate rblnclusterpolicy %s %s=true", u.policy.Name, forceAnnotation)
+		message, now := "Not uninstalling, because pods hold NPUs: "+strings.Join(pods[:min(len(pods), maxNamed)], ", "), metav1.Now()
+		if err := u.client.Create(ctx, &corev1.Event{
+			ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, GenerateName: "rbln-uninstall-"},
+			InvolvedObject: corev1.ObjectReference{
+				APIVersion: v1beta1.GroupVersion.String(), Kind: "RBLNClusterPolicy", Name: u.policy.Name, UID: u.policy.UID,
+			},
+			Type: corev1.EventTypeWarning, Reason: "UninstallRefused", Message: message,
+			Source: corev1.EventSource{Component: "rbln-uninstall"}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
+		}); err != nil {
+			u.say("Warning: cannot record an Event: %v", err)
+		}
+	}
+	if u.Hook {
+		override += "\nTo keep the release instead, run helm rollback to its last revision: until then Helm calls it uninstalling and upgrades nothing"
+	}
+	return fmt.Errorf("not uninstalling, because pods hold NPUs:%s\nDelete them, wait until they have gone, and uninstall again. To uninstall anyway, %s", bullets(pods), override)
+}

@@ -1,0 +1,67 @@
+package uninstall
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/util/retry"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/driverpool"
+)
+
+const prefix = "rebellions.ai/"
+
+func (u *uninstaller) cleanNodes(ctx context.Context) error {
+	u.say("Removing labels, annotations and taints")
+	all, err := u.nodes(ctx)
+	if err != nil {
+		return err
+	}
+	return each(slices.DeleteFunc(all, func(node *corev1.Node) bool { return !strip(node) }), func(listed *corev1.Node) error {
+		// A patch replaces the whole list of taints, so it must be for the Node as it is.
+		err := retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+			node := &corev1.Node{}
+			if err := u.client.Get(ctx, client.ObjectKeyFromObject(listed), node); err != nil {
+				return err
+			}
+			before := client.MergeFromWithOptions(node.DeepCopy(), client.MergeFromWithOptimisticLock{})
+			strip(node)
+			return u.client.Patch(ctx, node, before)
+		})
+		if client.IgnoreNotFound(err) != nil {
+			return fmt.Errorf("clean node %s: %w", listed.Name, err)
+		}
+		return nil
+	})
+}
+
+// strip removes what the controller writes on a Node, and reports whether there was any.
+// What users write there stays, so that a later install does as they asked.
+func strip(node *corev1.Node) bool {
+	count := func() int { return len(node.Labels) + len(node.Annotations) + len(node.Spec.Taints) }
+	before, detectedFamily := count(), node.Annotations[prefix+"npu.detected-family"]
+	maps.DeleteFunc(node.Labels, func(key, value string) bool {
+		switch key {
+		case cluster.PresentLabel, prefix + "npu.count", prefix + "npu.product", driverpool.OwnerLabel, driverpool.NodePoolLabel, driverpool.UpgradeStateLabel:
+			return true
+		case prefix + "npu.family":
+			return value == detectedFamily
+		case prefix + "npu.deploy.skip":
+			return false
+		}
+		return strings.HasPrefix(key, prefix+"driver-version.") ||
+			strings.HasPrefix(key, prefix+"npu.deploy.") && slices.Contains([]string{"true", "pre-installed", "paused-for-driver-upgrade"}, value)
+	})
+	maps.DeleteFunc(node.Annotations, func(key, _ string) bool {
+		return strings.HasPrefix(key, prefix+"npu") && key != v1alpha1.OutOfServiceAnnotation
+	})
+	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == cluster.UpgradeTaint })
+	return count() != before
+}

@@ -1,0 +1,132 @@
+package uninstall
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/driverpool"
+)
+
+// remove takes each writer away before what it writes.
+func (u *uninstaller) remove(ctx context.Context) error {
+	for _, step := range []func(context.Context) error{u.stopController, u.stopNodePods, u.deleteObjects, u.cleanNodes} {
+		if err := step(ctx); err != nil {
+			return err
+		}
+	}
+	if len(u.down) > 0 {
+		u.say("Warning: these nodes are not Ready. The operator's pods there end, and remove their files, when the node is back:%s", bullets(slices.Sorted(maps.Keys(u.down))))
+	}
+	u.say("The operator is removed")
+	return nil
+}
+
+func (u *uninstaller) stopController(ctx context.Context) error {
+	u.say("Stopping the controller")
+	if err := u.delete(ctx, &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: u.Namespace, Name: controllerName}}); err != nil {
+		return err
+	}
+	// Without a policy, a controller that outlives its pod on a lost node labels and creates nothing.
+	if u.policy != nil {
+		if err := u.delete(ctx, u.policy); err != nil {
+			return err
+		}
+	}
+	return u.awaitGone(ctx, "rbln-controller")
+}
+
+// stopNodePods comes before the labels go, or the agent would start on the nodes without NPUs.
+func (u *uninstaller) stopNodePods(ctx context.Context) error {
+	u.say("Stopping the pods on the nodes")
+	if err := u.client.DeleteAllOf(ctx, &appsv1.DaemonSet{}, client.InNamespace(u.Namespace), ours); err != nil {
+		return fmt.Errorf("delete DaemonSets: %w", err)
+	}
+	reboots := client.MatchingLabels(labels.Merge(labels.Set(ours), labels.Set{driverpool.ComponentLabel: "rbln-reboot"}))
+	if err := u.client.DeleteAllOf(ctx, &corev1.Pod{}, client.InNamespace(u.Namespace), reboots); err != nil {
+		return fmt.Errorf("delete reboot pods: %w", err)
+	}
+	return u.awaitGone(ctx, "rbln-node", driverpool.DriverComponent, driverpool.SMDComponent)
+}
+
+func (u *uninstaller) deleteObjects(ctx context.Context) error {
+	if err := u.client.DeleteAllOf(ctx, &v1alpha1.RBLNNode{}); ignoreAbsent(err) != nil {
+		return fmt.Errorf("delete RBLNNodes: %w", err)
+	}
+	driver := client.MatchingFields{resourcev1.ResourceSliceSelectorDriver: u.DriverName}
+	if err := u.client.DeleteAllOf(ctx, &resourcev1.ResourceSlice{}, driver); ignoreAbsent(err) != nil {
+		return fmt.Errorf("delete ResourceSlices: %w", err)
+	}
+	var classes resourcev1.DeviceClassList
+	if err := u.client.List(ctx, &classes); ignoreAbsent(err) != nil {
+		return fmt.Errorf("list DeviceClasses: %w", err)
+	}
+	for i := range classes.Items {
+		// The garbage collector would get there too, but takes a while to learn of a new CRD.
+		if owner := metav1.GetControllerOf(&classes.Items[i]); owner != nil && owner.Kind == "RBLNClusterPolicy" {
+			if err := u.delete(ctx, &classes.Items[i]); err != nil {
+				return err
+			}
+		}
+	}
+	return u.delete(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: u.Namespace, Name: cluster.LeaseName}})
+}
+
+func (u *uninstaller) delete(ctx context.Context, object client.Object) error {
+	if err := u.client.Delete(ctx, object); ignoreAbsent(err) != nil {
+		return fmt.Errorf("delete %s: %w", object.GetName(), err)
+	}
+	return nil
+}
+
+// pods returns the unfinished pods of some components, on the nodes that are up.
+func (u *uninstaller) pods(ctx context.Context, components ...string) ([]corev1.Pod, error) {
+	among, err := labels.NewRequirement(driverpool.ComponentLabel, selection.In, components)
+	if err != nil {
+		return nil, err
+	}
+	selector := client.MatchingLabelsSelector{Selector: labels.SelectorFromSet(labels.Set(ours)).Add(*among)}
+	var found []corev1.Pod
+	for next := ""; ; {
+		var page corev1.PodList
+		if err := u.client.List(ctx, &page, client.InNamespace(u.Namespace), selector, client.Limit(pageSize), client.Continue(next)); err != nil {
+			return nil, fmt.Errorf("list the operator's pods: %w", err)
+		}
+		for i := range page.Items {
+			if pod := &page.Items[i]; !u.down[pod.Spec.NodeName] && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
+				found = append(found, corev1.Pod{
+					ObjectMeta: metav1.ObjectMeta{Name: pod.Name}, Spec: corev1.PodSpec{NodeName: pod.Spec.NodeName}, Status: corev1.PodStatus{Phase: pod.Status.Phase},
+				})
+			}
+		}
+		if next = page.Continue; next == "" {
+			return found, nil
+		}
+	}
+}
+
+func (u *uninstaller) awaitGone(ctx context.Context, components ...string) error {
+	left, err := u.await(ctx, func() (names []string, err error) {
+		pods, err := u.pods(ctx, components...)
+		for i := range pods {
+			names = append(names, pods[i].Name+" on "+pods[i].Spec.NodeName)
+		}
+		return names, err
+	})
+	if err == nil && len(left) > 0 {
+		u.say("Warning: these pods did not end within %s:%s", u.Timeout, bullets(left))
+	}
+	return err
+}

@@ -1,0 +1,209 @@
+// Package uninstall takes the operator off a cluster: it fences the nodes, refuses while pods hold
+// NPUs, and removes what the controller and the agents have made. Every step can be repeated.
+package uninstall
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/nodes"
+)
+
+const (
+	// forceAnnotation, on the policy, does what Options.Force does.
+	forceAnnotation = "rebellions.ai/force-uninstall"
+	controllerName  = "controller-manager"
+
+	workers      = 16
+	pollInterval = 500 * time.Millisecond
+	pageSize     = 250
+	// maxNamed bounds the lists in messages.
+	maxNamed = 50
+)
+
+// ours selects the workloads of the chart and of the controller.
+var ours = client.MatchingLabels{"app.kubernetes.io/name": "rbln-npu-operator"}
+
+// Options configure Run.
+type Options struct {
+	Namespace string
+	// DriverName is the DRA driver's name, for a cluster whose policy has gone.
+	DriverName string
+	// Force goes on although pods hold NPUs.
+	Force bool
+	// Hook says that Helm runs this. An installation that Helm did not make is then left alone.
+	Hook bool
+	// Timeout bounds each of the three waits: for the fence, the controller's pods and the nodes' pods.
+	Timeout time.Duration
+	// Out gets the progress, written for a person.
+	Out io.Writer
+}
+
+type uninstaller struct {
+	Options
+	client client.Client
+	// policy is the active one, or nil.
+	policy *v1beta1.RBLNClusterPolicy
+	// down holds the nodes that are not Ready, which nothing waits for.
+	down map[string]bool
+}
+
+// Run uninstalls. If it refuses, or fails before it has deleted anything, the cluster serves as before.
+func Run(ctx context.Context, config *rest.Config, options Options) error {
+	scheme := runtime.NewScheme()
+	types := runtime.NewSchemeBuilder(
+		corev1.AddToScheme, appsv1.AddToScheme, coordinationv1.AddToScheme, resourcev1.AddToScheme, v1alpha1.AddToScheme, v1beta1.AddToScheme)
+	if err := types.AddToScheme(scheme); err != nil {
+		return fmt.Errorf("register types: %w", err)
+	}
+	c, err := client.New(config, client.Options{Scheme: scheme, FieldOwner: "rbln-uninstall"})
+	if err != nil {
+		return fmt.Errorf("connect to the cluster: %w", err)
+	}
+	u := &uninstaller{Options: options, client: c, down: map[string]bool{}}
+
+	if u.Hook {
+		// A rendered hook that is applied with the rest of the manifest must not uninstall it.
+		var controller appsv1.Deployment
+		err := c.Get(ctx, client.ObjectKey{Namespace: u.Namespace, Name: controllerName}, &controller)
+		if client.IgnoreNotFound(err) != nil {
+			return fmt.Errorf("read Deployment %s: %w", controllerName, err)
+		}
+		if err == nil && controller.Annotations["meta.helm.sh/release-name"] == "" {
+			u.say("Helm did not install Deployment %s, so nothing is removed. Render the chart with --no-hooks.", controllerName)
+			return nil
+		}
+	}
+	if err := u.survey(ctx); err != nil {
+		return err
+	}
+	if err := u.vacate(ctx); err != nil {
+		// Also after an interrupt, within a pod's grace period.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 25*time.Second)
+		defer cancel()
+		return errors.Join(err, u.liftFence(ctx))
+	}
+	if err := u.remove(ctx); err != nil {
+		return fmt.Errorf("%w; the operator is partly removed, so uninstall again", err)
+	}
+	return nil
+}
+
+func (u *uninstaller) survey(ctx context.Context) error {
+	var policies v1beta1.RBLNClusterPolicyList
+	if err := u.client.List(ctx, &policies); ignoreAbsent(err) != nil {
+		return fmt.Errorf("list policies: %w", err)
+	}
+	if u.policy = cluster.ActivePolicy(policies.Items); u.policy != nil {
+		if namespace := u.policy.Status.Namespace; namespace != "" && namespace != u.Namespace {
+			return fmt.Errorf("the operator runs in the namespace %s, not %s: pass --namespace %[1]s", namespace, u.Namespace)
+		}
+		u.DriverName = u.policy.Spec.DRAKubeletPlugin.DriverName
+		u.Force = u.Force || strings.EqualFold(strings.TrimSpace(u.policy.Annotations[forceAnnotation]), "true")
+	}
+	all, err := u.nodes(ctx)
+	for _, node := range all {
+		if len(node.Status.Conditions) > 0 { // a trimmed Node has only a Ready that is not true
+			u.down[node.Name] = true
+		}
+	}
+	return err
+}
+
+// nodes returns the Nodes, trimmed page by page so that thousands fit in the controller's memory limit.
+func (u *uninstaller) nodes(ctx context.Context) (all []*corev1.Node, err error) {
+	for next := ""; ; {
+		var page corev1.NodeList
+		if err := u.client.List(ctx, &page, client.Limit(pageSize), client.Continue(next)); err != nil {
+			return nil, fmt.Errorf("list nodes: %w", err)
+		}
+		for i := range page.Items {
+			trimmed, err := nodes.Trim(&page.Items[i])
+			if err != nil {
+				return nil, err
+			}
+			all = append(all, trimmed.(*corev1.Node))
+		}
+		if next = page.Continue; next == "" {
+			return all, nil
+		}
+	}
+}
+
+// reports is nodes for RBLNNodes.
+func (u *uninstaller) reports(ctx context.Context) (all []*v1alpha1.RBLNNode, err error) {
+	for next := ""; ; {
+		var page v1alpha1.RBLNNodeList
+		if err := u.client.List(ctx, &page, client.Limit(pageSize), client.Continue(next)); ignoreAbsent(err) != nil {
+			return nil, fmt.Errorf("list RBLNNodes: %w", err)
+		}
+		for i := range page.Items {
+			if _, err := nodes.Trim(&page.Items[i]); err != nil {
+				return nil, err
+			}
+			all = append(all, &page.Items[i])
+		}
+		if next = page.Continue; next == "" {
+			return all, nil
+		}
+	}
+}
+
+// await polls until pending returns nothing. After the Timeout it returns the last answer, and no error.
+func (u *uninstaller) await(ctx context.Context, pending func() ([]string, error)) (left []string, err error) {
+	deadline := time.Now().Add(u.Timeout)
+	err = wait.PollUntilContextCancel(ctx, pollInterval, true, func(context.Context) (done bool, err error) {
+		left, err = pending()
+		return len(left) == 0 || time.Now().After(deadline), err
+	})
+	return left, err
+}
+
+func (u *uninstaller) say(format string, args ...any) {
+	_, _ = fmt.Fprintf(u.Out, format+"\n", args...) // a closed output is no reason to stop halfway
+}
+
+// each calls do for every item, several at a time, also after one has failed. It returns the first error.
+func each[T any](items []T, do func(T) error) error {
+	var group errgroup.Group
+	group.SetLimit(workers)
+	for _, item := range items {
+		group.Go(func() error { return do(item) })
+	}
+	return group.Wait()
+}
+
+// ignoreAbsent drops the errors for an object, or a whole API, that the cluster does not have.
+func ignoreAbsent(err error) error {
+	if meta.IsNoMatchError(err) {
+		return nil
+	}
+	return client.IgnoreNotFound(err)
+}
+
+// bullets returns an indented line for each item, starting with a line break.
+func bullets(items []string) string {
+	text := "\n  " + strings.Join(items[:min(len(items), maxNamed)], "\n  ")
+	if len(items) > maxNamed {
+		text += fmt.Sprintf("\n  and %d more", len(items)-maxNamed)
+	}
+	return text
+}
