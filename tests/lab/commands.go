@@ -30,6 +30,11 @@ func (c *Cluster) HelmCommand(ctx context.Context, args ...string) (*exec.Cmd, e
 	return c.command(ctx, helm, args), nil
 }
 
+// Command is the same for any program on this machine that reads KUBECONFIG.
+func (c *Cluster) Command(ctx context.Context, program string, args ...string) *exec.Cmd {
+	return c.command(ctx, program, args)
+}
+
 func (c *Cluster) command(ctx context.Context, program string, args []string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, program, args...)
 	// The user's settings could point it at a real cluster, and caches in their home would outlive this one.

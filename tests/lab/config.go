@@ -52,6 +52,8 @@ type NodeConfig struct {
 	KubeletRootDir string
 	// KubeletFlags come after the lab's own.
 	KubeletFlags []string
+	// CDIOff starts containerd with enable_cdi = false, and gives the node a systemctl that restarts it.
+	CDIOff bool
 }
 
 // complete fills in the defaults and checks the result.

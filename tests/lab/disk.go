@@ -108,6 +108,11 @@ func (n *Node) install(ctx context.Context) error {
 	if err := n.installReboot(); err != nil {
 		return err
 	}
+	if n.config.CDIOff {
+		if err := n.installCDIOff(); err != nil {
+			return err
+		}
+	}
 	if n.config.Hardware == nil {
 		return writeFile(n.disk("/etc/os-release"), []byte(osRelease), 0o644)
 	}
@@ -115,6 +120,14 @@ func (n *Node) install(ctx context.Context) error {
 		return fmt.Errorf("install the simulator on %s: %w", n.Name(), err)
 	}
 	return nil
+}
+
+func (n *Node) installCDIOff() error {
+	settings := fmt.Sprintf(containerdSettings, pauseImage) + "enable_cdi = false\n"
+	if err := writeFile(n.disk("/etc/containerd/config.toml"), []byte(settings), 0o644); err != nil {
+		return err
+	}
+	return copyProgram(n.cluster.path("bin", "stand-in"), n.disk("/usr/bin/systemctl"))
 }
 
 // installPrograms copies hostPrograms, and the libraries that they and

@@ -29,6 +29,9 @@ const (
 	OldestKubernetes = "1.20.3"
 )
 
+// OldestHelm is the oldest release of Helm that the chart is tested with.
+const OldestHelm = "3.9.0"
+
 const (
 	helmVersion = "4.2.0"
 	runcVersion = "1.4.1"
@@ -122,8 +125,13 @@ func CNI(ctx context.Context) (dir string, err error) {
 
 // Helm returns the path of helm.
 func Helm(ctx context.Context) (path string, err error) {
-	url := fmt.Sprintf("https://get.helm.sh/helm-v%s-linux-%s.tar.gz", helmVersion, runtime.GOARCH)
-	return fetchProgram(ctx, "kubernetes-helm", helmVersion, download{program: "helm", url: url, checksums: url + ".sha256sum"})
+	return HelmRelease(ctx, helmVersion)
+}
+
+// HelmRelease returns the path of helm of the given release, such as OldestHelm.
+func HelmRelease(ctx context.Context, release string) (path string, err error) {
+	url := fmt.Sprintf("https://get.helm.sh/helm-v%s-linux-%s.tar.gz", release, runtime.GOARCH)
+	return fetchProgram(ctx, "kubernetes-helm", release, download{program: "helm", url: url, checksums: url + ".sha256sum"})
 }
 
 // Runc returns the path of runc. It is not built from source, where

@@ -1,4 +1,4 @@
-// Command stand-in is rbln-driver, rbln-smd or reboot, by the name it runs under. See package standin.
+// Command stand-in is rbln-driver, rbln-smd, reboot or systemctl, by the name it runs under. See package standin.
 package main
 
 import (

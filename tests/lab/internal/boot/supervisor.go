@@ -16,6 +16,9 @@ import (
 // network namespace has its own, and it is there once the machine has booted.
 const ControlSocket = "@rbln-lab"
 
+// InitSocket is a node's ControlSocket for those who have its files but not its network, as systemd's is.
+const InitSocket = "/run/lab/init.sock"
+
 const restartDelay = 500 * time.Millisecond
 
 // Request asks that a service runs or not. Stopping kills it.
@@ -52,21 +55,27 @@ func supervise(m Machine) error {
 	if err := s.startWanted(); err != nil {
 		return err
 	}
-	listener, err := net.Listen("unix", ControlSocket)
-	if err != nil {
-		return err
+	sockets := []string{ControlSocket}
+	if m.Node != nil {
+		sockets = []string{InitSocket, ControlSocket}
 	}
 	callers, failed := make(chan net.Conn), make(chan error)
-	go func() {
-		for {
-			conn, err := listener.Accept()
-			if err != nil {
-				failed <- err
-				return
-			}
-			callers <- conn
+	for _, socket := range sockets {
+		listener, err := net.Listen("unix", socket)
+		if err != nil {
+			return err
 		}
-	}()
+		go func() {
+			for {
+				conn, err := listener.Accept()
+				if err != nil {
+					failed <- err
+					return
+				}
+				callers <- conn
+			}
+		}()
+	}
 	for restart := time.Tick(restartDelay); ; {
 		select {
 		case <-exits:

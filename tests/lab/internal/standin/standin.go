@@ -1,5 +1,6 @@
 // Package standin replaces the programs that the lab cannot run: those of the vendor's driver and
-// rbln-smd images, and a node's reboot. They keep the real ones' contracts and know nothing of the product.
+// rbln-smd images, and a node's reboot and systemctl. They keep the real ones' contracts and know
+// nothing of the product.
 package standin
 
 import (
@@ -46,8 +47,10 @@ func Main(name string, args []string) error {
 		return smd(ctx)
 	case name == "reboot" && len(args) == 0:
 		return reboot()
+	case name == "systemctl":
+		return systemctl(args)
 	}
-	return errors.New("usage: rbln-driver init | rbln-smd | reboot")
+	return errors.New("usage: rbln-driver init | rbln-smd | reboot | systemctl restart UNIT")
 }
 
 // driver leaves the module loaded and its root mounted when it ends.
