@@ -59,6 +59,18 @@ type site struct {
 
 func newSite(t *testing.T, kubernetes string, gates ...string) *site {
 	t.Helper()
+	s := newBareSite(t, kubernetes, gates...)
+	// Client-side apply is the strictest way in: it copies each CRD into an annotation.
+	s.run(t, s.kubectl, "apply", "-f", chartDir+"/crds")
+	s.run(t, s.kubectl, "wait", "--for=condition=Established", "--timeout=1m", "-f", chartDir+"/crds")
+	s.notes = s.helm(t, "install", "--create-namespace")
+	s.Client = newClient(t, s.config)
+	return s
+}
+
+// newBareSite is newSite without the chart, and so without a Client.
+func newBareSite(t *testing.T, kubernetes string, gates ...string) *site {
+	t.Helper()
 	log.SetLogger(logr.Discard())
 	binaries, err := tools.ControlPlane(t.Context(), kubernetes)
 	must(t, err)
@@ -73,11 +85,6 @@ func newSite(t *testing.T, kubernetes string, gates ...string) *site {
 
 	s := &site{config: config, kubeconfig: filepath.Join(t.TempDir(), "kubeconfig"), kubectl: filepath.Join(binaries, "kubectl")}
 	must(t, os.WriteFile(s.kubeconfig, env.KubeConfig, 0o600))
-	// Client-side apply is the strictest way in: it copies each CRD into an annotation.
-	s.run(t, s.kubectl, "apply", "-f", chartDir+"/crds")
-	s.run(t, s.kubectl, "wait", "--for=condition=Established", "--timeout=1m", "-f", chartDir+"/crds")
-	s.notes = s.helm(t, "install", "--create-namespace")
-	s.Client = newClient(t, config)
 	return s
 }
 
