@@ -1,3 +1,14 @@
+# An empty value means the default. `make generate` makes values.schema.json and docs/values.md from
+# this file: @type names a type that the key and its default do not tell, and @unused says why a
+# value is accepted and has no effect.
+
+# Prefix of the names of the controller's Deployment and the hooks' Jobs. The default adds none.
+# @type name
+nameOverride: rbln-npu-operator
+# What the NPUs are used by. vm-passthrough is refused.
+# @type container|vm-passthrough
+workloadType: container
+
 operator:
   # The one image of the controller and the agent. None is published: build it with
   # `make push IMAGE=<registry>/<repository>:<tag>` and name it here.
@@ -24,10 +35,59 @@ operator:
       memory: 256Mi
   # Asks the registry for each driver image before a rollout. Only a 404 blocks, and only that pool.
   driverImageCheck: true
+  logging:
+    # error, info, debug, panic, or a number N for detail up to V(N).
+    # @type level
+    level: info
+    # json or console.
+    # @type json|console
+    encoder: json
+    # rfc3339nano, rfc3339, iso8601, epoch, millis or nanos.
+    # @type rfc3339nano|rfc3339|iso8601|epoch|millis|nanos
+    timeEncoding: rfc3339nano
+    # Logs source lines and whole objects, with any secret in their env. Not for production.
+    develMode: false
+  # @unused this release serves no metrics
+  metrics:
+    # @type boolean
+    enabled: null
+    # @type port
+    port: null
+    serviceMonitor:
+      enabled: false
+      interval: ""
+      scrapeTimeout: ""
+      additionalLabels: {}
+      # @type list
+      relabelings: []
+  # Security context of the controller's pod.
+  securityContext:
+    runAsNonRoot: true
   # Affinity of the controller.
   affinity: {}
   # Tolerations of the controller.
   tolerations: []
+
+crds:
+  upgrade:
+    # Runs a Job that brings the CRDs up to date before an install or upgrade.
+    enabled: true
+    # Of that Job, beside the operator's: names, or {name: regcred}.
+    # @type references
+    imagePullSecrets: []
+    # Of that Job.
+    tolerations: []
+    # Of that Job.
+    resources: {}
+    logging:
+      # error, warning, info or debug.
+      level: info
+      # json or text.
+      format: json
+
+uninstall:
+  # Lets `helm uninstall` go on while pods hold NPUs. They then cannot terminate cleanly.
+  force: false
 
 # Settings of the agent's, the driver's and RSMD's pods.
 podDefaults:
@@ -40,7 +100,23 @@ podDefaults:
   # Empty means system-node-critical.
   priorityClassName: ""
 
+# The one pod on each NPU node. See docs/install.md for how the components' settings merge into it.
 agent:
+  # Wins over the components' requests, and is the only source of limits. Without either: 50m and 64Mi, and no limit.
+  resources: {}
+  # Nodes that get the agent. It leaves one that stops matching once no pod holds an NPU there.
+  nodeSelector: {}
+  updateStrategy:
+    # RollingUpdate or OnDelete.
+    # @type RollingUpdate|OnDelete
+    type: RollingUpdate
+    rollingUpdate:
+      # Agents that restart at once: a number or a percentage.
+      # @type share
+      maxUnavailable: 10%
+      # Must be 0: two agents on a node could hand out an NPU twice.
+      # @type share
+      maxSurge: 0
   # More environment variables of the agent, as in a container's env: OTEL_* for traces, say.
   env: []
 
@@ -49,6 +125,7 @@ driver:
   # Installs them on NPU nodes that have no driver of their own.
   enabled: false
   image:
+    # Host of the registry.
     registry: repo.rebellions.ai
     # Without the family, which is put before the last part: rebellions/atom/rbln-driver.
     repository: rebellions/rbln-driver
@@ -61,10 +138,21 @@ driver:
   smd:
     # RSMD's image. Its tag is the driver's.
     image:
+      # Host of the registry.
       registry: repo.rebellions.ai
+      # Path in the registry. The tag is the driver's.
       repository: rebellions/rbln-smd
-  # The vendor's driver-manager. Accepted and unused: the operator's own image does its job.
-  manager: {}
+  # @unused the operator's own image does the driver-manager's job
+  manager:
+    image: {}
+    imagePullSecrets: []
+    env: []
+    resources: {}
+  # @unused older key: use podDefaults.labels
+  labels: {}
+  # Older key. Refused unless empty, since ignoring it would put the driver on more nodes: use nodeSelector.
+  # @type any
+  nodeAffinity: null
   # Nodes of the default RBLNDriver. Empty means all.
   nodeSelector: {}
   # Of the driver and RSMD pods, beside podDefaults.tolerations.
@@ -82,6 +170,7 @@ driver:
   # More RBLNDrivers, named rbln-driver-<key>. Each needs a nodeSelector, and inherits the rest from
   # above: image, imagePullSecrets, smd, manager, tolerations, annotations, env, priorityClassName
   # and resources. Maps merge, and lists replace.
+  # @type instances
   instances: {}
   # How nodes move to another driver. See docs/driver-upgrades.md.
   upgradePolicy:
@@ -104,6 +193,7 @@ driver:
       timeoutSeconds: 300
     # Drain of the whole node.
     drain:
+      # Drains the whole node.
       enable: false
       # Also pods that have no controller.
       force: false
@@ -115,30 +205,65 @@ driver:
       timeoutSeconds: 300
     # Reboot once the new driver is up.
     reboot:
+      # Reboots the node once the new driver is up.
       enable: false
       # 0 means no limit.
       rebootTimeoutSeconds: 0
-      # The vendor's reboot image. Accepted and unused: the operator's own image does its job.
-      image: {}
+      # @unused the operator's own image reboots the node
+      image:
+        registry: ""
+        image: ""
+        # @type text
+        version: ""
 
 # The two `enabled` values choose the API of nodes that have no label rebellions.ai/npu.api.
 # Both unset: the controller chooses once for the cluster. One true: that API. One false: the
 # other. Both false: no NPUs are offered. Both true is refused. See docs/choosing-an-api.md.
 devicePlugin:
   # Offers NPUs as an extended resource, through the kubelet's device plugin API.
+  # @type boolean
   enabled: null
   # true: rebellions.ai/npu. false: a resource name for each family.
   useGenericResourceName: true
   # OTLP gRPC collector for traces of either API: host:port (no TLS), or an http(s) URL.
+  # @type text
   otlpEndpoint: ""
   # Host directory for device plugins' sockets. It does not move with the kubelet's --root-dir.
   kubeletDevicePluginsDirectoryPath: /var/lib/kubelet/device-plugins
   # Host directory of the kubelet's PodResources socket. Empty means pod-resources beside
   # draKubeletPlugin.kubeletRegistrarDirectoryPath.
   kubeletPodResourcesDirectoryPath: ""
+  logging:
+    # error, warning, info, debug or trace, for the agent's device plugin. Empty means info.
+    level: ""
+    # json or text. Empty means json.
+    format: ""
+  # @unused the agent does this job, so the image is never pulled
+  image: {}
+  # Added to the agent's.
+  imagePullSecrets: []
+  resources:
+    # Added up into the agent's requests.
+    requests: {}
+    # @unused a limit sized for this part would starve the agent: use agent.resources
+    limits: {}
+  # Added to the agent's.
+  labels: {}
+  # Added to the agent's.
+  annotations: {}
+  # Added to the agent's.
+  tolerations: []
+  # Restricts where the agent runs.
+  affinity: {}
+  # @unused older key: resource names are not configurable
+  # @type any
+  resourceList: null
+  # @unused older key: the agent finds rbln-smi itself
+  hostBinPath: ""
 
 draKubeletPlugin:
   # Offers NPUs through Dynamic Resource Allocation, which needs Kubernetes 1.34 or later.
+  # @type boolean
   enabled: null
   # Name of the DRA driver and of its DeviceClass. Change it only while no pod holds an NPU.
   driverName: npu.rebellions.ai
@@ -147,7 +272,110 @@ draKubeletPlugin:
   # Host directory for plugins' sockets. It moves with the kubelet's --root-dir.
   kubeletPluginsDirectoryPath: /var/lib/kubelet/plugins
   # Port of the agent's probes, on the pod's own address. 0 or less turns them off.
+  # @type port
   healthcheckPort: 51515
+  logging:
+    # error, warning, info, debug or trace, for the agent's DRA plugin. Empty means info.
+    level: ""
+    # json or text. Empty means json.
+    format: ""
+  # @unused the agent does this job, so the image is never pulled
+  image: {}
+  # Added to the agent's.
+  imagePullSecrets: []
+  resources:
+    # Added up into the agent's requests.
+    requests: {}
+    # @unused a limit sized for this part would starve the agent: use agent.resources
+    limits: {}
+  # Added to the agent's.
+  labels: {}
+  # Added to the agent's.
+  annotations: {}
+  # Added to the agent's.
+  tolerations: []
+  # Restricts where the agent runs.
+  affinity: {}
+
+# See docs/container-runtime.md.
+containerToolkit:
+  # Switches CDI on in the container runtime where DRA needs it. false leaves the runtime alone, and
+  # takes the libraries from the vendor's CDI spec if there is one.
+  enabled: true
+  # How often the list of libraries is refreshed: 0s for never, or 100ms or more.
+  # @type text
+  refreshInterval: 5s
+  # Added to the agent's, such as RBLN_CTK_DAEMON_SOCKET and RBLN_CTK_DAEMON_CONFIG_PATH.
+  env: []
+  # @unused the agent does this job, so the image is never pulled
+  image: {}
+  # Added to the agent's.
+  imagePullSecrets: []
+  resources:
+    # Added up into the agent's requests.
+    requests: {}
+    # @unused a limit sized for this part would starve the agent: use agent.resources
+    limits: {}
+  # Added to the agent's.
+  labels: {}
+  # Added to the agent's.
+  annotations: {}
+  # Added to the agent's.
+  tolerations: []
+  # Restricts where the agent runs.
+  affinity: {}
+
+npuFeatureDiscovery:
+  # Labels nodes with npu.product and driver-version.*.
+  enabled: true
+  logging:
+    # error, warning, info, debug or trace, for the agent's device discovery. Empty means info.
+    level: ""
+    # json or text. Empty means json.
+    format: ""
+  # @unused the agent does this job, so the image is never pulled
+  image: {}
+  # Added to the agent's.
+  imagePullSecrets: []
+  resources:
+    # Added up into the agent's requests.
+    requests: {}
+    # @unused a limit sized for this part would starve the agent: use agent.resources
+    limits: {}
+  # Added to the agent's.
+  labels: {}
+  # Added to the agent's.
+  annotations: {}
+  # Added to the agent's.
+  tolerations: []
+  # @unused it would also decide where NPUs are offered: use agent.nodeSelector
+  affinity: {}
+
+# The checks that a node passes before it is ready. They always run, in the agent.
+validator:
+  # Added to the agent's.
+  env: []
+  driver:
+    # Added to the agent's.
+    env: []
+  toolkit:
+    # Added to the agent's.
+    env: []
+  # @unused the agent does this job, so the image is never pulled
+  image: {}
+  # Added to the agent's.
+  imagePullSecrets: []
+  resources:
+    # Added up into the agent's requests.
+    requests: {}
+    # @unused a limit sized for this part would starve the agent: use agent.resources
+    limits: {}
+  # @unused older key: no test workload is run
+  # @type any
+  plugin: null
+  # @unused older key: this release passes no NPU to a VM
+  # @type any
+  vfioPCI: null
 
 deviceClasses:
   # Adds the classes atom.<driverName> and rebel100.<driverName>. A ResourceQuota counts each
@@ -160,6 +388,7 @@ health:
     # Evicts the pods on an NPU that stays dead, honouring their disruption budgets.
     enabled: false
     # How long the NPU must have been dead, such as 90s, 5m or 1h30m.
+    # @type text
     after: 5m
   # Removes the taint rebellions.ai/npu-not-ready from a node once its NPUs are usable.
   removeStartupTaint: false
@@ -167,4 +396,91 @@ health:
 admissionPolicy:
   # Confines each agent to its own node's ResourceSlices and RBLNNode. Unset: on from
   # Kubernetes 1.30. Without a cluster, give `helm template` --kube-version or set this.
+  # @type boolean
   enabled: null
+
+# @unused this release serves no metrics
+metricsExporter:
+  # @type boolean
+  enabled: null
+  image: {}
+  imagePullSecrets: []
+  resources: {}
+  labels: {}
+  annotations: {}
+  tolerations: []
+  affinity: {}
+  logging:
+    level: ""
+    format: ""
+
+# @unused this release passes no NPU to a VM
+sandboxDevicePlugin:
+  # @type boolean
+  enabled: null
+  image: {}
+  imagePullSecrets: []
+  resources: {}
+  labels: {}
+  annotations: {}
+  tolerations: []
+  affinity: {}
+  logging:
+    level: ""
+    format: ""
+  # @type any
+  resourceList: null
+  # @type any
+  vfioChecker: null
+
+# @unused this release passes no NPU to a VM
+vfioManager:
+  # @type boolean
+  enabled: null
+  image: {}
+  imagePullSecrets: []
+  resources: {}
+  labels: {}
+  annotations: {}
+  tolerations: []
+  affinity: {}
+  driverManager:
+    image: {}
+    env: []
+
+nfd:
+  # @unused discovery is built in, and a Node Feature Discovery of your own is used if it is there
+  enabled: false
+# @unused no subchart is installed
+# @type any
+node-feature-discovery: null
+rds:
+  # @unused this release has no such component
+  enabled: false
+
+# Older name of podDefaults, whose keys win where both are set.
+daemonsets:
+  # As in podDefaults.
+  labels: {}
+  # As in podDefaults.
+  annotations: {}
+  # As in podDefaults.
+  tolerations: []
+  # As in podDefaults.
+  priorityClassName: ""
+  # @unused older key: use agent.nodeSelector
+  affinity: {}
+  # @unused older key: use agent.updateStrategy
+  # @type any
+  updateStrategy: null
+  # @unused older key: use agent.updateStrategy
+  # @type any
+  rollingUpdate: null
+# @unused older key: use nameOverride
+name: ""
+# @unused older key: everything goes to the release's namespace
+# @type any
+namespace: null
+# @unused older key: RSMD comes with driver.enabled
+# @type any
+rblnDaemon: null

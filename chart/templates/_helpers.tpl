@@ -1,4 +1,39 @@
-{{/* Helm drops a block that a values file leaves empty, hence "default dict" throughout. */}}
+{{/*
+Helm drops a key that a values file leaves empty, default and all. This puts the defaults back into
+.Values, so that empty means absent. A template that reads values includes it first.
+*/}}
+{{- define "rbln.defaults" -}}
+{{- include "rbln.fill" (list .Values (.Files.Get "generated.json" | fromJson).defaults) }}
+{{- end }}
+
+{{/* Takes (list values defaults) and changes values. A boolean or a number in quotes loses them. */}}
+{{- define "rbln.fill" -}}
+{{- $values := first . }}
+{{- range $key, $default := last . }}
+{{- $value := get $values $key }}
+{{- if or (kindIs "invalid" $value) (eq (toJson $value) `""`) }}
+{{- $_ := set $values $key $default }}
+{{- else if and (kindIs "map" $default) (kindIs "map" $value) }}
+{{- include "rbln.fill" (list $value $default) }}
+{{- else if and (kindIs "bool" $default) (kindIs "string" $value) }}
+{{- $_ := set $values $key (eq (include "rbln.bool" (list $key $value)) "true") }}
+{{- else if and (kindIs "float64" $default) (regexMatch `^"-?[0-9]+"$` (toJson $value)) }}
+{{- $_ := set $values $key (atoi (toString $value)) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Gives what nameOverride puts before a name. */}}
+{{- define "rbln.prefix" -}}
+{{- with .Values.nameOverride }}{{ if ne . "rbln-npu-operator" }}{{ . }}-{{ end }}{{ end }}
+{{- end }}
+
+{{/* Gives the controller's arguments for operator.logging, as JSON. */}}
+{{- define "rbln.loggingArgs" -}}
+{{- with .Values.operator.logging }}
+{{- list (print "--log-level=" (toJson .level | trimAll "\"")) (print "--log-format=" .encoder) (print "--log-time-encoding=" .timeEncoding) (print "--log-devel=" .develMode) | toJson }}
+{{- end }}
+{{- end }}
 
 {{- define "rbln.labels" -}}
 app.kubernetes.io/name: rbln-npu-operator
@@ -14,6 +49,10 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" | 
 {{- end }}
 {{- if not (and $image.repository (or $image.tag (kindIs "int64" $image.tag))) }}
 {{- fail "operator.image is not set, and no image is published. Build one with `make push IMAGE=<registry>/<repository>:<tag>`, then set operator.image.registry, operator.image.repository and operator.image.tag" }}
+{{- end }}
+{{- $name := printf "%v/%v" ($image.registry | default "" | trim | trimSuffix "/") ($image.repository | trim | trimAll "/") | trimPrefix "/" | lower }}
+{{- if regexMatch `^((index\.|registry-1\.)?docker\.io/|repo\.rebellions\.ai/)?rebellions/rbln-npu-operator(-validator)?$` $name }}
+{{- fail (printf "operator.image is the vendor's own image, %s, which does not hold this chart's programs. Build ours with `make push IMAGE=<registry>/<repository>:<tag>`, and name that in operator.image" $name) }}
 {{- end }}
 {{- with $image.registry }}{{ toString . | trim | trimSuffix "/" }}/{{ end }}
 {{- toString $image.repository | trim | trimAll "/" }}:{{ toString $image.tag | trim }}

@@ -73,7 +73,7 @@ spec:
       tolerations:
         - {key: rebellions.ai/npu-driver-upgrade, operator: Exists, effect: NoSchedule}
         - {key: rebellions.ai/npu-not-ready, operator: Exists}
-        {{- range concat ($upgrade.tolerations | default list) ($operator.tolerations | default list) (($root.Values.podDefaults | default dict).tolerations | default list) | uniq }}
+        {{- range concat ($upgrade.tolerations | default list) ($operator.tolerations | default list) ($root.Values.podDefaults.tolerations | default $root.Values.daemonsets.tolerations) | uniq }}
         - {{ toJson . }}
         {{- end }}
       containers:
@@ -82,7 +82,7 @@ spec:
           imagePullPolicy: {{ $operator.image.pullPolicy | default "IfNotPresent" | quote }}
           command: [/usr/bin/rbln-controller]
           args: {{ toJson .args }}
-          {{- with .resources }}
+          {{- with include "rbln.resources" .resources | fromJson }}
           resources: {{ toJson . }}
           {{- end }}
           securityContext:

@@ -1,13 +1,8 @@
+{{- include "rbln.defaults" . }}
 {{- $image := include "rbln.image" . }}
 {{- $operator := .Values.operator }}
 {{- $pullPolicy := $operator.image.pullPolicy | default "IfNotPresent" }}
-{{- $pullSecrets := list }}
-{{- range $operator.imagePullSecrets }}
-{{- if not (kindIs "string" .) }}
-{{- fail "operator.imagePullSecrets is a list of names, such as [regcred]" }}
-{{- end }}
-{{- $pullSecrets = append $pullSecrets . }}
-{{- end }}
+{{- $pullSecrets := $operator.imagePullSecrets }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -34,9 +29,9 @@ spec:
         kubernetes.io/os: linux
       # The user is the image's own, so that OpenShift can pick another.
       securityContext:
-        runAsNonRoot: true
-        seccompProfile:
-          type: RuntimeDefault
+        {{- $security := dict "seccompProfile" (dict "type" "RuntimeDefault") }}
+        {{- include "rbln.overlay" (list $security $operator.securityContext) }}
+        {{- toYaml $security | nindent 8 }}
       {{- with $pullSecrets }}
       imagePullSecrets:
         {{- range . }}
@@ -72,6 +67,7 @@ spec:
           image: {{ quote $image }}
           imagePullPolicy: {{ quote $pullPolicy }}
           command: [/usr/bin/rbln-controller]
+          args: {{ include "rbln.loggingArgs" . }}
           env:
             - name: OPERATOR_NAMESPACE
               value: {{ .Release.Namespace | quote }}
@@ -100,7 +96,7 @@ spec:
             httpGet: {path: /readyz, port: probes}
             periodSeconds: 5
             timeoutSeconds: 5
-          {{- with $operator.resources }}
+          {{- with include "rbln.resources" $operator.resources | fromJson }}
           resources:
             {{- toYaml . | nindent 12 }}
           {{- end }}

@@ -1,3 +1,4 @@
+{{- include "rbln.defaults" . }}
 {{- $driver := .Values.driver | default dict }}
 {{- $instances := $driver.instances | default dict }}
 {{- if not (kindIs "map" $instances) }}

@@ -6,6 +6,7 @@
   verbs: [get, create, patch]
 {{- end }}
 
+{{- include "rbln.defaults" . }}
 {{- $upgrade := (.Values.crds | default dict).upgrade | default dict }}
 {{- if ne (include "rbln.bool" (list "crds.upgrade.enabled" $upgrade.enabled)) "false" }}
 {{- $logging := $upgrade.logging | default dict }}

@@ -43,6 +43,7 @@
   verbs: [delete]
 {{- end }}
 
+{{- include "rbln.defaults" . }}
 {{- $force := include "rbln.bool" (list "uninstall.force" (.Values.uninstall | default dict).force) | default "false" }}
 {{- /* Only with a cluster, so never from helm template: kubectl apply would run the Job at once. */}}
 {{- if lookup "v1" "Namespace" "" "kube-system" }}

@@ -1,15 +1,18 @@
+{{- include "rbln.defaults" . }}
 {{- if ne (.Values.workloadType | default "container" | toString) "container" }}
 {{- fail (printf "workloadType %v is not supported by this release: set it to container" .Values.workloadType) }}
 {{- end }}
 {{- include "rbln.awaitCRD" (list . "rblnclusterpolicies.rebellions.ai") }}
-{{- $pods := .Values.podDefaults | default dict }}
-{{- $dra := .Values.draKubeletPlugin | default dict }}
-{{- $plugin := .Values.devicePlugin | default dict }}
-{{- $health := .Values.health | default dict }}
-{{- $eviction := $health.eviction | default dict }}
-{{- if not (kindIs "map" $eviction) }}
-{{- fail "health.eviction is a block: set health.eviction.enabled" }}
+{{- if .Values.driver.nodeAffinity }}
+{{- fail "driver.nodeAffinity is no longer read, and without it the driver would go to more nodes: use driver.nodeSelector" }}
 {{- end }}
+{{- $pods := dict }}
+{{- range $key, $value := .Values.podDefaults }}
+{{- $_ := set $pods $key ($value | default (get $.Values.daemonsets $key)) }}
+{{- end }}
+{{- $dra := .Values.draKubeletPlugin }}
+{{- $plugin := .Values.devicePlugin }}
+{{- $eviction := .Values.health.eviction }}
 {{- $pluginEnabled := include "rbln.bool" (list "devicePlugin.enabled" $plugin.enabled) }}
 {{- $draEnabled := include "rbln.bool" (list "draKubeletPlugin.enabled" $dra.enabled) }}
 {{- if and (eq $pluginEnabled "true") (eq $draEnabled "true") }}
@@ -21,6 +24,12 @@ metadata:
   name: rbln-cluster-policy
   labels:
     {{- include "rbln.labels" . | nindent 4 }}
+  {{- /* What the notes warn of and the spec does not show, for the controller to repeat in the status. */}}
+  annotations:
+    rebellions.ai/admission-policy: {{ include "rbln.admissionPolicy" . | quote }}
+    {{- with include "rbln.unused" . | fromJson }}
+    rebellions.ai/unused-values: {{ keys . | sortAlpha | join "," | quote }}
+    {{- end }}
 spec:
   workloadType: container
   {{- if or $pods.labels $pods.annotations $pods.tolerations $pods.priorityClassName }}
@@ -40,10 +49,33 @@ spec:
     {{- end }}
   {{- end }}
   deviceClasses:
-    perFamily: {{ include "rbln.bool" (list "deviceClasses.perFamily" (.Values.deviceClasses | default dict).perFamily) | default "false" }}
-  {{- with (.Values.agent | default dict).env }}
+    perFamily: {{ include "rbln.bool" (list "deviceClasses.perFamily" .Values.deviceClasses.perFamily) | default "false" }}
   agent:
-    env: {{ include "rbln.env" (list "agent.env" .) }}
+    {{- include "rbln.podFields" (list "agent" .Values.agent) }}
+    updateStrategy: {{ include "rbln.updateStrategy" .Values.agent.updateStrategy }}
+  containerToolkit:
+    enabled: {{ .Values.containerToolkit.enabled }}
+    refreshInterval: {{ include "rbln.refreshInterval" .Values.containerToolkit.refreshInterval | quote }}
+    {{- include "rbln.podFields" (list "containerToolkit" .Values.containerToolkit) }}
+  npuFeatureDiscovery:
+    enabled: {{ .Values.npuFeatureDiscovery.enabled }}
+    {{- include "rbln.podFields" (list "npuFeatureDiscovery" .Values.npuFeatureDiscovery) }}
+  validator:
+    {{- include "rbln.podFields" (list "validator" .Values.validator) }}
+    {{- range $check := list "driver" "toolkit" }}
+    {{ $check }}:
+      env: {{ include "rbln.env" (list (print "validator." $check ".env") (get $.Values.validator $check).env) }}
+    {{- end }}
+  {{- /* Always with enabled, which the CRD would make true. */}}
+  {{- range $name := list "metricsExporter" "sandboxDevicePlugin" "vfioManager" }}
+  {{- $block := get $.Values $name }}
+  {{ $name }}:
+    enabled: {{ include "rbln.bool" (list (print $name ".enabled") $block.enabled) | default "false" }}
+    {{- include "rbln.podFields" (list $name $block) }}
+    {{- with ($block.driverManager | default dict).env }}
+    driverManager:
+      env: {{ include "rbln.env" (list "vfioManager.driverManager.env" .) }}
+    {{- end }}
   {{- end }}
   health:
     eviction:
@@ -52,8 +84,9 @@ spec:
     removeStartupTaint: {{ include "rbln.removeStartupTaint" . }}
   driver:
     upgradePolicy:
-      {{- include "rbln.upgradePolicy" ((.Values.driver | default dict).upgradePolicy | default dict) | nindent 6 }}
+      {{- include "rbln.upgradePolicy" .Values.driver.upgradePolicy | nindent 6 }}
   devicePlugin:
+    {{- include "rbln.podFields" (list "devicePlugin" $plugin) }}
     {{- with $pluginEnabled }}
     enabled: {{ . }}
     {{- end }}
@@ -71,6 +104,7 @@ spec:
     kubeletPodResourcesDirectoryPath: {{ quote . }}
     {{- end }}
   draKubeletPlugin:
+    {{- include "rbln.podFields" (list "draKubeletPlugin" $dra) }}
     {{- with $draEnabled }}
     enabled: {{ . }}
     {{- end }}

@@ -84,7 +84,7 @@ func testLabels(t *testing.T, c *harness.Cluster) {
 			}
 			got := map[string]string{}
 			for key, value := range node.Labels {
-				if key, ours := strings.CutPrefix(key, "rebellions.ai/"); ours {
+				if key, ours := strings.CutPrefix(key, "rebellions.ai/"); ours && key != "npu.agent" && !strings.HasPrefix(key, "npu.deploy.") {
 					got[key] = value
 				}
 			}

@@ -1,6 +1,7 @@
 package v1beta1
 
 import (
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 )
 
@@ -44,6 +45,12 @@ type LoggingComponent struct {
 type Agent struct {
 	// Env adds environment variables, such as OTEL_*. Those that the controller sets are refused.
 	Env []corev1.EnvVar `json:"env,omitempty"`
+	// Resources win over the components' requests, and are the only source of limits.
+	Resources *corev1.ResourceRequirements `json:"resources,omitempty"`
+	// NodeSelector chooses the agent's nodes. It leaves one that stops matching once nothing holds an NPU there.
+	NodeSelector map[string]string `json:"nodeSelector,omitempty"`
+	// UpdateStrategy is that of the agent's DaemonSet. A surge is refused.
+	UpdateStrategy *appsv1.DaemonSetUpdateStrategy `json:"updateStrategy,omitempty"`
 }
 
 // DevicePlugin configures NPUs as an extended resource of the kubelet.

@@ -52,6 +52,10 @@ const (
 	PolicyDRAAvailable = "DRAAvailable"
 	// PolicyLimitsThroughDRA says whether the DeviceClass kept its extendedResourceName. It is absent while no node uses DRA.
 	PolicyLimitsThroughDRA = "LimitsThroughDRA"
+	// PolicySettingsInEffect is false while a field or a Helm value is set that has no effect.
+	PolicySettingsInEffect = "SettingsInEffect"
+	// PolicyAgentsConfined says whether the chart installed the admission policy. It is absent from a policy written by hand.
+	PolicyAgentsConfined = "AgentsConfined"
 )
 
 // PodDefaults apply to the pods that the operator runs on nodes.

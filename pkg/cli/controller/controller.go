@@ -41,7 +41,8 @@ func Main() int {
 }
 
 func newCommand() *cobra.Command {
-	var logLevel, logFormat, probeAddress string
+	var logs logging.Operator
+	var probeAddress string
 	command := &cobra.Command{
 		Use:          "rbln-controller",
 		Long:         help,
@@ -49,6 +50,10 @@ func newCommand() *cobra.Command {
 		Args:         cobra.NoArgs,
 		SilenceUsage: true,
 		RunE: func(command *cobra.Command, _ []string) error {
+			logger, err := logs.Setup()
+			if err != nil {
+				return err
+			}
 			agent, err := agentFromEnv()
 			if err != nil {
 				return err
@@ -58,7 +63,6 @@ func newCommand() *cobra.Command {
 				return fmt.Errorf("find the API server: %w", err)
 			}
 
-			logger := logging.Setup(logLevel, logFormat)
 			ctrl.SetLogger(logger)
 			logger.Info("Starting", "version", version.Version, "namespace", agent.Namespace)
 			err = control.Run(command.Context(), config, control.Options{Agent: agent, ProbeAddress: probeAddress, Registries: registriesFromEnv()})
@@ -72,8 +76,10 @@ func newCommand() *cobra.Command {
 	command.CompletionOptions.DisableDefaultCmd = true
 	command.AddCommand(newApplyCRDsCommand(), newUninstallCommand())
 	flags := command.Flags()
-	flags.StringVar(&logLevel, "log-level", "info", "error, warning, info, debug or trace")
-	flags.StringVar(&logFormat, "log-format", "json", "json or text")
+	flags.StringVar(&logs.Level, "log-level", "info", "error, warning, info, debug, trace, panic, or a number N for up to V(N)")
+	flags.StringVar(&logs.Format, "log-format", "json", "json, or console (also called text)")
+	flags.StringVar(&logs.TimeEncoding, "log-time-encoding", "rfc3339nano", "rfc3339nano, rfc3339, iso8601, epoch, millis or nanos")
+	flags.BoolVar(&logs.Devel, "log-devel", false, "log source lines and whole objects; not for production")
 	flags.StringVar(&probeAddress, "health-probe-bind-address", ":8081", "address of /healthz and /readyz")
 	return command
 }

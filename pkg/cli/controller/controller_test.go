@@ -15,6 +15,7 @@ func TestCommandLine(t *testing.T) {
 		fails           bool
 	}{
 		{args: []string{"--version"}, want: "rbln-controller version " + version.Version},
+		{args: []string{"--log-level=loud"}, want: "operator.logging.level", fails: true},
 		{args: []string{}, want: "set OPERATOR_NAMESPACE", fails: true},
 		{args: []string{}, namespace: "rbln-system", want: "set AGENT_IMAGE", fails: true},
 	} {

@@ -104,6 +104,9 @@ func (s *site) testNPUNode(t *testing.T) {
 		"rebellions.ai/npu.product": "RBLN-CA25", "rebellions.ai/npu.family": "atom",
 		"rebellions.ai/driver-version.full": "3.0.0", "rebellions.ai/driver-version.revision": "rc1",
 		"rebellions.ai/driver-version.major": "3", "rebellions.ai/driver-version.minor": "0", "rebellions.ai/driver-version.patch": "0",
+		"rebellions.ai/npu.agent": "true", "rebellions.ai/npu.deploy.device-plugin": "true", "rebellions.ai/npu.deploy.dra-kubelet-plugin": "true",
+		"rebellions.ai/npu.deploy.container-toolkit": "true", "rebellions.ai/npu.deploy.npu-feature-discovery": "true",
+		"rebellions.ai/npu.deploy.operator-validator": "true", "rebellions.ai/npu.deploy.metrics-exporter": "true",
 	}, s.awaitLabel(t, "npu1", "npu.present", "true").Labels); diff != "" {
 		t.Errorf("labels (-want +got):\n%s", diff)
 	}

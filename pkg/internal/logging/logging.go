@@ -26,7 +26,10 @@ var levels = map[string]slog.Level{
 // starting goroutines. The level is error, warning, info, debug or trace, and the format json or
 // text. An empty value means info or json; so does a bad one, with a warning.
 func Setup(level, format string) logr.Logger {
-	handler := newHandler(os.Stdout, level, format)
+	return install(newHandler(os.Stdout, level, format))
+}
+
+func install(handler slog.Handler) logr.Logger {
 	slog.SetDefault(slog.New(handler))
 	logger := logr.FromSlogHandler(handler)
 	klog.SetLoggerWithOptions(logger, klog.ContextualLogger(true))

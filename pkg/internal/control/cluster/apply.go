@@ -69,7 +69,7 @@ func (a *Applier) Apply(ctx context.Context, owner, wanted client.Object) error 
 		return fmt.Errorf("apply %s: %w", id, err)
 	}
 	a.last[id], a.stored[id] = applied{wanted, revision(result)}, result
-	log.FromContext(ctx).Info("Applied object", "kind", kind.Kind, "object", wanted.GetName(), "generation", result.GetGeneration())
+	log.FromContext(ctx).Info("Applied object", "kind", kind.Kind, "object", wanted, "generation", result.GetGeneration())
 	return nil
 }
 

@@ -21,7 +21,8 @@ const (
 	// Unmet begins the reason of a node that did not get what its label or the values ask for.
 	Unmet = "cannot follow "
 
-	noDRA = "the cluster does not serve resource.k8s.io/v1"
+	workloadLabel = "rebellions.ai/npu.workload.config"
+	noDRA         = "the cluster does not serve resource.k8s.io/v1"
 )
 
 // Choice is an API and the reason for it. The zero value means that there is none yet.
@@ -52,6 +53,9 @@ func (r Rules) Asked() Choice {
 		return Choice{v1alpha1.APIDRA, "devicePlugin.enabled is false"}
 	case dra != nil:
 		return Choice{v1alpha1.APIDevicePlugin, "draKubeletPlugin.enabled is false"}
+	case r.Spec.DevicePlugin.ImageSpec != v1beta1.ImageSpec{}:
+		// The chart never renders it, so this was written for the vendor's CRD, where enabled defaults to true.
+		return Choice{v1alpha1.APIDevicePlugin, "the policy names the vendor's device plugin image"}
 	default:
 		return Choice{}
 	}
@@ -62,6 +66,21 @@ func (r Rules) Default() Choice { return r.ForNode(&corev1.Node{}, "") }
 
 // ForNode returns the API of a node whose RBLNNode now asks for current, which is empty on a new node.
 func (r Rules) ForNode(node *corev1.Node, current v1alpha1.API) Choice {
+	if node.Labels[workloadLabel] == string(v1beta1.WorkloadVMPassthrough) {
+		return Choice{v1alpha1.APINone, Unmet + "the label " + workloadLabel + ": this release passes no NPU to a VM"}
+	}
+	choice := r.choose(node, current)
+	component := "device-plugin"
+	if choice.API == v1alpha1.APIDRA {
+		component = "dra-kubelet-plugin"
+	}
+	if serves(choice.API) && !Deployed(node, component) {
+		return Choice{v1alpha1.APINone, TurnedOff + DeployPrefix + component + "=" + node.Labels[DeployPrefix+component]}
+	}
+	return choice
+}
+
+func (r Rules) choose(node *corev1.Node, current v1alpha1.API) Choice {
 	label, obstacle := node.Labels[APILabel], ""
 	if oldKubelet(node) {
 		obstacle = "its kubelet is older than 1.34"

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -95,6 +96,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	spec.OutOfService, tooLong = outOfService(node.Annotations[v1alpha1.OutOfServiceAnnotation], spec.OutOfService)
 	// With a refused policy, or no choice yet, the node keeps its API.
 	valid := cluster.Validate(&policy.Spec) == nil
+	unwanted := found.absent()
 	if valid {
 		rules := cluster.Rules{Spec: &policy.Spec, Capabilities: r.cluster.Capabilities(), Recorded: recorded}
 		if choice := rules.ForNode(node, report.Spec.API); choice.API != "" {
@@ -103,6 +105,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 				wanted.annotations[cluster.KeptAnnotation] = rules.Kept(node, choice.API)
 			}
 		}
+		unwanted = deploy(&policy.Spec, node, report, found, wanted.labels, &spec) || unwanted
 	}
 	patch := nodePatch{Labels: changes(node.Labels, wanted.labels), Annotations: changes(node.Annotations, wanted.annotations)}
 	labelErr := r.label(ctx, node, patch)
@@ -113,12 +116,12 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if valid && policy.Spec.Health.RemoveStartupTaint && patch.empty() && usable(node, report, spec) {
 		taintErr = r.removeStartupTaint(ctx, node)
 	}
-	if tooLong && !found.absent() && spec.OutOfService != report.Spec.OutOfService {
+	if tooLong && !unwanted && spec.OutOfService != report.Spec.OutOfService {
 		r.events.Eventf(node, corev1.EventTypeWarning, "InvalidAnnotation",
 			"The annotation %s is longer than %d characters, so the previous list stays in force: shorten it", v1alpha1.OutOfServiceAnnotation, maxOutOfService)
 	}
 	switch {
-	case found.absent():
+	case unwanted:
 		// The report goes only once the Node is seen to carry its verdict.
 		if exists && patch.empty() {
 			reportErr = r.remove(ctx, report)
@@ -135,8 +138,9 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 // nodePatch is the metadata of a merge patch. It is written out rather than computed from the
 // cached Node, where removing the last label that the cache keeps would read as "remove all".
 type nodePatch struct {
-	Labels      map[string]*string `json:"labels,omitempty"`
-	Annotations map[string]*string `json:"annotations,omitempty"`
+	ResourceVersion string             `json:"resourceVersion,omitempty"`
+	Labels          map[string]*string `json:"labels,omitempty"`
+	Annotations     map[string]*string `json:"annotations,omitempty"`
 }
 
 func (p nodePatch) empty() bool { return len(p.Labels)+len(p.Annotations) == 0 }
@@ -144,6 +148,11 @@ func (p nodePatch) empty() bool { return len(p.Labels)+len(p.Annotations) == 0 }
 func (r *reconciler) label(ctx context.Context, node *corev1.Node, patch nodePatch) error {
 	if patch.empty() {
 		return nil
+	}
+	for key := range patch.Labels {
+		if strings.HasPrefix(key, cluster.DeployPrefix) {
+			patch.ResourceVersion = node.ResourceVersion // a value that a user has just set must not be overwritten
+		}
 	}
 	body, err := json.Marshal(map[string]nodePatch{"metadata": patch})
 	if err != nil {
@@ -153,7 +162,11 @@ func (r *reconciler) label(ctx context.Context, node *corev1.Node, patch nodePat
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Node"},
 		ObjectMeta: metav1.ObjectMeta{Name: node.Name},
 	}
-	if err := r.client.Patch(ctx, target, client.RawPatch(types.MergePatchType, body)); client.IgnoreNotFound(err) != nil {
+	err = r.client.Patch(ctx, target, client.RawPatch(types.MergePatchType, body))
+	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
+		return nil // the newer Node is reconciled next
+	}
+	if err != nil {
 		return fmt.Errorf("label node: %w", err)
 	}
 	log.FromContext(ctx).Info("Labelled node", "labels", patch.Labels)

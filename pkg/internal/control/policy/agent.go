@@ -4,13 +4,10 @@ import (
 	"cmp"
 	"path"
 	"strconv"
-	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
 
@@ -25,6 +22,8 @@ const (
 	stateDir  = "/var/lib/rbln-npu"
 	runDir    = "/run/rbln-npu"
 	cdiRoot   = "/var/run/cdi"
+	// validationsDir holds the vendor's ready files.
+	validationsDir = "/run/rbln/validations"
 )
 
 // Agent holds the agent's settings that come from the installation rather than the policy.
@@ -45,18 +44,10 @@ func (a Agent) daemonSet(spec *v1beta1.RBLNClusterPolicySpec) *appsv1.DaemonSet 
 		ShareProcessNamespace: ptr.To(true),
 		PriorityClassName:     cmp.Or(spec.PodDefaults.PriorityClassName, "system-node-critical"),
 		// The DaemonSet controller adds the tolerations for node conditions and cordons.
-		Tolerations:  cluster.AgentTolerations(spec),
-		NodeSelector: map[string]string{corev1.LabelOSStable: "linux"},
-		Affinity: &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
-			RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
-				NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{
-					{Key: cluster.PresentLabel, Operator: corev1.NodeSelectorOpNotIn, Values: []string{"false"}},
-				}}},
-			},
-		}},
-	}
-	for _, name := range a.PullSecrets {
-		pod.ImagePullSecrets = append(pod.ImagePullSecrets, corev1.LocalObjectReference{Name: name})
+		Tolerations:      cluster.AgentTolerations(spec),
+		NodeSelector:     map[string]string{corev1.LabelOSStable: "linux"},
+		Affinity:         affinity(spec),
+		ImagePullSecrets: pullSecrets(spec, a.PullSecrets),
 	}
 	container := a.container(spec)
 	pod.Volumes, container.VolumeMounts = hostMounts(spec)
@@ -65,14 +56,10 @@ func (a Agent) daemonSet(spec *v1beta1.RBLNClusterPolicySpec) *appsv1.DaemonSet 
 	return &appsv1.DaemonSet{
 		ObjectMeta: metav1.ObjectMeta{Name: agentName, Namespace: a.Namespace, Labels: selector},
 		Spec: appsv1.DaemonSetSpec{
-			Selector: &metav1.LabelSelector{MatchLabels: selector},
-			// No surge, which is the default: a node's ledger has one writer.
-			UpdateStrategy: appsv1.DaemonSetUpdateStrategy{
-				Type:          appsv1.RollingUpdateDaemonSetStrategyType,
-				RollingUpdate: &appsv1.RollingUpdateDaemonSet{MaxUnavailable: ptr.To(intstr.FromString("10%"))},
-			},
+			Selector:       &metav1.LabelSelector{MatchLabels: selector},
+			UpdateStrategy: updateStrategy(spec),
 			Template: corev1.PodTemplateSpec{
-				ObjectMeta: metav1.ObjectMeta{Labels: labels.Merge(spec.PodDefaults.Labels, selector), Annotations: spec.PodDefaults.Annotations},
+				ObjectMeta: podMetadata(spec, selector),
 				Spec:       pod,
 			},
 		},
@@ -101,21 +88,15 @@ func (a Agent) container(spec *v1beta1.RBLNClusterPolicySpec) corev1.Container {
 			{Name: "KUBELET_POD_RESOURCES_DIRECTORY_PATH", Value: podResourcesDir(spec)},
 			{Name: "USE_GENERIC_RESOURCE_NAME", Value: strconv.FormatBool(ptr.Deref(spec.DevicePlugin.UseGenericResourceName, true))},
 			{Name: "HEALTHCHECK_PORT", Value: strconv.Itoa(int(port))},
+			{Name: "CONTAINER_TOOLKIT", Value: strconv.FormatBool(ptr.Deref(spec.ContainerToolkit.Enabled, true))},
+			{Name: "VALIDATIONS_DIR", Value: validationsDir},
 		},
-		// No limits: while the agent is throttled or killed, NPU pods can neither start nor stop.
-		Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{
-			corev1.ResourceCPU:    resource.MustParse("50m"),
-			corev1.ResourceMemory: resource.MustParse("64Mi"),
-		}},
+		Resources:                resources(spec),
 		SecurityContext:          &corev1.SecurityContext{Privileged: ptr.To(true), RunAsUser: ptr.To[int64](0), RunAsGroup: ptr.To[int64](0)},
 		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 	}
-	if endpoint := strings.TrimSpace(spec.DevicePlugin.OTLPEndpoint); endpoint != "" {
-		// The kubelet expands $(NAME) in a value, and $$ to $.
-		container.Env = append(container.Env, corev1.EnvVar{Name: "OTLP_ENDPOINT", Value: strings.ReplaceAll(endpoint, "$", "$$")})
-	}
 	// Last, so that they can refer to $(NODE_NAME).
-	container.Env = append(container.Env, spec.Agent.Env...)
+	container.Env = append(container.Env, settingsEnv(spec)...)
 	if port > 0 {
 		get := func(path string) corev1.ProbeHandler {
 			return corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: intstr.FromInt32(port)}}
@@ -156,6 +137,7 @@ func hostMounts(spec *v1beta1.RBLNClusterPolicySpec) (volumes []corev1.Volume, m
 	add(stateDir, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "state"})
 	add(runDir, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "run"})
 	add(cdiRoot, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "cdi"})
+	add(validationsDir, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "validations"})
 	// The kubelet makes these itself. A wrong path fails the mount, with an event that names the setting.
 	add(dra.KubeletRegistrarDirectoryPath, corev1.HostPathDirectory, corev1.VolumeMount{Name: "kubelet-registrar-directory-path"})
 	add(dra.KubeletPluginsDirectoryPath, corev1.HostPathDirectory, corev1.VolumeMount{Name: "kubelet-plugins-directory-path"})

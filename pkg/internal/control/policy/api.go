@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
@@ -38,16 +37,6 @@ func reportAPI(status *v1beta1.RBLNClusterPolicyStatus, seen observation) {
 		return
 	}
 	status.API = v1beta1.APIStatus{Default: string(choice.API), Reason: choice.Reason, Recorded: string(seen.rules.Recorded.API)}
-	set := func(kind string, holds bool, reason, message string) {
-		condition := metav1.Condition{
-			Type: kind, Status: metav1.ConditionFalse, ObservedGeneration: status.ObservedGeneration,
-			Reason: reason, Message: shorten(message, maxMessageLength),
-		}
-		if holds {
-			condition.Status = metav1.ConditionTrue
-		}
-		meta.SetStatusCondition(&status.Conditions, condition)
-	}
 
 	apis := seen.nodes.apis
 	message := fmt.Sprintf("nodes: %d dra, %d device-plugin, %d none", apis[v1alpha1.APIDRA], apis[v1alpha1.APIDevicePlugin], apis[v1alpha1.APINone])
@@ -56,31 +45,31 @@ func reportAPI(status *v1beta1.RBLNClusterPolicyStatus, seen observation) {
 	}
 	switch {
 	case len(seen.nodes.unmet) > 0:
-		set(v1beta1.PolicyAPIAsRequested, false, "RequestNotMet", strings.Join(seen.nodes.unmet, ", ")+"; kubectl get rblnnodes -o wide shows every node")
+		setCondition(status, v1beta1.PolicyAPIAsRequested, false, "RequestNotMet", strings.Join(seen.nodes.unmet, ", ")+"; kubectl get rblnnodes -o wide shows every node")
 	case strings.HasPrefix(choice.Reason, cluster.Unmet):
-		set(v1beta1.PolicyAPIAsRequested, false, "RequestNotMet", choice.Reason)
+		setCondition(status, v1beta1.PolicyAPIAsRequested, false, "RequestNotMet", choice.Reason)
 	default:
-		set(v1beta1.PolicyAPIAsRequested, true, "RequestsMet", message)
+		setCondition(status, v1beta1.PolicyAPIAsRequested, true, "RequestsMet", message)
 	}
 
 	switch {
 	case !seen.rules.Capabilities.DRA:
-		set(v1beta1.PolicyDRAAvailable, false, "NotServed", "the cluster does not serve resource.k8s.io/v1, which needs Kubernetes 1.34 or later")
+		setCondition(status, v1beta1.PolicyDRAAvailable, false, "NotServed", "the cluster does not serve resource.k8s.io/v1, which needs Kubernetes 1.34 or later")
 	case choice.API == v1alpha1.APIDRA && apis[v1alpha1.APIDevicePlugin] == 0:
-		set(v1beta1.PolicyDRAAvailable, true, "InUse", "nodes offer their NPUs through DRA")
+		setCondition(status, v1beta1.PolicyDRAAvailable, true, "InUse", "nodes offer their NPUs through DRA")
 	default:
-		set(v1beta1.PolicyDRAAvailable, true, "Available", "DRA is available on nodes with kubelet 1.34 or later. To move one, label it "+cluster.APILabel+
+		setCondition(status, v1beta1.PolicyDRAAvailable, true, "Available", "DRA is available on nodes with kubelet 1.34 or later. To move one, label it "+cluster.APILabel+
 			"=dra; to move all unlabelled ones, set draKubeletPlugin.enabled=true and unset devicePlugin.enabled. A node offers no NPU until its NPU pods have ended")
 	}
 
 	switch {
 	case seen.mapping == mappingDropped:
-		set(v1beta1.PolicyLimitsThroughDRA, false, "ExtendedResourceNameDropped", "pods with limits: "+string(cluster.NPUResource)+
+		setCondition(status, v1beta1.PolicyLimitsThroughDRA, false, "ExtendedResourceNameDropped", "pods with limits: "+string(cluster.NPUResource)+
 			" will not run on nodes that use DRA, because the API server dropped extendedResourceName from the DeviceClass. Use a ResourceClaim, "+
 			"turn on the feature gate DRAExtendedResource (API server, scheduler, controller manager and kubelets), set devicePlugin.enabled=true, "+
 			"or label some nodes "+cluster.APILabel+"=device-plugin")
 	case seen.mapping == mappingStored:
-		set(v1beta1.PolicyLimitsThroughDRA, true, "ExtendedResourceNameStored",
+		setCondition(status, v1beta1.PolicyLimitsThroughDRA, true, "ExtendedResourceNameStored",
 			"the DeviceClass serves limits: "+string(cluster.NPUResource)+", provided that the scheduler and the kubelets have the feature gate DRAExtendedResource on too")
 	case seen.mapping == mappingOmitted || !seen.rules.Capabilities.DRA:
 		meta.RemoveStatusCondition(&status.Conditions, v1beta1.PolicyLimitsThroughDRA)

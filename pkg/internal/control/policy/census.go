@@ -53,6 +53,10 @@ func (c *census) observe(node *v1alpha1.RBLNNode) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	before, known := c.nodes[node.Name]
+	if node.Spec.Withdrawal == cluster.Leaving {
+		delete(c.nodes, node.Name)
+		return known
+	}
 	c.nodes[node.Name] = now
 	return !known || before != now
 }
@@ -92,6 +96,8 @@ func (c *census) count() headcount {
 func waitingFor(node *v1alpha1.RBLNNode) string {
 	ready := meta.FindStatusCondition(node.Status.Conditions, v1alpha1.NodeReady)
 	switch {
+	case strings.HasPrefix(node.Spec.APIReason, cluster.TurnedOff) && node.Status.API == v1alpha1.APINone:
+		return ""
 	case ready == nil:
 		return "no report from its agent: check its taints and its rbln-node pod"
 	case ready.Status != metav1.ConditionTrue:

@@ -46,7 +46,7 @@ func activeStatus(policy *v1beta1.RBLNClusterPolicy, seen observation) v1beta1.R
 	switch {
 	case agent.Desired == 0:
 		containers.State = v1beta1.WorkloadEmpty
-		reason, message = reasonNoNodes, "no node has an NPU; if NPU nodes are tainted, set podDefaults.tolerations"
+		reason, message = reasonNoNodes, "no node has an NPU; if NPU nodes are tainted, set podDefaults.tolerations; skipped nodes and those outside agent.nodeSelector do not count"
 	case seen.nodes.apis[v1alpha1.APINone] == agent.Desired:
 		containers.State, containers.Message = v1beta1.WorkloadUncovered, "no API offers the NPUs: "+seen.nodes.noAPIReason
 		reason, message = reasonUncovered, containers.Message
@@ -73,6 +73,7 @@ func activeStatus(policy *v1beta1.RBLNClusterPolicy, seen observation) v1beta1.R
 	status.Components = []v1beta1.ComponentStatus{agent}
 	status.API = policy.Status.API
 	reportAPI(&status, seen)
+	reportWarnings(&status, policy)
 	return status
 }
 
@@ -93,6 +94,9 @@ func agentStatus(seen observation) v1beta1.ComponentStatus {
 		}
 	case seen.agent.Generation == 0 || pods.ObservedGeneration < seen.agent.Generation || pods.UpdatedNumberScheduled < pods.DesiredNumberScheduled:
 		status.Message = "DaemonSet " + agentName + " is rolling out"
+		if seen.agent.Spec.UpdateStrategy.Type == appsv1.OnDeleteDaemonSetStrategyType {
+			status.Message += ": its strategy is OnDelete, so delete its old pods"
+		}
 	case status.Ready < status.Desired:
 		status.Message = fmt.Sprintf("%d of %d %s pods are ready; see kubectl get pods -n %s", status.Ready, status.Desired, agentName, seen.namespace)
 	default:

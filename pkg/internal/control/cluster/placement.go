@@ -1,0 +1,131 @@
+package cluster
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"k8s.io/utils/ptr"
+
+	"rbln-npu-operator/pkg/apis/v1beta1"
+)
+
+const (
+	// DeployPrefix begins the vendor's labels that turn one component off on one node.
+	DeployPrefix = "rebellions.ai/npu.deploy."
+	// SkipLabel, if "true", takes our pods off a node.
+	SkipLabel = DeployPrefix + "skip"
+	// AgentLabel is "true" on the NPU nodes that have the agent, and keeps it there whatever else
+	// changes. The controller removes it once the node is withdrawn.
+	AgentLabel = "rebellions.ai/npu.agent"
+	// Paused is what the vendor's driver-manager leaves in a deploy label when it is killed.
+	Paused = "paused-for-driver-upgrade"
+	// Leaving is the reason of the withdrawal that comes before the agent leaves a node.
+	Leaving = "the node has the label " + SkipLabel + "=true, or no longer matches the agent's nodeSelector or affinity"
+	// TurnedOff begins the reason of a node whose deploy label takes its API away.
+	TurnedOff = "turned off by the label "
+
+	maxTerms = 256
+)
+
+// Deployed says whether a node's labels allow one of the vendor's components.
+func Deployed(node *corev1.Node, component string) bool {
+	value := node.Labels[DeployPrefix+component]
+	return value == "" || value == Paused || strings.EqualFold(value, "true")
+}
+
+// AgentComponents returns the pod settings of the vendor's components whose jobs the agent does,
+// weakest first. One that is turned off has none.
+func AgentComponents(spec *v1beta1.RBLNClusterPolicySpec) []v1beta1.Component {
+	all := []v1beta1.Component{{ImagePullSecrets: spec.Validator.ImagePullSecrets, Resources: spec.Validator.Resources}}
+	add := func(enabled *bool, component v1beta1.Component) {
+		if ptr.Deref(enabled, true) {
+			all = append(all, component)
+		}
+	}
+	discovery := spec.NPUFeatureDiscovery.Component
+	discovery.Affinity = nil // it never decided where NPUs are offered
+	add(spec.NPUFeatureDiscovery.Enabled, discovery)
+	add(spec.ContainerToolkit.Enabled, spec.ContainerToolkit.Component)
+	add(spec.DRAKubeletPlugin.Enabled, spec.DRAKubeletPlugin.Component)
+	add(spec.DevicePlugin.Enabled, spec.DevicePlugin.Component)
+	return all
+}
+
+// AgentTolerations returns the tolerations of the agent's pods. The startup taint is among them
+// whoever removes it, since only the agent can make a node's NPUs usable.
+func AgentTolerations(spec *v1beta1.RBLNClusterPolicySpec) []corev1.Toleration {
+	all := slices.Clone(spec.PodDefaults.Tolerations)
+	for _, component := range AgentComponents(spec) {
+		for _, toleration := range component.Tolerations {
+			if !slices.ContainsFunc(all, func(t corev1.Toleration) bool { return equality.Semantic.DeepEqual(t, toleration) }) {
+				all = append(all, toleration)
+			}
+		}
+	}
+	return append(all, UpgradeToleration, corev1.Toleration{Key: v1beta1.StartupTaint, Operator: corev1.TolerationOpExists})
+}
+
+// AgentScope returns the terms that select the nodes on which the agent is wanted: those that are
+// not skipped, and match agent.nodeSelector and every component's affinity. Each term also has extra.
+// The spec has passed Validate.
+func AgentScope(spec *v1beta1.RBLNClusterPolicySpec, extra ...corev1.NodeSelectorRequirement) []corev1.NodeSelectorTerm {
+	common := append(slices.Clone(extra), corev1.NodeSelectorRequirement{Key: SkipLabel, Operator: corev1.NodeSelectorOpNotIn, Values: []string{"true"}})
+	for _, key := range slices.Sorted(maps.Keys(spec.Agent.NodeSelector)) {
+		common = append(common, corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{spec.Agent.NodeSelector[key]}})
+	}
+	terms := []corev1.NodeSelectorTerm{{MatchExpressions: common}}
+	for _, alternatives := range requiredTerms(spec) {
+		var both []corev1.NodeSelectorTerm
+		for _, a := range terms {
+			for _, b := range alternatives {
+				if len(b.MatchExpressions)+len(b.MatchFields) > 0 { // an empty term matches no node
+					both = append(both, corev1.NodeSelectorTerm{
+						MatchExpressions: slices.Concat(a.MatchExpressions, b.MatchExpressions), MatchFields: slices.Concat(a.MatchFields, b.MatchFields),
+					})
+				}
+			}
+		}
+		terms = both
+	}
+	return terms
+}
+
+// InScope says whether the agent is wanted on a node. The spec has passed Validate.
+func InScope(spec *v1beta1.RBLNClusterPolicySpec, node *corev1.Node) bool {
+	selector, err := nodeaffinity.NewNodeSelector(&corev1.NodeSelector{NodeSelectorTerms: AgentScope(spec)})
+	return err != nil || selector.Match(node)
+}
+
+// requiredTerms returns the different required node affinities of the components.
+func requiredTerms(spec *v1beta1.RBLNClusterPolicySpec) (all [][]corev1.NodeSelectorTerm) {
+	for _, component := range AgentComponents(spec) {
+		if component.Affinity == nil || component.Affinity.NodeAffinity == nil {
+			continue
+		}
+		required := component.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+		if required != nil && len(required.NodeSelectorTerms) > 0 && !slices.ContainsFunc(all, func(terms []corev1.NodeSelectorTerm) bool {
+			return equality.Semantic.DeepEqual(terms, required.NodeSelectorTerms)
+		}) {
+			all = append(all, required.NodeSelectorTerms)
+		}
+	}
+	return all
+}
+
+func validateScope(spec *v1beta1.RBLNClusterPolicySpec) error {
+	count := 1
+	for _, terms := range requiredTerms(spec) {
+		if count *= len(terms); count > maxTerms {
+			return fmt.Errorf("the components' node affinities combine into more than %d terms: give them all the same one", maxTerms)
+		}
+	}
+	if _, err := nodeaffinity.NewNodeSelector(&corev1.NodeSelector{NodeSelectorTerms: AgentScope(spec)}); err != nil {
+		return fmt.Errorf("agent.nodeSelector or a component's affinity is not valid: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,60 @@
+package nodes
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/utils/ptr"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
+)
+
+// components are the vendor's names, in its deploy labels, of the parts of the agent.
+var components = []string{"device-plugin", "dra-kubelet-plugin", "container-toolkit", "npu-feature-discovery", "operator-validator", "metrics-exporter"}
+
+// deploy applies the deploy labels and the agent's scope to a node's labels and spec. It reports
+// whether the node is to be without an RBLNNode, because the agent is neither wanted nor needed.
+// The report is empty if there is none.
+func deploy(policy *v1beta1.RBLNClusterPolicySpec, node *corev1.Node, report *v1alpha1.RBLNNode, found presence, labels map[string]string, spec *v1alpha1.RBLNNodeSpec) (left bool) {
+	wanted := cluster.InScope(policy, node)
+	for _, component := range components {
+		// Any other value is the user's.
+		key := cluster.DeployPrefix + component
+		if have, set := node.Labels[key]; !set || have == "true" || have == cluster.Paused {
+			labels[key] = trueIf(found == present && wanted)
+		}
+	}
+	labels[cluster.DeployPrefix+"rbln-daemon"] = ""
+
+	spec.KeepRuntime = !cluster.Deployed(node, "container-toolkit")
+	// The count and the family stay, since driver pools need them.
+	if !ptr.Deref(policy.NPUFeatureDiscovery.Enabled, true) || !cluster.Deployed(node, "npu-feature-discovery") {
+		for _, key := range []string{productLabel, fullLabel, majorLabel, minorLabel, patchLabel, revisionLabel} {
+			labels[key] = ""
+		}
+	}
+
+	// A withdrawal for another reason is left alone, and serves as well.
+	if wanted && spec.Withdrawal == cluster.Leaving {
+		spec.Withdrawal = ""
+	} else if !wanted && spec.Withdrawal == "" {
+		spec.Withdrawal = cluster.Leaving
+	}
+	hasAgent := report.UID != "" && (node.Labels[cluster.AgentLabel] == "true" || report.Status.NPUs > 0) || len(report.Status.Holders) > 0
+	stays := wanted || hasAgent && !withdrawn(report)
+	labels[cluster.AgentLabel] = trueIf(found == present && stays)
+	return !stays
+}
+
+func withdrawn(report *v1alpha1.RBLNNode) bool {
+	return report.Spec.Withdrawal != "" && report.Status.ObservedGeneration == report.Generation && len(report.Status.Holders) == 0 &&
+		meta.IsStatusConditionTrue(report.Status.Conditions, v1alpha1.NodeWithdrawn)
+}
+
+func trueIf(holds bool) string {
+	if holds {
+		return "true"
+	}
+	return ""
+}

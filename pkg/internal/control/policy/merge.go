@@ -1,0 +1,149 @@
+package policy
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/utils/ptr"
+
+	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
+)
+
+// The vendor runs five pods where we run one. This file merges their settings, as docs/install.md states.
+
+func podMetadata(spec *v1beta1.RBLNClusterPolicySpec, selector map[string]string) metav1.ObjectMeta {
+	merged := metav1.ObjectMeta{Labels: spec.PodDefaults.Labels, Annotations: spec.PodDefaults.Annotations}
+	for _, component := range cluster.AgentComponents(spec) {
+		merged.Labels, merged.Annotations = labels.Merge(merged.Labels, component.Labels), labels.Merge(merged.Annotations, component.Annotations)
+	}
+	merged.Labels = labels.Merge(merged.Labels, selector)
+	return merged
+}
+
+func pullSecrets(spec *v1beta1.RBLNClusterPolicySpec, own []string) (secrets []corev1.LocalObjectReference) {
+	names := slices.Clone(own)
+	for _, component := range cluster.AgentComponents(spec) {
+		names = append(names, component.ImagePullSecrets...)
+	}
+	for i, name := range names {
+		if name != "" && slices.Index(names, name) == i {
+			secrets = append(secrets, corev1.LocalObjectReference{Name: name})
+		}
+	}
+	return secrets
+}
+
+// affinity holds agent.nodeSelector too. As the pod's nodeSelector, it would take the agent from under its holders.
+func affinity(spec *v1beta1.RBLNClusterPolicySpec) *corev1.Affinity {
+	terms := append(
+		cluster.AgentScope(spec, corev1.NodeSelectorRequirement{Key: cluster.PresentLabel, Operator: corev1.NodeSelectorOpNotIn, Values: []string{"false"}}),
+		corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: cluster.AgentLabel, Operator: corev1.NodeSelectorOpIn, Values: []string{"true"}}}},
+	)
+	merged := &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: terms}}}
+	// Preferences are left out: a DaemonSet's pod has one node to choose from.
+	var near, apart []corev1.PodAffinityTerm
+	for _, component := range cluster.AgentComponents(spec) {
+		given := ptr.Deref(component.Affinity, corev1.Affinity{})
+		near = append(near, ptr.Deref(given.PodAffinity, corev1.PodAffinity{}).RequiredDuringSchedulingIgnoredDuringExecution...)
+		apart = append(apart, ptr.Deref(given.PodAntiAffinity, corev1.PodAntiAffinity{}).RequiredDuringSchedulingIgnoredDuringExecution...)
+	}
+	if len(near) > 0 {
+		merged.PodAffinity = &corev1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: near}
+	}
+	if len(apart) > 0 {
+		merged.PodAntiAffinity = &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: apart}
+	}
+	return merged
+}
+
+// resources takes no limit from a component: while the agent is throttled or killed, NPU pods can neither start nor stop.
+func resources(spec *v1beta1.RBLNClusterPolicySpec) corev1.ResourceRequirements {
+	own := ptr.Deref(spec.Agent.Resources, corev1.ResourceRequirements{})
+	requests := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("50m"), corev1.ResourceMemory: resource.MustParse("64Mi")}
+	for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourceEphemeralStorage} {
+		var sum resource.Quantity
+		for _, component := range cluster.AgentComponents(spec) {
+			if component.Resources != nil {
+				sum.Add(component.Resources.Requests[name])
+			}
+		}
+		if sum.Cmp(requests[name]) > 0 {
+			requests[name] = sum
+		}
+		if limit, limited := own.Limits[name]; limited && limit.Cmp(requests[name]) < 0 {
+			requests[name] = limit
+		}
+	}
+	maps.Copy(requests, own.Requests)
+	return corev1.ResourceRequirements{Requests: requests, Limits: own.Limits}
+}
+
+// updateStrategy never names a surge, which Kubernetes 1.20 does not know: a node's ledger has one writer.
+func updateStrategy(spec *v1beta1.RBLNClusterPolicySpec) appsv1.DaemonSetUpdateStrategy {
+	given := ptr.Deref(spec.Agent.UpdateStrategy, appsv1.DaemonSetUpdateStrategy{})
+	if given.Type == appsv1.OnDeleteDaemonSetStrategyType {
+		return appsv1.DaemonSetUpdateStrategy{Type: given.Type}
+	}
+	unavailable := ptr.Deref(ptr.Deref(given.RollingUpdate, appsv1.RollingUpdateDaemonSet{}).MaxUnavailable, intstr.FromString("10%"))
+	return appsv1.DaemonSetUpdateStrategy{
+		Type: appsv1.RollingUpdateDaemonSetStrategyType, RollingUpdate: &appsv1.RollingUpdateDaemonSet{MaxUnavailable: &unavailable},
+	}
+}
+
+// envSource is a list of variables and its field in the spec.
+type envSource struct {
+	field     string
+	variables []corev1.EnvVar
+}
+
+// envSources returns the users' variables, weakest first.
+func envSources(spec *v1beta1.RBLNClusterPolicySpec) []envSource {
+	return []envSource{
+		{"validator.env", spec.Validator.Env},
+		{"validator.driver.env", ptr.Deref(spec.Validator.Driver, v1beta1.ValidatorCheck{}).Env},
+		{"validator.toolkit.env", ptr.Deref(spec.Validator.Toolkit, v1beta1.ValidatorCheck{}).Env},
+		{"containerToolkit.env", spec.ContainerToolkit.Env},
+		{"agent.env", spec.Agent.Env},
+	}
+}
+
+// settingsEnv returns the variables that stand for settings, and the users' own, which win. Each name is there once.
+func settingsEnv(spec *v1beta1.RBLNClusterPolicySpec) (env []corev1.EnvVar) {
+	setting := func(name, value string) {
+		if value = strings.TrimSpace(value); value != "" {
+			env = append(env, literal(name, value))
+		}
+	}
+	logs := func(prefix string, logging *v1beta1.Logging) {
+		if logging != nil {
+			setting(prefix+"_LOG_LEVEL", logging.Level)
+			setting(prefix+"_LOG_FORMAT", logging.Format)
+		}
+	}
+	setting("OTLP_ENDPOINT", spec.DevicePlugin.OTLPEndpoint)
+	setting("RBLN_CTK_DAEMON_REFRESH_INTERVAL", spec.ContainerToolkit.RefreshInterval)
+	logs("RBLN_DEVICE_PLUGIN", spec.DevicePlugin.Logging)
+	logs("RBLN_DRA_DRIVER", spec.DRAKubeletPlugin.Logging)
+	logs("RBLN_NPU_FEATURE_DISCOVERY", spec.NPUFeatureDiscovery.Logging)
+	for _, source := range envSources(spec) {
+		for _, variable := range source.variables {
+			if !cluster.ManagesEnv(variable.Name) {
+				env = append(slices.DeleteFunc(env, func(v corev1.EnvVar) bool { return v.Name == variable.Name }), variable)
+			}
+		}
+	}
+	return env
+}
+
+// literal keeps the kubelet from expanding $(NAME) in a value.
+func literal(name, value string) corev1.EnvVar {
+	return corev1.EnvVar{Name: name, Value: strings.ReplaceAll(value, "$", "$$")}
+}

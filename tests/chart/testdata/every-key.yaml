@@ -1,0 +1,204 @@
+# Sets every key of the schema, away from its default where a working DRA install on nodes tainted
+# example.com/npu:NoSchedule allows. Name the operator's real image with --set.
+nameOverride: acme
+workloadType: container
+global: {team: ml}
+operator:
+  image: {registry: registry.test, repository: npu/operator, tag: "1.10", pullPolicy: Never}
+  imagePullSecrets: [regcred]
+  replicas: 2
+  resources: {requests: {cpu: 20m, memory: 64Mi}, limits: {cpu: 1, memory: 300Mi}}
+  driverImageCheck: false
+  logging: {level: 2, encoder: console, timeEncoding: iso8601, develMode: true}
+  metrics:
+    enabled: true
+    port: 9443
+    serviceMonitor: {enabled: true, interval: 1m, scrapeTimeout: 20s, additionalLabels: {release: prometheus}, relabelings: [{action: labeldrop, regex: pod}]}
+  securityContext: {runAsNonRoot: true, runAsUser: 4321}
+  affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: example.com/retired, operator: DoesNotExist}]}]}}}
+  tolerations: [{key: example.com/npu, operator: Exists, effect: NoSchedule}]
+crds:
+  upgrade:
+    enabled: true
+    imagePullSecrets: [{name: hookcred}]
+    tolerations: [{key: example.com/npu, operator: Exists, effect: NoSchedule}]
+    resources: {requests: {cpu: 10m, memory: 32Mi}, limits: {memory: 256Mi}}
+    logging: {level: debug, format: text}
+uninstall:
+  force: false
+podDefaults:
+  labels: {example.com/team: ml}
+  annotations: {example.com/owner: platform}
+  tolerations: [{key: example.com/npu, operator: Exists, effect: NoSchedule}]
+  priorityClassName: system-cluster-critical
+agent:
+  resources: {requests: {memory: 96Mi}, limits: {memory: 1Gi}}
+  nodeSelector: {kubernetes.io/os: linux}
+  updateStrategy: {type: RollingUpdate, rollingUpdate: {maxUnavailable: 2, maxSurge: 0%}}
+  env: [{name: OTEL_SERVICE_NAME, value: npu}]
+driver:
+  enabled: true
+  image: {registry: registry.test, repository: npu/rbln-driver, tag: "3.0.0", pullPolicy: Never}
+  imagePullSecrets: [portalcred]
+  smd:
+    image: {registry: registry.test, repository: npu/rbln-smd}
+  manager:
+    image: {registry: docker.io, repository: rebellions/rbln-k8s-driver-manager, tag: v0.2.2, pullPolicy: Always}
+    imagePullSecrets: [managercred]
+    env: [{name: ENABLE_AUTO_DRAIN, value: "false"}]
+    resources: {requests: {cpu: 20m, memory: 20Mi}, limits: {cpu: 30m, memory: 24Mi}}
+  labels: {example.com/old: "yes"}
+  nodeAffinity: {}
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: [{key: example.com/driver, operator: Exists}]
+  annotations: {example.com/driver: noted}
+  env: [{name: EXAMPLE_DRIVER, value: "1"}]
+  priorityClassName: system-node-critical
+  resources: {requests: {cpu: 10m, memory: 16Mi}}
+  deployDefault: true
+  instances:
+    canary:
+      nodeSelector: {kubernetes.io/os: linux, example.com/canary: "true"}
+      image: {registry: registry.test, repository: npu/rbln-driver, tag: "3.10", pullPolicy: IfNotPresent}
+      imagePullSecrets: [canarycred]
+      smd:
+        image: {registry: registry.test, repository: canary/rbln-smd}
+      manager:
+        image: {registry: docker.io, repository: rebellions/rbln-k8s-driver-manager, tag: v0.2.2, pullPolicy: Always}
+        imagePullSecrets: [managercred]
+        env: [{name: ENABLE_AUTO_DRAIN, value: "true"}]
+        resources: {requests: {cpu: 20m, memory: 20Mi}, limits: {cpu: 30m, memory: 24Mi}}
+      tolerations: [{key: example.com/canary, operator: Exists}]
+      annotations: {example.com/canary: noted}
+      env: [{name: EXAMPLE_DRIVER, value: "2"}]
+      priorityClassName: system-cluster-critical
+      resources: {requests: {cpu: 0.02}}
+  upgradePolicy:
+    autoUpgrade: true
+    maxParallelUpgrades: 0
+    waitForCompletion: {podSelector: app=training, timeoutSeconds: 60}
+    npuPodDeletion: {force: true, deleteEmptyDirData: true, timeoutSeconds: 0}
+    drain: {enable: true, force: true, deleteEmptyDirData: true, podSelector: app=serving, timeoutSeconds: 0}
+    reboot:
+      enable: true
+      rebootTimeoutSeconds: 600
+      image: {registry: docker.io, image: rebellions/rbln-node-reboot, version: v1.0.0}
+devicePlugin:
+  enabled: false
+  useGenericResourceName: false
+  otlpEndpoint: 127.0.0.1:4317
+  kubeletDevicePluginsDirectoryPath: /var/lib/kubelet/device-plugins/
+  kubeletPodResourcesDirectoryPath: /var/lib/kubelet/pod-resources
+  logging: {level: debug, format: text}
+  image: {registry: docker.io, repository: rebellions/k8s-device-plugin, tag: v0.2.2, pullPolicy: Always}
+  imagePullSecrets: [device-plugin-cred]
+  resources: {requests: {cpu: 20m, memory: 20Mi}, limits: {cpu: 30m, memory: 24Mi}}
+  labels: {example.com/device-plugin: "yes"}
+  annotations: {example.com/device-plugin: noted}
+  tolerations: [{key: example.com/device-plugin, operator: Exists}]
+  affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: example.com/retired, operator: DoesNotExist}]}]}}}
+  resourceList: [{resourceName: ATOM}]
+  hostBinPath: /usr/bin
+draKubeletPlugin:
+  enabled: true
+  driverName: npu.rebellions.ai
+  kubeletRegistrarDirectoryPath: /var/lib/kubelet/plugins_registry/
+  kubeletPluginsDirectoryPath: /var/lib/kubelet/plugins/
+  healthcheckPort: 51516
+  logging: {level: debug, format: text}
+  image: {registry: docker.io, repository: rebellions/k8s-dra-driver-npu, tag: v0.2.2, pullPolicy: Always}
+  imagePullSecrets: [dra-cred]
+  resources: {requests: {cpu: 20m, memory: 20Mi}, limits: {cpu: 30m, memory: 24Mi}}
+  labels: {example.com/dra: "yes"}
+  annotations: {example.com/dra: noted}
+  tolerations: [{key: example.com/dra, operator: Exists}]
+  affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: example.com/retired, operator: DoesNotExist}]}]}}}
+containerToolkit:
+  enabled: true
+  refreshInterval: 2s
+  env: [{name: EXAMPLE_TOOLKIT, value: "1"}]
+  image: {registry: docker.io, repository: rebellions/rbln-container-toolkit, tag: v0.2.2, pullPolicy: Always}
+  imagePullSecrets: [toolkit-cred]
+  resources: {requests: {cpu: 20m, memory: 20Mi}, limits: {cpu: 30m, memory: 24Mi}}
+  labels: {example.com/toolkit: "yes"}
+  annotations: {example.com/toolkit: noted}
+  tolerations: [{key: example.com/toolkit, operator: Exists}]
+  affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: example.com/retired, operator: DoesNotExist}]}]}}}
+npuFeatureDiscovery:
+  enabled: true
+  logging: {level: debug, format: text}
+  image: {registry: docker.io, repository: rebellions/rbln-npu-feature-discovery, tag: v0.2.2, pullPolicy: Always}
+  imagePullSecrets: [discovery-cred]
+  resources: {requests: {cpu: 20m, memory: 20Mi}, limits: {cpu: 30m, memory: 24Mi}}
+  labels: {example.com/discovery: "yes"}
+  annotations: {example.com/discovery: noted}
+  tolerations: [{key: example.com/discovery, operator: Exists}]
+  affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: example.com/retired, operator: DoesNotExist}]}]}}}
+validator:
+  env: [{name: EXAMPLE_VALIDATOR, value: "1"}]
+  driver:
+    env: [{name: EXAMPLE_DRIVER_CHECK, value: "1"}]
+  toolkit:
+    env: [{name: EXAMPLE_TOOLKIT_CHECK, value: "1"}]
+  image: {registry: docker.io, repository: rebellions/rbln-npu-operator-validator, tag: v0.2.2, pullPolicy: Always}
+  imagePullSecrets: [validator-cred]
+  resources: {requests: {cpu: 20m, memory: 20Mi}, limits: {cpu: 30m, memory: 24Mi}}
+  plugin: {env: [{name: WITH_WORKLOAD, value: "true"}]}
+  vfioPCI: {env: [{name: WITH_WAIT, value: "true"}]}
+deviceClasses:
+  perFamily: true
+health:
+  eviction: {enabled: true, after: 10m}
+  removeStartupTaint: true
+admissionPolicy:
+  enabled: true
+metricsExporter:
+  enabled: true
+  logging: {level: debug, format: text}
+  image: {registry: docker.io, repository: rebellions/rbln-metrics-exporter, tag: v0.2.2, pullPolicy: Always}
+  imagePullSecrets: [exporter-cred]
+  resources: {requests: {cpu: 20m, memory: 20Mi}, limits: {cpu: 30m, memory: 24Mi}}
+  labels: {example.com/exporter: "yes"}
+  annotations: {example.com/exporter: noted}
+  tolerations: [{key: example.com/exporter, operator: Exists}]
+  affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: example.com/retired, operator: DoesNotExist}]}]}}}
+sandboxDevicePlugin:
+  enabled: true
+  logging: {level: debug, format: text}
+  image: {registry: docker.io, repository: rebellions/sandbox-device-plugin, tag: v0.2.2, pullPolicy: Always}
+  imagePullSecrets: [sandbox-cred]
+  resources: {requests: {cpu: 20m, memory: 20Mi}, limits: {cpu: 30m, memory: 24Mi}}
+  labels: {example.com/sandbox: "yes"}
+  annotations: {example.com/sandbox: noted}
+  tolerations: [{key: example.com/sandbox, operator: Exists}]
+  affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: example.com/retired, operator: DoesNotExist}]}]}}}
+  resourceList: [{resourceName: ATOM_CA25_PT}]
+  vfioChecker: {enabled: true}
+vfioManager:
+  enabled: true
+  image: {registry: docker.io, repository: rebellions/rbln-vfio-manager, tag: v0.2.2, pullPolicy: Always}
+  imagePullSecrets: [vfio-cred]
+  resources: {requests: {cpu: 20m, memory: 20Mi}, limits: {cpu: 30m, memory: 24Mi}}
+  labels: {example.com/vfio: "yes"}
+  annotations: {example.com/vfio: noted}
+  tolerations: [{key: example.com/vfio, operator: Exists}]
+  affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: example.com/retired, operator: DoesNotExist}]}]}}}
+  driverManager:
+    image: {registry: docker.io, repository: rebellions/rbln-k8s-driver-manager, tag: v0.2.2, pullPolicy: Always}
+    env: [{name: ENABLE_AUTO_DRAIN, value: "false"}]
+nfd:
+  enabled: true
+node-feature-discovery: {worker: {tolerations: [{operator: Exists}]}}
+rds:
+  enabled: true
+daemonsets:
+  labels: {example.com/old: "yes"}
+  annotations: {example.com/old: noted}
+  tolerations: [{key: example.com/old, operator: Exists}]
+  priorityClassName: old
+  affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: example.com/retired, operator: DoesNotExist}]}]}}}
+  updateStrategy: OnDelete
+  rollingUpdate: {maxUnavailable: "1"}
+name: rbln
+namespace: elsewhere
+rblnDaemon: {enabled: true}
