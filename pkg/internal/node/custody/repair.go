@@ -113,6 +113,11 @@ func (c *Custody) repairHolder(ctx context.Context, id string, pass *repairPass)
 
 func (c *Custody) rebuild(ctx context.Context, record ledger.Record, pass *repairPass) (changed bool, err error) {
 	snapshot := c.Inventory.Snapshot()
+	for _, group := range record.Groups {
+		if len(deviceNodes(snapshot, group)) < len(group) {
+			c.groups.Suspect(group) // a member that comes back is not in it, though its node looks intact
+		}
+	}
 	for _, address := range record.Seen() {
 		if device, found := snapshot.Device(address); !found {
 			return false, fmt.Errorf("%s is not on the PCI bus", address.Name())
