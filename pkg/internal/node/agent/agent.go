@@ -135,12 +135,13 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 	})
 	a.dra = dra.New(dra.Config{
 		DriverName: config.DriverName, NodeName: config.NodeName, RegistrarDir: config.RegistrarDir, PluginsDir: config.PluginsDir,
-		Client: client, Events: a.events, Pods: a.pods, Custody: a.custody, Tracer: tracer, Changed: a.offerDue.Send,
+		Client: client, Admit: a.admitClaim, Events: a.events, Pods: a.pods, Custody: a.custody, Tracer: tracer, Changed: a.offerDue.Send,
 	})
 	return a.run(ctx)
 }
 
 func (a *agent) run(ctx context.Context) error {
+	a.inventory.Expect(a.expectedDevices())
 	if err := a.inventory.Scan(ctx); err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/google/renameio/v2"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
@@ -102,15 +103,32 @@ func (v *vacancy) settle(period time.Duration, meanwhile error) {
 }
 
 func (a *agent) devicePluginVacant(ctx context.Context) error {
+	// The cache first, since holders may take days to finish.
+	if err := a.limitsHolders(a.pods.List()); err != nil {
+		return err
+	}
 	// The node before its pods: once the scheduler sees no NPUs there, no more pods come.
 	node, err := a.client.CoreV1().Nodes().Get(ctx, a.NodeName, metav1.GetOptions{})
 	if err != nil {
 		return err
 	}
 	bound, err := a.pods.Fresh(ctx, metav1.NamespaceAll)
+	if err == nil {
+		err = a.limitsHolders(bound)
+	}
 	if err != nil {
 		return err
 	}
+	a.devicePlugin.Prune(ctx)
+	for name, quantity := range node.Status.Allocatable {
+		if deviceplugin.IsResource(string(name)) && !quantity.IsZero() {
+			return fmt.Errorf("waiting for the Node to stop advertising %s; if this lasts, another device plugin serves it", name)
+		}
+	}
+	return nil
+}
+
+func (a *agent) limitsHolders(bound []*corev1.Pod) error {
 	holders := a.recorded(v1alpha1.HolderPod)
 	for _, pod := range bound {
 		if deviceplugin.Uses(pod) {
@@ -119,12 +137,6 @@ func (a *agent) devicePluginVacant(ctx context.Context) error {
 	}
 	if len(holders) > 0 {
 		return waitingFor(holders)
-	}
-	a.devicePlugin.Prune(ctx)
-	for name, quantity := range node.Status.Allocatable {
-		if deviceplugin.IsResource(string(name)) && !quantity.IsZero() {
-			return fmt.Errorf("waiting for the Node to stop advertising %s; if this lasts, another device plugin serves it", name)
-		}
 	}
 	return nil
 }

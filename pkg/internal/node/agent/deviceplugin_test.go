@@ -3,6 +3,7 @@ package agent_test
 import (
 	"slices"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
@@ -144,4 +145,22 @@ func TestResourceForEachFamily(t *testing.T) {
 	r.startContainer(a)
 	end()
 	r.awaitHealthy("rebellions.ai/ATOM", upTo(7)...)
+}
+
+func TestInitContainerThatRunsAgainKeepsItsGroup(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, defaultServer, sim.CA22x8())
+	r.config.Patience = time.Minute
+	r.setAPI(v1alpha1.APIDevicePlugin)
+	r.start()
+	r.awaitHealthy(resourceName, upTo(8)...)
+	pod := r.pod(container{limit: 2, init: true}, container{limit: 1})
+	// The status is still that of the pod's last sandbox.
+	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodInitialized, Status: corev1.ConditionTrue}}
+	must(t, r.Status().Update(t.Context(), pod))
+	r.list(pod.Name, 0)
+	initial := r.allocate(0, 1)
+	r.startContainer(initial)
+	r.awaitAudits()
+	must(t, r.checkAllocation(initial))
 }

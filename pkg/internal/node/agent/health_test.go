@@ -2,7 +2,9 @@ package agent_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -226,4 +228,26 @@ func TestNamesSurviveTheLossOfTheFirstDevice(t *testing.T) {
 		r.awaitAvailable(allBut(0)...)
 		r.hold(1)
 	})
+}
+
+func TestVanishedDeviceIsRememberedAcrossRestarts(t *testing.T) {
+	r := readyRig(t, sim.CA22x8())
+	r.hold(1)
+	eventually(t, func() error { _, err := os.Stat(r.config.StateDir + "/devices.json"); return err })
+	vanish := func() {
+		must(t, errors.Join(r.host.Remove(r.address(1)), r.host.Remove(r.address(5))))
+		r.restart()
+	}
+	r.stop()
+	vanish()
+	r.awaitStatus("both as dead, in their places", func(s v1alpha1.RBLNNodeStatus) bool {
+		return s.NPUs == 8 && s.Healthy == 6 && s.Devices[1].DeadSince != nil && s.Devices[7].Position == 7
+	})
+
+	// A card may be taken out while the node is off, but not from under its holder.
+	r.stop()
+	must(t, r.host.Reboot())
+	r.clearRunDirs()
+	vanish()
+	r.awaitStatus("only the held one as dead", func(s v1alpha1.RBLNNodeStatus) bool { return s.NPUs == 7 && s.Devices[1].DeadSince != nil })
 }

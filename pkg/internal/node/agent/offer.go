@@ -28,7 +28,7 @@ func (a *agent) offer(ctx context.Context) {
 	if snapshot.SMIPaused {
 		a.health.Forget()
 	}
-	v.assess(a.health.Judge(v.at, snapshot.Devices))
+	v.assess(a.health.Judge(v.at, snapshot.Devices, heldBy(holders)))
 	a.announceHealth(withLogger(ctx, a.Loggers.Discovery), last, v)
 
 	if len(snapshot.Devices)+len(holders)+len(a.custody.Doubts()) > 0 {
@@ -57,13 +57,6 @@ func (a *agent) offer(ctx context.Context) {
 }
 
 func (a *agent) offerDRA(ctx context.Context, v *view, surveyed bool) {
-	switch {
-	case v.active == v1alpha1.APIDevicePlugin:
-		a.dra.Refuse(errors.New("the node has changed to the device plugin since the claim was allocated: recreate the pod"))
-	case errors.Is(v.runtimeError, errRuntimeUnchecked):
-	default:
-		a.dra.Refuse(v.runtimeError)
-	}
 	a.dra.SetHealth(v.selectDevices(func(assessed) bool { return true }))
 	switch {
 	case v.api == v1alpha1.APIDRA:

@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/renameio/v2"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
@@ -93,6 +94,23 @@ func (a *agent) runtimeError(v *view) error {
 	return errRuntimeUnchecked
 }
 
+// admitClaim says why a claim cannot be prepared, if the node is the reason. Just after a start it
+// waits for the check of the runtime, whose configuration a reboot may have changed.
+func (a *agent) admitClaim(ctx context.Context, recorded bool) error {
+	var v *view
+	_ = wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, a.Patience, true, func(context.Context) (bool, error) {
+		v = a.view.Load()
+		return v != nil && v.instructed() && !errors.Is(v.runtimeError, errRuntimeUnchecked), nil
+	})
+	switch {
+	case v == nil || errors.Is(v.runtimeError, errRuntimeUnchecked):
+		return nil
+	case v.active == v1alpha1.APIDevicePlugin && !recorded:
+		return errors.New("the node has changed to the device plugin since the claim was allocated: recreate the pod")
+	}
+	return v.runtimeError
+}
+
 // validate has a loop of its own, since a restart of the runtime may take a minute.
 func (a *agent) validate(ctx context.Context) {
 	v := a.view.Load()
@@ -102,8 +120,8 @@ func (a *agent) validate(ctx context.Context) {
 	if last := a.runtimeCheck.Load(); v.spec.API == v1alpha1.APIDRA && (last == nil || last.err != nil || time.Since(last.at) > runtimeCheckLife) {
 		a.checkRuntime(ctx, v, last)
 	}
-	if err := a.writeReadyFiles(v); err != nil {
-		klog.FromContext(ctx).V(1).Info("Cannot write the vendor's ready files", "reason", err.Error())
+	if err := errors.Join(a.writeReadyFiles(v), a.writeRoster(v)); err != nil {
+		klog.FromContext(ctx).V(1).Info("Cannot write the ready files or the list of devices", "reason", err.Error())
 	}
 }
 
@@ -117,6 +135,9 @@ func (a *agent) checkRuntime(ctx context.Context, v *view, last *runtimeCheck) {
 		Root: host.Root(a.HostRoot), StateDir: a.StateDir, CDIDir: a.CDIDir, Socket: a.RuntimeSocket, ConfigPath: a.RuntimeConfigPath,
 		Configure: a.ContainerToolkit && !v.spec.KeepRuntime, RestartTimeout: runtimeRestartTimeout,
 	}.Ensure(ctx, node.Status.NodeInfo.ContainerRuntimeVersion)
+	if errors.Is(err, containerruntime.ErrNoAnswer) && last != nil && last.err == nil {
+		return // a runtime that does not answer starts no container, and is asked again at once
+	}
 	if err != nil && (last == nil || last.err == nil) {
 		klog.FromContext(ctx).Error(err, "Offering no NPU")
 	}

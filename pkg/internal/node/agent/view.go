@@ -124,3 +124,10 @@ func (v *view) forDevicePlugin(offered func(assessed) bool) []npu.Device {
 	}
 	return devices
 }
+
+func heldBy(holders []ledger.Record) (held npu.Set) {
+	for _, holder := range holders {
+		held = held.Union(holder.Held())
+	}
+	return held
+}

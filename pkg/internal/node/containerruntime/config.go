@@ -156,11 +156,12 @@ func (r Runtime) crioSupport() (support, error) {
 // daemon is how containerd was started. Either field may be empty.
 type daemon struct{ config, service string }
 
-// findContainerd prefers a containerd with a configuration of its own to one that may be Docker's.
+// findContainerd prefers a containerd with a configuration of its own to one that may be Docker's, and
+// ignores those that run in a container.
 func (r Runtime) findContainerd() (found daemon) {
 	processes, _ := r.Root.List("/proc") // without them, the defaults apply
 	for _, pid := range processes {
-		if command, _ := r.Root.Text(path.Join("/proc", pid, "comm")); command != containerd {
+		if command, _ := r.Root.Text(path.Join("/proc", pid, "comm")); command != containerd || r.mountNamespace(pid) != r.mountNamespace("1") {
 			continue
 		}
 		var d daemon
@@ -180,4 +181,9 @@ func (r Runtime) findContainerd() (found daemon) {
 		}
 	}
 	return found
+}
+
+func (r Runtime) mountNamespace(pid string) string {
+	name, _ := os.Readlink(path.Join(string(r.Root), "proc", pid, "ns/mnt")) // empty for a process that has gone
+	return name
 }

@@ -5,6 +5,7 @@ package containerruntime
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -24,6 +25,9 @@ const (
 	crio       = "cri-o"
 	askTimeout = 5 * time.Second
 )
+
+// ErrNoAnswer means that nothing was learnt, as while containerd restarts.
+var ErrNoAnswer = errors.New("containerd does not answer")
 
 // sockets are where containerd listens: under k3s and RKE2, k0s, MicroK8s, and by default.
 var sockets = []string{
@@ -99,12 +103,18 @@ func (r Runtime) containerdSupport(ctx context.Context, release string, onByDefa
 		failure = err
 	}
 	if failure != nil {
-		return support{}, fmt.Errorf("ask containerd about CDI: %w", failure)
+		return support{}, fmt.Errorf("%w: %w", ErrNoAnswer, failure)
 	}
 	if onByDefault && r.Socket == "" {
 		return support{enabled: true, specDirs: []string{r.CDIDir}}, nil // nothing says otherwise
 	}
-	return support{}, fmt.Errorf("containerd %s does not answer at %s: set RBLN_CTK_DAEMON_SOCKET in containerToolkit.env", release, strings.Join(candidates, " or "))
+	return support{}, fmt.Errorf("%w as release %s at %s: set RBLN_CTK_DAEMON_SOCKET in containerToolkit.env", ErrNoAnswer, release, strings.Join(candidates, " or "))
+}
+
+// sameRelease compares only the numbers: the kubelet drops a suffix such as Debian's ~ds1.
+func sameRelease(a, b string) bool {
+	first, err := version.ParseGeneric(a)
+	return err == nil && first.EqualTo(version.MustParseGeneric(b))
 }
 
 // ask reports found only for the kubelet's containerd: Docker's may listen beside it.
@@ -122,12 +132,12 @@ func (r Runtime) ask(ctx context.Context, socket, release string, onByDefault bo
 	defer cancel()
 	client := cri.NewRuntimeServiceClient(conn)
 	answer, err := client.Version(ctx, &cri.VersionRequest{})
-	if err != nil || strings.TrimPrefix(answer.RuntimeVersion, "v") != strings.TrimPrefix(release, "v") {
+	if err != nil || r.Socket == "" && !sameRelease(answer.RuntimeVersion, release) {
 		return s, false, err
 	}
 	status, err := client.Status(ctx, &cri.StatusRequest{Verbose: true})
 	if err != nil {
-		return s, true, fmt.Errorf("ask containerd about CDI: %w", err)
+		return s, true, fmt.Errorf("%w: %w", ErrNoAnswer, err)
 	}
 	config := struct {
 		EnableCDI   bool     `json:"enableCDI"`

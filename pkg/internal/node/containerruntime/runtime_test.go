@@ -205,17 +205,29 @@ func TestFailedChangeIsRolledBackAndNotRepeated(t *testing.T) {
 	must(t, m.Ensure(t.Context(), "containerd://2.2.0"))
 }
 
-func TestAgentKilledBeforeTheRestartRollsBack(t *testing.T) {
-	m := offMachine(t)
-	_, err := m.Status(t.Context(), nil)
-	must(t, err)
-	m.write(containerdConfig+backupSuffix, v3Off)
-	must(t, m.note(attempt{change: change{File: containerdConfig, Service: "containerd.service"}, Existed: true, Before: digest([]byte(v3Off))}))
-	m.write(containerdConfig, "version = 3\n")
-	wantError(t, m.Ensure(t.Context(), "containerd://2.2.0"), "rolled back")
-	if got := m.read(containerdConfig); got != v3Off {
-		t.Errorf("configuration = %q", got)
+func TestNextAgentFinishesTheChange(t *testing.T) {
+	for step, config := range map[string]string{"before the edit": v3Off, "before the restart": "version = 3\n"} {
+		m := offMachine(t)
+		m.RestartTimeout = time.Minute
+		_, err := m.Status(t.Context(), nil)
+		must(t, err)
+		m.write(containerdConfig+backupSuffix, v3Off)
+		must(t, m.note(attempt{change: change{File: containerdConfig, Service: "containerd.service"}, Existed: true, Before: digest([]byte(v3Off))}))
+		m.write(containerdConfig, config)
+		if err := m.Ensure(t.Context(), "containerd://2.2.0"); err != nil || m.restarts() != "containerd.service" {
+			t.Errorf("killed %s: %v, with the restarts %q", step, err, m.restarts())
+		}
 	}
+}
+
+func TestDebiansContainerdBesideOneInAPod(t *testing.T) {
+	m := newMachine(t, map[string]string{
+		"/proc/7/comm": "containerd", "/proc/7/cmdline": "containerd\x00--config=/var/run/docker/containerd.toml", "/proc/7/ns/net": "",
+	})
+	must(t, os.Symlink("mnt:[42]", string(m.Root)+"/proc/7/ns/mnt"))
+	m.release, m.plugin, m.files, m.RestartTimeout = "1.7.24~ds1", v2Table, []string{containerdConfig}, 5*time.Second
+	m.serve(defaultSocket)
+	must(t, m.Ensure(t.Context(), "containerd://1.7.24"))
 }
 
 func TestWhatIsOnlyReported(t *testing.T) {

@@ -21,13 +21,15 @@ import (
 // backupSuffix has no extension that either runtime imports by pattern.
 const backupSuffix = ".rbln-backup"
 
-// attempt is the note of a change. It is written first, so that a crash leads to a roll-back and a
-// failure to no second restart.
+// attempt is the note of a change. It is written first, so that a crash leaves nothing half done and a
+// failure is not repeated.
 type attempt struct {
 	change
 	// Existed says that the file has a backup, and Before is the digest of what it held.
 	Existed bool   `json:"existed"`
 	Before  string `json:"before"`
+	// Resumed says that a second agent has already repeated the restart.
+	Resumed bool `json:"resumed,omitempty"`
 	// Failure is empty while the change is under way.
 	Failure string `json:"failure,omitempty"`
 }
@@ -49,8 +51,10 @@ func (r Runtime) converge(ctx context.Context, name string, current func(context
 	data, _ := os.ReadFile(r.notePath())
 	noted := json.Unmarshal(data, &last) == nil
 	if noted && last.Failure == "" {
-		// The restart took the last agent with it, or that one was killed before it got so far.
-		return r.verify(ctx, last, current)
+		if now, err := r.readFile(last.File); err != nil || digest(now) != last.Before {
+			return r.resume(ctx, last, current)
+		}
+		noted = false // the last agent was killed before it changed anything
 	}
 	s, err := current(ctx)
 	if err != nil {
@@ -78,6 +82,18 @@ func (r Runtime) converge(ctx context.Context, name string, current func(context
 		return r.failed(last)
 	}
 	return r.apply(ctx, attempt{change: c, Existed: before != nil, Before: digest(before)}, before, current)
+}
+
+// resume goes on where the last agent was killed, perhaps by the very restart that it asked for.
+func (r Runtime) resume(ctx context.Context, a attempt, current func(context.Context) (support, error)) error {
+	if s, err := current(ctx); err == nil && !s.reads(r.CDIDir) && !a.Resumed {
+		a.Resumed = true
+		if err := r.note(a); err != nil {
+			return err
+		}
+		_ = r.restart(ctx, a.Service) // verify rolls back if this has not helped
+	}
+	return r.verify(ctx, a, current)
 }
 
 func (r Runtime) failed(a attempt) error {

@@ -65,6 +65,7 @@ type Custody struct {
 	repairing sync.Mutex
 	hardware  string
 	strayMark string
+	strayAt   time.Time
 
 	mu         sync.Mutex
 	doubts     map[string]error

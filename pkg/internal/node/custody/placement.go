@@ -2,6 +2,7 @@ package custody
 
 import (
 	"slices"
+	"time"
 
 	"rbln-npu-operator/pkg/internal/node/inventory"
 	"rbln-npu-operator/pkg/internal/node/ledger"
@@ -13,6 +14,7 @@ import (
 type placement struct {
 	numbers []npu.Node
 	moves   int
+	since   time.Time
 }
 
 func (c *Custody) notePlacement(record ledger.Record, groupNodes []npu.Node, snapshot inventory.Snapshot) {
@@ -26,6 +28,9 @@ func (c *Custody) notePlacement(record ledger.Record, groupNodes []npu.Node, sna
 	if known && !slices.Equal(p.numbers, numbers) {
 		p.moves++
 	}
+	if !known {
+		p.since = time.Now()
+	}
 	p.numbers = numbers
 	c.placements[record.ID] = p
 }
@@ -34,6 +39,16 @@ func (c *Custody) forgetPlacement(id string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.placements, id)
+}
+
+// startPatience is how many times Patience a container may take from its hand-over to its first process.
+const startPatience = 24
+
+// IsRecent reports whether the holder's container may be starting, and so not be a process yet.
+func (c *Custody) IsRecent(id string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return time.Since(c.placements[id].since) < startPatience*c.Patience
 }
 
 // Moves counts the times that a holder's device numbers have changed since its last hand-over.

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"k8s.io/klog/v2"
 
@@ -154,11 +155,14 @@ func (c *Custody) repairGroup(ctx context.Context, group npu.Set, pass *repairPa
 	return known, nil
 }
 
+// strayPatience is how many times Patience goes by between looks at another user, who may stay for days.
+const strayPatience = 6
+
 // findStrays notes who uses the groups that no record has, so that their devices are not offered.
 func (c *Custody) findStrays(ctx context.Context, reachable, verify bool) error {
 	mark := c.groups.StrayMark()
 	c.mu.Lock()
-	due := verify || c.recheck || len(c.strays) > 0 || mark != c.strayMark
+	due := verify || c.recheck || len(c.strays) > 0 && time.Since(c.strayAt) >= strayPatience*c.Patience || mark != c.strayMark
 	c.recheck = false
 	c.mu.Unlock()
 	if !due {
@@ -189,7 +193,7 @@ func (c *Custody) findStrays(ctx context.Context, reachable, verify bool) error 
 			strays = append(strays, stray)
 		}
 	}
-	c.strayMark = mark
+	c.strayMark, c.strayAt = mark, time.Now()
 	c.mu.Lock()
 	c.strays = strays
 	c.mu.Unlock()

@@ -63,8 +63,9 @@ func (c *Custody) guard() rsd.Guard {
 }
 
 // contextUser finds a process that rbln-smi shows at work in the group. A context names its device by
-// an index that may repeat in each group. Such an ambiguous one is left to the list of open files if
-// its process is in that list, if a holder's device explains it, or if this is the default group.
+// an index that may repeat in each group. For such an ambiguous one, the group node that its process
+// has open decides. If the process cannot be seen, it is blamed on this group unless a holder's device
+// explains it or this is the default group.
 func (c *Custody) contextUser(group rsd.Group, users func() ([]host.User, error)) (user string, ambiguous bool) {
 	var held npu.Set
 	for _, record := range c.ledger.Records() {
@@ -81,9 +82,12 @@ func (c *Custody) contextUser(group rsd.Group, users func() ([]host.User, error)
 				outside, explained = true, explained || group.ID == 0 || held.Has(device.Address) && device.Group > 0
 			}
 		}
-		if inside && outside && !explained {
+		if inside && outside && (!explained || group.ID == 0) {
 			all, _ := users() // the caller meets the error again
-			explained = slices.ContainsFunc(all, func(u host.User) bool { return strconv.Itoa(u.PID) == context.PID })
+			if i := slices.IndexFunc(all, func(u host.User) bool { return strconv.Itoa(u.PID) == context.PID }); i >= 0 {
+				node, err := c.Root.Node(group.NodePath())
+				explained = err != nil || !all[i].Opens(node)
+			}
 		}
 		if inside && !explained {
 			return context.String(), false

@@ -44,6 +44,10 @@ func initialising(pod *corev1.Pod) bool {
 	})
 }
 
+func hasNPUInitContainer(pod *corev1.Pod) bool {
+	return Uses(&corev1.Pod{Spec: corev1.PodSpec{InitContainers: pod.Spec.InitContainers}, Status: pod.Status})
+}
+
 // Audit learns from the kubelet whose each record is and which have been released: the device
 // plugin API has a call for neither.
 func (p *Plugin) Audit(ctx context.Context) error {
@@ -88,7 +92,12 @@ func (p *Plugin) release(ctx context.Context, records []ledger.Record, starts ui
 	if err != nil || slices.ContainsFunc(bound, initialising) {
 		return err
 	}
-	records = slices.DeleteFunc(records, func(record ledger.Record) bool { return p.Custody.Idle(record) != nil })
+	// An init container runs again when its pod's sandbox is made anew, and the pod's status may not
+	// say so. Until it shows among the host's processes, only its recent start protects it.
+	mayRerun := slices.ContainsFunc(bound, hasNPUInitContainer)
+	records = slices.DeleteFunc(records, func(record ledger.Record) bool {
+		return mayRerun && p.Custody.IsRecent(record.ID) || p.Custody.Idle(record) != nil
+	})
 	if !p.starting.TryLock() {
 		return nil
 	}

@@ -44,6 +44,8 @@ type Config struct {
 	Pods    *pods.Watcher
 	Custody *custody.Custody
 	Tracer  trace.Tracer
+	// Admit says why the node cannot take a claim that holds devices. recorded says that the ledger has it.
+	Admit func(ctx context.Context, recorded bool) error
 	// Changed is called when Ready may have a new answer.
 	Changed func()
 }
@@ -54,7 +56,6 @@ type Plugin struct {
 	republish wake.Signal
 	failed    chan error
 	calls     atomic.Int32
-	refused   atomic.Pointer[error]
 	warned    map[types.UID]bool
 
 	mu            sync.Mutex
@@ -96,9 +97,6 @@ func (p *Plugin) set(field *error, err error) {
 	p.mu.Unlock()
 	p.Changed()
 }
-
-// Refuse sets why claims that the ledger does not have yet cannot be prepared. With nil they can.
-func (p *Plugin) Refuse(reason error) { p.refused.Store(&reason) }
 
 func (p *Plugin) dir() string { return filepath.Join(p.PluginsDir, p.DriverName) }
 

@@ -74,11 +74,13 @@ func (p *Plugin) plan(ctx context.Context, claim *resourceapi.ResourceClaim, kno
 	if err != nil || len(record.Held()) == 0 {
 		return record, err
 	}
-	if stored, found := p.Custody.Record(record.ID); found && slices.Equal(stored.Grants, record.Grants) {
-		return stored, nil
+	stored, recorded := p.Custody.Record(record.ID)
+	recorded = recorded && slices.Equal(stored.Grants, record.Grants)
+	if err := p.Admit(ctx, recorded); err != nil {
+		return record, err
 	}
-	if reason := p.refused.Load(); reason != nil && *reason != nil {
-		return record, *reason
+	if recorded {
+		return stored, nil
 	}
 	consumers, err := p.consumers(ctx, claim)
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/google/renameio/v2"
@@ -64,12 +65,13 @@ func NewTracker(runDir string, holdDown time.Duration) *Tracker {
 // Forget drops every device's history, for when the driver is being replaced on purpose.
 func (t *Tracker) Forget() { t.devices = map[npu.Address]history{} }
 
-// Judge returns the verdict on each device.
-func (t *Tracker) Judge(now time.Time, devices []npu.Device) map[npu.Address]Verdict {
+// Judge returns the verdict on each device. held has those with a holder, which must have worked once.
+func (t *Tracker) Judge(now time.Time, devices []npu.Device, held npu.Set) map[npu.Address]Verdict {
+	driverUp := slices.ContainsFunc(devices, func(d npu.Device) bool { return d.Name != "" })
 	verdicts, next := map[npu.Address]Verdict{}, map[npu.Address]history{}
 	for _, device := range devices {
 		h, known := t.devices[device.Address]
-		if !known && device.Name == "" {
+		if !known && device.Name == "" && (!driverUp || !held.Has(device.Address)) {
 			// Waiting for its driver is no fault: it is offered as soon as it is up.
 			verdicts[device.Address] = Verdict{Problem: device.Problem}
 			continue

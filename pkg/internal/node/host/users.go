@@ -36,6 +36,11 @@ func (u User) Uses(node npu.Node) bool {
 	return !slices.Contains(monitors, u.Command) && (u.group == node || slices.Contains(u.open, node))
 }
 
+// Opens reports whether the process has the node open.
+func (u User) Opens(node npu.Node) bool {
+	return User{Command: u.Command, open: u.open}.Uses(node)
+}
+
 // HasOpen reports whether the process keeps the kernel module busy.
 func (u User) HasOpen() bool { return len(u.open) > 0 }
 

@@ -73,6 +73,12 @@ func New(root host.Root, client smi.Client, changed func()) *Inventory {
 	return inv
 }
 
+// Expect names, before the first scan, devices that were there before. One that the scan does not
+// find counts as having left the bus.
+func (inv *Inventory) Expect(devices []npu.Device) {
+	inv.last.Store(&scanned{Snapshot: Snapshot{Devices: devices}})
+}
+
 // Snapshot returns the result of the last scan.
 func (inv *Inventory) Snapshot() Snapshot { return inv.last.Load().Snapshot }
 
