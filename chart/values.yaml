@@ -2,7 +2,8 @@
 # this file: @type names a type that the key and its default do not tell, and @unused says why a
 # value is accepted and has no effect.
 
-# Prefix of the names of the controller's Deployment and the hooks' Jobs. The default adds none.
+# Prefix of the CRD Job's name and, unless it is the default, of the controller's. The pods on nodes keep
+# their names, since renaming the agent would take it from under its holders.
 # @type name
 nameOverride: rbln-npu-operator
 # What the NPUs are used by. vm-passthrough is refused.

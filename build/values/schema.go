@@ -47,7 +47,7 @@ func oneOf(values string) *schema {
 	return s
 }
 
-// byName gives the type of a key that has no @type. byTag does for the other names, from the default.
+// A key without @type gets its type from its name, or else from its default.
 var (
 	byName = map[string]string{
 		"tag": "text", "pullPolicy": "pullPolicy", "imagePullSecrets": "names", "env": "env",
@@ -66,6 +66,8 @@ func definitions() map[string]*schema {
 	variable.Properties["value"] = scalar
 	reference := object(map[string]*schema{"name": of("string")})
 	reference.Type = []string{"string", "object"}
+	security := fromGo(reflect.TypeFor[corev1.PodSecurityContext]())
+	security.Properties["runAsNonRoot"] = ref("boolean")
 	boolean := oneOf("true|false|True|False|TRUE|FALSE")
 	boolean.Enum = append([]any{true, false}, boolean.Enum...)
 	return map[string]*schema{
@@ -86,7 +88,7 @@ func definitions() map[string]*schema {
 
 		"tolerations":     fromGo(reflect.TypeFor[[]corev1.Toleration]()),
 		"affinity":        fromGo(reflect.TypeFor[corev1.Affinity]()),
-		"securityContext": fromGo(reflect.TypeFor[corev1.PodSecurityContext]()),
+		"securityContext": security,
 	}
 }
 

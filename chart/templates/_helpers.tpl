@@ -47,12 +47,12 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" | 
 {{- if kindIs "float64" $image.tag }}
 {{- fail "operator.image.tag was read as a number, which can change it (1.10 becomes 1.1): put it in quotes" }}
 {{- end }}
-{{- if not (and $image.repository (or $image.tag (kindIs "int64" $image.tag))) }}
-{{- fail "operator.image is not set, and no image is published. Build one with `make push IMAGE=<registry>/<repository>:<tag>`, then set operator.image.registry, operator.image.repository and operator.image.tag" }}
-{{- end }}
-{{- $name := printf "%v/%v" ($image.registry | default "" | trim | trimSuffix "/") ($image.repository | trim | trimAll "/") | trimPrefix "/" | lower }}
+{{- $name := printf "%v/%v" ($image.registry | default "" | trim | trimSuffix "/") ($image.repository | default "" | trim | trimAll "/") | trimPrefix "/" | lower }}
 {{- if regexMatch `^((index\.|registry-1\.)?docker\.io/|repo\.rebellions\.ai/)?rebellions/rbln-npu-operator(-validator)?$` $name }}
 {{- fail (printf "operator.image is the vendor's own image, %s, which does not hold this chart's programs. Build ours with `make push IMAGE=<registry>/<repository>:<tag>`, and name that in operator.image" $name) }}
+{{- end }}
+{{- if not (and $image.repository (or $image.tag (kindIs "int64" $image.tag))) }}
+{{- fail "operator.image is not set, and no image is published. Build one with `make push IMAGE=<registry>/<repository>:<tag>`, then set operator.image.registry, operator.image.repository and operator.image.tag" }}
 {{- end }}
 {{- with $image.registry }}{{ toString . | trim | trimSuffix "/" }}/{{ end }}
 {{- toString $image.repository | trim | trimAll "/" }}:{{ toString $image.tag | trim }}

@@ -6,7 +6,7 @@
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: controller-manager
+  name: {{ include "rbln.prefix" . }}controller-manager
   namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- include "rbln.labels" . | nindent 4 }}

@@ -29,8 +29,11 @@
 {{- define "rbln.uninstallRules" }}
 - apiGroups: [apps]
   resources: [deployments]
-  resourceNames: [controller-manager]
-  verbs: [get, delete]
+  verbs: [list]
+- apiGroups: [apps]
+  resources: [deployments]
+  resourceNames: [{{ include "rbln.prefix" . }}controller-manager]
+  verbs: [delete]
 - apiGroups: [apps]
   resources: [daemonsets]
   verbs: [deletecollection]

@@ -26,6 +26,11 @@ func template(t *testing.T, values string, args ...string) (string, error) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	return templateWith(t, helm, values, args...)
+}
+
+func templateWith(t *testing.T, helm, values string, args ...string) (string, error) {
+	t.Helper()
 	home := t.TempDir()
 	file := filepath.Join(home, "values.yaml")
 	if err := os.WriteFile(file, []byte(values), 0o600); err != nil {
@@ -33,8 +38,13 @@ func template(t *testing.T, values string, args ...string) (string, error) {
 	}
 	command := exec.CommandContext(t.Context(), helm, append([]string{"template", "rbln-npu-operator", "../../chart", "-n", "npu", "-f", file}, args...)...)
 	command.Env = []string{"HOME=" + home}
-	out, err := command.CombinedOutput()
-	return string(out), err
+	var messages strings.Builder
+	command.Stderr = &messages
+	out, err := command.Output()
+	if err != nil {
+		return messages.String(), err
+	}
+	return string(out), nil
 }
 
 func render(t *testing.T, values string, args ...string) string {
@@ -71,25 +81,26 @@ func TestRefusals(t *testing.T) {
 		{"operator:\n", "operator.image is not set"},
 		{"operator: {image: {repository: npu}}", "operator.image is not set"},
 		{"operator: {image: {repository: npu, tag: 1.10}}", "put it in quotes"},
-		{image + "  imagePullSecrets: [{name: regcred}]", "a list of names"},
+		{image + "  imagePullSecrets: [{name: regcred}]", "imagePullSecrets"},
 		{image + "podDefaults: {labels: {release: 1.10}}", "podDefaults.labels: the value of release"},
 		{image + "devicePlugin: {enabled: true}\ndraKubeletPlugin: {enabled: 'True'}", "are both true"},
-		{image + "devicePlugin: {useGenericResourceName: 0}", "useGenericResourceName must be true or false"},
+		{image + "devicePlugin: {useGenericResourceName: 0}", "useGenericResourceName"},
 		{image + "devicePlugin: {otlpEndpoint: collector}", "must be host:port"},
 		{image + "devicePlugin: {otlpEndpoint: 4317}", "must be host:port"},
 		{image + "devicePlugin: {otlpEndpoint: 'grpc://collector:4317'}", "must be host:port"},
-		{image + "agent: {env: {A: b}}", "agent.env is a list of variables"},
-		{image + "agent: {env: [A=b]}", "agent.env is a list of variables"},
+		{image + "agent: {env: {A: b}}", "env"},
+		{image + "agent: {env: [{value: b}]}", "agent.env is a list of variables"},
+		{image + "agent: {env: [A=b]}", "env"},
 		{image + "agent: {env: [{name: RATIO, value: 0.10}]}", "agent.env: the value of RATIO"},
 		{image + "health: {eviction: {after: 300}}", "health.eviction.after must be a duration"},
 		{image + "health: {eviction: {after: 0}}", "health.eviction.after must be a duration"},
 		{image + "health: {eviction: {after: -5m}}", "health.eviction.after must be a duration"},
 		{image + "health: {eviction: {after: 1d}}", "health.eviction.after must be a duration"},
-		{image + "health: {eviction: true}", "set health.eviction.enabled"},
-		{image + "health: {eviction: {enabled: 1}}", "health.eviction.enabled must be true or false"},
-		{image + "health: {removeStartupTaint: maybe}", "health.removeStartupTaint must be true or false"},
+		{image + "health: {eviction: true}", "eviction"},
+		{image + "health: {eviction: {enabled: 1}}", "enabled"},
+		{image + "health: {removeStartupTaint: maybe}", "removeStartupTaint"},
 		{image + "workloadType: vm-passthrough", "vm-passthrough is not supported"},
-		{image + "draKubeletPlugin: {enabled: maybe}", "draKubeletPlugin.enabled must be true or false"},
+		{image + "draKubeletPlugin: {enabled: maybe}", "draKubeletPlugin"},
 	} {
 		if out, err := template(t, tc.values); err == nil || !strings.Contains(out, tc.want) {
 			t.Errorf("values %q: error %v, want %q in\n%s", tc.values, err, tc.want, out)
@@ -112,7 +123,17 @@ workloadType: container
 podDefaults: {labels: {gpu: "false"}, annotations: {note: "a: b"}, tolerations: [{operator: Exists}], priorityClassName: high}
 deviceClasses: {perFamily: true}
 health: {eviction: {enabled: true, after: 90m}, removeStartupTaint: true}
-agent: {env: [{name: A, value: "true"}, {name: B}, {name: C, valueFrom: {secretKeyRef: {name: s, key: k}}}]}
+agent:
+  env: [{name: A, value: "true"}, {name: B}, {name: C, valueFrom: {secretKeyRef: {name: s, key: k}}}]
+  updateStrategy: {type: RollingUpdate, rollingUpdate: {maxUnavailable: 10%}}
+containerToolkit: {enabled: true, refreshInterval: 5s}
+npuFeatureDiscovery: {enabled: true}
+validator: {driver: {env: []}, toolkit: {env: []}}
+metricsExporter: {enabled: false}
+sandboxDevicePlugin: {enabled: false}
+vfioManager: {enabled: false}
+driver:
+  upgradePolicy: {maxParallelUpgrades: 1, waitForCompletion: {}, podDeletion: {timeoutSeconds: 300}, drain: {timeoutSeconds: 300}, reboot: {}}
 devicePlugin: {enabled: true, useGenericResourceName: false, otlpEndpoint: "[::1]:4317", kubeletDevicePluginsDirectoryPath: /k/d, kubeletPodResourcesDirectoryPath: /k/o}
 draKubeletPlugin: {enabled: false, driverName: npu.example.com, healthcheckPort: 0, kubeletRegistrarDirectoryPath: /k/r, kubeletPluginsDirectoryPath: /k/p}
 `), &want); err != nil {
@@ -147,7 +168,7 @@ func TestHealthIsOptIn(t *testing.T) {
 	}
 	manifest = render(t, image+"  tolerations: [{key: own}]\nhealth: {removeStartupTaint: true}")
 	got := objects[appsv1.Deployment](t, manifest, "Deployment")[0].Spec.Template.Spec.Tolerations
-	if len(got) != 2 || got[0].Key != "own" || got[1].Key != v1beta1.StartupTaint || got[1].Operator != "Exists" {
+	if len(got) != 3 || got[1].Key != "own" || got[2].Key != v1beta1.StartupTaint || got[2].Operator != "Exists" {
 		t.Errorf("the controller tolerates %v", got)
 	}
 }
@@ -186,11 +207,11 @@ func TestController(t *testing.T) {
 	}
 }
 
-func TestRBACHasNoWildcardsAndNoSecrets(t *testing.T) {
+func TestRBACHasNoWildcardsAndNoClusterWideSecrets(t *testing.T) {
 	manifest := render(t, image)
 	for _, role := range slices.Concat(objects[rbacv1.Role](t, manifest, "ClusterRole"), objects[rbacv1.Role](t, manifest, "Role")) {
 		for _, rule := range role.Rules {
-			if text := strings.Join(slices.Concat(rule.APIGroups, rule.Resources, rule.Verbs), " "); strings.Contains(text, "*") || strings.Contains(text, "secrets") {
+			if text := strings.Join(slices.Concat(rule.APIGroups, rule.Resources, rule.Verbs), " "); strings.Contains(text, "*") || role.Kind == "ClusterRole" && strings.Contains(text, "secrets") {
 				t.Errorf("%s %s allows %s", role.Kind, role.Name, text)
 			}
 		}

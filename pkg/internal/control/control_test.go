@@ -47,6 +47,8 @@ func TestController(t *testing.T) {
 		{"NPU node", s.testNPUNode},
 		{"node without NPUs", s.testEmptyNode},
 		{"holders keep the agent", s.testHolders},
+		{"deploy labels", s.testDeployLabels},
+		{"the agent leaves a node", s.testLeaving},
 		{"no writes at rest", s.testRest},
 		{"restart", restart},
 		{"drift", s.testDrift},
@@ -79,7 +81,8 @@ func (s *site) testInstall(t *testing.T) {
 		env[variable.Name] = variable.Value
 	}
 	if diff := cmp.Diff(map[string]string{
-		"NODE_NAME": "", "DRIVER_NAME": "npu.rebellions.ai", "HOST_ROOT": "/host", "STATE_DIR": "/var/lib/rbln-npu", "CDI_ROOT": "/var/run/cdi",
+		"NODE_NAME": "", "DRIVER_NAME": "npu.rebellions.ai", "HOST_ROOT": "/host", "STATE_DIR": "/var/lib/rbln-npu", "CONTAINER_TOOLKIT": "true", "RBLN_CTK_DAEMON_REFRESH_INTERVAL": "5s", "VALIDATIONS_DIR": "/run/rbln/validations",
+		"CDI_ROOT":                         "/var/run/cdi",
 		"KUBELET_REGISTRAR_DIRECTORY_PATH": "/var/lib/kubelet/plugins_registry", "KUBELET_PLUGINS_DIRECTORY_PATH": "/var/lib/kubelet/plugins",
 		"KUBELET_DEVICE_PLUGINS_DIRECTORY_PATH": "/var/lib/kubelet/device-plugins", "KUBELET_POD_RESOURCES_DIRECTORY_PATH": "/var/lib/kubelet/pod-resources",
 		"USE_GENERIC_RESOURCE_NAME": "true", "HEALTHCHECK_PORT": "51515", "RUN_DIR": "/run/rbln-npu",

@@ -24,9 +24,6 @@ type Operator struct {
 	Devel bool
 }
 
-// levelPanic is above all that is logged: the runtime itself prints a panic.
-const levelPanic = slog.LevelError + 4
-
 var timeEncodings = map[string]func(time.Time) slog.Value{
 	"":            layout(time.RFC3339Nano),
 	"rfc3339nano": layout(time.RFC3339Nano),
@@ -56,7 +53,7 @@ func (o Operator) handler(out io.Writer) (slog.Handler, error) {
 	if verbosity, err := strconv.ParseUint(level, 10, 7); err == nil {
 		threshold = -slog.Level(verbosity)
 	} else if level == "panic" {
-		threshold = levelPanic
+		out = io.Discard // the runtime itself prints a panic
 	} else if !known {
 		return nil, fmt.Errorf("operator.logging.level (--log-level) must be error, warning, info, debug, trace, panic or a number from 0 to 127, not %q", o.Level)
 	}

@@ -102,6 +102,7 @@ func TestDaemonSetFollowsTheSpec(t *testing.T) {
 	}
 	if diff := cmp.Diff([]string{
 		"/ /host true", "/var/lib/rbln-npu /var/lib/rbln-npu false", "/run/rbln-npu /run/rbln-npu false", "/var/run/cdi /var/run/cdi false",
+		"/run/rbln/validations /run/rbln/validations false",
 		"/k/registry /k/registry false", "/k/plugins /k/plugins false",
 		"/var/lib/kubelet/device-plugins /var/lib/kubelet/device-plugins false", "/k/pod-resources /k/pod-resources false",
 	}, mounts); diff != "" {

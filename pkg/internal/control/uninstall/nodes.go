@@ -49,7 +49,7 @@ func strip(node *corev1.Node) bool {
 	before, detectedFamily := count(), node.Annotations[prefix+"npu.detected-family"]
 	maps.DeleteFunc(node.Labels, func(key, value string) bool {
 		switch key {
-		case cluster.PresentLabel, prefix + "npu.count", prefix + "npu.product", driverpool.OwnerLabel, driverpool.NodePoolLabel, driverpool.UpgradeStateLabel:
+		case cluster.PresentLabel, cluster.AgentLabel, prefix + "npu.count", prefix + "npu.product", driverpool.OwnerLabel, driverpool.NodePoolLabel, driverpool.UpgradeStateLabel:
 			return true
 		case prefix + "npu.family":
 			return value == detectedFamily
@@ -57,7 +57,7 @@ func strip(node *corev1.Node) bool {
 			return false
 		}
 		return strings.HasPrefix(key, prefix+"driver-version.") ||
-			strings.HasPrefix(key, prefix+"npu.deploy.") && slices.Contains([]string{"true", "pre-installed", "paused-for-driver-upgrade"}, value)
+			strings.HasPrefix(key, cluster.DeployPrefix) && slices.Contains([]string{"true", "pre-installed", cluster.Paused}, value)
 	})
 	maps.DeleteFunc(node.Annotations, func(key, _ string) bool {
 		return strings.HasPrefix(key, prefix+"npu") && key != v1alpha1.OutOfServiceAnnotation

@@ -36,8 +36,10 @@ func (u *uninstaller) remove(ctx context.Context) error {
 
 func (u *uninstaller) stopController(ctx context.Context) error {
 	u.say("Stopping the controller")
-	if err := u.delete(ctx, &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: u.Namespace, Name: controllerName}}); err != nil {
-		return err
+	for i := range u.controllers.Items {
+		if err := u.delete(ctx, &u.controllers.Items[i]); err != nil {
+			return err
+		}
 	}
 	// Without a policy, a controller that outlives its pod on a lost node labels and creates nothing.
 	if u.policy != nil {

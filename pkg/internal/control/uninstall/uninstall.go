@@ -16,6 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
@@ -30,7 +31,6 @@ import (
 const (
 	// forceAnnotation, on the policy, does what Options.Force does.
 	forceAnnotation = "rebellions.ai/force-uninstall"
-	controllerName  = "controller-manager"
 
 	workers      = 16
 	pollInterval = 500 * time.Millisecond
@@ -59,7 +59,8 @@ type Options struct {
 
 type uninstaller struct {
 	Options
-	client client.Client
+	controllers appsv1.DeploymentList
+	client      client.Client
 	// policy is the active one, or nil.
 	policy *v1beta1.RBLNClusterPolicy
 	// down holds the nodes that are not Ready, which nothing waits for.
@@ -80,15 +81,14 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	}
 	u := &uninstaller{Options: options, client: c, down: map[string]bool{}}
 
-	if u.Hook {
+	// By label, since nameOverride changes its name.
+	if err := c.List(ctx, &u.controllers, client.InNamespace(u.Namespace), client.MatchingLabels(labels.Merge(labels.Set(ours), labels.Set{"control-plane": "controller-manager"}))); err != nil {
+		return fmt.Errorf("find the controller's Deployment: %w", err)
+	}
+	for _, controller := range u.controllers.Items {
 		// A rendered hook that is applied with the rest of the manifest must not uninstall it.
-		var controller appsv1.Deployment
-		err := c.Get(ctx, client.ObjectKey{Namespace: u.Namespace, Name: controllerName}, &controller)
-		if client.IgnoreNotFound(err) != nil {
-			return fmt.Errorf("read Deployment %s: %w", controllerName, err)
-		}
-		if err == nil && controller.Annotations["meta.helm.sh/release-name"] == "" {
-			u.say("Helm did not install Deployment %s, so nothing is removed. Render the chart with --no-hooks.", controllerName)
+		if u.Hook && controller.Annotations["meta.helm.sh/release-name"] == "" {
+			u.say("Helm did not install Deployment %s, so nothing is removed. Render the chart with --no-hooks.", controller.Name)
 			return nil
 		}
 	}

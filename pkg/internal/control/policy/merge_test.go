@@ -1,0 +1,90 @@
+package policy
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"sigs.k8s.io/yaml"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
+)
+
+func specOf(t *testing.T, text string) *v1beta1.RBLNClusterPolicySpec {
+	t.Helper()
+	spec := &v1beta1.RBLNClusterPolicySpec{}
+	if err := yaml.UnmarshalStrict([]byte(text), spec); err != nil {
+		t.Fatal(err)
+	}
+	return spec
+}
+
+func TestTheStrongerSettingWins(t *testing.T) {
+	spec := specOf(t, `
+podDefaults: {labels: {a: default, b: default}}
+validator: {env: [{name: A, value: validator}, {name: B, value: validator}]}
+containerToolkit: {labels: {b: toolkit, c: toolkit}, refreshInterval: 5s, env: [{name: RBLN_CTK_DAEMON_REFRESH_INTERVAL, value: 1s}], resources: {requests: {cpu: 2, memory: 1Mi}}}
+devicePlugin: {labels: {c: plugin}, logging: {level: debug}}
+agent: {env: [{name: B, value: agent}], resources: {limits: {cpu: 1}}}`)
+	var env []string
+	for _, variable := range settingsEnv(spec) {
+		env = append(env, variable.Name+"="+variable.Value)
+	}
+	requests := resources(spec).Requests
+	got := fmt.Sprint(podMetadata(spec, nil).Labels, env, requests.Cpu(), requests.Memory())
+	if want := "map[a:default b:toolkit c:plugin] [RBLN_DEVICE_PLUGIN_LOG_LEVEL=debug A=validator RBLN_CTK_DAEMON_REFRESH_INTERVAL=1s B=agent] 1 64Mi"; got != want {
+		t.Errorf("got  %s\nwant %s", got, want)
+	}
+}
+
+func TestEveryAffinityMustHold(t *testing.T) {
+	anyOf := func(a, b string) string {
+		return fmt.Sprintf("{affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: "+
+			"[{matchExpressions: [{key: %s, operator: Exists}]}, {matchExpressions: [{key: %s, operator: Exists}]}]}}}}", a, b)
+	}
+	spec := specOf(t, "agent: {nodeSelector: {pool: npu}}\ndevicePlugin: "+anyOf("a", "b")+"\ncontainerToolkit: "+anyOf("c", "d")+"\nnpuFeatureDiscovery: "+anyOf("e", "f"))
+	for set, want := range map[string]bool{"pool=npu,a=,d=": true, "pool=npu,b=,c=": true, "pool=npu,a=,b=": false, "a=,c=": false} {
+		nodeLabels, err := labels.ConvertSelectorToLabelsMap(set)
+		if got := cluster.InScope(spec, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: nodeLabels}}); err != nil || got != want {
+			t.Errorf("%s: in scope = %t, error %v", set, got, err)
+		}
+	}
+}
+
+func TestUnsafeSettingsAreRefused(t *testing.T) {
+	for text, want := range map[string]string{
+		"agent: {updateStrategy: {rollingUpdate: {maxSurge: 10%}}}": "maxSurge must be 0",
+		"agent: {updateStrategy: {type: Recreate}}":                 "RollingUpdate or OnDelete",
+		"agent: {nodeSelector: {'not a key': x}}":                   "agent.nodeSelector",
+		"containerToolkit: {refreshInterval: 10ms}":                 "100ms or more",
+		"containerToolkit: {refreshInterval: often}":                "100ms or more",
+	} {
+		if err := cluster.Validate(specOf(t, text)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: error %v", text, err)
+		}
+	}
+}
+
+func TestLabelsThatTakeTheAPIAway(t *testing.T) {
+	rules := cluster.Rules{Spec: specOf(t, "devicePlugin: {enabled: true}")}
+	for _, tc := range []struct {
+		key, value string
+		api        v1alpha1.API
+		waits      bool
+	}{
+		{"npu.deploy.device-plugin", "false", v1alpha1.APINone, false},
+		{"npu.deploy.dra-kubelet-plugin", "false", v1alpha1.APIDevicePlugin, true},
+		{"npu.workload.config", "vm-passthrough", v1alpha1.APINone, true},
+	} {
+		choice := rules.ForNode(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"rebellions.ai/" + tc.key: tc.value}}}, v1alpha1.APIDevicePlugin)
+		idle := &v1alpha1.RBLNNode{Spec: v1alpha1.RBLNNodeSpec{API: choice.API, APIReason: choice.Reason}, Status: v1alpha1.RBLNNodeStatus{API: v1alpha1.APINone}}
+		if waits := waitingFor(idle) != ""; choice.API != tc.api || waits != tc.waits {
+			t.Errorf("%+v: %+v, the policy waits for it: %t", tc, choice, waits)
+		}
+	}
+}
