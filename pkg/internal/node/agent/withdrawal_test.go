@@ -131,6 +131,7 @@ func TestAnotherDriverWaitsForTheFence(t *testing.T) {
 			r.restart()
 			r.awaitReason(v1alpha1.NodeWithdrawn, "Draining") // for the pod that was just refused
 			r.deleteWorkloads()
+			r.awaitReason(v1alpha1.NodeWithdrawn, "Withdrawn")
 			r.awaitReason(v1alpha1.NodeValidated, "DriverChanging")
 			if ready() == nil {
 				t.Fatal("the module was unloaded for a driver that is not permitted")
@@ -210,6 +211,29 @@ func TestHostDriverIsLeftAlone(t *testing.T) {
 	r.awaitInitWaiting("a driver of its own")
 	if s := r.object().Status; ready() == nil || s.Driver.Source != v1alpha1.DriverFromHost || len(r.host.Devices()) != 8 {
 		t.Errorf("status = %+v", s)
+	}
+}
+
+func TestHostDriverTakesOverFromADriverPod(t *testing.T) {
+	r := driverRig(t, v1alpha1.APIDRA)
+	r.deleteDriverPod()
+	r.awaitReason(v1alpha1.NodeReady, "DriverPodDown")
+	must(t, os.MkdirAll(r.host.Root()+"/usr/bin", 0o755))
+	must(t, os.Link(r.host.Root()+sim.DriverRoot+"/usr/bin/rbln-smi", r.host.Root()+"/usr/bin/rbln-smi"))
+	r.awaitStatus("the host's driver", func(s v1alpha1.RBLNNodeStatus) bool { return s.Driver.Source == v1alpha1.DriverFromHost })
+	r.awaitReason(v1alpha1.NodeReady, "LibrariesMissing") // so the old root is no longer used
+}
+
+func TestHostModuleWithoutItsToolsIsLeftAlone(t *testing.T) {
+	r := readyRig(t, sim.CA22x8())
+	release, err := host.Root(r.host.Root()).Text("/proc/sys/kernel/osrelease")
+	must(t, err)
+	modules := filepath.Join(r.host.Root(), "lib/modules", release)
+	must(t, errors.Join(os.MkdirAll(modules, 0o755), os.WriteFile(modules+"/modules.dep", []byte("updates/dkms/rebellions.ko.zst:\n"), 0o644)))
+	must(t, errors.Join(os.Remove(r.host.Root()+"/usr/bin/rbln-smi"), os.Remove(r.host.Root()+"/usr/bin/rbln-stat")))
+	r.awaitReason(v1alpha1.NodeReady, "DriverMissing")
+	if source := r.object().Status.Driver.Source; source != v1alpha1.DriverFromHost {
+		t.Errorf("source = %s", source)
 	}
 }
 

@@ -1,8 +1,10 @@
 package host
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
+	"os"
 	"path"
 	"strings"
 )
@@ -29,9 +31,10 @@ type Driver struct {
 	Orphaned bool
 }
 
-// Driver finds the driver's files. A driver container wins, since it loaded the module.
+// Driver finds the driver's files. A ready driver container wins, since it loaded the module.
+// A driver that has been installed on the host since wins over the root that such a container left.
 func (r Root) Driver() (Driver, error) {
-	if ready := r.Exists(DriverReadyMarker); ready || r.Exists(DriverMountedMarker) {
+	if ready := r.Exists(DriverReadyMarker); ready || r.Exists(DriverMountedMarker) && r.findSMI("/") == "" {
 		if smi := r.findSMI(ContainerDriverRoot); smi != "" {
 			return Driver{Root: ContainerDriverRoot, SMI: smi, Orphaned: !ready}, nil
 		}
@@ -42,8 +45,22 @@ func (r Root) Driver() (Driver, error) {
 	return Driver{}, ErrNoDriver
 }
 
-// HasHostDriver reports whether the driver is installed on the host, loaded or not.
-func (r Root) HasHostDriver() bool { return r.findSMI("/") != "" }
+// HasHostDriver reports whether the driver's files are the host's own, with the module loaded or not.
+func (r Root) HasHostDriver() bool {
+	driver, _ := r.Driver()
+	return driver.Root == "/"
+}
+
+// HasHostModule reports whether the host has a module of that name for its running kernel.
+func (r Root) HasHostModule(name string) bool {
+	release, _ := r.Text("/proc/sys/kernel/osrelease")
+	file, err := r.Path(path.Join("/lib/modules", release, "modules.dep"))
+	if err != nil {
+		return false
+	}
+	index, _ := os.ReadFile(file) // no index, no modules
+	return bytes.Contains(index, []byte("/"+name+".ko"))
+}
 
 func (r Root) findSMI(driverRoot string) string {
 	dir, err := r.Path(driverRoot)

@@ -99,6 +99,9 @@ func (s Step) isLoaded(state v1alpha1.NodeDriver) bool {
 func (s Step) unload(ctx context.Context) error {
 	dependents, _ := s.Root.List(sysModule + "/holders") // most drivers have none
 	err := s.Root.RunTool(ctx, "rmmod", append(dependents, name)...)
+	if errors.Is(err, host.ErrNoTool) {
+		err = s.Root.RunTool(ctx, "modprobe", "-r", name)
+	}
 	if !s.Root.Exists(sysModule) {
 		return nil
 	}

@@ -69,10 +69,10 @@ func (m Module) last() (driver Driver) {
 // State says whose driver the node has.
 func (m Module) State() v1alpha1.NodeDriver {
 	state := v1alpha1.NodeDriver{Source: v1alpha1.DriverFromNowhere}
-	switch last := m.last(); {
-	case last.ID == "" && m.Root.HasHostDriver():
+	switch last, loaded := m.last(), m.Root.Exists(sysModule); {
+	case m.Root.HasHostDriver(), loaded && last.ID == "" && m.Root.HasHostModule(name):
 		state.Source = v1alpha1.DriverFromHost
-	case m.Root.Exists(sysModule):
+	case loaded:
 		state.Source, state.ID, state.Version = v1alpha1.DriverFromContainer, last.ID, last.Version
 	}
 	if info, err := os.Stat(m.path(waitingFile)); err == nil && time.Since(info.ModTime()) < waitingLife {
