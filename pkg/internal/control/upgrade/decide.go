@@ -1,6 +1,7 @@
 package upgrade
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"slices"
 	"time"
@@ -135,7 +136,7 @@ func (f *facts) proceed(now progress, p *plan) progress {
 	case untouched && f.skipped():
 		return progress{state: required}
 	case untouched && now.replace == "" && f.runs(f.wanted.id):
-		return progress{}.enter(reopening, f.now)
+		return progress{target: now.target}.enter(validating, f.now)
 	case now.state == failed && f.skipped():
 		now.target = f.progress().target
 		return now
@@ -146,11 +147,10 @@ func (f *facts) proceed(now progress, p *plan) progress {
 			now.replace = string(pod.UID)
 		}
 		return now.enter(closing, f.now)
-	case untouched && now.state == failed && (moved || now.failedPolicy != f.rules.digest()):
+	case untouched && now.state == failed && (moved || f.workloads.err == nil && now.failedWith != f.circumstances(now.failedIn)):
 		return now.enter(evicting, f.now)
-	case !untouched && moved && f.progress().target == "":
-		// Another operator got this far, and nobody has looked for holders our way.
-		return now.enter(closing, f.now)
+	case !untouched && moved && f.held() != "":
+		return now.enter(evicting, f.now)
 	case !untouched && moved:
 		return now.enter(restarting, f.now)
 	}
@@ -208,15 +208,24 @@ func (f *facts) advance(now progress, to state) progress {
 func (f *facts) fail(now progress, why string) progress {
 	now.state, now.failedIn, now.since, now.message = failed, now.state, f.now.Unix(), why
 	if now.failedIn.in(preparing...) {
-		now.failedPolicy = f.rules.digest()
+		now.failedWith = f.circumstances(now.failedIn)
 	}
 	return now
 }
 
+// circumstances changes when a failed eviction is worth another try: with the policy, and when
+// the last pod that may not be evicted has gone.
+func (f *facts) circumstances(s state) string {
+	r := f.rules
+	refused := len(f.workloads.clear(r, s == draining).refusals) > 0
+	sum := sha256.Sum256(fmt.Append(nil, refused, r.evict, r.evictTimeout, r.drain, r.drainConsent, r.drainSelector, r.drainTimeout))
+	return fmt.Sprintf("%x", sum[:4])
+}
+
 // obsoletePods returns the operator's own pods that stand in the way.
 func (f *facts) obsoletePods(now progress, p *plan) (pods []*corev1.Pod) {
-	// Only a recorded state, with its permit in place, justifies taking the driver away.
-	free := p.withdraw && now.target == p.progress.target && now.step().in(restarting, unlabelled) && f.held() == ""
+	// Only a state that is already recorded justifies taking the driver away.
+	free := p.withdraw && now.target == f.wanted.id && now.step().in(restarting, unlabelled) && f.held() == ""
 	drivers := f.podsOf(driverpool.DriverComponent)
 	for _, pod := range drivers {
 		unwanted := f.managed() && idOf(pod) != f.wanted.id

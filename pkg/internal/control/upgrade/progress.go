@@ -15,23 +15,24 @@ import (
 type state string
 
 const (
-	unlabelled  state = ""
-	done        state = "upgrade-done"
-	required    state = "upgrade-required"
-	closing     state = "cordon-required"
-	awaitJobs   state = "wait-for-jobs-required"
-	evicting    state = "pod-deletion-required"
-	draining    state = "drain-required"
-	restarting  state = "pod-restart-required"
-	rebooting   state = "reboot-required"
-	awaitBoot   state = "reboot-validation-required"
-	afterBoot   state = "reboot-post-required"
-	validating  state = "validation-required"
-	reopening   state = "uncordon-required"
-	failed      state = "upgrade-failed"
-	stateLabel        = driverpool.UpgradeStateLabel
-	maxMessage        = 1024
-	valueIsTrue       = "true"
+	unlabelled state = ""
+	done       state = "upgrade-done"
+	required   state = "upgrade-required"
+	closing    state = "cordon-required"
+	awaitJobs  state = "wait-for-jobs-required"
+	evicting   state = "pod-deletion-required"
+	draining   state = "drain-required"
+	restarting state = "pod-restart-required"
+	rebooting  state = "reboot-required"
+	awaitBoot  state = "reboot-validation-required"
+	afterBoot  state = "reboot-post-required"
+	validating state = "validation-required"
+	reopening  state = "uncordon-required"
+	failed     state = "upgrade-failed"
+
+	stateLabel  = driverpool.UpgradeStateLabel
+	maxMessage  = 1024
+	valueIsTrue = "true"
 )
 
 // The states in which the old driver is still untouched, and all those of a node that has been let in.
@@ -46,16 +47,16 @@ const (
 	prefix    = "rebellions.ai/npu-driver-upgrade"
 	skipLabel = prefix + ".skip"
 
-	enabledAnnotation   = prefix + "-enabled"
-	requestedAnnotation = prefix + "-requested"
-	bootAnnotation      = prefix + "-pre-reboot-boot-id"
-	rebootPodAnnotation = prefix + "-reboot-pod-name"
-	targetAnnotation    = prefix + "-target"
-	healthyAnnotation   = prefix + "-healthy-before"
-	replaceAnnotation   = prefix + "-replace-pod"
-	failedInAnnotation  = prefix + "-failed-in"
-	policyAnnotation    = prefix + "-failed-policy"
-	startAnnotation     = prefix + "-state-start-time"
+	enabledAnnotation    = prefix + "-enabled"
+	requestedAnnotation  = prefix + "-requested"
+	bootAnnotation       = prefix + "-pre-reboot-boot-id"
+	rebootPodAnnotation  = prefix + "-reboot-pod-name"
+	targetAnnotation     = prefix + "-target"
+	healthyAnnotation    = prefix + "-healthy-before"
+	replaceAnnotation    = prefix + "-replace-pod"
+	failedInAnnotation   = prefix + "-failed-in"
+	failedWithAnnotation = prefix + "-failed-with"
+	startAnnotation      = prefix + "-state-start-time"
 )
 
 // vendorClocks take the place of startAnnotation in the states for which the vendor has a name.
@@ -89,9 +90,9 @@ type progress struct {
 	replace string
 	// bootID is the boot that rebootPod ends.
 	bootID, rebootPod string
-	// failedIn is the state that failed, under the policy with the digest failedPolicy.
-	failedIn     state
-	failedPolicy string
+	// failedIn is the state that failed, and failedWith a digest of the circumstances.
+	failedIn   state
+	failedWith string
 }
 
 func progressOf(labels, annotations map[string]string) progress {
@@ -99,7 +100,7 @@ func progressOf(labels, annotations map[string]string) progress {
 		state: state(labels[stateLabel]), message: annotations[driverpool.UpgradeMessageAnnotation],
 		target: annotations[targetAnnotation], replace: annotations[replaceAnnotation],
 		bootID: annotations[bootAnnotation], rebootPod: annotations[rebootPodAnnotation],
-		failedIn: state(annotations[failedInAnnotation]), failedPolicy: annotations[policyAnnotation],
+		failedIn: state(annotations[failedInAnnotation]), failedWith: annotations[failedWithAnnotation],
 	}
 	// A number that is missing or damaged reads as 0: the clock starts again, and no count is asked for.
 	p.since, _ = strconv.ParseInt(annotations[p.state.clock()], 10, 64)
@@ -119,7 +120,7 @@ func (p progress) annotations() map[string]string {
 		driverpool.UpgradeMessageAnnotation: message,
 		targetAnnotation:                    p.target, replaceAnnotation: p.replace,
 		bootAnnotation: p.bootID, rebootPodAnnotation: p.rebootPod,
-		failedInAnnotation: string(p.failedIn), policyAnnotation: p.failedPolicy,
+		failedInAnnotation: string(p.failedIn), failedWithAnnotation: p.failedWith,
 		healthyAnnotation: "", startAnnotation: "",
 	}
 	for _, key := range vendorClocks {
@@ -143,7 +144,7 @@ func (p progress) step() state {
 }
 
 func (p progress) enter(next state, now time.Time) progress {
-	p.state, p.since, p.message, p.failedIn, p.failedPolicy = next, now.Unix(), "", unlabelled, ""
+	p.state, p.since, p.message, p.failedIn, p.failedWith = next, now.Unix(), "", unlabelled, ""
 	if !next.in(rebooting, awaitBoot) {
 		p.bootID, p.rebootPod = "", ""
 	}

@@ -1,7 +1,6 @@
 package upgrade
 
 import (
-	"crypto/sha256"
 	"fmt"
 	"strings"
 	"time"
@@ -71,12 +70,6 @@ func (r rules) check() error {
 		return fmt.Errorf("upgradePolicy.drain.podSelector is not a label selector such as app=training: %w", err)
 	}
 	return nil
-}
-
-// digest changes with any setting that could let a failed eviction succeed.
-func (r rules) digest() string {
-	sum := sha256.Sum256(fmt.Append(nil, r.evict, r.evictTimeout, r.drain, r.drainConsent, r.drainSelector, r.drainTimeout))
-	return fmt.Sprintf("%x", sum[:4])
 }
 
 func (r rules) timeout(s state) time.Duration {

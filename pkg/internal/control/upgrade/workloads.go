@@ -51,10 +51,10 @@ func (w workloads) clear(r rules, drain bool) (c clearance) {
 		c.pods = append(c.pods, pod)
 		obstacles[nameOf(pod)] = obstacle(pod, r.evict, "npuPodDeletion")
 	}
+	if !drain {
+		w.drained = nil
+	}
 	for _, pod := range w.drained {
-		if !drain {
-			break
-		}
 		why := obstacle(pod, r.drainConsent, "drain")
 		if _, holder := obstacles[nameOf(pod)]; !holder {
 			c.pods = append(c.pods, pod)

@@ -1,0 +1,289 @@
+package upgrade
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/control/driverpool"
+)
+
+type change = func(*facts)
+
+// serving returns a node that runs driver "old" and is wanted on "new", with autoUpgrade on.
+func serving() *facts {
+	f := &facts{
+		now: time.Unix(1_000_000, 0), rules: rulesOf(&v1beta1.UpgradePolicy{AutoUpgrade: true}), wanted: driver{"new", "new"}, smdVersion: "new",
+		node:   &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n", Labels: map[string]string{}, Annotations: map[string]string{}}},
+		report: &v1alpha1.RBLNNode{ObjectMeta: metav1.ObjectMeta{UID: "r"}},
+		pods:   make([]corev1.Pod, 2),
+	}
+	f.node.Status.NodeInfo.BootID = "boot"
+	f.report.Status = v1alpha1.RBLNNodeStatus{BootID: "boot", Healthy: 8, Conditions: []metav1.Condition{
+		{Type: v1alpha1.NodeValidated, Status: metav1.ConditionTrue},
+		{Type: v1alpha1.NodeWithdrawn, Status: metav1.ConditionFalse, Message: "process 42"},
+	}}
+	f.pods[1] = ourPod("smd", driverpool.SMDComponent, "old")
+	loaded("old")(f)
+	driverPod("old", true)(f)
+	return f
+}
+
+func ourPod(name, component, id string) corev1.Pod {
+	return corev1.Pod{Status: corev1.PodStatus{Phase: corev1.PodRunning}, ObjectMeta: metav1.ObjectMeta{
+		Name: name, UID: types.UID(name), Labels: map[string]string{driverpool.ComponentLabel: component},
+		Annotations: map[string]string{driverpool.IDAnnotation: id, driverpool.VersionAnnotation: id},
+	}}
+}
+
+func driverPod(id string, ready bool) change {
+	return func(f *facts) {
+		if f.pods[0] = ourPod(id, driverpool.DriverComponent, id); ready {
+			f.pods[0].Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
+		}
+	}
+}
+
+func loaded(id string) change {
+	return func(f *facts) {
+		f.report.Status.Driver = v1alpha1.NodeDriver{Source: v1alpha1.DriverFromContainer, ID: id, Version: id}
+	}
+}
+
+func recorded(p progress) change {
+	return func(f *facts) {
+		p.target, p.healthy, p.since, f.report.Spec.Withdrawal = "new", 8, f.now.Unix(), withdrawal
+		if p.failedIn.in(preparing...) {
+			p.failedWith = f.circumstances(p.failedIn)
+		}
+		f.node.Labels[stateLabel], f.node.Annotations = string(p.state), p.annotations()
+	}
+}
+
+func in(s state) change            { return recorded(progress{state: s}) }
+func failedIn(s state) change      { return recorded(progress{state: failed, failedIn: s}) }
+func booting(s state) change       { return recorded(progress{state: s, bootID: "boot", rebootPod: "boot"}) }
+func later(d time.Duration) change { return func(f *facts) { f.now = f.now.Add(d) } }
+func waitingIn(reason string) change {
+	return func(f *facts) {
+		f.pods[0].Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: reason}}}}
+	}
+}
+
+func workload(name, owner string, emptyDir bool) *corev1.Pod {
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: name}}
+	if owner != "" {
+		pod.OwnerReferences = []metav1.OwnerReference{{Kind: owner, Name: "x", Controller: new(true)}}
+	}
+	if emptyDir {
+		pod.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
+	}
+	return pod
+}
+
+func holder(name, owner string, emptyDir bool) change {
+	return func(f *facts) { f.workloads.holders = append(f.workloads.holders, workload(name, owner, emptyDir)) }
+}
+
+func drained(name, owner string, emptyDir bool) change {
+	return func(f *facts) {
+		f.rules.drain, f.workloads.drained = true, append(f.workloads.drained, workload(name, owner, emptyDir))
+	}
+}
+
+// summary is the state, the blocks and the actions of a plan, in words.
+func summary(p plan) string {
+	words := []string{string(p.progress.state)}
+	add := func(when bool, word string) {
+		if when {
+			words = append(words, word)
+		}
+	}
+	add(p.wantsSlot, "queued")
+	add(p.taint && p.withdraw, "closed")
+	add(p.taint != p.withdraw, "withdrawn")
+	add(p.permit != "", "permit:"+p.permit)
+	for _, pod := range p.evict {
+		add(true, "evict:"+pod.Name)
+	}
+	for _, pod := range p.remove {
+		add(true, "delete:"+pod.Name)
+	}
+	add(p.reboot, "reboot")
+	return strings.TrimSpace(strings.Join(words, " "))
+}
+
+func TestDecide(t *testing.T) {
+	var (
+		slot      change = func(f *facts) { f.slot = true }
+		off       change = func(f *facts) { f.rules.auto = false }
+		back      change = func(f *facts) { f.wanted, f.smdVersion = driver{"old", "old"}, "old" }
+		skip      change = func(f *facts) { f.node.Labels[skipLabel] = "True" }
+		request   change = func(f *facts) { f.node.Annotations[requestedAnnotation] = "true" }
+		withdrawn change = func(f *facts) { f.report.Status.Conditions[1].Status = metav1.ConditionTrue }
+		invalid   change = func(f *facts) { f.report.Status.Conditions[0].Status = metav1.ConditionFalse }
+		stale     change = func(f *facts) { f.report.Generation++ }
+		rebooted  change = func(f *facts) { f.node.Status.NodeInfo.BootID = "next" }
+		noModule  change = func(f *facts) { f.report.Status.Driver = v1alpha1.NodeDriver{Source: v1alpha1.DriverFromNowhere} }
+		noPod     change = func(f *facts) { f.pods[0] = corev1.Pod{} }
+		lostChip  change = func(f *facts) { f.report.Status.Healthy-- }
+		reboots   change = func(f *facts) { f.rules.reboot = true }
+		job       change = func(f *facts) { f.workloads.jobs = []*corev1.Pod{workload("job", "Job", false)} }
+		down      change = func(f *facts) {
+			f.node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionUnknown}}
+		}
+		upgraded change = func(f *facts) {
+			loaded("new")(f)
+			driverPod("new", true)(f)
+			withdrawn(f)
+			f.pods[1] = ourPod("smd", driverpool.SMDComponent, "new")
+		}
+		rebootPod = func(exit int32) change {
+			return func(f *facts) {
+				pod := ourPod("boot", rebootComponent, "")
+				pod.Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: exit}}}}
+				f.pods = append(f.pods, pod)
+			}
+		}
+		plain, shm, daemon = holder("h", "Job", false), holder("shm", "Job", true), holder("d", "DaemonSet", false)
+		waiter             = driverPod("new", false)
+	)
+	for _, tc := range []struct {
+		name          string
+		changes       []change
+		want, message string
+	}{
+		{"current", []change{back}, "upgrade-done", ""},
+		{"same driver, pod deleted", []change{back, noPod, invalid}, "upgrade-done", ""},
+		{"first install", []change{noModule, waiter, slot}, "", ""},
+		{"first install of a withdrawn version", []change{noModule, slot}, "cordon-required closed", ""},
+		{"host driver", []change{slot, func(f *facts) { f.report.Status.Driver.Source = v1alpha1.DriverFromHost }}, "", ""},
+		{"no slot", nil, "upgrade-required queued", "maxParallelUpgrades"},
+		{"deleted pod still needs a slot", []change{waiter}, "upgrade-required queued", ""},
+		{"slot", []change{slot}, "cordon-required closed", ""},
+		{"someone else's module", []change{loaded(""), waiter, slot}, "cordon-required closed", ""},
+		{"requested", []change{back, request, slot}, "cordon-required closed", ""},
+		{"skipped", []change{slot, skip}, "upgrade-required", skipLabel},
+		{"node down", []change{slot, down}, "upgrade-required", "Ready"},
+		{"report of an earlier boot", []change{slot, rebooted}, "", ""},
+		{"bad selector", []change{slot, func(f *facts) { f.rules.jobSelector = "a: b" }}, "upgrade-required", "waitForCompletion.podSelector"},
+		{"back while waiting", []change{waiter, back}, "upgrade-done delete:new", ""},
+		{"RSMD behind", []change{loaded("new"), driverPod("new", true)}, "upgrade-done delete:smd", ""},
+
+		{"jobs without a limit", []change{in(awaitJobs), job, plain, later(99 * time.Hour)}, "wait-for-jobs-required closed", "a/job"},
+		{"jobs past the limit", []change{in(awaitJobs), job, later(time.Hour), func(f *facts) { f.rules.jobTimeout = time.Minute }}, "pod-deletion-required closed", ""},
+		{"holder", []change{in(evicting), plain}, "pod-deletion-required closed evict:h", "a/h"},
+		{"terminating holder", []change{in(evicting), shm, func(f *facts) { f.workloads.holders[0].DeletionTimestamp = &metav1.Time{} }}, "pod-deletion-required closed", "to leave"},
+		{"one refusal spares all", []change{in(evicting), plain, shm}, "pod-deletion-required closed", "a/shm has an emptyDir"},
+		{"emptyDir allowed", []change{in(evicting), shm, func(f *facts) { f.rules.evict.emptyDir = true }}, "pod-deletion-required closed evict:shm", ""},
+		{"bare pod", []change{in(evicting), holder("b", "", false)}, "pod-deletion-required closed", "npuPodDeletion.force"},
+		{"bare pod forced", []change{in(evicting), holder("b", "", false), func(f *facts) { f.rules.evict.force = true }}, "pod-deletion-required closed evict:b", ""},
+		{"DaemonSet holder", []change{in(evicting), daemon, later(302 * time.Second)}, "upgrade-failed closed", "a/d belongs to DaemonSet x"},
+		{"no limit", []change{in(evicting), daemon, later(time.Hour), func(f *facts) { f.rules.evictTimeout = 0 }}, "pod-deletion-required closed", ""},
+		{"host process", []change{in(evicting)}, "pod-deletion-required closed", "process 42"},
+		{"pods unknown", []change{in(evicting), withdrawn, func(f *facts) { f.workloads.err = errors.New("denied") }}, "pod-deletion-required closed", "denied"},
+		{"answer to an earlier spec", []change{in(evicting), withdrawn, stale}, "pod-deletion-required closed", silentAgent},
+		{"answer from an earlier boot", []change{in(evicting), withdrawn, rebooted}, "pod-deletion-required closed", silentAgent},
+		{"free, no drain needed", []change{in(evicting), withdrawn, drained("w", "Job", false)}, "pod-restart-required closed permit:new", ""},
+		{"drain before a reboot", []change{in(evicting), withdrawn, reboots, drained("w", "Job", false)}, "drain-required closed", ""},
+		{"drain can do more", []change{in(evicting), shm, drained("shm", "Job", true), func(f *facts) { f.rules.drainConsent.emptyDir = true }}, "drain-required closed", ""},
+		{"drain", []change{in(draining), plain, drained("w", "Job", false)}, "drain-required closed evict:h evict:w", ""},
+		{"drain would not help", []change{in(draining), daemon, drained("w", "Job", false)}, "drain-required closed", "a/d"},
+		{"drain refused", []change{in(draining), drained("w", "", false), later(time.Hour)}, "upgrade-failed closed", "drain.force"},
+		{"skipped midway", []change{in(evicting), plain, skip}, "upgrade-required", ""},
+		{"back midway", []change{in(evicting), plain, back}, "validation-required closed", ""},
+		{"failed, nothing more evicted", []change{plain, failedIn(evicting)}, "upgrade-failed closed", ""},
+		{"failed, holder left", []change{plain, failedIn(evicting), withdrawn, func(f *facts) { f.workloads = workloads{} }}, "pod-restart-required closed permit:new", ""},
+		{"failed, blocker left", []change{plain, daemon, failedIn(evicting), func(f *facts) { f.workloads.holders = f.workloads.holders[:1] }}, "pod-deletion-required closed", ""},
+		{"failed, requested", []change{plain, failedIn(evicting), request}, "cordon-required closed", ""},
+		{"another operator's failure", []change{in(failed)}, "cordon-required closed", ""},
+
+		{"old pod stays while held", []change{in(restarting)}, "pod-restart-required closed permit:new", "process 42"},
+		{"old pod goes", []change{in(restarting), withdrawn}, "pod-restart-required closed permit:new delete:old", ""},
+		{"RSMD outlasts the old pod", []change{in(restarting), withdrawn, func(f *facts) { f.pods[0].DeletionTimestamp = &metav1.Time{} }}, "pod-restart-required closed permit:new", ""},
+		{"RSMD goes", []change{in(restarting), withdrawn, waiter}, "pod-restart-required closed permit:new delete:smd", "to become Ready"},
+		{"pull failure", []change{in(restarting), noModule, waiter, waitingIn("ImagePullBackOff")}, "upgrade-failed closed permit:new", "ImagePullBackOff"},
+		{"no pod comes", []change{in(restarting), noModule, noPod, later(time.Hour)}, "upgrade-failed closed permit:new", "DaemonSet"},
+		{"back after a crash", []change{failedIn(restarting), withdrawn, noModule, waiter, back}, "pod-restart-required closed permit:old", ""},
+		{"failed and skipped", []change{failedIn(restarting), withdrawn, noModule, waiter, back, skip}, "upgrade-failed closed permit:new", ""},
+		{"late start is validated", []change{failedIn(restarting), upgraded}, "validation-required closed", ""},
+		{"up, with reboot", []change{in(restarting), upgraded, reboots}, "reboot-required closed", ""},
+		{"reboot pod", []change{booting(rebooting), upgraded, reboots}, "reboot-required closed reboot", ""},
+		{"reboot pod killed by shutdown", []change{booting(awaitBoot), upgraded, reboots, rebootPod(143), later(99 * time.Hour)}, "reboot-validation-required closed", ""},
+		{"reboot refused", []change{booting(awaitBoot), upgraded, reboots, rebootPod(1)}, "upgrade-failed closed", "could not reboot"},
+		{"node stays away", []change{booting(awaitBoot), upgraded, reboots, rebooted, down, later(time.Hour), func(f *facts) { f.rules.rebootTimeout = time.Minute }}, "upgrade-failed closed", "Ready"},
+		{"rebooted", []change{booting(awaitBoot), upgraded, reboots, rebootPod(0), rebooted}, "reboot-post-required closed delete:boot", ""},
+		{"agent stays away", []change{in(afterBoot), upgraded, rebooted, later(11 * time.Minute)}, "upgrade-failed closed", silentAgent},
+		{"valid", []change{in(validating), upgraded}, "uncordon-required", ""},
+		{"not valid", []change{in(validating), upgraded, invalid}, "validation-required closed", "not Validated"},
+		{"pod not Ready", []change{in(validating), upgraded, waiter}, "validation-required closed", "Ready"},
+		{"chip lost", []change{in(validating), upgraded, lostChip, later(11 * time.Minute)}, "upgrade-failed closed", "7 NPUs are healthy"},
+		{"block not yet lifted", []change{in(reopening), upgraded}, "uncordon-required", ""},
+
+		{"off", []change{off}, "", "delete driver pod old"},
+		{"off, pod deleted", []change{off, waiter, plain}, "withdrawn permit:new", silentAgent},
+		{"off, names holders", []change{off, waiter, in(unlabelled)}, "withdrawn permit:new", "process 42"},
+		{"off, chip lost", []change{off, in(unlabelled), upgraded, lostChip}, "withdrawn", "7 NPUs"},
+		{"off, valid", []change{off, in(unlabelled), upgraded}, "", ""},
+		{"off, back", []change{off, in(unlabelled), waiter, back}, "withdrawn delete:new", ""},
+		{"off before the pod goes", []change{off, in(restarting), withdrawn}, "", ""},
+		{"off after a failure", []change{off, failedIn(restarting), noModule, waiter}, "", ""},
+		{"owner lost", []change{in(restarting), withdrawn, func(f *facts) { f.wanted = driver{} }}, "", ""},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			f := serving()
+			for _, apply := range tc.changes {
+				apply(f)
+			}
+			p := decide(f)
+			if got := summary(p); got != tc.want || !strings.Contains(p.progress.message, tc.message) {
+				t.Errorf("%q saying %q, want %q saying %q", got, p.progress.message, tc.want, tc.message)
+			}
+			if got := progressOf(map[string]string{stateLabel: string(p.progress.state)}, p.progress.annotations()); got != p.progress {
+				t.Errorf("%+v is read back as %+v", p.progress, got)
+			}
+		})
+	}
+}
+
+func TestAnotherWithdrawalIsLeftAlone(t *testing.T) {
+	f := serving()
+	f.report.Spec.Withdrawal = "maintenance"
+	for _, p := range []plan{{withdraw: true}, {}} {
+		if got := p.spec(f).Withdrawal; got != "maintenance" {
+			t.Errorf("withdraw=%t made it %q", p.withdraw, got)
+		}
+	}
+}
+
+func TestSlots(t *testing.T) {
+	s := newSlots(nil)
+	s.set("failed", true)
+	var granted atomic.Int32
+	var workers sync.WaitGroup
+	for i := range 100 {
+		workers.Go(func() {
+			if s.take(fmt.Sprint(i), 3) {
+				granted.Add(1)
+			}
+		})
+	}
+	workers.Wait()
+	if _, woken := s.next(3); granted.Load() != 2 || woken {
+		t.Fatalf("granted %d of 2 free slots; woke another: %t", granted.Load(), woken)
+	}
+	s.set("failed", false)
+	if node, woken := s.next(3); !woken || !s.take(node, 3) {
+		t.Error("a freed slot was not passed on")
+	}
+}
