@@ -44,7 +44,10 @@ func (s situation) driverWait() wait {
 	}
 	install := s.installWait()
 	state := s.node.Labels[UpgradeStateLabel]
-	if state == "" || state == "upgrade-done" {
+	if state == "" && install.state == stateInstalling {
+		// With autoUpgrade off a node has no state, but its message names the holders that it waits for.
+		state = stateInstalling
+	} else if state == "" || state == "upgrade-done" {
 		return install
 	}
 	message := cmp.Or(s.node.Annotations[UpgradeMessageAnnotation], install.message)
