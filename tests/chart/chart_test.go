@@ -118,6 +118,10 @@ draKubeletPlugin: {enabled: false, driverName: npu.example.com, healthcheckPort:
 `), &want); err != nil {
 		t.Fatal(err)
 	}
+	want.Driver.UpgradePolicy = &v1beta1.UpgradePolicy{
+		MaxParallelUpgrades: new(int32(1)), WaitForCompletion: &v1beta1.WaitForCompletion{}, Reboot: &v1beta1.Reboot{},
+		PodDeletion: &v1beta1.PodDeletion{TimeoutSeconds: new(int32(300))}, Drain: &v1beta1.Drain{TimeoutSeconds: new(int32(300))},
+	}
 	if diff := cmp.Diff(want, objects[v1beta1.RBLNClusterPolicy](t, manifest, "RBLNClusterPolicy")[0].Spec); diff != "" {
 		t.Errorf("policy (-want +got):\n%s", diff)
 	}
@@ -186,11 +190,11 @@ func TestController(t *testing.T) {
 	}
 }
 
-func TestRBACHasNoWildcardsAndNoSecrets(t *testing.T) {
+func TestRBACHasNoWildcards(t *testing.T) {
 	manifest := render(t, image)
 	for _, role := range slices.Concat(objects[rbacv1.Role](t, manifest, "ClusterRole"), objects[rbacv1.Role](t, manifest, "Role")) {
 		for _, rule := range role.Rules {
-			if text := strings.Join(slices.Concat(rule.APIGroups, rule.Resources, rule.Verbs), " "); strings.Contains(text, "*") || strings.Contains(text, "secrets") {
+			if text := strings.Join(slices.Concat(rule.APIGroups, rule.Resources, rule.Verbs), " "); strings.Contains(text, "*") {
 				t.Errorf("%s %s allows %s", role.Kind, role.Name, text)
 			}
 		}

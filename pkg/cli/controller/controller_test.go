@@ -41,3 +41,12 @@ func TestAgentFromEnv(t *testing.T) {
 		t.Errorf("agent %+v, error %v", agent, err)
 	}
 }
+
+func TestDriverImageCheck(t *testing.T) {
+	for value, on := range map[string]bool{"": true, "true": true, "maybe": true, "false": false, " False ": false} {
+		t.Setenv("DRIVER_IMAGE_CHECK", value)
+		if (registriesFromEnv() != nil) != on {
+			t.Errorf("DRIVER_IMAGE_CHECK=%q: want on = %t", value, on)
+		}
+	}
+}

@@ -48,6 +48,8 @@ type site struct {
 	kubeconfig string
 	kubectl    string
 	notes      string // of the install
+	// registries carries the check for driver images, which is off while it is nil.
+	registries http.RoundTripper
 
 	mu     sync.Mutex
 	writes []string // by the controller, without its lease
@@ -145,7 +147,7 @@ func (s *site) startController(t *testing.T) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error, 1)
 	go func() {
-		done <- control.Run(ctx, config, control.Options{Agent: policy.Agent{Namespace: namespace, Image: image}})
+		done <- control.Run(ctx, config, control.Options{Registries: s.registries, Agent: policy.Agent{Namespace: namespace, Image: image}})
 	}()
 	stop = sync.OnceFunc(func() {
 		cancel()

@@ -41,10 +41,12 @@ var errNoReport = errors.New("its agent has not reported since the node booted: 
 // restart of the controller. Its owner's UID tells it from the leavings of an earlier installation,
 // which the labels cannot: they are only ever outputs.
 type record struct {
-	Owner    types.UID `json:"owner"`
+	Owner    types.UID `json:"owner,omitempty"`
 	Platform platform  `json:"platform,omitzero"`
 	// Basis is a digest of the boot and of what the node said about itself.
 	Basis string `json:"basis,omitempty"`
+	// PreInstalled says that the node's label of that value is ours, and not a user's.
+	PreInstalled bool `json:"preInstalled,omitempty"`
 }
 
 // assignment is the decision about one node.
@@ -64,9 +66,9 @@ type assignment struct {
 type poolTaken func(driver, pool string, p platform) bool
 
 // isOurs tells the values of a deploy label that an operator writes from those of a user.
-// The vendor's driver-manager leaves the last one behind when it is killed.
+// The vendor's driver-manager leaves the second behind when it is killed.
 func isOurs(value string) bool {
-	return value == "true" || value == preInstalled || value == "paused-for-driver-upgrade"
+	return value == "true" || value == "paused-for-driver-upgrade"
 }
 
 // reported says whether a status describes the node's current boot.
@@ -77,12 +79,20 @@ func reported(node *corev1.Node, status *v1alpha1.RBLNNodeStatus) bool {
 // assign decides a node's deploy labels, owner and pool. The status is empty if it has no RBLNNode.
 func assign(node *corev1.Node, status *v1alpha1.RBLNNodeStatus, drivers []v1alpha1.RBLNDriver, taken poolTaken) assignment {
 	a := assignment{labels: map[string]string{OwnerLabel: "", NodePoolLabel: ""}}
+	last, current := lastRecord(node, drivers)
+	a.record.PreInstalled = last.PreInstalled && node.Labels[deployDriverLabel] == preInstalled
+	mayWrite := func(key string) bool {
+		have, set := node.Labels[key]
+		return !set || isOurs(have) || key == deployDriverLabel && a.record.PreInstalled
+	}
 	deploy := func(key, value string) {
-		if have, set := node.Labels[key]; !set || isOurs(have) {
-			a.labels[key] = value
+		if !mayWrite(key) {
+			return
+		}
+		if a.labels[key] = value; key == deployDriverLabel {
+			a.record.PreInstalled = value == preInstalled
 		}
 	}
-	last, current := lastRecord(node, drivers)
 	// Selectors may use the labels that come from the report, so a first choice waits for those too.
 	known := reported(node, status) && status.Driver.Source != "" &&
 		(current != nil || node.Labels[countLabel] == strconv.Itoa(int(status.NPUs)))
@@ -98,8 +108,7 @@ func assign(node *corev1.Node, status *v1alpha1.RBLNNodeStatus, drivers []v1alph
 		deploy(deployDriverLabel, preInstalled)
 		deploy(deploySMDLabel, "")
 		return a
-	}
-	if value, set := node.Labels[deployDriverLabel]; set && !isOurs(value) || value == preInstalled && !known {
+	case !mayWrite(deployDriverLabel), a.record.PreInstalled && !known:
 		return a
 	}
 
@@ -117,7 +126,7 @@ func assign(node *corev1.Node, status *v1alpha1.RBLNNodeStatus, drivers []v1alph
 	if known {
 		a.record, a.problem = nextRecord(node, status, last)
 	}
-	a.record.Owner, a.labels[OwnerLabel] = a.owner.UID, a.owner.Name
+	a.record.Owner, a.record.PreInstalled, a.labels[OwnerLabel] = a.owner.UID, false, a.owner.Name
 	p := a.record.Platform
 	if p == (platform{}) {
 		a.problem = cmp.Or(a.problem, errNoReport)
@@ -131,7 +140,7 @@ func assign(node *corev1.Node, status *v1alpha1.RBLNNodeStatus, drivers []v1alph
 	return a
 }
 
-// lastRecord returns a node's record and its owner, or neither if that driver is gone.
+// lastRecord returns a node's record and its owner. The platform lapses with the owner.
 func lastRecord(node *corev1.Node, drivers []v1alpha1.RBLNDriver) (record, *v1alpha1.RBLNDriver) {
 	var last record
 	if json.Unmarshal([]byte(node.Annotations[recordAnnotation]), &last) != nil {
@@ -139,7 +148,7 @@ func lastRecord(node *corev1.Node, drivers []v1alpha1.RBLNDriver) (record, *v1al
 	}
 	i := slices.IndexFunc(drivers, func(d v1alpha1.RBLNDriver) bool { return d.UID == last.Owner && d.DeletionTimestamp == nil })
 	if i < 0 {
-		return record{}, nil
+		return record{PreInstalled: last.PreInstalled}, nil
 	}
 	if last.Platform.validate() != nil { // a kubelet can write its Node's annotations
 		last.Platform = platform{}

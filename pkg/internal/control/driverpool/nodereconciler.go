@@ -118,7 +118,7 @@ func changes(have, wanted map[string]string) map[string]*string {
 func (r *nodeReconciler) label(ctx context.Context, node *corev1.Node, decided assignment) error {
 	var encoded []byte
 	if decided.record != (record{}) {
-		encoded, _ = json.Marshal(decided.record) // only strings
+		encoded, _ = json.Marshal(decided.record) // its types cannot fail
 	}
 	patch := nodePatch{
 		node.ResourceVersion, changes(node.Labels, decided.labels), changes(node.Annotations, map[string]string{recordAnnotation: string(encoded)}),

@@ -21,7 +21,7 @@ import (
 
 const (
 	checkTimeout = 10 * time.Second
-	// How long an answer stands. Someone is waiting for a missing image, and a HEAD request is cheap.
+	// How long an answer stands. Someone is waiting for a missing image or secret, and a HEAD request is cheap.
 	foundFor   = time.Hour
 	unknownFor = 5 * time.Minute
 	missingFor = 30 * time.Second
@@ -104,7 +104,10 @@ func (c *checker) ask(ctx context.Context, image string, secrets []string) (verd
 		return verdict{missing: true, note: note}, missingFor
 	default:
 		log.FromContext(ctx).Info("Cannot check the driver image, going ahead", "image", image, "reason", err.Error(), "secrets", note)
-		return verdict{note: note}, unknownFor
+		if note != "" {
+			return verdict{note: note}, missingFor
+		}
+		return verdict{}, unknownFor
 	}
 }
 

@@ -101,11 +101,14 @@ func (o observation) waitOf(node entry) wait {
 	return node.wait
 }
 
-// ownedBy drops the waits of nodes that are disputed and belong to another driver.
+// ownedBy drops what concerns other drivers: the waits of their nodes, and their ties.
 func (t tally) ownedBy(driver string) tally {
 	for name, node := range t.troubled {
 		if node.owner != driver {
 			t.troubled[name] = entry{tied: node.tied}
+		} else if !slices.Contains(strings.Split(node.tied, ","), driver) {
+			node.tied = ""
+			t.troubled[name] = node
 		}
 	}
 	return t

@@ -1,0 +1,133 @@
+package chart_test
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"sigs.k8s.io/yaml"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/apis/v1beta1"
+)
+
+const drivers = image + "driver:\n  enabled: true\n  "
+
+func TestDriverRefusals(t *testing.T) {
+	for _, tc := range []struct{ values, want string }{
+		{image + "driver: {instances: {a: {nodeSelector: {a: b}}}}", "needs driver.enabled=true"},
+		{drivers + "deployDefault: false", "no driver would be installed"},
+		{drivers + "image: {tag: 3.10}", "driver.image.tag was read as a number"},
+		{drivers + "image: {tag: ''}", "driver.image.tag must be a release"},
+		{drivers + "image: {version: '3'}", "driver.image has no key version"},
+		{drivers + "smd: {image: {tag: '3'}}", "driver.smd.image has no key tag"},
+		{drivers + "imagePullSecrets: [{name: a}]", "a list of names"},
+		{drivers + "imagePullSecrets: a", "a list of names"},
+		{drivers + "nodeSelector: {rebellions.ai/npu.deploy.driver: 'true'}", "select on another label"},
+		{drivers + "instances: [a]", "driver.instances is a map"},
+		{drivers + "instances: {A: {nodeSelector: {a: b}}}", "lower-case"},
+		{drivers + "instances: {" + strings.Repeat("a", 41) + ": {nodeSelector: {a: b}}}", "at most 40"},
+		{drivers + "instances: {a: {image: {tag: '3'}}}", "driver.instances.a needs a nodeSelector"},
+		{drivers + "instances: {a: {nodeSelector: {rebellions.ai/npu.driver.owner: a}}}", "select on another label"},
+		{drivers + "instances: {a: {nodeSelector: {os: 22.10}}}", "put it in quotes"},
+		{drivers + "instances: {a: {nodeSelector: {a: b}, image: {tag: 3.0}}}", "driver.instances.a.image.tag was read as a number"},
+		{drivers + "instances: {a: {nodeSelector: {a: b}, upgradePolicy: {}}}", "has no key upgradePolicy"},
+		{drivers + "upgradePolicy: {podDeletion: {force: true}}", "npuPodDeletion"},
+		{drivers + "upgradePolicy: {drain: {enabled: true}}", "drain has no key enabled"},
+		{drivers + "upgradePolicy: {drain: {podSelector: {a: b}}}", "in one string"},
+		{drivers + "upgradePolicy: {maxParallelUpgrades: -1}", "whole number"},
+		{drivers + "upgradePolicy: {drain: {timeoutSeconds: 5m}}", "whole number"},
+	} {
+		if out, err := template(t, tc.values); err == nil || !strings.Contains(out, tc.want) {
+			t.Errorf("values %q: error %v, want %q in\n%s", tc.values, err, tc.want, out)
+		}
+	}
+}
+
+func TestValuesReachTheDrivers(t *testing.T) {
+	values := drivers + `image: {registry: mirror.test, tag: "3.10", pullPolicy: Always}
+  smd: {image: {repository: npu/smd}}
+  manager: {image: {tag: v0.2.2}}
+  nodeSelector: {npu: true}
+  tolerations: [{operator: Exists}]
+  annotations: {a: base, b: base}
+  env: [{name: A, value: true}]
+  priorityClassName: high
+  resources: {limits: {cpu: 0.5, memory: 1073741824}}
+  instances:
+    lab:
+      nodeSelector: {team: lab}
+      image: {repository: npu/driver, registry: }
+      imagePullSecrets: []
+      tolerations: []
+      annotations: {b: lab}
+      env:
+      resources: {limits: {cpu: 2}}
+  upgradePolicy:
+    autoUpgrade: "True"
+    maxParallelUpgrades: 0
+    waitForCompletion: {podSelector: "app in (a, b)", timeoutSeconds: 2592000}
+    npuPodDeletion: {force: true, deleteEmptyDirData: true, timeoutSeconds: 0}
+    drain: {enable: true, force: true, deleteEmptyDirData: true, podSelector: a=b, timeoutSeconds: "0"}
+    reboot: {enable: true, rebootTimeoutSeconds: 600, image: {version: v1.0.0}}
+`
+	const tag = "driver.instances.lab.image.tag=4"
+	manifest := render(t, values, "--set", tag)
+	var want struct {
+		Drivers map[string]v1alpha1.RBLNDriverSpec
+		Policy  v1beta1.UpgradePolicy
+	}
+	if err := yaml.UnmarshalStrict([]byte(`
+drivers:
+  rbln-driver: {registry: mirror.test, image: rebellions/rbln-driver, version: "3.10", imagePullPolicy: Always, imagePullSecrets: [drivercred],
+    smd: {registry: repo.rebellions.ai, image: npu/smd}, nodeSelector: {npu: "true"}, tolerations: [{operator: Exists}], annotations: {a: base, b: base},
+    env: [{name: A, value: "true"}], priorityClassName: high, resources: {limits: {cpu: 500m, memory: 1Gi}}}
+  rbln-driver-lab: {registry: mirror.test, image: npu/driver, version: "4", imagePullPolicy: Always,
+    smd: {registry: repo.rebellions.ai, image: npu/smd}, nodeSelector: {team: lab}, annotations: {a: base, b: lab},
+    env: [{name: A, value: "true"}], priorityClassName: high, resources: {limits: {cpu: 2, memory: 1Gi}}}
+policy:
+  autoUpgrade: true
+  maxParallelUpgrades: 0
+  waitForCompletion: {podSelector: "app in (a, b)", timeoutSeconds: 2592000}
+  podDeletion: {force: true, deleteEmptyDirData: true, timeoutSeconds: 0}
+  drain: {enable: true, force: true, deleteEmptyDirData: true, podSelector: a=b, timeoutSeconds: 0}
+  reboot: {enable: true, rebootTimeoutSeconds: 600}
+`), &want); err != nil {
+		t.Fatal(err)
+	}
+	got := map[string]v1alpha1.RBLNDriverSpec{}
+	for _, driver := range objects[v1alpha1.RBLNDriver](t, manifest, "RBLNDriver") {
+		got[driver.Name] = driver.Spec
+	}
+	if diff := cmp.Diff(want.Drivers, got); diff != "" {
+		t.Errorf("drivers (-want +got):\n%s", diff)
+	}
+	if diff := cmp.Diff(&want.Policy, objects[v1beta1.RBLNClusterPolicy](t, manifest, "RBLNClusterPolicy")[0].Spec.Driver.UpgradePolicy); diff != "" {
+		t.Errorf("upgrade policy (-want +got):\n%s", diff)
+	}
+	if left := objects[v1alpha1.RBLNDriver](t, render(t, values, "--set", "driver.deployDefault=false"), "RBLNDriver"); len(left) != 1 || left[0].Name != "rbln-driver-lab" {
+		t.Errorf("without the default: %v", left)
+	}
+	if strings.Contains(render(t, image), "kind: RBLNDriver") {
+		t.Error("a driver is installed by default")
+	}
+}
+
+func TestSecretsAreReadOnlyForTheImageCheck(t *testing.T) {
+	for values, want := range map[string]string{image: "Role get", image + "  driverImageCheck: false": ""} {
+		manifest := render(t, values)
+		var got []string
+		for _, role := range slices.Concat(objects[rbacv1.Role](t, manifest, "ClusterRole"), objects[rbacv1.Role](t, manifest, "Role")) {
+			for _, rule := range role.Rules {
+				if slices.Contains(rule.Resources, "secrets") {
+					got = append(append(got, role.Kind), rule.Verbs...)
+				}
+			}
+		}
+		if off := strings.Contains(manifest, "DRIVER_IMAGE_CHECK"); strings.Join(got, " ") != want || off != (want == "") {
+			t.Errorf("values %q: rights on Secrets %v, check off = %t", values, got, off)
+		}
+	}
+}
