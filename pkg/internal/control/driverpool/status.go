@@ -159,7 +159,10 @@ func statusOf(driver *v1alpha1.RBLNDriver, seen observation, obstacles []obstacl
 		Type: conditionReady, Status: metav1.ConditionTrue, ObservedGeneration: driver.Generation,
 		Reason: reasonReady, Message: fmt.Sprintf("%d of %d nodes run version %s", status.ReadyNodes, status.DesiredNodes, version(&driver.Spec)),
 	}
-	failed := metav1.Condition{Type: conditionError, Status: metav1.ConditionFalse, ObservedGeneration: driver.Generation, Reason: "ReconcileSucceeded"}
+	// Kubernetes 1.20 refuses an empty message.
+	failed := metav1.Condition{
+		Type: conditionError, Status: metav1.ConditionFalse, ObservedGeneration: driver.Generation, Reason: "ReconcileSucceeded", Message: "no error",
+	}
 	if len(obstacles) > 0 {
 		status.State, ready.Status, ready.Reason, ready.Message = v1alpha1.DriverNotReady, metav1.ConditionFalse, obstacles[0].reason, obstacles[0].message
 	}
