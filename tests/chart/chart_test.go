@@ -151,7 +151,7 @@ func TestHealthIsOptIn(t *testing.T) {
 	}
 	manifest = render(t, image+"  tolerations: [{key: own}]\nhealth: {removeStartupTaint: true}")
 	got := objects[appsv1.Deployment](t, manifest, "Deployment")[0].Spec.Template.Spec.Tolerations
-	if len(got) != 2 || got[0].Key != "own" || got[1].Key != v1beta1.StartupTaint || got[1].Operator != "Exists" {
+	if len(got) != 3 || got[1].Key != "own" || got[2].Key != v1beta1.StartupTaint || got[2].Operator != "Exists" {
 		t.Errorf("the controller tolerates %v", got)
 	}
 }

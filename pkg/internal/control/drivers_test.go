@@ -85,6 +85,7 @@ func TestDriverPools(t *testing.T) {
 		run  func(*testing.T)
 	}{
 		{"install", s.testPoolInstall},
+		{"events", s.testPoolEvents},
 		{"rest and blinking labels", s.testPoolRest},
 		{"restart", func(step *testing.T) {
 			stop()
@@ -232,6 +233,9 @@ func (s poolSite) testPoolInstall(t *testing.T) {
 	if got := strings.Join(strings.Fields(s.run(t, s.kubectl, "get", "rblndrivers.rebellions.ai")), " "); !strings.HasPrefix(got, "NAME STATUS READY DESIRED AGE rbln-driver ready 2 2 ") {
 		t.Errorf("kubectl prints %s", got)
 	}
+}
+
+func (s poolSite) testPoolEvents(t *testing.T) {
 	s.awaitOneEvent(t, "rbln-driver", "DriverReady")
 	s.awaitOneEvent(t, "atom1", "DriverOwnerChanged")
 }
