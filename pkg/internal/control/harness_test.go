@@ -77,7 +77,14 @@ func newSite(t *testing.T, kubernetes string, gates ...string) *site {
 	must(t, os.WriteFile(s.kubeconfig, env.KubeConfig, 0o600))
 	// Client-side apply is the strictest way in: it copies each CRD into an annotation.
 	s.run(t, s.kubectl, "apply", "-f", chartDir+"/crds")
-	s.run(t, s.kubectl, "wait", "--for=condition=Established", "--timeout=1m", "-f", chartDir+"/crds")
+	// kubectl wait fails on a CRD that has no conditions yet.
+	eventually(t, func() error {
+		established := s.run(t, s.kubectl, "get", "-f", chartDir+"/crds", "-o", `go-template={{range .items}}{{range .status.conditions}}{{if eq .type "Established"}}{{.status}}{{end}}{{end}};{{end}}`)
+		if strings.ReplaceAll(established, "True;", "") != "" {
+			return fmt.Errorf("CRDs are not established: %s", established)
+		}
+		return nil
+	})
 	s.notes = s.helm(t, "install", "--create-namespace")
 	s.Client = newClient(t, config)
 	return s
