@@ -97,7 +97,7 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 		policy.Register(mgr, watcher, options.Agent),
 		nodes.Register(mgr, watcher, options.Agent.Namespace),
 		eviction.Register(mgr),
-		upgrade.Register(ctx, mgr, mgr.GetEventRecorder("rbln-controller"), options.Agent),
+		upgrade.Register(ctx, mgr, options.Agent),
 		driverpool.Register(ctx, mgr, driverpool.Options{
 			Namespace: options.Agent.Namespace, Image: options.Agent.Image, PullPolicy: options.Agent.PullPolicy,
 			PullSecrets: options.Agent.PullSecrets, Registries: options.Registries,

@@ -85,7 +85,6 @@ func TestDriverPools(t *testing.T) {
 		run  func(*testing.T)
 	}{
 		{"install", s.testPoolInstall},
-		{"events", s.testPoolEvents},
 		{"rest and blinking labels", s.testPoolRest},
 		{"restart", func(step *testing.T) {
 			stop()
@@ -196,7 +195,7 @@ func (s poolSite) awaitOneEvent(t *testing.T, object, reason string) {
 	eventually(t, func() error {
 		var events corev1.EventList
 		must(t, s.List(t.Context(), &events, client.MatchingFields{"involvedObject.name": object, "reason": reason}))
-		if len(events.Items) != 1 || events.Items[0].Series != nil {
+		if len(events.Items) != 1 || events.Items[0].Count != 1 {
 			return fmt.Errorf("want one %s on %s, got %+v", reason, object, events.Items)
 		}
 		return nil
@@ -233,9 +232,6 @@ func (s poolSite) testPoolInstall(t *testing.T) {
 	if got := strings.Join(strings.Fields(s.run(t, s.kubectl, "get", "rblndrivers.rebellions.ai")), " "); !strings.HasPrefix(got, "NAME STATUS READY DESIRED AGE rbln-driver ready 2 2 ") {
 		t.Errorf("kubectl prints %s", got)
 	}
-}
-
-func (s poolSite) testPoolEvents(t *testing.T) {
 	s.awaitOneEvent(t, "rbln-driver", "DriverReady")
 	s.awaitOneEvent(t, "atom1", "DriverOwnerChanged")
 }

@@ -18,7 +18,6 @@ import (
 
 const (
 	deployDriverLabel = "rebellions.ai/npu.deploy.driver"
-	deploySMDLabel    = "rebellions.ai/npu.deploy.rbln-smd"
 	skipLabel         = "rebellions.ai/npu.deploy.skip"
 	familyLabel       = "rebellions.ai/npu.family"
 	productLabel      = "rebellions.ai/npu.product"
@@ -100,13 +99,13 @@ func assign(node *corev1.Node, status *v1alpha1.RBLNNodeStatus, drivers []v1alph
 	switch {
 	case node.Labels[skipLabel] == "true", present == "false":
 		deploy(deployDriverLabel, "")
-		deploy(deploySMDLabel, "")
+		deploy(DeploySMDLabel, "")
 		return a
 	case len(drivers) == 0, present != "true" && current == nil:
 		return a
 	case known && status.Driver.Source == v1alpha1.DriverFromHost:
 		deploy(deployDriverLabel, preInstalled)
-		deploy(deploySMDLabel, "")
+		deploy(DeploySMDLabel, "")
 		return a
 	case !mayWrite(deployDriverLabel), a.record.PreInstalled && !known:
 		return a
@@ -118,7 +117,7 @@ func assign(node *corev1.Node, status *v1alpha1.RBLNNodeStatus, drivers []v1alph
 		return a
 	}
 	deploy(deployDriverLabel, "true")
-	deploy(deploySMDLabel, "true")
+	deploy(DeploySMDLabel, "true")
 	if a.owner == nil {
 		return a
 	}

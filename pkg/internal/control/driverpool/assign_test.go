@@ -101,10 +101,10 @@ func TestAssign(t *testing.T) {
 		{name: "host driver removed", steps: []step{host, settle, func(w *world) { w.status.Driver.Source = v1alpha1.DriverFromNowhere }}, want: plain},
 		{name: "pre-installed by hand", steps: []step{label(deployDriverLabel, preInstalled)}, want: "pre-installed - - -"},
 		{name: "skipped", steps: []step{settle, label(skipLabel, "true")}, want: "- - - -"},
-		{name: "skip keeps a user's value", steps: []step{label(deploySMDLabel, "false"), label(skipLabel, "true")}, want: "- false - -"},
+		{name: "skip keeps a user's value", steps: []step{label(DeploySMDLabel, "false"), label(skipLabel, "true")}, want: "- false - -"},
 		{name: "driver off", steps: []step{settle, label(deployDriverLabel, "false")}, want: "false true - -"},
 		{name: "driver off beside a host driver", steps: []step{host, label(deployDriverLabel, "false")}, want: "false - - -"},
-		{name: "RSMD off", steps: []step{label(deploySMDLabel, "false")}, want: "true false default " + ubuntuPool},
+		{name: "RSMD off", steps: []step{label(DeploySMDLabel, "false")}, want: "true false default " + ubuntuPool},
 		{name: "not reported yet", steps: []step{noReport, stale}, want: "- - - -", problem: "has not reported"},
 		{name: "report not in the labels yet", steps: []step{unlabel(countLabel)}, want: "- - - -", problem: "has not reported"},
 
@@ -128,7 +128,7 @@ func TestAssign(t *testing.T) {
 		{name: "more keys is not enough", steps: []step{label("x", "1"), label("y", "1"), label("z", "1"), add("a", "x=1"), add("b", "y=1", "z=1")}, want: "true true - -"},
 		{name: "a tie keeps the owner", steps: []step{settle, add("b")}, want: plain},
 		{name: "a tie ignores stale labels", steps: []step{stale, add("b")}, want: "true true - -"},
-		{name: "stale labels", steps: []step{stale, label(deployDriverLabel, "paused-for-driver-upgrade"), label(deploySMDLabel, "paused-for-driver-upgrade")}, want: plain},
+		{name: "stale labels", steps: []step{stale, label(deployDriverLabel, "paused-for-driver-upgrade"), label(DeploySMDLabel, "paused-for-driver-upgrade")}, want: plain},
 		{name: "reserved key", steps: []step{settle, add("a", deployDriverLabel+"=true")}, want: plain},
 		{name: "long name", steps: []step{add(strings.Repeat("a", 64))}, want: plain},
 		{name: "owner turns invalid", want: "true true a " + ubuntuPool, steps: []step{
@@ -146,7 +146,7 @@ func TestAssign(t *testing.T) {
 			}
 			a := w.settle()
 			var got []string
-			for _, key := range []string{deployDriverLabel, deploySMDLabel, OwnerLabel, NodePoolLabel} {
+			for _, key := range []string{deployDriverLabel, DeploySMDLabel, OwnerLabel, NodePoolLabel} {
 				if value, set := w.node.Labels[key]; set {
 					got = append(got, value)
 				} else {

@@ -2,6 +2,7 @@ package driverpool
 
 import (
 	"cmp"
+	"encoding/json"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -100,6 +101,13 @@ func (b blueprint) driverSet(pool string, p platform) *appsv1.DaemonSet {
 	}, entitlements(pod, p.OS)...)
 
 	pod.InitContainers, pod.Containers = []corev1.Container{initStep}, []corev1.Container{container}
+	return withHash(set)
+}
+
+// withHash lets package upgrade tell whether a pod that cannot start would be replaced by a different one.
+func withHash(set *appsv1.DaemonSet) *appsv1.DaemonSet {
+	encoded, _ := json.Marshal(set.Spec.Template) // an API type always encodes
+	set.Spec.Template.Annotations[TemplateAnnotation] = digest(string(encoded))
 	return set
 }
 
@@ -125,7 +133,7 @@ func (b blueprint) smdSet() *appsv1.DaemonSet {
 	set := b.daemonSet(smdSetName(b.driver.Name), SMDComponent, nil)
 	set.Spec.Template.Annotations = labels.Merge(b.defaults.Annotations, labels.Set{VersionAnnotation: version(spec)})
 	pod := &set.Spec.Template.Spec
-	pod.NodeSelector[deploySMDLabel] = "true"
+	pod.NodeSelector[DeploySMDLabel] = "true"
 	pod.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
 		RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
 			MatchExpressions: []corev1.NodeSelectorRequirement{{Key: NodePoolLabel, Operator: corev1.NodeSelectorOpExists}},
@@ -151,7 +159,7 @@ func (b blueprint) smdSet() *appsv1.DaemonSet {
 		hostMount(pod, "/var/log/rebellions", corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "log"}),
 	}
 	pod.InitContainers, pod.Containers = []corev1.Container{initStep}, []corev1.Container{container}
-	return set
+	return withHash(set)
 }
 
 // daemonSet returns what both kinds share. A component's ServiceAccount has its name.

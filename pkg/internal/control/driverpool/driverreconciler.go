@@ -13,7 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/tools/events"
+	eventrecord "k8s.io/client-go/tools/record"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -26,7 +26,7 @@ import (
 type driverReconciler struct {
 	client  client.Client
 	applier *cluster.Applier
-	events  events.EventRecorder
+	events  eventrecord.EventRecorder
 	options Options
 	census  *census
 	checker *checker
@@ -139,7 +139,7 @@ func (r *driverReconciler) report(ctx context.Context, driver *v1alpha1.RBLNDriv
 	}
 	// Having no nodes yet is no news.
 	if status := driver.Status; status.State == v1alpha1.DriverReady && status.ReadyNodes > 0 && (before.State != status.State || before.ReadyNodes == 0) {
-		r.events.Eventf(driver, nil, corev1.EventTypeNormal, "DriverReady", "Install", "%d nodes run version %s", status.ReadyNodes, version(&driver.Spec))
+		r.events.Eventf(driver, corev1.EventTypeNormal, "DriverReady", "%d nodes run version %s", status.ReadyNodes, version(&driver.Spec))
 	}
 	r.warn(driver, before, obstacles)
 	return nil
@@ -162,7 +162,7 @@ func (r *driverReconciler) warn(driver *v1alpha1.RBLNDriver, before v1alpha1.RBL
 		if o.reason == reasonError {
 			o.reason = "DriverInstallFailed"
 		}
-		r.events.Eventf(driver, nil, corev1.EventTypeWarning, o.reason, "Install", "%s", shorten(o.message, maxMessageLength))
+		r.events.Eventf(driver, corev1.EventTypeWarning, o.reason, "%s", shorten(o.message, maxMessageLength))
 	}
 	r.warned[driver.Name] = warned
 }

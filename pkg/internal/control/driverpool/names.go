@@ -8,6 +8,8 @@ const (
 	OwnerLabel = "rebellions.ai/npu.driver.owner"
 	// NodePoolLabel names the node's pool. The pool's DaemonSet and its pods have that in PoolLabel.
 	NodePoolLabel = "rebellions.ai/npu.driver.pool"
+	// DeploySMDLabel is "true" on a node that is to have RSMD.
+	DeploySMDLabel = "rebellions.ai/npu.deploy.rbln-smd"
 
 	InstanceLabel = "rebellions.ai/driver-instance"
 	PoolLabel     = "rebellions.ai/driver-node-pool"
@@ -23,6 +25,8 @@ const (
 	IDAnnotation = "rebellions.ai/driver-id"
 	// VersionAnnotation, on driver and RSMD pods, is the RBLNDriver's version.
 	VersionAnnotation = "rebellions.ai/driver-version"
+	// TemplateAnnotation, on driver and RSMD pods, is a hash that changes with anything in the template.
+	TemplateAnnotation = "rebellions.ai/driver-template"
 )
 
 // What package upgrade writes on a Node, and the RBLNDriver's status repeats.

@@ -12,7 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/tools/events"
+	eventrecord "k8s.io/client-go/tools/record"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -23,7 +23,7 @@ import (
 // nodeReconciler labels a node and enters it in the census. It reads that node only.
 type nodeReconciler struct {
 	client    client.Client
-	events    events.EventRecorder
+	events    eventrecord.EventRecorder
 	namespace string
 	census    *census
 	wake      func(driver string)
@@ -143,13 +143,13 @@ func (r *nodeReconciler) label(ctx context.Context, node *corev1.Node, decided a
 	before, now := node.Labels[OwnerLabel], decided.labels[OwnerLabel]
 	switch {
 	case now != "" && now != before:
-		r.events.Eventf(node, nil, corev1.EventTypeNormal, "DriverOwnerChanged", "Assign", "The node's RBLNDriver is now %s", now)
+		r.events.Eventf(node, corev1.EventTypeNormal, "DriverOwnerChanged", "The node's RBLNDriver is now %s", now)
 	case now == "" && decided.labels[deployDriverLabel] == "true" && (before != "" || node.Labels[deployDriverLabel] != "true"):
 		why := "no RBLNDriver's nodeSelector matches it"
 		if len(decided.tied) > 0 {
 			why = shorten("the selectors of "+strings.Join(decided.tied, " and ")+" tie", maxMessageLength)
 		}
-		r.events.Eventf(node, nil, corev1.EventTypeWarning, "DriverNodeUncovered", "Assign", "The node gets no driver: %s", why)
+		r.events.Eventf(node, corev1.EventTypeWarning, "DriverNodeUncovered", "The node gets no driver: %s", why)
 	}
 	return nil
 }

@@ -168,7 +168,7 @@ func TestWaits(t *testing.T) {
 		}, false, "validation-required", "no healthy NPU"},
 		{"upgraded", func(s *situation) { s.node.Labels[UpgradeStateLabel] = "upgrade-done" }, true, "", ""},
 		{"old RSMD", func(s *situation) { s.pods[1].Annotations[VersionAnnotation] = "2" }, true, stateSMD, "has version 2"},
-		{"RSMD off", func(s *situation) { s.pods = s.pods[:1]; delete(s.labels, deploySMDLabel) }, true, "", ""},
+		{"RSMD off", func(s *situation) { s.pods = s.pods[:1]; delete(s.labels, DeploySMDLabel) }, true, "", ""},
 	} {
 		w, b := newWorld(), newBlueprint("default")
 		s := situation{assignment: w.settle(), node: &w.node, status: &w.status, defaults: b.defaults}
@@ -224,5 +224,18 @@ func BenchmarkOneNodeChanges(b *testing.B) {
 				statusOf(&driver, seen, seen.obstacles())
 			}
 		})
+	}
+}
+
+func TestTemplateHash(t *testing.T) {
+	hashes := func(spec v1alpha1.RBLNDriverSpec) [2]string {
+		b := blueprint{driver: &v1alpha1.RBLNDriver{Spec: spec}, defaults: &v1beta1.PodDefaults{}}
+		return [2]string{b.driverSet("pool", platform{}).Spec.Template.Annotations[TemplateAnnotation], b.smdSet().Spec.Template.Annotations[TemplateAnnotation]}
+	}
+	var spec v1alpha1.RBLNDriverSpec
+	first, again := hashes(spec), hashes(spec)
+	spec.ImagePullSecrets = []string{"corrected"}
+	if edited := hashes(spec); again != first || edited[0] == first[0] || edited[1] == first[1] {
+		t.Errorf("hashes %q, then %q, and after an edit %q", first, again, edited)
 	}
 }

@@ -85,7 +85,7 @@ func (s situation) installWait() wait {
 }
 
 // wantsSMD is false where a user has turned RSMD off.
-func (s situation) wantsSMD() bool { return s.pool != "" && s.labels[deploySMDLabel] == "true" }
+func (s situation) wantsSMD() bool { return s.pool != "" && s.labels[DeploySMDLabel] == "true" }
 
 func (s situation) smdWait() wait {
 	switch pod := s.pod(SMDComponent); {

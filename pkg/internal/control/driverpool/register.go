@@ -72,7 +72,7 @@ func Register(ctx context.Context, mgr manager.Manager, options Options) error {
 		case <-ctx.Done():
 		}
 	}
-	c, census, events := mgr.GetClient(), newCensus(), mgr.GetEventRecorder("rbln-controller")
+	c, census, events := mgr.GetClient(), newCensus(), cluster.Recorder(mgr)
 	specChanged := builder.WithPredicates(predicate.GenerationChangedPredicate{})
 
 	nodes := &nodeReconciler{client: c, events: events, namespace: options.Namespace, census: census, wake: wake}

@@ -41,8 +41,7 @@ type reconciler struct {
 
 // Register adds the reconciler to a manager whose cache uses Trim.
 func Register(mgr manager.Manager, watcher *cluster.Watcher, namespace string) error {
-	recorder := mgr.GetEventRecorderFor("rbln-controller") //nolint:staticcheck // On Kubernetes 1.20, the newer recorder's Events about a Node never appear.
-	r := &reconciler{client: mgr.GetClient(), cluster: watcher, events: recorder, namespace: namespace}
+	r := &reconciler{client: mgr.GetClient(), cluster: watcher, events: cluster.Recorder(mgr), namespace: namespace}
 	all := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request { return r.allNodes(ctx) })
 	return builder.ControllerManagedBy(mgr).Named("node").
 		WithOptions(controller.Options{MaxConcurrentReconciles: workers}).

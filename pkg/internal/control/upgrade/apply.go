@@ -145,8 +145,7 @@ func (r *reconciler) record(ctx context.Context, f *facts, p plan) error {
 		log.FromContext(ctx).Info("Upgrade state changed", "from", before.state, "to", p.progress.state, "message", p.progress.message)
 	}
 	for _, e := range eventsOf(before, p.progress, f.wanted.version) {
-		// The API server refuses a note of more than 1 KiB.
-		r.events.Eventf(f.node, nil, e.kind, e.reason, "UpgradeDriver", "%s", strings.ToValidUTF8(e.note[:min(len(e.note), maxMessage)], ""))
+		r.events.Event(f.node, e.kind, e.reason, strings.ToValidUTF8(e.note[:min(len(e.note), maxMessage)], ""))
 	}
 	return nil
 }

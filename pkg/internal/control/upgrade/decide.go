@@ -37,7 +37,10 @@ type plan struct {
 func decide(f *facts) plan {
 	p := plan{enabled: f.managed() && f.rules.auto}
 	now := f.progress()
+	stranded := f.stranded(now)
 	switch {
+	case stranded:
+		p.enabled, p.progress = f.rules.auto, f.awaitPool(now, &p)
 	case !f.managed():
 	case !f.rules.auto:
 		p.progress = f.byHand(now)
@@ -53,15 +56,31 @@ func decide(f *facts) plan {
 	if p.withdraw && next.step().in(restarting, unlabelled) && !f.runs(next.target) {
 		p.permit = next.target
 	}
-	p.remove = f.obsoletePods(now, &p)
+	if !stranded {
+		p.remove = f.obsoletePods(now, &p)
+	}
 	return p
+}
+
+// awaitPool keeps a stranded node closed and in its slot, so that no other follows it.
+func (f *facts) awaitPool(now progress, p *plan) progress {
+	if now.state == failed {
+		return now
+	}
+	why := fmt.Sprintf("the node's pool has no driver DaemonSet: see the status of RBLNDriver %s", f.node.Labels[driverpool.OwnerLabel])
+	if now.state == unlabelled {
+		return now.saying(why)
+	}
+	next := f.wait(now, outcome{waiting: why}, p)
+	next.failedWith = "" // so that it tries again once there is one
+	return next
 }
 
 // byHand follows a driver pod that someone else has replaced. It evicts nothing.
 func (f *facts) byHand(now progress) progress {
 	pod, id := f.driverPod(), f.wanted.id
 	// The pod that loaded the module has gone, and the wanted one needs the module out of the way.
-	swapping := f.runsOther(id) && (pod == nil && now.target != "" || pod != nil && !f.runs(idOf(pod)))
+	swapping := f.runsOther(id) && !f.adoptable() && (pod == nil && now.target != "" || pod != nil && !f.runs(idOf(pod)))
 	begun := now.target != "" && now.state == unlabelled
 	next := progress{target: id, healthy: now.healthy}
 	switch {
@@ -163,6 +182,11 @@ func (f *facts) proceed(now progress, p *plan) progress {
 		// It goes on by itself if the cause goes away, but nothing more is evicted.
 		return now
 	}
+	return f.wait(now, result, p)
+}
+
+// wait keeps a node in its state until the state's time is up.
+func (f *facts) wait(now progress, result outcome, p *plan) progress {
 	if now.since == 0 || now.since > f.now.Unix()+1 {
 		now.since = f.now.Unix()
 	}
@@ -233,6 +257,8 @@ func (f *facts) obsoletePods(now progress, p *plan) (pods []*corev1.Pod) {
 		case free && (unwanted || string(pod.UID) == now.replace):
 		case unwanted && f.runsOther(idOf(pod)) && idOf(pod) != "" && !isReady(pod):
 			// It serves nobody, and waits for a permit that it will never get.
+		case superseded(pod, f.wanted) && (!unwanted || !f.runs(idOf(pod)) && !f.skipped()):
+			// Changing a driver that is loaded, or held back, is left to an upgrade.
 		case now.state == afterBoot && pod.Status.Phase == corev1.PodUnknown:
 		default:
 			continue
@@ -246,7 +272,8 @@ func (f *facts) obsoletePods(now progress, p *plan) (pods []*corev1.Pod) {
 		version := pod.Annotations[driverpool.VersionAnnotation]
 		switch {
 		case unloading && pod.Status.Phase == corev1.PodRunning: // it holds the module
-		case f.hasModule() && loaded.Version != "" && version != loaded.Version && f.smdVersion == loaded.Version:
+		case f.hasModule() && loaded.Version != "" && version != loaded.Version && f.smd.version == loaded.Version:
+		case superseded(pod, f.smd):
 		case now.state == afterBoot && pod.Status.Phase == corev1.PodUnknown:
 		default:
 			continue

@@ -23,11 +23,13 @@ type change = func(*facts)
 // serving returns a node that runs driver "old" and is wanted on "new", with autoUpgrade on.
 func serving() *facts {
 	f := &facts{
-		now: time.Unix(1_000_000, 0), rules: rulesOf(&v1beta1.UpgradePolicy{AutoUpgrade: true}), wanted: driver{"new", "new"}, smdVersion: "new",
+		now: time.Unix(1_000_000, 0), rules: rulesOf(&v1beta1.UpgradePolicy{AutoUpgrade: true}),
+		wanted: driver{"new", "new", "first"}, smd: driver{"", "new", "first"},
 		node:   &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n", Labels: map[string]string{}, Annotations: map[string]string{}}},
 		report: &v1alpha1.RBLNNode{ObjectMeta: metav1.ObjectMeta{UID: "r"}},
 		pods:   make([]corev1.Pod, 2),
 	}
+	f.node.Labels[driverpool.OwnerLabel], f.node.Labels[driverpool.DeploySMDLabel] = "main", "true"
 	f.node.Status.NodeInfo.BootID = "boot"
 	f.report.Status = v1alpha1.RBLNNodeStatus{BootID: "boot", Healthy: 8, Conditions: []metav1.Condition{
 		{Type: v1alpha1.NodeValidated, Status: metav1.ConditionTrue},
@@ -42,7 +44,7 @@ func serving() *facts {
 func ourPod(name, component, id string) corev1.Pod {
 	return corev1.Pod{Status: corev1.PodStatus{Phase: corev1.PodRunning}, ObjectMeta: metav1.ObjectMeta{
 		Name: name, UID: types.UID(name), Labels: map[string]string{driverpool.ComponentLabel: component},
-		Annotations: map[string]string{driverpool.IDAnnotation: id, driverpool.VersionAnnotation: id},
+		Annotations: map[string]string{driverpool.IDAnnotation: id, driverpool.VersionAnnotation: id, driverpool.TemplateAnnotation: "first"},
 	}}
 }
 
@@ -127,7 +129,7 @@ func TestDecide(t *testing.T) {
 	var (
 		slot      change = func(f *facts) { f.slot = true }
 		off       change = func(f *facts) { f.rules.auto = false }
-		back      change = func(f *facts) { f.wanted, f.smdVersion = driver{"old", "old"}, "old" }
+		back      change = func(f *facts) { f.wanted, f.smd = driver{"old", "old", "first"}, driver{"", "old", "first"} }
 		skip      change = func(f *facts) { f.node.Labels[skipLabel] = "True" }
 		request   change = func(f *facts) { f.node.Annotations[requestedAnnotation] = "true" }
 		withdrawn change = func(f *facts) { f.report.Status.Conditions[1].Status = metav1.ConditionTrue }
@@ -147,7 +149,21 @@ func TestDecide(t *testing.T) {
 			driverPod("new", true)(f)
 			withdrawn(f)
 			f.pods[1] = ourPod("smd", driverpool.SMDComponent, "new")
+			f.pods[1].Status.Conditions = f.pods[0].Status.Conditions
 		}
+		noSet  change = func(f *facts) { f.wanted = driver{} }
+		edited change = func(f *facts) { f.wanted.template, f.smd.template = "second", "second" }
+		noRoom change = func(f *facts) {
+			f.pods[0].Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse}}
+		}
+		smdCrashes change = func(f *facts) {
+			f.pods[1].Status.Conditions = nil
+			f.pods[1].Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff"}}}}
+		}
+		foreign = func(version string) change {
+			return func(f *facts) { loaded("")(f); f.report.Status.DriverVersion = version }
+		}
+		noPull    = waitingIn("ImagePullBackOff")
 		rebootPod = func(exit int32) change {
 			return func(f *facts) {
 				pod := ourPod("boot", rebootComponent, "")
@@ -238,7 +254,43 @@ func TestDecide(t *testing.T) {
 		{"off, back", []change{off, in(unlabelled), waiter, back}, "withdrawn delete:new", ""},
 		{"off before the pod goes", []change{off, in(restarting), withdrawn}, "", ""},
 		{"off after a failure", []change{off, failedIn(restarting), noModule, waiter}, "", ""},
-		{"owner lost", []change{in(restarting), withdrawn, func(f *facts) { f.wanted = driver{} }}, "", ""},
+		{"owner lost", []change{in(restarting), withdrawn, noSet, func(f *facts) { delete(f.node.Labels, driverpool.OwnerLabel) }}, "", ""},
+
+		{"no DaemonSet at rest", []change{noSet, slot}, "", ""},
+		{"no DaemonSet after the reboot", []change{in(afterBoot), noModule, noPod, noSet}, "reboot-post-required closed", "no driver DaemonSet"},
+		{"no DaemonSet for too long", []change{in(afterBoot), noModule, noPod, noSet, later(11 * time.Minute)}, "upgrade-failed closed", "no driver DaemonSet"},
+		{"no DaemonSet, failed", []change{failedIn(validating), upgraded, noSet}, "upgrade-failed closed", ""},
+		{"no DaemonSet, nothing evicted", []change{in(evicting), plain, noSet}, "pod-deletion-required closed", "no driver DaemonSet"},
+		{"no DaemonSet, nothing deleted", []change{in(restarting), withdrawn, smdCrashes, edited, noSet}, "pod-restart-required closed permit:new", "no driver DaemonSet"},
+		{"no DaemonSet, skipped", []change{in(evicting), noSet, skip}, "", ""},
+		{"no DaemonSet, off", []change{off, in(unlabelled), noModule, noPod, noSet}, "withdrawn permit:new", "no driver DaemonSet"},
+		{"no DaemonSet, switched off", []change{off, in(afterBoot), noSet}, "", ""},
+
+		{"registry corrected", []change{failedIn(restarting), noModule, waiter, noPull, edited}, "upgrade-failed closed permit:new delete:new", ""},
+		{"corrected on a first install", []change{noModule, waiter, noPull, edited}, "delete:new", ""},
+		{"corrected while off", []change{off, noModule, waiter, noRoom, edited}, "delete:new", ""},
+		{"version corrected while off", []change{off, noModule, driverPod("old", false), noPull, edited}, "delete:old", ""},
+		{"RSMD corrected", []change{upgraded, smdCrashes, edited}, "upgrade-done delete:smd", ""},
+		{"edit spares working pods", []change{upgraded, edited}, "upgrade-done", ""},
+		{"edit spares a starting pod", []change{noModule, waiter, edited, func(f *facts) {
+			f.pods[0].Status.ContainerStatuses = []corev1.ContainerStatus{{RestartCount: maxRestarts}}
+		}}, "", ""},
+		{"edit changes no loaded driver", []change{off, driverPod("old", false), noPull, edited}, "", "delete driver pod old"},
+		{"edit changes no skipped driver", []change{skip, noModule, driverPod("old", false), noPull, edited}, "upgrade-required", skipLabel},
+
+		{"module to adopt", []change{foreign("new"), waiter, slot}, "upgrade-done", ""},
+		{"module to adopt, off", []change{off, foreign("new"), waiter}, "", ""},
+		{"module of another version", []change{foreign("old"), waiter, slot}, "cordon-required closed", ""},
+
+		{"refused drain spares holders", []change{in(evicting), plain, reboots, drained("w", "Job", true)}, "drain-required closed", ""},
+		{"refused drain keeps sparing them", []change{in(draining), plain, reboots, drained("w", "Job", true)}, "drain-required closed", "a/w has an emptyDir"},
+		{"holders before the drain", []change{in(evicting), plain, reboots, drained("w", "Job", false)}, "pod-deletion-required closed evict:h", ""},
+
+		{"RSMD crashes", []change{in(validating), upgraded, smdCrashes, later(11 * time.Minute)}, "upgrade-failed closed", "CrashLoopBackOff"},
+		{"RSMD missing", []change{in(validating), upgraded, func(f *facts) { f.pods = f.pods[:1] }}, "validation-required closed", "RSMD"},
+		{"old RSMD makes way", []change{in(validating), upgraded, func(f *facts) { f.pods[1].Annotations[driverpool.VersionAnnotation] = "old" }}, "validation-required closed delete:smd", "RSMD"},
+		{"RSMD turned off", []change{failedIn(validating), upgraded, smdCrashes, func(f *facts) { f.node.Labels[driverpool.DeploySMDLabel] = "false" }}, "uncordon-required", ""},
+		{"RSMD is for another version", []change{in(validating), upgraded, smdCrashes, func(f *facts) { f.smd.version = "newer" }}, "uncordon-required", ""},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			f := serving()

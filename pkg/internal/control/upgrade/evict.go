@@ -45,7 +45,7 @@ func (r *reconciler) survey(ctx context.Context, f *facts, draDriver string) (fo
 		for _, holder := range all {
 			found.holders = append(found.holders, holder.Pod)
 		}
-		if found.err == nil && f.rules.drain && (step == draining || len(found.clear(f.rules, false).refusals) > 0) {
+		if found.err == nil && f.rules.drain && (step == draining || f.rules.reboot || len(found.clear(f.rules, false).refusals) > 0) {
 			found.drained, found.err = r.drained(ctx, f)
 		}
 	}

@@ -15,8 +15,8 @@ import (
 	"rbln-npu-operator/pkg/internal/control/driverpool"
 )
 
-// driver is what a pod template runs.
-type driver struct{ id, version string }
+// driver is what a pod template runs, and the hash of that template.
+type driver struct{ id, version, template string }
 
 // facts is everything that a decision about one node rests on.
 type facts struct {
@@ -27,8 +27,8 @@ type facts struct {
 	report *v1alpha1.RBLNNode
 	// wanted is the driver of the node's pool, and empty if it has none.
 	wanted driver
-	// smdVersion is the version in the RSMD DaemonSet of the node's owner.
-	smdVersion string
+	// smd is from the RSMD DaemonSet of the node's owner, and has no ID.
+	smd driver
 	// pods are the node's pods in the operator's namespace.
 	pods []corev1.Pod
 	// slot says that the node may begin an upgrade.
@@ -46,8 +46,24 @@ func (f *facts) reported() bool {
 	return f.report.Status.BootID != "" && f.report.Status.BootID == f.node.Status.NodeInfo.BootID
 }
 
-func (f *facts) managed() bool {
-	return f.wanted.id != "" && (!f.reported() || f.report.Status.Driver.Source != v1alpha1.DriverFromHost)
+func (f *facts) hasHostDriver() bool {
+	return f.reported() && f.report.Status.Driver.Source == v1alpha1.DriverFromHost
+}
+
+func (f *facts) managed() bool { return f.wanted.id != "" && !f.hasHostDriver() }
+
+// stranded says that a closed node still has an owner but no DaemonSet, as after a reboot into
+// a kernel for which there is no image.
+func (f *facts) stranded(now progress) bool {
+	switch {
+	case f.wanted.id != "" || f.node.Labels[driverpool.OwnerLabel] == "" || f.hasHostDriver():
+		return false
+	case now.state == unlabelled:
+		return now.target != ""
+	case now.state == reopening, now.step().in(preparing...) && f.skipped():
+		return false
+	}
+	return f.rules.auto && now.state.in(underWay...)
 }
 
 func (f *facts) hasModule() bool {
@@ -112,10 +128,15 @@ func (f *facts) driverPod() (newest *corev1.Pod) {
 
 func idOf(pod *corev1.Pod) string { return pod.Annotations[driverpool.IDAnnotation] }
 
+// adoptable says that someone else's pod has loaded the wanted version, which the init step takes over as it is.
+func (f *facts) adoptable() bool {
+	return f.runs("") && f.report.Status.DriverVersion == f.wanted.version
+}
+
 // outdated says that the node runs, or is about to load, another driver than the wanted one.
 func (f *facts) outdated() bool {
 	if f.hasModule() {
-		return f.runsOther(f.wanted.id)
+		return f.runsOther(f.wanted.id) && !f.adoptable()
 	}
 	pod := f.driverPod()
 	return pod != nil && idOf(pod) != f.wanted.id
@@ -145,6 +166,28 @@ func (f *facts) notValid(id string, healthyBefore int32) string {
 	if why == "" && f.report.Status.Healthy < healthyBefore {
 		return fmt.Sprintf("%d NPUs are healthy, and %d were before; to accept that, remove the node's annotation %s", f.report.Status.Healthy, healthyBefore, healthyAnnotation)
 	}
+	if why == "" && id == f.wanted.id {
+		return f.smdNotUp()
+	}
+	return why
+}
+
+// smdNotUp returns why RSMD does not run with the wanted driver, or "". It asks for no pod that cannot
+// come: a DaemonSet of another version makes pods that wait for another driver.
+func (f *facts) smdNotUp() string {
+	if f.node.Labels[driverpool.DeploySMDLabel] != valueIsTrue || f.smd.version != f.wanted.version {
+		return ""
+	}
+	why := "waiting for a Ready RSMD pod of version " + f.smd.version
+	for _, pod := range f.podsOf(driverpool.SMDComponent) {
+		if pod.DeletionTimestamp != nil || pod.Annotations[driverpool.VersionAnnotation] != f.smd.version {
+			continue
+		}
+		if isReady(pod) {
+			return ""
+		}
+		why = cmp.Or(brokenBy(pod), why)
+	}
 	return why
 }
 
@@ -156,14 +199,30 @@ func isReady(pod *corev1.Pod) bool {
 
 var hopeless = []string{"CrashLoopBackOff", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError"}
 
+func isHopeless(container corev1.ContainerStatus) bool {
+	return container.State.Waiting != nil && slices.Contains(hopeless, container.State.Waiting.Reason)
+}
+
+// superseded says that a pod cannot start and that its DaemonSet would now make a different one.
+// Restarts alone do not count, since every reboot adds one.
+func superseded(pod *corev1.Pod, by driver) bool {
+	if by.template == "" || pod.Annotations[driverpool.TemplateAnnotation] == by.template || isReady(pod) {
+		return false
+	}
+	return slices.ContainsFunc(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses), isHopeless) ||
+		slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+			return c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse
+		})
+}
+
 // brokenBy returns why a pod is not going to start, or "".
 func brokenBy(pod *corev1.Pod) string {
 	if isReady(pod) {
 		return ""
 	}
 	for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-		if waiting := container.State.Waiting; waiting != nil && slices.Contains(hopeless, waiting.Reason) {
-			return fmt.Sprintf("container %s of pod %s is in %s", container.Name, pod.Name, waiting.Reason)
+		if isHopeless(container) {
+			return fmt.Sprintf("container %s of pod %s is in %s", container.Name, pod.Name, container.State.Waiting.Reason)
 		}
 		if container.RestartCount >= maxRestarts && !container.Ready {
 			return fmt.Sprintf("container %s of pod %s keeps restarting", container.Name, pod.Name)

@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/tools/events"
+	"k8s.io/client-go/tools/record"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -45,7 +45,7 @@ type reconciler struct {
 	client    client.Client
 	live      client.Reader
 	clientset kubernetes.Interface
-	events    events.EventRecorder
+	events    record.EventRecorder
 	install   policy.Agent
 	slots     *slots
 	// wake is set before the first reconcile.
@@ -53,14 +53,14 @@ type reconciler struct {
 }
 
 // Register adds the reconciler to a manager that caches the pods and DaemonSets of install's namespace.
-func Register(ctx context.Context, mgr manager.Manager, recorder events.EventRecorder, install policy.Agent) error {
+func Register(ctx context.Context, mgr manager.Manager, install policy.Agent) error {
 	clientset, err := kubernetes.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
 	if err != nil {
 		return fmt.Errorf("create the client for evictions: %w", err)
 	}
 	r := &reconciler{
 		client: mgr.GetClient(), live: mgr.GetAPIReader(), clientset: clientset, install: install,
-		events: recorder, slots: newSlots(mgr.GetAPIReader()),
+		events: cluster.Recorder(mgr), slots: newSlots(mgr.GetAPIReader()),
 	}
 	if err := errors.Join(
 		mgr.GetFieldIndexer().IndexField(ctx, &corev1.Pod{}, podIndex, func(pod client.Object) []string { return []string{nodeOf(pod)} }),
@@ -119,7 +119,7 @@ func driverOf(set *appsv1.DaemonSet) driver {
 		return driver{}
 	}
 	annotations := set.Spec.Template.Annotations
-	return driver{id: annotations[driverpool.IDAnnotation], version: annotations[driverpool.VersionAnnotation]}
+	return driver{id: annotations[driverpool.IDAnnotation], version: annotations[driverpool.VersionAnnotation], template: annotations[driverpool.TemplateAnnotation]}
 }
 
 func (r *reconciler) nodes(ctx context.Context, options ...client.ListOption) []reconcile.Request {
@@ -223,7 +223,7 @@ func (r *reconciler) read(ctx context.Context, from client.Reader, name string, 
 	}
 	wanted, driverErr := r.template(ctx, driverpool.DriverComponent, f.node)
 	smd, smdErr := r.template(ctx, driverpool.SMDComponent, f.node)
-	f.wanted, f.smdVersion = wanted, smd.version
+	f.wanted, f.smd = wanted, smd
 	return f, errors.Join(driverErr, smdErr)
 }
 

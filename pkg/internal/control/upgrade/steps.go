@@ -54,8 +54,12 @@ func (f *facts) take(now progress) outcome {
 
 func (f *facts) evictHolders() outcome {
 	holders := f.workloads.clear(f.rules, false)
+	drainRefused := len(f.workloads.clear(f.rules, true).refusals) > 0
 	switch {
-	case f.rules.drain && len(holders.refusals) > 0 && len(f.workloads.clear(f.rules, true).refusals) == 0:
+	case f.rules.drain && len(holders.refusals) > 0 && !drainRefused:
+		return outcome{next: draining}
+	case f.rules.drain && f.rules.reboot && drainRefused:
+		// The holders stay with all the others until the drain may go ahead.
 		return outcome{next: draining}
 	case f.rules.drain && f.rules.reboot:
 		return f.empty(holders, draining)
