@@ -139,6 +139,10 @@ draKubeletPlugin: {enabled: false, driverName: npu.example.com, healthcheckPort:
 `), &want); err != nil {
 		t.Fatal(err)
 	}
+	want.Driver.UpgradePolicy = &v1beta1.UpgradePolicy{
+		MaxParallelUpgrades: new(int32(1)), WaitForCompletion: &v1beta1.WaitForCompletion{}, Reboot: &v1beta1.Reboot{},
+		PodDeletion: &v1beta1.PodDeletion{TimeoutSeconds: new(int32(300))}, Drain: &v1beta1.Drain{TimeoutSeconds: new(int32(300))},
+	}
 	if diff := cmp.Diff(want, objects[v1beta1.RBLNClusterPolicy](t, manifest, "RBLNClusterPolicy")[0].Spec); diff != "" {
 		t.Errorf("policy (-want +got):\n%s", diff)
 	}

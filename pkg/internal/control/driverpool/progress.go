@@ -44,7 +44,10 @@ func (s situation) driverWait() wait {
 	}
 	install := s.installWait()
 	state := s.node.Labels[UpgradeStateLabel]
-	if state == "" || state == "upgrade-done" {
+	if state == "" && install.state == stateInstalling {
+		// With autoUpgrade off a node has no state, but its message names the holders that it waits for.
+		state = stateInstalling
+	} else if state == "" || state == "upgrade-done" {
 		return install
 	}
 	message := cmp.Or(s.node.Annotations[UpgradeMessageAnnotation], install.message)
@@ -82,7 +85,7 @@ func (s situation) installWait() wait {
 }
 
 // wantsSMD is false where a user has turned RSMD off.
-func (s situation) wantsSMD() bool { return s.pool != "" && s.labels[deploySMDLabel] == "true" }
+func (s situation) wantsSMD() bool { return s.pool != "" && s.labels[DeploySMDLabel] == "true" }
 
 func (s situation) smdWait() wait {
 	switch pod := s.pod(SMDComponent); {

@@ -1,6 +1,7 @@
 package upgrade
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"slices"
 	"time"
@@ -36,7 +37,10 @@ type plan struct {
 func decide(f *facts) plan {
 	p := plan{enabled: f.managed() && f.rules.auto}
 	now := f.progress()
+	stranded := f.stranded(now)
 	switch {
+	case stranded:
+		p.enabled, p.progress = f.rules.auto, f.awaitPool(now, &p)
 	case !f.managed():
 	case !f.rules.auto:
 		p.progress = f.byHand(now)
@@ -52,15 +56,31 @@ func decide(f *facts) plan {
 	if p.withdraw && next.step().in(restarting, unlabelled) && !f.runs(next.target) {
 		p.permit = next.target
 	}
-	p.remove = f.obsoletePods(now, &p)
+	if !stranded {
+		p.remove = f.obsoletePods(now, &p)
+	}
 	return p
+}
+
+// awaitPool keeps a stranded node closed and in its slot, so that no other follows it.
+func (f *facts) awaitPool(now progress, p *plan) progress {
+	if now.state == failed {
+		return now
+	}
+	why := fmt.Sprintf("the node's pool has no driver DaemonSet: see the status of RBLNDriver %s", f.node.Labels[driverpool.OwnerLabel])
+	if now.state == unlabelled {
+		return now.saying(why)
+	}
+	next := f.wait(now, outcome{waiting: why}, p)
+	next.failedWith = "" // so that it tries again once there is one
+	return next
 }
 
 // byHand follows a driver pod that someone else has replaced. It evicts nothing.
 func (f *facts) byHand(now progress) progress {
 	pod, id := f.driverPod(), f.wanted.id
 	// The pod that loaded the module has gone, and the wanted one needs the module out of the way.
-	swapping := f.runsOther(id) && (pod == nil && now.target != "" || pod != nil && !f.runs(idOf(pod)))
+	swapping := f.runsOther(id) && !f.adoptable() && (pod == nil && now.target != "" || pod != nil && !f.runs(idOf(pod)))
 	begun := now.target != "" && now.state == unlabelled
 	next := progress{target: id, healthy: now.healthy}
 	switch {
@@ -135,7 +155,7 @@ func (f *facts) proceed(now progress, p *plan) progress {
 	case untouched && f.skipped():
 		return progress{state: required}
 	case untouched && now.replace == "" && f.runs(f.wanted.id):
-		return progress{}.enter(reopening, f.now)
+		return progress{target: now.target}.enter(validating, f.now)
 	case now.state == failed && f.skipped():
 		now.target = f.progress().target
 		return now
@@ -146,11 +166,10 @@ func (f *facts) proceed(now progress, p *plan) progress {
 			now.replace = string(pod.UID)
 		}
 		return now.enter(closing, f.now)
-	case untouched && now.state == failed && (moved || now.failedPolicy != f.rules.digest()):
+	case untouched && now.state == failed && (moved || f.workloads.err == nil && now.failedWith != f.circumstances(now.failedIn)):
 		return now.enter(evicting, f.now)
-	case !untouched && moved && f.progress().target == "":
-		// Another operator got this far, and nobody has looked for holders our way.
-		return now.enter(closing, f.now)
+	case !untouched && moved && f.held() != "":
+		return now.enter(evicting, f.now)
 	case !untouched && moved:
 		return now.enter(restarting, f.now)
 	}
@@ -163,6 +182,11 @@ func (f *facts) proceed(now progress, p *plan) progress {
 		// It goes on by itself if the cause goes away, but nothing more is evicted.
 		return now
 	}
+	return f.wait(now, result, p)
+}
+
+// wait keeps a node in its state until the state's time is up.
+func (f *facts) wait(now progress, result outcome, p *plan) progress {
 	if now.since == 0 || now.since > f.now.Unix()+1 {
 		now.since = f.now.Unix()
 	}
@@ -208,15 +232,24 @@ func (f *facts) advance(now progress, to state) progress {
 func (f *facts) fail(now progress, why string) progress {
 	now.state, now.failedIn, now.since, now.message = failed, now.state, f.now.Unix(), why
 	if now.failedIn.in(preparing...) {
-		now.failedPolicy = f.rules.digest()
+		now.failedWith = f.circumstances(now.failedIn)
 	}
 	return now
 }
 
+// circumstances changes when a failed eviction is worth another try: with the policy, and when
+// the last pod that may not be evicted has gone.
+func (f *facts) circumstances(s state) string {
+	r := f.rules
+	refused := len(f.workloads.clear(r, s == draining).refusals) > 0
+	sum := sha256.Sum256(fmt.Append(nil, refused, r.evict, r.evictTimeout, r.drain, r.drainConsent, r.drainSelector, r.drainTimeout))
+	return fmt.Sprintf("%x", sum[:4])
+}
+
 // obsoletePods returns the operator's own pods that stand in the way.
 func (f *facts) obsoletePods(now progress, p *plan) (pods []*corev1.Pod) {
-	// Only a recorded state, with its permit in place, justifies taking the driver away.
-	free := p.withdraw && now.target == p.progress.target && now.step().in(restarting, unlabelled) && f.held() == ""
+	// Only a state that is already recorded justifies taking the driver away.
+	free := p.withdraw && now.target == f.wanted.id && now.step().in(restarting, unlabelled) && f.held() == ""
 	drivers := f.podsOf(driverpool.DriverComponent)
 	for _, pod := range drivers {
 		unwanted := f.managed() && idOf(pod) != f.wanted.id
@@ -224,6 +257,8 @@ func (f *facts) obsoletePods(now progress, p *plan) (pods []*corev1.Pod) {
 		case free && (unwanted || string(pod.UID) == now.replace):
 		case unwanted && f.runsOther(idOf(pod)) && idOf(pod) != "" && !isReady(pod):
 			// It serves nobody, and waits for a permit that it will never get.
+		case superseded(pod, f.wanted) && (!unwanted || !f.runs(idOf(pod)) && !f.skipped()):
+			// Changing a driver that is loaded, or held back, is left to an upgrade.
 		case now.state == afterBoot && pod.Status.Phase == corev1.PodUnknown:
 		default:
 			continue
@@ -237,7 +272,8 @@ func (f *facts) obsoletePods(now progress, p *plan) (pods []*corev1.Pod) {
 		version := pod.Annotations[driverpool.VersionAnnotation]
 		switch {
 		case unloading && pod.Status.Phase == corev1.PodRunning: // it holds the module
-		case f.hasModule() && loaded.Version != "" && version != loaded.Version && f.smdVersion == loaded.Version:
+		case f.hasModule() && loaded.Version != "" && version != loaded.Version && f.smd.version == loaded.Version:
+		case superseded(pod, f.smd):
 		case now.state == afterBoot && pod.Status.Phase == corev1.PodUnknown:
 		default:
 			continue
