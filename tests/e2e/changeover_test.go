@@ -21,7 +21,7 @@ import (
 // kubeletMemory is how long a kubelet remembers a device plugin that has gone. No setting changes it.
 const kubeletMemory = 5 * time.Minute
 
-var waitForKubelet = flag.Bool("wait-for-kubelet", false, "wait five minutes for the kubelet to forget the device plugin, rather than delete its checkpoint")
+var waitForKubelet = flag.Bool("wait-for-kubelet", false, "wait minutes for the kubelet to forget the device plugin and to retry pods, rather than hurry it")
 
 func askForAPI(t *testing.T, c *harness.Cluster, node string, api v1alpha1.API) {
 	t.Helper()

@@ -17,19 +17,21 @@ import (
 	"rbln-npu-operator/tests/sim"
 )
 
-// TestDevicePlugin runs on the last release without DRA, with the chart's default values.
+// TestDevicePlugin runs on the last release without DRA, with a custom kubelet root and the startup taint.
 func TestDevicePlugin(t *testing.T) {
-	c := testWithoutDRA(t, tools.KubernetesWithoutDRA)
+	c := testWithoutDRA(t, tools.KubernetesWithoutDRA, startOnCustomRoot)
 	t.Run("family-names", func(t *testing.T) { testFamilyNames(t, c) })
 }
 
-// TestOldestKubernetes does the same with a runtime that has no CDI.
-func TestOldestKubernetes(t *testing.T) { testWithoutDRA(t, tools.OldestKubernetes) }
+// TestOldestKubernetes does the same with the chart's default values and a runtime that has no CDI.
+func TestOldestKubernetes(t *testing.T) {
+	testWithoutDRA(t, tools.OldestKubernetes, func(t *testing.T, config lab.Config) *harness.Cluster { return harness.Start(t, config) })
+}
 
-func testWithoutDRA(t *testing.T, version string) *harness.Cluster {
+func testWithoutDRA(t *testing.T, version string, start func(*testing.T, lab.Config) *harness.Cluster) *harness.Cluster {
 	atom, rebel := sim.CA25x8(), sim.CR13x4()
 	rebel.Driver, rebel.Distro, rebel.Layout = sim.DriverContainer, sim.RHEL, sim.LayoutAccel
-	c := harness.Start(t, lab.Config{Kubernetes: version, Nodes: []lab.NodeConfig{
+	c := start(t, lab.Config{Kubernetes: version, Nodes: []lab.NodeConfig{
 		{Name: atomNode, Hardware: &atom}, {Name: rebelNode, Hardware: &rebel},
 	}})
 	awaitCapacity(t, c, harness.Resource, atomNode+" 32", rebelNode+" 4")
@@ -201,7 +203,7 @@ func testReplay(t *testing.T, c *harness.Cluster) {
 }
 
 func testFamilyNames(t *testing.T, c *harness.Cluster) {
-	c.Upgrade(t, "--set", "devicePlugin.useGenericResourceName=false")
+	c.Upgrade(t, append([]string{"--set", "devicePlugin.useGenericResourceName=false"}, customRootValues...)...)
 	awaitCapacity(t, c, "rebellions.ai/ATOM", atomNode+" 32", rebelNode+" <none>")
 	awaitCapacity(t, c, "rebellions.ai/REBEL", atomNode+" <none>", rebelNode+" 4")
 	ns := c.Namespace(t)

@@ -3,6 +3,7 @@ package e2e_test
 import (
 	"testing"
 
+	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/tests/e2e/harness"
 	"rbln-npu-operator/tests/lab"
 	"rbln-npu-operator/tests/sim"
@@ -50,7 +51,9 @@ func TestDRA(t *testing.T) {
 		{"admin-access", on(atomNode, testAdminAccess)},
 	})
 	t.Run("two-claims-cr13", func(t *testing.T) { testTwoClaims(t, c, rebelNode) })
+	t.Run("fault", func(t *testing.T) { testFaultWithoutTaints(t, c, rebelNode) })
 	t.Run("family-classes", func(t *testing.T) { testFamilyClasses(t, c) })
 	t.Run("demo", func(t *testing.T) { testDemo(t, c) })
+	t.Run("reboot", func(t *testing.T) { testReboot(t, c, npuNode{atomNode, v1alpha1.APIDRA}) })
 	t.Run("nothing-left", func(t *testing.T) { c.ExpectNothingLeft(t, atomNode, rebelNode) })
 }

@@ -3,6 +3,7 @@ package e2e_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -20,16 +21,17 @@ import (
 const apiLabel = "rebellions.ai/npu.api"
 
 // TestFeatureGates runs on the default release with the DRA gates that later releases turn on.
-// One node starts on each API, and they end the other way round.
+// One node starts on each API, and they end the other way round. Their kubelets have a custom root.
 func TestFeatureGates(t *testing.T) {
+	values := slices.Concat(customRootValues, shortHoldDown)
 	c := harness.Start(t, lab.Config{
 		FeatureGates:  map[string]bool{"DRAExtendedResource": true, "DRADeviceTaints": true, "ResourceHealthStatus": true},
 		RuntimeConfig: map[string]bool{"resource.k8s.io/v1alpha3": true},
 		Nodes: []lab.NodeConfig{
-			{Name: atomNode, Hardware: new(sim.CA25x8())},
-			{Name: rebelNode, Hardware: new(sim.CR13x4()), Labels: map[string]string{apiLabel: string(v1alpha1.APIDevicePlugin)}},
+			{Name: atomNode, Hardware: new(sim.CA25x8()), KubeletRootDir: customRoot},
+			{Name: rebelNode, Hardware: new(sim.CR13x4()), KubeletRootDir: customRoot, Labels: map[string]string{apiLabel: string(v1alpha1.APIDevicePlugin)}},
 		},
-	})
+	}, values...)
 	t.Run("one-node-on-each-api", func(t *testing.T) {
 		awaitAPI(t, c, atomNode, v1alpha1.APIDRA)
 		awaitAPI(t, c, rebelNode, v1alpha1.APIDevicePlugin)
@@ -42,9 +44,23 @@ func TestFeatureGates(t *testing.T) {
 			return ns.FromDRA(pod, container)
 		})
 	})
+	dra, plugin := npuNode{atomNode, v1alpha1.APIDRA}, npuNode{rebelNode, v1alpha1.APIDevicePlugin}
+	both := []npuNode{dra, plugin}
+	together(t, c, "fault", onEach(both, testFault))
+	together(t, c, "out-of-service", onEach(both, testOutOfService))
+	together(t, c, "kubelet-restart", onEach(both, testKubeletRestart))
+	t.Run("upgrade-and-evict", func(t *testing.T) {
+		evicting := slices.Concat(values, []string{"--set", "health.eviction.enabled=true,health.eviction.after=1s,podDefaults.annotations.release=next"})
+		t.Run("agent-upgrade", func(t *testing.T) { testAgentUpgrade(t, c, dra, plugin, evicting) })
+		together(t, c, "eviction", onEach(both, testEviction))
+	})
 	together(t, c, "change-over", []subtest{
 		{"to-dra", on(rebelNode, testChangeToDRA)},
 		{"to-device-plugin", on(atomNode, testChangeToDevicePlugin)},
+	})
+	// This comes last because every client of the API server backs off for a while afterwards.
+	t.Run("api-server-down", func(t *testing.T) {
+		testAPIServerDown(t, c, []npuNode{{atomNode, v1alpha1.APIDevicePlugin}, {rebelNode, v1alpha1.APIDRA}})
 	})
 	t.Run("nothing-left", func(t *testing.T) { c.ExpectNothingLeft(t, atomNode, rebelNode) })
 }
