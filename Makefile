@@ -15,7 +15,7 @@ DEV_IMAGE := example.com/rbln/rbln-npu-operator:dev
 BUILD_IMAGE := go run ./build/image -version "$$VERSION"
 LAB := go run ./tests/lab/cmd/lab
 
-.PHONY: help generate lint lint-generated test test-unit test-e2e soak-model image push demo demo-down clean prerequisites
+.PHONY: help generate lint lint-generated test test-unit test-e2e soak soak-model image push demo demo-down clean prerequisites
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -44,6 +44,10 @@ test-unit: ## Run the unit tests with the race detector
 test-e2e: prerequisites ## Run the end-to-end tests on a local cluster (needs root)
 	$(BUILD_IMAGE) -image $(DEV_IMAGE)
 	go test -p 1 -count=1 -timeout 60m ./tests/lab/... ./tests/e2e/...
+
+soak: soak-model ## Run soak-model, then pod churn with faults on a local cluster (needs root): [DURATION=10m] [SEED=<default: random>]
+	$(BUILD_IMAGE) -image $(DEV_IMAGE)
+	go test -count=1 -v -timeout 0 -tags soak -run '^TestSoak$$' ./tests/e2e -soak.duration "$${DURATION:-10m}" -soak.seed "$${SEED:-0}"
 
 soak-model: prerequisites ## Run the node's model test at length (needs root): [STEPS=100000] [SEED=<default: random>]
 	go test -count=1 -v -timeout 60m -run '^TestModel$$' ./pkg/internal/node/custody -model.steps "$${STEPS:-100000}" -model.seed "$${SEED:-0}"
