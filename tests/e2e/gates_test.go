@@ -54,6 +54,7 @@ func TestFeatureGates(t *testing.T) {
 		t.Run("agent-upgrade", func(t *testing.T) { testAgentUpgrade(t, c, dra, plugin, evicting) })
 		together(t, c, "eviction", onEach(both, testEviction))
 	})
+	t.Run("reboot", func(t *testing.T) { testReboot(t, c, dra) })
 	together(t, c, "change-over", []subtest{
 		{"to-dra", on(rebelNode, testChangeToDRA)},
 		{"to-device-plugin", on(atomNode, testChangeToDevicePlugin)},
