@@ -152,7 +152,10 @@ func (c *Custody) Acquire(ctx context.Context, record ledger.Record) error {
 	if errors.Is(err, rsd.ErrUnreadable) {
 		c.Inventory.SuspectSMI()
 	}
-	if !existed && !inDoubt {
+	if inDoubt {
+		// Nothing has kept the lost record's spec or links true. A repair writes them again.
+		err = errors.Join(err, c.retract(record.ID))
+	} else if !existed {
 		// Nobody was told of these devices. If this fails too, the kubelet's release ends it.
 		err = errors.Join(err, c.release(ctx, record.ID, nil))
 	}
