@@ -28,7 +28,7 @@
 {{- end }}
 {{- end }}
 
-{{/* Takes driver.upgradePolicy and gives the policy's field of that name. */}}
+{{/* Takes driver.upgradePolicy and gives the policy's field of that name, without "", which Kubernetes 1.20 refuses as null. */}}
 {{- define "rbln.upgradePolicy" -}}
 {{- $at := "driver.upgradePolicy" }}
 {{- include "rbln.keys" (list $at . "autoUpgrade" "maxParallelUpgrades" "waitForCompletion" "npuPodDeletion" "drain" "reboot") }}
@@ -48,7 +48,9 @@
 autoUpgrade: {{ include "rbln.bool" (list (print $at ".autoUpgrade") .autoUpgrade) | default "false" }}
 maxParallelUpgrades: {{ include "rbln.count" (list (print $at ".maxParallelUpgrades") .maxParallelUpgrades 1) }}
 waitForCompletion:
-  podSelector: {{ $wait.podSelector | default "" | quote }}
+  {{- with $wait.podSelector }}
+  podSelector: {{ quote . }}
+  {{- end }}
   timeoutSeconds: {{ include "rbln.count" (list (print $at ".waitForCompletion.timeoutSeconds") $wait.timeoutSeconds 0) }}
 podDeletion:
   {{- range list "force" "deleteEmptyDirData" }}
@@ -59,7 +61,9 @@ drain:
   {{- range list "enable" "force" "deleteEmptyDirData" }}
   {{ . }}: {{ include "rbln.bool" (list (print $at ".drain." .) (get $drain .)) | default "false" }}
   {{- end }}
-  podSelector: {{ $drain.podSelector | default "" | quote }}
+  {{- with $drain.podSelector }}
+  podSelector: {{ quote . }}
+  {{- end }}
   timeoutSeconds: {{ include "rbln.count" (list (print $at ".drain.timeoutSeconds") $drain.timeoutSeconds 300) }}
 reboot:
   enable: {{ include "rbln.bool" (list (print $at ".reboot.enable") $reboot.enable) | default "false" }}

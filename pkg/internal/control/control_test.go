@@ -286,4 +286,8 @@ func TestOldestCluster(t *testing.T) {
 	s.setAPILabel(t, "npu1", `"dra"`)
 	s.awaitAPI(t, "npu1", v1alpha1.APIDevicePlugin, "cannot follow the label")
 	s.testAgentSettings(t)
+
+	s.helm(t, "upgrade", "--force-conflicts", "-f", "../../../tests/chart/testdata/every-key.yaml", "--set", "admissionPolicy.enabled=false")
+	set := agentSet()
+	s.await(t, set, func() bool { return set.Spec.Template.Labels["example.com/team"] == "ml" })
 }
