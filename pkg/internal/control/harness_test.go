@@ -54,7 +54,7 @@ type site struct {
 	mu     sync.Mutex
 	writes []string // by the controller, without its lease
 	denied []string
-	// podCalls are the controller's requests about pods and claims, reads included.
+	// podCalls are the controller's requests about workloads' pods and claims, reads included.
 	podCalls []string
 	hooks    sync.Map // see beforeNext
 }
@@ -64,7 +64,15 @@ func newSite(t *testing.T, kubernetes string, gates ...string) *site {
 	s := newBareSite(t, kubernetes, gates...)
 	// Client-side apply is the strictest way in: it copies each CRD into an annotation.
 	s.run(t, s.kubectl, "apply", "-f", chartDir+"/crds")
-	s.run(t, s.kubectl, "wait", "--for=condition=Established", "--timeout=1m", "-f", chartDir+"/crds")
+	// kubectl wait fails on a CRD that has no conditions yet.
+	eventually(t, func() error {
+		established := s.run(t, s.kubectl, "get", "-f", chartDir+"/crds", "-o",
+			`go-template={{range .items}}{{range .status.conditions}}{{if eq .type "Established"}}{{.status}}{{end}}{{end}};{{end}}`)
+		if strings.ReplaceAll(established, "True;", "") != "" {
+			return fmt.Errorf("CRDs are not established: %s", established)
+		}
+		return nil
+	})
 	s.notes = s.helm(t, "install", "--create-namespace")
 	s.Client = newClient(t, s.config)
 	return s
@@ -140,7 +148,8 @@ func (s *site) startController(t *testing.T) (stop func()) {
 			response, err := next.RoundTrip(request)
 			s.mu.Lock()
 			defer s.mu.Unlock()
-			if strings.Contains(call, "/pods") || strings.Contains(call, "/resourceclaims") {
+			ownPods := call == "GET /api/v1/namespaces/"+namespace+"/pods" // the cache of driver pods
+			if strings.Contains(call, "/pods") && !ownPods || strings.Contains(call, "/resourceclaims") {
 				s.podCalls = append(s.podCalls, call)
 			}
 			if err == nil && response.StatusCode == http.StatusForbidden {

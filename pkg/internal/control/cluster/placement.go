@@ -17,7 +17,7 @@ import (
 const (
 	// DeployPrefix begins the vendor's labels that turn one component off on one node.
 	DeployPrefix = "rebellions.ai/npu.deploy."
-	// SkipLabel, if "true", takes our pods off a node.
+	// SkipLabel takes our pods off a node if it is "true".
 	SkipLabel = DeployPrefix + "skip"
 	// AgentLabel is "true" on the NPU nodes that have the agent, and keeps it there whatever else
 	// changes. The controller removes it once the node is withdrawn.

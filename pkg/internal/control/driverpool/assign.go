@@ -18,7 +18,6 @@ import (
 
 const (
 	deployDriverLabel = "rebellions.ai/npu.deploy.driver"
-	skipLabel         = "rebellions.ai/npu.deploy.skip"
 	familyLabel       = "rebellions.ai/npu.family"
 	productLabel      = "rebellions.ai/npu.product"
 	countLabel        = "rebellions.ai/npu.count"
@@ -97,7 +96,8 @@ func assign(node *corev1.Node, status *v1alpha1.RBLNNodeStatus, drivers []v1alph
 		(current != nil || node.Labels[countLabel] == strconv.Itoa(int(status.NPUs)))
 	present := node.Labels[cluster.PresentLabel]
 	switch {
-	case node.Labels[skipLabel] == "true", present == "false":
+	// The agent stays on a skipped node until its holders have gone, and they need the driver pod as long.
+	case node.Labels[cluster.SkipLabel] == "true" && node.Labels[cluster.AgentLabel] != "true", present == "false":
 		deploy(deployDriverLabel, "")
 		deploy(DeploySMDLabel, "")
 		return a

@@ -127,36 +127,36 @@ func summary(p plan) string {
 
 func TestDecide(t *testing.T) {
 	var (
-		slot      change = func(f *facts) { f.slot = true }
-		off       change = func(f *facts) { f.rules.auto = false }
-		back      change = func(f *facts) { f.wanted, f.smd = driver{"old", "old", "first"}, driver{"", "old", "first"} }
-		skip      change = func(f *facts) { f.node.Labels[skipLabel] = "True" }
-		request   change = func(f *facts) { f.node.Annotations[requestedAnnotation] = "true" }
-		withdrawn change = func(f *facts) { f.report.Status.Conditions[1].Status = metav1.ConditionTrue }
-		invalid   change = func(f *facts) { f.report.Status.Conditions[0].Status = metav1.ConditionFalse }
-		stale     change = func(f *facts) { f.report.Generation++ }
-		rebooted  change = func(f *facts) { f.node.Status.NodeInfo.BootID = "next" }
-		noModule  change = func(f *facts) { f.report.Status.Driver = v1alpha1.NodeDriver{Source: v1alpha1.DriverFromNowhere} }
-		noPod     change = func(f *facts) { f.pods[0] = corev1.Pod{} }
-		lostChip  change = func(f *facts) { f.report.Status.Healthy-- }
-		reboots   change = func(f *facts) { f.rules.reboot = true }
-		job       change = func(f *facts) { f.workloads.jobs = []*corev1.Pod{workload("job", "Job", false)} }
-		down      change = func(f *facts) {
+		slot      = func(f *facts) { f.slot = true }
+		off       = func(f *facts) { f.rules.auto = false }
+		back      = func(f *facts) { f.wanted, f.smd = driver{"old", "old", "first"}, driver{"", "old", "first"} }
+		skip      = func(f *facts) { f.node.Labels[skipLabel] = "True" }
+		request   = func(f *facts) { f.node.Annotations[requestedAnnotation] = "true" }
+		withdrawn = func(f *facts) { f.report.Status.Conditions[1].Status = metav1.ConditionTrue }
+		invalid   = func(f *facts) { f.report.Status.Conditions[0].Status = metav1.ConditionFalse }
+		stale     = func(f *facts) { f.report.Generation++ }
+		rebooted  = func(f *facts) { f.node.Status.NodeInfo.BootID = "next" }
+		noModule  = func(f *facts) { f.report.Status.Driver = v1alpha1.NodeDriver{Source: v1alpha1.DriverFromNowhere} }
+		noPod     = func(f *facts) { f.pods[0] = corev1.Pod{} }
+		lostChip  = func(f *facts) { f.report.Status.Healthy-- }
+		reboots   = func(f *facts) { f.rules.reboot = true }
+		job       = func(f *facts) { f.workloads.jobs = []*corev1.Pod{workload("job", "Job", false)} }
+		down      = func(f *facts) {
 			f.node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionUnknown}}
 		}
-		upgraded change = func(f *facts) {
+		upgraded = func(f *facts) {
 			loaded("new")(f)
 			driverPod("new", true)(f)
 			withdrawn(f)
 			f.pods[1] = ourPod("smd", driverpool.SMDComponent, "new")
 			f.pods[1].Status.Conditions = f.pods[0].Status.Conditions
 		}
-		noSet  change = func(f *facts) { f.wanted = driver{} }
-		edited change = func(f *facts) { f.wanted.template, f.smd.template = "second", "second" }
-		noRoom change = func(f *facts) {
+		noSet  = func(f *facts) { f.wanted = driver{} }
+		edited = func(f *facts) { f.wanted.template, f.smd.template = "second", "second" }
+		noRoom = func(f *facts) {
 			f.pods[0].Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse}}
 		}
-		smdCrashes change = func(f *facts) {
+		smdCrashes = func(f *facts) {
 			f.pods[1].Status.Conditions = nil
 			f.pods[1].Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff"}}}}
 		}

@@ -134,7 +134,7 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 		Pods: a.pods, Custody: a.custody, Tracer: tracer, Changed: a.offerDue.Send, Started: a.auditDue.Send,
 	})
 	a.dra = dra.New(dra.Config{
-		DriverName: config.DriverName, NodeName: config.NodeName, RegistrarDir: config.RegistrarDir, PluginsDir: config.PluginsDir,
+		DriverName: config.DriverName, NodeName: config.NodeName, BootID: a.bootID, RegistrarDir: config.RegistrarDir, PluginsDir: config.PluginsDir,
 		Client: client, Admit: a.admitClaim, Events: a.events, Pods: a.pods, Custody: a.custody, Tracer: tracer, Changed: a.offerDue.Send,
 	})
 	return a.run(ctx)

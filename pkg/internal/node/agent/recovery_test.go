@@ -47,6 +47,28 @@ func TestReboot(t *testing.T) {
 	})
 }
 
+func TestEachBootsAnswerHasItsOwnIDsAndAllResolve(t *testing.T) {
+	r := readyRig(t, sim.CA22x8())
+	c := r.claim(1, 2)
+	remembered := r.prepare(c) // as in the kubelet's checkpoint
+	for range 2 {
+		r.reboot()
+		answer := r.prepare(c)
+		if again := r.prepare(c); again[0].CdiDeviceIds[0] != answer[0].CdiDeviceIds[0] {
+			t.Errorf("in one boot, the IDs %v and then %v", answer[0].CdiDeviceIds, again[0].CdiDeviceIds)
+		}
+		remembered = append(remembered, answer...)
+	}
+	ids := map[string]bool{}
+	for _, device := range remembered {
+		ids[device.CdiDeviceIds[0]] = true
+	}
+	if len(ids) != 6 {
+		t.Errorf("first CDI IDs = %v; one that repeats makes the pod's status invalid", ids)
+	}
+	r.wantExactly(remembered, 1, 2)
+}
+
 func TestLostSpecsAndLinksAreRestoredUnasked(t *testing.T) {
 	inBothAPIs(t, nil, func(t *testing.T, r *rig) {
 		h := r.hold(1, 2)

@@ -32,6 +32,8 @@ const (
 type Device struct {
 	Address npu.Address
 	Admin   bool
+	// Reboots says which of the claim's prepares the entry is for.
+	Reboots int
 	Node    npu.Node
 	// Group is the node of its RSD group, or zero if the container gets none through this device.
 	Group npu.Node
@@ -39,15 +41,16 @@ type Device struct {
 
 // ID returns a device's CDI ID. It is the device's own, which the kubelet's health reporting needs,
 // and it has the claim's UID in it, so a runtime's outdated cache can never match.
-func ID(claim string, address npu.Address, admin bool) string {
-	return parser.QualifiedName(vendor, class, name(claim, address, admin))
-}
+func (d Device) ID(claim string) string { return parser.QualifiedName(vendor, class, d.name(claim)) }
 
-func name(claim string, address npu.Address, admin bool) string {
-	if admin {
-		return claim + "-admin-" + address.Name()
+func (d Device) name(claim string) string {
+	if d.Reboots > 0 {
+		claim += fmt.Sprintf("-boot%d", d.Reboots)
 	}
-	return claim + "-" + address.Name()
+	if d.Admin {
+		claim += "-admin"
+	}
+	return claim + "-" + d.Address.Name()
 }
 
 // Specs is the directory that the container runtime reads.
@@ -77,7 +80,7 @@ func (s *Specs) Write(claim string, devices []Device, mounts []libs.Mount) (chan
 			nodes = append(nodes, deviceNode(device.Group, host.GroupNode))
 		}
 		spec.Devices = append(spec.Devices, specs.Device{
-			Name:           name(claim, device.Address, device.Admin),
+			Name:           device.name(claim),
 			ContainerEdits: specs.ContainerEdits{DeviceNodes: nodes},
 		})
 	}

@@ -152,10 +152,7 @@ func (c *Custody) Acquire(ctx context.Context, record ledger.Record) error {
 	if errors.Is(err, rsd.ErrUnreadable) {
 		c.Inventory.SuspectSMI()
 	}
-	if inDoubt {
-		// Nothing has kept the lost record's spec or links true. A repair writes them again.
-		err = errors.Join(err, c.retract(record.ID))
-	} else if !existed {
+	if !existed && !inDoubt {
 		// Nobody was told of these devices. If this fails too, the kubelet's release ends it.
 		err = errors.Join(err, c.release(ctx, record.ID, nil))
 	}
@@ -246,8 +243,10 @@ func (c *Custody) deliver(record ledger.Record, snapshot inventory.Snapshot, gro
 				device.Group = groupNodes[i]
 			}
 		}
-		if !slices.Contains(devices, device) {
-			devices = append(devices, device)
+		for device.Reboots = range record.Reboots + 1 {
+			if !slices.Contains(devices, device) {
+				devices = append(devices, device)
+			}
 		}
 	}
 	return c.specs.Write(record.ID, devices, mounts)

@@ -104,7 +104,7 @@ func (m *model) resolve(h *holder, v view) error {
 		return fmt.Errorf("it gets %d devices, want %d", len(nodes), len(h.Grants))
 	}
 	for _, grant := range h.Grants {
-		got := nodes[cdi.ID(h.ID, grant.Address, grant.Admin)]
+		got := nodes[cdi.Device{Address: grant.Address, Admin: grant.Admin}.ID(h.ID)]
 		if len(got) == 0 || v.npus[got[0]] != grant.Address {
 			return fmt.Errorf("for %s it gets the nodes %v, but the NPUs are %v", grant.Address, got, v.npus)
 		}
@@ -141,7 +141,7 @@ func (m *model) delivered(h *holder) (map[string][]sim.Number, error) {
 		}
 		for _, link := range links {
 			if address, err := npu.ParseName(link.Name()); err == nil {
-				nodes[cdi.ID(h.ID, address, false)] = []sim.Number{follow(m.c.Links.Device(h.ID, address)), follow(group)}
+				nodes[cdi.Device{Address: address}.ID(h.ID)] = []sim.Number{follow(m.c.Links.Device(h.ID, address)), follow(group)}
 			}
 		}
 		return nodes, nil

@@ -492,7 +492,8 @@ func (m *model) stepRestart() bool {
 func (m *model) stepCrash() bool {
 	m.runner.fuse = 1 + m.rand.IntN(6)
 	m.note("the agent is to die at edge %d of rbln-smi's runs", m.runner.fuse)
-	for !pick(m, m.stepPrepare, m.stepPrepare, m.stepRelease, m.stepRepair)() {
+	for taken := false; !taken; {
+		taken = pick(m, m.stepPrepare, m.stepPrepare, m.stepRelease, m.stepRepair)()
 	}
 	if m.runner.fuse = 0; m.runner.dead() {
 		m.counts["crashed"]++

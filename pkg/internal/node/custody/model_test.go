@@ -123,7 +123,8 @@ func TestModel(t *testing.T) {
 		m.start()
 		defer m.stop()
 		for m.step = 1; m.step <= *modelSteps; m.step++ {
-			for !m.pickStep()() {
+			for taken := false; !taken; {
+				taken = m.pickStep()()
 			}
 			m.check()
 			if m.step%episode == 0 || m.step == *modelSteps {

@@ -35,7 +35,7 @@ const drainTimeout = 15 * time.Second
 
 // Config is what the plugin needs.
 type Config struct {
-	DriverName, NodeName string
+	DriverName, NodeName, BootID string
 	// RegistrarDir and PluginsDir are the kubelet's directories, at their host paths.
 	RegistrarDir, PluginsDir string
 

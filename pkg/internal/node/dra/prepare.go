@@ -58,7 +58,7 @@ func (p *Plugin) PrepareResourceClaims(ctx context.Context, claims []*resourceap
 		for _, grant := range records[i].Grants {
 			devices = append(devices, kubeletplugin.Device{
 				Requests: []string{grant.Request}, PoolName: p.NodeName, DeviceName: grant.Address.Name(),
-				CDIDeviceIDs: []string{cdi.ID(records[i].ID, grant.Address, grant.Admin)},
+				CDIDeviceIDs: []string{cdi.Device{Address: grant.Address, Admin: grant.Admin, Reboots: records[i].Reboots}.ID(records[i].ID)},
 			})
 		}
 		klog.FromContext(ctx).Info("Prepared claim", "claim", klog.KObj(claim), "devices", records[i].Seen().Names())
@@ -71,16 +71,17 @@ func (p *Plugin) PrepareResourceClaims(ctx context.Context, claims []*resourceap
 // known caches the claims that have been read.
 func (p *Plugin) plan(ctx context.Context, claim *resourceapi.ResourceClaim, known map[types.NamespacedName]*resourceapi.ResourceClaim) (ledger.Record, error) {
 	record, err := recordOf(claim, p.DriverName, p.NodeName)
-	if err != nil || len(record.Held()) == 0 {
-		return record, err
-	}
 	stored, recorded := p.Custody.Record(record.ID)
-	recorded = recorded && slices.Equal(stored.Grants, record.Grants)
-	if err := p.Admit(ctx, recorded); err != nil {
+	if recorded = recorded && slices.Equal(stored.Grants, record.Grants); recorded {
+		if record = stored; record.BootID != p.BootID {
+			record.Reboots++
+		}
+	}
+	if record.BootID = p.BootID; err != nil || len(record.Held()) == 0 {
 		return record, err
 	}
-	if recorded {
-		return stored, nil
+	if err := p.Admit(ctx, recorded); err != nil || recorded {
+		return record, err
 	}
 	consumers, err := p.consumers(ctx, claim)
 	if err != nil {

@@ -17,6 +17,9 @@ import (
 // change it: readers ignore what they do not know.
 const formatVersion = 1
 
+// maxReboots bounds the size of a CDI spec.
+const maxReboots = 1000
+
 // Record says that one holder has some devices.
 type Record struct {
 	Kind v1alpha1.HolderKind `json:"kind"`
@@ -28,6 +31,11 @@ type Record struct {
 	// Groups are the RSD groups that the devices belong in. A group follows a container, so it
 	// may have members that another claim of the same pod holds.
 	Groups []npu.Set `json:"groups,omitempty"`
+	// BootID is the boot of a claim's last prepare, and Reboots counts the boots that had one before it.
+	// The kubelet adds each boot's answer to the earlier ones, and with ResourceHealthStatus a CDI ID
+	// that it has twice makes the pod's status invalid. So each boot has IDs of its own.
+	BootID  string `json:"bootID,omitempty"`
+	Reboots int    `json:"reboots,omitempty"`
 }
 
 const podPrefix = "pod-"
@@ -95,6 +103,9 @@ func (r Record) validate() error {
 	}
 	if !slices.Contains([]v1alpha1.HolderKind{v1alpha1.HolderClaim, v1alpha1.HolderPod, v1alpha1.HolderVM, v1alpha1.HolderForeign}, r.Kind) {
 		return fmt.Errorf("%q is not a kind of holder", r.Kind)
+	}
+	if r.Reboots < 0 || r.Reboots > maxReboots {
+		return fmt.Errorf("it counts %d reboots, and the limit is %d: recreate the pod", r.Reboots, maxReboots)
 	}
 	if len(r.Grants) == 0 {
 		return errors.New("it lists no device")

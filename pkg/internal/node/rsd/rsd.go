@@ -76,6 +76,12 @@ func New(root host.Root, client smi.Client, runDir string, inherited []npu.Set) 
 // Trust makes the next Ensure of these members take over an existing group even if it is in use:
 // the caller knows that the users are the holder's own.
 func (m *Manager) Trust(members npu.Set) {
+	// While the holder's record was lost its group counted as released, and a sweep would still take it.
+	for id, n := range m.book.all() {
+		if n.State == released && n.Members.Equal(members) {
+			_ = m.book.set(id, members, live) // memory has it even if the file does not
+		}
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.trusted = append(m.trusted, members)
