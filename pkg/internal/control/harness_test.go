@@ -62,7 +62,7 @@ func newSite(t *testing.T, kubernetes string, gates ...string) *site {
 	s := newBareSite(t, kubernetes, gates...)
 	// Client-side apply is the strictest way in: it copies each CRD into an annotation.
 	s.run(t, s.kubectl, "apply", "-f", chartDir+"/crds")
-	s.run(t, s.kubectl, "wait", "--for=condition=Established", "--timeout=1m", "-f", chartDir+"/crds")
+	s.awaitCRDs(t)
 	s.notes = s.helm(t, "install", "--create-namespace")
 	s.Client = newClient(t, s.config)
 	return s
@@ -86,6 +86,17 @@ func newBareSite(t *testing.T, kubernetes string, gates ...string) *site {
 	s := &site{config: config, kubeconfig: filepath.Join(t.TempDir(), "kubeconfig"), kubectl: filepath.Join(binaries, "kubectl")}
 	must(t, os.WriteFile(s.kubeconfig, env.KubeConfig, 0o600))
 	return s
+}
+
+// awaitCRDs does not use kubectl wait, which fails on a CRD that has no conditions yet.
+func (s *site) awaitCRDs(t *testing.T) {
+	t.Helper()
+	eventually(t, func() error {
+		if out := s.run(t, s.kubectl, "get", "-f", chartDir+"/crds", "-o=yaml"); strings.Count(out, "reason: InitialNamesAccepted") != 3 {
+			return fmt.Errorf("the CRDs are not established:\n%s", out)
+		}
+		return nil
+	})
 }
 
 // helm installs or upgrades the release, and returns the chart's notes.
