@@ -39,7 +39,7 @@ lint-generated:
 test: prerequisites test-unit test-e2e ## Run all tests (needs root)
 
 test-unit: ## Run the unit tests with the race detector
-	packages=$$(go list ./... | grep -Ev '/tests/(e2e(/|$$)|lab$$)'); CGO_ENABLED=1 go test -race $$packages
+	packages=$$(go list ./... | grep -Ev '/tests/(e2e(/|$$)|lab$$)'); CGO_ENABLED=1 go test -race -parallel 4 -timeout 30m $$packages
 
 test-e2e: prerequisites ## Run the end-to-end tests on a local cluster (needs root)
 	$(BUILD_IMAGE) -image $(DEV_IMAGE)

@@ -121,6 +121,7 @@ func (s *site) testAgentSettings(t *testing.T) {
 
 // TestClusterThatHadADevicePlugin has the gate DRAExtendedResource on.
 func TestClusterThatHadADevicePlugin(t *testing.T) {
+	t.Parallel()
 	s := newSite(t, tools.DefaultKubernetes, "DRAExtendedResource=true")
 	s.addNode(t, "old")
 	s.setNodeStatus(t, "old", `{"capacity":{"rebellions.ai/npu":"8"}}`)

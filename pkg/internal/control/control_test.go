@@ -21,6 +21,7 @@ import (
 
 // TestController follows one installation: each step builds on those before it.
 func TestController(t *testing.T) {
+	t.Parallel()
 	s := newSite(t, tools.DefaultKubernetes)
 	stop := s.startController(t)
 	restart := func(step *testing.T) {
@@ -273,6 +274,7 @@ func (s *site) testSecondPolicy(t *testing.T) {
 
 // TestOldestCluster shows that the CRDs, the chart and the controller send nothing that Kubernetes 1.20 refuses.
 func TestOldestCluster(t *testing.T) {
+	t.Parallel()
 	s := newSite(t, "1.20.3")
 	s.startController(t)
 	s.addNode(t, "npu1")

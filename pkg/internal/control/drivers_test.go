@@ -77,6 +77,7 @@ func (s poolSite) values() []string {
 
 // TestDriverPools follows one installation: each step builds on those before it.
 func TestDriverPools(t *testing.T) {
+	t.Parallel()
 	s := newPoolSite(t, tools.DefaultKubernetes)
 	t.Run("stored objects", s.testStoredObjects)
 	stop := s.startController(t)
@@ -124,6 +125,7 @@ func TestDriverPools(t *testing.T) {
 }
 
 func TestDriverPoolsOnTheOldestKubernetes(t *testing.T) {
+	t.Parallel()
 	s := newPoolSite(t, tools.OldestKubernetes)
 	t.Run("stored objects", s.testStoredObjects)
 	s.startController(t)

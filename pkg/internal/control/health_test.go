@@ -31,6 +31,7 @@ const (
 )
 
 func TestHealth(t *testing.T) {
+	t.Parallel()
 	for _, version := range []string{tools.DefaultKubernetes, tools.OldestKubernetes} {
 		t.Run(version, func(t *testing.T) {
 			t.Parallel()

@@ -23,6 +23,7 @@ import (
 
 // TestUpgrades follows one fleet through its versions: each step builds on those before it.
 func TestUpgrades(t *testing.T) {
+	t.Parallel()
 	f := newFleet(t, newSite(t, tools.DefaultKubernetes, "DRAExtendedResource=true"))
 	for _, step := range []struct {
 		name string

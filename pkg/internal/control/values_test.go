@@ -33,6 +33,7 @@ func envOf(container corev1.Container) map[string]string {
 
 // TestVendorContract follows values and resources that were written for the vendor's chart to the agent's DaemonSet.
 func TestVendorContract(t *testing.T) {
+	t.Parallel()
 	s := newSite(t, tools.DefaultKubernetes)
 	s.startController(t)
 	if policy := s.awaitPolicy(t, policyName, "NoRBLNNodesDiscovered"); !meta.IsStatusConditionTrue(policy.Status.Conditions, v1beta1.PolicySettingsInEffect) || strings.Contains(s.notes, "no effect") {

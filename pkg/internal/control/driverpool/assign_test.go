@@ -13,6 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
 )
 
 const ubuntuPool = "atom-ubuntu22.04-6.8.0-90-generic"

@@ -82,13 +82,16 @@ func (b *book) find(members npu.Set) (int, bool) {
 func (b *book) set(id int, members npu.Set, s state) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if n := b.notes[id]; n.State == s && n.Members.Equal(members) {
+	next := note{Members: members, State: s}
+	if n := b.notes[id]; n.Members.Equal(members) && n.State == s {
 		return nil
+	} else if n.Members.Equal(members) && s != unverified {
+		next.Stamp = n.Stamp // it is the same group, whoever has it
 	}
 	if s == live {
 		maps.DeleteFunc(b.notes, func(_ int, n note) bool { return n.State == live && n.Members.Equal(members) })
 	}
-	b.notes[id] = note{Members: members, State: s}
+	b.notes[id] = next
 	return b.save()
 }
 
