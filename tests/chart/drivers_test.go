@@ -20,7 +20,7 @@ func TestDriverRefusals(t *testing.T) {
 		{image + "driver: {instances: {a: {nodeSelector: {a: b}}}}", "needs driver.enabled=true"},
 		{drivers + "deployDefault: false", "no driver would be installed"},
 		{drivers + "image: {tag: 3.10}", "driver.image.tag was read as a number"},
-		{drivers + "image: {tag: ''}", "driver.image.tag must be a release"},
+		{drivers + "image: {tag: 'a b'}", "driver.image.tag must be a release"},
 		{drivers + "image: {version: '3'}", "driver.image has no key version"},
 		{drivers + "smd: {image: {tag: '3'}}", "driver.smd.image has no key tag"},
 		{drivers + "imagePullSecrets: [{name: a}]", "a list of names"},

@@ -336,11 +336,11 @@ func (s poolSite) testPoolNameTaken(t *testing.T) {
 	s.awaitDriver(t, "rbln-driver", "AllDriverPoolsReady", 2, 2)
 }
 
-// reinstall leaves the nodes with wrong labels. No garbage collector runs here, so the DaemonSets stay too.
+// reinstall skips the clean-up and leaves the nodes with wrong labels. No garbage collector runs here, so the DaemonSets stay too.
 func (s poolSite) reinstall(t *testing.T) {
 	helm, err := tools.Helm(t.Context())
 	must(t, err)
-	s.run(t, helm, "uninstall", "rbln-npu-operator", "-n", namespace)
+	s.run(t, helm, "uninstall", "rbln-npu-operator", "-n", namespace, "--no-hooks")
 	s.report(t, "former", bareStatus("atom", v1alpha1.DriverFromNowhere)) // its host driver is removed meanwhile
 	s.patch(t, &corev1.Node{ObjectMeta: named("atom1")}, `{"metadata":{"labels":{"rebellions.ai/npu.driver.owner":"gone",
 		"rebellions.ai/npu.driver.pool":"old","rebellions.ai/npu.deploy.driver":"paused-for-driver-upgrade","rebellions.ai/npu-driver-upgrade-state":"upgrade-failed"}}}`)

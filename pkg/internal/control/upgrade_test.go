@@ -183,10 +183,13 @@ func (f *fleet) testEveryState(t *testing.T) {
 	if !f.node(t, "n1").Spec.Unschedulable {
 		t.Error("the administrator's cordon was lifted")
 	}
-	if boots := f.machines["n1"].boots; boots != 1 || f.component(t, "n1", "rbln-reboot") != nil || f.component(t, "n1", "rbln-controller") == nil {
+	if boots := f.machines["n1"].boots; boots != 1 || f.component(t, "n1", "rbln-controller") == nil {
 		t.Errorf("%d reboots, and left in the operator's namespace: %v", boots, f.podsOn(t, namespace, "n1"))
 	}
 	f.until(t, func() error {
+		if pod := f.component(t, "n1", "rbln-reboot"); pod != nil {
+			return fmt.Errorf("%s is still there", pod.Name)
+		}
 		if smd := f.component(t, "n1", driverpool.SMDComponent); smd == nil || smd.Annotations[driverpool.VersionAnnotation] != "2" {
 			return fmt.Errorf("RSMD: %v", smd)
 		}

@@ -115,6 +115,9 @@ func TestAnotherDriverWaitsForTheFence(t *testing.T) {
 			r.setFence("driver upgrade", "new")
 			r.awaitReason(v1alpha1.NodeWithdrawn, "Draining")
 			r.restart()
+			if api == v1alpha1.APIDevicePlugin {
+				r.awaitHealthy(resourceName) // registered again, with nothing on offer
+			}
 			must(t, h.start())
 			must(t, h.check())
 			if ready() == nil || r.step(newDriver).Permitted() != "" {

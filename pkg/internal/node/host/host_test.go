@@ -152,15 +152,15 @@ func TestUsers(t *testing.T) {
 	sleep, err := exec.LookPath("sleep")
 	must(t, err)
 	for name, c := range map[string]struct {
-		node, program  string
-		deleted, found bool
+		node, program           string
+		deleted, found, monitor bool
 	}{
 		"a device":       {node: "rbln3", program: "trainer", found: true},
 		"a group":        {node: "rsd12", program: "trainer", found: true},
 		"an accel node":  {node: "accel/accel4", program: "trainer", found: true},
 		"a deleted node": {node: "rsd1", program: "trainer", deleted: true, found: true},
 		"another device": {node: "ttyS0", program: "trainer"},
-		"a monitor":      {node: "rbln3", program: "rbln-smd"},
+		"a monitor":      {node: "rbln3", program: "rbln-smd", found: true, monitor: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir, node := t.TempDir(), npu.Node{Major: 120, Minor: 4100}
@@ -192,7 +192,7 @@ func TestUsers(t *testing.T) {
 				return host.User{}, false
 			}
 			user, found := find()
-			if found != c.found || found && (user.Command != c.program || !user.Uses(node) || user.Uses(npu.Node{Major: 120, Minor: 4})) {
+			if found != c.found || found && (user.Command != c.program || !user.HasOpen() || user.Uses(node) == c.monitor || user.Uses(npu.Node{Major: 120, Minor: 4})) {
 				t.Errorf("found %t: %#v", found, user)
 			}
 			end()
