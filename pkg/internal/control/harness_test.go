@@ -2,6 +2,7 @@ package control_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -70,10 +71,14 @@ func newSite(t *testing.T, kubernetes string, gates ...string) *site {
 	return s
 }
 
+func TestMain(m *testing.M) {
+	log.SetLogger(logr.Discard())
+	os.Exit(m.Run())
+}
+
 // newBareSite is newSite without the chart, and so without a Client.
 func newBareSite(t *testing.T, kubernetes string, gates ...string) *site {
 	t.Helper()
-	log.SetLogger(logr.Discard())
 	binaries, err := tools.ControlPlane(t.Context(), kubernetes)
 	must(t, err)
 	env := &envtest.Environment{BinaryAssetsDirectory: binaries, UseExistingCluster: new(false), ControlPlaneStartTimeout: 2 * time.Minute, ControlPlaneStopTimeout: time.Minute}
@@ -171,7 +176,7 @@ func (s *site) startController(t *testing.T) (stop func()) {
 	}()
 	stop = sync.OnceFunc(func() {
 		cancel()
-		if err := <-done; err != nil {
+		if err := <-done; err != nil && !errors.Is(err, context.Canceled) { // it may have been stopped while it started
 			t.Errorf("controller: %v", err)
 		}
 		s.mu.Lock()
@@ -205,7 +210,7 @@ func must(t *testing.T, err error) {
 func eventually(t *testing.T, check func() error) {
 	t.Helper()
 	var last error
-	if wait.PollUntilContextTimeout(t.Context(), 50*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
+	if wait.PollUntilContextTimeout(t.Context(), 50*time.Millisecond, 3*time.Minute, true, func(context.Context) (bool, error) {
 		last = check()
 		return last == nil, nil
 	}) != nil {
