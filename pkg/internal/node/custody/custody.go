@@ -185,19 +185,21 @@ func (c *Custody) admit(ctx context.Context, record *ledger.Record) error {
 	return c.ledger.Put(*record)
 }
 
-// usable reads the record's devices afresh. Administrative access may see a faulty device.
+// usable reads the record's devices afresh. One that it only sees, or only shares a group with, may
+// be faulty but must be there.
 func (c *Custody) usable(ctx context.Context, record ledger.Record) (inventory.Snapshot, error) {
-	snapshot, err := c.Inventory.Current(ctx, record.Seen())
+	snapshot, err := c.Inventory.Current(ctx, record.Seen().Union(record.Grouped()))
 	if err != nil {
 		return snapshot, err
 	}
-	for _, grant := range record.Grants {
-		device, found := snapshot.Device(grant.Address)
+	held := record.Held()
+	for _, address := range record.Seen().Union(record.Grouped()) {
+		device, found := snapshot.Device(address)
 		if !found {
-			return snapshot, fmt.Errorf("this node has no NPU %s", grant.Address.Name())
+			return snapshot, fmt.Errorf("this node has no NPU %s", address.Name())
 		}
-		if device.Problem != "" && (!grant.Admin || device.Node.Path == "") {
-			return snapshot, fmt.Errorf("%s cannot be used: %s", grant.Address.Name(), device.Problem)
+		if device.Problem != "" && (held.Has(address) || device.Node.Path == "") {
+			return snapshot, fmt.Errorf("%s cannot be used: %s", address.Name(), device.Problem)
 		}
 	}
 	return snapshot, nil
