@@ -136,6 +136,11 @@ func (c *Custody) Acquire(ctx context.Context, record ledger.Record) error {
 
 	_, existed := c.ledger.Get(record.ID)
 	inDoubt := c.inDoubt(record.ID)
+	if !existed && !inDoubt {
+		if err := c.clearOfDoubt(ctx, record); err != nil {
+			return err
+		}
+	}
 	if err := c.patiently(ctx, func() error { return c.admit(ctx, &record) }); err != nil {
 		return err
 	}

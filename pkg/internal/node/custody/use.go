@@ -1,6 +1,7 @@
 package custody
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -13,6 +14,8 @@ import (
 	"rbln-npu-operator/pkg/internal/node/rsd"
 	"rbln-npu-operator/pkg/internal/npu"
 )
+
+const lostHolder = "a holder whose ledger record was lost"
 
 // busyGroup is a guard's objection.
 type busyGroup struct {
@@ -43,7 +46,7 @@ func (c *Custody) guard() rsd.Guard {
 			return nil // the usual case, which is spared the list of processes
 		case group.ID == 0:
 		case len(c.Doubts()) > 0:
-			return &busyGroup{group: group, user: "a holder whose ledger record was lost", doubt: true}
+			return &busyGroup{group: group, user: lostHolder, doubt: true}
 		default:
 			for _, device := range c.Inventory.Snapshot().Devices {
 				if group.Members.Has(device.Address) && otherPods()[device.Name] != "" {
@@ -60,6 +63,25 @@ func (c *Custody) guard() rsd.Guard {
 		}
 		return err
 	}
+}
+
+// clearOfDoubt refuses devices that a lost record may have, before a new record is written. The guard
+// would refuse them later, but a crash in between would leave the new record in the lost one's way.
+func (c *Custody) clearOfDoubt(ctx context.Context, record ledger.Record) error {
+	if len(c.Doubts()) == 0 || len(record.Groups) == 0 {
+		return nil
+	}
+	// The sweep destroys nothing while there is a doubt, but marks the groups that no record has.
+	if err := c.sweep(ctx, nil); err != nil {
+		return err
+	}
+	groups, err := c.groups.Strays(ctx)
+	for _, group := range groups {
+		if group.ID != 0 && group.Members.Overlaps(record.Grouped()) {
+			return &busyGroup{group: group, user: lostHolder, doubt: true}
+		}
+	}
+	return err
 }
 
 // contextUser finds a process that rbln-smi shows at work in the group. A context names its device by
