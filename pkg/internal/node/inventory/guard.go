@@ -71,6 +71,15 @@ func (g *guard) due(key string) bool {
 	return !hung || time.Now().After(silent.retry)
 }
 
+// assumeHung spares the next reader of key the wait for a device that another read has found hung.
+func (g *guard) assumeHung(key string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.hung[key] == nil {
+		g.markHung(key)
+	}
+}
+
 func (g *guard) markHung(key string) {
 	if g.hung == nil {
 		g.hung = map[string]*silence{}

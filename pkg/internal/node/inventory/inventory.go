@@ -176,6 +176,11 @@ func (inv *Inventory) steady(last *scanned, addresses npu.Set) bool {
 		f, e := last.functions[owners[key]], last.entries[owners[key]]
 		return (f.dir == "" || linkName(f.dir, "driver") == f.driver) && (e.name == "" || e.readPulse(inv.root) == e.pulse)
 	})
+	for _, key := range keys {
+		if _, answered := same[key]; !answered {
+			inv.guard.assumeHung(string(owners[key])) // or the scan waits as long again for its PCI directory
+		}
+	}
 	return !slices.ContainsFunc(keys, func(key string) bool { return !same[key] })
 }
 
