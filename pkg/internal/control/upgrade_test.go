@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/pkg/internal/control/driverpool"
 	"rbln-npu-operator/tests/lab/tools"
 )
@@ -358,7 +359,9 @@ func (f *fleet) testOwners(t *testing.T) {
 	f.run(t, f.kubectl, "label", "node", "n1", "rebellions.ai/npu.deploy.skip=true")
 	node, report := &corev1.Node{ObjectMeta: named("n1")}, &v1alpha1.RBLNNode{ObjectMeta: named("n1")}
 	f.await(t, node, func() bool { return !hasUpgradeTaint(node) && node.Labels[driverpool.UpgradeStateLabel] == "" })
-	f.await(t, report, func() bool { return report.Spec.Withdrawal == "" })
+	// The upgrade's withdrawal gives way to the one that precedes taking the agent off the node.
+	f.await(t, report, func() bool { return report.Spec.Withdrawal == cluster.Leaving && report.Spec.PermittedDriver == "" })
+	f.expectJobs(t, "serving")
 	f.run(t, f.kubectl, "label", "node", "n1", "rebellions.ai/npu.deploy.skip-")
 	f.awaitOpen(t, "8", "upgrade-done")
 	f.kill(t, job)

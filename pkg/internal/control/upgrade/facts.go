@@ -50,7 +50,10 @@ func (f *facts) hasHostDriver() bool {
 	return f.reported() && f.report.Status.Driver.Source == v1alpha1.DriverFromHost
 }
 
-func (f *facts) managed() bool { return f.wanted.id != "" && !f.hasHostDriver() }
+func (f *facts) managed() bool {
+	// A skipped node keeps its driver pod until its holders have gone, and none may be evicted meanwhile.
+	return f.node.Labels[cluster.SkipLabel] != "true" && f.wanted.id != "" && !f.hasHostDriver()
+}
 
 // stranded says that a closed node still has an owner but no DaemonSet, as after a reboot into
 // a kernel for which there is no image.
