@@ -8,6 +8,9 @@ SHELL := bash
 export CGO_ENABLED := 0
 export GOFLAGS := $(sort $(or $(GOFLAGS),$(shell go env GOFLAGS 2>/dev/null)) -trimpath)
 
+# A cache shared between checkouts replays findings under paths whose nolint comments it cannot read.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
+
 # Recipes read these from the environment, so the shell never parses them.
 export IMAGE VERSION
 
