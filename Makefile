@@ -18,7 +18,7 @@ DEV_IMAGE := example.com/rbln/rbln-npu-operator:dev
 BUILD_IMAGE := go run ./build/image -version "$$VERSION"
 LAB := go run ./tests/lab/cmd/lab
 
-.PHONY: help generate lint lint-generated test test-unit test-e2e soak soak-model image push demo demo-down clean prerequisites
+.PHONY: help generate lint lint-generated test test-unit test-e2e bench soak soak-model image push demo demo-down clean prerequisites
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -47,6 +47,11 @@ test-unit: ## Run the unit tests with the race detector
 test-e2e: prerequisites ## Run the end-to-end tests on a local cluster (needs root)
 	$(BUILD_IMAGE) -image $(DEV_IMAGE)
 	go test -p 1 -count=1 -timeout 60m ./tests/lab/... ./tests/e2e/...
+
+bench: prerequisites ## Print each performance figure beside its baseline (needs root): [BENCH=<regexp of benchmark names>]
+	$(BUILD_IMAGE) -image $(DEV_IMAGE)
+	go test -p 1 -run '^$$' -bench "$${BENCH:-.}" -benchtime 1x -timeout 60m ./tests/bench/... | tee dist/bench.log
+	@echo; grep '^| ' dist/bench.log | cut -c 3-
 
 soak: soak-model ## Run soak-model, then pod churn with faults on a local cluster (needs root): [DURATION=10m] [SEED=<default: random>]
 	$(BUILD_IMAGE) -image $(DEV_IMAGE)
