@@ -111,6 +111,33 @@ spec:
                 - device-plugin
                 - none
                 type: string
+              blocks:
+                description: Blocks lists the aligned sets that a shape can get, smallest
+                  first.
+                items:
+                  description: Blocks are the aligned sets of one size that a node's
+                    chips form.
+                  properties:
+                    npus:
+                      description: NPUs is the number of chips in each block.
+                      format: int32
+                      type: integer
+                    starts:
+                      description: Starts are the blocks' first positions. A block's
+                        other chips have the positions that follow.
+                      items:
+                        format: int32
+                        type: integer
+                      maxItems: 64
+                      type: array
+                      x-kubernetes-list-type: atomic
+                  required:
+                  - npus
+                  - starts
+                  type: object
+                maxItems: 8
+                type: array
+                x-kubernetes-list-type: atomic
               bootID:
                 description: |-
                   BootID is the boot of the node during which the agent completed the scan reported here.

@@ -152,6 +152,16 @@ type Device struct {
 	DeadSince *metav1.Time `json:"deadSince,omitempty"`
 }
 
+// Blocks are the aligned sets of one size that a node's chips form.
+type Blocks struct {
+	// NPUs is the number of chips in each block.
+	NPUs int32 `json:"npus"`
+	// Starts are the blocks' first positions. A block's other chips have the positions that follow.
+	// +kubebuilder:validation:MaxItems=64
+	// +listType=atomic
+	Starts []int32 `json:"starts"`
+}
+
 // Holder is something that holds devices of a node.
 type Holder struct {
 	Kind HolderKind `json:"kind"`
@@ -216,6 +226,11 @@ type RBLNNodeStatus struct {
 	// +listType=atomic
 	// +optional
 	Devices []Device `json:"devices,omitempty"`
+	// Blocks lists the aligned sets that a shape can get, smallest first.
+	// +kubebuilder:validation:MaxItems=8
+	// +listType=atomic
+	// +optional
+	Blocks []Blocks `json:"blocks,omitempty"`
 	// Holders lists what holds the chips.
 	// +kubebuilder:validation:MaxItems=256
 	// +listType=atomic

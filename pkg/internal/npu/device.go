@@ -23,6 +23,7 @@ type Device struct {
 	Root     string    // the PCIe root complex, such as pci0000:00
 	Bridges  []Address // from the root port down to the device's parent
 	Position int       // the place in topology order
+	Blocks   Blocks
 
 	// The rest needs a driver.
 	Name          string // rblnN, for the moment
@@ -52,7 +53,7 @@ func (d Device) Card() string {
 }
 
 // Order sorts devices so that neighbours are close (by NUMA node, then along the PCI tree, with
-// the chips of a card together) and numbers their positions.
+// the chips of a card together) and numbers their positions and blocks.
 func Order(devices []Device) {
 	slices.SortFunc(devices, func(a, b Device) int {
 		return cmp.Or(
@@ -71,4 +72,5 @@ func Order(devices []Device) {
 	for i := range devices {
 		devices[i].Position = i
 	}
+	assignBlocks(devices)
 }

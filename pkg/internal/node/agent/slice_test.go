@@ -30,6 +30,7 @@ func TestSliceDescribesTheDevices(t *testing.T) {
 	device, chip := r.awaitOffered(upTo(32)...).Spec.Devices[17], hardware.Chips[17]
 	want := map[string]string{
 		"product": "RBLN-CA25", "family": "atom", "position": "int 17",
+		"block2": "int 8", "block4": "int 4", "block8": "int 2", "block16": "int 1", "block32": "int 0",
 		"type": "npu", "productName": "RBLN-CA25", "sid": chip.Serial, "uuid": chip.UUID, "pciDeviceID": "0x1250",
 		"pciLinkSpeed": "32.0GT/s", "pciLinkWidth": "16", "firmwareVersion": hardware.DriverVersion, "driverVersion": hardware.DriverVersion,
 		"resource.kubernetes.io/pciBusID": "0000:86:00.0", "resource.kubernetes.io/pcieRoot": "pci0000:80", "resource.kubernetes.io/numaNode": "int 1",
@@ -43,6 +44,9 @@ func TestSliceDescribesTheDevices(t *testing.T) {
 	status := r.object().Status
 	if got := fmt.Sprint(status.Product, " ", status.Family, " ", status.NPUs, status.Healthy, status.Free, " ", status.API, " ", status.DriverVersion); got != "RBLN-CA25 atom 32 32 32 dra "+hardware.DriverVersion {
 		t.Errorf("status = %s", got)
+	}
+	if got := fmt.Sprint(status.Blocks[2:]); got != "[{8 [0 8 16 24]} {16 [0 16]} {32 [0]}]" {
+		t.Errorf("the larger blocks = %s", got)
 	}
 }
 

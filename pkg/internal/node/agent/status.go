@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/npu"
 )
 
 // The schema's limits. One value past them would cost the whole status.
@@ -54,6 +55,7 @@ func (v *view) status(bootID string, conditions []metav1.Condition) v1alpha1.RBL
 		}
 		status.Devices = append(status.Devices, d)
 	}
+	status.Blocks = v.blocks()
 	for _, holder := range v.holders[:min(len(v.holders), maxHolders)] {
 		status.Holders = append(status.Holders, v1alpha1.Holder{
 			Kind: holder.Kind, Namespace: holder.Namespace, Name: clip(holder.Name, maxName), Devices: holder.Held().Names(),
@@ -70,6 +72,21 @@ func (v *view) status(bootID string, conditions []metav1.Condition) v1alpha1.RBL
 		meta.SetStatusCondition(&status.Conditions, condition)
 	}
 	return status
+}
+
+func (v *view) blocks() (all []v1alpha1.Blocks) {
+	for level, size := range npu.BlockSizes {
+		blocks := v1alpha1.Blocks{NPUs: int32(size)}
+		for _, device := range v.devices {
+			if device.Blocks[level] == len(blocks.Starts) {
+				blocks.Starts = append(blocks.Starts, int32(device.Position))
+			}
+		}
+		if len(blocks.Starts) > 0 {
+			all = append(all, blocks)
+		}
+	}
+	return all
 }
 
 // readiness names the first thing that stands between the node and a pod.

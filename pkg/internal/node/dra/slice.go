@@ -1,6 +1,7 @@
 package dra
 
 import (
+	"strconv"
 	"strings"
 
 	resourceapi "k8s.io/api/resource/v1"
@@ -53,6 +54,9 @@ func describe(device npu.Device) resourceapi.Device {
 
 		deviceattribute.StandardDeviceAttributePCIBusID: text(string(device.Address)),
 		deviceattribute.StandardDeviceAttributePCIeRoot: text(device.Root),
+	}
+	for level, size := range npu.BlockSizes {
+		attributes[resourceapi.QualifiedName("block"+strconv.Itoa(size))] = number(device.Blocks[level])
 	}
 	if device.NUMA != npu.NoNUMA {
 		attributes[deviceattribute.StandardDeviceAttributeNUMANode] = number(device.NUMA)
