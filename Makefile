@@ -50,7 +50,7 @@ test-e2e: prerequisites ## Run the end-to-end tests on a local cluster (needs ro
 
 bench: prerequisites ## Print each performance figure beside its baseline (needs root): [BENCH=<regexp of benchmark names>]
 	$(BUILD_IMAGE) -image $(DEV_IMAGE)
-	go test -p 1 -run '^$$' -bench "$${BENCH:-.}" -benchtime 1x -timeout 60m ./tests/bench/... | tee dist/bench.log
+	go test -p 1 -run '^$$' -bench "$${BENCH:-.}" -benchtime 1x -timeout 60m ./tests/bench/... ./pkg/internal/node/dra | tee dist/bench.log
 	@echo; grep '^| ' dist/bench.log | cut -c 3-
 
 soak: soak-model ## Run soak-model, then pod churn with faults on a local cluster (needs root): [DURATION=10m] [SEED=<default: random>]
