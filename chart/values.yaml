@@ -383,6 +383,16 @@ deviceClasses:
   # class separately, so a quota must then cover all three.
   perFamily: false
 
+# ResourceClaimTemplates for aligned blocks of NPUs. They need Kubernetes 1.34. See docs/shapes.md.
+claimTemplates:
+  # Namespaces that get a template for each shape. They must exist.
+  # @type namespaces
+  namespaces: []
+  # Each is a number of NPUs, or a map with npus and any of product, family and name, such as
+  # {npus: 8, product: RBLN-CA25}.
+  # @type shapes
+  shapes: [1, 2, 4, 8, 16, 32]
+
 # See docs/health.md.
 health:
   eviction:

@@ -70,6 +70,8 @@ func definitions() map[string]*schema {
 	security.Properties["runAsNonRoot"] = ref("boolean")
 	boolean := oneOf("true|false|True|False|TRUE|FALSE")
 	boolean.Enum = append([]any{true, false}, boolean.Enum...)
+	shape := object(map[string]*schema{"npus": of("number", "string"), "product": of("string"), "family": of("string"), "name": of("string")})
+	shape.Type = []string{"number", "string", "object"}
 	return map[string]*schema{
 		"any": {}, "string": of("string"), "text": of("string", "number"), "boolean": boolean, "list": of("array"),
 		"count":      {Type: whole, Pattern: `^[0-9]*$`, Minimum: new(0)},
@@ -81,6 +83,8 @@ func definitions() map[string]*schema {
 		"image":      object(map[string]*schema{"registry": of("string"), "repository": of("string"), "tag": ref("text"), "pullPolicy": ref("pullPolicy")}),
 		"names":      listOf(&schema{Type: []string{"string"}}),
 		"references": listOf(reference),
+		"namespaces": listOf(ref("text")),
+		"shapes":     listOf(shape),
 		"strings":    mapOf(scalar),
 		"env":        listOf(variable),
 		"amounts":    mapOf(&schema{Type: of("string", "number").Type, Pattern: `^(([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?)?$`, Minimum: new(0)}),

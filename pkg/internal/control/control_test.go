@@ -289,7 +289,7 @@ func TestOldestCluster(t *testing.T) {
 	s.awaitAPI(t, "npu1", v1alpha1.APIDevicePlugin, "cannot follow the label")
 	s.testAgentSettings(t)
 
-	s.helm(t, "upgrade", "--force-conflicts", "-f", "../../../tests/chart/testdata/every-key.yaml", "--set", "admissionPolicy.enabled=false")
+	s.helm(t, "upgrade", "--force-conflicts", "-f", "../../../tests/chart/testdata/every-key.yaml", "--set", "admissionPolicy.enabled=false,claimTemplates=null")
 	set := agentSet()
 	s.await(t, set, func() bool { return set.Spec.Template.Labels["example.com/team"] == "ml" })
 }

@@ -147,6 +147,9 @@ validator:
   vfioPCI: {env: [{name: WITH_WAIT, value: "true"}]}
 deviceClasses:
   perFamily: true
+claimTemplates:
+  namespaces: [default, kube-public]
+  shapes: [2, {npus: 8, product: RBLN-CA25}, {npus: 4, family: atom, name: one-card}]
 health:
   eviction: {enabled: true, after: 10m}
   removeStartupTaint: true
