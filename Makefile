@@ -18,7 +18,7 @@ DEV_IMAGE := example.com/rbln/rbln-npu-operator:dev
 BUILD_IMAGE := go run ./build/image -version "$$VERSION"
 LAB := go run ./tests/lab/cmd/lab
 
-.PHONY: help generate lint lint-generated test test-unit test-e2e bench soak soak-model image push demo demo-down clean prerequisites
+.PHONY: help generate lint lint-generated test test-unit test-e2e bench soak soak-model plugin image push demo demo-down clean prerequisites
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -59,6 +59,9 @@ soak: soak-model ## Run soak-model, then pod churn with faults on a local cluste
 
 soak-model: prerequisites ## Run the node's model test at length (needs root): [STEPS=100000] [SEED=<default: random>]
 	go test -count=1 -v -timeout 60m -run '^TestModel$$' ./pkg/internal/node/custody -model.steps "$${STEPS:-100000}" -model.seed "$${SEED:-0}"
+
+plugin: ## Build the kubectl plugin as bin/kubectl-rbln: [VERSION=<default: dev>]
+	go build -ldflags "-X rbln-npu-operator/pkg/internal/version.Version=$${VERSION:-dev}" -o bin/ ./cmd/kubectl-rbln
 
 image: ## Write dist/image.tar for this machine: IMAGE=<ref> [VERSION=<default: the tag>]
 	@$(BUILD_IMAGE) -image "$$IMAGE"

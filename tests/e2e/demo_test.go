@@ -3,6 +3,7 @@ package e2e_test
 import (
 	"path"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -26,6 +27,7 @@ func testDemo(t *testing.T, c *harness.Cluster) {
 		"split/decode":    {1, atomNode},
 		"shared-a/main":   {count: 1},
 		"shared-b/main":   {count: 1},
+		"shape/main":      {4, atomNode},
 	}
 	ns := c.Namespace(t)
 	_, err := c.Kubectl(t.Context(), "apply", "--namespace="+ns.Name, "--filename="+filepath.Join(c.Repository, "demo"))
@@ -50,6 +52,9 @@ func testDemo(t *testing.T, c *harness.Cluster) {
 		}
 	}
 	harness.Check(t, differs(got["shared-a/main"], got["shared-b/main"]))
+	card := got["shape/main"]
+	first := slices.Index(chipsOf(t, c, atomNode), card.Addresses[0]) / 4 * 4
+	harness.Check(t, differs(chipsOf(t, c, atomNode)[first:first+4], card.Addresses))
 }
 
 // claimsOf names a container's claims as Namespace.Allocated takes them.

@@ -62,7 +62,19 @@ func testSlice(t *testing.T, c *harness.Cluster, node string) {
 			},
 		})
 	}
-	harness.Check(t, differs(want, onlySlice(t, c, node).Spec.Devices))
+	got := onlySlice(t, c, node).Spec.Devices
+	harness.Check(t, differs(len(want), len(got)))
+	// These servers have no empty slot, so their blocks are runs of positions.
+	for size := 2; size <= 32; size *= 2 {
+		key := resourcev1.QualifiedName(fmt.Sprint("block", size))
+		for position, device := range want {
+			device.Attributes[key] = number(position / size)
+			if size > len(want) {
+				device.Attributes[key] = number(-1 - position)
+			}
+		}
+	}
+	harness.Check(t, differs(want, got))
 }
 
 func testLabels(t *testing.T, c *harness.Cluster) {

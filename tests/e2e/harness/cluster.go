@@ -48,7 +48,8 @@ type Cluster struct {
 	// Repository is the top directory of the source tree.
 	Repository string
 
-	namespaces atomic.Int32
+	namespaces  atomic.Int32
+	buildPlugin func() (dir string, err error)
 }
 
 // Start starts a cluster that lasts as long as the test, installs the chart with any further
@@ -73,6 +74,7 @@ func StartBare(t testing.TB, config lab.Config) *Cluster {
 	goMod, err := exec.CommandContext(t.Context(), "go", "env", "GOMOD").Output()
 	Check(t, err)
 	c := &Cluster{Repository: filepath.Dir(strings.TrimSpace(string(goMod)))}
+	c.buildPlugin = sync.OnceValues(c.pluginDir)
 	archive := filepath.Join(c.Repository, "dist", "image.tar")
 	if _, err := os.Stat(archive); err != nil {
 		t.Fatalf("%v: run `make image IMAGE=%s/%s:%s`", err, registry, repository, tag)
