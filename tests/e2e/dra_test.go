@@ -51,7 +51,14 @@ func TestDRA(t *testing.T) {
 		{"admin-access", on(atomNode, testAdminAccess)},
 	})
 	t.Run("two-claims-cr13", func(t *testing.T) { testTwoClaims(t, c, rebelNode) })
-	t.Run("fault", func(t *testing.T) { testFaultWithoutTaints(t, c, rebelNode) })
+	together(t, c, "fault", []subtest{
+		{"chip", on(rebelNode, testFaultWithoutTaints)},
+		{"block", testBrokenBlocks},
+	})
+	together(t, c, "shapes", []subtest{
+		{"quota", testTeamQuota},
+		{"beside-nic", testBesideNIC},
+	})
 	t.Run("family-classes", func(t *testing.T) { testFamilyClasses(t, c) })
 	t.Run("demo", func(t *testing.T) { testDemo(t, c) })
 	t.Run("reboot", func(t *testing.T) { testReboot(t, c, npuNode{atomNode, v1alpha1.APIDRA}) })

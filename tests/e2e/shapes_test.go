@@ -49,7 +49,7 @@ func awaitBlock(t *testing.T, ns *harness.Namespace, pod string, chips []string)
 // testBrokenBlocks needs atomNode to itself.
 func testBrokenBlocks(t *testing.T, c *harness.Cluster) {
 	ns, host, chips := c.Namespace(t), c.Hardware(t, atomNode), chipsOf(t, c, atomNode)
-	node, gone, faulty := npuNode{atomNode, v1alpha1.APIDRA}, chips[2], chips[9]
+	gone, faulty := chips[2], chips[9]
 	before := onlySlice(t, c, atomNode).Spec.Devices
 	awaitSliceWithout := func(addresses ...string) {
 		t.Helper()
@@ -90,10 +90,14 @@ func testBrokenBlocks(t *testing.T, c *harness.Cluster) {
 	ns.AwaitUnschedulable("eight")
 
 	harness.Check(t, host.SetStatus(faulty, sim.Ready))
-	awaitSliceWithout(gone)
 	harness.Check(t, host.Return(gone))
-	awaitBlock(t, ns, "eight", chips[8:16])
-	node.awaitOffered(t, c, 0)
+	// Their hold-downs run side by side, so either block may be whole first.
+	ns.AwaitReady("eight")
+	first := 0
+	if !slices.Contains(ns.Allocated(ns.ClaimOf("eight")).Addresses, gone) {
+		first = 8
+	}
+	awaitBlock(t, ns, "eight", chips[first:first+8])
 	awaitSliceWithout()
 }
 
