@@ -71,6 +71,7 @@ func (c *Cluster) controlPlaneServices() []boot.Service {
 		}},
 		{Name: scheduler, Manual: true, Command: []string{
 			c.programs.kubernetes(scheduler), gates, "--kubeconfig=kubeconfig", "--leader-elect=false",
+			"--tls-cert-file=tls.crt", "--tls-private-key-file=tls.key", "--authorization-always-allow-paths=/metrics",
 		}},
 	}
 }
