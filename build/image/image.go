@@ -94,6 +94,9 @@ func (b builder) compile(ctx context.Context, arch string) (string, error) {
 	fmt.Printf("Compiling for linux/%s\n", arch)
 	args := []string{
 		"build", "-trimpath", "-buildvcs=false",
+		// gRPC's debug pages use text/template, which makes the linker keep every exported method of
+		// every type: a third of the agent's file, and of its resident memory.
+		"-tags", "grpcnotrace",
 		"-ldflags", "-s -w -X " + versionVariable + "=" + b.version,
 		"-o", dir + "/",
 	}
