@@ -159,7 +159,7 @@ func (a *agent) run(ctx context.Context) error {
 	a.spawn(func() { a.offerDue.Loop(ctx, a.RepairInterval, a.offer) })
 	a.spawn(func() { a.auditDue.Loop(ctx, a.RepairInterval, a.audit) })
 	a.spawn(func() { a.validateDue.Loop(ctx, a.RepairInterval, a.validate) })
-	a.spawn(func() { a.reportDue.Loop(ctx, a.RepairInterval, a.report) })
+	a.spawn(func() { a.reportDue.Loop(ctx, stalled, a.report) }) // each offer wakes it
 	return errors.Join(a.tasks.Wait(), a.removeReadyFiles())
 }
 

@@ -2,7 +2,6 @@ package agent_test
 
 import (
 	"math/rand/v2"
-	"sync"
 	"testing"
 	"time"
 
@@ -65,30 +64,5 @@ func BenchmarkSliceBackAfterAWipe(b *testing.B) {
 		start := time.Now()
 		r.awaitOffered(upTo(32)...)
 		return time.Since(start)
-	})
-}
-
-// With client-go's default rate limit the last of these would wait over four seconds.
-func Benchmark32PreparesAtOnce(b *testing.B) {
-	r := benchRig(b, defaultServer, v1alpha1.APIDRA)
-	var claims []*claim
-	for chip := range 32 {
-		claims = append(claims, r.claim(chip))
-		r.pod(uses(claims[chip].Name))
-	}
-	measure(b, func() time.Duration {
-		var all sync.WaitGroup
-		start := time.Now()
-		for _, c := range claims {
-			all.Go(func() {
-				if _, err := r.tryPrepare(c); err != nil {
-					b.Error(err)
-				}
-			})
-		}
-		all.Wait()
-		took := time.Since(start)
-		r.unprepare(claims...)
-		return took
 	})
 }

@@ -18,6 +18,7 @@ func TestOneClaim(t *testing.T) {
 	r := readyRig(t, sim.CA25x8())
 	c := r.claim(4, 5, 6, 7)
 	r.pod(uses(c.Name))
+	must(t, r.host.ResetCalls())
 	devices := r.prepare(c)
 	r.wantExactly(devices, 4, 5, 6, 7)
 
@@ -46,6 +47,9 @@ func TestOneClaim(t *testing.T) {
 	r.awaitStatus("the holder", func(s v1alpha1.RBLNNodeStatus) bool {
 		return s.Free == 28 && len(s.Holders) == 1 && s.Holders[0].Name == c.Name && slices.Equal(s.Holders[0].Devices, r.deviceNames(4, 5, 6, 7))
 	})
+	if calls := r.host.Calls(); len(calls) > 3 {
+		t.Errorf("one claim ran rbln-smi %q, want at most a read, a change and a read", calls)
+	}
 
 	must(t, r.host.ResetCalls())
 	r.wantExactly(r.prepare(c), 4, 5, 6, 7)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/node/ledger"
 )
 
 // offer works out what the node can offer, and hands that to the API in use. It waits for nothing.
@@ -28,7 +29,7 @@ func (a *agent) offer(ctx context.Context) {
 	if snapshot.SMIPaused {
 		a.health.Forget()
 	}
-	v.assess(a.health.Judge(v.at, snapshot.Devices, heldBy(holders)))
+	v.assess(a.health.Judge(v.at, snapshot.Devices, ledger.HeldBy(holders)))
 	a.announceHealth(withLogger(ctx, a.Loggers.Discovery), last, v)
 
 	if len(snapshot.Devices)+len(holders)+len(a.custody.Doubts()) > 0 {

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
@@ -25,7 +26,7 @@ func (a *agent) expectedDevices() []npu.Device {
 	if data, err := os.ReadFile(a.rosterPath()); err != nil || json.Unmarshal(data, &last) != nil {
 		return nil
 	}
-	held := heldBy(a.custody.Records())
+	held := ledger.HeldBy(a.custody.Records())
 	return slices.DeleteFunc(last.Devices, func(d npu.Device) bool {
 		_, err := npu.ParseAddress(string(d.Address))
 		return err != nil || last.BootID != a.bootID && !held.Has(d.Address)

@@ -3,6 +3,7 @@ package agent
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -66,11 +67,10 @@ type assessed struct {
 }
 
 func (v *view) assess(verdicts map[npu.Address]health.Verdict) {
-	var recorded npu.Set
+	recorded := ledger.HeldBy(slices.DeleteFunc(slices.Clone(v.holders), func(holder ledger.Record) bool { return holder.ID == "" }))
 	withheld := map[npu.Address]string{}
 	for _, holder := range v.holders {
 		if holder.ID != "" {
-			recorded = recorded.Union(holder.Held())
 			continue
 		}
 		for _, address := range holder.Held() {
@@ -123,11 +123,4 @@ func (v *view) forDevicePlugin(offered func(assessed) bool) []npu.Device {
 		}
 	}
 	return devices
-}
-
-func heldBy(holders []ledger.Record) (held npu.Set) {
-	for _, holder := range holders {
-		held = held.Union(holder.Held())
-	}
-	return held
 }

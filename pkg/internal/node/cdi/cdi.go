@@ -8,8 +8,9 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"reflect"
+	"slices"
 	"strings"
+	"sync"
 
 	"github.com/google/renameio/v2"
 	"tags.cncf.io/container-device-interface/pkg/cdi"
@@ -57,6 +58,16 @@ func (d Device) name(claim string) string {
 type Specs struct {
 	dir   string
 	cache *cdi.Cache
+
+	mu   sync.Mutex
+	last map[string]rendered
+}
+
+// rendered is a claim's spec with what it was made from, which spares each repair making it again.
+type rendered struct {
+	devices []Device
+	mounts  []libs.Mount
+	data    []byte
 }
 
 // New returns the specs in dir.
@@ -68,11 +79,40 @@ func New(dir string) (*Specs, error) {
 		}
 	}
 	cache, err := cdi.NewCache(cdi.WithSpecDirs(dir), cdi.WithAutoRefresh(false))
-	return &Specs{dir: dir, cache: cache}, err
+	return &Specs{dir: dir, cache: cache, last: map[string]rendered{}}, err
 }
 
 // Write makes a claim's spec say this, and reports whether it had to change the file.
+// It keeps both slices: do not change them.
 func (s *Specs) Write(claim string, devices []Device, mounts []libs.Mount) (changed bool, err error) {
+	s.mu.Lock()
+	spec := s.last[claim]
+	s.mu.Unlock()
+	if spec.data == nil || !slices.Equal(spec.devices, devices) || !slices.Equal(spec.mounts, mounts) {
+		spec = rendered{devices: devices, mounts: mounts}
+		if spec.data, err = render(claim, devices, mounts); err != nil {
+			return false, fmt.Errorf("make the CDI spec: %w", err)
+		}
+		s.mu.Lock()
+		s.last[claim] = spec
+		s.mu.Unlock()
+	}
+	file := filepath.Join(s.dir, prefix+claim+extension)
+	if host.HasContent(file, spec.data) {
+		return false, nil
+	}
+	// Not the CDI library's writer, whose temporary files cannot be told from those of the other
+	// drivers that share the directory, and so could not be removed after a crash.
+	if err = os.MkdirAll(s.dir, 0o755); err == nil {
+		err = renameio.WriteFile(file, spec.data, 0o600, renameio.WithTempDir(s.dir))
+	}
+	if err != nil {
+		return false, fmt.Errorf("write the CDI spec in %s: %w", s.dir, err)
+	}
+	return true, nil
+}
+
+func render(claim string, devices []Device, mounts []libs.Mount) (data []byte, err error) {
 	spec := &specs.Spec{Kind: vendor + "/" + class}
 	for _, device := range devices {
 		nodes := []*specs.DeviceNode{deviceNode(device.Node, device.Node.Path)}
@@ -91,36 +131,15 @@ func (s *Specs) Write(claim string, devices []Device, mounts []libs.Mount) (chan
 	}
 	// containerd 1.7.2 refuses anything newer than 0.5.0, so never stamp the library's own version.
 	if spec.Version, err = specs.MinimumRequiredVersion(spec); err != nil {
-		return false, err
+		return nil, err
 	}
-	file := prefix + claim + extension
-	var current specs.Spec
-	if data, err := os.ReadFile(filepath.Join(s.dir, file)); err == nil && json.Unmarshal(data, &current) == nil && reflect.DeepEqual(&current, spec) {
-		return false, nil
-	}
-	if err := s.write(spec, file); err != nil {
-		return false, fmt.Errorf("write the CDI spec in %s: %w", s.dir, err)
-	}
-	return true, nil
-}
-
-// write does not use the CDI library's writer, whose temporary files cannot be told from those of
-// the other drivers that share the directory, and so could not be removed after a crash.
-func (s *Specs) write(spec *specs.Spec, file string) error {
 	for _, device := range spec.Devices {
 		edits := cdi.ContainerEdits{ContainerEdits: &device.ContainerEdits}
 		if err := errors.Join(parser.ValidateDeviceName(device.Name), edits.Validate()); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	data, err := json.Marshal(spec)
-	if err != nil {
-		return err
-	}
-	if err := os.MkdirAll(s.dir, 0o755); err != nil {
-		return err
-	}
-	return renameio.WriteFile(filepath.Join(s.dir, file), data, 0o600, renameio.WithTempDir(s.dir))
+	return json.Marshal(spec)
 }
 
 // deviceNode spells out the numbers: older runtimes look them up once and keep them for ever.
@@ -136,6 +155,9 @@ func (s *Specs) Remove(claim string) error {
 	if strings.ContainsRune(claim, filepath.Separator) {
 		return nil
 	}
+	s.mu.Lock()
+	delete(s.last, claim)
+	s.mu.Unlock()
 	return s.cache.RemoveSpec(prefix + claim + extension)
 }
 

@@ -89,10 +89,10 @@ func (c *Custody) clearOfDoubt(ctx context.Context, record ledger.Record) error 
 // has open decides. If the process cannot be seen, it is blamed on this group unless a holder's device
 // explains it or this is the default group.
 func (c *Custody) contextUser(group rsd.Group, users func() ([]host.User, error)) (user string, ambiguous bool) {
-	var held npu.Set
-	for _, record := range c.ledger.Records() {
-		held = held.Union(record.Held())
+	if len(group.Report.Contexts) == 0 {
+		return "", false
 	}
+	held := ledger.HeldBy(c.ledger.Records())
 	for _, context := range group.Report.Contexts {
 		var inside, outside, explained bool
 		for _, device := range group.Report.Devices {

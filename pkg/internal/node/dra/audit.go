@@ -32,8 +32,14 @@ func (p *Plugin) Audit(ctx context.Context) error {
 		errs = append(errs, p.settleDoubts(ctx, doubts))
 	}
 	p.warnMisfits()
+	used := map[types.NamespacedName]bool{}
+	for _, pod := range slices.DeleteFunc(p.Pods.List(), pods.Finished) {
+		for _, name := range claimNames(pod) {
+			used[types.NamespacedName{Namespace: pod.Namespace, Name: name}] = true
+		}
+	}
 	for _, record := range p.Custody.Records() {
-		if record.Kind == v1alpha1.HolderClaim && len(p.PodsOf(record)) == 0 {
+		if record.Kind == v1alpha1.HolderClaim && !used[types.NamespacedName{Namespace: record.Namespace, Name: record.Name}] {
 			errs = append(errs, p.releaseIfAbandoned(ctx, record))
 		}
 	}
@@ -56,15 +62,19 @@ func (p *Plugin) warnMisfits() {
 		if warned[pod.UID] = p.warned[pod.UID]; warned[pod.UID] || pods.Finished(pod) {
 			continue
 		}
+		names := claimNames(pod)
+		if len(names) == 0 {
+			continue
+		}
 		claims := map[string]ledger.Record{}
 		var groups []npu.Set
 		for _, record := range records {
-			if record.Kind == v1alpha1.HolderClaim && record.Namespace == pod.Namespace && slices.Contains(claimNames(pod), record.Name) {
+			if record.Kind == v1alpha1.HolderClaim && record.Namespace == pod.Namespace && slices.Contains(names, record.Name) {
 				claims[record.Name], groups = record, append(groups, record.Groups...)
 			}
 		}
 		view := viewOf(pod, claims)
-		if len(claims) < len(claimNames(pod)) {
+		if len(claims) < len(names) {
 			// A claim that is not prepared yet may supply the rest of a group.
 			view.owns = npu.NewSet(slices.Concat(groups...)...)
 		}

@@ -20,6 +20,7 @@ import (
 	"k8s.io/client-go/tools/record"
 	"k8s.io/dynamic-resource-allocation/kubeletplugin"
 	"k8s.io/klog/v2"
+	drapb "k8s.io/kubelet/pkg/apis/dra/v1"
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
 	"rbln-npu-operator/pkg/internal/node/custody"
@@ -132,7 +133,7 @@ func (p *Plugin) serve(ctx context.Context) error {
 	const socket = "dra.sock"
 	registrarSocket := p.DriverName + "-reg.sock"
 	helper, err := kubeletplugin.Start(context.WithoutCancel(ctx), p,
-		kubeletplugin.DriverName(p.DriverName), kubeletplugin.KubeClient(p.Client),
+		kubeletplugin.DriverName(p.DriverName), kubeletplugin.KubeClient(prefetchedClient{p.Client}),
 		kubeletplugin.RegistrarDirectoryPath(p.RegistrarDir), kubeletplugin.RegistrarSocketFilename(registrarSocket),
 		kubeletplugin.PluginDataDirectoryPath(dir), kubeletplugin.PluginSocket(socket),
 		kubeletplugin.Serialize(false), // custody has finer locks, which honour a caller's deadline
@@ -169,8 +170,8 @@ func (p *Plugin) drain() {
 	})
 }
 
-// intercept counts the calls under way. It also stands in for Helper.RegistrationStatus, which is
-// not safe to call from another goroutine.
+// intercept counts the calls under way and reads their claims ahead. It also stands in for
+// Helper.RegistrationStatus, which is not safe to call from another goroutine.
 func (p *Plugin) intercept(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 	p.calls.Add(1)
 	defer p.calls.Add(-1)
@@ -180,6 +181,9 @@ func (p *Plugin) intercept(ctx context.Context, request any, _ *grpc.UnaryServer
 			err = fmt.Errorf("the kubelet refused the DRA plugin: %s", status.Error)
 		}
 		p.set(&p.unregistered, err)
+	}
+	if prepare, ok := request.(*drapb.NodePrepareResourcesRequest); ok && len(prepare.Claims) > 1 {
+		ctx = p.prefetch(ctx, prepare.Claims)
 	}
 	return handler(ctx, request)
 }

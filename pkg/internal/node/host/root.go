@@ -2,11 +2,12 @@
 package host
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"os"
-	"strings"
+	"slices"
+	"sync"
 
 	securejoin "github.com/cyphar/filepath-securejoin"
 	"golang.org/x/sys/unix"
@@ -38,11 +39,13 @@ func (r Root) List(hostPath string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	entries, err := os.ReadDir(dir)
-	names := make([]string, len(entries))
-	for i, entry := range entries {
-		names[i] = entry.Name()
+	file, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return nil, err
 	}
+	defer file.Close()
+	names, err := file.Readdirnames(0)
+	slices.Sort(names)
 	return names, err
 }
 
@@ -57,15 +60,39 @@ func (r Root) Text(hostPath string) (string, error) {
 
 // ReadText reads at most a page, the size of a sysfs attribute, and trims it.
 func ReadText(file string) (string, error) {
-	// Not os.Open: its poller would wait for ever on the EAGAIN that a rebinding driver returns.
+	var page [4096]byte
+	n, err := readOnce(file, page[:])
+	return string(bytes.Trim(page[:n], " \t\r\n\x00")), err
+}
+
+// buffers spares each repair making garbage of every holder's files.
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
+
+// HasContent reports whether a file, named as the agent reaches it, holds exactly data.
+func HasContent(file string, data []byte) bool {
+	buffer, _ := buffers.Get().(*[]byte)
+	defer buffers.Put(buffer)
+	*buffer = slices.Grow((*buffer)[:0], len(data)+1)[:len(data)+1]
+	n, err := readOnce(file, *buffer)
+	return err == nil && bytes.Equal((*buffer)[:n], data)
+}
+
+// readOnce is for files that give all they have in one read. It takes three system calls where package os
+// takes ten, and the poller of that package would wait for ever on the EAGAIN that a rebinding driver returns.
+func readOnce(file string, buffer []byte) (int, error) {
 	fd, err := unix.Open(file, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return "", &os.PathError{Op: "open", Path: file, Err: err}
+		return 0, &os.PathError{Op: "open", Path: file, Err: err}
 	}
-	f := os.NewFile(uintptr(fd), file)
-	defer f.Close()
-	content, err := io.ReadAll(io.LimitReader(f, 4096))
-	return strings.Trim(string(content), " \t\r\n\x00"), err
+	defer func() { _ = unix.Close(fd) }() // nothing was written
+	for {
+		n, err := unix.Read(fd, buffer)
+		if err == nil {
+			return n, nil
+		} else if !errors.Is(err, unix.EINTR) {
+			return 0, &os.PathError{Op: "read", Path: file, Err: err}
+		}
+	}
 }
 
 // BootID identifies the host's current boot.
@@ -73,25 +100,31 @@ func (r Root) BootID() (string, error) { return r.Text("/proc/sys/kernel/random/
 
 // Node looks up a character device.
 func (r Root) Node(hostPath string) (npu.Node, error) {
-	file, err := r.Path(hostPath)
-	if err != nil {
-		return npu.Node{}, err
-	}
-	node, err := statNode(file)
-	if err != nil {
-		return npu.Node{}, fmt.Errorf("device node %s: %w", hostPath, err)
-	}
-	node.Path = hostPath
-	return node, nil
+	node, _, err := r.NodeChanged(hostPath)
+	return node, err
 }
 
-func statNode(file string) (npu.Node, error) {
+// NodeChanged is Node, with the time in nanoseconds at which the node was made or last changed.
+func (r Root) NodeChanged(hostPath string) (npu.Node, int64, error) {
+	file, err := r.Path(hostPath)
+	if err != nil {
+		return npu.Node{}, 0, err
+	}
+	node, changed, err := statNode(file)
+	if err != nil {
+		return npu.Node{}, 0, fmt.Errorf("device node %s: %w", hostPath, err)
+	}
+	node.Path = hostPath
+	return node, changed, nil
+}
+
+func statNode(file string) (node npu.Node, changed int64, err error) {
 	var stat unix.Stat_t
 	if err := unix.Stat(file, &stat); err != nil {
-		return npu.Node{}, err
+		return npu.Node{}, 0, err
 	}
 	if stat.Mode&unix.S_IFMT != unix.S_IFCHR {
-		return npu.Node{}, errors.New("not a character device")
+		return npu.Node{}, 0, errors.New("not a character device")
 	}
-	return npu.Node{Major: unix.Major(stat.Rdev), Minor: unix.Minor(stat.Rdev)}, nil
+	return npu.Node{Major: unix.Major(stat.Rdev), Minor: unix.Minor(stat.Rdev)}, stat.Ctim.Nano(), nil
 }

@@ -64,7 +64,7 @@ func (r Root) Users() ([]User, error) {
 		dir := filepath.Join(proc, entry.Name())
 		user := User{PID: pid, open: openNodes(dir)}
 		// Errors mean that the process or the descriptor has just gone.
-		if user.group, err = statNode(filepath.Join(dir, "root", GroupNode)); err == nil || user.HasOpen() {
+		if user.group, _, err = statNode(filepath.Join(dir, "root", GroupNode)); err == nil || user.HasOpen() {
 			user.Command, _ = ReadText(filepath.Join(dir, "comm"))
 			users = append(users, user)
 		}
@@ -79,7 +79,7 @@ func openNodes(process string) []npu.Node {
 		// Go by the link's text first: a stat of a file on a dead network mount never returns.
 		link := filepath.Join(process, "fd", descriptor.Name())
 		if target, _ := os.Readlink(link); npuNode.MatchString(target) {
-			if node, err := statNode(link); err == nil {
+			if node, _, err := statNode(link); err == nil {
 				nodes = append(nodes, node)
 			}
 		}

@@ -31,13 +31,13 @@ type entry struct {
 	name     string // empty if the entry is not an NPU's
 	nodePath string
 	pulse    pulse
+	glance   glance
 
 	cardName, serial, uuid, firmware, driverVersion string
 	memory                                          int64
 }
 
 // pulse is the part of an entry that changes when a device faults, is rebound or is renamed.
-// It is cheap enough to read every second.
 type pulse struct {
 	address npu.Address // empty if the entry does not give it
 	inode   uint64
@@ -83,6 +83,7 @@ func readEntry(root host.Root, hostPath string) entry {
 	if memory, err := strconv.ParseInt(attribute(dir, "dram_total"), 10, 64); err == nil && memory > 0 {
 		e.memory = memory
 	}
+	e.glance = newGlance(root, e) // first, so that a change during the pulse shows afterwards
 	e.pulse = e.readPulse(root)
 	return e
 }

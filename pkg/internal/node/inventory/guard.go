@@ -1,12 +1,18 @@
 package inventory
 
 import (
+	"maps"
+	"slices"
 	"sync"
 	"time"
 )
 
 // readTimeout is how long a device may take over its sysfs reads before it counts as hung.
 const readTimeout = time.Second
+
+// soloTime is how long one goroutine reads the devices in turn, before each that is left gets its own.
+// Waking threads for them all costs more than the reads of a healthy node.
+const soloTime = 10 * time.Millisecond
 
 // guard keeps a device whose reads hang from holding up the others. Such a read cannot be
 // cancelled and pins a thread, so a hung device is tried again only when its silence has doubled.
@@ -17,51 +23,51 @@ type guard struct {
 
 type silence struct{ since, retry time.Time }
 
-// readAll calls read for every key at once, and leaves out the keys that did not answer in time.
+// readAll calls read for every key, and leaves out the keys that did not answer in time.
 func readAll[T any](g *guard, keys []string, read func(key string) T) map[string]T {
-	type answer struct {
-		key   string
-		value T
+	keys = slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return !g.due(key) })
+	if len(keys) == 0 {
+		return nil
 	}
-	answers := make(chan answer, len(keys))
-	waiting := map[string]bool{}
+	queue, done := make(chan string, len(keys)), make(chan struct{})
 	for _, key := range keys {
-		if !g.due(key) {
-			continue
-		}
-		waiting[key] = true
-		go func() {
+		queue <- key
+	}
+	close(queue)
+	results, unanswered := make(map[string]T, len(keys)), len(keys) // guarded by g.mu
+	work := func() {
+		for key := range queue {
 			value := read(key)
 			g.mu.Lock()
-			defer g.mu.Unlock()
 			delete(g.hung, key)
-			answers <- answer{key, value}
-		}()
-	}
-	results := make(map[string]T, len(keys))
-	collect := func(a answer) {
-		results[a.key] = a.value
-		delete(waiting, a.key)
-	}
-	timeout := time.NewTimer(readTimeout)
-	defer timeout.Stop()
-	for len(waiting) > 0 {
-		select {
-		case a := <-answers:
-			collect(a)
-		case <-timeout.C:
-			g.mu.Lock()
-			defer g.mu.Unlock()
-			for len(answers) > 0 {
-				collect(<-answers)
+			results[key] = value
+			if unanswered--; unanswered == 0 {
+				close(done)
 			}
-			for key := range waiting {
-				g.markHung(key)
-			}
-			return results
+			g.mu.Unlock()
 		}
 	}
-	return results
+	go work()
+	select {
+	case <-done:
+		return results
+	case <-time.After(soloTime):
+	}
+	for range len(queue) {
+		go work()
+	}
+	select {
+	case <-done:
+	case <-time.After(readTimeout):
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, key := range keys {
+		if _, answered := results[key]; !answered {
+			g.markHung(key)
+		}
+	}
+	return maps.Clone(results) // a late answer still lands in the original
 }
 
 func (g *guard) due(key string) bool {

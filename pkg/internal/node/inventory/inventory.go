@@ -119,7 +119,7 @@ func (inv *Inventory) Current(ctx context.Context, addresses npu.Set) (Snapshot,
 	last := inv.last.Load()
 	driver, _ := inv.root.Driver()
 	undescribed := func(address npu.Address) bool { return last.entries[address].name == "" }
-	if driver == last.Driver && !slices.ContainsFunc(addresses, undescribed) && inv.steady(last, addresses) {
+	if driver == last.Driver && !slices.ContainsFunc(addresses, undescribed) && inv.steady(last, addresses, false) {
 		return last.Snapshot, nil
 	}
 	// A scan that is under way may have read these devices too early, so wait for one of our own.
@@ -154,17 +154,17 @@ func (inv *Inventory) unchanged(last *scanned) bool {
 	if err != nil || !reflect.DeepEqual(outline, last.outline) || len(last.hung) > 0 || inv.supplement.stale(last.poll) {
 		return false
 	}
-	var addresses npu.Set
-	for _, device := range last.Devices {
-		addresses = append(addresses, device.Address)
+	addresses := make(npu.Set, len(last.Devices))
+	for i, device := range last.Devices {
+		addresses[i] = device.Address
 	}
-	return inv.steady(last, addresses)
+	return inv.steady(last, addresses, true)
 }
 
 // steady reports whether the devices are bound, named and healthy as they were at the last scan.
-func (inv *Inventory) steady(last *scanned, addresses npu.Set) bool {
-	var keys []string
-	owners := map[string]npu.Address{}
+// A glance serves the poll, but not a hand-over.
+func (inv *Inventory) steady(last *scanned, addresses npu.Set, glance bool) bool {
+	keys, owners := make([]string, 0, len(addresses)), make(map[string]npu.Address, len(addresses))
 	for _, address := range addresses {
 		key := last.entries[address].path
 		if key == "" {
@@ -174,6 +174,9 @@ func (inv *Inventory) steady(last *scanned, addresses npu.Set) bool {
 	}
 	same := readAll(&inv.guard, keys, func(key string) bool {
 		f, e := last.functions[owners[key]], last.entries[owners[key]]
+		if glance && e.stillHealthy() {
+			return true
+		}
 		return (f.dir == "" || linkName(f.dir, "driver") == f.driver) && (e.name == "" || e.readPulse(inv.root) == e.pulse)
 	})
 	for _, key := range keys {

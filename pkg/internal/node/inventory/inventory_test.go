@@ -6,7 +6,9 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -81,6 +83,7 @@ func TestEveryDriverGivesTheSameInventory(t *testing.T) {
 					CardName: chip.Product, Serial: chip.Serial, UUID: chip.UUID, Memory: chip.Memory,
 					Firmware: spec.DriverVersion, DriverVersion: spec.DriverVersion, LinkSpeed: "32.0GT/s", LinkWidth: "16",
 				}
+				device.Blocks = npu.Blocks{i / 2, i / 4, i / 8, i / 16, i / 32}
 				for _, bridge := range chip.Bridges {
 					device.Bridges = append(device.Bridges, npu.Address(bridge))
 				}
@@ -93,36 +96,59 @@ func TestEveryDriverGivesTheSameInventory(t *testing.T) {
 	}
 }
 
-func TestCurrentSeesAChangeAtOnce(t *testing.T) {
+// faults are named by the problem that they cause.
+var faults = map[string]func(h *sim.Host, address string) error{
+	"fault or a reset": func(h *sim.Host, address string) error { return h.SetStatus(address, sim.Fault) },
+	"being reset":      func(h *sim.Host, address string) error { return h.SetStatus(address, sim.Busy) },
+	"left the PCI bus": (*sim.Host).Remove,
+	"not bound":        (*sim.Host).Unbind,
+	"no such file":     (*sim.Host).RemoveNode,
+	"is stale":         (*sim.Host).StaleNode,
+	"cannot be read":   (*sim.Host).FailReads,
+	"does not answer":  (*sim.Host).HangReads,
+}
+
+func TestCurrentAndThePollSeeAChange(t *testing.T) {
 	spec := sim.CA22x8()
 	address := spec.Chips[2].Address
-	for problem, change := range map[string]func(*sim.Host) error{
-		"fault or a reset": func(h *sim.Host) error { return h.SetStatus(address, sim.Fault) },
-		"being reset":      func(h *sim.Host) error { return h.SetStatus(address, sim.Busy) },
-		"left the PCI bus": func(h *sim.Host) error { return h.Remove(address) },
-		"not bound":        func(h *sim.Host) error { return h.Unbind(address) },
-		"no such file":     func(h *sim.Host) error { return h.RemoveNode(address) },
-		"is stale":         func(h *sim.Host) error { return h.StaleNode(address) },
-		"cannot be read":   func(h *sim.Host) error { return h.FailReads(address) },
-		"does not answer":  func(h *sim.Host) error { return h.HangReads(address) },
-	} {
+	for problem, change := range faults {
 		t.Run(problem, func(t *testing.T) {
 			t.Parallel()
 			machine := sim.NewHost(t, spec)
-			inv := open(t, machine)
-			must(t, change(machine))
-			snapshot, err := inv.Current(t.Context(), npu.Set{npu.Address(address)})
+			asked, polled := open(t, machine), open(t, machine)
+			must(t, change(machine, address))
+			current, err := asked.Current(t.Context(), npu.Set{npu.Address(address)})
 			must(t, err)
-			if len(snapshot.Devices) != 8 {
-				t.Fatalf("%d devices, want all 8", len(snapshot.Devices))
-			}
-			for i, device := range snapshot.Devices {
-				if i == 2 && !strings.Contains(device.Problem, problem) || i != 2 && device.Problem != "" || device.UUID != spec.Chips[i].UUID {
-					t.Errorf("device %d = %+v", i, device)
+			for _, snapshot := range []inventory.Snapshot{current, pollUntilChanged(t, polled)} {
+				if len(snapshot.Devices) != 8 {
+					t.Fatalf("%d devices, want all 8", len(snapshot.Devices))
+				}
+				for i, device := range snapshot.Devices {
+					if i == 2 && !strings.Contains(device.Problem, problem) || i != 2 && device.Problem != "" || device.UUID != spec.Chips[i].UUID {
+						t.Errorf("device %d = %+v", i, device)
+					}
 				}
 			}
 		})
 	}
+}
+
+// pollUntilChanged gives up before the full scan of each minute, which would find anything.
+func pollUntilChanged(t *testing.T, inv *inventory.Inventory) inventory.Snapshot {
+	t.Helper()
+	before := inv.Snapshot()
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+	var polling sync.WaitGroup
+	defer polling.Wait()
+	defer cancel()
+	polling.Go(func() { inv.Run(ctx, 10*time.Millisecond) })
+	for cmp.Equal(before.Devices, inv.Snapshot().Devices) {
+		if ctx.Err() != nil {
+			t.Fatal("the poll has seen no change")
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+	return inv.Snapshot()
 }
 
 func TestWrongHostRootIsNotAnEmptyNode(t *testing.T) {

@@ -6,7 +6,6 @@
 package ledger
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -19,6 +18,8 @@ import (
 	"syscall"
 
 	"github.com/google/renameio/v2"
+
+	"rbln-npu-operator/pkg/internal/node/host"
 )
 
 const extension = ".json"
@@ -201,7 +202,7 @@ func (l *Ledger) Mend() ([]string, error) {
 	var errs []error
 	for id, e := range l.entries { // only holders of files change the map
 		for _, dir := range []string{l.durable, l.spare} {
-			if data, _ := os.ReadFile(filepath.Join(dir, id+extension)); bytes.Equal(data, e.data) {
+			if host.HasContent(filepath.Join(dir, id+extension), e.data) {
 				continue
 			}
 			if err := write(dir, id, e.data); err != nil {

@@ -69,6 +69,15 @@ func (r Record) Held() npu.Set {
 	return npu.NewSet(held...)
 }
 
+// HeldBy returns the devices that any of the holders holds.
+func HeldBy(holders []Record) npu.Set {
+	var held []npu.Address
+	for _, holder := range holders {
+		held = append(held, holder.Held()...)
+	}
+	return npu.NewSet(held...)
+}
+
 // Seen returns the devices that the holder's containers get, held or not.
 func (r Record) Seen() npu.Set {
 	seen := make([]npu.Address, len(r.Grants))

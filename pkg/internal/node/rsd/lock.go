@@ -16,10 +16,14 @@ const vendorLock = "/var/run/rbln-rsd-group.lock"
 
 // lock waits for the turn to change groups.
 func (m *Manager) lock(ctx context.Context) (unlock func(), err error) {
+	queuedAt := time.Now()
 	select {
 	case m.turn <- struct{}{}:
 	case <-ctx.Done():
 		return nil, fmt.Errorf("other group changes on this node are taking too long: %w", context.Cause(ctx))
+	}
+	if m.life = reportLife; m.readAt.After(queuedAt) {
+		m.life = queuedReportLife
 	}
 	endTurn := func() { <-m.turn }
 	path, err := m.root.Path(vendorLock)
@@ -39,6 +43,7 @@ func (m *Manager) lock(ctx context.Context) (unlock func(), err error) {
 	err = wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, 2*m.Patience, true, func(context.Context) (bool, error) {
 		err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
 		if errors.Is(err, syscall.EWOULDBLOCK) {
+			m.readAt = time.Time{} // its holder is changing groups
 			return false, nil
 		}
 		return true, err

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"regexp"
 	"strconv"
-	"syscall"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -22,16 +21,8 @@ type stamp struct {
 }
 
 func (m *Manager) statNode(id int) (npu.Node, stamp, error) {
-	node, err := m.root.Node(nodePath(id))
-	if err != nil {
-		return node, stamp{}, err
-	}
-	var stat syscall.Stat_t
-	file, err := m.root.Path(node.Path)
-	if err == nil {
-		err = syscall.Stat(file, &stat)
-	}
-	return node, stamp{node.Major, node.Minor, stat.Ctim.Nano()}, err
+	node, changed, err := m.root.NodeChanged(nodePath(id))
+	return node, stamp{node.Major, node.Minor, changed}, err
 }
 
 // awaitNode waits without the turn, so that a lagging node holds up only its own claim.

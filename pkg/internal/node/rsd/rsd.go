@@ -25,6 +25,9 @@ const (
 	attempts = 4
 	// reportLife lets the read that verifies one change serve as the first read of the next in line.
 	reportLife = 20 * time.Millisecond
+	// queuedReportLife replaces it for one who was already in line during that read, and has only
+	// been kept waiting for a processor since.
+	queuedReportLife = 250 * time.Millisecond
 )
 
 // Group is a group that exists on the host.
@@ -56,6 +59,7 @@ type Manager struct {
 	// These belong to whoever has the turn.
 	report smi.Report
 	readAt time.Time
+	life   time.Duration
 
 	mu      sync.Mutex
 	dialect smi.Dialect
@@ -269,7 +273,7 @@ func (m *Manager) destroy(ctx context.Context, ids []int) (smi.Report, error) {
 }
 
 func (m *Manager) read(ctx context.Context) (smi.Report, error) {
-	if time.Since(m.readAt) < reportLife {
+	if time.Since(m.readAt) < m.life {
 		return m.report, nil
 	}
 	report, err := m.client.Groups(ctx)

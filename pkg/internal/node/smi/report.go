@@ -1,11 +1,13 @@
 package smi
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"rbln-npu-operator/pkg/internal/npu"
 )
@@ -45,7 +47,9 @@ type scalar string
 
 func (s *scalar) UnmarshalJSON(data []byte) error {
 	var text string
-	if err := json.Unmarshal(data, &text); err != nil {
+	if data[0] == '"' && !bytes.ContainsRune(data, '\\') && utf8.Valid(data) {
+		text = string(data[1 : len(data)-1]) // the usual case, for which each group change waits hundreds of times
+	} else if err := json.Unmarshal(data, &text); err != nil {
 		var number json.Number
 		if json.Unmarshal(data, &number) != nil {
 			return fmt.Errorf("%.40s is not a string or a number", data)
