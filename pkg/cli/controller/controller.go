@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"runtime/debug"
 	"strconv"
 	"strings"
 
@@ -31,6 +32,9 @@ Environment, which the Helm chart sets:
   AGENT_IMAGE_PULL_SECRETS  names of Secrets, separated by commas
   DRIVER_IMAGE_CHECK        false rolls drivers out without asking the registry for their images
 Outside a cluster, KUBECONFIG selects the API server.`
+
+// gcPercent trades some CPU time for memory: the heap is mostly the cache, which Go's default would let double.
+const gcPercent = 40
 
 // Main runs the program and returns its exit status.
 func Main() int {
@@ -63,6 +67,9 @@ func newCommand() *cobra.Command {
 				return fmt.Errorf("find the API server: %w", err)
 			}
 
+			if os.Getenv("GOGC") == "" {
+				debug.SetGCPercent(gcPercent)
+			}
 			ctrl.SetLogger(logger)
 			logger.Info("Starting", "version", version.Version, "namespace", agent.Namespace)
 			err = control.Run(command.Context(), config, control.Options{Agent: agent, ProbeAddress: probeAddress, Registries: registriesFromEnv()})

@@ -10,12 +10,10 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
@@ -49,21 +47,13 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 	if err := types.AddToScheme(scheme); err != nil {
 		return fmt.Errorf("register types: %w", err)
 	}
+	cached, err := cacheOptions(options.Agent.Namespace)
+	if err != nil {
+		return err
+	}
 	mgr, err := manager.New(restConfig, manager.Options{
 		Scheme: scheme,
-		Cache: cache.Options{
-			DefaultTransform: cache.TransformStripManagedFields(),
-			ByObject: map[client.Object]cache.ByObject{
-				&corev1.Node{}:       {Transform: nodes.Trim},
-				&v1alpha1.RBLNNode{}: {Transform: nodes.Trim},
-				&corev1.ConfigMap{}: {
-					Namespaces: map[string]cache.Config{options.Agent.Namespace: {}},
-					Field:      fields.OneTermEqualSelector("metadata.name", cluster.RecordName),
-				},
-				&corev1.Pod{}:       {Namespaces: map[string]cache.Config{options.Agent.Namespace: {}}, Transform: nodes.Trim},
-				&appsv1.DaemonSet{}: {Namespaces: map[string]cache.Config{options.Agent.Namespace: {}}},
-			},
-		},
+		Cache:  cached,
 		Client: client.Options{FieldOwner: "rbln-controller"},
 		// The names are unique in a manager, but a test process starts several.
 		Controller:                    config.Controller{SkipNameValidation: ptr.To(true)},

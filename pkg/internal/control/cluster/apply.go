@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 
@@ -22,9 +23,15 @@ type Applier struct {
 	stored map[string]*unstructured.Unstructured
 }
 
+// Builtin is an object of one of Kubernetes' own types, whose encoding is far quicker to compare than its fields.
+type Builtin interface {
+	client.Object
+	Marshal() ([]byte, error)
+}
+
 type applied struct {
-	Wanted client.Object
-	Live   metav1.ObjectMeta
+	wanted []byte
+	live   metav1.ObjectMeta
 }
 
 // NewApplier returns an Applier that reads through the client's cache.
@@ -33,8 +40,8 @@ func NewApplier(c client.Client) *Applier {
 }
 
 // Apply makes the live object agree with wanted, and makes owner its controller.
-// It takes wanted over: the caller must not change it afterwards.
-func (a *Applier) Apply(ctx context.Context, owner, wanted client.Object) error {
+// It sets wanted's kind and owner.
+func (a *Applier) Apply(ctx context.Context, owner client.Object, wanted Builtin) error {
 	kind, err := a.client.GroupVersionKindFor(wanted)
 	if err != nil {
 		return err
@@ -50,12 +57,20 @@ func (a *Applier) Apply(ctx context.Context, owner, wanted client.Object) error 
 	}})
 
 	id := identify(wanted)
-	live := wanted.DeepCopyObject().(client.Object)
-	err = a.client.Get(ctx, client.ObjectKeyFromObject(wanted), live)
+	encoded, err := wanted.Marshal()
+	if err != nil {
+		return fmt.Errorf("encode %s: %w", id, err)
+	}
+	empty, err := a.client.Scheme().New(kind)
+	if err != nil {
+		return err
+	}
+	live := empty.(client.Object)
+	err = a.client.Get(ctx, client.ObjectKeyFromObject(wanted), live, client.UnsafeDisableDeepCopy)
 	if client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("read %s: %w", id, err)
 	}
-	if err == nil && equality.Semantic.DeepEqual(a.last[id], applied{wanted, revision(live)}) {
+	if last := a.last[id]; err == nil && bytes.Equal(last.wanted, encoded) && equality.Semantic.DeepEqual(last.live, revision(live)) {
 		return nil
 	}
 
@@ -68,7 +83,8 @@ func (a *Applier) Apply(ctx context.Context, owner, wanted client.Object) error 
 	if err := a.client.Apply(ctx, client.ApplyConfigurationFromUnstructured(result), client.ForceOwnership); err != nil {
 		return fmt.Errorf("apply %s: %w", id, err)
 	}
-	a.last[id], a.stored[id] = applied{wanted, revision(result)}, result
+	result.SetManagedFields(nil)
+	a.last[id], a.stored[id] = applied{encoded, revision(result)}, result
 	log.FromContext(ctx).Info("Applied object", "kind", kind.Kind, "object", wanted, "generation", result.GetGeneration())
 	return nil
 }

@@ -162,7 +162,7 @@ func (r *driverReconciler) warn(driver *v1alpha1.RBLNDriver, before v1alpha1.RBL
 		if o.reason == reasonError {
 			o.reason = "DriverInstallFailed"
 		}
-		r.events.Eventf(driver, corev1.EventTypeWarning, o.reason, "%s", shorten(o.message, maxMessageLength))
+		r.events.Eventf(driver, corev1.EventTypeWarning, o.reason, "%s", cluster.Shorten(o.message, maxMessageLength))
 	}
 	r.warned[driver.Name] = warned
 }

@@ -10,14 +10,13 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	eventrecord "k8s.io/client-go/tools/record"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
 )
 
 // nodeReconciler labels a node and enters it in the census. It reads that node only.
@@ -29,21 +28,9 @@ type nodeReconciler struct {
 	wake      func(driver string)
 }
 
-func (r *nodeReconciler) matching(ctx context.Context, labels client.MatchingLabels) []reconcile.Request {
-	var nodes corev1.NodeList
-	if err := r.client.List(ctx, &nodes, labels, client.UnsafeDisableDeepCopy); err != nil {
-		log.FromContext(ctx).Error(err, "Cannot list nodes")
-	}
-	requests := make([]reconcile.Request, len(nodes.Items))
-	for i := range nodes.Items {
-		requests[i].Name = nodes.Items[i].Name
-	}
-	return requests
-}
-
 func (r *nodeReconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	node, report := &corev1.Node{}, &v1alpha1.RBLNNode{}
-	if err := r.client.Get(ctx, request.NamespacedName, node, client.UnsafeDisableDeepCopy); err != nil {
+	node, err := cluster.ReadNode(ctx, r.client, request.Name)
+	if err != nil {
 		if apierrors.IsNotFound(err) {
 			r.observe(request.Name, "", entry{})
 		}
@@ -53,11 +40,12 @@ func (r *nodeReconciler) Reconcile(ctx context.Context, request reconcile.Reques
 	if err != nil || config.policy == nil {
 		return reconcile.Result{}, err
 	}
+	report := &v1alpha1.RBLNNode{}
 	if err := r.client.Get(ctx, request.NamespacedName, report, client.UnsafeDisableDeepCopy); client.IgnoreNotFound(err) != nil {
 		return reconcile.Result{}, fmt.Errorf("read RBLNNode: %w", err)
 	}
 	var pods corev1.PodList
-	if err := r.client.List(ctx, &pods, client.InNamespace(r.namespace), client.MatchingFields{podsByNode: node.Name}, client.UnsafeDisableDeepCopy); err != nil {
+	if err := r.client.List(ctx, &pods, client.InNamespace(r.namespace), client.MatchingFields{PodsByNode: node.Name}, client.UnsafeDisableDeepCopy); err != nil {
 		return reconcile.Result{}, fmt.Errorf("list pods: %w", err)
 	}
 
@@ -86,7 +74,10 @@ func (s situation) entry() entry {
 			e.wait = smd
 		}
 	}
-	e.wait.message = shorten(e.wait.message, maxMessageLength)
+	// The census outlasts the decoded record.
+	p := e.pool.platform
+	e.pool = pool{cluster.Shared(e.pool.name), platform{cluster.Shared(p.Family), cluster.Shared(p.OS), cluster.Shared(p.OSVersion), cluster.Shared(p.Kernel)}}
+	e.wait.message = cluster.Shorten(e.wait.message, maxMessageLength)
 	return e
 }
 
@@ -96,49 +87,24 @@ func (r *nodeReconciler) observe(node, fingerprint string, now entry) {
 	}
 }
 
-// nodePatch is the metadata of a merge patch. Its version keeps a value that a user has just set from being overwritten.
-type nodePatch struct {
-	ResourceVersion string             `json:"resourceVersion"`
-	Labels          map[string]*string `json:"labels,omitempty"`
-	Annotations     map[string]*string `json:"annotations,omitempty"`
-}
-
-func changes(have, wanted map[string]string) map[string]*string {
-	patch := map[string]*string{}
-	for key, value := range wanted {
-		if old, exists := have[key]; value == "" && exists {
-			patch[key] = nil
-		} else if value != old {
-			patch[key] = &value
-		}
-	}
-	return patch
-}
-
 func (r *nodeReconciler) label(ctx context.Context, node *corev1.Node, decided assignment) error {
 	var encoded []byte
 	if decided.record != (record{}) {
 		encoded, _ = json.Marshal(decided.record) // its types cannot fail
 	}
-	patch := nodePatch{
-		node.ResourceVersion, changes(node.Labels, decided.labels), changes(node.Annotations, map[string]string{recordAnnotation: string(encoded)}),
-	}
-	if len(patch.Labels)+len(patch.Annotations) == 0 {
+	// Its version keeps a value that a user has just set from being overwritten.
+	patch := cluster.NewNodePatch(node, decided.labels, map[string]string{recordAnnotation: string(encoded)})
+	if patch.Empty() {
 		return nil
 	}
-	body, err := json.Marshal(map[string]nodePatch{"metadata": patch})
-	if err != nil {
-		return fmt.Errorf("encode labels: %w", err)
-	}
-	target := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Node"}, ObjectMeta: metav1.ObjectMeta{Name: node.Name}}
-	err = r.client.Patch(ctx, target, client.RawPatch(types.MergePatchType, body))
+	err := patch.Send(ctx, r.client, node.Name)
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
 		return nil // the cache is behind, and its next event brings us back
 	}
 	if err != nil {
 		return fmt.Errorf("label node: %w", err)
 	}
-	log.FromContext(ctx).Info("Assigned node", "labels", patch.Labels)
+	log.FromContext(ctx).Info("Assigned node", "labels", patch.Metadata.Labels)
 
 	before, now := node.Labels[OwnerLabel], decided.labels[OwnerLabel]
 	switch {
@@ -147,7 +113,7 @@ func (r *nodeReconciler) label(ctx context.Context, node *corev1.Node, decided a
 	case now == "" && decided.labels[deployDriverLabel] == "true" && (before != "" || node.Labels[deployDriverLabel] != "true"):
 		why := "no RBLNDriver's nodeSelector matches it"
 		if len(decided.tied) > 0 {
-			why = shorten("the selectors of "+strings.Join(decided.tied, " and ")+" tie", maxMessageLength)
+			why = cluster.Shorten("the selectors of "+strings.Join(decided.tied, " and ")+" tie", maxMessageLength)
 		}
 		r.events.Eventf(node, corev1.EventTypeWarning, "DriverNodeUncovered", "The node gets no driver: %s", why)
 	}

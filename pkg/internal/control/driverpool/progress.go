@@ -178,10 +178,3 @@ func NodeOf(pod *corev1.Pod) string {
 	}
 	return ""
 }
-
-func shorten(text string, length int) string {
-	if runes := []rune(text); len(runes) > length {
-		return string(runes[:length-3]) + "..."
-	}
-	return text
-}

@@ -32,8 +32,8 @@ const (
 	nodeWorkers = 8
 	// batchDelay gathers the changes of many nodes into one write of the status.
 	batchDelay = 500 * time.Millisecond
-	// podsByNode indexes driver and RSMD pods by the node that they are for.
-	podsByNode = "driverpool.node"
+	// PodsByNode is the cache's index of pods by the node that they are for.
+	PodsByNode = "driverpool.node"
 )
 
 // Options hold the settings that come from the installation.
@@ -58,12 +58,12 @@ func request(name string) reconcile.Request {
 // Register adds two reconcilers to a manager: one decides each node, and the other each driver from the sum of its nodes.
 func Register(ctx context.Context, mgr manager.Manager, options Options) error {
 	podNode := func(object client.Object) []string {
-		if node := NodeOf(object.(*corev1.Pod)); node != "" && object.GetLabels()[InstanceLabel] != "" {
+		if node := NodeOf(object.(*corev1.Pod)); node != "" {
 			return []string{node}
 		}
 		return nil
 	}
-	if err := mgr.GetFieldIndexer().IndexField(ctx, &corev1.Pod{}, podsByNode, podNode); err != nil {
+	if err := mgr.GetFieldIndexer().IndexField(ctx, &corev1.Pod{}, PodsByNode, podNode); err != nil {
 		return fmt.Errorf("index pods: %w", err)
 	}
 
@@ -77,14 +77,17 @@ func Register(ctx context.Context, mgr manager.Manager, options Options) error {
 	c, census, events := mgr.GetClient(), newCensus(), cluster.Recorder(mgr)
 	specChanged := builder.WithPredicates(predicate.GenerationChangedPredicate{})
 
+	laterSpec := builder.WithPredicates(cluster.AfterStart, predicate.GenerationChangedPredicate{})
 	nodes := &nodeReconciler{client: c, events: events, namespace: options.Namespace, census: census, wake: wake}
-	allNodes := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request { return nodes.matching(ctx, nil) })
+	allNodes := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request {
+		return cluster.NodeRequests(ctx, c, nil)
+	})
 	err := builder.ControllerManagedBy(mgr).Named("driver-node").
 		WithOptions(controller.Options{MaxConcurrentReconciles: nodeWorkers}).
 		For(&corev1.Node{}).
 		Watches(&v1alpha1.RBLNNode{}, &handler.EnqueueRequestForObject{}).
-		Watches(&v1alpha1.RBLNDriver{}, allNodes, specChanged).
-		Watches(&v1beta1.RBLNClusterPolicy{}, allNodes, specChanged).
+		Watches(&v1alpha1.RBLNDriver{}, allNodes, laterSpec).
+		Watches(&v1beta1.RBLNClusterPolicy{}, allNodes, laterSpec).
 		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(func(_ context.Context, pod client.Object) (requests []reconcile.Request) {
 			for _, node := range podNode(pod) {
 				requests = append(requests, request(node))
@@ -94,7 +97,7 @@ func Register(ctx context.Context, mgr manager.Manager, options Options) error {
 		// A new DaemonSet settles which platform its pool's name stands for.
 		Watches(&appsv1.DaemonSet{}, handler.Funcs{CreateFunc: func(ctx context.Context, e event.CreateEvent, q queue) {
 			if pool := e.Object.GetLabels()[PoolLabel]; pool != "" && !e.IsInInitialList {
-				for _, node := range nodes.matching(ctx, client.MatchingLabels{NodePoolLabel: pool}) {
+				for _, node := range cluster.NodeRequests(ctx, c, client.MatchingLabels{NodePoolLabel: pool}) {
 					q.Add(node)
 				}
 			}

@@ -3,7 +3,6 @@ package driverpool
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -11,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
 )
 
 const (
@@ -87,7 +87,7 @@ func (o observation) obstacles() []obstacle {
 		if o.plan.note != "" && (reason == reasonImageNotFound || reason == reasonPoolNotReady) {
 			message += "; " + o.plan.note
 		}
-		all = append(all, obstacle{reason, shorten(message, maxConditionLength)})
+		all = append(all, obstacle{reason, cluster.Shorten(message, maxConditionLength)})
 	}
 	return all
 }
@@ -134,6 +134,29 @@ func urgency(state string) int {
 	}
 }
 
+// mostUrgent lists the first few waiting nodes without sorting the others, which in an upgrade are all there are.
+func (o observation) mostUrgent() (listed []v1alpha1.WaitingNode) {
+	type rank struct {
+		urgency int
+		name    string
+	}
+	var first []rank
+	for name, node := range o.tally.troubled {
+		if node.wait == (wait{}) {
+			continue
+		}
+		next := rank{urgency(node.wait.state), name}
+		at, _ := slices.BinarySearchFunc(first, next, func(x, y rank) int { return cmp.Or(x.urgency-y.urgency, cmp.Compare(x.name, y.name)) })
+		first = slices.Insert(first, at, next)
+		first = first[:min(len(first), listedNodes)]
+	}
+	for _, node := range first {
+		w := o.waitOf(o.tally.troubled[node.name])
+		listed = append(listed, v1alpha1.WaitingNode{Name: node.name, State: w.state, Message: cluster.Shorten(w.message, maxMessageLength)})
+	}
+	return listed
+}
+
 func statusOf(driver *v1alpha1.RBLNDriver, seen observation, obstacles []obstacle) v1alpha1.RBLNDriverStatus {
 	status := v1alpha1.RBLNDriverStatus{State: v1alpha1.DriverReady, Namespace: seen.namespace, Conditions: slices.Clone(driver.Status.Conditions)}
 	for _, nodes := range seen.tally.pools {
@@ -146,14 +169,7 @@ func statusOf(driver *v1alpha1.RBLNDriver, seen observation, obstacles []obstacl
 	if seen.tally.smd.desired > 0 {
 		status.SMD = new(rollout(seen.tally.smd))
 	}
-	troubled := seen.tally.troubled
-	for _, name := range slices.SortedFunc(maps.Keys(troubled), func(x, y string) int {
-		return cmp.Or(urgency(troubled[x].wait.state)-urgency(troubled[y].wait.state), cmp.Compare(x, y))
-	}) {
-		if w := seen.waitOf(troubled[name]); w != (wait{}) && len(status.WaitingNodes) < listedNodes {
-			status.WaitingNodes = append(status.WaitingNodes, v1alpha1.WaitingNode{Name: name, State: w.state, Message: shorten(w.message, maxMessageLength)})
-		}
-	}
+	status.WaitingNodes = seen.mostUrgent()
 
 	ready := metav1.Condition{
 		Type: conditionReady, Status: metav1.ConditionTrue, ObservedGeneration: driver.Generation,

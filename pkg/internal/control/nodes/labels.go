@@ -13,17 +13,17 @@ import (
 )
 
 const (
-	countLabel    = ourPrefix + "npu.count"
-	productLabel  = ourPrefix + "npu.product"
-	familyLabel   = ourPrefix + "npu.family"
-	fullLabel     = ourPrefix + "driver-version.full"
-	majorLabel    = ourPrefix + "driver-version.major"
-	minorLabel    = ourPrefix + "driver-version.minor"
-	patchLabel    = ourPrefix + "driver-version.patch"
-	revisionLabel = ourPrefix + "driver-version.revision"
+	countLabel    = cluster.OurPrefix + "npu.count"
+	productLabel  = cluster.OurPrefix + "npu.product"
+	familyLabel   = cluster.OurPrefix + "npu.family"
+	fullLabel     = cluster.OurPrefix + "driver-version.full"
+	majorLabel    = cluster.OurPrefix + "driver-version.major"
+	minorLabel    = cluster.OurPrefix + "driver-version.minor"
+	patchLabel    = cluster.OurPrefix + "driver-version.patch"
+	revisionLabel = cluster.OurPrefix + "driver-version.revision"
 
 	// familyAnnotation holds the family that the agent last reported, which tells our label from a user's.
-	familyAnnotation = ourPrefix + "npu.detected-family"
+	familyAnnotation = cluster.OurPrefix + "npu.detected-family"
 )
 
 var threeNumbers = regexp.MustCompile(`^(\d+)\.(\d+)\.(\d+)$`)
@@ -83,18 +83,4 @@ func metadataOf(node *corev1.Node, status *v1alpha1.RBLNNodeStatus, found presen
 		}
 	}
 	return wanted
-}
-
-// changes returns the entries of a merge patch that brings have to wanted.
-func changes(have, wanted map[string]string) map[string]*string {
-	patch := map[string]*string{}
-	for key, value := range wanted {
-		old, exists := have[key]
-		if value == "" && exists {
-			patch[key] = nil
-		} else if value != old {
-			patch[key] = &value
-		}
-	}
-	return patch
 }

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
 )
 
 type status = v1alpha1.RBLNNodeStatus
@@ -26,11 +27,11 @@ func cachedNode(t *testing.T, labelList, emptyBoot string, taints ...corev1.Tain
 		node.Annotations = map[string]string{emptyBootAnnotation: emptyBoot}
 	}
 	node.Status.NodeInfo.BootID = "b2"
-	trimmed, err := Trim(node)
-	if err != nil {
+	if _, err := Trim(node); err != nil {
 		t.Fatal(err)
 	}
-	return trimmed.(*corev1.Node)
+	cluster.UnpackLabels(node)
+	return node
 }
 
 func TestPresence(t *testing.T) {
@@ -89,12 +90,12 @@ func TestLabels(t *testing.T) {
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			prefixed := func(list string) *corev1.Node {
-				return cachedNode(t, ourPrefix+strings.ReplaceAll(list, ",", ","+ourPrefix), "")
+				return cachedNode(t, cluster.OurPrefix+strings.ReplaceAll(list, ",", ","+cluster.OurPrefix), "")
 			}
 			node := prefixed(old)
 			wanted := metadataOf(node, &tc.status, presenceOf(node, &tc.status))
 			got := maps.Clone(node.Labels)
-			for key, value := range changes(node.Labels, wanted.labels) {
+			for key, value := range cluster.Changes(node.Labels, wanted.labels) {
 				if delete(got, key); value != nil {
 					got[key] = *value
 				}
@@ -102,7 +103,7 @@ func TestLabels(t *testing.T) {
 			if diff := cmp.Diff(prefixed(tc.want).Labels, got); diff != "" {
 				t.Errorf("labels (-want +got):\n%s", diff)
 			}
-			if again := changes(got, wanted.labels); len(again) > 0 {
+			if again := cluster.Changes(got, wanted.labels); len(again) > 0 {
 				t.Errorf("a second pass still changes %v", again)
 			}
 		})

@@ -12,11 +12,10 @@ import (
 )
 
 const (
-	ourPrefix    = "rebellions.ai/"
 	nfdPCIPrefix = "feature.node.kubernetes.io/pci-"
 	// emptyBootAnnotation holds the boot during which the agent found no NPU. The Node has to
 	// remember that, because its RBLNNode is deleted.
-	emptyBootAnnotation = ourPrefix + "npu.empty-boot-id"
+	emptyBootAnnotation = cluster.OurPrefix + "npu.empty-boot-id"
 )
 
 // presence is what is known about whether a node has NPUs.

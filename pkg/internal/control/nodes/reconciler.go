@@ -4,7 +4,6 @@ package nodes
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -13,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/record"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -48,23 +46,14 @@ func Register(mgr manager.Manager, watcher *cluster.Watcher, namespace string) e
 		WithOptions(controller.Options{MaxConcurrentReconciles: workers}).
 		For(&corev1.Node{}).
 		Watches(&v1alpha1.RBLNNode{}, &handler.EnqueueRequestForObject{}).
-		Watches(&v1beta1.RBLNClusterPolicy{}, all, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
-		Watches(&corev1.ConfigMap{}, all).
+		Watches(&v1beta1.RBLNClusterPolicy{}, all, builder.WithPredicates(cluster.AfterStart, predicate.GenerationChangedPredicate{})).
+		Watches(&corev1.ConfigMap{}, all, builder.WithPredicates(cluster.AfterStart)).
 		WatchesRawSource(watcher.OnChange(r.allNodes)).
 		Complete(r)
 }
 
 func (r *reconciler) allNodes(ctx context.Context) []reconcile.Request {
-	var nodes corev1.NodeList
-	if err := r.client.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
-		log.FromContext(ctx).Error(err, "Cannot list nodes")
-		return nil
-	}
-	requests := make([]reconcile.Request, len(nodes.Items))
-	for i := range nodes.Items {
-		requests[i].Name = nodes.Items[i].Name
-	}
-	return requests
+	return cluster.NodeRequests(ctx, r.client, nil)
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
@@ -76,10 +65,11 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if policy == nil {
 		return reconcile.Result{}, nil
 	}
-	node, report := &corev1.Node{}, &v1alpha1.RBLNNode{}
-	if err := r.client.Get(ctx, request.NamespacedName, node); err != nil {
+	node, err := cluster.ReadNode(ctx, r.client, request.Name)
+	if err != nil {
 		return reconcile.Result{}, client.IgnoreNotFound(err) // the garbage collector deletes the RBLNNode
 	}
+	report := &v1alpha1.RBLNNode{}
 	if err := r.client.Get(ctx, request.NamespacedName, report); client.IgnoreNotFound(err) != nil {
 		return reconcile.Result{}, fmt.Errorf("read RBLNNode: %w", err)
 	}
@@ -106,13 +96,13 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		}
 		unwanted = deploy(&policy.Spec, node, report, found, wanted.labels, &spec) || unwanted
 	}
-	patch := nodePatch{Labels: changes(node.Labels, wanted.labels), Annotations: changes(node.Annotations, wanted.annotations)}
+	patch := cluster.NewNodePatch(node, wanted.labels, wanted.annotations)
 	labelErr := r.label(ctx, node, patch)
 
 	exists := report.UID != ""
 	var reportErr, taintErr error
 	// The labels come first, for the pods that select on them.
-	if valid && policy.Spec.Health.RemoveStartupTaint && patch.empty() && usable(node, report, spec) {
+	if valid && policy.Spec.Health.RemoveStartupTaint && patch.Empty() && usable(node, report, spec) {
 		taintErr = r.removeStartupTaint(ctx, node)
 	}
 	if tooLong && !unwanted && spec.OutOfService != report.Spec.OutOfService {
@@ -122,7 +112,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	switch {
 	case unwanted:
 		// The report goes only once the Node is seen to carry its verdict.
-		if exists && patch.empty() {
+		if exists && patch.Empty() {
 			reportErr = r.remove(ctx, report)
 		}
 	case exists:
@@ -134,41 +124,24 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	return reconcile.Result{}, errors.Join(labelErr, taintErr, reportErr)
 }
 
-// nodePatch is the metadata of a merge patch. It is written out rather than computed from the
-// cached Node, where removing the last label that the cache keeps would read as "remove all".
-type nodePatch struct {
-	ResourceVersion string             `json:"resourceVersion,omitempty"`
-	Labels          map[string]*string `json:"labels,omitempty"`
-	Annotations     map[string]*string `json:"annotations,omitempty"`
-}
-
-func (p nodePatch) empty() bool { return len(p.Labels)+len(p.Annotations) == 0 }
-
-func (r *reconciler) label(ctx context.Context, node *corev1.Node, patch nodePatch) error {
-	if patch.empty() {
+func (r *reconciler) label(ctx context.Context, node *corev1.Node, patch cluster.NodePatch) error {
+	if patch.Empty() {
 		return nil
 	}
-	for key := range patch.Labels {
+	patch.Metadata.ResourceVersion = ""
+	for key := range patch.Metadata.Labels {
 		if strings.HasPrefix(key, cluster.DeployPrefix) {
-			patch.ResourceVersion = node.ResourceVersion // a value that a user has just set must not be overwritten
+			patch.Metadata.ResourceVersion = node.ResourceVersion // a value that a user has just set must not be overwritten
 		}
 	}
-	body, err := json.Marshal(map[string]nodePatch{"metadata": patch})
-	if err != nil {
-		return fmt.Errorf("encode labels: %w", err)
-	}
-	target := &metav1.PartialObjectMetadata{
-		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Node"},
-		ObjectMeta: metav1.ObjectMeta{Name: node.Name},
-	}
-	err = r.client.Patch(ctx, target, client.RawPatch(types.MergePatchType, body))
+	err := patch.Send(ctx, r.client, node.Name)
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
 		return nil // the newer Node is reconciled next
 	}
 	if err != nil {
 		return fmt.Errorf("label node: %w", err)
 	}
-	log.FromContext(ctx).Info("Labelled node", "labels", patch.Labels)
+	log.FromContext(ctx).Info("Labelled node", "labels", patch.Metadata.Labels)
 	return nil
 }
 

@@ -3,7 +3,6 @@ package nodes
 import (
 	"slices"
 	"strings"
-	"unique"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,60 +13,89 @@ import (
 
 // Trim is the cache's transform for Nodes, RBLNNodes and our pods. It keeps only what the controller reads,
 // so that thousands of nodes fit in little memory. Whoever needs another field adds it
-// here, and nobody may send a cached object back in an update.
+// here, and nobody may send a cached object back in an update. It works in place, and may be repeated.
+// Trimmed objects share maps with each other, so only a deep copy may be changed.
 func Trim(object any) (any, error) {
-	switch node := object.(type) {
+	switch object := object.(type) {
 	case *corev1.Node:
-		return &corev1.Node{
-			ObjectMeta: metav1.ObjectMeta{
-				Name: node.Name, UID: node.UID, ResourceVersion: node.ResourceVersion, DeletionTimestamp: node.DeletionTimestamp,
-				Labels:      shared(node.Labels), // an RBLNDriver may select on any
-				Annotations: withPrefix(node.Annotations, ourPrefix),
-			},
-			Spec: corev1.NodeSpec{Taints: node.Spec.Taints},
-			Status: corev1.NodeStatus{
-				Conditions: ifNotReady(node.Status.Conditions),
-				Capacity:   onlyNPUs(node.Status.Capacity), Allocatable: onlyNPUs(node.Status.Allocatable),
-				NodeInfo: corev1.NodeSystemInfo{KernelVersion: node.Status.NodeInfo.KernelVersion, BootID: node.Status.NodeInfo.BootID, KubeletVersion: node.Status.NodeInfo.KubeletVersion},
-			},
-		}, nil
+		trimNode(object)
 	case *corev1.Pod:
-		trimPod(node)
+		trimPod(object)
 	case *v1alpha1.RBLNNode:
-		node.ManagedFields = nil
-		node.Status.Devices, node.Status.Holders = onlyDead(&node.Status)
+		trimReport(object)
 	}
 	return object, nil
 }
 
-// trimPod keeps, of a DaemonSet's pod, the metadata, its node, and the state of the pod and its containers.
+func trimNode(node *corev1.Node) {
+	if cluster.IsPacked(node) {
+		return
+	}
+	info := &node.Status.NodeInfo
+	*node = corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{
+			Name: node.Name, UID: node.UID, ResourceVersion: node.ResourceVersion, DeletionTimestamp: node.DeletionTimestamp,
+			Labels: node.Labels, Annotations: onlyOurs(node.Annotations),
+		},
+		Spec: corev1.NodeSpec{Taints: node.Spec.Taints},
+		Status: corev1.NodeStatus{
+			Conditions: ifNotReady(node.Status.Conditions),
+			Capacity:   onlyNPUs(node.Status.Capacity), Allocatable: onlyNPUs(node.Status.Allocatable),
+			NodeInfo: corev1.NodeSystemInfo{KernelVersion: info.KernelVersion, BootID: info.BootID, KubeletVersion: info.KubeletVersion},
+		},
+	}
+	cluster.PackLabels(node)
+}
+
+// trimPod keeps, of a DaemonSet's pod, its labels, our annotations, its node, and whether it is ready or why not.
 func trimPod(pod *corev1.Pod) {
 	pod.ManagedFields = nil
 	if owner := metav1.GetControllerOf(pod); owner == nil || owner.Kind != "DaemonSet" {
 		return
 	}
-	spec := corev1.PodSpec{NodeName: pod.Spec.NodeName}
-	if spec.NodeName == "" {
-		spec.Affinity = pod.Spec.Affinity // it names the node until the pod is scheduled
+	kept := corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: cluster.Shared(pod.Namespace), Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion,
+			CreationTimestamp: pod.CreationTimestamp, DeletionTimestamp: pod.DeletionTimestamp,
+			Labels: cluster.SharedMap(pod.Labels), Annotations: cluster.SharedMap(onlyOurs(pod.Annotations)),
+		},
+		Spec:   corev1.PodSpec{NodeName: pod.Spec.NodeName},
+		Status: corev1.PodStatus{Phase: cluster.Shared(pod.Status.Phase)},
 	}
-	pod.Labels, pod.Annotations, pod.Spec = shared(pod.Labels), shared(pod.Annotations), spec
-	for _, containers := range [][]corev1.ContainerStatus{pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses} {
-		for i, c := range containers {
-			containers[i] = corev1.ContainerStatus{Name: c.Name, State: c.State, Ready: c.Ready, Started: c.Started, RestartCount: c.RestartCount}
+	if pod.Spec.NodeName == "" {
+		kept.Spec.Affinity = pod.Spec.Affinity // it names the node until the pod is scheduled
+	}
+	status := &kept.Status
+	status.InitContainerStatuses, status.ContainerStatuses = onlyStates(pod.Status.InitContainerStatuses), onlyStates(pod.Status.ContainerStatuses)
+	for _, c := range pod.Status.Conditions {
+		switch {
+		case c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue:
+			*status = corev1.PodStatus{Phase: status.Phase, Conditions: podIsReady}
+		case c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse:
+			status.Conditions = append(status.Conditions, c)
 		}
 	}
+	*pod = kept
 }
 
-// shared returns a copy whose strings, which most objects have in common, share their memory.
-func shared(all map[string]string) map[string]string {
-	if len(all) == 0 {
-		return nil
+var podIsReady = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
+
+func onlyStates(containers []corev1.ContainerStatus) []corev1.ContainerStatus {
+	for i, c := range containers {
+		containers[i] = corev1.ContainerStatus{Name: c.Name, State: c.State, Ready: c.Ready, RestartCount: c.RestartCount}
 	}
-	kept := make(map[string]string, len(all))
-	for key, value := range all {
-		kept[unique.Make(key).Value()] = unique.Make(value).Value()
+	return containers
+}
+
+func trimReport(report *v1alpha1.RBLNNode) {
+	status := &report.Status
+	report.ManagedFields, report.Spec.APIReason = nil, cluster.Shared(report.Spec.APIReason)
+	status.Devices, status.Holders = onlyDead(status)
+	status.Conditions = slices.Clone(status.Conditions) // the decoder leaves room to spare
+	for i := range status.Conditions {
+		c := &status.Conditions[i]
+		c.Type, c.Status, c.Reason, c.Message = cluster.Shared(c.Type), cluster.Shared(c.Status), cluster.Shared(c.Reason), cluster.Shared(c.Message)
 	}
-	return kept
 }
 
 // onlyDead returns the dead devices and their holders. Of other holders it only matters whether
@@ -107,16 +135,11 @@ func onlyNPUs(all corev1.ResourceList) corev1.ResourceList {
 	return nil
 }
 
-func withPrefix(all map[string]string, prefixes ...string) map[string]string {
-	var kept map[string]string
+func onlyOurs(all map[string]string) map[string]string {
+	kept := map[string]string{}
 	for key, value := range all {
-		for _, prefix := range prefixes {
-			if strings.HasPrefix(key, prefix) {
-				if kept == nil {
-					kept = map[string]string{}
-				}
-				kept[key] = value
-			}
+		if strings.HasPrefix(key, cluster.OurPrefix) {
+			kept[cluster.Shared(key)] = value
 		}
 	}
 	return kept

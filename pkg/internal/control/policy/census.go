@@ -20,10 +20,14 @@ const (
 	maxReasonLength = 200
 )
 
-// census follows the RBLNNodes event by event, so that only a change that shows in a policy's status wakes the reconciler.
+// census follows the RBLNNodes event by event, so that only a change that shows in a policy's status
+// wakes the reconciler, and a count costs nothing for the nodes that are as they should be.
 type census struct {
 	mu    sync.Mutex
 	nodes map[string]entry
+	apis  map[v1alpha1.API]int32
+	// These hold, by node, why it is not ready, did not get the API asked for, or is given none.
+	waiting, unmet, noAPI map[string]string
 }
 
 // entry is what the policy's status needs of one node.
@@ -45,51 +49,75 @@ type headcount struct {
 
 func (h headcount) total() int32 { return h.ready + h.waiting }
 
-func newCensus() *census { return &census{nodes: map[string]entry{}} }
+func newCensus() *census {
+	return &census{
+		nodes: map[string]entry{}, apis: map[v1alpha1.API]int32{},
+		waiting: map[string]string{}, unmet: map[string]string{}, noAPI: map[string]string{},
+	}
+}
 
 // observe records a node and reports whether that changed anything.
 func (c *census) observe(node *v1alpha1.RBLNNode) bool {
 	now := entry{waitingFor: waitingFor(node), api: node.Spec.API, apiReason: node.Spec.APIReason}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	before, known := c.nodes[node.Name]
+	before, known := c.remove(node.Name)
 	if node.Spec.Withdrawal == cluster.Leaving {
-		delete(c.nodes, node.Name)
 		return known
 	}
 	c.nodes[node.Name] = now
+	c.apis[now.api]++
+	if now.waitingFor != "" {
+		c.waiting[node.Name] = now.waitingFor
+	}
+	if strings.HasPrefix(now.apiReason, cluster.Unmet) {
+		c.unmet[node.Name] = now.apiReason
+	}
+	if now.api == v1alpha1.APINone && now.apiReason != "" {
+		c.noAPI[node.Name] = now.apiReason
+	}
 	return !known || before != now
 }
 
 func (c *census) forget(name string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.remove(name)
+}
+
+func (c *census) remove(name string) (before entry, known bool) {
+	if before, known = c.nodes[name]; !known {
+		return before, false
+	}
+	if c.apis[before.api]--; c.apis[before.api] == 0 {
+		delete(c.apis, before.api)
+	}
 	delete(c.nodes, name)
+	delete(c.waiting, name)
+	delete(c.unmet, name)
+	delete(c.noAPI, name)
+	return before, true
 }
 
 func (c *census) count() headcount {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	count := headcount{apis: map[v1alpha1.API]int32{}}
-	for _, name := range slices.Sorted(maps.Keys(c.nodes)) {
-		node := c.nodes[name]
-		count.apis[node.api]++
-		if node.api == v1alpha1.APINone && count.noAPIReason == "" {
-			count.noAPIReason = node.apiReason
-		}
-		if strings.HasPrefix(node.apiReason, cluster.Unmet) && len(count.unmet) < namedNodes {
-			count.unmet = append(count.unmet, name+" ("+node.apiReason+")")
-		}
-		if node.waitingFor == "" {
-			count.ready++
-			continue
-		}
-		count.waiting++
-		if len(count.examples) < namedNodes {
-			count.examples = append(count.examples, name+" ("+node.waitingFor+")")
-		}
+	count := headcount{
+		ready: int32(len(c.nodes) - len(c.waiting)), waiting: int32(len(c.waiting)),
+		examples: firstFew(c.waiting), unmet: firstFew(c.unmet), apis: maps.Clone(c.apis),
+	}
+	if len(c.noAPI) > 0 {
+		count.noAPIReason = c.noAPI[slices.Min(slices.Collect(maps.Keys(c.noAPI)))]
 	}
 	return count
+}
+
+func firstFew(reasons map[string]string) (described []string) {
+	names := slices.Sorted(maps.Keys(reasons))
+	for _, name := range names[:min(len(names), namedNodes)] {
+		described = append(described, name+" ("+reasons[name]+")")
+	}
+	return described
 }
 
 // waitingFor says why a node is not ready, or nothing if it is.
@@ -101,7 +129,7 @@ func waitingFor(node *v1alpha1.RBLNNode) string {
 	case ready == nil:
 		return "no report from its agent: check its taints and its rbln-node pod"
 	case ready.Status != metav1.ConditionTrue:
-		return shorten(ready.Reason+": "+ready.Message, maxReasonLength)
+		return cluster.Shorten(ready.Reason+": "+ready.Message, maxReasonLength)
 	case node.Status.NPUs == 0:
 		return "its agent found no NPU"
 	case node.Status.API != node.Spec.API:
@@ -109,11 +137,4 @@ func waitingFor(node *v1alpha1.RBLNNode) string {
 	default:
 		return ""
 	}
-}
-
-func shorten(text string, length int) string {
-	if runes := []rune(text); len(runes) > length {
-		return string(runes[:length]) + "..."
-	}
-	return text
 }

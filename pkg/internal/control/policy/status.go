@@ -117,7 +117,7 @@ func newStatus(policy *v1beta1.RBLNClusterPolicy, state v1beta1.State, reason, m
 	}
 	meta.SetStatusCondition(&status.Conditions, metav1.Condition{
 		Type: v1beta1.PolicyReady, Status: ready, ObservedGeneration: policy.Generation,
-		Reason: reason, Message: shorten(message, maxMessageLength),
+		Reason: reason, Message: cluster.Shorten(message, maxMessageLength),
 	})
 	return status
 }

@@ -42,7 +42,7 @@ func reportWarnings(status *v1beta1.RBLNClusterPolicyStatus, policy *v1beta1.RBL
 func setCondition(status *v1beta1.RBLNClusterPolicyStatus, kind string, holds bool, reason, message string) {
 	condition := metav1.Condition{
 		Type: kind, Status: metav1.ConditionFalse, ObservedGeneration: status.ObservedGeneration,
-		Reason: reason, Message: shorten(message, maxMessageLength),
+		Reason: reason, Message: cluster.Shorten(message, maxMessageLength),
 	}
 	if holds {
 		condition.Status = metav1.ConditionTrue

@@ -24,7 +24,8 @@ func (u *uninstaller) cleanNodes(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return each(slices.DeleteFunc(all, func(node *corev1.Node) bool { return !strip(node) }), func(listed *corev1.Node) error {
+	// A copy, since trimmed Nodes share their labels.
+	return each(slices.DeleteFunc(all, func(node *corev1.Node) bool { return !strip(node.DeepCopy()) }), func(listed *corev1.Node) error {
 		// A patch replaces the whole list of taints, so it must be for the Node as it is.
 		err := retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 			node := &corev1.Node{}

@@ -2,7 +2,6 @@ package upgrade
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,7 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -78,21 +76,9 @@ func (r *reconciler) apply(ctx context.Context, f *facts, p plan) error {
 	return nil
 }
 
-// nodePatch is a merge patch. The resource version keeps it from undoing a newer state, or
-// someone's change to the taints, which it can only replace as a whole.
-type nodePatch struct {
-	Metadata struct {
-		ResourceVersion string             `json:"resourceVersion"`
-		Labels          map[string]*string `json:"labels,omitempty"`
-		Annotations     map[string]*string `json:"annotations,omitempty"`
-	} `json:"metadata"`
-	Spec struct {
-		Taints *[]corev1.Taint `json:"taints,omitempty"`
-	} `json:"spec,omitzero"`
-}
-
-// patch returns what brings the Node to the plan, and whether that is anything.
-func (p *plan) patch(f *facts) (patch nodePatch, needed bool) {
+// patch returns what brings the Node to the plan. Its resource version keeps it from undoing a newer
+// state, or someone's change to the taints.
+func (p *plan) patch(f *facts) cluster.NodePatch {
 	annotations := p.progress.annotations()
 	annotations[enabledAnnotation] = ""
 	if p.enabled {
@@ -101,9 +87,7 @@ func (p *plan) patch(f *facts) (patch nodePatch, needed bool) {
 	if p.answered {
 		annotations[requestedAnnotation] = ""
 	}
-	patch.Metadata.ResourceVersion = f.node.ResourceVersion
-	patch.Metadata.Labels = changes(f.node.Labels, map[string]string{stateLabel: string(p.progress.state)})
-	patch.Metadata.Annotations = changes(f.node.Annotations, annotations)
+	patch := cluster.NewNodePatch(f.node, map[string]string{stateLabel: string(p.progress.state)}, annotations)
 	if p.taint != f.tainted() {
 		taints := slices.DeleteFunc(slices.Clone(f.node.Spec.Taints), isOurTaint)
 		if p.taint {
@@ -111,33 +95,15 @@ func (p *plan) patch(f *facts) (patch nodePatch, needed bool) {
 		}
 		patch.Spec.Taints = &taints
 	}
-	return patch, len(patch.Metadata.Labels)+len(patch.Metadata.Annotations) > 0 || patch.Spec.Taints != nil
-}
-
-// changes returns the entries of a merge patch that brings have to wanted, where "" stands for none.
-func changes(have, wanted map[string]string) map[string]*string {
-	patch := map[string]*string{}
-	for key, value := range wanted {
-		if old, exists := have[key]; value == "" && exists {
-			patch[key] = nil
-		} else if value != old {
-			patch[key] = &value
-		}
-	}
 	return patch
 }
 
 func (r *reconciler) record(ctx context.Context, f *facts, p plan) error {
-	patch, needed := p.patch(f)
-	if !needed {
+	patch := p.patch(f)
+	if patch.Empty() {
 		return nil
 	}
-	body, err := json.Marshal(patch)
-	if err != nil {
-		return fmt.Errorf("encode the upgrade's state: %w", err)
-	}
-	target := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Node"}, ObjectMeta: metav1.ObjectMeta{Name: f.node.Name}}
-	if err := r.client.Patch(ctx, target, client.RawPatch(types.MergePatchType, body)); err != nil {
+	if err := patch.Send(ctx, r.client, f.node.Name); err != nil {
 		return fmt.Errorf("record the upgrade's state: %w", err)
 	}
 	before := f.progress()

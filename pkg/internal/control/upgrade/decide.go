@@ -281,7 +281,7 @@ func (f *facts) obsoletePods(now progress, p *plan) (pods []*corev1.Pod) {
 		pods = append(pods, pod)
 	}
 
-	for _, pod := range f.podsOf(rebootComponent) {
+	for _, pod := range f.podsOf(RebootComponent) {
 		if pod.Name != p.progress.rebootPod {
 			pods = append(pods, pod)
 		}

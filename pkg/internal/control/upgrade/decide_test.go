@@ -166,7 +166,7 @@ func TestDecide(t *testing.T) {
 		noPull    = waitingIn("ImagePullBackOff")
 		rebootPod = func(exit int32) change {
 			return func(f *facts) {
-				pod := ourPod("boot", rebootComponent, "")
+				pod := ourPod("boot", RebootComponent, "")
 				pod.Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: exit}}}}
 				f.pods = append(f.pods, pod)
 			}

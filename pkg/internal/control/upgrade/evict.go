@@ -71,7 +71,7 @@ func (r *reconciler) jobs(ctx context.Context, f *facts) (jobs []*corev1.Pod, er
 
 // needs says that a pod is one of ours, without which the upgrade might not finish.
 func (r *reconciler) needs(pod *corev1.Pod) bool {
-	ours := []string{controllerComponent, "rbln-node", rebootComponent, driverpool.DriverComponent, driverpool.SMDComponent}
+	ours := []string{controllerComponent, "rbln-node", RebootComponent, driverpool.DriverComponent, driverpool.SMDComponent}
 	return pod.Namespace == r.install.Namespace && slices.Contains(ours, pod.Labels[driverpool.ComponentLabel])
 }
 

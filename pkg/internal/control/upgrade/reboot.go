@@ -14,14 +14,15 @@ import (
 	"rbln-npu-operator/pkg/internal/control/policy"
 )
 
-const rebootComponent = "rbln-reboot"
+// RebootComponent is the driverpool.ComponentLabel of the pod that reboots a node.
+const RebootComponent = "rbln-reboot"
 
 func rebootPodName(node string, now time.Time) string {
 	if len(node) > 200 {
 		sum := sha256.Sum256([]byte(node))
 		node = fmt.Sprintf("%s-%x", strings.TrimRight(node[:190], ".-"), sum[:4])
 	}
-	return fmt.Sprintf("%s-%s-%d", rebootComponent, node, now.Unix())
+	return fmt.Sprintf("%s-%s-%d", RebootComponent, node, now.Unix())
 }
 
 // rebootPod does nothing on any boot but the recorded one, so creating it twice is harmless.
@@ -29,7 +30,7 @@ func rebootPod(install policy.Agent, node *corev1.Node, now progress) *corev1.Po
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: install.Namespace, Name: now.rebootPod,
-			Labels:          map[string]string{"app.kubernetes.io/name": "rbln-npu-operator", driverpool.ComponentLabel: rebootComponent},
+			Labels:          map[string]string{"app.kubernetes.io/name": "rbln-npu-operator", driverpool.ComponentLabel: RebootComponent},
 			OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}},
 		},
 		Spec: corev1.PodSpec{

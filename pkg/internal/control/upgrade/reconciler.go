@@ -17,7 +17,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -36,8 +35,7 @@ const (
 	passTimeout = 30 * time.Second
 
 	nodeNameField = "spec.nodeName"
-	// The cache's indexes: pods by node, and DaemonSets by setKey.
-	podIndex = "upgrade.node"
+	// setIndex is the cache's index of DaemonSets by setKey.
 	setIndex = "upgrade.set"
 )
 
@@ -52,7 +50,8 @@ type reconciler struct {
 	wake func(reconcile.Request)
 }
 
-// Register adds the reconciler to a manager that caches the pods and DaemonSets of install's namespace.
+// Register adds the reconciler to a manager that caches the pods and DaemonSets of install's namespace,
+// and gets the index driverpool.PodsByNode.
 func Register(ctx context.Context, mgr manager.Manager, install policy.Agent) error {
 	clientset, err := kubernetes.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
 	if err != nil {
@@ -62,14 +61,11 @@ func Register(ctx context.Context, mgr manager.Manager, install policy.Agent) er
 		client: mgr.GetClient(), live: mgr.GetAPIReader(), clientset: clientset, install: install,
 		events: cluster.Recorder(mgr), slots: newSlots(mgr.GetAPIReader()),
 	}
-	if err := errors.Join(
-		mgr.GetFieldIndexer().IndexField(ctx, &corev1.Pod{}, podIndex, func(pod client.Object) []string { return []string{nodeOf(pod)} }),
-		mgr.GetFieldIndexer().IndexField(ctx, &appsv1.DaemonSet{}, setIndex, func(set client.Object) []string {
-			labels := set.(*appsv1.DaemonSet).Spec.Template.Labels
-			return []string{setKey(labels[driverpool.ComponentLabel], labels[driverpool.InstanceLabel], labels[driverpool.PoolLabel])}
-		}),
-	); err != nil {
-		return fmt.Errorf("index pods and DaemonSets: %w", err)
+	if err := mgr.GetFieldIndexer().IndexField(ctx, &appsv1.DaemonSet{}, setIndex, func(set client.Object) []string {
+		labels := set.(*appsv1.DaemonSet).Spec.Template.Labels
+		return []string{setKey(labels[driverpool.ComponentLabel], labels[driverpool.InstanceLabel], labels[driverpool.PoolLabel])}
+	}); err != nil {
+		return fmt.Errorf("index DaemonSets: %w", err)
 	}
 	return builder.ControllerManagedBy(mgr).Named("upgrade").
 		WithOptions(controller.Options{MaxConcurrentReconciles: workers, ReconciliationTimeout: passTimeout}).
@@ -81,19 +77,13 @@ func Register(ctx context.Context, mgr manager.Manager, install policy.Agent) er
 			}
 			return []reconcile.Request{requestFor(nodeOf(pod))}
 		})).
-		Watches(&appsv1.DaemonSet{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, set client.Object) []reconcile.Request {
-			owner, ok := set.(*appsv1.DaemonSet).Spec.Template.Labels[driverpool.InstanceLabel]
-			if !ok {
-				return nil
-			}
-			return r.nodes(ctx, client.MatchingLabels{driverpool.OwnerLabel: owner})
-		}), builder.WithPredicates(predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+		Watches(&appsv1.DaemonSet{}, handler.EnqueueRequestsFromMapFunc(r.nodesOf), builder.WithPredicates(cluster.AfterStart, predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
 			// Its status changes with every pod, which must not cost a pass over the pool.
 			return driverOf(e.ObjectOld.(*appsv1.DaemonSet)) != driverOf(e.ObjectNew.(*appsv1.DaemonSet))
 		}})).
 		Watches(&v1beta1.RBLNClusterPolicy{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request {
-			return r.nodes(ctx)
-		}), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+			return cluster.NodeRequests(ctx, r.client, nil)
+		}), builder.WithPredicates(cluster.AfterStart, predicate.GenerationChangedPredicate{})).
 		WatchesRawSource(source.Func(func(_ context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
 			r.wake = queue.Add
 			return nil
@@ -122,17 +112,18 @@ func driverOf(set *appsv1.DaemonSet) driver {
 	return driver{id: annotations[driverpool.IDAnnotation], version: annotations[driverpool.VersionAnnotation], template: annotations[driverpool.TemplateAnnotation]}
 }
 
-func (r *reconciler) nodes(ctx context.Context, options ...client.ListOption) []reconcile.Request {
-	var nodes corev1.NodeList
-	if err := r.client.List(ctx, &nodes, append(options, client.UnsafeDisableDeepCopy)...); err != nil {
-		log.FromContext(ctx).Error(err, "Cannot list nodes")
+// nodesOf returns the nodes that a driver or RSMD DaemonSet is for.
+func (r *reconciler) nodesOf(ctx context.Context, set client.Object) []reconcile.Request {
+	labels := set.(*appsv1.DaemonSet).Spec.Template.Labels
+	owner, ok := labels[driverpool.InstanceLabel]
+	if !ok {
 		return nil
 	}
-	requests := make([]reconcile.Request, len(nodes.Items))
-	for i := range nodes.Items {
-		requests[i] = requestFor(nodes.Items[i].Name)
+	selector := client.MatchingLabels{driverpool.OwnerLabel: owner}
+	if labels[driverpool.ComponentLabel] == driverpool.DriverComponent {
+		selector[driverpool.NodePoolLabel] = labels[driverpool.PoolLabel]
 	}
-	return requests
+	return cluster.NodeRequests(ctx, r.client, selector)
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
@@ -214,7 +205,7 @@ func (r *reconciler) read(ctx context.Context, from client.Reader, name string, 
 		return nil, fmt.Errorf("read RBLNNode: %w", err)
 	}
 	var pods corev1.PodList
-	if err := r.client.List(ctx, &pods, client.MatchingFields{podIndex: name}, client.UnsafeDisableDeepCopy); err != nil {
+	if err := r.client.List(ctx, &pods, client.MatchingFields{driverpool.PodsByNode: name}, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, fmt.Errorf("list the operator's pods: %w", err)
 	}
 	f.pods = pods.Items

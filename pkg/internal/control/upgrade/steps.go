@@ -114,7 +114,7 @@ func (f *facts) awaitReboot(now progress) outcome {
 	if !f.rules.reboot && !f.down() {
 		return outcome{next: validating}
 	}
-	pods := f.podsOf(rebootComponent)
+	pods := f.podsOf(RebootComponent)
 	i := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return pod.Name == now.rebootPod })
 	if i < 0 {
 		return outcome{waiting: "starting pod " + now.rebootPod, reboot: true}
