@@ -29,10 +29,11 @@
 {{- $npus := atoi $shape.npus }}
 {{- $attributes := printf "device.attributes[%q]" $driver -}}
 requests:
+{{- $period := gt $npus 8 | ternary 4 $npus }}
 {{- range $place := until $npus }}
   {{- $terms := list }}
   {{- if gt $npus 1 }}
-  {{- $terms = append $terms (printf "%s.position %% %d == %d" $attributes $npus $place) }}
+  {{- $terms = append $terms (printf "%s.position %% %d == %d" $attributes $period (mod $place $period)) }}
   {{- end }}
   {{- range $key := list "product" "family" }}
   {{- with get $shape $key }}
@@ -44,6 +45,10 @@ requests:
       deviceClassName: {{ quote $driver }}
       {{- with $terms }}
       selectors:
+        {{- if gt $npus 8 }}
+        - cel:
+            expression: {{ printf "%s.position %% %d / 4 == %d" $attributes $npus (div $place 4) | quote }}
+        {{- end }}
         - cel:
             expression: {{ join " && " . | quote }}
       {{- end }}

@@ -55,19 +55,9 @@ func (s Shape) Claim() resourceapi.DeviceClaim {
 	attributes := fmt.Sprintf("device.attributes[%q]", driver)
 	var claim resourceapi.DeviceClaim
 	for place := range s.NPUs {
-		var terms []string
-		if s.NPUs > 1 {
-			terms = append(terms, fmt.Sprintf("%s.position %% %d == %d", attributes, s.NPUs, place))
-		}
-		if s.Product != "" {
-			terms = append(terms, fmt.Sprintf("%s.product == %q", attributes, s.Product))
-		}
-		if s.Family != "" {
-			terms = append(terms, fmt.Sprintf("%s.family == %q", attributes, s.Family))
-		}
 		request := &resourceapi.ExactDeviceRequest{DeviceClassName: driver}
-		if len(terms) > 0 {
-			request.Selectors = []resourceapi.DeviceSelector{{CEL: &resourceapi.CELDeviceSelector{Expression: strings.Join(terms, " && ")}}}
+		for _, expression := range s.expressions(attributes, place) {
+			request.Selectors = append(request.Selectors, resourceapi.DeviceSelector{CEL: &resourceapi.CELDeviceSelector{Expression: expression}})
 		}
 		claim.Requests = append(claim.Requests, resourceapi.DeviceRequest{Name: fmt.Sprintf("npu-%d", place), Exactly: request})
 	}
@@ -76,4 +66,28 @@ func (s Shape) Claim() resourceapi.DeviceClaim {
 		claim.Constraints = []resourceapi.DeviceConstraint{{MatchAttribute: &block}}
 	}
 	return claim
+}
+
+// expressions select the chips that have one place in their blocks. The scheduler keeps only ten
+// compiled expressions, so a large shape names a place by its four and by the chip within that.
+func (s Shape) expressions(attributes string, place int) (expressions []string) {
+	period := s.NPUs
+	if period > 8 {
+		expressions = append(expressions, fmt.Sprintf("%s.position %% %d / 4 == %d", attributes, period, place/4))
+		period = 4
+	}
+	var terms []string
+	if period > 1 {
+		terms = append(terms, fmt.Sprintf("%s.position %% %d == %d", attributes, period, place%period))
+	}
+	if s.Product != "" {
+		terms = append(terms, fmt.Sprintf("%s.product == %q", attributes, s.Product))
+	}
+	if s.Family != "" {
+		terms = append(terms, fmt.Sprintf("%s.family == %q", attributes, s.Family))
+	}
+	if len(terms) > 0 {
+		expressions = append(expressions, strings.Join(terms, " && "))
+	}
+	return expressions
 }
