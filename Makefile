@@ -12,13 +12,13 @@ export GOFLAGS := $(sort $(or $(GOFLAGS),$(shell go env GOFLAGS 2>/dev/null)) -t
 export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
 
 # Recipes read these from the environment, so the shell never parses them.
-export IMAGE VERSION
+export IMAGE VERSION ARCH PLATFORMS
 
 DEV_IMAGE := example.com/rbln/rbln-npu-operator:dev
 BUILD_IMAGE := go run ./build/image -version "$$VERSION"
 LAB := go run ./tests/lab/cmd/lab
 
-.PHONY: help generate lint lint-generated test test-unit test-e2e bench soak soak-model plugin image push demo demo-down clean prerequisites
+.PHONY: help generate lint lint-generated test test-unit test-e2e bench soak soak-model plugin image push release demo demo-down clean prerequisites
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -66,8 +66,11 @@ plugin: ## Build the kubectl plugin as bin/kubectl-rbln: [VERSION=<default: dev>
 image: ## Write dist/image.tar for this machine: IMAGE=<ref> [VERSION=<default: the tag>]
 	@$(BUILD_IMAGE) -image "$$IMAGE"
 
-push: ## Push the image for amd64 and arm64: IMAGE=<ref> [VERSION=<default: the tag>]
-	@$(BUILD_IMAGE) -image "$$IMAGE" -push
+push: ## Push the image: IMAGE=<ref> [VERSION=<default: the tag>] [ARCH=amd64,arm64]
+	@$(BUILD_IMAGE) -image "$$IMAGE" -push -arch "$$ARCH"
+
+release: ## Write the chart, with that image as its default, and kubectl-rbln to dist/release: IMAGE=<ref> [VERSION] [PLATFORMS=<os/arch,...>]
+	@go run ./build/release -image "$$IMAGE" -version "$$VERSION" -platforms "$$PLATFORMS"
 
 demo: prerequisites ## Start a cluster with simulated NPUs and run the examples (needs root)
 	@$(BUILD_IMAGE) -image "$${IMAGE:-$(DEV_IMAGE)}"

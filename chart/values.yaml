@@ -11,8 +11,8 @@ nameOverride: rbln-npu-operator
 workloadType: container
 
 operator:
-  # The one image of the controller and the agent. None is published: build it with
-  # `make push IMAGE=<registry>/<repository>:<tag>` and name it here.
+  # The one image of the controller and the agent. A chart from `make release` names its own. In a
+  # checkout, build one with `make push IMAGE=<registry>/<repository>:<tag>` and name it here.
   image:
     # Host of the registry, such as registry.example.com:5000.
     registry: ""
@@ -410,20 +410,32 @@ admissionPolicy:
   # @type boolean
   enabled: null
 
-# @unused this release serves no metrics
+# The agent's metrics. See docs/metrics.md.
 metricsExporter:
-  # @type boolean
-  enabled: null
-  image: {}
-  imagePullSecrets: []
-  resources: {}
-  labels: {}
-  annotations: {}
-  tolerations: []
-  affinity: {}
+  # Serves them on port 9090, behind the Service rbln-metrics-exporter-service.
+  enabled: true
   logging:
+    # error, warning, info, debug or trace, for the agent's exporter. Empty means info.
     level: ""
+    # json or text. Empty means json.
     format: ""
+  # @unused the agent does this job, so the image is never pulled
+  image: {}
+  # Added to the agent's.
+  imagePullSecrets: []
+  resources:
+    # Added up into the agent's requests.
+    requests: {}
+    # @unused a limit sized for this part would starve the agent: use agent.resources
+    limits: {}
+  # Added to the agent's.
+  labels: {}
+  # Added to the agent's.
+  annotations: {}
+  # Added to the agent's.
+  tolerations: []
+  # @unused it would also decide where NPUs are offered: use the label rebellions.ai/npu.deploy.metrics-exporter
+  affinity: {}
 
 # @unused this release passes no NPU to a VM
 sandboxDevicePlugin:

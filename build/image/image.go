@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"time"
 
@@ -17,9 +16,9 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/static"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/types"
-)
 
-const versionVariable = "rbln-npu-operator/pkg/internal/version.Version"
+	"rbln-npu-operator/build/internal/target"
+)
 
 var (
 	programs = []string{"rbln-controller", "rbln-node"}
@@ -29,8 +28,8 @@ var (
 
 // builder makes images from the module in the working directory.
 type builder struct {
-	version string
-	dist    string
+	target.Target
+	dist string
 }
 
 // packer turns a tar archive into a layer.
@@ -47,9 +46,9 @@ func gzipLayer(archive []byte) (v1.Layer, error) {
 }
 
 func (b builder) image(ctx context.Context, arch string, pack packer) (v1.Image, error) {
-	dir, err := b.compile(ctx, arch)
-	if err != nil {
-		return nil, fmt.Errorf("compile for linux/%s: %w", arch, err)
+	dir := filepath.Join(b.dist, "linux-"+arch)
+	if err := b.Compile(ctx, "linux", arch, dir, programs...); err != nil {
+		return nil, err
 	}
 	archive, err := rootFS(dir)
 	if err != nil {
@@ -81,32 +80,10 @@ func (b builder) config(arch string) *v1.ConfigFile {
 				"org.opencontainers.image.title":       "rbln-npu-operator",
 				"org.opencontainers.image.description": "Kubernetes driver and operator for Rebellions NPUs",
 				"org.opencontainers.image.licenses":    "Apache-2.0",
-				"org.opencontainers.image.version":     b.version,
+				"org.opencontainers.image.version":     b.Version,
 			},
 		},
 	}
-}
-
-// compile returns the directory of the built programs. It is kept, because go
-// does not link a program again that is already up to date there.
-func (b builder) compile(ctx context.Context, arch string) (string, error) {
-	dir := filepath.Join(b.dist, "linux-"+arch)
-	fmt.Printf("Compiling for linux/%s\n", arch)
-	args := []string{
-		"build", "-trimpath", "-buildvcs=false",
-		// gRPC's debug pages use text/template, which makes the linker keep every exported method of
-		// every type: a third of the agent's file, and of its resident memory.
-		"-tags", "grpcnotrace",
-		"-ldflags", "-s -w -X " + versionVariable + "=" + b.version,
-		"-o", dir + "/",
-	}
-	for _, program := range programs {
-		args = append(args, "./cmd/"+program)
-	}
-	cmd := exec.CommandContext(ctx, "go", args...)
-	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+arch, "GOAMD64=v1", "GOARM64=v8.0")
-	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
-	return dir, cmd.Run()
 }
 
 // rootFS returns the image's files as a tar archive.

@@ -104,7 +104,7 @@ func TestTarHoldsWorkingProgramsUnderTheGivenName(t *testing.T) {
 		{testRef, "", "v1.2.3"},
 		{"docker.io/team/operator:dev", "2.0.0+build.1", "2.0.0+build.1"},
 	} {
-		must(t, run(t.Context(), tc.ref, tc.version, "dist", false))
+		must(t, run(t.Context(), tc.ref, tc.version, "dist"))
 		open := func() (io.ReadCloser, error) { return os.Open("dist/image.tar") }
 		manifest, err := tarball.LoadManifest(open)
 		must(t, err)
@@ -127,7 +127,7 @@ func TestTarHoldsWorkingProgramsUnderTheGivenName(t *testing.T) {
 func TestTarIsReproducible(t *testing.T) {
 	build := func() []byte {
 		enterModule(t)
-		must(t, run(t.Context(), testRef, "", "dist", false))
+		must(t, run(t.Context(), testRef, "", "dist"))
 		content, err := os.ReadFile("dist/image.tar")
 		must(t, err)
 		return content
@@ -155,11 +155,11 @@ func TestPushUsesDockerCredentialsAndCoversBothArchitectures(t *testing.T) {
 	t.Setenv("DOCKER_CONFIG", filepath.Dir(dockerConfig))
 
 	write(t, dockerConfig, "{}")
-	if err := run(t.Context(), ref, "", "dist", true); err == nil || !strings.Contains(err.Error(), "401") {
+	if err := run(t.Context(), ref, "", "dist", "amd64", "arm64"); err == nil || !strings.Contains(err.Error(), "401") {
 		t.Fatalf("push without credentials: %v, want the registry's refusal", err)
 	}
 	write(t, dockerConfig, fmt.Sprintf(`{"auths": {%q: {"username": "user", "password": "password"}}}`, host))
-	must(t, run(t.Context(), ref, "", "dist", true))
+	must(t, run(t.Context(), ref, "", "dist", "amd64", "arm64"))
 
 	tag, err := name.NewTag(ref)
 	must(t, err)
@@ -188,7 +188,7 @@ func TestBadInputIsRefused(t *testing.T) {
 		{testRef, "1.0 beta", "VERSION"},
 		{testRef, "", "compile for linux"}, // there is no source here
 	} {
-		if err := run(t.Context(), tc.image, tc.version, "dist", false); err == nil || !strings.Contains(err.Error(), tc.want) {
+		if err := run(t.Context(), tc.image, tc.version, "dist"); err == nil || !strings.Contains(err.Error(), tc.want) {
 			t.Errorf("IMAGE=%q VERSION=%q: %v, want an error with %q", tc.image, tc.version, err, tc.want)
 		}
 	}

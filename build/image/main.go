@@ -4,47 +4,39 @@ package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"os"
 	"os/signal"
 	"path/filepath"
-	"regexp"
 	"runtime"
-	"strings"
 	"syscall"
 
 	"github.com/google/go-containerregistry/pkg/authn"
-	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/renameio/v2"
-)
 
-const exampleRef = "registry.example.com/team/rbln-npu-operator:v1.0.0"
-
-var (
-	pushedArchitectures = []string{"amd64", "arm64"}
-
-	// The name package lets through paths and tags that container runtimes refuse.
-	pathAndTag = regexp.MustCompile(`^[a-z0-9]+(([./_]|__|-+)[a-z0-9]+)*:\w[\w.-]*$`)
-	// The version becomes part of -ldflags, which go splits at spaces and quotes.
-	plainVersion = regexp.MustCompile(`^[\w.+~-]+$`)
+	"rbln-npu-operator/build/internal/target"
 )
 
 func main() {
 	image := flag.String("image", "", "the image's reference, with a tag")
 	version := flag.String("version", "", "the version that the programs report (default: the tag)")
 	dist := flag.String("dist", "dist", "directory for the programs and image.tar")
-	push := flag.Bool("push", false, "push for amd64 and arm64 instead of writing image.tar")
+	push := flag.Bool("push", false, "push instead of writing image.tar")
+	arch := flag.String("arch", "", "the architectures to push (default: amd64,arm64)")
 	flag.Parse()
+	var pushed []string
+	if *push {
+		pushed = target.List(*arch, "amd64", "arm64")
+	}
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, *image, *version, *dist, *push)
+	err := run(ctx, *image, *version, *dist, pushed...)
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "image:", err)
@@ -52,39 +44,22 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, image, version, dist string, push bool) error {
-	tag, err := parseImage(image)
+// run writes image.tar or, if it is given architectures, pushes those.
+func run(ctx context.Context, image, version, dist string, pushed ...string) error {
+	t, err := target.Parse(image, version)
 	if err != nil {
 		return err
 	}
-	if version == "" {
-		version = tag.TagStr()
+	b := builder{Target: t, dist: dist}
+	if len(pushed) > 0 {
+		return pushIndex(ctx, b, pushed)
 	}
-	if !plainVersion.MatchString(version) {
-		return fmt.Errorf("VERSION %q may hold only letters, digits and . _ + ~ -", version)
-	}
-	b := builder{version: version, dist: dist}
-	if push {
-		return pushIndex(ctx, b, tag)
-	}
-	return writeTar(ctx, b, tag)
-}
-
-func parseImage(image string) (name.Tag, error) {
-	image = strings.TrimSpace(image)
-	if image == "" {
-		return name.Tag{}, errors.New("IMAGE is not set: give a reference such as IMAGE=" + exampleRef)
-	}
-	tag, err := name.NewTag(image, name.WithDefaultTag(""))
-	if err != nil || !pathAndTag.MatchString(tag.RepositoryStr()+":"+tag.TagStr()) {
-		return name.Tag{}, fmt.Errorf("IMAGE %q is not valid: it needs a lower-case repository and a tag, "+
-			"with no scheme or digest, such as %s", image, exampleRef)
-	}
-	return tag, nil
+	return writeTar(ctx, b)
 }
 
 // writeTar replaces image.tar in one step, so that no reader sees half of it.
-func writeTar(ctx context.Context, b builder, tag name.Tag) error {
+func writeTar(ctx context.Context, b builder) error {
+	tag := b.Image
 	image, err := b.image(ctx, runtime.GOARCH, plainLayer)
 	if err != nil {
 		return err
@@ -105,9 +80,10 @@ func writeTar(ctx context.Context, b builder, tag name.Tag) error {
 	return nil
 }
 
-func pushIndex(ctx context.Context, b builder, tag name.Tag) error {
+func pushIndex(ctx context.Context, b builder, architectures []string) error {
+	tag := b.Image
 	var index v1.ImageIndex = empty.Index
-	for _, arch := range pushedArchitectures {
+	for _, arch := range architectures {
 		image, err := b.image(ctx, arch, gzipLayer)
 		if err != nil {
 			return err

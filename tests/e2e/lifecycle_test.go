@@ -66,6 +66,7 @@ func TestLifecycle(t *testing.T) {
 		{"second-release", g.testSecondRelease},
 		{"rollback-and-refusal", g.testRollbackAndRefusal},
 		{"uninstall", g.testUninstall},
+		{"release", g.testRelease},
 		{"oldest-helm", g.testOldestHelm},
 	} {
 		if !t.Run(step.name, step.run) {

@@ -47,6 +47,15 @@ func (c *Cluster) Listen() (listener net.Listener, err error) {
 	return listener, err
 }
 
+// Listen opens a TCP port on the node itself, such as one on its loopback address.
+func (n *Node) Listen(address string) (listener net.Listener, err error) {
+	err = n.machine.enter(unix.CLONE_NEWNET, func() (err error) {
+		listener, err = net.Listen("tcp", address)
+		return err
+	})
+	return listener, err
+}
+
 func createBridge(controlPlane proc.Process) error {
 	return controlPlane.Enter(unix.CLONE_NEWNET, func() error {
 		bridge := &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: bridgeName, HardwareAddr: hardwareAddress(0)}}
