@@ -4,7 +4,9 @@ package kubectl
 import (
 	"context"
 	"fmt"
+	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -17,23 +19,35 @@ import (
 func Main() int {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
-	if newCommand().ExecuteContext(ctx) != nil {
+	command := newCommand()
+	command.SetArgs(arguments(os.Args))
+	if command.ExecuteContext(ctx) != nil {
 		return 1
 	}
 	return 0
 }
 
+// arguments makes the program its own completion helper. To complete a plugin's command line, kubectl
+// runs kubectl_complete-rbln, which can thus be a link to kubectl-rbln.
+func arguments(argv []string) []string {
+	if filepath.Base(argv[0]) == "kubectl_complete-rbln" {
+		return append([]string{cobra.ShellCompRequestCmd}, argv[1:]...)
+	}
+	return argv[1:]
+}
+
 func newCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use:               "kubectl-rbln",
-		Annotations:       map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl rbln"},
-		Short:             "Work with Rebellions NPUs",
-		Version:           version.Version,
-		SilenceUsage:      true,
-		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
+		Use:          "kubectl-rbln",
+		Annotations:  map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl rbln"},
+		Short:        "Work with Rebellions NPUs",
+		Version:      version.Version,
+		SilenceUsage: true,
 	}
 	cluster := genericclioptions.NewConfigFlags(true)
 	cluster.AddFlags(command.PersistentFlags())
+	completeClusterFlags(command, cluster)
+	command.AddCommand(newStatusCommand(cluster), newDoctorCommand(cluster))
 	command.AddCommand(newClaimCommand(cluster), newVersionCommand())
 	return command
 }

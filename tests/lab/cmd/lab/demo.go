@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -24,6 +25,7 @@ const (
 	operatorNamespace = "rbln-system"
 	chartDir          = "./chart"
 	demoManifests     = "demo/*.yaml"
+	plugin            = "bin/kubectl-rbln"
 	demoTimeout       = 3 * time.Minute
 )
 
@@ -51,11 +53,14 @@ func demoCommand(clusterName *string) *cobra.Command {
 		if *clusterName != lab.DefaultName {
 			down = lab.CommandLine(*clusterName, "down")
 		}
-		defer printHowToUse(d.cluster, down) // After a failure too, to find its cause.
-		if err := d.install(cmd.Context()); err != nil {
+		if err = d.install(cmd.Context()); err == nil {
+			err = d.run(cmd.Context())
+		}
+		printHowToUse(d.cluster, down) // After a failure too, to find its cause.
+		if err != nil {
 			return err
 		}
-		return d.run(cmd.Context())
+		return d.status(cmd.Context())
 	}
 	return cmd
 }
@@ -154,7 +159,18 @@ func (d *demo) run(ctx context.Context) error {
 			}
 		}
 	}
-	return d.kubectl(ctx, "get", "rblnnodes")
+	return nil
+}
+
+// status builds the plugin where `make plugin` does, and has it draw the chips.
+func (d *demo) status(ctx context.Context) error {
+	if out, err := exec.CommandContext(ctx, "go", "build", "-o", plugin, "./cmd/kubectl-rbln").CombinedOutput(); err != nil {
+		return fmt.Errorf("build the kubectl plugin: %w: %s", err, out)
+	}
+	fmt.Printf("With %s on your PATH:\n\n$ kubectl rbln status\n", plugin)
+	command := d.cluster.Command(ctx, plugin, "status")
+	command.Stdout, command.Stderr = os.Stdout, os.Stderr
+	return command.Run()
 }
 
 func notStarted(pod corev1.Pod) bool {

@@ -1,0 +1,158 @@
+// Package doctor checks an installation and its nodes, and names the fix for what it finds.
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/inspect/survey"
+)
+
+const (
+	// shownSubjects and shownDetail keep a finding short, unless all is asked for.
+	shownSubjects = 5
+	shownDetail   = 240
+)
+
+// Severity says whether a finding fails the command.
+type Severity string
+
+// The severities.
+const (
+	Fault   Severity = "fault"
+	Warning Severity = "warning"
+)
+
+// Report is the output of the command. All its text is printable.
+type Report struct {
+	PluginVersion string `json:"pluginVersion"`
+	ServerVersion string `json:"serverVersion"`
+	Nodes         int    `json:"nodes"`
+	Faults        int    `json:"faults"`
+	Warnings      int    `json:"warnings"`
+	// Findings has the faults first.
+	Findings []Finding `json:"findings"`
+}
+
+// Finding is one problem, with everything that has it.
+type Finding struct {
+	Severity Severity `json:"severity"`
+	// Check is a stable name, for scripts.
+	Check    string    `json:"check"`
+	Problem  string    `json:"problem"`
+	Fix      string    `json:"fix"`
+	Subjects []Subject `json:"subjects,omitempty"`
+}
+
+// Subject is an object that has a problem.
+type Subject struct {
+	// Name has the form node/NAME or claim/NAMESPACE/NAME.
+	Name   string `json:"name"`
+	Detail string `json:"detail,omitempty"`
+}
+
+// diagnosis is what equal findings have in common.
+type diagnosis struct {
+	severity            Severity
+	check, problem, fix string
+}
+
+type exam struct {
+	*survey.Install
+	now   time.Time
+	found map[diagnosis][]Subject
+	// namespace is the operator's, for the commands in fixes.
+	namespace string
+}
+
+func (e *exam) add(d diagnosis, subject, detail string) {
+	subjects := e.found[d]
+	if subject != "" {
+		subjects = append(subjects, Subject{survey.Printable(subject), survey.Printable(detail)})
+	}
+	e.found[d] = subjects
+}
+
+// Examine runs every check that what was read allows, and reports those that it does not.
+func Examine(in *survey.Install, pluginVersion string, now time.Time) Report {
+	e := &exam{Install: in, now: now, found: map[diagnosis][]Subject{}, namespace: "NAMESPACE"}
+	if in.Policy != nil {
+		e.namespace = cmp.Or(in.Policy.Status.Namespace, e.namespace)
+	}
+	if e.checkReads() {
+		e.checkController(pluginVersion)
+		e.checkPolicies()
+		e.checkAgents()
+		e.checkClasses()
+		e.checkDrivers()
+		e.checkNodes()
+		e.checkReleases()
+		e.checkCounts()
+	}
+	e.checkVendor()
+
+	report := Report{PluginVersion: pluginVersion, ServerVersion: survey.Printable(in.ServerVersion), Nodes: len(in.Nodes), Findings: []Finding{}}
+	for d, subjects := range e.found {
+		slices.SortStableFunc(subjects, func(a, b Subject) int { return cmp.Compare(a.Name, b.Name) })
+		report.Findings = append(report.Findings, Finding{d.severity, d.check, survey.Printable(d.problem), survey.Printable(d.fix), subjects})
+		if d.severity == Fault {
+			report.Faults++
+		} else {
+			report.Warnings++
+		}
+	}
+	slices.SortFunc(report.Findings, func(a, b Finding) int {
+		return cmp.Or(cmp.Compare(a.Severity, b.Severity), cmp.Compare(a.Check, b.Check), cmp.Compare(a.Problem, b.Problem))
+	})
+	return report
+}
+
+// Text words the report. Unless all is set, it names only the first few subjects of a finding.
+func (r Report) Text(color, all bool) string {
+	var out strings.Builder
+	for _, finding := range r.Findings {
+		label := strings.ToUpper(string(finding.Severity))
+		if color {
+			label = map[Severity]string{Fault: "\x1b[1;31m", Warning: "\x1b[33m"}[finding.Severity] + label + "\x1b[0m"
+		}
+		fmt.Fprintf(&out, "%s %s: %s\n", label, finding.Check, finding.Problem)
+		for i, subject := range finding.Subjects {
+			if !all && i == shownSubjects {
+				fmt.Fprintf(&out, "    and %d more, which -o wide lists\n", len(finding.Subjects)-i)
+				break
+			}
+			line := strings.TrimSuffix(subject.Name+": "+subject.Detail, ": ")
+			if !all {
+				line = cluster.Shorten(line, shownDetail)
+			}
+			fmt.Fprintf(&out, "    %s\n", line)
+		}
+		fmt.Fprintf(&out, "  Fix: %s\n\n", finding.Fix)
+	}
+	fmt.Fprintf(&out, "Checked the install and %s on Kubernetes %s: %s, %s.\n",
+		survey.Count(r.Nodes, "NPU node"), r.ServerVersion, survey.Count(r.Faults, "fault"), survey.Count(r.Warnings, "warning"))
+	return out.String()
+}
+
+// NodeNames lists the nodes that findings name. It takes from each finding in turn, so that the
+// first few names cover every kind of problem.
+func (r Report) NodeNames() (names []string) {
+	seen := map[string]bool{}
+	for turn, more := 0, true; more; turn++ {
+		more = false
+		for _, finding := range r.Findings {
+			if turn >= len(finding.Subjects) {
+				continue
+			}
+			more = true
+			if name, isNode := strings.CutPrefix(finding.Subjects[turn].Name, "node/"); isNode && !seen[name] {
+				names, seen[name] = append(names, name), true
+			}
+		}
+	}
+	return names
+}
