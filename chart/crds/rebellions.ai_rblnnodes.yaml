@@ -83,6 +83,10 @@ spec:
                 description: KeepRuntime forbids the agent to switch CDI on in this
                   node's container runtime.
                 type: boolean
+              noMetrics:
+                description: NoMetrics has the agent serve no metrics and read no
+                  sensors on this node.
+                type: boolean
               outOfService:
                 description: OutOfService is the Node's annotation rebellions.ai/npu.out-of-service.
                 maxLength: 4096

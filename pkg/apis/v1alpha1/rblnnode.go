@@ -113,6 +113,9 @@ type RBLNNodeSpec struct {
 	// KeepRuntime forbids the agent to switch CDI on in this node's container runtime.
 	// +optional
 	KeepRuntime bool `json:"keepRuntime,omitempty"`
+	// NoMetrics has the agent serve no metrics and read no sensors on this node.
+	// +optional
+	NoMetrics bool `json:"noMetrics,omitempty"`
 	// Withdrawal, if not empty, has the node offer no NPU and says why. Its holders are still served.
 	// +kubebuilder:validation:MaxLength=512
 	// +optional

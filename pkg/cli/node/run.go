@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime/debug"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -46,7 +47,10 @@ func newRunCommand() *cobra.Command {
 			}
 			config.Loggers = agent.Loggers{
 				DRA: component("dra", "RBLN_DRA_DRIVER"), DevicePlugin: component("device-plugin", "RBLN_DEVICE_PLUGIN"),
-				Discovery: component("discovery", "RBLN_NPU_FEATURE_DISCOVERY"),
+				Discovery: component("discovery", "RBLN_NPU_FEATURE_DISCOVERY"), Metrics: component("metrics", "RBLN_METRICS_EXPORTER"),
+			}
+			if os.Getenv("GOGC") == "" {
+				debug.SetGCPercent(50) // the heap is small and the agent runs on every node, so memory counts for more than time
 			}
 			logger.Info("Starting", "version", version.Version, "node", config.NodeName)
 			if err = agent.Run(klog.NewContext(command.Context(), logger), config, cluster); err != nil {
@@ -75,6 +79,8 @@ func newRunCommand() *cobra.Command {
 	flags.StringVar(&config.RuntimeConfigPath, "rbln-ctk-daemon-config-path", "", "host path of the container runtime's configuration, if it is not found")
 	flags.DurationVar(&config.RefreshInterval, "rbln-ctk-daemon-refresh-interval", config.RefreshInterval, "how often running holders' libraries are brought up to date; 0s for never")
 	flags.IntVar(&config.HealthPort, "healthcheck-port", config.HealthPort, "TCP port of /healthz, /readyz and gRPC health; 0 or less for none")
+	flags.IntVar(&config.MetricsPort, "metrics-port", config.MetricsPort, "TCP port of /metrics; 0 or less for none")
+	flags.StringVar(&config.RSMDAddress, "rsmd-address", "", "host or host:port of RSMD, which metrics try before rbln-smi; the port defaults to 50051")
 	flags.DurationVar(&config.ScanInterval, "device-scan-interval", config.ScanInterval, "how often devices are checked for a change")
 	flags.DurationVar(&config.HoldDown, "health-hold-down", config.HoldDown, "how long a device must be without a fault before it is offered again")
 	flags.StringVar(&logLevel, "log-level", "info", "error, warning, info, debug or trace")

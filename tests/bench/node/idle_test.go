@@ -37,12 +37,9 @@ type idler struct {
 func BenchmarkIdle(b *testing.B) {
 	c, collector := newCluster(b), serveCollector(b)
 	start := func(name string, hardware sim.Spec) *idler {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		must(b, err)
-		must(b, listener.Close())
-		address := listener.Addr().String()
-		_, port, _ := net.SplitHostPort(address)
-		return &idler{node: c.startNode(b, name, sim.NewHost(b, hardware), "--healthcheck-port", port, "--otlp-endpoint", collector), probes: "http://" + address}
+		port := freePort(b)
+		return &idler{probes: "http://127.0.0.1:" + port, node: c.startNode(b, name, sim.NewHost(b, hardware),
+			"--healthcheck-port", port, "--metrics-port", freePort(b), "--otlp-endpoint", collector)}
 	}
 	noChips := sim.CA25x8()
 	noChips.Chips = nil
@@ -65,6 +62,13 @@ func BenchmarkIdle(b *testing.B) {
 			Met:      agent.resident <= 47 && agent.share() < 0.5 && agent.apiWrites == 0 && agent.smi == 0,
 		}.Print()
 	}
+}
+
+func freePort(b *testing.B) string {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(b, err)
+	must(b, listener.Close())
+	return strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)
 }
 
 // watch measures the agents side by side, and probes them as the kubelet would.

@@ -29,6 +29,7 @@ import (
 	"rbln-npu-operator/pkg/internal/node/health"
 	"rbln-npu-operator/pkg/internal/node/host"
 	"rbln-npu-operator/pkg/internal/node/inventory"
+	"rbln-npu-operator/pkg/internal/node/metrics"
 	"rbln-npu-operator/pkg/internal/node/module"
 	"rbln-npu-operator/pkg/internal/node/podresources"
 	"rbln-npu-operator/pkg/internal/node/pods"
@@ -54,6 +55,7 @@ type agent struct {
 	client       kubernetes.Interface
 	dra          *dra.Plugin
 	devicePlugin *deviceplugin.Plugin
+	exporter     *metrics.Exporter
 	events       record.EventRecorder
 	tasks        *errgroup.Group
 
@@ -129,13 +131,17 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 	a.client, a.active = client, readActiveAPI(config.StateDir)
 	a.health = health.NewTracker(config.RunDir, config.HoldDown)
 	a.pods = pods.New(client, config.NodeName, a.auditDue.Send)
+	a.exporter = a.newExporter()
+	defer a.exporter.Wait()
 	a.devicePlugin = deviceplugin.New(deviceplugin.Config{
 		SocketDir: config.DevicePluginsDir, Kubelet: podresources.Kubelet(config.PodResourcesDir), GenericName: config.GenericResourceName,
 		Pods: a.pods, Custody: a.custody, Tracer: tracer, Changed: a.offerDue.Send, Started: a.auditDue.Send,
+		Prepared: a.exporter.Prepares(v1alpha1.APIDevicePlugin),
 	})
 	a.dra = dra.New(dra.Config{
 		DriverName: config.DriverName, NodeName: config.NodeName, BootID: a.bootID, RegistrarDir: config.RegistrarDir, PluginsDir: config.PluginsDir,
 		Client: client, Admit: a.admitClaim, Events: a.events, Pods: a.pods, Custody: a.custody, Tracer: tracer, Changed: a.offerDue.Send,
+		Prepared: a.exporter.Prepares(v1alpha1.APIDRA),
 	})
 	return a.run(ctx)
 }
@@ -150,6 +156,7 @@ func (a *agent) run(ctx context.Context) error {
 
 	a.tasks, ctx = errgroup.WithContext(ctx)
 	a.tasks.Go(func() error { return a.serveProbes(ctx) })
+	a.spawn(func() { a.serveMetrics(withLogger(ctx, a.Loggers.Metrics)) })
 	a.spawn(func() { a.node.run(ctx) })
 	a.spawn(func() { a.devicePlugin.Run(withLogger(ctx, a.Loggers.DevicePlugin)) })
 	a.spawn(func() { a.inventory.Run(withLogger(ctx, a.Loggers.Discovery), a.ScanInterval) })

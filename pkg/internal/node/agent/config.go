@@ -40,6 +40,12 @@ type Config struct {
 
 	// HealthPort serves the probes; zero or less serves none.
 	HealthPort int
+	// MetricsPort serves /metrics; zero or less serves none.
+	MetricsPort int
+	// RSMDAddress is the host, or host:port, of the daemon that is asked for readings before rbln-smi.
+	RSMDAddress string
+	// ReadingsMaxAge is how long one scrape's readings serve the next ones.
+	ReadingsMaxAge time.Duration
 	// ScanInterval is how often the devices are checked for a change.
 	ScanInterval time.Duration
 	// RepairInterval is how often groups, specs and records are checked against the ledger.
@@ -51,7 +57,7 @@ type Config struct {
 }
 
 // Loggers are those of the parts that the vendor runs as pods of their own. A zero one means the agent's.
-type Loggers struct{ DRA, DevicePlugin, Discovery klog.Logger }
+type Loggers struct{ DRA, DevicePlugin, Discovery, Metrics klog.Logger }
 
 func withLogger(ctx context.Context, logger klog.Logger) context.Context {
 	if logger.IsZero() {
@@ -77,6 +83,8 @@ func Defaults() Config {
 		ContainerToolkit:    true,
 		RefreshInterval:     5 * time.Second,
 		HealthPort:          -1,
+		MetricsPort:         -1,
+		ReadingsMaxAge:      3 * time.Second,
 		ScanInterval:        750 * time.Millisecond,
 		RepairInterval:      3 * time.Second,
 		HoldDown:            10 * time.Second,

@@ -30,6 +30,7 @@ func (a *agent) offer(ctx context.Context) {
 		a.health.Forget()
 	}
 	v.assess(a.health.Judge(v.at, snapshot.Devices, ledger.HeldBy(holders)))
+	v.label(last)
 	a.announceHealth(withLogger(ctx, a.Loggers.Discovery), last, v)
 
 	if len(snapshot.Devices)+len(holders)+len(a.custody.Doubts()) > 0 {

@@ -55,6 +55,9 @@ func (a *agent) serveProbes(ctx context.Context) error {
 			fmt.Fprintln(w, "ok")
 		})
 	}
+	if a.MetricsPort == a.HealthPort {
+		mux.Handle(metricsPattern, a.exporter.Handler(withLogger(ctx, a.Loggers.Metrics)))
+	}
 	health := grpc.NewServer()
 	grpc_health_v1.RegisterHealthServer(health, liveness{check: a.live})
 	mux.Handle("POST /grpc.health.v1.Health/", health)

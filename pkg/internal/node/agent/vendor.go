@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	"rbln-npu-operator/pkg/internal/node/podresources"
@@ -14,15 +15,20 @@ func (a *agent) otherPluginsPods() map[string]string {
 	containers, _ := podresources.Kubelet(a.PodResourcesDir).List(context.Background())
 	users := map[string]string{}
 	for _, container := range containers {
-		names := container.Claimed[a.DriverName]
-		for resource, ids := range container.Resources {
-			if strings.HasPrefix(resource, "rebellions.ai/") {
-				names = append(names, ids...)
-			}
-		}
-		for _, name := range names {
+		for _, name := range a.npusOf(container) {
 			users[name] = "pod " + container.Namespace + "/" + container.Pod
 		}
 	}
 	return users
+}
+
+// npusOf returns a container's NPUs, by the names that their plugin gave them.
+func (a *agent) npusOf(container podresources.Container) []string {
+	names := slices.Clone(container.Claimed[a.DriverName])
+	for resource, ids := range container.Resources {
+		if strings.HasPrefix(resource, "rebellions.ai/") {
+			names = append(names, ids...)
+		}
+	}
+	return names
 }

@@ -64,6 +64,8 @@ type assessed struct {
 	held    bool
 	// withheld says why a device that may be healthy is kept from the scheduler.
 	withheld string
+	// label is its name in metrics.
+	label string
 }
 
 func (v *view) assess(verdicts map[npu.Address]health.Verdict) {

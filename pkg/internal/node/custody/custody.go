@@ -76,6 +76,9 @@ type Custody struct {
 	surveyed   bool
 	problems   []error
 	placements map[string]placement
+	repairs    map[string]int
+	// interrupt ends the observation under way, if there is one.
+	interrupt context.CancelFunc
 }
 
 // Open reads the ledger. It touches no hardware.
@@ -89,6 +92,7 @@ func Open(config Config) (*Custody, error) {
 		return nil, err
 	}
 	c := &Custody{Config: config, Links: links.New(config.RunDir), ledger: records, specs: specs, files: files{finder: libs.NewFinder(string(config.Root))}, doubts: records.Damaged(), placements: map[string]placement{}}
+	c.repairs = map[string]int{repairedRecord: 0, repairedGroup: 0, repairedSpec: 0}
 	c.groups = rsd.New(config.Root, config.SMI, config.RunDir, c.wantedGroups())
 	c.groups.Patience = config.Patience
 	// Specs and links are written after their record and removed before it, so lone ones mean a lost record.

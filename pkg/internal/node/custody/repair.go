@@ -19,6 +19,26 @@ import (
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
+// The kinds of repair. They are the values of a metric's label.
+const (
+	repairedRecord = "record"
+	repairedGroup  = "group"
+	repairedSpec   = "spec"
+)
+
+// Repairs counts what has been mended, by kind.
+func (c *Custody) Repairs() map[string]int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return maps.Clone(c.repairs)
+}
+
+func (c *Custody) countRepair(kind string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.repairs[kind]++
+}
+
 // Repair brings the ledger's files, the groups and the CDI specs back in line with the records.
 // The kubelet never asks twice for a running pod, so nobody else would. On a node where nothing has
 // changed it runs no command. What it cannot mend is in [Custody.Problems].
@@ -31,6 +51,7 @@ func (c *Custody) Repair(ctx context.Context) {
 	problems := []error{err}
 	for _, id := range restored {
 		logger.Info("Restored a ledger record", "id", id)
+		c.countRepair(repairedRecord)
 	}
 
 	snapshot := c.Inventory.Snapshot()
@@ -103,6 +124,7 @@ func (c *Custody) repairHolder(ctx context.Context, id string, pass *repairPass)
 	changed, err := c.rebuild(ctx, record, pass)
 	if changed {
 		klog.FromContext(ctx).Info("Pointed a holder at its devices anew", "holder", record.String())
+		c.countRepair(repairedSpec)
 	}
 	if err != nil {
 		// What the spec or links name may now be someone else's. Without them a container fails to start, and
@@ -139,6 +161,9 @@ func (c *Custody) repairGroup(ctx context.Context, group npu.Set, pass *repairPa
 	known, intact := c.groups.Known(group)
 	if pass.unreadable == nil && (pass.verify || !intact) {
 		node, err := c.groups.Ensure(ctx, group, c.guard())
+		if err == nil && (!intact || node != known) {
+			c.countRepair(repairedGroup)
+		}
 		if err == nil || ctx.Err() != nil && intact {
 			return cmp.Or(node, known), nil
 		}

@@ -50,6 +50,8 @@ type Config struct {
 	Tracer  trace.Tracer
 	// Changed is called when Ready or Retired may have a new answer, and Started after a hand-over.
 	Changed, Started func()
+	// Prepared is told of each hand-over that the kubelet has asked for.
+	Prepared func(took time.Duration, failed bool)
 }
 
 type phase int

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/trace"
@@ -89,7 +90,13 @@ func (s *socket) GetPreferredAllocation(ctx context.Context, request *api.Prefer
 // Allocate touches no hardware and stores nothing: it names links that PreStartContainer will make.
 func (s *socket) Allocate(ctx context.Context, request *api.AllocateRequest) (_ *api.AllocateResponse, err error) {
 	_, span := s.startSpan(ctx, "Allocate")
-	defer func() { tracing.End(span, err) }()
+	began := time.Now()
+	defer func() {
+		tracing.End(span, err)
+		if err != nil { // otherwise PreStartContainer is the hand-over
+			s.plugin.Prepared(time.Since(began), true)
+		}
+	}()
 	custody := s.plugin.Custody
 	snapshot := custody.Inventory.Snapshot()
 	mounts, err := custody.Libraries(snapshot)
@@ -129,7 +136,11 @@ func (s *socket) Allocate(ctx context.Context, request *api.AllocateRequest) (_ 
 func (s *socket) PreStartContainer(ctx context.Context, request *api.PreStartContainerRequest) (_ *api.PreStartContainerResponse, err error) {
 	ctx, span := s.startSpan(ctx, "PreStartContainer")
 	span.SetAttributes(tracing.Devices(request.DevicesIds))
-	defer func() { tracing.End(span, err) }()
+	began := time.Now()
+	defer func() {
+		tracing.End(span, err)
+		s.plugin.Prepared(time.Since(began), err != nil)
+	}()
 	record, err := recordOf(s.resource, request.DevicesIds)
 	if err != nil {
 		return nil, err

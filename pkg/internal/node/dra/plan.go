@@ -79,29 +79,33 @@ func viewOf(pod *corev1.Pod, claims map[string]ledger.Record) podView {
 		view.owns = view.owns.Union(claims[name].Held())
 	}
 	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-		var gets []npu.Address
-		add := func(claim, request string) {
-			for _, grant := range claims[claim].Grants {
-				if !grant.Admin && (request == "" || request == grant.Request) {
-					gets = append(gets, grant.Address)
-				}
-			}
-		}
-		for _, reference := range container.Resources.Claims {
-			add(claimName(pod, reference.Name), reference.Request)
-		}
-		if extended := pod.Status.ExtendedResourceClaimStatus; extended != nil {
-			for _, mapping := range extended.RequestMappings {
-				if mapping.ContainerName == container.Name {
-					add(extended.ResourceClaimName, mapping.RequestName)
-				}
-			}
-		}
-		if len(gets) > 0 {
+		if gets := devicesOf(pod, container, claims); len(gets) > 0 {
 			view.containers = append(view.containers, npu.NewSet(gets...))
 		}
 	}
 	return view
+}
+
+// devicesOf returns the devices of those claims that a container gets to hold.
+func devicesOf(pod *corev1.Pod, container corev1.Container, claims map[string]ledger.Record) (gets []npu.Address) {
+	add := func(claim, request string) {
+		for _, grant := range claims[claim].Grants {
+			if !grant.Admin && (request == "" || request == grant.Request) {
+				gets = append(gets, grant.Address)
+			}
+		}
+	}
+	for _, reference := range container.Resources.Claims {
+		add(claimName(pod, reference.Name), reference.Request)
+	}
+	if extended := pod.Status.ExtendedResourceClaimStatus; extended != nil {
+		for _, mapping := range extended.RequestMappings {
+			if mapping.ContainerName == container.Name {
+				add(extended.ResourceClaimName, mapping.RequestName)
+			}
+		}
+	}
+	return gets
 }
 
 // planGroups decides the groups of a claim's devices. A container can use one group only and a

@@ -49,6 +49,8 @@ type Config struct {
 	Admit func(ctx context.Context, recorded bool) error
 	// Changed is called when Ready may have a new answer.
 	Changed func()
+	// Prepared is told of each hand-over that the kubelet has asked for.
+	Prepared func(took time.Duration, failed bool)
 }
 
 // Plugin is the DRA driver of one node.
@@ -170,7 +172,7 @@ func (p *Plugin) drain() {
 	})
 }
 
-// intercept counts the calls under way and reads their claims ahead. It also stands in for
+// intercept counts the calls under way, times prepares and reads their claims ahead. It also stands in for
 // Helper.RegistrationStatus, which is not safe to call from another goroutine.
 func (p *Plugin) intercept(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 	p.calls.Add(1)
@@ -182,10 +184,22 @@ func (p *Plugin) intercept(ctx context.Context, request any, _ *grpc.UnaryServer
 		}
 		p.set(&p.unregistered, err)
 	}
-	if prepare, ok := request.(*drapb.NodePrepareResourcesRequest); ok && len(prepare.Claims) > 1 {
+	prepare, ok := request.(*drapb.NodePrepareResourcesRequest)
+	if !ok {
+		return handler(ctx, request)
+	}
+	began := time.Now()
+	if len(prepare.Claims) > 1 {
 		ctx = p.prefetch(ctx, prepare.Claims)
 	}
-	return handler(ctx, request)
+	response, err := handler(ctx, request)
+	failed := err != nil
+	answer, _ := response.(*drapb.NodePrepareResourcesResponse)
+	for _, claim := range answer.GetClaims() {
+		failed = failed || claim.GetError() != ""
+	}
+	p.Prepared(time.Since(began), failed)
+	return response, err
 }
 
 // HandleError implements [kubeletplugin.DRAPlugin]. Slices are published apart from the helper, so

@@ -23,7 +23,7 @@ type Kubelet string
 
 // Container has the devices of one container. Init containers are never listed.
 type Container struct {
-	Namespace, Pod string
+	Namespace, Pod, Name string
 	// Resources has the device plugins' IDs by resource name, and Claimed the DRA device names by driver.
 	Resources, Claimed map[string][]string
 }
@@ -44,7 +44,7 @@ func (k Kubelet) List(ctx context.Context) ([]Container, error) {
 	var containers []Container
 	for _, pod := range list.PodResources {
 		for _, listed := range pod.Containers {
-			c := Container{Namespace: pod.Namespace, Pod: pod.Name, Resources: map[string][]string{}, Claimed: map[string][]string{}}
+			c := Container{Namespace: pod.Namespace, Pod: pod.Name, Name: listed.Name, Resources: map[string][]string{}, Claimed: map[string][]string{}}
 			for _, devices := range listed.Devices { // a resource has an entry for each NUMA node, or each device
 				c.Resources[devices.ResourceName] = append(c.Resources[devices.ResourceName], devices.DeviceIds...)
 			}

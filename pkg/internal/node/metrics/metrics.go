@@ -1,0 +1,184 @@
+// Package metrics serves a node's metrics to Prometheus. It works only when scraped, and shares no
+// lock and no rbln-smi budget with hand-overs.
+package metrics
+
+import (
+	"context"
+	"net/http"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/node/podresources"
+	"rbln-npu-operator/pkg/internal/node/rsmd"
+	"rbln-npu-operator/pkg/internal/node/smi"
+	"rbln-npu-operator/pkg/internal/npu"
+)
+
+const (
+	// maxScrapes is how many are answered at once. The port is open to the cluster, and each costs memory.
+	maxScrapes = 8
+	// maxWait is how long a scrape waits for its sources: within Prometheus's default timeout.
+	maxWait = 9 * time.Second
+)
+
+// State is what a chip can be used for. A faulty chip counts as that even while it is held.
+type State string
+
+// The states of a chip.
+const (
+	Free     State = "free"
+	Held     State = "held"
+	Faulty   State = "faulty"
+	Withheld State = "withheld"
+)
+
+// Chip is a device as the agent judges it.
+type Chip struct {
+	npu.Device
+	// Label is the value of the label "name": unique on the node, also for a chip that has no Name.
+	Label string
+	State State
+}
+
+// User is the container that a chip's series name.
+type User struct{ Namespace, Pod, Container string }
+
+// Node is what the agent knows without asking anyone.
+type Node struct {
+	// Off says that the node's metrics are turned off.
+	Off   bool
+	Ready bool
+	Chips []Chip
+	// Repairs counts by kind.
+	Repairs map[string]int
+	// AskKubelet says that some holder's containers are known only to the kubelet.
+	AskKubelet bool
+}
+
+// Config is what the exporter needs.
+type Config struct {
+	NodeName string
+	// RSMD is tried before SMI, unless it is empty.
+	RSMD    rsmd.Daemon
+	SMI     smi.Client
+	Kubelet podresources.Kubelet
+	// MaxAge is how long the answers of those three are reused.
+	MaxAge time.Duration
+	// Node returns nil while the agent is starting.
+	Node func() *Node
+	// Users names the user of each held chip, given the kubelet's list if it was asked and has answered.
+	Users func([]podresources.Container) map[npu.Address]User
+	// Observe grants the use of the driver until done is called or the context that it returns ends.
+	Observe func(context.Context) (_ context.Context, done func(), allowed bool)
+}
+
+// Exporter is safe for concurrent use.
+type Exporter struct {
+	Config
+	registry  *prometheus.Registry
+	durations *prometheus.HistogramVec
+	failures  *prometheus.CounterVec
+	scrapes   chan struct{}
+
+	sensors    reused[collection]
+	containers reused[[]podresources.Container]
+	// trying is the source that a collection last turned to.
+	trying atomic.Pointer[string]
+	// logged belongs to the collection under way.
+	logged collection
+}
+
+// New returns an exporter that has asked nobody yet.
+func New(config Config) *Exporter {
+	hostname := prometheus.Labels{"hostname": config.NodeName}
+	e := &Exporter{
+		Config: config, registry: prometheus.NewRegistry(), scrapes: make(chan struct{}, maxScrapes),
+		durations: prometheus.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "rbln_node_prepare_duration_seconds", Help: "How long the kubelet waited for a hand-over of NPUs.", ConstLabels: hostname,
+			Buckets: []float64{0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 45},
+		}, []string{"api"}),
+		failures: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "rbln_node_prepare_errors_total", Help: "Hand-overs of NPUs that failed.", ConstLabels: hostname,
+		}, []string{"api"}),
+	}
+	e.registry.MustRegister(e.durations, e.failures)
+	return e
+}
+
+// Prepares starts one API's series at zero, and returns the function that counts a hand-over.
+func (e *Exporter) Prepares(api v1alpha1.API) func(took time.Duration, failed bool) {
+	durations, failures := e.durations.WithLabelValues(string(api)), e.failures.WithLabelValues(string(api))
+	return func(took time.Duration, failed bool) {
+		durations.Observe(took.Seconds())
+		failures.Add(oneIf(failed))
+	}
+}
+
+// Handler answers scrapes. Collections run under ctx, since one outlives a scraper that gives up.
+func (e *Exporter) Handler(ctx context.Context) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		select {
+		case e.scrapes <- struct{}{}:
+			defer func() { <-e.scrapes }()
+		default:
+			http.Error(w, "more than "+strconv.Itoa(maxScrapes)+" scrapes at once", http.StatusServiceUnavailable)
+			return
+		}
+		node := e.Node()
+		if node == nil {
+			http.Error(w, "starting", http.StatusServiceUnavailable)
+			return
+		}
+		// A node that is turned off answers with no series. Its pod is still a target, which must not look down.
+		var gatherers prometheus.Gatherers
+		if !node.Off {
+			waiting, cancel := context.WithTimeout(request.Context(), patience(request))
+			defer cancel()
+			current := prometheus.NewRegistry()
+			current.MustRegister(e.scrape(ctx, waiting, node))
+			gatherers = prometheus.Gatherers{e.registry, current}
+		}
+		// A scraper that stops reading must give its place up.
+		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(maxWait))
+		promhttp.HandlerFor(gatherers, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}).ServeHTTP(w, request)
+	})
+}
+
+// Wait returns when nothing that a scrape has started still runs. End the handler's context first.
+func (e *Exporter) Wait() {
+	e.sensors.drain()
+	e.containers.drain()
+}
+
+// patience ends before the scraper's own, so that a hung source costs the readings and not the chips' health.
+func patience(request *http.Request) time.Duration {
+	timeout, err := time.ParseDuration(request.Header.Get("X-Prometheus-Scrape-Timeout-Seconds") + "s")
+	if err != nil || timeout <= 0 {
+		return maxWait
+	}
+	return min(timeout-timeout/5, maxWait)
+}
+
+func (e *Exporter) scrape(ctx, waiting context.Context, node *Node) *scrape {
+	collecting := e.sensors.start(e.MaxAge, func() collection { return e.collect(ctx, node.Chips) })
+	var containers []podresources.Container
+	if node.AskKubelet {
+		containers, _ = e.containers.start(e.MaxAge, func() []podresources.Container {
+			listed, _ := e.Kubelet.List(ctx) // the audit reports a kubelet that does not answer
+			return listed
+		}).await(waiting)
+	}
+	sensors, inTime := collecting.await(waiting)
+	if source := e.trying.Load(); !inTime && source != nil {
+		sensors.source = *source
+	}
+	s := &scrape{hostname: e.NodeName}
+	s.addChips(node.Chips, sensors.readings, e.Users(containers))
+	s.addNode(node, sensors)
+	return s
+}
