@@ -36,6 +36,10 @@ type (
 	CommandFault = kernel.CommandFault
 	// Mode is the way in which a command misbehaves.
 	Mode = kernel.Mode
+	// Readings are what a chip's sensors say.
+	Readings = kernel.Readings
+	// RSMDBehaviour varies the daemon's units, and makes it hang or fail.
+	RSMDBehaviour = kernel.RSMDBehaviour
 	// AdminChange is a change of groups by an administrator.
 	AdminChange = kernel.AdminChange
 )

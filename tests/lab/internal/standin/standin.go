@@ -84,7 +84,7 @@ func driver(ctx context.Context) error {
 	return nil
 }
 
-// smd holds the module, and answers each connection with its own version.
+// smd holds the module, and serves the simulator's RSMD.
 func smd(ctx context.Context) error {
 	version, err := os.ReadFile(VersionFile)
 	if err != nil {
@@ -99,18 +99,10 @@ func smd(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	context.AfterFunc(ctx, func() { _ = listener.Close() })
+	defer sim.ServeRSMD("/", string(version), listener).Close()
 	fmt.Printf("rbln-smd %s listens on %s\n", version, listener.Addr())
-	for {
-		conn, err := listener.Accept()
-		if ctx.Err() != nil {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		_, _ = conn.Write(version) // A caller that has left needs no answer.
-		_ = conn.Close()
-	}
+	<-ctx.Done()
+	return nil
 }
 
 // reboot only asks: the kernel is the machine's.

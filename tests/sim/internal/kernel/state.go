@@ -64,6 +64,7 @@ type State struct {
 	// Loads and Creates count module loads and group creations, to vary device numbers.
 	Loads, Creates uint32
 	Faults         Faults
+	RSMD           RSMDBehaviour
 	// Epoch changes whenever the faults are set, which ends hangs.
 	Epoch int
 }
@@ -79,6 +80,8 @@ type Device struct {
 	Node    Trouble `json:",omitempty"`
 	Reads   Trouble `json:",omitempty"`
 	PIDs    []int   `json:",omitempty"`
+	// Readings, if set, replace those that follow from PIDs.
+	Readings *Readings `json:",omitempty"`
 }
 
 // Group is an RSD group other than 0.

@@ -72,6 +72,7 @@ func (s *State) allFiles() tree {
 			t.dir(dir)
 		}
 		t.file(moduleDir+"/version", s.Spec.DriverVersion)
+		t.file(telemetryFile, s.telemetry())
 		t.file(moduleDir+"/initstate", "live")
 		t.file(moduleDir+"/refcnt", strconv.Itoa(users))
 		t.file(rblnClass+"/smc0/uevent", "")

@@ -94,7 +94,7 @@ func inventory(s *kernel.State, groups bool) ([]byte, error) {
 		out := device{
 			NPU: json.RawMessage(strconv.Itoa(npuIndex(s, d, groups))), Name: d.Product, SID: d.Serial, UUID: d.UUID,
 			Device: d.Name(), Status: statusWord(d.Status), Firmware: s.Spec.DriverVersion,
-			Temperature: "31C", Power: "18500000uW", PState: "P14", Util: "0.0", BoardInfo: "0005000c", Location: d.Location,
+			PState: "P14", BoardInfo: "0005000c", Location: d.Location,
 		}
 		if s.Spec.SMI.Scalars == kernel.ScalarsStrings {
 			out.NPU = json.RawMessage(strconv.Quote(string(out.NPU)))
@@ -112,12 +112,17 @@ func inventory(s *kernel.State, groups bool) ([]byte, error) {
 			out.PCI.NUMA = either("N/A", "null")
 		}
 		out.PCI.Speed, out.PCI.Width = either("32.0GT/s", "32.0"), integer(16)
-		out.Memory.Used, out.Memory.Total = strconv.FormatInt(int64(len(d.PIDs))*processMemory, 10), integer(d.Memory)
+		sensors := d.Sensors()
+		out.Temperature, out.Power = fmt.Sprintf("%.0fC", sensors.Celsius), fmt.Sprintf("%.0fuW", sensors.Watts*1e6)
+		out.Util, out.Memory.Used, out.Memory.Total = fmt.Sprintf("%.1f", sensors.Utilization), strconv.FormatInt(sensors.MemoryUsed, 10), integer(d.Memory)
+		if sensors.Failed {
+			out.Temperature, out.Power, out.Util, out.Memory.Used, out.Memory.Total = "N/A", "N/A", "N/A", "N/A", either("N/A", "null")
+		}
 		if strings.HasPrefix(d.Product, "RBLN-CR") {
 			out.PState, out.BoardInfo = "P10", "00000009"
 		}
 		for i, pid := range d.PIDs {
-			out.PState, out.Util = "P2", "37.5"
+			out.PState = "P2"
 			p := process{ID: strconv.Itoa(10001 + i), NPU: out.NPU, Process: "python3", PID: strconv.Itoa(pid),
 				Priority: "normal", PTID: "0", Memory: "2.0GiB", Status: "idle", Util: out.Util}
 			if s.Spec.DriverVersion >= "3.5" {
