@@ -47,7 +47,7 @@ func newCommand() *cobra.Command {
 	cluster := genericclioptions.NewConfigFlags(true)
 	cluster.AddFlags(command.PersistentFlags())
 	completeClusterFlags(command, cluster)
-	command.AddCommand(newStatusCommand(cluster), newDoctorCommand(cluster))
+	command.AddCommand(newStatusCommand(cluster), newWhyCommand(cluster), newDoctorCommand(cluster))
 	command.AddCommand(newClaimCommand(cluster), newVersionCommand())
 	return command
 }

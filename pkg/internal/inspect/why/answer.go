@@ -1,0 +1,135 @@
+package why
+
+import (
+	"fmt"
+	"strings"
+	"unicode"
+)
+
+// Reason names a cause for scripts. The values are stable.
+type Reason string
+
+// The reasons. docs/kubectl.md describes each.
+const (
+	NotWaiting             Reason = "NotWaiting"
+	NoNPURequested         Reason = "NoNPURequested"
+	Starting               Reason = "Starting"
+	PrepareFailed          Reason = "PrepareFailed"
+	Rejected               Reason = "Rejected"
+	Gated                  Reason = "Gated"
+	Preempting             Reason = "Preempting"
+	ClaimMissing           Reason = "ClaimMissing"
+	TemplateMissing        Reason = "TemplateMissing"
+	ClassMissing           Reason = "ClassMissing"
+	QuotaExceeded          Reason = "QuotaExceeded"
+	NoNPUNodes             Reason = "NoNPUNodes"
+	NodeSelectorMismatch   Reason = "NodeSelectorMismatch"
+	ClaimElsewhere         Reason = "ClaimElsewhere"
+	ClaimsNotServed        Reason = "ClaimsNotServed"
+	LimitsNotMapped        Reason = "LimitsNotMapped"
+	ResourceNotOffered     Reason = "ResourceNotOffered"
+	SelectorMatchesNothing Reason = "SelectorMatchesNothing"
+	SelectorError          Reason = "SelectorError"
+	TooFewFree             Reason = "TooFewFree"
+	NoWholeBlock           Reason = "NoWholeBlock"
+	NodeTaint              Reason = "NodeTaint"
+	DeviceTaint            Reason = "DeviceTaint"
+	NodeNotReady           Reason = "NodeNotReady"
+	UpgradeInProgress      Reason = "UpgradeInProgress"
+	Scheduler              Reason = "Scheduler"
+)
+
+// Answer says why a pod waits. Its texts are free of control characters.
+type Answer struct {
+	Namespace string `json:"namespace"`
+	Pod       string `json:"pod"`
+	Reason    Reason `json:"reason"`
+	// Node is the pod's node, or the one that comes nearest to taking it.
+	Node    string   `json:"node,omitempty"`
+	Summary string   `json:"summary"`
+	Details []string `json:"details,omitempty"`
+	Fix     string   `json:"fix,omitempty"`
+	// Others accounts for the remaining NPU nodes, the nearest first.
+	Others []Others `json:"otherNodes,omitempty"`
+	// SchedulerMessage is from the scheduler's last attempt, which may be minutes old.
+	SchedulerMessage string `json:"schedulerMessage,omitempty"`
+	// NotChecked lists what could not be read or worked out, and might have changed the answer.
+	NotChecked []string `json:"notChecked,omitempty"`
+}
+
+// Others are nodes that refuse the pod for one reason.
+type Others struct {
+	Reason Reason `json:"reason"`
+	Nodes  int    `json:"nodes"`
+	// Example is the summary for one of them.
+	Example string `json:"example"`
+}
+
+// Text is the answer for a person. Wide adds the scheduler's message.
+func (a Answer) Text(wide bool) string {
+	var text strings.Builder
+	section := func(title string, lines []string) {
+		if len(lines) > 0 {
+			fmt.Fprintf(&text, "\n%s\n  %s\n", title, strings.Join(lines, "\n  "))
+		}
+	}
+	fmt.Fprintf(&text, "%s/%s: %s\n", a.Namespace, a.Pod, a.Summary)
+	for _, detail := range a.Details {
+		fmt.Fprintf(&text, "  %s\n", detail)
+	}
+	if a.Fix != "" {
+		section("What to do:", []string{a.Fix})
+	}
+	var others []string
+	for _, o := range a.Others {
+		if o.Nodes > 1 {
+			o.Example += fmt.Sprintf(" (%s on %d more)", o.Reason, o.Nodes-1)
+		}
+		others = append(others, o.Example)
+	}
+	section("Other NPU nodes:", others)
+	if wide && a.SchedulerMessage != "" && a.Reason != Scheduler {
+		section("The scheduler says:", []string{a.SchedulerMessage})
+	}
+	section("Not checked, so the answer may be incomplete:", a.NotChecked)
+	return text.String()
+}
+
+const (
+	maxDetails = 12
+	maxText    = 2048
+)
+
+// tidy bounds the answer, and makes it safe for a terminal: anyone who can write an event or a
+// selector chooses some of its text.
+func (a *Answer) tidy() {
+	if extra := len(a.Details) - maxDetails; extra > 1 {
+		a.Details = append(a.Details[:maxDetails], fmt.Sprintf("and %d more", extra))
+	}
+	for _, text := range []*string{&a.Namespace, &a.Pod, &a.Node, &a.Summary, &a.Fix, &a.SchedulerMessage} {
+		*text = plain(*text)
+	}
+	for _, texts := range [][]string{a.Details, a.NotChecked} {
+		for i := range texts {
+			texts[i] = plain(texts[i])
+		}
+	}
+	for i := range a.Others {
+		a.Others[i].Example = plain(a.Others[i].Example)
+	}
+}
+
+func plain(text string) string {
+	text = strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }), " ")
+	if len(text) > maxText {
+		text = text[:maxText] + "..."
+	}
+	return strings.ToValidUTF8(text, "")
+}
+
+func npus(count int) string {
+	if count == 1 {
+		return "1 NPU"
+	}
+	return fmt.Sprintf("%d NPUs", count)
+}

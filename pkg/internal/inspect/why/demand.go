@@ -1,0 +1,246 @@
+package why
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	resourcehelper "k8s.io/component-helpers/resource"
+	"k8s.io/dynamic-resource-allocation/resourceclaim"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+const (
+	resourcePrefix  = "rebellions.ai/"
+	genericResource = resourcePrefix + "npu"
+)
+
+// demand is what a pod needs of one node's NPUs.
+type demand struct {
+	// claims says that it has a claim for NPUs, and unallocated that one has no devices yet.
+	claims, unallocated bool
+	// unknown says that a claim could not be read.
+	unknown bool
+	// requests has each open request's alternatives, of which there is mostly one.
+	requests    [][]*request
+	constraints []*constraint
+	allocated   []*resourcev1.ResourceClaim
+	limits      []limit
+
+	classes     map[string]*resourcev1.DeviceClass
+	classesRead bool
+}
+
+func (d *demand) none() bool { return !d.claims && !d.unknown && len(d.limits) == 0 }
+
+// request asks for chips that match all its selectors: the class's, then its own.
+type request struct {
+	title       string
+	selectors   []string
+	count       int
+	all, admin  bool
+	tolerations []resourcev1.DeviceToleration
+	constraints []*constraint
+}
+
+// constraint is a matchAttribute. Its requests point to it.
+type constraint struct{ attribute string }
+
+// limit is an extended resource, and the request that DRA makes of it if the cluster maps it.
+type limit struct {
+	name   corev1.ResourceName
+	count  int
+	mapped *request
+}
+
+// demand reads the pod's claims. It returns an answer instead if one of them cannot exist or be allocated.
+func (q *inquiry) demand(ctx context.Context) (*demand, *Answer) {
+	d := &demand{classes: map[string]*resourcev1.DeviceClass{}}
+	amounts := resourcehelper.PodLimits(q.pod, resourcehelper.PodResourcesOptions{})
+	for name, amount := range amounts {
+		if amount.IsZero() || !strings.Contains(string(name), "/") {
+			delete(amounts, name)
+		}
+	}
+	if len(amounts) == 0 && len(q.pod.Spec.ResourceClaims) == 0 {
+		return d, nil
+	}
+	q.driver = q.driverName(ctx)
+	classes, read := list(ctx, q, "DeviceClasses", func(l *resourcev1.DeviceClassList) []resourcev1.DeviceClass { return l.Items })
+	d.classesRead = read
+	for i := range classes {
+		d.classes[classes[i].Name] = &classes[i]
+	}
+	for _, name := range slices.Sorted(maps.Keys(amounts)) {
+		amount := amounts[name]
+		q.addLimit(d, classes, limit{name: name, count: int(amount.Value())})
+	}
+	for _, declared := range q.pod.Spec.ResourceClaims {
+		if answer := q.addClaim(ctx, d, declared); answer != nil {
+			return nil, answer
+		}
+	}
+	return d, nil
+}
+
+func (q *inquiry) addLimit(d *demand, classes []resourcev1.DeviceClass, l limit) {
+	className, implicit := strings.CutPrefix(string(l.name), resourcev1.ResourceDeviceClassPrefix)
+	// The API server drops extendedResourceName while the gate is off, so any that is stored shows it on.
+	gateOn, mapped := false, false
+	for _, class := range classes {
+		gateOn = gateOn || class.Spec.ExtendedResourceName != nil
+		if ptr.Deref(class.Spec.ExtendedResourceName, "") == string(l.name) {
+			className, mapped = class.Name, true
+		}
+	}
+	if (mapped || implicit) && q.isNPUClass(d, className) {
+		if gateOn && d.classes[className] != nil {
+			l.mapped = &request{title: "the limit " + string(l.name), count: l.count, selectors: expressions(d.classes[className].Spec.Selectors)}
+		}
+	} else if !strings.HasPrefix(string(l.name), resourcePrefix) {
+		return
+	}
+	d.limits = append(d.limits, l)
+}
+
+func (q *inquiry) isNPUClass(d *demand, name string) bool {
+	class := d.classes[name]
+	return strings.HasSuffix(name, q.driver) ||
+		class != nil && slices.ContainsFunc(expressions(class.Spec.Selectors), func(e string) bool { return strings.Contains(e, q.driver) })
+}
+
+func expressions(selectors []resourcev1.DeviceSelector) (all []string) {
+	for _, selector := range selectors {
+		if selector.CEL != nil {
+			all = append(all, selector.CEL.Expression)
+		}
+	}
+	return all
+}
+
+func (q *inquiry) addClaim(ctx context.Context, d *demand, declared corev1.PodResourceClaim) *Answer {
+	name, _, err := resourceclaim.Name(q.pod, &declared)
+	if err != nil {
+		return q.claimNotMade(ctx, declared)
+	} else if name == nil {
+		return nil
+	}
+	claim := &resourcev1.ResourceClaim{}
+	switch err := q.reader.Get(ctx, client.ObjectKey{Namespace: q.pod.Namespace, Name: *name}, claim); {
+	case apierrors.IsNotFound(err):
+		return &Answer{
+			Reason: ClaimMissing, Summary: fmt.Sprintf("Its ResourceClaim %s does not exist in this namespace.", *name),
+			Fix: "Create the claim, or correct the name. A pod that means a template names it with resourceClaimTemplateName.",
+		}
+	case err != nil:
+		q.unread("ResourceClaims of this namespace", err)
+		d.unknown = true
+		return nil
+	case claim.DeletionTimestamp != nil && q.pod.Spec.NodeName == "":
+		return &Answer{
+			Reason: ClaimMissing, Summary: fmt.Sprintf("Its ResourceClaim %s is being deleted.", *name),
+			Fix: "Create the claim again once the pods that still use it have ended.",
+		}
+	case claim.Status.Allocation != nil:
+		d.allocated = append(d.allocated, claim)
+		d.claims = d.claims || slices.ContainsFunc(claim.Status.Allocation.Devices.Results,
+			func(r resourcev1.DeviceRequestAllocationResult) bool { return r.Driver == q.driver })
+		return nil
+	}
+	return q.addRequests(d, claim)
+}
+
+// claimNotMade answers for a template from which the controller manager has made no claim.
+func (q *inquiry) claimNotMade(ctx context.Context, declared corev1.PodResourceClaim) *Answer {
+	template := ptr.Deref(declared.ResourceClaimTemplateName, declared.Name)
+	err := q.reader.Get(ctx, client.ObjectKey{Namespace: q.pod.Namespace, Name: template}, &resourcev1.ResourceClaimTemplate{})
+	if apierrors.IsNotFound(err) {
+		return &Answer{
+			Reason: TemplateMissing, Summary: fmt.Sprintf("Its ResourceClaimTemplate %s does not exist in this namespace.", template),
+			Fix: fmt.Sprintf("Correct the name, or create it: `kubectl rbln claim --npus N --name %s -n %s | kubectl apply -f -`.", template, q.pod.Namespace),
+		}
+	} else if err != nil {
+		q.unread("ResourceClaimTemplates", err)
+	}
+	answer := &Answer{
+		Reason: ClaimMissing, Summary: fmt.Sprintf("No claim has been made from the template %s yet.", template),
+		Fix: "Ask again in a moment. If this lasts, see the log of kube-controller-manager, which makes the claims.",
+	}
+	if message := q.lastEvent(ctx, "FailedResourceClaimCreation"); strings.Contains(message, "exceeded quota") {
+		return overQuota("The namespace's quota has no room for its claim.", message, q.pod.Namespace)
+	} else if message != "" {
+		answer.Details = []string{message}
+	}
+	return answer
+}
+
+func (q *inquiry) addRequests(d *demand, claim *resourcev1.ResourceClaim) *Answer {
+	constraints := make([]*constraint, len(claim.Spec.Devices.Constraints))
+	for i, c := range claim.Spec.Devices.Constraints {
+		if c.MatchAttribute != nil {
+			constraints[i] = &constraint{string(*c.MatchAttribute)}
+			d.constraints = append(d.constraints, constraints[i])
+		}
+	}
+	for _, parent := range claim.Spec.Devices.Requests {
+		options, admin := parent.FirstAvailable, false
+		if e := parent.Exactly; e != nil {
+			admin = ptr.Deref(e.AdminAccess, false)
+			options = []resourcev1.DeviceSubRequest{{
+				DeviceClassName: e.DeviceClassName, Selectors: e.Selectors, AllocationMode: e.AllocationMode, Count: e.Count, Tolerations: e.Tolerations,
+			}}
+		}
+		var alternatives []*request
+		for _, option := range options {
+			class := d.classes[option.DeviceClassName]
+			if class == nil && d.classesRead {
+				return q.classMissing(d, claim.Name, option.DeviceClassName)
+			}
+			if !q.isNPUClass(d, option.DeviceClassName) {
+				d.unknown = d.unknown || class == nil
+				continue
+			}
+			name := strings.TrimSuffix(parent.Name+"/"+option.Name, "/")
+			r := &request{
+				title: fmt.Sprintf("request %s of claim %s", name, claim.Name), selectors: expressions(option.Selectors),
+				count: int(max(option.Count, 1)), all: option.AllocationMode == resourcev1.DeviceAllocationModeAll,
+				admin: admin, tolerations: option.Tolerations,
+			}
+			if class != nil {
+				r.selectors = append(expressions(class.Spec.Selectors), r.selectors...)
+			}
+			for i, c := range claim.Spec.Devices.Constraints {
+				if constraints[i] != nil && (len(c.Requests) == 0 || slices.Contains(c.Requests, parent.Name) || slices.Contains(c.Requests, name)) {
+					r.constraints = append(r.constraints, constraints[i])
+				}
+			}
+			alternatives = append(alternatives, r)
+			d.claims, d.unallocated = true, true
+		}
+		// Where another driver's device would do, the NPUs alone decide nothing.
+		if len(alternatives) > 0 && len(alternatives) == len(options) {
+			d.requests = append(d.requests, alternatives)
+		}
+	}
+	return nil
+}
+
+func (q *inquiry) classMissing(d *demand, claim, class string) *Answer {
+	answer := &Answer{
+		Reason: ClassMissing, Summary: fmt.Sprintf("Its claim %s names the DeviceClass %s, which does not exist.", claim, class),
+		Fix: "The cluster has no class for NPUs: run `kubectl rbln doctor`.",
+	}
+	if known := slices.DeleteFunc(slices.Sorted(maps.Keys(d.classes)), func(name string) bool { return !q.isNPUClass(d, name) }); len(known) > 0 {
+		answer.Fix = "Create the claim or its template anew with one of these classes: " + strings.Join(known, ", ") + "."
+		if class == "atom."+q.driver || class == "rebel100."+q.driver {
+			answer.Fix += " The Helm value deviceClasses.perFamily=true adds this one."
+		}
+	}
+	return answer
+}
