@@ -19,13 +19,20 @@ func (c *Cluster) pluginDir() (string, error) {
 	return dir, build.Run()
 }
 
-// Plugin runs `kubectl rbln` as a user does, with the plugin on PATH, and returns its standard output.
-func (c *Cluster) Plugin(t testing.TB, args ...string) string {
+// PluginCommand returns `kubectl rbln` as a user runs it, with the plugin on PATH.
+func (c *Cluster) PluginCommand(t testing.TB, args ...string) *exec.Cmd {
 	t.Helper()
 	dir, err := c.buildPlugin()
 	Check(t, err)
 	command := c.KubectlCommand(t.Context(), append([]string{"rbln"}, args...)...)
 	command.Env = append(command.Env, "PATH="+dir)
+	return command
+}
+
+// Plugin runs such a command, which must succeed, and returns its standard output.
+func (c *Cluster) Plugin(t testing.TB, args ...string) string {
+	t.Helper()
+	command := c.PluginCommand(t, args...)
 	var messages strings.Builder
 	command.Stderr = &messages
 	out, err := command.Output()

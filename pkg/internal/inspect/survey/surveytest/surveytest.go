@@ -1,0 +1,218 @@
+// Package surveytest is a fake cluster with the operator installed, for the plugin's tests.
+package surveytest
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	clienttesting "k8s.io/client-go/testing"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/fake"
+	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/inspect/survey"
+)
+
+// The names that the cluster uses.
+const (
+	Namespace = "rbln-system"
+	Driver    = "npu.rebellions.ai"
+)
+
+// Errors for Cluster.Errors.
+var (
+	ErrForbidden = apierrors.NewForbidden(schema.GroupResource{}, "", fmt.Errorf("no role"))
+	ErrNoKind    = &meta.NoKindMatchError{}
+)
+
+// Cluster is healthy until a test changes it. An object that is set to nil does not exist.
+type Cluster struct {
+	Policy     *v1beta1.RBLNClusterPolicy
+	Controller *appsv1.Deployment
+	Agents     *appsv1.DaemonSet
+	Class      *resourcev1.DeviceClass
+	Nodes      []*Node
+	Others     []client.Object
+	// Errors fails the requests for a kind, such as Pod.
+	Errors map[string]error
+	// Requests counts what the Reader was asked.
+	Requests atomic.Int32
+}
+
+// Node is the objects of one NPU node.
+type Node struct {
+	Object *corev1.Node
+	Report *v1alpha1.RBLNNode
+	Agent  *corev1.Pod
+	Slice  *resourcev1.ResourceSlice
+}
+
+func ours(name, component string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: Namespace, Name: name, Labels: map[string]string{survey.NameLabel: survey.Name, survey.ComponentLabel: component}}
+}
+
+// New returns a cluster with no nodes.
+func New() *Cluster {
+	c := &Cluster{
+		Policy:     &v1beta1.RBLNClusterPolicy{ObjectMeta: metav1.ObjectMeta{Name: "policy"}},
+		Controller: &appsv1.Deployment{ObjectMeta: ours("controller-manager", "rbln-controller"), Status: appsv1.DeploymentStatus{AvailableReplicas: 1}},
+		Agents:     &appsv1.DaemonSet{ObjectMeta: ours(survey.Agent, survey.Agent)},
+		Class:      &resourcev1.DeviceClass{ObjectMeta: metav1.ObjectMeta{Name: Driver}},
+		Errors:     map[string]error{},
+	}
+	c.Controller.Labels["control-plane"] = "controller-manager"
+	c.Controller.Spec.Template.Spec.Containers = []corev1.Container{{Image: "example.com:5000/npu:v0.2.0", Command: []string{"/usr/bin/rbln-controller"}}}
+	c.Agents.Spec.Template.Spec.Containers = []corev1.Container{{Image: "example.com:5000/npu:v0.2.0", Command: []string{"/usr/bin/rbln-node"}}}
+	return c
+}
+
+// Chip names the device at a position.
+func Chip(position int) string { return fmt.Sprintf("npu-0000-%02x-00-0", position) }
+
+// AddNode adds a node whose cards have four free chips each.
+func (c *Cluster) AddNode(name string, api v1alpha1.API, chips int) *Node {
+	n := &Node{
+		Object: &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"rebellions.ai/npu.present": "true"}, Annotations: map[string]string{}}},
+		Report: &v1alpha1.RBLNNode{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1alpha1.RBLNNodeSpec{API: api}},
+		Agent:  &corev1.Pod{ObjectMeta: ours("rbln-node-"+name, survey.Agent), Spec: corev1.PodSpec{NodeName: name}},
+		Slice:  &resourcev1.ResourceSlice{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: resourcev1.ResourceSliceSpec{Driver: Driver, Pool: resourcev1.ResourcePool{Name: name}}},
+	}
+	n.Object.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
+	n.Object.Status.NodeInfo = corev1.NodeSystemInfo{BootID: "boot", KubeletVersion: "v1.36.0"}
+	n.Agent.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: survey.Agent, State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}}
+	status := &n.Report.Status
+	*status = v1alpha1.RBLNNodeStatus{BootID: "boot", Product: "RBLN-CA25", DriverVersion: "3.0.0", API: api}
+	n.Condition(v1alpha1.NodeReady, metav1.ConditionTrue, "Ready", "")
+	for i := range chips {
+		status.Devices = append(status.Devices, v1alpha1.Device{Name: Chip(i), Position: int32(i), Card: fmt.Sprint("card", i/4), Healthy: true, Free: true})
+		n.Slice.Spec.Devices = append(n.Slice.Spec.Devices, resourcev1.Device{Name: Chip(i)})
+	}
+	for size := 2; size <= chips; size *= 2 {
+		blocks := v1alpha1.Blocks{NPUs: int32(size)}
+		for start := 0; start+size <= chips; start += size {
+			blocks.Starts = append(blocks.Starts, int32(start))
+		}
+		status.Blocks = append(status.Blocks, blocks)
+	}
+	if api == v1alpha1.APIDevicePlugin {
+		n.Slice = nil
+		n.Allocatable(chips)
+	}
+	c.Nodes = append(c.Nodes, n)
+	return n
+}
+
+// Allocatable sets the Node's count of NPUs.
+func (n *Node) Allocatable(count int) {
+	n.Object.Status.Allocatable = corev1.ResourceList{"rebellions.ai/npu": resource.MustParse(strconv.Itoa(count))}
+}
+
+// Condition sets a condition of the report.
+func (n *Node) Condition(kind string, status metav1.ConditionStatus, reason, message string) {
+	meta.SetStatusCondition(&n.Report.Status.Conditions, metav1.Condition{Type: kind, Status: status, Reason: reason, Message: message})
+}
+
+// Break reports a chip as faulty, and takes it out of the slice.
+func (n *Node) Break(position int, reason string) {
+	device := &n.Report.Status.Devices[position]
+	device.Healthy, device.Free, device.Reason = false, false, reason
+	n.Condition(v1alpha1.NodeDegraded, metav1.ConditionTrue, "NPUUnhealthy", device.Name+": "+reason)
+	if n.Slice != nil {
+		n.Slice.Spec.Devices = slices.DeleteFunc(n.Slice.Spec.Devices, func(d resourcev1.Device) bool { return d.Name == device.Name })
+	}
+}
+
+// Hold reports a holder in the namespace "team".
+func (n *Node) Hold(kind v1alpha1.HolderKind, name string, positions ...int) {
+	holder := v1alpha1.Holder{Kind: kind, Namespace: "team", Name: name}
+	for _, position := range positions {
+		holder.Devices, n.Report.Status.Devices[position].Free = append(holder.Devices, Chip(position)), false
+	}
+	n.Report.Status.Holders = append(n.Report.Status.Holders, holder)
+}
+
+// AddClaim adds a claim in the namespace "team", allocated on a node if there are positions.
+func (c *Cluster) AddClaim(name, node string, positions ...int) *resourcev1.ResourceClaim {
+	claim := &resourcev1.ResourceClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: name}}
+	claim.Spec.Devices.Requests = []resourcev1.DeviceRequest{{Exactly: &resourcev1.ExactDeviceRequest{DeviceClassName: Driver}}}
+	if len(positions) > 0 {
+		claim.Status.Allocation = &resourcev1.AllocationResult{}
+		claim.Status.ReservedFor = []resourcev1.ResourceClaimConsumerReference{{Resource: "pods", Name: name + "-pod"}}
+	}
+	for _, position := range positions {
+		devices := &claim.Status.Allocation.Devices
+		devices.Results = append(devices.Results, resourcev1.DeviceRequestAllocationResult{Driver: Driver, Pool: node, Device: Chip(position)})
+	}
+	c.Others = append(c.Others, claim)
+	return claim
+}
+
+// Reader serves the cluster as it is now, in pages as an API server does.
+func (c *Cluster) Reader() client.Reader {
+	objects := append([]client.Object{c.Policy, c.Controller, c.Agents, c.Class}, c.Others...)
+	for _, n := range c.Nodes {
+		objects = append(objects, n.Object, n.Report, n.Agent, n.Slice)
+	}
+	index := func(field func(client.Object) string) client.IndexerFunc {
+		return func(object client.Object) []string { return []string{field(object)} }
+	}
+	scheme := survey.Scheme()
+	builder := fake.NewClientBuilder().WithScheme(scheme).
+		WithObjectTracker(clienttesting.NewObjectTracker(scheme, serializer.NewCodecFactory(scheme).UniversalDecoder())).
+		WithIndex(&corev1.Node{}, "metadata.name", index(client.Object.GetName)).
+		WithIndex(&corev1.Pod{}, "spec.nodeName", index(func(o client.Object) string { return o.(*corev1.Pod).Spec.NodeName })).
+		WithIndex(&corev1.Event{}, "reason", index(func(o client.Object) string { return o.(*corev1.Event).Reason })).
+		WithIndex(&corev1.Event{}, "involvedObject.kind", index(func(o client.Object) string { return o.(*corev1.Event).InvolvedObject.Kind })).
+		WithObjects(slices.DeleteFunc(objects, func(o client.Object) bool { return reflect.ValueOf(o).IsNil() })...)
+	return builder.WithInterceptorFuncs(interceptor.Funcs{Get: c.get, List: c.list}).Build()
+}
+
+func (c *Cluster) admit(object runtime.Object) error {
+	c.Requests.Add(1)
+	return c.Errors[strings.TrimSuffix(reflect.TypeOf(object).Elem().Name(), "List")]
+}
+
+func (c *Cluster) get(ctx context.Context, inner client.WithWatch, key client.ObjectKey, object client.Object, options ...client.GetOption) error {
+	return cmp.Or(c.admit(object), inner.Get(ctx, key, object, options...))
+}
+
+func (c *Cluster) list(ctx context.Context, inner client.WithWatch, list client.ObjectList, options ...client.ListOption) error {
+	if err := c.admit(list); err != nil {
+		return err
+	}
+	if err := inner.List(ctx, list, options...); err != nil {
+		return err
+	}
+	items, err := meta.ExtractList(list)
+	if err != nil {
+		return err
+	}
+	slices.SortFunc(items, func(a, b runtime.Object) int {
+		return cmp.Compare(a.(client.Object).GetName(), b.(client.Object).GetName())
+	})
+	asked := (&client.ListOptions{}).ApplyOptions(options)
+	start, _ := strconv.Atoi(asked.Continue)
+	if items = items[start:]; asked.Limit > 0 && len(items) > int(asked.Limit) {
+		items = items[:asked.Limit]
+		list.SetContinue(strconv.Itoa(start + len(items)))
+	}
+	return meta.SetList(list, items)
+}
