@@ -87,4 +87,5 @@ prerequisites:
 	[ "$$(id -u)" = 0 ] || missing+=', root (run: sudo env "PATH=$$PATH" make $(MAKECMDGOALS))'; \
 	command -v go >/dev/null || missing+=', Go on PATH (see https://go.dev/doc/install)'; \
 	command -v $(firstword $(CC)) >/dev/null || missing+=', a C compiler (Debian, Ubuntu: apt-get install gcc libc6-dev)'; \
+	[ -z "$(filter test test-e2e,$(MAKECMDGOALS))" ] || command -v prometheus >/dev/null || command -v apt-get >/dev/null || missing+=', prometheus and promtool on PATH (see https://prometheus.io/download)'; \
 	[ -z "$$missing" ] || { echo "'make $(MAKECMDGOALS)' needs$${missing#,}." >&2; exit 1; }

@@ -1,0 +1,124 @@
+package metrics
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/go-logr/logr"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/util/flowcontrol"
+	"k8s.io/utils/clock"
+	"k8s.io/utils/lru"
+)
+
+const (
+	// trustFor is how long a token is served without another review, and so how long a revoked one lasts.
+	trustFor  = time.Minute
+	maxTokens = 256
+	// These limit the reviews of tokens that have not been admitted before.
+	reviewsPerSecond, reviewBurst = 5, 20
+	reviewTimeout                 = 10 * time.Second
+)
+
+// guard admits the bearers of tokens that may get /metrics. controller-runtime has a filter for
+// this, which links in k8s.io/apiserver and CEL, and passes every unknown token on to the API server.
+type guard struct {
+	cluster kubernetes.Interface
+	clock   clock.PassiveClock
+	logger  logr.Logger
+	// admitted holds the time of the last review, by the token's hash.
+	admitted  *lru.Cache
+	strangers flowcontrol.PassiveRateLimiter
+}
+
+func newGuard(cluster kubernetes.Interface, now clock.PassiveClock, logger logr.Logger) *guard {
+	return &guard{
+		cluster: cluster, clock: now, logger: logger, admitted: lru.New(maxTokens),
+		strangers: flowcontrol.NewTokenBucketPassiveRateLimiterWithClock(reviewsPerSecond, reviewBurst, now),
+	}
+}
+
+var refusals = map[int]string{
+	http.StatusUnauthorized:       "send a valid ServiceAccount token as Authorization: Bearer",
+	http.StatusForbidden:          "bind the ClusterRole rbln-metrics-reader to this account with a ClusterRoleBinding",
+	http.StatusTooManyRequests:    "too many unknown tokens: try again in a second",
+	http.StatusServiceUnavailable: "the API server did not review the token: see the controller's log",
+}
+
+func (g *guard) protect(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		status := g.judge(r)
+		if status == http.StatusOK {
+			next.ServeHTTP(w, r)
+			return
+		}
+		if status == http.StatusUnauthorized {
+			w.Header().Set("WWW-Authenticate", "Bearer")
+		}
+		http.Error(w, refusals[status], status)
+	})
+}
+
+// judge returns the HTTP status that a request deserves.
+func (g *guard) judge(r *http.Request) int {
+	words := strings.Fields(r.Header.Get("Authorization"))
+	if len(words) != 2 || !strings.EqualFold(words[0], "Bearer") {
+		return http.StatusUnauthorized
+	}
+	key := sha256.Sum256([]byte(words[1]))
+	reviewed, known := g.admitted.Get(key)
+	if known && g.clock.Since(reviewed.(time.Time)) < trustFor {
+		return http.StatusOK
+	}
+	// A known scraper skips the limit, so that bad tokens cannot lock it out.
+	if !known && !g.strangers.TryAccept() {
+		return http.StatusTooManyRequests
+	}
+	status, err := g.review(r.Context(), words[1])
+	switch {
+	case err != nil:
+		g.logger.Error(err, "Cannot review a scraper")
+		return http.StatusServiceUnavailable
+	case status == http.StatusOK:
+		g.admitted.Add(key, g.clock.Now())
+	default:
+		g.admitted.Remove(key)
+	}
+	return status
+}
+
+func (g *guard) review(ctx context.Context, token string) (status int, err error) {
+	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
+	defer cancel()
+	identity, err := g.cluster.AuthenticationV1().TokenReviews().Create(ctx,
+		&authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}, metav1.CreateOptions{})
+	if err != nil {
+		return 0, fmt.Errorf("create TokenReview: %w", err)
+	}
+	if !identity.Status.Authenticated {
+		return http.StatusUnauthorized, nil
+	}
+	user := identity.Status.User
+	question := authorizationv1.SubjectAccessReviewSpec{
+		User: user.Username, UID: user.UID, Groups: user.Groups, Extra: map[string]authorizationv1.ExtraValue{},
+		NonResourceAttributes: &authorizationv1.NonResourceAttributes{Verb: "get", Path: path},
+	}
+	for key, values := range user.Extra {
+		question.Extra[key] = authorizationv1.ExtraValue(values)
+	}
+	access, err := g.cluster.AuthorizationV1().SubjectAccessReviews().Create(ctx, &authorizationv1.SubjectAccessReview{Spec: question}, metav1.CreateOptions{})
+	if err != nil {
+		return 0, fmt.Errorf("create SubjectAccessReview for %s: %w", user.Username, err)
+	}
+	if !access.Status.Allowed {
+		return http.StatusForbidden, nil
+	}
+	return http.StatusOK, nil
+}

@@ -1,0 +1,61 @@
+package metrics
+
+import (
+	"crypto/tls"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/util/cert"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	runtimemetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
+)
+
+const (
+	path           = "/metrics"
+	maxScrapes     = 8
+	maxHeaderBytes = 64 << 10
+	requestTimeout = 30 * time.Second
+	// idleTimeout outlasts the usual intervals between scrapes.
+	idleTimeout = 3 * time.Minute
+)
+
+// Serve has a manager serve the fleet's figures and controller-runtime's own over HTTPS, leader or not.
+// The certificate is self-signed and never leaves memory.
+func Serve(mgr manager.Manager, listener net.Listener, fleet *Fleet) error {
+	clientset, err := kubernetes.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
+	if err != nil {
+		return fmt.Errorf("create the client that reviews scrapers: %w", err)
+	}
+	certPEM, keyPEM, err := cert.GenerateSelfSignedCertKey("rbln-controller", nil, nil)
+	if err != nil {
+		return fmt.Errorf("make a certificate for metrics: %w", err)
+	}
+	certificate, err := tls.X509KeyPair(certPEM, keyPEM)
+	if err != nil {
+		return fmt.Errorf("load the certificate for metrics: %w", err)
+	}
+	// The runtime's registry belongs to the process, which in tests has several fleets.
+	own := prometheus.NewRegistry()
+	own.MustRegister(fleet)
+	figures := promhttp.HandlerFor(prometheus.Gatherers{own, runtimemetrics.Registry}, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes})
+	logger := mgr.GetLogger().WithName("metrics")
+	mux := http.NewServeMux()
+	mux.Handle("GET "+path, newGuard(clientset, clock.RealClock{}, logger).protect(figures))
+	return mgr.Add(&manager.Server{
+		Name:     "metrics",
+		Listener: tls.NewListener(listener, &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}),
+		Server: &http.Server{
+			Handler: mux, MaxHeaderBytes: maxHeaderBytes, ReadTimeout: requestTimeout, WriteTimeout: requestTimeout, IdleTimeout: idleTimeout,
+			ErrorLog: slog.NewLogLogger(logr.ToSlogHandler(logger), slog.LevelDebug), // every port scan fails a handshake
+		},
+		ShutdownTimeout: new(time.Second),
+	})
+}
