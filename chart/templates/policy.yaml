@@ -60,6 +60,9 @@ spec:
   npuFeatureDiscovery:
     enabled: {{ .Values.npuFeatureDiscovery.enabled }}
     {{- include "rbln.podFields" (list "npuFeatureDiscovery" .Values.npuFeatureDiscovery) }}
+  metricsExporter:
+    enabled: {{ include "rbln.bool" (list "metricsExporter.enabled" .Values.metricsExporter.enabled) | default "true" }}
+    {{- include "rbln.podFields" (list "metricsExporter" .Values.metricsExporter) }}
   validator:
     {{- include "rbln.podFields" (list "validator" .Values.validator) }}
     {{- range $check := list "driver" "toolkit" }}
@@ -67,7 +70,7 @@ spec:
       env: {{ include "rbln.env" (list (print "validator." $check ".env") (get $.Values.validator $check).env) }}
     {{- end }}
   {{- /* Always with enabled, which the CRD would make true. */}}
-  {{- range $name := list "metricsExporter" "sandboxDevicePlugin" "vfioManager" }}
+  {{- range $name := list "sandboxDevicePlugin" "vfioManager" }}
   {{- $block := get $.Values $name }}
   {{ $name }}:
     enabled: {{ include "rbln.bool" (list (print $name ".enabled") $block.enabled) | default "false" }}

@@ -129,7 +129,7 @@ agent:
 containerToolkit: {enabled: true, refreshInterval: 5s}
 npuFeatureDiscovery: {enabled: true}
 validator: {driver: {env: []}, toolkit: {env: []}}
-metricsExporter: {enabled: false}
+metricsExporter: {enabled: true}
 sandboxDevicePlugin: {enabled: false}
 vfioManager: {enabled: false}
 driver:

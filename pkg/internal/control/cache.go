@@ -44,6 +44,7 @@ func cacheOptions(namespace string) (cache.Options, error) {
 			&v1alpha1.RBLNNode{}: {Transform: nodes.Trim},
 			&corev1.Pod{}:        {Namespaces: ours(), Label: labels.NewSelector().Add(*components), Transform: nodes.Trim},
 			&corev1.ConfigMap{}:  {Namespaces: ours(), Field: fields.OneTermEqualSelector("metadata.name", cluster.RecordName)},
+			&corev1.Service{}:    {Namespaces: ours(), Field: fields.OneTermEqualSelector("metadata.name", cluster.MetricsService)},
 			&appsv1.DaemonSet{}:  {Namespaces: ours()},
 		},
 	}, nil

@@ -68,14 +68,15 @@ func TestVendorContract(t *testing.T) {
 		got["resources"] = fmt.Sprint(container.Resources.Requests.Cpu(), container.Resources.Requests.Memory(), container.Resources.Limits.Cpu(), container.Resources.Limits.Memory())
 		for name, want := range map[string]string{
 			"labels": "map[app.kubernetes.io/component:rbln-node app.kubernetes.io/name:rbln-npu-operator " +
-				"example.com/discovery:yes example.com/dra:yes example.com/team:ml example.com/toolkit:yes]",
-			"annotations": "map[example.com/discovery:noted example.com/dra:noted example.com/owner:platform example.com/toolkit:noted]",
-			"tolerations": "[npu discovery toolkit dra rebellions.ai/npu-driver-upgrade rebellions.ai/npu-not-ready]",
-			"secrets":     "[{validator-cred} {discovery-cred} {toolkit-cred} {dra-cred}]",
-			"priority":    "system-cluster-critical", "unavailable": "2", "resources": "80m 96Mi 0 1Gi",
+				"example.com/discovery:yes example.com/dra:yes example.com/exporter:yes example.com/team:ml example.com/toolkit:yes]",
+			"annotations": "map[example.com/discovery:noted example.com/dra:noted example.com/exporter:noted example.com/owner:platform example.com/toolkit:noted]",
+			"tolerations": "[npu exporter discovery toolkit dra rebellions.ai/npu-driver-upgrade rebellions.ai/npu-not-ready]",
+			"secrets":     "[{validator-cred} {exporter-cred} {discovery-cred} {toolkit-cred} {dra-cred}]",
+			"priority":    "system-cluster-critical", "unavailable": "2", "resources": "100m 96Mi 0 1Gi",
 
 			"CONTAINER_TOOLKIT": "true", "RBLN_CTK_DAEMON_REFRESH_INTERVAL": "2s", "HEALTHCHECK_PORT": "51516", "OTEL_SERVICE_NAME": "npu",
 			"RBLN_DRA_DRIVER_LOG_LEVEL": "debug", "RBLN_DEVICE_PLUGIN_LOG_FORMAT": "text", "RBLN_NPU_FEATURE_DISCOVERY_LOG_LEVEL": "debug",
+			"RBLN_METRICS_EXPORTER_LOG_LEVEL": "debug", "RBLN_METRICS_EXPORTER_LOG_FORMAT": "text",
 			"EXAMPLE_TOOLKIT": "1", "EXAMPLE_VALIDATOR": "1", "EXAMPLE_DRIVER_CHECK": "1", "EXAMPLE_TOOLKIT_CHECK": "1",
 		} {
 			if got[name] != want {
@@ -107,7 +108,7 @@ func TestVendorContract(t *testing.T) {
 			t.Errorf("API: %+v", policy.Status.API)
 		}
 		if diff := cmp.Diff([]string{
-			"containerToolkit.env.HOST_ROOT", "containerToolkit.resources.limits", "devicePlugin.image", "metricsExporter", "sandboxDevicePlugin", "validator.image", "vfioManager",
+			"containerToolkit.env.HOST_ROOT", "containerToolkit.resources.limits", "devicePlugin.image", "metricsExporter.image", "sandboxDevicePlugin", "validator.image", "vfioManager",
 		}, unusedIn(policy)); diff != "" {
 			t.Errorf("fields without effect (-want +got):\n%s", diff)
 		}
@@ -140,6 +141,7 @@ func (s *site) testDeployLabels(t *testing.T) {
 	for component, holds := range map[string]func() bool{
 		"dra-kubelet-plugin": func() bool { return report.Spec.API == v1alpha1.APINone },
 		"container-toolkit":  func() bool { return report.Spec.KeepRuntime },
+		"metrics-exporter":   func() bool { return report.Spec.NoMetrics },
 		"npu-feature-discovery": func() bool {
 			return s.awaitLabel(t, "npu1", "npu.product", "").Labels["rebellions.ai/npu.family"] == "atom"
 		},
@@ -151,7 +153,9 @@ func (s *site) testDeployLabels(t *testing.T) {
 		s.awaitLabel(t, "npu1", "npu.deploy."+component, "true")
 		s.awaitLabel(t, "npu1", "npu.product", "RBLN-CA25")
 		report = &v1alpha1.RBLNNode{ObjectMeta: named("npu1")}
-		s.await(t, report, func() bool { return report.Spec.API == v1alpha1.APIDRA && !report.Spec.KeepRuntime })
+		s.await(t, report, func() bool {
+			return report.Spec.API == v1alpha1.APIDRA && !report.Spec.KeepRuntime && !report.Spec.NoMetrics
+		})
 	}
 	s.setSpec(t, `{"npuFeatureDiscovery":{"enabled":false}}`)
 	s.awaitLabel(t, "npu1", "driver-version.full", "")

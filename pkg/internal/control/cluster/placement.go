@@ -28,6 +28,8 @@ const (
 	Leaving = "the node has the label " + SkipLabel + "=true, or no longer matches the agent's nodeSelector or affinity"
 	// TurnedOff begins the reason of a node whose deploy label takes its API away.
 	TurnedOff = "turned off by the label "
+	// MetricsService names the Service of the agents' metrics.
+	MetricsService = "rbln-metrics-exporter-service"
 
 	maxTerms = 256
 )
@@ -47,8 +49,9 @@ func AgentComponents(spec *v1beta1.RBLNClusterPolicySpec) []v1beta1.Component {
 			all = append(all, component)
 		}
 	}
-	discovery := spec.NPUFeatureDiscovery.Component
-	discovery.Affinity = nil // it never decided where NPUs are offered
+	exporter, discovery := spec.MetricsExporter.Component, spec.NPUFeatureDiscovery.Component
+	exporter.Affinity, discovery.Affinity = nil, nil // they never decided where NPUs are offered
+	add(spec.MetricsExporter.Enabled, exporter)
 	add(spec.NPUFeatureDiscovery.Enabled, discovery)
 	add(spec.ContainerToolkit.Enabled, spec.ContainerToolkit.Component)
 	add(spec.DRAKubeletPlugin.Enabled, spec.DRAKubeletPlugin.Component)

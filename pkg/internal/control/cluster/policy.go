@@ -39,7 +39,7 @@ func ActivePolicy(policies []v1beta1.RBLNClusterPolicy) *v1beta1.RBLNClusterPoli
 
 // managedEnv lists the agent's variables that the controller sets, most of them together with a mount or a probe.
 var managedEnv = []string{
-	"NODE_NAME", "DRIVER_NAME", "HOST_ROOT", "STATE_DIR", "RUN_DIR", "CDI_ROOT", "HEALTHCHECK_PORT",
+	"NODE_NAME", "DRIVER_NAME", "HOST_ROOT", "STATE_DIR", "RUN_DIR", "CDI_ROOT", "HEALTHCHECK_PORT", "METRICS_PORT",
 	"KUBELET_REGISTRAR_DIRECTORY_PATH", "KUBELET_PLUGINS_DIRECTORY_PATH", "KUBELET_DEVICE_PLUGINS_DIRECTORY_PATH",
 	"KUBELET_POD_RESOURCES_DIRECTORY_PATH", "USE_GENERIC_RESOURCE_NAME", "OTLP_ENDPOINT", "CONTAINER_TOOLKIT", "VALIDATIONS_DIR",
 }

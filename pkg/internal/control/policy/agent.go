@@ -34,10 +34,14 @@ type Agent struct {
 	PullSecrets []string
 }
 
+func agentSelector() map[string]string {
+	return map[string]string{"app.kubernetes.io/name": "rbln-npu-operator", "app.kubernetes.io/component": agentName}
+}
+
 // daemonSet returns the agent's DaemonSet for a spec that has the CRD's defaults.
 // It sets only fields that Kubernetes 1.20 knows, because server-side apply refuses others.
 func (a Agent) daemonSet(spec *v1beta1.RBLNClusterPolicySpec) *appsv1.DaemonSet {
-	selector := map[string]string{"app.kubernetes.io/name": "rbln-npu-operator", "app.kubernetes.io/component": agentName}
+	selector := agentSelector()
 	pod := corev1.PodSpec{
 		ServiceAccountName: agentName,
 		// The sandbox's first process then reaps the children that a killed rbln-smi leaves.
@@ -95,6 +99,13 @@ func (a Agent) container(spec *v1beta1.RBLNClusterPolicySpec) corev1.Container {
 		SecurityContext:          &corev1.SecurityContext{Privileged: ptr.To(true), RunAsUser: ptr.To[int64](0), RunAsGroup: ptr.To[int64](0)},
 		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 	}
+	// Also when it is off: a Service named "metrics" would otherwise set it, to a URL.
+	exporter := corev1.EnvVar{Name: "METRICS_PORT", Value: "0"}
+	if servesMetrics(spec) {
+		exporter.Value = strconv.Itoa(metricsPort)
+		container.Ports = []corev1.ContainerPort{{Name: metricsPortName, ContainerPort: metricsPort, Protocol: corev1.ProtocolTCP}}
+	}
+	container.Env = append(container.Env, exporter)
 	// Last, so that they can refer to $(NODE_NAME).
 	container.Env = append(container.Env, settingsEnv(spec)...)
 	if port > 0 {

@@ -62,13 +62,14 @@ func unusedSettings(policy *v1beta1.RBLNClusterPolicy) []string {
 	for name, component := range map[string]v1beta1.Component{
 		"devicePlugin": spec.DevicePlugin.Component, "draKubeletPlugin": spec.DRAKubeletPlugin.Component,
 		"containerToolkit": spec.ContainerToolkit.Component, "npuFeatureDiscovery": spec.NPUFeatureDiscovery.Component,
-		"validator": {ImageSpec: spec.Validator.ImageSpec, Resources: spec.Validator.Resources},
+		"metricsExporter": spec.MetricsExporter.Component,
+		"validator":       {ImageSpec: spec.Validator.ImageSpec, Resources: spec.Validator.Resources},
 	} {
 		note(name+".image", component.ImageSpec != v1beta1.ImageSpec{})
 		note(name+".resources.limits", component.Resources != nil && len(component.Resources.Limits) > 0)
 	}
 	note("npuFeatureDiscovery.affinity", !equality.Semantic.DeepEqual(ptr.Deref(spec.NPUFeatureDiscovery.Affinity, corev1.Affinity{}), corev1.Affinity{}))
-	note("metricsExporter", ptr.Deref(spec.MetricsExporter.Enabled, false))
+	note("metricsExporter.affinity", !equality.Semantic.DeepEqual(ptr.Deref(spec.MetricsExporter.Affinity, corev1.Affinity{}), corev1.Affinity{}))
 	note("sandboxDevicePlugin", ptr.Deref(spec.SandboxDevicePlugin.Enabled, false))
 	note("vfioManager", ptr.Deref(spec.VFIOManager.Enabled, false))
 	if upgrade := spec.Driver.UpgradePolicy; upgrade != nil && upgrade.Reboot != nil {

@@ -83,6 +83,9 @@ func (u *uninstaller) deleteObjects(ctx context.Context) error {
 			}
 		}
 	}
+	if err := u.delete(ctx, &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: u.Namespace, Name: cluster.MetricsService}}); err != nil {
+		return err
+	}
 	return u.delete(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: u.Namespace, Name: cluster.LeaseName}})
 }
 
