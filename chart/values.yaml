@@ -48,17 +48,22 @@ operator:
     timeEncoding: rfc3339nano
     # Logs source lines and whole objects, with any secret in their env. Not for production.
     develMode: false
-  # @unused this release serves no metrics
   metrics:
-    # @type boolean
-    enabled: null
+    # Serves the controller's metrics over HTTPS, to tokens bound to the ClusterRole rbln-metrics-reader.
+    enabled: true
+    # Of the controller and of its Service.
     # @type port
-    port: null
+    port: 8443
     serviceMonitor:
+      # Has the Prometheus operator scrape the controller. Rendered only where its CRD exists.
       enabled: false
-      interval: ""
-      scrapeTimeout: ""
+      # Time between scrapes.
+      interval: 30s
+      # At most the interval.
+      scrapeTimeout: 10s
+      # Labels by which your Prometheus selects ServiceMonitors, such as {release: prometheus}.
       additionalLabels: {}
+      # Further relabelings of the targets.
       # @type list
       relabelings: []
   # Security context of the controller's pod.
@@ -436,6 +441,36 @@ metricsExporter:
   tolerations: []
   # @unused it would also decide where NPUs are offered: use the label rebellions.ai/npu.deploy.metrics-exporter
   affinity: {}
+  serviceMonitor:
+    # Has the Prometheus operator scrape the agents. Rendered only where its CRD exists.
+    enabled: false
+    # Time between scrapes.
+    interval: 30s
+    # At most the interval.
+    scrapeTimeout: 10s
+    # Labels by which your Prometheus selects ServiceMonitors, such as {release: prometheus}.
+    additionalLabels: {}
+    # Further relabelings of the targets.
+    # @type list
+    relabelings: []
+
+monitoring:
+  prometheusRule:
+    # Gives the Prometheus operator the alert rules. Rendered only where its CRD exists.
+    enabled: false
+    # Labels by which your Prometheus selects rules, such as {release: prometheus}.
+    additionalLabels: {}
+    # A chip that stays above this temperature for five minutes raises RBLNChipHot.
+    hotCelsius: 85
+  dashboard:
+    # Puts the dashboard in a ConfigMap for Grafana's sidecar.
+    enabled: false
+    # Of that ConfigMap, if the sidecar does not watch the release's. It must exist.
+    namespace: ""
+    # Of that ConfigMap, beside or over grafana_dashboard: "1".
+    labels: {}
+    # Of that ConfigMap, such as the sidecar's folder.
+    annotations: {}
 
 # @unused this release passes no NPU to a VM
 sandboxDevicePlugin:

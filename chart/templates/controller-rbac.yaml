@@ -1,3 +1,4 @@
+{{- include "rbln.defaults" . }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -49,6 +50,15 @@ rules:
   - apiGroups: ["", events.k8s.io]
     resources: [events]
     verbs: [create, patch]
+  {{- if .Values.operator.metrics.enabled }}
+  # To check who scrapes the metrics.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -95,6 +105,11 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create]
+  # The Service of the agents' metrics. Unlike a plain create, a server-side apply has a name.
+  - apiGroups: [""]
+    resources: [services]
+    resourceNames: [rbln-metrics-exporter-service]
+    verbs: [list, watch, create, patch, delete]
   # Leader election.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

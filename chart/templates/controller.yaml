@@ -67,7 +67,11 @@ spec:
           image: {{ quote $image }}
           imagePullPolicy: {{ quote $pullPolicy }}
           command: [/usr/bin/rbln-controller]
-          args: {{ include "rbln.loggingArgs" . }}
+          {{- $args := include "rbln.loggingArgs" . | fromJsonArray }}
+          {{- if $operator.metrics.enabled }}
+          {{- $args = append $args (printf "--metrics-bind-address=:%d" (int $operator.metrics.port)) }}
+          {{- end }}
+          args: {{ toJson $args }}
           env:
             - name: OPERATOR_NAMESPACE
               value: {{ .Release.Namespace | quote }}
@@ -87,6 +91,11 @@ spec:
             - name: probes
               containerPort: 8081
               protocol: TCP
+            {{- if $operator.metrics.enabled }}
+            - name: https
+              containerPort: {{ int $operator.metrics.port }}
+              protocol: TCP
+            {{- end }}
           livenessProbe:
             httpGet: {path: /healthz, port: probes}
             periodSeconds: 10

@@ -4,6 +4,7 @@ package controller
 import (
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"os"
 	"runtime/debug"
@@ -46,7 +47,7 @@ func Main() int {
 
 func newCommand() *cobra.Command {
 	var logs logging.Operator
-	var probeAddress string
+	var probeAddress, metricsAddress string
 	command := &cobra.Command{
 		Use:          "rbln-controller",
 		Long:         help,
@@ -66,13 +67,19 @@ func newCommand() *cobra.Command {
 			if err != nil {
 				return fmt.Errorf("find the API server: %w", err)
 			}
+			options := control.Options{Agent: agent, ProbeAddress: probeAddress, Registries: registriesFromEnv()}
+			if metricsAddress != "0" && metricsAddress != "" {
+				if options.Metrics, err = net.Listen("tcp", metricsAddress); err != nil {
+					return fmt.Errorf("serve metrics (see operator.metrics.port): %w", err)
+				}
+			}
 
 			if os.Getenv("GOGC") == "" {
 				debug.SetGCPercent(gcPercent)
 			}
 			ctrl.SetLogger(logger)
 			logger.Info("Starting", "version", version.Version, "namespace", agent.Namespace)
-			err = control.Run(command.Context(), config, control.Options{Agent: agent, ProbeAddress: probeAddress, Registries: registriesFromEnv()})
+			err = control.Run(command.Context(), config, options)
 			if err != nil {
 				logger.Error(err, "Stopped")
 				command.SilenceErrors = true
@@ -88,6 +95,7 @@ func newCommand() *cobra.Command {
 	flags.StringVar(&logs.TimeEncoding, "log-time-encoding", "rfc3339nano", "rfc3339nano, rfc3339, iso8601, epoch, millis or nanos")
 	flags.BoolVar(&logs.Devel, "log-devel", false, "log source lines and whole objects; not for production")
 	flags.StringVar(&probeAddress, "health-probe-bind-address", ":8081", "address of /healthz and /readyz")
+	flags.StringVar(&metricsAddress, "metrics-bind-address", "0", "address of /metrics, over HTTPS and with a token, such as :8443; 0 is off")
 	return command
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -18,13 +19,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
-	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/pkg/internal/control/driverpool"
 	"rbln-npu-operator/pkg/internal/control/eviction"
+	"rbln-npu-operator/pkg/internal/control/metrics"
 	"rbln-npu-operator/pkg/internal/control/nodes"
 	"rbln-npu-operator/pkg/internal/control/policy"
 	"rbln-npu-operator/pkg/internal/control/upgrade"
@@ -35,6 +37,8 @@ type Options struct {
 	Agent policy.Agent
 	// ProbeAddress serves /healthz and /readyz. Empty means no probes.
 	ProbeAddress string
+	// Metrics is where /metrics is served. Nil means nowhere.
+	Metrics net.Listener
 	// Registries carries the check for driver images. Nil turns the check off.
 	Registries http.RoundTripper
 }
@@ -57,7 +61,7 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 		Client: client.Options{FieldOwner: "rbln-controller"},
 		// The names are unique in a manager, but a test process starts several.
 		Controller:                    config.Controller{SkipNameValidation: ptr.To(true)},
-		Metrics:                       metrics.Options{BindAddress: "0"},
+		Metrics:                       metricsserver.Options{BindAddress: "0"}, // package metrics has the server
 		HealthProbeBindAddress:        options.ProbeAddress,
 		LeaderElection:                true,
 		LeaderElectionID:              cluster.LeaseName,
@@ -81,15 +85,21 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 	if err != nil {
 		return err
 	}
+	fleet := metrics.NewFleet(upgrade.States())
+	if options.Metrics != nil {
+		if err := metrics.Serve(mgr, options.Metrics, fleet); err != nil {
+			return err
+		}
+	}
 	if err := errors.Join(
 		mgr.Add(watcher),
 		mgr.AddHealthzCheck("ping", healthz.Ping),
 		mgr.AddReadyzCheck("ping", healthz.Ping),
-		policy.Register(mgr, watcher, options.Agent),
+		policy.Register(mgr, watcher, options.Agent, fleet),
 		nodes.Register(mgr, watcher, options.Agent.Namespace),
 		eviction.Register(mgr),
 		upgrade.Register(ctx, mgr, options.Agent),
-		driverpool.Register(ctx, mgr, driverpool.Options{
+		driverpool.Register(ctx, mgr, fleet, driverpool.Options{
 			Namespace: options.Agent.Namespace, Image: options.Agent.Image, PullPolicy: options.Agent.PullPolicy,
 			PullSecrets: options.Agent.PullSecrets, Registries: options.Registries, OpenShift: openShift,
 		}),

@@ -35,7 +35,7 @@ func TestController(t *testing.T) {
 		s.startController(t)
 		s.awaitQuiet(step)
 		for _, write := range s.takeWrites() {
-			if !strings.Contains(write, "/daemonsets/") && !strings.Contains(write, "/deviceclasses/") {
+			if !strings.Contains(write, "/daemonsets/") && !strings.Contains(write, "/deviceclasses/") && !strings.Contains(write, "/services/") {
 				step.Errorf("a restart wrote %s", write)
 			}
 		}
@@ -53,6 +53,7 @@ func TestController(t *testing.T) {
 		{"no writes at rest", s.testRest},
 		{"restart", restart},
 		{"drift", s.testDrift},
+		{"the exporter's Service", s.testExporter},
 		{"family classes", s.testFamilyClasses},
 		{"tainted node", s.testTaints},
 		{"both APIs off", s.testAPIsOff},
@@ -86,7 +87,7 @@ func (s *site) testInstall(t *testing.T) {
 		"CDI_ROOT":                         "/var/run/cdi",
 		"KUBELET_REGISTRAR_DIRECTORY_PATH": "/var/lib/kubelet/plugins_registry", "KUBELET_PLUGINS_DIRECTORY_PATH": "/var/lib/kubelet/plugins",
 		"KUBELET_DEVICE_PLUGINS_DIRECTORY_PATH": "/var/lib/kubelet/device-plugins", "KUBELET_POD_RESOURCES_DIRECTORY_PATH": "/var/lib/kubelet/pod-resources",
-		"USE_GENERIC_RESOURCE_NAME": "true", "HEALTHCHECK_PORT": "51515", "RUN_DIR": "/run/rbln-npu",
+		"USE_GENERIC_RESOURCE_NAME": "true", "HEALTHCHECK_PORT": "51515", "METRICS_PORT": "9090", "RSMD_ADDRESS": "", "RUN_DIR": "/run/rbln-npu",
 	}, env); diff != "" {
 		t.Errorf("agent's environment (-want +got):\n%s", diff)
 	}

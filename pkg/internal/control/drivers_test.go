@@ -93,7 +93,7 @@ func TestDriverPools(t *testing.T) {
 			stop = s.startController(t)
 			s.awaitQuiet(step)
 			for _, write := range s.takeWrites() {
-				if !strings.HasPrefix(write, "PATCH") || !strings.Contains(write, "/daemonsets/") && !strings.Contains(write, "/deviceclasses/") {
+				if !strings.HasPrefix(write, "PATCH") || !strings.Contains(write, "/daemonsets/") && !strings.Contains(write, "/deviceclasses/") && !strings.Contains(write, "/services/") {
 					step.Errorf("a restart wrote %s", write)
 				}
 			}
@@ -103,6 +103,7 @@ func TestDriverPools(t *testing.T) {
 		{"tainted pool", s.testTaintedPool},
 		{"overlapping drivers", s.testOverlap},
 		{"one name for two kernels", s.testPoolNameTaken},
+		{"metrics", s.testMetrics},
 		{"reinstall", func(step *testing.T) {
 			s.addBareNode(step, "former", "6.8.0-90-generic", bareStatus("atom", v1alpha1.DriverFromHost))
 			s.awaitLabel(step, "former", "npu.deploy.driver", "pre-installed")

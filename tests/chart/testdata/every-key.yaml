@@ -155,7 +155,11 @@ health:
   removeStartupTaint: true
 admissionPolicy:
   enabled: true
+monitoring:
+  prometheusRule: {enabled: true, additionalLabels: {release: rules}, hotCelsius: 78}
+  dashboard: {enabled: true, namespace: default, labels: {example.com/board: "yes"}, annotations: {grafana_folder: NPUs}}
 metricsExporter:
+  serviceMonitor: {enabled: true, interval: 15s, scrapeTimeout: 5s, additionalLabels: {release: agents}, relabelings: [{action: labeldrop, regex: endpoint}]}
   enabled: true
   logging: {level: debug, format: text}
   image: {registry: docker.io, repository: rebellions/rbln-metrics-exporter, tag: v0.2.2, pullPolicy: Always}

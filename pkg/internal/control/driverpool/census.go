@@ -7,6 +7,8 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"rbln-npu-operator/pkg/internal/control/metrics"
 )
 
 // pool identifies a pool within its driver.
@@ -25,6 +27,10 @@ type entry struct {
 	wait                      wait
 	// unplaceable says that the node has reported, and its platform is incomplete or invalid.
 	unplaceable bool
+	// uncovered says that the node needs a driver and has no owner.
+	uncovered bool
+	// upgrade is the value of UpgradeStateLabel.
+	upgrade string
 }
 
 type count struct{ desired, ready int32 }
@@ -52,10 +58,12 @@ type census struct {
 	tallies map[string]*tally
 	// judged holds the fingerprint of the drivers that each node was last decided against.
 	judged map[string]string
+	// overall counts across drivers.
+	overall metrics.Nodes
 }
 
 func newCensus() *census {
-	return &census{nodes: map[string]entry{}, tallies: map[string]*tally{}, judged: map[string]string{}}
+	return &census{nodes: map[string]entry{}, tallies: map[string]*tally{}, judged: map[string]string{}, overall: metrics.Nodes{Upgrades: map[string]int{}}}
 }
 
 // observe records a node, or forgets it if the fingerprint is empty. It returns the drivers whose tally changed.
@@ -75,6 +83,14 @@ func (c *census) observe(node, fingerprint string, now entry) []string {
 }
 
 func (c *census) add(node string, e entry, sign int32) (drivers []string) {
+	if e.uncovered {
+		c.overall.Uncovered += int(sign)
+	}
+	if e.owner != "" || e.upgrade != "" {
+		if c.overall.Upgrades[e.upgrade] += int(sign); c.overall.Upgrades[e.upgrade] == 0 {
+			delete(c.overall.Upgrades, e.upgrade)
+		}
+	}
 	drivers = strings.FieldsFunc(e.tied, func(r rune) bool { return r == ',' })
 	if e.owner != "" && !slices.Contains(drivers, e.owner) {
 		drivers = append(drivers, e.owner)
@@ -113,6 +129,12 @@ func (c *census) tally(driver string) tally {
 		return tally{}
 	}
 	return tally{pools: maps.Clone(t.pools), smd: t.smd, troubled: maps.Clone(t.troubled)}
+}
+
+func (c *census) countNodes() metrics.Nodes {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return metrics.Nodes{Uncovered: c.overall.Uncovered, Upgrades: maps.Clone(c.overall.Upgrades)}
 }
 
 // covers reports whether every node has been decided against the drivers with that fingerprint.

@@ -20,6 +20,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/metrics"
 )
 
 // driverReconciler keeps a driver's DaemonSets and status. It has one worker, and never waits for a registry.
@@ -30,6 +31,7 @@ type driverReconciler struct {
 	options Options
 	census  *census
 	checker *checker
+	fleet   *metrics.Fleet
 	// settled is the last fingerprint against which every node has been decided.
 	settled string
 	warned  map[string]warnings
@@ -51,6 +53,7 @@ func (r *driverReconciler) Reconcile(ctx context.Context, request reconcile.Requ
 	if i < 0 { // owner references remove its DaemonSets
 		r.checker.verdicts(ctx, request.Name, nil, nil)
 		delete(r.warned, request.Name)
+		r.fleet.ForgetDriver(request.Name)
 		return reconcile.Result{}, nil
 	}
 	driver, seen := config.drivers[i].DeepCopy(), observation{namespace: r.options.Namespace}
@@ -125,7 +128,9 @@ func (r *driverReconciler) apply(ctx context.Context, driver *v1alpha1.RBLNDrive
 
 func (r *driverReconciler) report(ctx context.Context, driver *v1alpha1.RBLNDriver, seen observation) error {
 	before, obstacles := driver.Status, seen.obstacles()
-	if driver.Status = statusOf(driver, seen, obstacles); !equality.Semantic.DeepEqual(before, driver.Status) {
+	driver.Status = statusOf(driver, seen, obstacles)
+	r.fleet.DriverPass(driver.Name, seen.figures(&driver.Status))
+	if !equality.Semantic.DeepEqual(before, driver.Status) {
 		err := r.client.Status().Update(ctx, driver)
 		if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
 			return nil // the cache is behind, and its next event brings us back

@@ -62,8 +62,9 @@ func (r *nodeReconciler) Reconcile(ctx context.Context, request reconcile.Reques
 }
 
 func (s situation) entry() entry {
-	e := entry{tied: strings.Join(s.tied, ",")}
+	e := entry{tied: strings.Join(s.tied, ","), upgrade: s.node.Labels[UpgradeStateLabel]}
 	if s.owner == nil {
+		e.uncovered = s.labels[deployDriverLabel] == "true"
 		return e
 	}
 	e.owner, e.pool, e.wait, e.wantsSMD = s.owner.Name, pool{s.pool, s.record.Platform}, s.driverWait(), s.wantsSMD()

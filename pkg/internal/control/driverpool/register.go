@@ -25,6 +25,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/metrics"
 )
 
 const (
@@ -56,7 +57,7 @@ func request(name string) reconcile.Request {
 }
 
 // Register adds two reconcilers to a manager: one decides each node, and the other each driver from the sum of its nodes.
-func Register(ctx context.Context, mgr manager.Manager, options Options) error {
+func Register(ctx context.Context, mgr manager.Manager, fleet *metrics.Fleet, options Options) error {
 	podNode := func(object client.Object) []string {
 		if node := NodeOf(object.(*corev1.Pod)); node != "" {
 			return []string{node}
@@ -75,6 +76,7 @@ func Register(ctx context.Context, mgr manager.Manager, options Options) error {
 		}
 	}
 	c, census, events := mgr.GetClient(), newCensus(), cluster.Recorder(mgr)
+	fleet.CountNodesWith(census.countNodes)
 	specChanged := builder.WithPredicates(predicate.GenerationChangedPredicate{})
 
 	laterSpec := builder.WithPredicates(cluster.AfterStart, predicate.GenerationChangedPredicate{})
@@ -108,7 +110,7 @@ func Register(ctx context.Context, mgr manager.Manager, options Options) error {
 	}
 
 	drivers := &driverReconciler{
-		client: c, applier: cluster.NewApplier(c), events: events, options: options, census: census, warned: map[string]warnings{},
+		client: c, applier: cluster.NewApplier(c), events: events, options: options, census: census, fleet: fleet, warned: map[string]warnings{},
 		checker: &checker{
 			transport: options.Registries, secrets: mgr.GetAPIReader(), namespace: options.Namespace,
 			now: time.Now, answered: wake, checks: map[string]map[string]*check{},

@@ -11,6 +11,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/metrics"
 )
 
 const (
@@ -112,6 +113,19 @@ func (t tally) ownedBy(driver string) tally {
 		}
 	}
 	return t
+}
+
+func (o observation) figures(status *v1alpha1.RBLNDriverStatus) metrics.Driver {
+	found := metrics.Driver{
+		Outcome: metrics.OutcomeOf(o.refusal == obstacle{} && o.applyErr == nil, status.State == v1alpha1.DriverReady),
+		Owned:   status.DesiredNodes, Pools: status.NodePools,
+	}
+	for _, node := range o.tally.troubled {
+		if node.tied != "" {
+			found.Disputed++
+		}
+	}
+	return found
 }
 
 func rollout(c count) v1alpha1.Rollout {

@@ -1,4 +1,4 @@
-// Package policy turns the active RBLNClusterPolicy into the agent's DaemonSet and the
+// Package policy turns the active RBLNClusterPolicy into the agent's DaemonSet, its Service and the
 // DeviceClasses, and writes the status of every policy.
 package policy
 
@@ -13,6 +13,8 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/client-go/tools/record"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -27,12 +29,14 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/metrics"
 )
 
 const (
 	// batchDelay gathers the changes of many nodes and pods into one write of the status.
-	batchDelay    = 500 * time.Millisecond
-	maxRetryDelay = time.Minute
+	batchDelay     = 500 * time.Millisecond
+	maxRetryDelay  = time.Minute
+	maxEventLength = 1000
 )
 
 // everything is the only request: which policy is active depends on all of them.
@@ -46,6 +50,8 @@ type reconciler struct {
 	cluster *cluster.Watcher
 	agent   Agent
 	census  *census
+	fleet   *metrics.Fleet
+	events  record.EventRecorder
 	// watchClasses is called, and then cleared, once the cluster has DeviceClasses.
 	// An informer on an API that is not served would never sync.
 	watchClasses func() error
@@ -54,8 +60,11 @@ type reconciler struct {
 }
 
 // Register adds the reconciler to a manager.
-func Register(mgr manager.Manager, watcher *cluster.Watcher, agent Agent) error {
-	r := &reconciler{client: mgr.GetClient(), applier: cluster.NewApplier(mgr.GetClient()), cluster: watcher, agent: agent, census: newCensus()}
+func Register(mgr manager.Manager, watcher *cluster.Watcher, agent Agent, fleet *metrics.Fleet) error {
+	r := &reconciler{
+		client: mgr.GetClient(), applier: cluster.NewApplier(mgr.GetClient()), cluster: watcher, agent: agent, census: newCensus(),
+		fleet: fleet, events: cluster.Recorder(mgr),
+	}
 	all := func(context.Context) []reconcile.Request { return []reconcile.Request{everything} }
 	now := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request { return all(ctx) })
 	always := func(client.Object) bool { return true }
@@ -66,12 +75,18 @@ func Register(mgr manager.Manager, watcher *cluster.Watcher, agent Agent) error 
 		}).
 		Watches(&v1beta1.RBLNClusterPolicy{}, batched(always, always)).
 		Watches(&corev1.ConfigMap{}, batched(always, always)).
+		Watches(&corev1.Service{}, batched(always, always)).
 		Watches(&appsv1.DaemonSet{}, batched(isAgent, isAgent)).
 		Watches(&v1alpha1.RBLNNode{}, batched(
 			func(node client.Object) bool { return r.census.observe(node.(*v1alpha1.RBLNNode)) },
 			func(node client.Object) bool { r.census.forget(node.GetName()); return true },
 		)).
 		WatchesRawSource(watcher.OnChange(all)).
+		// One pass in any case, so that the metrics tell of a missing policy.
+		WatchesRawSource(source.Func(func(_ context.Context, q queue) error {
+			q.AddAfter(everything, batchDelay)
+			return nil
+		})).
 		Build(r)
 	if err != nil {
 		return err
@@ -105,6 +120,7 @@ func (r *reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 	}
 	active := cluster.ActivePolicy(policies.Items)
 	if active == nil {
+		r.fleet.PolicyPass(metrics.Unavailable, nil)
 		return reconcile.Result{}, nil // owner references remove what the last policy made
 	}
 
@@ -123,13 +139,15 @@ func (r *reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 		if seen.rules.Capabilities.DRA {
 			seen.mapping, classErr = r.applyClasses(ctx, active, seen.usesDRA())
 		}
-		seen.applyErr = errors.Join(recordErr, agentErr, classErr)
+		seen.applyErr = errors.Join(recordErr, agentErr, classErr, r.applyService(ctx, active))
 	}
 	if err := r.client.Get(ctx, client.ObjectKey{Namespace: r.agent.Namespace, Name: agentName}, seen.agent); client.IgnoreNotFound(err) != nil {
 		return reconcile.Result{}, fmt.Errorf("read DaemonSet %s: %w", agentName, err)
 	}
 
-	errs := []error{seen.applyErr, r.report(ctx, active, activeStatus(active, seen))}
+	status := activeStatus(active, seen)
+	r.fleet.PolicyPass(metrics.OutcomeOf(seen.invalid == nil && seen.applyErr == nil, status.State == v1beta1.StateReady), status.Workloads)
+	errs := []error{seen.applyErr, r.report(ctx, active, status)}
 	for i := range policies.Items {
 		if policy := &policies.Items[i]; policy != active && policy.DeletionTimestamp == nil {
 			errs = append(errs, r.report(ctx, policy, ignoredStatus(policy, active)))
@@ -155,6 +173,7 @@ func (r *reconciler) report(ctx context.Context, policy *v1beta1.RBLNClusterPoli
 		return nil
 	}
 	changed := policy.Status.State != status.State
+	before, now := meta.FindStatusCondition(policy.Status.Conditions, v1beta1.PolicyReady), *meta.FindStatusCondition(status.Conditions, v1beta1.PolicyReady)
 	policy.Status = status
 	err := r.client.Status().Update(ctx, policy)
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
@@ -162,6 +181,9 @@ func (r *reconciler) report(ctx context.Context, policy *v1beta1.RBLNClusterPoli
 	}
 	if err != nil {
 		return fmt.Errorf("write status of policy %s: %w", policy.Name, err)
+	}
+	if now.Reason == reasonApplyFailed && (before == nil || before.Reason != now.Reason || before.ObservedGeneration != now.ObservedGeneration) {
+		r.events.Event(policy, corev1.EventTypeWarning, now.Reason, cluster.Shorten(now.Message, maxEventLength))
 	}
 	if changed {
 		log.FromContext(ctx).Info("Policy changed state", "policy", policy.Name, "state", status.State)

@@ -41,6 +41,14 @@ var (
 	underWay  = slices.Concat(preparing, []state{restarting, rebooting, awaitBoot, afterBoot, validating, reopening, failed})
 )
 
+// States lists the values of the state label.
+func States() (all []string) {
+	for _, s := range slices.Concat([]state{done, required}, underWay) {
+		all = append(all, string(s))
+	}
+	return all
+}
+
 func (s state) in(states ...state) bool { return slices.Contains(states, s) }
 
 const (

@@ -1,0 +1,49 @@
+rule_files: [../../../chart/files/alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: each fault raises its alert, and only that
+    interval: 1m
+    input_series:
+      - {series: 'rbln_npu_health{hostname="faulted",name="rbln0"}', values: 1+0x70}
+      - {series: 'rbln_npu_health{hostname="faulted",name="rbln1"}', values: 0+0x70}
+      - {series: 'rbln_node_ready{hostname="faulted"}', values: 1+0x70}
+      - {series: 'rbln_npu_health{hostname="no-driver",name="rbln0"}', values: 1+0x70}
+      - {series: 'rbln_node_readings_up{hostname="no-driver"}', values: 0+0x70}
+      - {series: 'rbln_node_ready{hostname="no-driver"}', values: 0+0x70}
+      - {series: 'rbln_node_readings_up{hostname="blind"}', values: 0+0x70}
+      - {series: 'rbln_npu_temperature{hostname="hot",name="rbln2"}', values: 90+0x70}
+      - {series: 'rbln_npu_temperature{hostname="hot",name="rbln3"}', values: 85+0x70}
+      - {series: 'rbln_node_prepare_errors_total{hostname="failing",api="dra"}', values: 0+1x70}
+      - {series: 'rbln_node_prepare_errors_total{hostname="failed-once",api="dra"}', values: 0+0x62 1+0x7}
+      - {series: 'up{hostname="silent",job="rbln-metrics-exporter-service"}', values: 0+0x70}
+      - {series: 'up{job="rbln-operator-controller-manager-metrics-service"}', values: 0+0x70}
+      - {series: rbln_operator_clusterpolicy_reconcile_status, values: 2+0x70}
+      - {series: 'rbln_operator_driver_reconcile_status{name="stuck"}', values: 1+0x70}
+      - {series: 'rbln_operator_driver_reconcile_status{name="well"}', values: 0+0x70}
+      - {series: rbln_operator_driver_uncovered_nodes, values: 1+0x70}
+      - {series: 'rbln_operator_driver_upgrade_nodes{state="upgrade-failed"}', values: 1+0x70}
+      - {series: 'rbln_operator_driver_upgrade_nodes{state="upgrade-done"}', values: 5+0x70}
+    promql_expr_test:
+      - expr: count by (alertname, hostname, name) (ALERTS{alertstate="firing"})
+        eval_time: 66m
+        exp_samples:
+          - {value: 1, labels: '{alertname="RBLNChipFaulted",hostname="faulted",name="rbln0"}'}
+          - {value: 1, labels: '{alertname="RBLNNodeNotReady",hostname="no-driver"}'}
+          - {value: 1, labels: '{alertname="RBLNReadingsDown",hostname="blind"}'}
+          - {value: 1, labels: '{alertname="RBLNChipHot",hostname="hot",name="rbln2"}'}
+          - {value: 1, labels: '{alertname="RBLNPrepareErrors",hostname="failing"}'}
+          - {value: 1, labels: '{alertname="RBLNAgentDown",hostname="silent"}'}
+          - {value: 1, labels: '{alertname="RBLNControllerDown"}'}
+          - {value: 1, labels: '{alertname="RBLNPolicyNotReady"}'}
+          - {value: 1, labels: '{alertname="RBLNDriverNotReady",name="stuck"}'}
+          - {value: 1, labels: '{alertname="RBLNNodesWithoutDriver"}'}
+          - {value: 1, labels: '{alertname="RBLNDriverUpgradeFailed"}'}
+  - name: an upgrade that makes progress raises nothing
+    interval: 1m
+    input_series:
+      - {series: rbln_operator_clusterpolicy_reconcile_status, values: 1+0x70}
+      - {series: 'rbln_operator_driver_reconcile_status{name="moving"}', values: 1+0x70}
+      - {series: 'rbln_operator_driver_upgrade_nodes{state="upgrade-done"}', values: 0+1x70}
+      - {series: 'rbln_operator_driver_upgrade_nodes{state="upgrade-failed"}', values: 0+0x70}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 66m, exp_samples: []}
