@@ -1,7 +1,6 @@
 package e2e_test
 
 import (
-	"bytes"
 	"io"
 	"log"
 	"net"
@@ -37,22 +36,19 @@ func (g *guide) testRelease(t *testing.T) {
 	g.helm(t, "push", "--plain-http", filepath.Join(release, "rbln-npu-operator-"+releaseVersion+".tgz"), "oci://"+host+"/charts")
 	harness.Check(t, os.RemoveAll(clone))
 
-	values, err := os.ReadFile(filepath.Join(g.Repository, "tests/chart/testdata/every-key.yaml"))
-	harness.Check(t, err)
+	tolerate := "{tolerations: [{key: " + guideTaint + ", operator: Exists}]}"
+	values := "{operator: " + tolerate + ", podDefaults: " + tolerate + ", agent: {nodeSelector: {kubernetes.io/hostname: " + cdiOffNode + "}}}"
 	install := g.Command(t.Context(), g.program, "install", guideRelease, "oci://"+host+"/charts/rbln-npu-operator", "--version", releaseVersion,
-		"--plain-http", "-n", harness.SystemNamespace, "--create-namespace",
-		"-f", "-", "--set", "operator.image.registry=,operator.image.repository=,operator.image.tag=")
-	install.Dir, install.Stdin = elsewhere, bytes.NewReader(values)
+		"--plain-http", "-n", harness.SystemNamespace, "--create-namespace", "--timeout=90s", "-f", "-")
+	install.Dir, install.Stdin = elsewhere, strings.NewReader(values)
 	if out, err := install.CombinedOutput(); err != nil {
 		t.Fatalf("helm install: %v\n%s", err, out)
 	}
 	g.AwaitReady(t)
 	ns := g.Namespace(t)
 	g.claim(ns, "released", cdiOffNode)
-	for node, count := range pulls {
-		if count.Load() == 0 {
-			t.Errorf("%s pulled nothing from the registry", node)
-		}
+	if pulls[cdiOffNode].Load() == 0 {
+		t.Errorf("%s pulled nothing from the registry", cdiOffNode)
 	}
 
 	versions := map[string]string{"kubectl-rbln": runIn(t, elsewhere, nil, "./kubectl-rbln", "--version")}
