@@ -130,6 +130,9 @@ func TestGitOps(t *testing.T) {
 			t.Errorf("in the wrong namespace: %v", err)
 		}
 		must(t, uninstall.Run(t.Context(), s.config, uninstall.Options{Namespace: namespace, Out: &out}))
+		if left := s.run(t, s.kubectl, "get", "services", "--namespace", namespace, "-o=name"); strings.Contains(left, "exporter") {
+			t.Errorf("left behind: %s", left)
+		}
 		s.run(t, s.kubectl, "delete", "--ignore-not-found", "--wait=false", "-f", manifest)
 		s.deleteCRDs(t)
 		if node := s.run(t, s.kubectl, "get", "node", "npu", "-o=yaml"); strings.Contains(node, "rebellions.ai") {
