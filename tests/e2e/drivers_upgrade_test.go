@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/tests/e2e/harness"
 )
 
@@ -115,6 +116,7 @@ func testRollout(t *testing.T, f *fleet) {
 		return nil
 	})
 	f.awaitWaiting(t, claimsNode, h.Name+"/"+claimPod)
+	expectWhyUpgrade(t, f.Cluster, "State pod-deletion-required", npuNode{claimsNode, v1alpha1.APIDRA})
 	harness.Check(t, f.moduleIs(secondVersion, claimsNode))
 	harness.Check(t, f.Node(claimsNode).Reboot(t.Context()))
 	k.finish("both nodes to run "+thirdVersion, f.allRun(thirdVersion))

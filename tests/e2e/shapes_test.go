@@ -88,6 +88,7 @@ func testBrokenBlocks(t *testing.T, c *harness.Cluster) {
 	// Fourteen chips are free, with one for each place in a block, but neither block is whole.
 	ns.Create(harness.PodFrom("eight", "", "npu-8"))
 	ns.AwaitUnschedulable("eight")
+	expectWhy(t, c, ns, "eight", "NoWholeBlock", "has 14 free", harness.DeviceName(gone)+": ")
 
 	harness.Check(t, host.SetStatus(faulty, sim.Ready))
 	harness.Check(t, host.Return(gone))
@@ -154,6 +155,7 @@ func testTeamQuota(t *testing.T, c *harness.Cluster) {
 	// A pod with a template is admitted, and waits for its claim.
 	ns.Create(harness.PodFrom("next", "", "serve"))
 	awaitEvent(t, c, ns.Name, "next", "FailedResourceClaimCreation", "exceeded quota")
+	expectWhy(t, c, ns, "next", "QuotaExceeded", "exceeded quota: npus")
 	ns.Delete("next", "serve")
 	awaitCharge(0)
 }

@@ -1,0 +1,14 @@
+# Keeps claims off one chip of the node ca25. Kubernetes 1.34 serves this version with the feature gate
+# DRADeviceTaints and --runtime-config=resource.k8s.io/v1alpha3; `kubectl api-resources` shows your cluster's.
+apiVersion: resource.k8s.io/v1alpha3
+kind: DeviceTaintRule
+metadata:
+  name: burn-in
+spec:
+  deviceSelector:
+    driver: npu.rebellions.ai
+    pool: ca25
+    device: npu-0000-05-00-0
+  taint:
+    key: example.com/burn-in
+    effect: NoSchedule

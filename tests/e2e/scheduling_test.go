@@ -1,0 +1,98 @@
+package e2e_test
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"testing"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/tests/e2e/harness"
+	"rbln-npu-operator/tests/sim"
+)
+
+// testScheduling runs demo/scheduling, and asks `kubectl rbln why` about each pod that waits.
+// It needs atomNode on DRA and rebelNode on the device plugin, both empty.
+func testScheduling(t *testing.T, c *harness.Cluster) {
+	t.Run("mistakes", func(t *testing.T) { testWhyMistakes(t, c) })
+	applyDemo(t, c, c.Namespace(t), "scheduling/priority-class.yaml")
+	together(t, c, "contention", []subtest{{"dra", testClaimsContend}, {"device-plugin", testLimitsContend}})
+}
+
+func testLimitsContend(t *testing.T, c *harness.Cluster) {
+	ns, node := c.Namespace(t), npuNode{rebelNode, v1alpha1.APIDevicePlugin}
+	applyDemo(t, c, ns, "scheduling/batch-limits.yaml")
+	ns.AwaitReady("batch-limits")
+	applyDemo(t, c, ns, "scheduling/urgent-limits.yaml")
+	awaitEvent(t, c, ns.Name, "batch-limits", "Preempted", rebelNode)
+	node.await(t, ns, "urgent-limits", 4)
+
+	node.create(ns, "waiter", 1)
+	ns.AwaitUnschedulable("waiter")
+	expectWhy(t, c, ns, "waiter", "TooFewFree", "0 free of 4", "held by pod "+ns.Name+"/urgent-limits")
+	taintThenFail(t, c, ns, rebelNode, "urgent-limits", func() {
+		applyDemo(t, c, ns, "scheduling/node-toleration.yaml")
+		node.await(t, ns, "research", 1)
+		expectWhy(t, c, ns, "research", "NotWaiting", "runs on node "+rebelNode)
+	})
+}
+
+func testClaimsContend(t *testing.T, c *harness.Cluster) {
+	ns, first := c.Namespace(t), chipsOf(t, c, atomNode)[0]
+	applyDemo(t, c, ns, "scheduling/batch-claim.yaml")
+	ns.AwaitReady("batch-claim")
+	applyDemo(t, c, ns, "scheduling/device-taint.yaml")
+	t.Cleanup(func() {
+		_, err := c.Kubectl(context.Background(), "delete", "--filename="+filepath.Join(c.Repository, "demo/scheduling/device-taint.yaml"))
+		harness.Check(t, err)
+	})
+
+	applyDemo(t, c, ns, "scheduling/urgent-claim.yaml")
+	mapped := harness.Pod("urgent-limits", atomNode, harness.Limited("main", harness.Resource, 1))
+	mapped.Spec.PriorityClassName = "npu-urgent"
+	ns.Create(mapped)
+	for _, pod := range []string{"urgent-claim", "urgent-limits"} {
+		// The scheduler has tried preemption by the time it writes this, and a success nominates a node.
+		awaitEvent(t, c, ns.Name, pod, "FailedScheduling", "cannot allocate all claims")
+		ns.AwaitUnschedulable(pod)
+		expectWhy(t, c, ns, pod, "TooFewFree", "0 free of 32", "held by claim "+ns.Name+"/"+ns.ClaimOf("batch-claim"))
+		if ns.Pod(pod).Status.NominatedNodeName != "" || ns.Pod("batch-claim").DeletionTimestamp != nil {
+			t.Fatalf("%s has preempted the holder of a claim", pod)
+		}
+	}
+	ns.Delete("urgent-limits", "batch-claim")
+	ns.AwaitReady("urgent-claim")
+
+	at := func(pod, address string) {
+		ns.Claim(pod, harness.Request("npus", 1, fmt.Sprintf(`device.attributes["resource.kubernetes.io"].pciBusID == %q`, address)))
+		ns.Create(harness.Pod(pod, atomNode, harness.Container("main", pod)))
+		ns.AwaitUnschedulable(pod)
+	}
+	at("intolerant", first)
+	expectWhy(t, c, ns, "intolerant", "DeviceTaint", harness.DeviceName(first)+": device taint example.com/burn-in")
+	applyDemo(t, c, ns, "scheduling/device-toleration.yaml")
+	ns.AwaitReady("burn-in")
+	harness.Check(t, differs([]string{first}, ns.Allocated(ns.ClaimOf("burn-in")).Addresses))
+
+	at("waiter", ns.Allocated(ns.ClaimOf("urgent-claim")).Addresses[0])
+	taintThenFail(t, c, ns, atomNode, "urgent-claim", func() {})
+}
+
+// taintThenFail takes the pod "waiter", which waits for a holder, past a node taint to a failed
+// prepare. The taint comes while the holder is there, so the scheduler has seen it in time.
+func taintThenFail(t *testing.T, c *harness.Cluster, ns *harness.Namespace, node, holder string, whileTainted func()) {
+	t.Helper()
+	const taint = "example.com/team=research:NoSchedule"
+	_, err := c.Kubectl(t.Context(), "taint", "node", node, taint)
+	harness.Check(t, err)
+	ns.Delete(holder)
+	whileTainted()
+	expectWhy(t, c, ns, "waiter", "NodeTaint", node, taint)
+
+	host := c.Hardware(t, node)
+	harness.Check(t, host.SetFaults(sim.Faults{Create: sim.CommandFault{Mode: sim.Fail}}))
+	defer func() { harness.Check(t, host.SetFaults(sim.Faults{})) }()
+	_, err = c.Kubectl(t.Context(), "taint", "node", node, taint+"-")
+	harness.Check(t, err)
+	expectWhy(t, c, ns, "waiter", "PrepareFailed", node, "rbln-smi")
+}
