@@ -46,6 +46,9 @@ func TestFeatureGates(t *testing.T) {
 	})
 	dra, plugin := npuNode{atomNode, v1alpha1.APIDRA}, npuNode{rebelNode, v1alpha1.APIDevicePlugin}
 	both := []npuNode{dra, plugin}
+	t.Run("prometheus", func(t *testing.T) { testPrometheus(t, c, dra, plugin) })
+	t.Run("scheduling", func(t *testing.T) { testScheduling(t, c) })
+	t.Run("status-and-doctor", func(t *testing.T) { testStatusAndDoctor(t, c, dra, plugin) })
 	together(t, c, "fault", onEach(both, testFault))
 	together(t, c, "out-of-service", onEach(both, testOutOfService))
 	together(t, c, "kubelet-restart", onEach(both, testKubeletRestart))
@@ -98,4 +101,5 @@ func testLimitsDoNotRun(t *testing.T, c *harness.Cluster) {
 	ns := c.Namespace(t)
 	ns.Create(harness.Pod("job", "", harness.Limited("main", harness.Resource, 1)))
 	ns.AwaitUnschedulable("job")
+	expectWhy(t, c, ns, "job", "LimitsNotMapped", "DRAExtendedResource", apiLabel+"=device-plugin")
 }
