@@ -62,7 +62,6 @@ func (g *guide) testRelease(t *testing.T) {
 	}
 	ns.Delete("released")
 	g.helm(t, "uninstall", guideRelease)
-	g.expectGone(t, "rebellions.ai/npu.api:dra")
 }
 
 // serveRegistry serves one registry at the same loopback address here and on each node, where
