@@ -39,6 +39,10 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.workload
+      name: Workload
+      priority: 1
+      type: string
     - jsonPath: .spec.apiReason
       name: API-Reason
       priority: 1
@@ -79,6 +83,10 @@ spec:
               apiReason:
                 description: APIReason says why that API was chosen.
                 type: string
+              keepBinding:
+                description: KeepBinding forbids the agent to bind an NPU to another
+                  kernel driver.
+                type: boolean
               keepRuntime:
                 description: KeepRuntime forbids the agent to switch CDI on in this
                   node's container runtime.
@@ -101,6 +109,14 @@ spec:
                 description: Withdrawal, if not empty, has the node offer no NPU and
                   says why. Its holders are still served.
                 maxLength: 512
+                type: string
+              workload:
+                description: |-
+                  Workload is what the node's NPUs should be used by. For virtual machines, the API device-plugin
+                  means the sandbox device plugin.
+                enum:
+                - container
+                - vm-passthrough
                 type: string
             type: object
           status:
@@ -359,6 +375,14 @@ spec:
               product:
                 description: Product is the product of the node's first NPU.
                 maxLength: 64
+                type: string
+              workload:
+                description: |-
+                  Workload is the workload that the node's NPUs are bound for. It follows the spec once the last
+                  holder of the other one has gone.
+                enum:
+                - container
+                - vm-passthrough
                 type: string
             type: object
         type: object

@@ -15,6 +15,16 @@ const (
 	APINone         API = "none"
 )
 
+// Workload is what a node's NPUs are used by. Empty means containers.
+// +kubebuilder:validation:Enum=container;vm-passthrough
+type Workload string
+
+// The workloads. A node serves one at a time.
+const (
+	WorkloadContainer     Workload = "container"
+	WorkloadVMPassthrough Workload = "vm-passthrough"
+)
+
 // HolderKind says what holds a device.
 // +kubebuilder:validation:Enum=Claim;Pod;VM;Foreign;Unknown
 type HolderKind string
@@ -106,6 +116,13 @@ type RBLNNodeSpec struct {
 	// APIReason says why that API was chosen.
 	// +optional
 	APIReason string `json:"apiReason,omitempty"`
+	// Workload is what the node's NPUs should be used by. For virtual machines, the API device-plugin
+	// means the sandbox device plugin.
+	// +optional
+	Workload Workload `json:"workload,omitempty"`
+	// KeepBinding forbids the agent to bind an NPU to another kernel driver.
+	// +optional
+	KeepBinding bool `json:"keepBinding,omitempty"`
 	// OutOfService is the Node's annotation rebellions.ai/npu.out-of-service.
 	// +kubebuilder:validation:MaxLength=4096
 	// +optional
@@ -212,6 +229,10 @@ type RBLNNodeStatus struct {
 	// API is the API through which the node offers its NPUs now.
 	// +optional
 	API API `json:"api,omitempty"`
+	// Workload is the workload that the node's NPUs are bound for. It follows the spec once the last
+	// holder of the other one has gone.
+	// +optional
+	Workload Workload `json:"workload,omitempty"`
 	// NPUs counts the node's chips, with or without a driver.
 	// +kubebuilder:validation:Minimum=0
 	// +optional
@@ -259,6 +280,7 @@ type RBLNNodeStatus struct {
 // +kubebuilder:printcolumn:name="Driver",type=string,JSONPath=`.status.driverVersion`
 // +kubebuilder:printcolumn:name="Status",type=string,JSONPath=`.status.conditions[?(@.type=='Ready')].reason`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="Workload",type=string,priority=1,JSONPath=`.status.workload`
 // +kubebuilder:printcolumn:name="API-Reason",type=string,priority=1,JSONPath=`.spec.apiReason`
 // +kubebuilder:printcolumn:name="Message",type=string,priority=1,JSONPath=`.status.conditions[?(@.type=='Ready')].message`
 type RBLNNode struct {
