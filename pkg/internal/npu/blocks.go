@@ -18,8 +18,8 @@ func assignBlocks(devices []Device) {
 		spreads := make([][]int, len(devices))
 		closest := map[string][]int{}
 		for first := 0; first+size <= len(devices); first++ {
-			run, id := devices[first:first+size], devices[first].DeviceID
-			if slices.ContainsFunc(run, func(d Device) bool { return d.DeviceID != id }) {
+			run, id := devices[first:first+size], kind(devices[first])
+			if slices.ContainsFunc(run, func(d Device) bool { return kind(d) != id }) {
 				continue
 			}
 			if spreads[first] = spread(run); closest[id] == nil || slices.Compare(spreads[first], closest[id]) < 0 {
@@ -28,7 +28,7 @@ func assignBlocks(devices []Device) {
 		}
 		block, end := -1, 0
 		for i := range devices {
-			if i >= end && spreads[i] != nil && slices.Equal(spreads[i], closest[devices[i].DeviceID]) {
+			if i >= end && spreads[i] != nil && slices.Equal(spreads[i], closest[kind(devices[i])]) {
 				block, end = block+1, i+size
 			}
 			if devices[i].Blocks[level] = block; i >= end {
@@ -37,6 +37,8 @@ func assignBlocks(devices []Device) {
 		}
 	}
 }
+
+func kind(d Device) string { return d.DeviceID + d.Partition() }
 
 // spread ranks a set of devices. NUMA nodes come before bridges, because any number of bridges on one
 // socket is closer than two sockets.

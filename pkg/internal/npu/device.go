@@ -3,6 +3,7 @@ package npu
 import (
 	"cmp"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -24,6 +25,9 @@ type Device struct {
 	Bridges  []Address // from the root port down to the device's parent
 	Position int       // the place in topology order
 	Blocks   Blocks
+	// Parent is the physical function of an SR-IOV virtual function, and VFs how many that one carries.
+	Parent Address
+	VFs    int
 
 	// The rest needs a driver.
 	Name          string // rblnN, for the moment
@@ -50,6 +54,14 @@ func (d Device) Card() string {
 		return string(d.Address)
 	}
 	return d.Serial
+}
+
+// Partition is the vendor's name for how the chip is divided: none, vf1 or vf4.
+func (d Device) Partition() string {
+	if d.Parent == "" {
+		return "none"
+	}
+	return "vf" + strconv.Itoa(d.VFs)
 }
 
 // Order sorts devices so that neighbours are close (by NUMA node, then along the PCI tree, with

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -34,7 +35,7 @@ var familyResources = map[string]string{"atom": "rebellions.ai/ATOM", "rebel100"
 
 // IsResource reports whether the plugin may serve an extended resource of that name.
 func IsResource(name string) bool {
-	return name == genericResource || slices.Contains(slices.Collect(maps.Values(familyResources)), name)
+	return name == genericResource || strings.HasPrefix(name, genericResource+"-vf") || slices.Contains(slices.Collect(maps.Values(familyResources)), name)
 }
 
 // Config is what the plugin needs.
@@ -89,6 +90,9 @@ func New(config Config) *Plugin {
 }
 
 func (p *Plugin) resourceOf(device npu.Device) string {
+	if device.Parent != "" {
+		return genericResource + "-" + device.Partition()
+	}
 	if name, known := familyResources[device.Family()]; known && !p.GenericName {
 		return name
 	}

@@ -36,13 +36,17 @@ func sliceDevices(devices []npu.Device, taints bool) []resourceapi.Device {
 // describe gives every device the same keys, since a selector that reads a missing one aborts the
 // whole allocation. Only numaNode may be absent, as Kubernetes defines it.
 func describe(device npu.Device) resourceapi.Device {
+	kind := "npu"
+	if device.Parent != "" {
+		kind = "npu-vf"
+	}
 	attributes := map[resourceapi.QualifiedName]resourceapi.DeviceAttribute{
 		"product":  text(device.Product()),
 		"family":   text(device.Family()),
 		"position": number(device.Position),
 
 		// The names of the vendor's driver, so that its users' selectors keep working.
-		"type":            text("npu"),
+		"type":            text(kind),
 		"productName":     text(device.Product()),
 		"sid":             text(device.Serial),
 		"uuid":            text(device.UUID),
@@ -51,6 +55,11 @@ func describe(device npu.Device) resourceapi.Device {
 		"pciLinkWidth":    text(device.LinkWidth),
 		"firmwareVersion": text(device.Firmware),
 		"driverVersion":   text(device.DriverVersion),
+		"vf":              {BoolValue: new(device.Parent != "")},
+		"numVFs":          number(device.VFs),
+		"partitionMode":   text(device.Partition()),
+		"parentPCIBusID":  text(string(device.Parent)),
+		"deviceNodeName":  text(device.Name),
 
 		deviceattribute.StandardDeviceAttributePCIBusID: text(string(device.Address)),
 		deviceattribute.StandardDeviceAttributePCIeRoot: text(device.Root),

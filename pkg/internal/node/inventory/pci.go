@@ -22,9 +22,9 @@ type function struct {
 	device npu.Device
 	dir    string
 	isNPU  bool
-	// virtual functions come and go on purpose, and so do the physical ones that carry them.
-	virtual, carriesVFs bool
-	driver              string
+	// vfs counts the virtual functions that it carries. With any, it is no compute device itself.
+	vfs    int
+	driver string
 	// poolName is the device's name as the oldest drivers give it.
 	poolName string
 }
@@ -42,13 +42,14 @@ func readFunction(root host.Root, name string) function {
 	}
 	vfs, _ := strconv.Atoi(attribute(dir, "sriov_numvfs"))
 	f := function{
-		dir: dir, isNPU: true, virtual: linkName(dir, "physfn") != "", carriesVFs: vfs > 0, driver: linkName(dir, "driver"),
+		dir: dir, isNPU: true, vfs: vfs, driver: linkName(dir, "driver"),
 		device: npu.Device{
 			Address: address, DeviceID: strings.ToLower(attribute(dir, "device")), NUMA: npu.NoNUMA,
 			LinkSpeed: linkSpeed(attribute(dir, "current_link_speed")),
 			LinkWidth: linkWidth(attribute(dir, "current_link_width")),
 		},
 	}
+	f.device.Parent, _ = npu.ParseAddress(linkName(dir, "physfn"))
 	if numa, err := strconv.Atoi(attribute(dir, "numa_node")); err == nil && numa >= 0 {
 		f.device.NUMA = numa
 	}

@@ -77,8 +77,16 @@ func (inv *Inventory) scan(ctx context.Context, last *scanned) (*scanned, error)
 		}
 	}
 
+	// While virtual functions are being made, they are on the bus before sriov_numvfs counts them.
+	carried := map[npu.Address]int{}
+	for _, f := range next.functions {
+		carried[f.device.Parent]++
+	}
 	for _, address := range slices.Sorted(maps.Keys(next.functions)) {
-		if f := next.functions[address]; !f.carriesVFs {
+		if f := next.functions[address]; f.vfs+carried[address] == 0 {
+			if parent := f.device.Parent; parent != "" {
+				f.device.VFs = max(next.functions[parent].vfs, carried[parent])
+			}
 			next.Devices = append(next.Devices, inv.describe(f, next, last, report))
 		}
 	}
@@ -167,8 +175,8 @@ func (s *scanned) rememberMissing(last *scanned) {
 		}
 		if slices.Contains(s.hung, string(device.Address)) {
 			device.Problem = problemHung
-		} else if last.functions[device.Address].virtual {
-			continue
+		} else if device.Parent != "" && s.functions[device.Parent].isNPU && s.functions[device.Parent].vfs != device.VFs {
+			continue // its chip has been divided anew
 		} else {
 			device.Name, device.Node, device.Unbound, device.Problem = "", npu.Node{}, false, problemVanished
 		}
