@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"time"
 
@@ -51,6 +52,10 @@ func newRunCommand() *cobra.Command {
 			}
 			if os.Getenv("GOGC") == "" {
 				debug.SetGCPercent(50) // the heap is small and the agent runs on every node, so memory counts for more than time
+			}
+			if os.Getenv("GOMAXPROCS") == "" {
+				// Each further processor costs memory and wake-ups, and the agent's work takes turns at the hardware.
+				runtime.GOMAXPROCS(min(2, runtime.GOMAXPROCS(0)))
 			}
 			logger.Info("Starting", "version", version.Version, "node", config.NodeName)
 			if err = agent.Run(klog.NewContext(command.Context(), logger), config, cluster); err != nil {

@@ -174,13 +174,23 @@ func (p *Plugin) Ready() error {
 // Run keeps a registered socket for each resource that is offered, until ctx ends.
 func (p *Plugin) Run(ctx context.Context) {
 	sockets := map[string]*socket{}
-	p.due.Loop(ctx, socketCheck, func(ctx context.Context) { p.tend(ctx, sockets) })
+	for ctx.Err() == nil {
+		var check <-chan time.Time // under DRA there is no socket to look for
+		if busy := p.tend(ctx, sockets); busy {
+			check = time.After(socketCheck)
+		}
+		select {
+		case <-ctx.Done():
+		case <-p.due:
+		case <-check:
+		}
+	}
 	for _, s := range sockets {
 		s.stop()
 	}
 }
 
-func (p *Plugin) tend(ctx context.Context, sockets map[string]*socket) {
+func (p *Plugin) tend(ctx context.Context, sockets map[string]*socket) (busy bool) {
 	p.mu.Lock()
 	current, stock := p.phase, p.stock
 	p.mu.Unlock()
@@ -218,4 +228,5 @@ func (p *Plugin) tend(ctx context.Context, sockets map[string]*socket) {
 	if changed {
 		p.Changed()
 	}
+	return current != off
 }
