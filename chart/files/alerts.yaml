@@ -3,11 +3,13 @@
 groups:
   - name: rbln-nodes
     rules:
-      # A node without a driver, as during a boot or an upgrade, has no healthy chip. RBLNNodeNotReady covers that.
+      # A node without a driver, as during a boot or an upgrade, has no healthy chip. RBLNNodeNotReady covers that,
+      # but a chip that a pod holds is always named.
       - alert: RBLNChipFaulted
         expr: |
           max by (hostname, name, card, namespace, pod) (rbln_npu_health) == 1
           unless on (hostname) min_over_time(rbln_node_ready[2m]) == 0
+          or max by (hostname, name, card, namespace, pod) (rbln_npu_health{pod!=""}) == 1
         for: 10s
         labels: {severity: critical}
         annotations:

@@ -15,6 +15,7 @@ tests:
       - {series: 'rbln_npu_temperature{hostname="hot",name="rbln3"}', values: 85+0x70}
       - {series: 'rbln_node_prepare_errors_total{hostname="failing",api="dra"}', values: 0+1x70}
       - {series: 'rbln_node_prepare_errors_total{hostname="failed-once",api="dra"}', values: 0+0x62 1+0x7}
+      - {series: 'rbln_npu_health{hostname="no-driver",name="rbln7",pod="job"}', values: 1+0x70}
       - {series: 'up{hostname="silent",job="rbln-metrics-exporter-service"}', values: 0+0x70}
       - {series: 'up{job="rbln-operator-controller-manager-metrics-service"}', values: 0+0x70}
       - {series: rbln_operator_clusterpolicy_reconcile_status, values: 2+0x70}
@@ -28,6 +29,7 @@ tests:
         eval_time: 66m
         exp_samples:
           - {value: 1, labels: '{alertname="RBLNChipFaulted",hostname="faulted",name="rbln0"}'}
+          - {value: 1, labels: '{alertname="RBLNChipFaulted",hostname="no-driver",name="rbln7"}'}
           - {value: 1, labels: '{alertname="RBLNNodeNotReady",hostname="no-driver"}'}
           - {value: 1, labels: '{alertname="RBLNReadingsDown",hostname="blind"}'}
           - {value: 1, labels: '{alertname="RBLNChipHot",hostname="hot",name="rbln2"}'}

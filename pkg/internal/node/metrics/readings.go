@@ -18,7 +18,7 @@ const (
 	rsmdTimeout = 3 * time.Second
 )
 
-var errNoChips = errors.New("it lists none of the node's NPUs")
+var errNoChips = errors.New("it has a reading for none of the node's NPUs")
 
 // collection is the outcome of one look at the sensors. It has no source if none was tried.
 type collection struct {
@@ -72,7 +72,7 @@ func readFrom(ctx context.Context, source string, read func(context.Context) (ma
 	byName, err := read(ctx)
 	c := collection{source: source, readings: map[npu.Address]npu.Reading{}}
 	for _, chip := range chips {
-		if reading, found := byName[chip.Name]; found && chip.Name != "" {
+		if reading, found := byName[chip.Name]; found && chip.Name != "" && reading != (npu.Reading{}) {
 			c.readings[chip.Address] = reading
 		}
 	}
