@@ -16,6 +16,15 @@ type Node struct {
 	Major, Minor uint32
 }
 
+// Obstacle is something about the machine that keeps a device from virtual machines.
+type Obstacle string
+
+// The obstacles. They are also reasons of the node's conditions.
+const (
+	NoIOMMU          Obstacle = "NoIOMMU"
+	IOMMUGroupShared Obstacle = "IOMMUGroupShared"
+)
+
 // Device is one PCI function, which is one chip. Text that the host does not give is empty.
 type Device struct {
 	Address  Address
@@ -28,6 +37,13 @@ type Device struct {
 	// Parent is the physical function of an SR-IOV virtual function, and VFs how many that one carries.
 	Parent Address
 	VFs    int
+
+	// VFIO says that the device is for virtual machines. Its Node is then that of its IOMMU group, and
+	// it has nothing else that a driver gives, so that it looks the same after a reboot.
+	VFIO       bool   `json:",omitempty"`
+	IOMMUGroup string `json:",omitempty"`
+	// Obstacle says why it must not be bound to vfio-pci.
+	Obstacle Obstacle `json:",omitempty"`
 
 	// The rest needs a driver.
 	Name          string // rblnN, for the moment
@@ -46,6 +62,9 @@ type Device struct {
 	// Problem says why the device cannot be used. It is empty for one that works.
 	Problem string
 }
+
+// IsUp reports whether the driver that the device should have has brought it up.
+func (d Device) IsUp() bool { return d.Name != "" || d.VFIO && d.Node.Path != "" }
 
 // Card identifies the board that carries the chip. A chip with no serial counts as a card of its own.
 func (d Device) Card() string {

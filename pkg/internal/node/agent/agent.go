@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,6 +24,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/node/cdi"
 	"rbln-npu-operator/pkg/internal/node/custody"
 	"rbln-npu-operator/pkg/internal/node/deviceplugin"
 	"rbln-npu-operator/pkg/internal/node/dra"
@@ -35,6 +37,7 @@ import (
 	"rbln-npu-operator/pkg/internal/node/pods"
 	"rbln-npu-operator/pkg/internal/node/smi"
 	"rbln-npu-operator/pkg/internal/node/tracing"
+	"rbln-npu-operator/pkg/internal/node/vfio"
 	"rbln-npu-operator/pkg/internal/node/wake"
 )
 
@@ -42,7 +45,7 @@ import (
 const auditTimeout = time.Minute
 
 // agent runs its loops apart, so that a hung device or an absent API server stops only its own: the
-// inventory's scan, offer (which never waits), repair (hardware), validate (runtime), and audit and report (API server).
+// inventory's scan, offer (which never waits), repair and bind (hardware), validate (runtime), and audit and report (API server).
 type agent struct {
 	Config
 	bootID       string
@@ -58,8 +61,9 @@ type agent struct {
 	exporter     *metrics.Exporter
 	events       record.EventRecorder
 	tasks        *errgroup.Group
+	binding      binding
 
-	offerDue, repairDue, auditDue, validateDue, reportDue wake.Signal
+	offerDue, repairDue, auditDue, validateDue, reportDue, bindDue wake.Signal
 
 	watchPods, serveDRA sync.Once
 	view                atomic.Pointer[view]
@@ -77,7 +81,7 @@ type agent struct {
 
 // Run is the node agent. It returns when ctx ends, or with an error that it cannot get past.
 func Run(ctx context.Context, config Config, cluster *rest.Config) error {
-	a := &agent{Config: config, offerDue: wake.New(), repairDue: wake.New(), auditDue: wake.New(), validateDue: wake.New(), reportDue: wake.New()}
+	a := &agent{Config: config, offerDue: wake.New(), repairDue: wake.New(), auditDue: wake.New(), validateDue: wake.New(), reportDue: wake.New(), bindDue: wake.New()}
 	root := host.Root(config.HostRoot)
 	var err error
 	if a.bootID, err = root.BootID(); err != nil {
@@ -107,11 +111,16 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 		Root: root, SMI: rblnSMI, Inventory: a.inventory, Patience: config.Patience, Changed: a.offerDue.Send,
 		StateDir: config.StateDir, RunDir: config.RunDir, CDIDir: config.CDIDir, OtherPods: a.otherPluginsPods,
 		VendorLibraries: !config.ContainerToolkit, RefreshInterval: config.RefreshInterval,
+		Metadata: cdi.Metadata{Dir: filepath.Join(config.RunDir, "metadata"), Driver: config.DriverName, Pool: config.NodeName, Attributes: dra.Attributes},
 	})
 	if err != nil {
 		return err
 	}
 	defer a.custody.Close()
+	a.binding.binder = vfio.Binder{Root: root, Timeout: 2 * config.Patience}
+	if err := a.resumeWorkload(); err != nil {
+		return err
+	}
 	a.os.ID, a.os.VersionID = root.OS()
 	if a.module = (module.Module{Root: root, RunDir: config.RunDir}); a.module.Permitted() != "" {
 		a.custody.Seal() // an unload may be under way
@@ -164,6 +173,7 @@ func (a *agent) run(ctx context.Context) error {
 		a.repairDue.Loop(ctx, min(a.RepairInterval, cmp.Or(a.RefreshInterval, a.RepairInterval)), a.custody.Repair)
 	})
 	a.spawn(func() { a.offerDue.Loop(ctx, a.RepairInterval, a.offer) })
+	a.spawn(func() { a.bindDue.Loop(ctx, a.RepairInterval, a.bind) })
 	a.spawn(func() { a.auditDue.Loop(ctx, a.RepairInterval, a.audit) })
 	a.spawn(func() { a.validateDue.Loop(ctx, a.RepairInterval, a.validate) })
 	a.spawn(func() { a.reportDue.Loop(ctx, stalled, a.report) }) // each offer wakes it

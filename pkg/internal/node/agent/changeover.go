@@ -43,9 +43,9 @@ type vacancy struct {
 	blocker error
 }
 
-var errChecking = errors.New("checking that no pod uses the other API")
+var errChecking = errors.New("checking that no pod uses the other API or workload")
 
-// changeOver switches to the wanted API if the node has been found vacant, and otherwise says what it waits for.
+// changeOver switches to the wanted workload and API if the node has been found vacant, and otherwise says what it waits for.
 func (a *agent) changeOver(ctx context.Context, v *view) error {
 	found := a.vacancy.Load()
 	if found == nil || found.generation != v.generation {
@@ -54,8 +54,16 @@ func (a *agent) changeOver(ctx context.Context, v *view) error {
 	if found.blocker != nil {
 		return found.blocker
 	}
-	if v.spec.API == v1alpha1.APIDRA && !a.devicePlugin.Retire() {
+	if (v.spec.API == v1alpha1.APIDRA || v.changesWorkload()) && !a.devicePlugin.Retire() {
 		return errors.New("waiting for the kubelet to drop the device plugin")
+	}
+	if v.changesWorkload() {
+		if err := a.changeWorkload(ctx, v); err != nil {
+			return err
+		}
+	}
+	if v.spec.API == a.active || v.spec.API == v1alpha1.APINone {
+		return nil
 	}
 	if err := renameio.WriteFile(filepath.Join(a.StateDir, apiFile), []byte(v.spec.API+"\n"), 0o644, renameio.WithTempDir(a.StateDir)); err != nil {
 		return fmt.Errorf("cannot record the node's API; is the disk full? %w", err)
@@ -75,9 +83,12 @@ func (a *agent) checkVacancy(ctx context.Context) {
 	if last := a.vacancy.Load(); last != nil && last.generation == v.generation {
 		found.since = last.since
 	}
-	if v.spec.API == v1alpha1.APIDRA {
+	switch {
+	case v.changesWorkload():
+		found.blocker = a.unheld(ctx, v)
+	case v.spec.API == v1alpha1.APIDRA:
 		found.blocker = a.devicePluginVacant(ctx)
-	} else {
+	default:
 		found.blocker = a.draVacant(ctx)
 	}
 	if v.active != "" {
@@ -129,7 +140,7 @@ func (a *agent) devicePluginVacant(ctx context.Context) error {
 }
 
 func (a *agent) limitsHolders(bound []*corev1.Pod) error {
-	holders := a.recorded(v1alpha1.HolderPod)
+	holders := append(a.recorded(v1alpha1.HolderPod), a.recorded(v1alpha1.HolderVM)...)
 	for _, pod := range bound {
 		if deviceplugin.Uses(pod) {
 			holders = append(holders, fmt.Sprintf("%s %s/%s", v1alpha1.HolderPod, pod.Namespace, pod.Name))

@@ -80,7 +80,9 @@ func (a *agent) warnHolders() {
 		if len(faults) > 0 {
 			warn("NPUUnhealthy", strings.Join(faults, "; "))
 		}
-		if moves := a.custody.Moves(record.ID); moves > 0 {
+		if moves := a.custody.Moves(record.ID); moves > 0 && record.Passthrough {
+			warn("NPUMoved", fmt.Sprintf("%s were bound anew and have other VFIO nodes (change %d): restart the virtual machine.", record.Held(), moves))
+		} else if moves > 0 {
 			warn("NPUMoved", fmt.Sprintf("The driver was reloaded or an RSD group was lost, and %s now have other device numbers (change %d). "+
 				"A container that was running keeps the old ones: restart it.", record.Held(), moves))
 		}

@@ -131,7 +131,7 @@ func (a *agent) users(listed []podresources.Container) map[npu.Address]metrics.U
 			continue
 		}
 		var recorded metrics.User
-		if holder.Kind == v1alpha1.HolderPod {
+		if holder.FromDevicePlugin() {
 			recorded = metrics.User{Namespace: holder.Namespace, Pod: holder.Name}
 		}
 		for _, address := range holder.Held() {

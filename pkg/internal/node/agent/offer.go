@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
@@ -26,7 +27,8 @@ func (a *agent) offer(ctx context.Context) {
 		}
 	}
 	v.os, v.driver, v.runtimeError, v.active = a.os, a.module.State(), a.runtimeError(v), a.active
-	if snapshot.SMIPaused {
+	v.workload, v.obstructions = a.binding.workload.Load(), a.binding.obstructed()
+	if snapshot.SMIPaused || v.outdated() || last != nil && last.snapshot.Passthrough != snapshot.Passthrough {
 		a.health.Forget()
 	}
 	v.assess(a.health.Judge(v.at, snapshot.Devices, ledger.HeldBy(holders)))
@@ -35,10 +37,10 @@ func (a *agent) offer(ctx context.Context) {
 
 	if len(snapshot.Devices)+len(holders)+len(a.custody.Doubts()) > 0 {
 		a.watchPods.Do(func() { a.spawn(func() { a.pods.Run(ctx) }) })
-		if wanted := v.spec.API; wanted != a.active && wanted != "" && wanted != v1alpha1.APINone {
+		if wanted := v.spec.API; v.changesWorkload() || wanted != a.active && wanted != "" && wanted != v1alpha1.APINone {
 			v.changing = a.changeOver(ctx, v)
 		}
-		if v.spec.API == a.active && a.active != "" {
+		if v.spec.API == a.active && a.active != "" && v.changing == nil && !v.outdated() {
 			v.api = a.active
 		}
 	}
@@ -55,6 +57,9 @@ func (a *agent) offer(ctx context.Context) {
 	if last == nil || last.validation() != v.validation() {
 		a.validateDue.Send()
 	}
+	if slices.ContainsFunc(snapshot.Devices, v.awaitsBinding) && !v.spec.KeepBinding && v.obstructions.at.IsZero() {
+		a.bindDue.Send()
+	}
 	a.reportDue.Send()
 }
 
@@ -67,6 +72,9 @@ func (a *agent) offerDRA(ctx context.Context, v *view, surveyed bool) {
 			a.dra.Offer(v.selectDevices(func(d assessed) bool { return d.withheld == "" }), v.nodeUID)
 		}
 		v.apiError, v.apiSummary = a.dra.Ready(), a.dra.Summary()
+		if v.workload.ForVMs {
+			v.apiSummary = "For virtual machines, " + v.apiSummary
+		}
 		v.remembered = a.devicePlugin.Forgotten()
 	case v.instructed():
 		a.dra.Withdraw()
@@ -82,10 +90,13 @@ func (a *agent) offerDevicePlugin(v *view) {
 	found := a.vacancy.Load()
 	retiring := v.changing != nil && found != nil && found.generation == v.generation && found.blocker == nil
 	switch {
-	case v.active != v1alpha1.APIDevicePlugin || retiring:
+	case v.active != v1alpha1.APIDevicePlugin || retiring || v.outdated():
 	case v.api == v1alpha1.APIDevicePlugin:
 		a.devicePlugin.Offer(v.forDevicePlugin(func(d assessed) bool { return d.withheld == "" }))
 		v.apiError, v.apiSummary = a.devicePlugin.Ready(), "NPUs are offered through the device plugin"
+		if v.workload.ForVMs {
+			v.apiSummary = "NPUs are offered to virtual machines through the sandbox device plugin"
+		}
 	case !v.instructed():
 		// After a reboot the kubelet fails the pods whose devices it is not told of at once.
 		// The free ones can wait for the spec, which may keep them from new pods.

@@ -33,7 +33,7 @@ func TestSliceDescribesTheDevices(t *testing.T) {
 	want := map[string]string{
 		"product": "RBLN-CA25", "family": "atom", "position": "int 17",
 		"block2": "int 8", "block4": "int 4", "block8": "int 2", "block16": "int 1", "block32": "int 0",
-		"vf": "bool false", "numVFs": "int 0", "partitionMode": "none", "parentPCIBusID": "", "deviceNodeName": "rbln17",
+		"vf": "bool false", "numVFs": "int 0", "partitionMode": "none", "parentPCIBusID": "", "deviceNodeName": "rbln17", "iommuGroup": "int -1",
 		"type": "npu", "productName": "RBLN-CA25", "sid": chip.Serial, "uuid": chip.UUID, "pciDeviceID": "0x1250",
 		"pciLinkSpeed": "32.0GT/s", "pciLinkWidth": "16", "firmwareVersion": hardware.DriverVersion, "driverVersion": hardware.DriverVersion,
 		"resource.kubernetes.io/pciBusID": "0000:86:00.0", "resource.kubernetes.io/pcieRoot": "pci0000:80", "resource.kubernetes.io/numaNode": "int 1",

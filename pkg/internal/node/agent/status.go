@@ -25,7 +25,7 @@ const (
 // status turns the view into a status, keeping the times of the conditions that have not changed.
 func (v *view) status(bootID string, conditions []metav1.Condition) v1alpha1.RBLNNodeStatus {
 	status := v1alpha1.RBLNNodeStatus{
-		ObservedGeneration: v.generation, BootID: bootID, API: v.api,
+		ObservedGeneration: v.generation, BootID: bootID, API: v.api, Workload: v.workload.name(),
 		DriverVersion: clip(v.snapshot.DriverVersion, maxValue), Conditions: slices.Clone(conditions),
 	}
 	status.OS = v1alpha1.NodeOS{ID: clip(v.os.ID, maxValue), VersionID: clip(v.os.VersionID, maxValue)}
@@ -52,6 +52,9 @@ func (v *view) status(bootID string, conditions []metav1.Condition) v1alpha1.RBL
 		}
 		if d.Free {
 			status.Free++
+		}
+		if mode := device.Partition(); device.Parent != "" && !slices.Contains(status.PartitionModes, mode) {
+			status.PartitionModes = append(status.PartitionModes, mode)
 		}
 		status.Devices = append(status.Devices, d)
 	}
@@ -99,6 +102,10 @@ func (v *view) readiness() metav1.Condition {
 		return not("Withdrawn", fmt.Sprintf("%s: %v", v.spec.Withdrawal, v.draining))
 	case !v.withdrawnAt.IsZero():
 		return not("Withdrawn", v.spec.Withdrawal+": "+validation.Message)
+	case v.changing != nil && v.changesWorkload():
+		return not("ChangingWorkload", fmt.Sprintf("Offering no NPU until the node can change to %s: %v", cmp.Or(v.spec.Workload, v1alpha1.WorkloadContainer), v.changing))
+	case v.workload.ForVMs && v.spec.KeepBinding && v.spec.API == v1alpha1.APINone:
+		return not("NoAPI", cmp.Or(v.spec.APIReason, "Nothing binds or offers NPUs for virtual machines"))
 	case validation.Status != metav1.ConditionTrue:
 		return not(validation.Reason, validation.Message)
 	case v.changing != nil:

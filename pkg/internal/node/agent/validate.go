@@ -46,9 +46,11 @@ func (v *view) driverFailure() *check {
 			unhealthy = append(unhealthy, device)
 		}
 	}
-	switch {
+	switch binding := v.bindingFailure(); {
 	case len(v.devices) == 0:
 		return &check{"NoNPUs", "No Rebellions NPU is on the PCI bus"}
+	case binding != nil:
+		return binding
 	case v.sealed || v.snapshot.SMIPaused:
 		return &check{"DriverChanging", "Driver check: the driver is being replaced"}
 	case v.snapshot.DriverError != nil:
@@ -74,7 +76,11 @@ func (v *view) validation() metav1.Condition {
 		failure = &check{"CDIUnavailable", "CDI check: " + v.runtimeError.Error()}
 	}
 	if failure == nil {
-		return metav1.Condition{Type: v1alpha1.NodeValidated, Status: metav1.ConditionTrue, Reason: "Passed", Message: "The binding, driver, rbln-smi and CDI checks pass"}
+		message := "The binding, driver, rbln-smi and CDI checks pass"
+		if v.workload.ForVMs {
+			message = "The IOMMU, vfio-pci binding and CDI checks pass"
+		}
+		return metav1.Condition{Type: v1alpha1.NodeValidated, Status: metav1.ConditionTrue, Reason: "Passed", Message: message}
 	}
 	if v.driver.Waiting != "" {
 		failure.message += "; the new driver pod waits: " + v.driver.Waiting
@@ -147,12 +153,14 @@ func (a *agent) checkRuntime(ctx context.Context, v *view, last *runtimeCheck) {
 
 // writeReadyFiles keeps the files that the vendor's components, and scripts written for them, wait for.
 func (a *agent) writeReadyFiles(v *view) error {
-	driverReady := v.driverFailure() == nil
+	passes := v.driverFailure() == nil
+	driverReady := passes && !v.workload.ForVMs
 	settings := fmt.Sprintf("IS_HOST_DRIVER=%t\nRBLN_CTK_DAEMON_HOST_ROOT=/host\nRBLN_CTK_DAEMON_DRIVER_ROOT=%s\nRBLN_CTK_DAEMON_CONTAINER_LIBRARY_PATH=/usr/local/lib/rbln\n",
 		v.snapshot.Driver.Root == "/", v.snapshot.Driver.Root)
 	return errors.Join(
 		keepFile(filepath.Join(a.ValidationsDir, "driver-ready"), settings, driverReady),
 		keepFile(filepath.Join(a.ValidationsDir, "toolkit-ready"), "", driverReady && v.runtimeError == nil),
+		keepFile(filepath.Join(a.ValidationsDir, "vfio-pci-ready"), "", passes && v.workload.ForVMs),
 	)
 }
 
@@ -161,6 +169,7 @@ func (a *agent) removeReadyFiles() error {
 	return errors.Join(
 		keepFile(filepath.Join(a.ValidationsDir, "driver-ready"), "", false),
 		keepFile(filepath.Join(a.ValidationsDir, "toolkit-ready"), "", false),
+		keepFile(filepath.Join(a.ValidationsDir, "vfio-pci-ready"), "", false),
 	)
 }
 

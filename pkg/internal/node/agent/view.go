@@ -41,6 +41,9 @@ type view struct {
 	// active is the API whose holders the node may have, and changing what a change from it waits for.
 	active   v1alpha1.API
 	changing error
+	// workload is the one whose holders it may have, and obstructions what keeps devices from its driver.
+	workload     *workload
+	obstructions obstructions
 	// withdrawnAt is when the agent saw the present withdrawal begin, and draining what that waits for.
 	withdrawnAt time.Time
 	draining    error
@@ -122,6 +125,9 @@ func (v *view) forDevicePlugin(offered func(assessed) bool) []npu.Device {
 	for i, device := range v.devices {
 		if devices[i] = device.Device; !offered(device) {
 			devices[i].Problem = "not offered"
+		} else if device.held && device.VFIO && !device.verdict.Fault && v.awaitsBinding(device.Device) {
+			// After a reboot the kubelet would fail its pod for good, where a refused start is tried again.
+			devices[i].Problem = ""
 		}
 	}
 	return devices

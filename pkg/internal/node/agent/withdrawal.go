@@ -9,6 +9,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/node/ledger"
 )
 
 // A withdrawal is the fence around a change of driver: no new holders and, once the last has gone,
@@ -37,16 +38,24 @@ func (a *agent) withdraw(last, v *view) {
 	if found := a.drain.Load(); found != nil && found.began.Equal(v.withdrawnAt) {
 		v.draining = found.blocker
 	}
+	if err := a.noHolders(v.holders); err != nil {
+		v.draining = err
+	}
+}
+
+// noHolders names these holders, and those whose records are lost, if there are any.
+func (a *agent) noHolders(known []ledger.Record) error {
 	var holders []string
-	for _, holder := range v.holders {
+	for _, holder := range known {
 		holders = append(holders, holder.String())
 	}
 	for _, id := range a.custody.Doubts() {
 		holders = append(holders, "the lost ledger record "+id)
 	}
 	if len(holders) > 0 {
-		v.draining = waitingFor(holders)
+		return waitingFor(holders)
 	}
+	return nil
 }
 
 // checkDrain runs in the audit loop, since it asks the API server.

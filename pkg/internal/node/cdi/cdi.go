@@ -38,7 +38,14 @@ type Device struct {
 	Node    npu.Node
 	// Group is the node of its RSD group, or zero if the container gets none through this device.
 	Group npu.Node
+	// Control is /dev/vfio/vfio for a device that is passed through, whose Node is its IOMMU group's.
+	// Metadata is the file that describes its request.
+	Control  npu.Node
+	Metadata libs.Mount
 }
+
+// qemuUser is the user and group that KubeVirt's launcher runs as.
+const qemuUser uint32 = 107
 
 // ID returns a device's CDI ID. It is the device's own, which the kubelet's health reporting needs,
 // and it has the claim's UID in it, so a runtime's outdated cache can never match.
@@ -119,15 +126,18 @@ func render(claim string, devices []Device, mounts []libs.Mount) (data []byte, e
 		if device.Group != (npu.Node{}) {
 			nodes = append(nodes, deviceNode(device.Group, host.GroupNode))
 		}
-		spec.Devices = append(spec.Devices, specs.Device{
-			Name:           device.name(claim),
-			ContainerEdits: specs.ContainerEdits{DeviceNodes: nodes},
-		})
+		edits := specs.ContainerEdits{DeviceNodes: nodes}
+		if device.Control != (npu.Node{}) {
+			edits.DeviceNodes = append(nodes, deviceNode(device.Control, device.Control.Path))
+			for _, node := range edits.DeviceNodes {
+				node.UID, node.GID = new(qemuUser), new(qemuUser)
+			}
+			edits.Mounts = []*specs.Mount{readOnly(device.Metadata)}
+		}
+		spec.Devices = append(spec.Devices, specs.Device{Name: device.name(claim), ContainerEdits: edits})
 	}
 	for _, mount := range mounts {
-		spec.ContainerEdits.Mounts = append(spec.ContainerEdits.Mounts, &specs.Mount{
-			HostPath: mount.HostPath, ContainerPath: mount.ContainerPath, Options: []string{"ro", "nosuid", "nodev", "bind"},
-		})
+		spec.ContainerEdits.Mounts = append(spec.ContainerEdits.Mounts, readOnly(mount))
 	}
 	// containerd 1.7.2 refuses anything newer than 0.5.0, so never stamp the library's own version.
 	if spec.Version, err = specs.MinimumRequiredVersion(spec); err != nil {
@@ -140,6 +150,10 @@ func render(claim string, devices []Device, mounts []libs.Mount) (data []byte, e
 		}
 	}
 	return json.Marshal(spec)
+}
+
+func readOnly(mount libs.Mount) *specs.Mount {
+	return &specs.Mount{HostPath: mount.HostPath, ContainerPath: mount.ContainerPath, Options: []string{"ro", "nosuid", "nodev", "bind"}}
 }
 
 // deviceNode spells out the numbers: older runtimes look them up once and keep them for ever.

@@ -43,6 +43,8 @@ type Config struct {
 	VendorLibraries bool
 	// RefreshInterval is how often holders' lists of those files are brought up to date; zero for never.
 	RefreshInterval time.Duration
+	// Metadata describes the claims of virtual machines to their pods.
+	Metadata cdi.Metadata
 	// OtherPods returns the pods that have devices from another plugin, by rblnN name.
 	OtherPods func() map[string]string
 	// Changed is called when Holders or Problems may have a new answer.
@@ -72,6 +74,7 @@ type Custody struct {
 	strays     []ledger.Record
 	recheck    bool
 	sealed     bool
+	forVMs     bool
 	acquiring  int
 	surveyed   bool
 	problems   []error
@@ -132,7 +135,7 @@ func (c *Custody) Acquire(ctx context.Context, record ledger.Record) error {
 	}
 	defer endTurn()
 	defer c.Changed()
-	leave, err := c.enter()
+	leave, err := c.enter(record)
 	if err != nil {
 		return err
 	}
@@ -177,6 +180,11 @@ func (c *Custody) admit(ctx context.Context, record *ledger.Record) error {
 	if _, err := c.libraries(snapshot, true); err != nil {
 		return err
 	}
+	if record.Passthrough {
+		if err := c.admitVM(record, snapshot); err != nil {
+			return err
+		}
+	}
 	var groups []npu.Set
 	for _, group := range record.Groups {
 		group = slices.DeleteFunc(slices.Clone(group), func(address npu.Address) bool {
@@ -199,6 +207,9 @@ func (c *Custody) admit(ctx context.Context, record *ledger.Record) error {
 func (c *Custody) usable(ctx context.Context, record ledger.Record) (inventory.Snapshot, error) {
 	snapshot, err := c.Inventory.Current(ctx, record.Seen().Union(record.Grouped()))
 	if err != nil {
+		return snapshot, err
+	}
+	if err := fits(record, snapshot.Passthrough); err != nil {
 		return snapshot, err
 	}
 	held := record.Held()
@@ -235,6 +246,12 @@ func (c *Custody) build(ctx context.Context, record ledger.Record) error {
 
 // deliver points the runtime at the devices' and groups' present nodes.
 func (c *Custody) deliver(record ledger.Record, snapshot inventory.Snapshot, groupNodes []npu.Node) (changed bool, err error) {
+	if err := fits(record, snapshot.Passthrough); err != nil {
+		return false, err
+	}
+	if record.Passthrough {
+		return c.deliverToVM(record, snapshot)
+	}
 	mounts, err := c.Libraries(snapshot)
 	if err != nil {
 		return false, err
@@ -265,7 +282,7 @@ func (c *Custody) deliver(record ledger.Record, snapshot inventory.Snapshot, gro
 
 // retract undoes deliver, so that no more containers start for the holder.
 func (c *Custody) retract(id string) error {
-	return errors.Join(c.specs.Remove(id), c.Links.Remove(id))
+	return errors.Join(c.specs.Remove(id), c.Links.Remove(id), c.Metadata.Remove(id))
 }
 
 // Release takes back a holder's devices. It needs neither the driver nor the API server, and an

@@ -28,6 +28,9 @@ func (c *Custody) Libraries(snapshot inventory.Snapshot) ([]libs.Mount, error) {
 }
 
 func (c *Custody) libraries(snapshot inventory.Snapshot, fresh bool) ([]libs.Mount, error) {
+	if snapshot.Passthrough {
+		return nil, nil
+	}
 	f := &c.files
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -76,7 +76,11 @@ func (c *Custody) Repair(ctx context.Context) {
 	if snapshot.DriverError == nil {
 		problems = append(problems, c.sweep(ctx, nil))
 	}
-	problems = append(problems, c.findStrays(ctx, reachable, verify))
+	if snapshot.Passthrough {
+		problems = append(problems, c.findStrayVMs(snapshot, verify))
+	} else {
+		problems = append(problems, c.findStrays(ctx, reachable, verify))
+	}
 	problems = slices.DeleteFunc(problems, func(err error) bool { return err == nil })
 
 	c.mu.Lock()
@@ -94,7 +98,7 @@ func (c *Custody) Repair(ctx context.Context) {
 // describeHardware changes whenever groups may have been lost: on a reload, rebind or removal.
 func describeHardware(snapshot inventory.Snapshot) string {
 	var text strings.Builder
-	fmt.Fprint(&text, snapshot.Driver, snapshot.DriverVersion, snapshot.Bindings, snapshot.SMIPaused)
+	fmt.Fprint(&text, snapshot.Driver, snapshot.DriverVersion, snapshot.Bindings, snapshot.SMIPaused, snapshot.Passthrough)
 	for _, device := range snapshot.Devices {
 		fmt.Fprint(&text, device.Address, device.Node, device.Problem == "")
 	}

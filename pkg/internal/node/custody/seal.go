@@ -3,6 +3,8 @@ package custody
 import (
 	"context"
 	"errors"
+
+	"rbln-npu-operator/pkg/internal/node/ledger"
 )
 
 var errSealed = errors.New("the node's driver is being replaced; the pod will start once the new one is up")
@@ -39,7 +41,7 @@ func (c *Custody) Unseal() bool {
 func (c *Custody) Observe(ctx context.Context) (_ context.Context, done func(), allowed bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.sealed || c.interrupt != nil {
+	if c.sealed || c.forVMs || c.interrupt != nil {
 		return ctx, nil, false
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -61,12 +63,15 @@ func (c *Custody) isSealed() bool {
 	return c.sealed
 }
 
-// enter counts a hand-over, unless custody is sealed.
-func (c *Custody) enter() (leave func(), err error) {
+// enter counts a hand-over, unless custody is sealed or serves the other workload.
+func (c *Custody) enter(record ledger.Record) (leave func(), err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.sealed {
 		return nil, errSealed
+	}
+	if err := fits(record, c.forVMs); err != nil {
+		return nil, err
 	}
 	c.acquiring++
 	return func() {

@@ -9,7 +9,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
-	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/node/pods"
 )
@@ -52,7 +51,7 @@ func hasNPUInitContainer(pod *corev1.Pod) bool {
 // plugin API has a call for neither.
 func (p *Plugin) Audit(ctx context.Context) error {
 	starts := p.starts.Load()
-	records := slices.DeleteFunc(p.Custody.Records(), func(r ledger.Record) bool { return r.Kind != v1alpha1.HolderPod })
+	records := slices.DeleteFunc(p.Custody.Records(), func(r ledger.Record) bool { return !r.FromDevicePlugin() })
 	doubts := slices.DeleteFunc(p.Custody.Doubts(), func(id string) bool { return !ledger.IsPodID(id) })
 	if len(records)+len(doubts) == 0 {
 		return nil

@@ -15,7 +15,6 @@ import (
 
 	"go.opentelemetry.io/otel/trace"
 
-	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/custody"
 	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/node/podresources"
@@ -35,7 +34,7 @@ var familyResources = map[string]string{"atom": "rebellions.ai/ATOM", "rebel100"
 
 // IsResource reports whether the plugin may serve an extended resource of that name.
 func IsResource(name string) bool {
-	return name == genericResource || strings.HasPrefix(name, genericResource+"-vf") || slices.Contains(slices.Collect(maps.Values(familyResources)), name)
+	return isSandbox(name) || name == genericResource || strings.HasPrefix(name, genericResource+"-vf") || slices.Contains(slices.Collect(maps.Values(familyResources)), name)
 }
 
 // Config is what the plugin needs.
@@ -80,16 +79,21 @@ type Plugin struct {
 	stock   map[string][]npu.Device // by resource name
 	updated chan struct{}           // closed and replaced when stock changes
 	unready error
+	// answered has the IOMMU group in the last Allocate answer for each device.
+	answered map[npu.Address]string
 }
 
 var errStarting = errors.New("the device plugin has not registered with the kubelet yet")
 
 // New returns a plugin that offers nothing yet.
 func New(config Config) *Plugin {
-	return &Plugin{Config: config, due: wake.New(), updated: make(chan struct{}), unready: errStarting}
+	return &Plugin{Config: config, due: wake.New(), updated: make(chan struct{}), unready: errStarting, answered: map[npu.Address]string{}}
 }
 
 func (p *Plugin) resourceOf(device npu.Device) string {
+	if device.VFIO {
+		return sandboxResource(device)
+	}
 	if device.Parent != "" {
 		return genericResource + "-" + device.Partition()
 	}
@@ -124,7 +128,7 @@ func (p *Plugin) Offer(devices []npu.Device) {
 
 // heldAs returns the resource name by which a pod got the record's devices.
 func heldAs(record ledger.Record) string {
-	if record.Kind != v1alpha1.HolderPod {
+	if !record.FromDevicePlugin() {
 		return ""
 	}
 	return record.Grants[0].Request

@@ -110,6 +110,14 @@ func (s *socket) Allocate(ctx context.Context, request *api.AllocateRequest) (_ 
 		if err != nil {
 			return nil, err
 		}
+		if record.Passthrough || snapshot.Passthrough {
+			answer, err := s.allocateVM(record, snapshot)
+			if err != nil {
+				return nil, err
+			}
+			response.ContainerResponses = append(response.ContainerResponses, answer)
+			continue
+		}
 		answer, grouped := &api.ContainerAllocateResponse{}, false
 		for _, address := range record.Held() {
 			device, _ := snapshot.Device(address)
@@ -150,6 +158,9 @@ func (s *socket) PreStartContainer(ctx context.Context, request *api.PreStartCon
 	p.starting.RLock()
 	defer p.starting.RUnlock()
 	defer p.starts.Add(1)
+	if record.Passthrough {
+		p.recallGroups(record)
+	}
 	if err := p.Custody.Succeed(ctx, record); err != nil {
 		s.logger.Error(err, "Cannot start a container", "devices", request.DevicesIds)
 		return nil, err
@@ -165,6 +176,9 @@ func recordOf(resource string, ids []string) (ledger.Record, error) {
 		return ledger.Record{}, fmt.Errorf("the devices %q were not allocated by this plugin: recreate the pod", ids)
 	}
 	record := ledger.Record{Kind: v1alpha1.HolderPod, ID: ledger.PodID(addresses), Groups: []npu.Set{slices.Clone(addresses)}}
+	if isSandbox(resource) {
+		record.Kind, record.Passthrough, record.Groups = v1alpha1.HolderVM, true, nil
+	}
 	for _, address := range addresses {
 		record.Grants = append(record.Grants, ledger.Grant{Address: address, Request: resource})
 	}

@@ -3,6 +3,7 @@ package dra
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
@@ -31,11 +32,40 @@ func recordOf(claim *resourceapi.ResourceClaim, driver, node string) (ledger.Rec
 		if err != nil {
 			return record, fmt.Errorf("claim %s was not allocated from this driver's devices; recreate it: %w", claim.Name, err)
 		}
+		forVM := strings.HasPrefix(classOf(claim, result.Request), vfioClassPrefix)
+		if len(record.Grants) > 0 && forVM != record.Passthrough {
+			return record, fmt.Errorf("claim %s asks for NPUs both for a container and for a virtual machine, and a node serves only one", claim.Name)
+		}
+		if record.Passthrough = forVM; forVM {
+			if ptr.Deref(result.AdminAccess, false) {
+				return record, fmt.Errorf("claim %s asks for admin access to a VFIO device, which only one process can open: drop adminAccess", claim.Name)
+			}
+			record.PodClaim = claim.Annotations[resourceapi.PodResourceClaimAnnotation]
+		}
 		record.Grants = append(record.Grants, ledger.Grant{
 			Address: address, Request: resourceclaim.BaseRequestRef(result.Request), Admin: ptr.Deref(result.AdminAccess, false),
 		})
 	}
 	return record, nil
+}
+
+// vfioClassPrefix starts the name of a DeviceClass for virtual machines. A device has the same name
+// for both workloads, so the class is all that tells what an allocation was made for.
+const vfioClassPrefix = "vfio-"
+
+// classOf returns the DeviceClass of a request or subrequest.
+func classOf(claim *resourceapi.ResourceClaim, reference string) string {
+	for _, request := range claim.Spec.Devices.Requests {
+		if request.Exactly != nil && request.Name == reference {
+			return request.Exactly.DeviceClassName
+		}
+		for _, sub := range request.FirstAvailable {
+			if request.Name+"/"+sub.Name == reference {
+				return sub.DeviceClassName
+			}
+		}
+	}
+	return ""
 }
 
 // claimNames lists the ResourceClaims of a pod: named ones, those made from templates, and the one

@@ -80,7 +80,7 @@ func (p *Plugin) plan(ctx context.Context, claim *resourceapi.ResourceClaim, kno
 	if record.BootID = p.BootID; err != nil || len(record.Held()) == 0 {
 		return record, err
 	}
-	if err := p.Admit(ctx, recorded); err != nil || recorded {
+	if err := p.Admit(ctx, recorded); err != nil || recorded || record.Passthrough {
 		return record, err
 	}
 	consumers, err := p.consumers(ctx, claim)

@@ -33,12 +33,28 @@ func sliceDevices(devices []npu.Device, taints bool) []resourceapi.Device {
 	return described
 }
 
-// describe gives every device the same keys, since a selector that reads a missing one aborts the
-// whole allocation. Only numaNode may be absent, as Kubernetes defines it.
 func describe(device npu.Device) resourceapi.Device {
-	kind := "npu"
-	if device.Parent != "" {
+	return resourceapi.Device{
+		Name:       device.Address.Name(),
+		Attributes: Attributes(device),
+		Capacity: map[resourceapi.QualifiedName]resourceapi.DeviceCapacity{
+			"memory": {Value: *resource.NewQuantity(device.Memory, resource.BinarySI)},
+		},
+	}
+}
+
+// Attributes gives every device the same keys, since a selector that reads a missing one aborts the
+// whole allocation. Only numaNode may be absent, as Kubernetes defines it.
+func Attributes(device npu.Device) map[resourceapi.QualifiedName]resourceapi.DeviceAttribute {
+	kind, deviceID := "npu", device.DeviceID
+	if device.VFIO {
+		kind, deviceID = "vfio", strings.TrimPrefix(deviceID, "0x")
+	} else if device.Parent != "" {
 		kind = "npu-vf"
+	}
+	iommuGroup, err := strconv.Atoi(device.IOMMUGroup)
+	if err != nil {
+		iommuGroup = -1
 	}
 	attributes := map[resourceapi.QualifiedName]resourceapi.DeviceAttribute{
 		"product":  text(device.Product()),
@@ -50,7 +66,7 @@ func describe(device npu.Device) resourceapi.Device {
 		"productName":     text(device.Product()),
 		"sid":             text(device.Serial),
 		"uuid":            text(device.UUID),
-		"pciDeviceID":     text(device.DeviceID),
+		"pciDeviceID":     text(deviceID),
 		"pciLinkSpeed":    text(device.LinkSpeed),
 		"pciLinkWidth":    text(device.LinkWidth),
 		"firmwareVersion": text(device.Firmware),
@@ -60,6 +76,7 @@ func describe(device npu.Device) resourceapi.Device {
 		"partitionMode":   text(device.Partition()),
 		"parentPCIBusID":  text(string(device.Parent)),
 		"deviceNodeName":  text(device.Name),
+		"iommuGroup":      number(iommuGroup),
 
 		deviceattribute.StandardDeviceAttributePCIBusID: text(string(device.Address)),
 		deviceattribute.StandardDeviceAttributePCIeRoot: text(device.Root),
@@ -70,13 +87,7 @@ func describe(device npu.Device) resourceapi.Device {
 	if device.NUMA != npu.NoNUMA {
 		attributes[deviceattribute.StandardDeviceAttributeNUMANode] = number(device.NUMA)
 	}
-	return resourceapi.Device{
-		Name:       device.Address.Name(),
-		Attributes: attributes,
-		Capacity: map[resourceapi.QualifiedName]resourceapi.DeviceCapacity{
-			"memory": {Value: *resource.NewQuantity(device.Memory, resource.BinarySI)},
-		},
-	}
+	return attributes
 }
 
 // text cuts a value to what Kubernetes accepts: one bad value would cost the whole slice.

@@ -63,15 +63,20 @@ func NewTracker(runDir string, holdDown time.Duration) *Tracker {
 }
 
 // Forget drops every device's history, for when the driver is being replaced on purpose.
-func (t *Tracker) Forget() { t.devices = map[npu.Address]history{} }
+func (t *Tracker) Forget() {
+	if len(t.devices) > 0 {
+		_ = os.Remove(t.file) // if it stays, the next agent only holds devices down for a while
+	}
+	t.devices = map[npu.Address]history{}
+}
 
 // Judge returns the verdict on each device. held has those with a holder, which must have worked once.
 func (t *Tracker) Judge(now time.Time, devices []npu.Device, held npu.Set) map[npu.Address]Verdict {
-	driverUp := slices.ContainsFunc(devices, func(d npu.Device) bool { return d.Name != "" })
+	driverUp := slices.ContainsFunc(devices, func(d npu.Device) bool { return d.IsUp() })
 	verdicts, next := map[npu.Address]Verdict{}, map[npu.Address]history{}
 	for _, device := range devices {
 		h, known := t.devices[device.Address]
-		if !known && device.Name == "" && (!driverUp || !held.Has(device.Address)) {
+		if !known && !device.IsUp() && (!driverUp || device.VFIO || !held.Has(device.Address)) {
 			// Waiting for its driver is no fault: it is offered as soon as it is up.
 			verdicts[device.Address] = Verdict{Problem: device.Problem}
 			continue

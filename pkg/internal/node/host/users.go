@@ -16,6 +16,8 @@ const GroupNode = "/dev/rsd0"
 
 var npuNode = regexp.MustCompile(`/dev/(rbln[0-9-]+|rsd[0-9]+|accel/accel[0-9]+)( \(deleted\))?$`)
 
+var vfioNode = regexp.MustCompile(`/dev/vfio/[0-9]+( \(deleted\))?$`)
+
 // monitors are the driver's own tools, which may have any device open without using it.
 var monitors = []string{"rbln-smd", "rbln_daemon", "rbln-smi", "rbln-stat"}
 
@@ -26,6 +28,8 @@ type User struct {
 	// open has the NPU and group nodes that it has open, and group is the /dev/rsd0 that it sees.
 	open  []npu.Node
 	group npu.Node
+	// vfio has the IOMMU groups that it has open, of any device.
+	vfio []npu.Node
 }
 
 func (u User) String() string { return fmt.Sprintf("process %d (%s)", u.PID, u.Command) }
@@ -33,7 +37,7 @@ func (u User) String() string { return fmt.Sprintf("process %d (%s)", u.PID, u.C
 // Uses reports whether the process has the node open, or runs in a container that has it as its group.
 func (u User) Uses(node npu.Node) bool {
 	node.Path = ""
-	return !slices.Contains(monitors, u.Command) && (u.group == node || slices.Contains(u.open, node))
+	return !slices.Contains(monitors, u.Command) && (u.group == node || slices.Contains(u.open, node) || slices.Contains(u.vfio, node))
 }
 
 // Opens reports whether the process has the node open.
@@ -62,9 +66,10 @@ func (r Root) Users() ([]User, error) {
 			continue
 		}
 		dir := filepath.Join(proc, entry.Name())
-		user := User{PID: pid, open: openNodes(dir)}
+		user := User{PID: pid}
+		user.open, user.vfio = openNodes(dir)
 		// Errors mean that the process or the descriptor has just gone.
-		if user.group, _, err = statNode(filepath.Join(dir, "root", GroupNode)); err == nil || user.HasOpen() {
+		if user.group, _, err = statNode(filepath.Join(dir, "root", GroupNode)); err == nil || user.HasOpen() || len(user.vfio) > 0 {
 			user.Command, _ = ReadText(filepath.Join(dir, "comm"))
 			users = append(users, user)
 		}
@@ -72,8 +77,7 @@ func (r Root) Users() ([]User, error) {
 	return users, nil
 }
 
-func openNodes(process string) []npu.Node {
-	var nodes []npu.Node
+func openNodes(process string) (nodes, vfio []npu.Node) {
 	descriptors, _ := os.ReadDir(filepath.Join(process, "fd"))
 	for _, descriptor := range descriptors {
 		// Go by the link's text first: a stat of a file on a dead network mount never returns.
@@ -82,7 +86,11 @@ func openNodes(process string) []npu.Node {
 			if node, _, err := statNode(link); err == nil {
 				nodes = append(nodes, node)
 			}
+		} else if vfioNode.MatchString(target) {
+			if node, _, err := statNode(link); err == nil {
+				vfio = append(vfio, node)
+			}
 		}
 	}
-	return nodes
+	return nodes, vfio
 }

@@ -26,6 +26,10 @@ const fullScanInterval = time.Minute
 type Snapshot struct {
 	// Devices are in topology order, and include those that cannot be used.
 	Devices []npu.Device
+	// Passthrough says that the devices are described for virtual machines. Nothing is then said of
+	// the rebellions driver, and Control is the node that goes with every IOMMU group's.
+	Passthrough bool
+	Control     npu.Node
 	// DriverVersion is empty while no driver is loaded.
 	DriverVersion string
 	// Driver says where the driver's files are, unless DriverError says that there are none.
@@ -61,7 +65,8 @@ type Inventory struct {
 	guard      guard
 	supplement supplement
 
-	paused   atomic.Bool
+	paused, passthrough atomic.Bool
+
 	scanning sync.Mutex
 	last     atomic.Pointer[scanned]
 }
@@ -84,6 +89,9 @@ func (inv *Inventory) Snapshot() Snapshot { return inv.last.Load().Snapshot }
 
 // PauseSMI stops or resumes the inventory's use of rbln-smi, which would keep the module busy.
 func (inv *Inventory) PauseSMI(paused bool) { inv.paused.Store(paused) }
+
+// SetPassthrough has the scans to come describe the devices for virtual machines, or for containers.
+func (inv *Inventory) SetPassthrough(on bool) { inv.passthrough.Store(on) }
 
 // SuspectSMI has the next check run rbln-smi, which is otherwise left alone on a quiet node.
 func (inv *Inventory) SuspectSMI() {
@@ -119,7 +127,11 @@ func (inv *Inventory) Current(ctx context.Context, addresses npu.Set) (Snapshot,
 	last := inv.last.Load()
 	driver, _ := inv.root.Driver()
 	undescribed := func(address npu.Address) bool { return last.entries[address].name == "" }
-	if driver == last.Driver && !slices.ContainsFunc(addresses, undescribed) && inv.steady(last, addresses, false) {
+	described := driver == last.Driver && !slices.ContainsFunc(addresses, undescribed)
+	if last.Passthrough {
+		described = len(last.hung) == 0
+	}
+	if described && last.Passthrough == inv.passthrough.Load() && inv.steady(last, addresses, false) {
 		return last.Snapshot, nil
 	}
 	// A scan that is under way may have read these devices too early, so wait for one of our own.
@@ -174,6 +186,9 @@ func (inv *Inventory) steady(last *scanned, addresses npu.Set, glance bool) bool
 	}
 	same := readAll(&inv.guard, keys, func(key string) bool {
 		f, e := last.functions[owners[key]], last.entries[owners[key]]
+		if last.Passthrough {
+			return f.dir == "" || linkName(f.dir, "driver") == f.driver && readVFIO(inv.root, f) == f.vfio
+		}
 		if glance && e.stillHealthy() {
 			return true
 		}
@@ -191,6 +206,7 @@ func (inv *Inventory) steady(last *scanned, addresses npu.Set, glance bool) bool
 type outline struct {
 	addresses, entries []string
 	paused             bool
+	passthrough        bool
 	moduleVersion      string
 	driver             host.Driver
 	driverError        error
@@ -201,6 +217,9 @@ func (inv *Inventory) readOutline() (outline, error) {
 	// A machine may have no PCI bus, but one with no /sys at all is a wrong mount, not an empty node.
 	if err != nil && (inv.root.Exists(pciDevices) || !inv.root.Exists("/sys/bus")) {
 		return outline{}, errors.Join(fmt.Errorf("no sysfs below %s: HOST_ROOT (--host-root) must be where the host's / is mounted", inv.root), err)
+	}
+	if inv.passthrough.Load() {
+		return outline{passthrough: true, addresses: addresses}, nil
 	}
 	o := outline{paused: inv.paused.Load(), addresses: addresses, entries: listEntries(inv.root)}
 	o.moduleVersion, _ = inv.root.Text("/sys/module/" + driverName + "/version")

@@ -27,6 +27,9 @@ type function struct {
 	driver string
 	// poolName is the device's name as the oldest drivers give it.
 	poolName string
+	// group is the IOMMU group of any function but a bridge. It and vfio are read only for virtual machines.
+	group string
+	vfio  vfioNodes
 }
 
 var rootComplex = regexp.MustCompile(`^pci[0-9a-f]{4,8}:[0-9a-f]{2}$`)

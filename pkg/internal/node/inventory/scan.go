@@ -36,9 +36,15 @@ func (inv *Inventory) scan(ctx context.Context, last *scanned) (*scanned, error)
 		return nil, err
 	}
 	next := &scanned{outline: outline, functions: map[npu.Address]function{}, entries: map[npu.Address]entry{}}
+	next.Passthrough = outline.passthrough
 	next.Driver, next.DriverError, next.DriverVersion = outline.driver, outline.driverError, outline.moduleVersion
 
-	functions := readAll(&inv.guard, outline.addresses, func(name string) function { return readFunction(inv.root, name) })
+	functions := readAll(&inv.guard, outline.addresses, func(name string) function {
+		if outline.passthrough {
+			return readForVMs(inv.root, name)
+		}
+		return readFunction(inv.root, name)
+	})
 	entries := readAll(&inv.guard, outline.entries, func(path string) entry { return readEntry(inv.root, path) })
 	for _, name := range outline.addresses {
 		if f, answered := functions[name]; !answered {
@@ -56,7 +62,7 @@ func (inv *Inventory) scan(ctx context.Context, last *scanned) (*scanned, error)
 		}
 	}
 	for address, f := range next.functions {
-		if f.driver == driverName {
+		if f.driver == driverName && !outline.passthrough {
 			bindings = append(bindings, string(address))
 		}
 	}
@@ -87,7 +93,12 @@ func (inv *Inventory) scan(ctx context.Context, last *scanned) (*scanned, error)
 			if parent := f.device.Parent; parent != "" {
 				f.device.VFs = max(next.functions[parent].vfs, carried[parent])
 			}
-			next.Devices = append(next.Devices, inv.describe(f, next, last, report))
+			if outline.passthrough {
+				next.Devices = append(next.Devices, describeForVMs(f, functions))
+				next.Control = cmp.Or(next.Control, f.vfio.control)
+			} else {
+				next.Devices = append(next.Devices, inv.describe(f, next, last, report))
+			}
 		}
 	}
 	next.rememberMissing(last)
@@ -180,6 +191,11 @@ func (s *scanned) rememberMissing(last *scanned) {
 		} else {
 			device.Name, device.Node, device.Unbound, device.Problem = "", npu.Node{}, false, problemVanished
 		}
+		if device.VFIO != s.Passthrough {
+			device.Name, device.Node, device.IOMMUGroup = "", npu.Node{}, ""
+		}
+		// One that does not answer must not be written to.
+		device.VFIO, device.Obstacle, device.Unbound = s.Passthrough, "", device.Unbound && !s.Passthrough
 		s.Devices = append(s.Devices, device)
 	}
 }

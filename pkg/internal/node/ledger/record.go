@@ -36,6 +36,11 @@ type Record struct {
 	// that it has twice makes the pod's status invalid. So each boot has IDs of its own.
 	BootID  string `json:"bootID,omitempty"`
 	Reboots int    `json:"reboots,omitempty"`
+	// Passthrough says that the devices go to a virtual machine, through VFIO. A release that does not
+	// know the field still counts them as held.
+	Passthrough bool `json:"passthrough,omitempty"`
+	// PodClaim is what its pod calls such a claim, if it was made from a template.
+	PodClaim string `json:"podClaim,omitempty"`
 }
 
 const podPrefix = "pod-"
@@ -44,6 +49,11 @@ const podPrefix = "pod-"
 // the pod. The kubelet's checkpoints hold paths made from it, so it can never change.
 func PodID(devices npu.Set) string {
 	return fmt.Sprintf("%s%.8x", podPrefix, sha256.Sum256([]byte(strings.Join(devices.Names(), ","))))
+}
+
+// FromDevicePlugin reports whether the holder is a container that asked with limits.
+func (r Record) FromDevicePlugin() bool {
+	return r.Kind == v1alpha1.HolderPod || r.Kind == v1alpha1.HolderVM
 }
 
 // IsPodID tells a [PodID] from a claim's UID.
@@ -56,6 +66,8 @@ type Grant struct {
 	Request string `json:"request,omitempty"`
 	// Admin marks administrative access, which sees a device without holding it.
 	Admin bool `json:"admin,omitempty"`
+	// IOMMUGroup is the group that the sandbox device plugin named to the kubelet, which never asks again.
+	IOMMUGroup string `json:"iommuGroup,omitempty"`
 }
 
 // Held returns the devices that no other holder may have.
@@ -93,7 +105,7 @@ func (r Record) Grouped() npu.Set { return npu.NewSet(slices.Concat(r.Groups...)
 // String names the holder in a message.
 func (r Record) String() string {
 	switch {
-	case r.Name == "" && r.Kind == v1alpha1.HolderPod:
+	case r.Name == "" && r.FromDevicePlugin():
 		return "a pod with " + r.Held().String()
 	case r.Name == "":
 		return fmt.Sprintf("%s %s", r.Kind, r.ID)

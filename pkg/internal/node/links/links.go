@@ -35,6 +35,26 @@ func (l *Links) Device(holder string, address npu.Address) string {
 // Group is the link to a holder's RSD group.
 func (l *Links) Group(holder string) string { return filepath.Join(l.holders, holder, "group") }
 
+// IOMMUGroup is the link to the VFIO node of a holder's NPU. The container has it under the group's
+// number, so an answer from before a renumbering must lead nowhere.
+func (l *Links) IOMMUGroup(holder string, device npu.Device) string {
+	return l.Device(holder, device.Address) + "-iommu" + device.IOMMUGroup
+}
+
+// WriteVFIO is Write for a virtual machine, which gets no files.
+func (l *Links) WriteVFIO(holder string, devices []npu.Device) (changed bool, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	nodes := map[string]string{}
+	for _, device := range devices {
+		nodes[l.IOMMUGroup(holder, device)] = device.Node.Path
+	}
+	if changed, err = point(filepath.Join(l.holders, holder), nodes); err != nil {
+		return changed, fmt.Errorf("link the container's VFIO nodes: %w", err)
+	}
+	return changed, nil
+}
+
 // File is the link to the library or tool that containers have at that path.
 func (l *Links) File(containerPath string) string {
 	return filepath.Join(l.files, url.PathEscape(containerPath))

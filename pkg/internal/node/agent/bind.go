@@ -1,0 +1,158 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"rbln-npu-operator/pkg/internal/node/ledger"
+	"rbln-npu-operator/pkg/internal/node/vfio"
+	"rbln-npu-operator/pkg/internal/npu"
+)
+
+// binding is the state of the bind loop. Its lock is held for a pass, and for a change of workload.
+type binding struct {
+	sync.Mutex
+	binder       vfio.Binder
+	workload     atomic.Pointer[workload]
+	obstructions atomic.Pointer[obstructions]
+}
+
+// obstructions is what the last pass could not do.
+type obstructions struct {
+	at      time.Time
+	module  error
+	devices map[npu.Address]error
+}
+
+func (b *binding) obstructed() obstructions {
+	if last := b.obstructions.Load(); last != nil {
+		return *last
+	}
+	return obstructions{}
+}
+
+// bind has a loop of its own, since the kernel may hold an unbind for ever.
+func (a *agent) bind(ctx context.Context) {
+	b, v := &a.binding, a.view.Load()
+	if v == nil {
+		return
+	}
+	b.Lock()
+	defer b.Unlock()
+	w, last := *b.workload.Load(), b.obstructed()
+	if v.instructed() {
+		w.KeepBinding = v.spec.KeepBinding
+	}
+	logger := klog.FromContext(ctx)
+	if err := a.recordWorkload(w); err != nil {
+		logger.V(1).Info("Cannot refresh the record of the workload", "reason", err.Error())
+	}
+	snapshot := a.inventory.Snapshot()
+	pending, move := w.Returning, b.binder.Restore
+	if w.ForVMs {
+		move = b.binder.Bind
+		for _, device := range snapshot.Devices {
+			if device.Unbound && device.Obstacle == "" {
+				pending = append(pending, device.Address)
+			}
+		}
+	}
+	switch {
+	case len(pending) == 0 || w.KeepBinding:
+		b.obstructions.Store(nil)
+		return
+	case snapshot.Passthrough != w.ForVMs:
+		return
+	case time.Since(last.at) < a.Patience:
+		return // the pause also leaves a change of workload its turn
+	}
+	defer a.offerDue.Send()
+
+	found := obstructions{devices: map[npu.Address]error{}}
+	if w.ForVMs {
+		if found.module = b.binder.Load(ctx); found.module != nil {
+			pending = nil
+		}
+	}
+	// Holders that have survived a reboot are waiting.
+	held := ledger.HeldBy(a.custody.Records())
+	pending = npu.NewSet(pending...)
+	for _, address := range slices.Concat(pending.Without(pending.Without(held)), pending.Without(held)) {
+		if now := a.view.Load(); ctx.Err() != nil || now.spec.KeepBinding {
+			break
+		}
+		if err := move(ctx, address); err != nil {
+			found.devices[address] = err
+			continue
+		}
+		logger.Info("Bound an NPU for the node's workload", "device", address.Name(), "workload", w.name())
+		w.Returning = w.Returning.Without(npu.Set{address})
+	}
+	if ctx.Err() != nil {
+		return
+	}
+	// The scan first, so that no view has the change complete and its devices unbound.
+	err := errors.Join(a.inventory.Scan(ctx), a.recordWorkload(w))
+	if err != nil {
+		logger.Error(err, "Cannot finish a change of binding yet")
+	}
+	if err == nil && found.module == nil && len(found.devices) == 0 {
+		b.obstructions.Store(nil)
+		return
+	}
+	if fmt.Sprint(found.module, found.devices) != fmt.Sprint(last.module, last.devices) {
+		logger.Error(found.module, "Cannot bind every NPU yet", "devices", fmt.Sprint(found.devices))
+	}
+	found.at = time.Now()
+	b.obstructions.Store(&found)
+}
+
+// awaitsBinding reports whether the bind loop has yet to move the device.
+func (v *view) awaitsBinding(device npu.Device) bool {
+	return device.Unbound && device.Obstacle == "" && (v.workload.ForVMs || v.workload.Returning.Has(device.Address))
+}
+
+// bindingFailure returns the first thing that keeps a device from the driver of the node's workload, or nil.
+func (v *view) bindingFailure() *check {
+	if v.outdated() {
+		return &check{"Rebinding", "Binding check: the NPUs are being bound for " + string(v.workload.name())}
+	}
+	var blocked, waiting []npu.Device
+	for _, device := range v.snapshot.Devices {
+		if device.Obstacle != "" {
+			blocked = append(blocked, device)
+		} else if v.awaitsBinding(device) {
+			waiting = append(waiting, device)
+		}
+	}
+	failure := func(reason string, devices []npu.Device, example npu.Address, cause string) *check {
+		return &check{reason, fmt.Sprintf("Binding check: %d of %d NPUs are not ready for %s, such as %s: %s",
+			len(devices), len(v.snapshot.Devices), v.workload.name(), example.Name(), cause)}
+	}
+	switch {
+	case len(blocked) > 0:
+		return failure(string(blocked[0].Obstacle), blocked, blocked[0].Address, blocked[0].Problem)
+	case len(waiting) == 0:
+		return nil
+	case v.spec.KeepBinding:
+		return failure("BindingFailed", waiting, waiting[0].Address, waiting[0].Problem+
+			", and the VFIO manager is off for this node: set vfioManager.enabled, or bind it by hand")
+	case v.obstructions.module != nil:
+		return &check{"NoVFIOModule", "Binding check: " + v.obstructions.module.Error()}
+	}
+	for _, device := range waiting {
+		if err := v.obstructions.devices[device.Address]; errors.As(err, new(*vfio.InUse)) {
+			return failure("Rebinding", waiting, device.Address, err.Error())
+		} else if err != nil {
+			return failure("BindingFailed", waiting, device.Address, err.Error())
+		}
+	}
+	return failure("Rebinding", waiting, waiting[0].Address, "it is being bound")
+}

@@ -1,0 +1,124 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"k8s.io/klog/v2"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/node/host"
+	"rbln-npu-operator/pkg/internal/node/vfio"
+	"rbln-npu-operator/pkg/internal/npu"
+)
+
+// A node has one workload at a time. It changes as the API does, once the last holder has gone. The
+// new one is recorded before any device is touched, and the bind loop works towards that record.
+
+// workloadFile is absent on a node that serves containers and has no device to take back.
+const workloadFile = "workload.json"
+
+// workload is what the node's devices are bound for. It is shared: do not change it.
+type workload struct {
+	ForVMs bool `json:"forVMs,omitempty"`
+	// KeepBinding is the spec's, so that after a reboot holders need not wait for the API server.
+	KeepBinding bool `json:"keepBinding,omitempty"`
+	// Returning has the devices that a change from virtual machines has yet to give back. No other is
+	// ever taken from vfio-pci: an administrator may have bound it.
+	Returning npu.Set `json:"returning,omitempty"`
+}
+
+func (w *workload) name() v1alpha1.Workload {
+	if w.ForVMs {
+		return v1alpha1.WorkloadVMPassthrough
+	}
+	return v1alpha1.WorkloadContainer
+}
+
+// changesWorkload reports whether the spec asks for the other workload.
+func (v *view) changesWorkload() bool {
+	return v.instructed() && cmp.Or(v.spec.Workload, v1alpha1.WorkloadContainer) != v.workload.name()
+}
+
+// outdated reports whether the devices are still described for the workload before.
+func (v *view) outdated() bool { return v.snapshot.Passthrough != v.workload.ForVMs }
+
+// resumeWorkload goes on from the last agent's record. Holders overrule it, since it may have been lost.
+func (a *agent) resumeWorkload() error {
+	var w workload
+	if data, err := os.ReadFile(filepath.Join(a.StateDir, workloadFile)); err != nil || json.Unmarshal(data, &w) != nil {
+		w = workload{}
+	}
+	if records := a.custody.Records(); len(records) > 0 && records[0].Passthrough != w.ForVMs {
+		w = workload{ForVMs: records[0].Passthrough, KeepBinding: true} // until the spec is known
+	}
+	a.binding.workload.Store(&w)
+	return a.custody.Serve(w.ForVMs, func() error { return nil })
+}
+
+// recordWorkload needs the binding's lock. Recording the same again restores a lost file.
+func (a *agent) recordWorkload(w workload) error {
+	data, err := json.Marshal(w)
+	if err == nil {
+		err = keepFile(filepath.Join(a.StateDir, workloadFile), string(data), w.ForVMs || len(w.Returning) > 0)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot record the node's workload; is the disk full? %w", err)
+	}
+	a.binding.workload.Store(&w)
+	return nil
+}
+
+// changeWorkload takes up the other workload on a node that has been found vacant.
+func (a *agent) changeWorkload(ctx context.Context, v *view) error {
+	if !a.binding.TryLock() {
+		return errors.New("waiting for an NPU that is being bound")
+	}
+	defer a.binding.Unlock()
+	if err := a.binding.binder.Settled(); err != nil {
+		return err
+	}
+	next := workload{ForVMs: !v.workload.ForVMs, KeepBinding: v.spec.KeepBinding}
+	if !next.ForVMs {
+		next.Returning = v.addresses()
+	}
+	if err := a.custody.Serve(next.ForVMs, func() error { return a.recordWorkload(next) }); err != nil {
+		return err
+	}
+	klog.FromContext(ctx).Info("Taking up a workload", "workload", next.name())
+	v.workload, v.obstructions = &next, obstructions{}
+	a.binding.obstructions.Store(nil)
+	return nil
+}
+
+// unheld returns nil once nobody has a device in any way. It runs in the audit loop.
+func (a *agent) unheld(ctx context.Context, v *view) error {
+	if err := a.noHolders(a.custody.Holders()); err != nil {
+		return err
+	}
+	if err := a.draVacant(ctx); err != nil {
+		return err
+	}
+	if err := a.devicePluginVacant(ctx); err != nil {
+		return err
+	}
+	// A device that already has the driver to come stays as it is, and so may its user.
+	leaving := slices.DeleteFunc(v.addresses(), func(address npu.Address) bool {
+		return vfio.IsBound(host.Root(a.HostRoot), address) != v.workload.ForVMs
+	})
+	return vfio.Unused(host.Root(a.HostRoot), leaving...)
+}
+
+func (v *view) addresses() npu.Set {
+	addresses := make([]npu.Address, len(v.snapshot.Devices))
+	for i, device := range v.snapshot.Devices {
+		addresses[i] = device.Address
+	}
+	return npu.NewSet(addresses...)
+}

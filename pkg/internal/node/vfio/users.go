@@ -1,0 +1,71 @@
+package vfio
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"rbln-npu-operator/pkg/internal/node/host"
+	"rbln-npu-operator/pkg/internal/npu"
+)
+
+// InUse is the error for a device that a process on the host uses.
+type InUse struct{ User host.User }
+
+func (e *InUse) Error() string { return fmt.Sprintf("waiting for %s, which uses an NPU", e.User) }
+
+// Unused returns an [*InUse] while a process would lose one of the devices if it were unbound. A user
+// of the rebellions driver counts for all of that driver's devices: it reaches them through a group,
+// whose members only rbln-smi knows.
+func Unused(root host.Root, addresses ...npu.Address) error {
+	// Every process of the host sees the default group, so that one counts only while it is open.
+	var reached, opened []npu.Node
+	var native bool
+	for _, address := range addresses {
+		switch link(root, address, "driver") {
+		case Driver:
+			if node, err := root.Node(GroupNode(link(root, address, "iommu_group"))); err == nil {
+				reached = append(reached, node)
+			}
+		case nativeDriver:
+			native = true
+		}
+	}
+	if native {
+		for _, hostPath := range nativeNodes(root) {
+			if node, err := root.Node(hostPath); err == nil && hostPath == host.GroupNode {
+				opened = append(opened, node)
+			} else if err == nil {
+				reached = append(reached, node)
+			}
+		}
+	}
+	if len(reached)+len(opened) == 0 {
+		return nil
+	}
+	users, err := root.Users()
+	for _, user := range users {
+		if slices.ContainsFunc(reached, user.Uses) || slices.ContainsFunc(opened, user.Opens) {
+			return &InUse{user}
+		}
+	}
+	return err
+}
+
+// nativeNodes lists the rebellions driver's devices and groups.
+func nativeNodes(root host.Root) (hostPaths []string) {
+	names, _ := root.List("/dev") // no directory, no nodes
+	for _, name := range names {
+		if strings.HasPrefix(name, "rbln") || strings.HasPrefix(name, "rsd") {
+			hostPaths = append(hostPaths, path.Join("/dev", name))
+		}
+	}
+	names, _ = root.List("/dev/accel")
+	for _, name := range names {
+		if owner, _ := root.Text(path.Join("/sys/class/accel", name, "name")); strings.HasPrefix(owner, "rbln") {
+			hostPaths = append(hostPaths, path.Join("/dev/accel", name))
+		}
+	}
+	return hostPaths
+}

@@ -1,0 +1,202 @@
+// Package vfio moves NPUs between the rebellions driver and vfio-pci, which passes them to virtual machines.
+//
+// Each move goes by the device's driver link alone and takes only the steps that are left, so
+// repeating it finishes one that a crash cut short and does nothing to one that is complete.
+package vfio
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"rbln-npu-operator/pkg/internal/node/host"
+	"rbln-npu-operator/pkg/internal/npu"
+)
+
+const (
+	// Driver is the kernel driver of a device that a virtual machine can have.
+	Driver = "vfio-pci"
+	// ControlNode is what a process needs beside the nodes of its IOMMU groups.
+	ControlNode = "/dev/vfio/vfio"
+
+	nativeDriver = "rebellions"
+	bus          = "/sys/bus/pci"
+)
+
+// GroupNode is the device node of an IOMMU group.
+func GroupNode(group string) string { return "/dev/vfio/" + group }
+
+func driverDir(driver string) string { return path.Join(bus, "drivers", driver) }
+
+func deviceDir(address npu.Address) string { return path.Join(bus, "devices", string(address)) }
+
+// link returns the last element of a link in the device's directory, or nothing if there is none.
+func link(root host.Root, address npu.Address, name string) string {
+	dir, err := root.Path(deviceDir(address))
+	if err != nil {
+		return ""
+	}
+	target, err := os.Readlink(filepath.Join(dir, name))
+	if err != nil {
+		return ""
+	}
+	return path.Base(target)
+}
+
+// IsBound reports whether vfio-pci has the device right now.
+func IsBound(root host.Root, address npu.Address) bool {
+	return link(root, address, "driver") == Driver
+}
+
+// Binder moves one device at a time. Only [Binder.Settled] may be called beside another method.
+type Binder struct {
+	Root host.Root
+	// Timeout is how long the kernel may take over one step.
+	Timeout time.Duration
+
+	// writing has, by address, the file of each write that has not returned. The kernel holds an unbind
+	// for as long as the driver likes, and nothing can cancel it.
+	writing sync.Map
+}
+
+// Settled returns an error while a write that was given up on may still take effect.
+func (b *Binder) Settled() (err error) {
+	for address, file := range b.writing.Range {
+		err = fmt.Errorf("the kernel has not finished a write to %s for %s: see the kernel log", file, address)
+	}
+	return err
+}
+
+// Load makes sure that the host has the vfio-pci driver.
+func (b *Binder) Load(ctx context.Context) error {
+	loaded := func() bool { return b.Root.Exists(driverDir(Driver)) }
+	if loaded() {
+		return nil
+	}
+	err := b.Root.RunTool(ctx, "modprobe", Driver)
+	if err == nil && !b.await(ctx, loaded) {
+		err = errors.New("modprobe succeeded, but the driver has not appeared")
+	}
+	if err != nil {
+		return fmt.Errorf("the host cannot load %s; install the modules vfio, vfio_pci and vfio_iommu_type1 for its kernel: %w", Driver, err)
+	}
+	return nil
+}
+
+// Bind gives a device to vfio-pci, unless a process uses it.
+func (b *Binder) Bind(ctx context.Context, address npu.Address) error {
+	current := link(b.Root, address, "driver")
+	if current == Driver {
+		return nil
+	}
+	if err := Unused(b.Root, address); err != nil {
+		return err
+	}
+	// The override first, so that a driver that is loaded meanwhile cannot take the device.
+	if err := b.override(ctx, address, Driver); err != nil {
+		return err
+	}
+	if current != "" {
+		if err := b.move(ctx, address, path.Join(driverDir(current), "unbind"), ""); err != nil {
+			return err
+		}
+	}
+	return b.move(ctx, address, path.Join(driverDir(Driver), "bind"), Driver)
+}
+
+// Restore undoes any part of Bind, unless a process uses the device. If the rebellions module is not
+// loaded, the device is left with no driver, for the module to find.
+func (b *Binder) Restore(ctx context.Context, address npu.Address) error {
+	if !b.Root.Exists(deviceDir(address)) {
+		return nil
+	}
+	bound := IsBound(b.Root, address)
+	if bound {
+		if err := Unused(b.Root, address); err != nil {
+			return err
+		}
+	}
+	if err := b.override(ctx, address, ""); err != nil {
+		return err
+	}
+	if bound {
+		if err := b.move(ctx, address, path.Join(driverDir(Driver), "unbind"), ""); err != nil {
+			return err
+		}
+	}
+	if link(b.Root, address, "driver") != "" || !b.Root.Exists(driverDir(nativeDriver)) {
+		return nil
+	}
+	return b.move(ctx, address, path.Join(bus, "drivers_probe"), nativeDriver)
+}
+
+func (b *Binder) override(ctx context.Context, address npu.Address, driver string) error {
+	return b.write(ctx, address, path.Join(deviceDir(address), "driver_override"), driver)
+}
+
+// move writes the device's address to a file, and waits for the driver that this should give it.
+func (b *Binder) move(ctx context.Context, address npu.Address, file, driver string) error {
+	before := link(b.Root, address, "driver")
+	// An unbind has worked even if a driver has taken the device since.
+	moved := func() bool {
+		now := link(b.Root, address, "driver")
+		return now == driver || driver == "" && now != before
+	}
+	if moved() {
+		return nil
+	}
+	if err := b.write(ctx, address, file, string(address)); err != nil && !moved() {
+		return err
+	}
+	if !b.await(ctx, moved) {
+		return fmt.Errorf("a write to %s has had no effect: see the kernel log", file)
+	}
+	return nil
+}
+
+func (b *Binder) await(ctx context.Context, condition func() bool) bool {
+	return wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, b.Timeout, true, func(context.Context) (bool, error) { return condition(), nil }) == nil
+}
+
+func (b *Binder) write(ctx context.Context, address npu.Address, hostPath, value string) error {
+	file, err := b.Root.Path(hostPath)
+	if err != nil {
+		return err
+	}
+	hangs := func(file any) error { return fmt.Errorf("a write to %s hangs: see the kernel log", file) }
+	if earlier, stuck := b.writing.LoadOrStore(address, hostPath); stuck {
+		return hangs(earlier)
+	}
+	ctx, cancel := context.WithTimeout(ctx, b.Timeout)
+	defer cancel()
+	done := make(chan error, 1)
+	go func() {
+		err := writeOnce(ctx, file, value+"\n")
+		b.writing.Delete(address)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return hangs(hostPath)
+	}
+}
+
+func writeOnce(ctx context.Context, name, value string) error {
+	file, err := os.OpenFile(name, os.O_WRONLY|os.O_TRUNC, 0)
+	if err != nil {
+		return err
+	}
+	if err = ctx.Err(); err == nil { // after a long wait the device may have a user again
+		_, err = file.WriteString(value)
+	}
+	return errors.Join(err, file.Close())
+}
