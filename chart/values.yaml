@@ -6,7 +6,8 @@
 # their names, since renaming the agent would take it from under its holders.
 # @type name
 nameOverride: rbln-npu-operator
-# What the NPUs are used by. vm-passthrough is refused.
+# What the NPUs are used by, on nodes without the label rebellions.ai/npu.workload.config.
+# vm-passthrough needs vfioManager.enabled, and sandboxDevicePlugin.enabled or DRA.
 # @type container|vm-passthrough
 workloadType: container
 
@@ -379,7 +380,7 @@ validator:
   # @unused older key: no test workload is run
   # @type any
   plugin: null
-  # @unused older key: this release passes no NPU to a VM
+  # @unused older key: the agent checks the binding itself
   # @type any
   vfioPCI: null
 
@@ -472,36 +473,60 @@ monitoring:
     # Of that ConfigMap, such as the sidecar's folder.
     annotations: {}
 
-# @unused this release passes no NPU to a VM
 sandboxDevicePlugin:
-  # @type boolean
-  enabled: null
+  # VM nodes offer their NPUs as resources such as rebellions.ai/RBLN-CA25_PF. Without it, those that
+  # would use DRA for containers use it for VMs.
+  enabled: false
+  # @unused the agent does this job, so the image is never pulled
   image: {}
+  # Added to the agent's.
   imagePullSecrets: []
-  resources: {}
+  resources:
+    # Added up into the agent's requests.
+    requests: {}
+    # @unused a limit sized for this part would starve the agent: use agent.resources
+    limits: {}
+  # Added to the agent's.
   labels: {}
+  # Added to the agent's.
   annotations: {}
+  # Added to the agent's.
   tolerations: []
+  # @unused it would take the agent off the container nodes: use the label rebellions.ai/npu.deploy.sandbox-device-plugin
   affinity: {}
   logging:
+    # Stands in for an empty devicePlugin.logging.level: one part of the agent is both plugins.
     level: ""
+    # Stands in for an empty devicePlugin.logging.format.
     format: ""
+  # @unused older key: resource names are not configurable
   # @type any
   resourceList: null
+  # @unused older key: the agent checks the binding itself
   # @type any
   vfioChecker: null
 
-# @unused this release passes no NPU to a VM
 vfioManager:
-  # @type boolean
-  enabled: null
+  # The agent binds the NPUs of VM nodes to vfio-pci, and gives them back when a node returns to containers.
+  enabled: false
+  # @unused the agent does this job, so the image is never pulled
   image: {}
+  # Added to the agent's.
   imagePullSecrets: []
-  resources: {}
+  resources:
+    # Added up into the agent's requests.
+    requests: {}
+    # @unused a limit sized for this part would starve the agent: use agent.resources
+    limits: {}
+  # Added to the agent's.
   labels: {}
+  # Added to the agent's.
   annotations: {}
+  # Added to the agent's.
   tolerations: []
+  # @unused it would take the agent off the container nodes: use the label rebellions.ai/npu.deploy.vfio-manager
   affinity: {}
+  # @unused the agent unbinds each NPU, and unloads no driver
   driverManager:
     image: {}
     env: []

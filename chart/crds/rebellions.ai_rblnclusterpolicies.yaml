@@ -7175,8 +7175,8 @@ spec:
                       type: string
                     type: object
                   driverManager:
-                    description: VFIODriverManager configures the step that releases
-                      NPUs before they are bound to vfio-pci.
+                    description: 'VFIODriverManager is accepted and has no effect:
+                      the agent unbinds each NPU, and unloads no driver.'
                     properties:
                       env:
                         items:

@@ -372,6 +372,15 @@ spec:
                     maxLength: 64
                     type: string
                 type: object
+              partitionModes:
+                description: PartitionModes lists the kinds of SR-IOV virtual function
+                  that the node has, such as vf4.
+                items:
+                  maxLength: 16
+                  type: string
+                maxItems: 128
+                type: array
+                x-kubernetes-list-type: atomic
               product:
                 description: Product is the product of the node's first NPU.
                 maxLength: 64

@@ -1,7 +1,4 @@
 {{- include "rbln.defaults" . }}
-{{- if ne (.Values.workloadType | default "container" | toString) "container" }}
-{{- fail (printf "workloadType %v is not supported by this release: set it to container" .Values.workloadType) }}
-{{- end }}
 {{- include "rbln.awaitCRD" (list . "rblnclusterpolicies.rebellions.ai") }}
 {{- if .Values.driver.nodeAffinity }}
 {{- fail "driver.nodeAffinity is no longer read, and without it the driver would go to more nodes: use driver.nodeSelector" }}
@@ -18,6 +15,16 @@
 {{- if and (eq $pluginEnabled "true") (eq $draEnabled "true") }}
 {{- fail "devicePlugin.enabled and draKubeletPlugin.enabled are both true, but a node has one API: unset one, and label the nodes that differ with rebellions.ai/npu.api" }}
 {{- end }}
+{{- $workload := .Values.workloadType | default "container" | toString }}
+{{- if eq $workload "vm-passthrough" }}
+{{- if ne (include "rbln.bool" (list "vfioManager.enabled" .Values.vfioManager.enabled)) "true" }}
+{{- fail "workloadType vm-passthrough needs vfioManager.enabled=true" }}
+{{- end }}
+{{- $sandbox := include "rbln.bool" (list "sandboxDevicePlugin.enabled" .Values.sandboxDevicePlugin.enabled) }}
+{{- if and (ne $sandbox "true") (or (eq $pluginEnabled "true") (eq $draEnabled "false")) }}
+{{- fail "workloadType vm-passthrough needs sandboxDevicePlugin.enabled=true, or DRA: set draKubeletPlugin.enabled=true and unset devicePlugin.enabled" }}
+{{- end }}
+{{- end }}
 apiVersion: rebellions.ai/v1beta1
 kind: RBLNClusterPolicy
 metadata:
@@ -31,7 +38,7 @@ metadata:
     rebellions.ai/unused-values: {{ keys . | sortAlpha | join "," | quote }}
     {{- end }}
 spec:
-  workloadType: container
+  workloadType: {{ quote $workload }}
   {{- if or $pods.labels $pods.annotations $pods.tolerations $pods.priorityClassName }}
   podDefaults:
     {{- with $pods.labels }}

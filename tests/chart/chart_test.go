@@ -99,7 +99,8 @@ func TestRefusals(t *testing.T) {
 		{image + "health: {eviction: true}", "eviction"},
 		{image + "health: {eviction: {enabled: 1}}", "enabled"},
 		{image + "health: {removeStartupTaint: maybe}", "removeStartupTaint"},
-		{image + "workloadType: vm-passthrough", "vm-passthrough is not supported"},
+		{image + "workloadType: vm-passthrough", "needs vfioManager.enabled=true"},
+		{image + "workloadType: vm-passthrough\nvfioManager: {enabled: true}\ndevicePlugin: {enabled: true}", "needs sandboxDevicePlugin.enabled=true, or DRA"},
 		{image + "draKubeletPlugin: {enabled: maybe}", "draKubeletPlugin"},
 	} {
 		if out, err := template(t, tc.values); err == nil || !strings.Contains(out, tc.want) {

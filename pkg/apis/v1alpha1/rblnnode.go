@@ -245,6 +245,12 @@ type RBLNNodeStatus struct {
 	// +kubebuilder:validation:Minimum=0
 	// +optional
 	Free int32 `json:"free"`
+	// PartitionModes lists the kinds of SR-IOV virtual function that the node has, such as vf4.
+	// +kubebuilder:validation:MaxItems=128
+	// +kubebuilder:validation:items:MaxLength=16
+	// +listType=atomic
+	// +optional
+	PartitionModes []string `json:"partitionModes,omitempty"`
 	// Devices lists the chips in topology order.
 	// +kubebuilder:validation:MaxItems=128
 	// +listType=atomic

@@ -115,7 +115,7 @@ type VFIOManager struct {
 	DriverManager *VFIODriverManager `json:"driverManager,omitempty"`
 }
 
-// VFIODriverManager configures the step that releases NPUs before they are bound to vfio-pci.
+// VFIODriverManager is accepted and has no effect: the agent unbinds each NPU, and unloads no driver.
 type VFIODriverManager struct {
 	ImageSpec `json:",inline"`
 	Env       []corev1.EnvVar `json:"env,omitempty"`

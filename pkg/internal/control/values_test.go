@@ -108,7 +108,7 @@ func TestVendorContract(t *testing.T) {
 			t.Errorf("API: %+v", policy.Status.API)
 		}
 		if diff := cmp.Diff([]string{
-			"containerToolkit.env.HOST_ROOT", "containerToolkit.resources.limits", "devicePlugin.image", "metricsExporter.image", "sandboxDevicePlugin", "validator.image", "vfioManager",
+			"containerToolkit.env.HOST_ROOT", "containerToolkit.resources.limits", "devicePlugin.image", "metricsExporter.image", "validator.image", "vfioManager.driverManager",
 		}, unusedIn(policy)); diff != "" {
 			t.Errorf("fields without effect (-want +got):\n%s", diff)
 		}

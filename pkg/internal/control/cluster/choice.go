@@ -21,8 +21,7 @@ const (
 	// Unmet begins the reason of a node that did not get what its label or the values ask for.
 	Unmet = "cannot follow "
 
-	workloadLabel = "rebellions.ai/npu.workload.config"
-	noDRA         = "the cluster does not serve resource.k8s.io/v1"
+	noDRA = "the cluster does not serve resource.k8s.io/v1"
 )
 
 // Choice is an API and the reason for it. The zero value means that there is none yet.
@@ -66,8 +65,8 @@ func (r Rules) Default() Choice { return r.ForNode(&corev1.Node{}, "") }
 
 // ForNode returns the API of a node whose RBLNNode now asks for current, which is empty on a new node.
 func (r Rules) ForNode(node *corev1.Node, current v1alpha1.API) Choice {
-	if node.Labels[workloadLabel] == string(v1beta1.WorkloadVMPassthrough) {
-		return Choice{v1alpha1.APINone, Unmet + "the label " + workloadLabel + ": this release passes no NPU to a VM"}
+	if r.Workload(node) == v1alpha1.WorkloadVMPassthrough {
+		return r.forVMs(node, current)
 	}
 	choice := r.choose(node, current)
 	component := "device-plugin"
@@ -75,9 +74,13 @@ func (r Rules) ForNode(node *corev1.Node, current v1alpha1.API) Choice {
 		component = "dra-kubelet-plugin"
 	}
 	if serves(choice.API) && !Deployed(node, component) {
-		return Choice{v1alpha1.APINone, TurnedOff + DeployPrefix + component + "=" + node.Labels[DeployPrefix+component]}
+		return turnedOff(node, component)
 	}
 	return choice
+}
+
+func turnedOff(node *corev1.Node, component string) Choice {
+	return Choice{v1alpha1.APINone, TurnedOff + DeployPrefix + component + "=" + node.Labels[DeployPrefix+component]}
 }
 
 func (r Rules) choose(node *corev1.Node, current v1alpha1.API) Choice {

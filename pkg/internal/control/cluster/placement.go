@@ -51,6 +51,10 @@ func AgentComponents(spec *v1beta1.RBLNClusterPolicySpec) []v1beta1.Component {
 	}
 	exporter, discovery := spec.MetricsExporter.Component, spec.NPUFeatureDiscovery.Component
 	exporter.Affinity, discovery.Affinity = nil, nil // they never decided where NPUs are offered
+	vfio, sandbox := spec.VFIOManager.Component, spec.SandboxDevicePlugin.Component
+	vfio.Affinity, sandbox.Affinity = nil, nil // they would take the agent off the container nodes
+	add(new(bindsVFIO(spec)), vfio)
+	add(new(HasSandboxPlugin(spec)), sandbox)
 	add(spec.MetricsExporter.Enabled, exporter)
 	add(spec.NPUFeatureDiscovery.Enabled, discovery)
 	add(spec.ContainerToolkit.Enabled, spec.ContainerToolkit.Component)

@@ -49,9 +49,6 @@ func ManagesEnv(name string) bool { return slices.Contains(managedEnv, name) }
 
 // Validate checks what the CRD's schema cannot. No reconciler acts on a spec that it refuses.
 func Validate(spec *v1beta1.RBLNClusterPolicySpec) error {
-	if spec.WorkloadType == v1beta1.WorkloadVMPassthrough {
-		return errors.New("workloadType vm-passthrough is not supported by this release: set it to container")
-	}
 	if ptr.Deref(spec.DevicePlugin.Enabled, false) && ptr.Deref(spec.DRAKubeletPlugin.Enabled, false) {
 		return errors.New("devicePlugin.enabled and draKubeletPlugin.enabled are both true, but a node has one API: unset one, and label the nodes that differ with " + APILabel)
 	}
@@ -74,7 +71,7 @@ func Validate(spec *v1beta1.RBLNClusterPolicySpec) error {
 			return fmt.Errorf("containerToolkit.refreshInterval must be 0s, or a duration of 100ms or more such as 5s, not %q", text)
 		}
 	}
-	return cmp.Or(validateStrategy(ptr.Deref(spec.Agent.UpdateStrategy, appsv1.DaemonSetUpdateStrategy{})), validateScope(spec))
+	return cmp.Or(validateWorkload(spec), validateStrategy(ptr.Deref(spec.Agent.UpdateStrategy, appsv1.DaemonSetUpdateStrategy{})), validateScope(spec))
 }
 
 func validateStrategy(strategy appsv1.DaemonSetUpdateStrategy) error {

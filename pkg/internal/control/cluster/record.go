@@ -71,7 +71,9 @@ func (r Rules) firstChoice(nodes []corev1.Node, reports []v1alpha1.RBLNNode) Cho
 
 	given := make(map[string]v1alpha1.API, len(reports))
 	for i := range reports {
-		given[reports[i].Name] = reports[i].Spec.API
+		if reports[i].Spec.Workload != v1alpha1.WorkloadVMPassthrough { // the sandbox plugin says nothing about containers
+			given[reports[i].Name] = reports[i].Spec.API
+		}
 	}
 	following := map[v1alpha1.API]int{}
 	serving := ""

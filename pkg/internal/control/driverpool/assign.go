@@ -74,8 +74,16 @@ func reported(node *corev1.Node, status *v1alpha1.RBLNNodeStatus) bool {
 	return status.BootID != "" && status.BootID == node.Status.NodeInfo.BootID
 }
 
-// assign decides a node's deploy labels, owner and pool. The status is empty if it has no RBLNNode.
-func assign(node *corev1.Node, status *v1alpha1.RBLNNodeStatus, drivers []v1alpha1.RBLNDriver, taken poolTaken) assignment {
+// forVMs says whether a node must be without driver pods. One that has them keeps them until its agent
+// reports the change, for only the agent knows of a pod that has been given NPUs and has yet to start.
+func forVMs(report *v1alpha1.RBLNNode, hasOwner bool) bool {
+	return report.Status.Workload == v1alpha1.WorkloadVMPassthrough ||
+		report.Spec.Workload == v1alpha1.WorkloadVMPassthrough && !hasOwner && len(report.Status.Holders) == 0
+}
+
+// assign decides a node's deploy labels, owner and pool. The report is empty if it has no RBLNNode.
+func assign(node *corev1.Node, report *v1alpha1.RBLNNode, drivers []v1alpha1.RBLNDriver, taken poolTaken) assignment {
+	status := &report.Status
 	a := assignment{labels: map[string]string{OwnerLabel: "", NodePoolLabel: ""}}
 	last, current := lastRecord(node, drivers)
 	a.record.PreInstalled = last.PreInstalled && node.Labels[deployDriverLabel] == preInstalled
@@ -97,7 +105,7 @@ func assign(node *corev1.Node, status *v1alpha1.RBLNNodeStatus, drivers []v1alph
 	present := node.Labels[cluster.PresentLabel]
 	switch {
 	// The agent stays on a skipped node until its holders have gone, and they need the driver pod as long.
-	case node.Labels[cluster.SkipLabel] == "true" && node.Labels[cluster.AgentLabel] != "true", present == "false":
+	case node.Labels[cluster.SkipLabel] == "true" && node.Labels[cluster.AgentLabel] != "true", present == "false", forVMs(report, current != nil):
 		deploy(deployDriverLabel, "")
 		deploy(DeploySMDLabel, "")
 		return a

@@ -41,10 +41,11 @@ func newDriver(name string, selector ...string) v1alpha1.RBLNDriver {
 
 // world is one bare Ubuntu node whose agent has reported, and a default driver.
 type world struct {
-	node    corev1.Node
-	status  v1alpha1.RBLNNodeStatus
-	drivers []v1alpha1.RBLNDriver
-	taken   bool
+	workload v1alpha1.Workload
+	node     corev1.Node
+	status   v1alpha1.RBLNNodeStatus
+	drivers  []v1alpha1.RBLNDriver
+	taken    bool
 }
 
 func newWorld() *world {
@@ -59,7 +60,7 @@ func newWorld() *world {
 
 // settle writes a decision to the node.
 func (w *world) settle() assignment {
-	a := assign(&w.node, &w.status, w.drivers, func(string, string, platform) bool { return w.taken })
+	a := assign(&w.node, &v1alpha1.RBLNNode{Spec: v1alpha1.RBLNNodeSpec{Workload: w.workload}, Status: w.status}, w.drivers, func(string, string, platform) bool { return w.taken })
 	for key, value := range a.labels {
 		if w.node.Labels[key] = value; value == "" {
 			delete(w.node.Labels, key)
@@ -86,6 +87,9 @@ func TestAssign(t *testing.T) {
 		w.node.Labels[OwnerLabel], w.node.Labels[NodePoolLabel] = "b", "old"
 		w.node.Annotations[recordAnnotation] = `{"owner":"earlier","platform":{"family":"atom","os":"old","osVersion":"1","kernel":"1"}}`
 	}
+	const vms = v1alpha1.WorkloadVMPassthrough
+	ask := func(workload v1alpha1.Workload) step { return func(w *world) { w.workload = workload } }
+	serve := func(workload v1alpha1.Workload) step { return func(w *world) { w.status.Workload = workload } }
 	const plain = "true true default " + ubuntuPool
 
 	for _, tc := range []struct {
@@ -101,6 +105,12 @@ func TestAssign(t *testing.T) {
 		{name: "host driver, rebooting", steps: []step{host, settle, reboot}, want: "pre-installed - - -"},
 		{name: "host driver removed", steps: []step{host, settle, func(w *world) { w.status.Driver.Source = v1alpha1.DriverFromNowhere }}, want: plain},
 		{name: "pre-installed by hand", steps: []step{label(deployDriverLabel, preInstalled)}, want: "pre-installed - - -"},
+		{name: "new VM node", steps: []step{ask(vms)}, want: "- - - -"},
+		{name: "to VMs, the agent has yet to agree", steps: []step{settle, ask(vms)}, want: plain},
+		{name: "to VMs, with a holder and no record", steps: []step{ask(vms), func(w *world) { w.status.Holders = []v1alpha1.Holder{{}} }}, want: plain},
+		{name: "changed to VMs", steps: []step{settle, ask(vms), serve(vms)}, want: "- - - -"},
+		{name: "from VMs, which still run", steps: []step{ask("container"), serve(vms)}, want: "- - - -"},
+		{name: "back from VMs", steps: []step{settle, serve(vms), settle, serve("container")}, want: plain},
 		{name: "skipped", steps: []step{settle, label(cluster.SkipLabel, "true")}, want: "- - - -"},
 		{name: "skip keeps a user's value", steps: []step{label(DeploySMDLabel, "false"), label(cluster.SkipLabel, "true")}, want: "- false - -"},
 		{name: "driver off", steps: []step{settle, label(deployDriverLabel, "false")}, want: "false true - -"},

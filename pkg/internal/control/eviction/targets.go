@@ -41,8 +41,13 @@ func (o overdue) has(device string) bool {
 // held says whether the agent reports a claim or a pod on one of the devices.
 func (o overdue) held(reported []v1alpha1.Holder) bool {
 	return slices.ContainsFunc(reported, func(holder v1alpha1.Holder) bool {
-		return (holder.Kind == v1alpha1.HolderClaim || holder.Kind == v1alpha1.HolderPod) && slices.ContainsFunc(holder.Devices, o.has)
+		return (holder.Kind == v1alpha1.HolderClaim || isPod(holder)) && slices.ContainsFunc(holder.Devices, o.has)
 	})
+}
+
+// isPod says whether a holder names a pod, which for a VM is its launcher.
+func isPod(holder v1alpha1.Holder) bool {
+	return holder.Kind == v1alpha1.HolderPod || holder.Kind == v1alpha1.HolderVM
 }
 
 // reasonToEvict returns the overdue device for which a holder must go, or nothing. The agent's
@@ -61,7 +66,7 @@ func (o overdue) reasonToEvict(holder holders.Holder, reported []v1alpha1.Holder
 			continue
 		}
 		for _, named := range reported {
-			if named.Kind != v1alpha1.HolderPod || named.Namespace != pod.Namespace || named.Name != pod.Name {
+			if !isPod(named) || named.Namespace != pod.Namespace || named.Name != pod.Name {
 				continue
 			}
 			for _, device := range named.Devices {

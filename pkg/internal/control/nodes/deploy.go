@@ -10,19 +10,30 @@ import (
 	"rbln-npu-operator/pkg/internal/control/cluster"
 )
 
-// components are the vendor's names, in its deploy labels, of the parts of the agent.
-var components = []string{"device-plugin", "dra-kubelet-plugin", "container-toolkit", "npu-feature-discovery", "operator-validator", "metrics-exporter"}
+// components are the vendor's names, in its deploy labels, of the parts of the agent, each with the
+// one workload that has it. Both have a part that names none.
+var components = map[string]v1alpha1.Workload{
+	"dra-kubelet-plugin":    "",
+	"device-plugin":         v1alpha1.WorkloadContainer,
+	"container-toolkit":     v1alpha1.WorkloadContainer,
+	"npu-feature-discovery": v1alpha1.WorkloadContainer,
+	"operator-validator":    v1alpha1.WorkloadContainer,
+	"metrics-exporter":      v1alpha1.WorkloadContainer,
+	"vfio-manager":          v1alpha1.WorkloadVMPassthrough,
+	"sandbox-device-plugin": v1alpha1.WorkloadVMPassthrough,
+}
 
 // deploy applies the deploy labels and the agent's scope to a node's labels and spec. It reports
 // whether the node is to be without an RBLNNode, because the agent is neither wanted nor needed.
 // The report is empty if there is none.
 func deploy(policy *v1beta1.RBLNClusterPolicySpec, node *corev1.Node, report *v1alpha1.RBLNNode, found presence, labels map[string]string, spec *v1alpha1.RBLNNodeSpec) (left bool) {
 	wanted := cluster.InScope(policy, node)
-	for _, component := range components {
+	workload := cluster.Rules{Spec: policy}.Workload(node)
+	for component, only := range components {
 		// Any other value is the user's.
 		key := cluster.DeployPrefix + component
 		if have, set := node.Labels[key]; !set || have == "true" || have == cluster.Paused {
-			labels[key] = trueIf(found == present && wanted)
+			labels[key] = trueIf(found == present && wanted && (only == "" || only == workload))
 		}
 	}
 	labels[cluster.DeployPrefix+"rbln-daemon"] = ""

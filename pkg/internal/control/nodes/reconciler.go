@@ -83,13 +83,15 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	spec := report.Spec
 	var tooLong bool
 	spec.OutOfService, tooLong = outOfService(node.Annotations[v1alpha1.OutOfServiceAnnotation], spec.OutOfService)
-	// With a refused policy, or no choice yet, the node keeps its API.
+	// With a refused policy, or no choice yet, the node keeps its API and workload.
 	valid := cluster.Validate(&policy.Spec) == nil
 	unwanted := found.absent()
 	if valid {
 		rules := cluster.Rules{Spec: &policy.Spec, Capabilities: r.cluster.Capabilities(), Recorded: recorded}
 		if choice := rules.ForNode(node, report.Spec.API); choice.API != "" {
-			spec.API, spec.APIReason = choice.API, choice.Reason
+			// Together, since the workload gives the API its meaning.
+			spec.API, spec.APIReason, spec.Workload = choice.API, choice.Reason, rules.Workload(node)
+			spec.KeepBinding = rules.KeepBinding(node, spec.KeepBinding)
 			if found == present {
 				wanted.annotations[cluster.KeptAnnotation] = rules.Kept(node, choice.API)
 			}
@@ -168,7 +170,7 @@ func (r *reconciler) update(ctx context.Context, node *corev1.Node, report *v1al
 	if err := r.client.Patch(ctx, report, before); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("write RBLNNode: %w", err)
 	}
-	log.FromContext(ctx).Info("Updated RBLNNode", "api", spec.API, "reason", spec.APIReason)
+	log.FromContext(ctx).Info("Updated RBLNNode", "workload", spec.Workload, "api", spec.API, "reason", spec.APIReason)
 	return nil
 }
 

@@ -129,7 +129,7 @@ func podResourcesDir(spec *v1beta1.RBLNClusterPolicySpec) string {
 	return path.Clean(cmp.Or(spec.DevicePlugin.KubeletPodResourcesDirectoryPath, beside))
 }
 
-// hostMounts are the same for every API, so that a change of API never restarts the agent.
+// hostMounts are the same for every API and workload, so that a change of either never restarts the agent.
 func hostMounts(spec *v1beta1.RBLNClusterPolicySpec) (volumes []corev1.Volume, mounts []corev1.VolumeMount) {
 	dra := &spec.DRAKubeletPlugin
 	add := func(hostPath string, kind corev1.HostPathType, mount corev1.VolumeMount) {
@@ -142,6 +142,7 @@ func hostMounts(spec *v1beta1.RBLNClusterPolicySpec) (volumes []corev1.Volume, m
 		})
 	}
 	// Propagation shows a driver container's root, which is mounted after the agent has started.
+	// ReadOnly is not recursive, so the host's /sys takes the writes that bind a device.
 	add("/", corev1.HostPathDirectory, corev1.VolumeMount{
 		Name: "host-root", MountPath: hostRoot, ReadOnly: true, MountPropagation: ptr.To(corev1.MountPropagationHostToContainer),
 	})

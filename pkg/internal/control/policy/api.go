@@ -2,6 +2,7 @@ package policy
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -22,9 +23,9 @@ const (
 	mappingDropped
 )
 
-// usesDRA says whether any node is given DRA or, while there is no node, whether the first will be.
+// usesDRA says whether any container node is given DRA or, while there is none, whether the first will be.
 func (o observation) usesDRA() bool {
-	return o.nodes.apis[v1alpha1.APIDRA] > 0 || o.nodes.total() == 0 && o.rules.Default().API == v1alpha1.APIDRA
+	return o.nodes.apis[v1alpha1.APIDRA] > 0 || o.nodes.total() == 0 && o.rules.ContainersUseDRA()
 }
 
 // reportAPI adds the choice of API to a status. While none can be made, the last report stands, as the nodes' APIs do.
@@ -38,14 +39,17 @@ func reportAPI(status *v1beta1.RBLNClusterPolicyStatus, seen observation) {
 	}
 	status.API = v1beta1.APIStatus{Default: string(choice.API), Reason: choice.Reason, Recorded: string(seen.rules.Recorded.API)}
 
-	apis := seen.nodes.apis
+	apis, unmet := map[v1alpha1.API]int32{}, slices.Concat(seen.nodes.unmet, seen.vms.unmet)
+	for _, api := range []v1alpha1.API{v1alpha1.APIDRA, v1alpha1.APIDevicePlugin, v1alpha1.APINone} {
+		apis[api] = seen.nodes.apis[api] + seen.vms.apis[api]
+	}
 	message := fmt.Sprintf("nodes: %d dra, %d device-plugin, %d none", apis[v1alpha1.APIDRA], apis[v1alpha1.APIDevicePlugin], apis[v1alpha1.APINone])
 	if asked, recorded := seen.rules.Asked().API, seen.rules.Recorded.API; asked != "" && recorded != "" && asked != recorded {
 		message += fmt.Sprintf("; unsetting the enabled values returns unlabelled nodes to the recorded choice, %s", recorded)
 	}
 	switch {
-	case len(seen.nodes.unmet) > 0:
-		setCondition(status, v1beta1.PolicyAPIAsRequested, false, "RequestNotMet", strings.Join(seen.nodes.unmet, ", ")+"; kubectl get rblnnodes -o wide shows every node")
+	case len(unmet) > 0:
+		setCondition(status, v1beta1.PolicyAPIAsRequested, false, "RequestNotMet", strings.Join(unmet, ", ")+"; kubectl get rblnnodes -o wide shows every node")
 	case strings.HasPrefix(choice.Reason, cluster.Unmet):
 		setCondition(status, v1beta1.PolicyAPIAsRequested, false, "RequestNotMet", choice.Reason)
 	default:

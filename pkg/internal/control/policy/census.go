@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -20,12 +21,46 @@ const (
 	maxReasonLength = 200
 )
 
+// censuses holds each node in the census of the workload that it is to serve.
+type censuses struct {
+	mu              sync.Mutex
+	containers, vms *census
+}
+
+func newCensuses() *censuses { return &censuses{containers: newCensus(), vms: newCensus()} }
+
+// observe records a node and reports whether that changed anything.
+func (c *censuses) observe(node *v1alpha1.RBLNNode) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	own, other := c.containers, c.vms
+	if node.Spec.Workload == v1alpha1.WorkloadVMPassthrough {
+		own, other = other, own
+	}
+	_, moved := other.remove(node.Name)
+	return own.observe(node) || moved
+}
+
+func (c *censuses) forget(name string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.containers.remove(name)
+	c.vms.remove(name)
+}
+
+func (c *censuses) count() (containers, vms headcount) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.containers.count(), c.vms.count()
+}
+
 // census follows the RBLNNodes event by event, so that only a change that shows in a policy's status
 // wakes the reconciler, and a count costs nothing for the nodes that are as they should be.
 type census struct {
-	mu    sync.Mutex
 	nodes map[string]entry
 	apis  map[v1alpha1.API]int32
+	// vf1 and vf4 count the nodes that report such virtual functions.
+	vf1, vf4 int32
 	// These hold, by node, why it is not ready, did not get the API asked for, or is given none.
 	waiting, unmet, noAPI map[string]string
 }
@@ -34,6 +69,7 @@ type census struct {
 type entry struct {
 	waitingFor, apiReason string
 	api                   v1alpha1.API
+	vf1, vf4              int32
 }
 
 // headcount is a census at one moment.
@@ -45,6 +81,8 @@ type headcount struct {
 	apis map[v1alpha1.API]int32
 	// noAPIReason says why the first node that is given no API has none.
 	noAPIReason string
+	// vf1 and vf4 say that some node has such virtual functions.
+	vf1, vf4 bool
 }
 
 func (h headcount) total() int32 { return h.ready + h.waiting }
@@ -59,14 +97,19 @@ func newCensus() *census {
 // observe records a node and reports whether that changed anything.
 func (c *census) observe(node *v1alpha1.RBLNNode) bool {
 	now := entry{waitingFor: waitingFor(node), api: node.Spec.API, apiReason: node.Spec.APIReason}
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	if slices.Contains(node.Status.PartitionModes, "vf1") {
+		now.vf1 = 1
+	}
+	if slices.Contains(node.Status.PartitionModes, "vf4") {
+		now.vf4 = 1
+	}
 	before, known := c.remove(node.Name)
 	if node.Spec.Withdrawal == cluster.Leaving {
 		return known
 	}
 	c.nodes[node.Name] = now
 	c.apis[now.api]++
+	c.vf1, c.vf4 = c.vf1+now.vf1, c.vf4+now.vf4
 	if now.waitingFor != "" {
 		c.waiting[node.Name] = now.waitingFor
 	}
@@ -79,12 +122,6 @@ func (c *census) observe(node *v1alpha1.RBLNNode) bool {
 	return !known || before != now
 }
 
-func (c *census) forget(name string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.remove(name)
-}
-
 func (c *census) remove(name string) (before entry, known bool) {
 	if before, known = c.nodes[name]; !known {
 		return before, false
@@ -92,6 +129,7 @@ func (c *census) remove(name string) (before entry, known bool) {
 	if c.apis[before.api]--; c.apis[before.api] == 0 {
 		delete(c.apis, before.api)
 	}
+	c.vf1, c.vf4 = c.vf1-before.vf1, c.vf4-before.vf4
 	delete(c.nodes, name)
 	delete(c.waiting, name)
 	delete(c.unmet, name)
@@ -100,11 +138,9 @@ func (c *census) remove(name string) (before entry, known bool) {
 }
 
 func (c *census) count() headcount {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	count := headcount{
 		ready: int32(len(c.nodes) - len(c.waiting)), waiting: int32(len(c.waiting)),
-		examples: firstFew(c.waiting), unmet: firstFew(c.unmet), apis: maps.Clone(c.apis),
+		examples: firstFew(c.waiting), unmet: firstFew(c.unmet), apis: maps.Clone(c.apis), vf1: c.vf1 > 0, vf4: c.vf4 > 0,
 	}
 	if len(c.noAPI) > 0 {
 		count.noAPIReason = c.noAPI[slices.Min(slices.Collect(maps.Keys(c.noAPI)))]
@@ -132,6 +168,8 @@ func waitingFor(node *v1alpha1.RBLNNode) string {
 		return cluster.Shorten(ready.Reason+": "+ready.Message, maxReasonLength)
 	case node.Status.NPUs == 0:
 		return "its agent found no NPU"
+	case cmp.Or(node.Status.Workload, v1alpha1.WorkloadContainer) != cmp.Or(node.Spec.Workload, v1alpha1.WorkloadContainer):
+		return "its agent has yet to take up the workload " + string(node.Spec.Workload)
 	case node.Status.API != node.Spec.API:
 		return "its agent has yet to take up the API " + string(node.Spec.API)
 	default:

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"rbln-npu-operator/deviceclasses"
+	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
 )
 
@@ -22,20 +23,35 @@ const manifestDriverName = "npu.rebellions.ai"
 // gateInterval bounds how long it goes unnoticed that the gate DRAExtendedResource was turned on.
 const gateInterval = 5 * time.Minute
 
-// deviceClasses returns the classes that a spec asks for.
-func deviceClasses(spec *v1beta1.RBLNClusterPolicySpec) ([]*resourcev1.DeviceClass, error) {
+// classFiles names the manifests that are called for. Each class is a route past a ResourceQuota that
+// does not name it, so there is none that nothing could use.
+func classFiles(seen observation) []string {
 	files := []string{"npu.yaml"}
-	if spec.DeviceClasses.PerFamily {
-		files = append(files, "atom.yaml", "rebel100.yaml")
+	add := func(wanted bool, names ...string) {
+		if wanted {
+			files = append(files, names...)
+		}
 	}
+	vfio := seen.vms.apis[v1alpha1.APIDRA] > 0 || seen.rules.VMsUseDRA()
+	add(seen.rules.Spec.DeviceClasses.PerFamily, "atom.yaml", "rebel100.yaml")
+	add(seen.nodes.vf1, "npu-vf1.yaml")
+	add(seen.nodes.vf4, "npu-vf4.yaml")
+	add(vfio, "vfio-npu.yaml")
+	add(vfio && seen.vms.vf1, "vfio-npu-vf1.yaml")
+	add(vfio && seen.vms.vf4, "vfio-npu-vf4.yaml")
+	return files
+}
+
+// deviceClasses returns the classes that are called for, with the policy's driver name.
+func deviceClasses(seen observation) ([]*resourcev1.DeviceClass, error) {
 	var classes []*resourcev1.DeviceClass
-	for _, file := range files {
+	for _, file := range classFiles(seen) {
 		manifest, err := deviceclasses.Files.ReadFile(file)
 		if err != nil {
 			return nil, fmt.Errorf("read DeviceClass: %w", err)
 		}
 		// The CRD admits only DNS names, which need no quoting in YAML or CEL.
-		manifest = bytes.ReplaceAll(manifest, []byte(manifestDriverName), []byte(spec.DRAKubeletPlugin.DriverName))
+		manifest = bytes.ReplaceAll(manifest, []byte(manifestDriverName), []byte(seen.rules.Spec.DRAKubeletPlugin.DriverName))
 		class := &resourcev1.DeviceClass{}
 		if err := yaml.UnmarshalStrict(manifest, class); err != nil {
 			return nil, fmt.Errorf("decode DeviceClass %s: %w", file, err)
@@ -46,21 +62,28 @@ func deviceClasses(spec *v1beta1.RBLNClusterPolicySpec) ([]*resourcev1.DeviceCla
 }
 
 // applyClasses applies the policy's DeviceClasses and deletes those it no longer asks for.
-func (r *reconciler) applyClasses(ctx context.Context, policy *v1beta1.RBLNClusterPolicy, usesDRA bool) (mapping, error) {
+func (r *reconciler) applyClasses(ctx context.Context, policy *v1beta1.RBLNClusterPolicy, seen observation) (mapping, error) {
 	if r.watchClasses != nil {
 		if err := r.watchClasses(); err != nil {
 			return mappingUnknown, fmt.Errorf("watch DeviceClasses: %w", err)
 		}
 		r.watchClasses = nil
 	}
-	classes, err := deviceClasses(&policy.Spec)
+	classes, err := deviceClasses(seen)
 	if err != nil {
 		return mappingUnknown, err
+	}
+	// No event tells that a gate was turned on, so the field is sent again from time to time.
+	if !r.droppedAt.IsZero() && time.Since(r.droppedAt) >= gateInterval {
+		for _, class := range classes {
+			r.applier.Forget(class)
+		}
+		r.droppedAt = time.Time{}
 	}
 	outcome, wanted := mappingOmitted, map[string]bool{}
 	for _, class := range classes {
 		wanted[class.Name] = true
-		if !usesDRA {
+		if !seen.usesDRA() {
 			// With the name, the scheduler would take every device-plugin pod through its DRA code.
 			class.Spec.ExtendedResourceName = nil
 		}
@@ -78,11 +101,6 @@ func (r *reconciler) applyClasses(ctx context.Context, policy *v1beta1.RBLNClust
 
 // applyMapped applies a class that has an extendedResourceName, and says what became of that.
 func (r *reconciler) applyMapped(ctx context.Context, policy *v1beta1.RBLNClusterPolicy, class *resourcev1.DeviceClass) (mapping, error) {
-	// No event tells that a gate was turned on, so the field is sent again from time to time.
-	if !r.droppedAt.IsZero() && time.Since(r.droppedAt) >= gateInterval {
-		r.applier.Forget(class)
-		r.droppedAt = time.Time{}
-	}
 	if err := r.applier.Apply(ctx, policy, class); err != nil {
 		return mappingUnknown, err
 	}

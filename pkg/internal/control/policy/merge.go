@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -17,7 +18,7 @@ import (
 	"rbln-npu-operator/pkg/internal/control/cluster"
 )
 
-// The vendor runs six pods where we run one. This file merges their settings, as docs/install.md states.
+// The vendor runs a pod for each component where we run one. This file merges their settings, as docs/install.md states.
 
 func podMetadata(spec *v1beta1.RBLNClusterPolicySpec, selector map[string]string) metav1.ObjectMeta {
 	merged := metav1.ObjectMeta{Labels: spec.PodDefaults.Labels, Annotations: spec.PodDefaults.Annotations}
@@ -130,7 +131,12 @@ func settingsEnv(spec *v1beta1.RBLNClusterPolicySpec) (env []corev1.EnvVar) {
 	}
 	setting("OTLP_ENDPOINT", spec.DevicePlugin.OTLPEndpoint)
 	setting("RBLN_CTK_DAEMON_REFRESH_INTERVAL", spec.ContainerToolkit.RefreshInterval)
-	logs("RBLN_DEVICE_PLUGIN", spec.DevicePlugin.Logging)
+	plugin := ptr.Deref(spec.DevicePlugin.Logging, v1beta1.Logging{})
+	if sandbox := spec.SandboxDevicePlugin.Logging; sandbox != nil && cluster.HasSandboxPlugin(spec) {
+		// One part of the agent is both plugins.
+		plugin = v1beta1.Logging{Level: cmp.Or(plugin.Level, sandbox.Level), Format: cmp.Or(plugin.Format, sandbox.Format)}
+	}
+	logs("RBLN_DEVICE_PLUGIN", &plugin)
 	logs("RBLN_DRA_DRIVER", spec.DRAKubeletPlugin.Logging)
 	logs("RBLN_NPU_FEATURE_DISCOVERY", spec.NPUFeatureDiscovery.Logging)
 	logs("RBLN_METRICS_EXPORTER", spec.MetricsExporter.Logging)

@@ -58,14 +58,62 @@ func TestEveryAffinityMustHold(t *testing.T) {
 
 func TestUnsafeSettingsAreRefused(t *testing.T) {
 	for text, want := range map[string]string{
-		"agent: {updateStrategy: {rollingUpdate: {maxSurge: 10%}}}": "maxSurge must be 0",
-		"agent: {updateStrategy: {type: Recreate}}":                 "RollingUpdate or OnDelete",
-		"agent: {nodeSelector: {'not a key': x}}":                   "agent.nodeSelector",
-		"containerToolkit: {refreshInterval: 10ms}":                 "100ms or more",
-		"containerToolkit: {refreshInterval: often}":                "100ms or more",
+		"agent: {updateStrategy: {rollingUpdate: {maxSurge: 10%}}}":                                        "maxSurge must be 0",
+		"{workloadType: vm-passthrough, sandboxDevicePlugin: {enabled: true}}":                             "needs vfioManager",
+		"{workloadType: vm-passthrough, vfioManager: {enabled: true}, draKubeletPlugin: {enabled: false}}": "or DRA",
+		"agent: {updateStrategy: {type: Recreate}}":                                                        "RollingUpdate or OnDelete",
+		"agent: {nodeSelector: {'not a key': x}}":                                                          "agent.nodeSelector",
+		"containerToolkit: {refreshInterval: 10ms}":                                                        "100ms or more",
+		"containerToolkit: {refreshInterval: often}":                                                       "100ms or more",
 	} {
 		if err := cluster.Validate(specOf(t, text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: error %v", text, err)
+		}
+	}
+}
+
+func TestVMComponentsCountOnlyWhenEnabled(t *testing.T) {
+	const settings = "tolerations: [{key: vms}], logging: {level: debug}, " +
+		"affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: vms, operator: Exists}]}]}}}"
+	for _, enabled := range []bool{false, true} {
+		spec := specOf(t, fmt.Sprintf("sandboxDevicePlugin: {enabled: %t, %s}", enabled, settings))
+		tolerates, logs := cluster.AgentTolerations(spec)[0].Key == "vms", settingsEnv(spec)[0].Value == "debug"
+		if inScope := cluster.InScope(spec, &corev1.Node{}); tolerates != enabled || logs != enabled || !inScope {
+			t.Errorf("enabled %t: tolerates %t, logs %t, container node in scope %t", enabled, tolerates, logs, inScope)
+		}
+	}
+}
+
+func TestWorkloadOfANode(t *testing.T) {
+	const vfio, sandbox, vm = "vfioManager: {enabled: true}\n", "sandboxDevicePlugin: {enabled: true}\n", "npu.workload.config=vm-passthrough"
+	for _, tc := range []struct {
+		spec, labels string
+		kept         bool
+		want         string
+	}{
+		{"", "", false, "container dra false"},
+		{"", "", true, "container dra true"},
+		{vfio, "", true, "container dra false"},
+		{"", vm, false, "vm-passthrough none true"},
+		{sandbox, vm, false, "vm-passthrough device-plugin true"},
+		{vfio, "npu.workload.config=VM-Passthrough", false, "vm-passthrough dra false"},
+		{vfio, vm + ",npu.api=device-plugin", false, "vm-passthrough none false"},
+		{vfio, vm + ",npu.deploy.dra-kubelet-plugin=false", false, "vm-passthrough none false"},
+		{vfio + sandbox, vm + ",npu.api=dra,npu.deploy.device-plugin=false", false, "vm-passthrough device-plugin false"},
+		{vfio + sandbox, vm + ",npu.deploy.sandbox-device-plugin=false", false, "vm-passthrough dra false"},
+		{vfio + sandbox, vm + ",npu.deploy.vfio-manager=false", false, "vm-passthrough device-plugin true"},
+		{vfio + "workloadType: vm-passthrough", "npu.workload.config=typo", false, "vm-passthrough dra false"},
+		{vfio + sandbox + "workloadType: vm-passthrough", "npu.workload.config=container", false, "container dra false"},
+	} {
+		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{}}}
+		for pair := range strings.SplitSeq(tc.labels, ",") {
+			key, value, _ := strings.Cut(pair, "=")
+			node.Labels[cluster.OurPrefix+key] = value
+		}
+		rules := cluster.Rules{Spec: specOf(t, tc.spec), Capabilities: cluster.Capabilities{DRA: true}, Recorded: cluster.Choice{API: v1alpha1.APIDRA}}
+		got := fmt.Sprintf("%s %s %t", rules.Workload(node), rules.ForNode(node, "").API, rules.KeepBinding(node, tc.kept))
+		if err := cluster.Validate(rules.Spec); got != tc.want || err != nil {
+			t.Errorf("%+v: got %s, error %v", tc, got, err)
 		}
 	}
 }

@@ -52,6 +52,72 @@ func TestStatus(t *testing.T) {
 	}
 }
 
+func TestStatusOfVMNodes(t *testing.T) {
+	node := func(name string, wanted, served v1alpha1.Workload, api v1alpha1.API) *v1alpha1.RBLNNode {
+		return &v1alpha1.RBLNNode{
+			ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1alpha1.RBLNNodeSpec{Workload: wanted, API: api},
+			Status: v1alpha1.RBLNNodeStatus{NPUs: 1, Workload: served, API: api, Conditions: []metav1.Condition{{Type: v1alpha1.NodeReady, Status: metav1.ConditionTrue}}},
+		}
+	}
+	const pods, vms = v1alpha1.WorkloadContainer, v1alpha1.WorkloadVMPassthrough
+	c := newCensuses()
+	for _, step := range []struct {
+		node *v1alpha1.RBLNNode
+		want string
+	}{
+		{node("a", vms, vms, "dra"), "empty 0 0/0, ready 1 1/1, " + reasonReady},
+		{node("b", pods, "", "dra"), "ready 1 1/1, ready 1 1/1, " + reasonReady},
+		{node("a", vms, vms, "none"), "ready 1 1/1, uncovered 1 0/0, " + reasonUncovered},
+		{node("b", vms, pods, "dra"), "empty 0 0/0, progressing 2 0/1, " + reasonProgressing},
+		{node("b", pods, vms, "dra"), "progressing 1 0/1, uncovered 1 0/0, " + reasonUncovered},
+	} {
+		if !c.observe(step.node) {
+			t.Errorf("%s: no change", step.want)
+		}
+		seen := observation{rules: cluster.Rules{Spec: specOf(t, "vfioManager: {enabled: true}")}, agent: &appsv1.DaemonSet{
+			ObjectMeta: metav1.ObjectMeta{Generation: 1}, Status: appsv1.DaemonSetStatus{ObservedGeneration: 1, NumberReady: 2},
+		}}
+		seen.nodes, seen.vms = c.count()
+		status, got := activeStatus(&v1beta1.RBLNClusterPolicy{}, seen), ""
+		for i, w := range status.Workloads {
+			got += fmt.Sprintf("%s %d %d/%d, ", w.State, w.NodeCount, w.ReadyCount, w.ComponentCount)
+			if component := status.Components[i]; component.WorkloadType != w.Type || component.Desired != w.NodeCount {
+				t.Errorf("%s: component %+v", step.want, component)
+			}
+		}
+		if got += status.Conditions[0].Reason; got != step.want {
+			t.Errorf("got %s, want %s", got, step.want)
+		}
+	}
+}
+
+func TestNoClassWithoutAUse(t *testing.T) {
+	const both = "vfioManager: {enabled: true}\nsandboxDevicePlugin: {enabled: true}"
+	for _, tc := range []struct {
+		spec     string
+		workload v1alpha1.Workload
+		api      v1alpha1.API
+		mode     string
+		want     string
+	}{
+		{"", "container", "dra", "", "npu"},
+		{"", "container", "dra", "vf4", "npu npu-vf4"},
+		{both, "vm-passthrough", "device-plugin", "vf1", "npu"},
+		{both, "vm-passthrough", "dra", "vf1", "npu vfio-npu vfio-npu-vf1"},
+		{"vfioManager: {enabled: true}", "container", "dra", "vf1", "npu npu-vf1 vfio-npu"},
+		{"vfioManager: {enabled: true}\ndevicePlugin: {enabled: true}", "container", "device-plugin", "", "npu"},
+	} {
+		c := newCensuses()
+		c.observe(&v1alpha1.RBLNNode{Status: v1alpha1.RBLNNodeStatus{PartitionModes: []string{"vf1", "vf4"}}})
+		c.observe(&v1alpha1.RBLNNode{Spec: v1alpha1.RBLNNodeSpec{Workload: tc.workload, API: tc.api}, Status: v1alpha1.RBLNNodeStatus{PartitionModes: []string{tc.mode}}})
+		seen := observation{rules: cluster.Rules{Spec: specOf(t, tc.spec), Capabilities: cluster.Capabilities{DRA: true}, Recorded: cluster.Choice{API: v1alpha1.APIDRA}}}
+		seen.nodes, seen.vms = c.count()
+		if got := strings.ReplaceAll(strings.Join(classFiles(seen), " "), ".yaml", ""); got != tc.want {
+			t.Errorf("%+v: got %s", tc, got)
+		}
+	}
+}
+
 func TestCensus(t *testing.T) {
 	node := func(i int, ready metav1.ConditionStatus) *v1alpha1.RBLNNode {
 		return &v1alpha1.RBLNNode{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("n", i)}, Status: v1alpha1.RBLNNodeStatus{
@@ -65,7 +131,7 @@ func TestCensus(t *testing.T) {
 	if !c.observe(node(0, metav1.ConditionTrue)) || c.observe(node(0, metav1.ConditionTrue)) || c.observe(node(2, metav1.ConditionFalse)) {
 		t.Error("observe should report changes, and only changes")
 	}
-	c.forget("n1")
+	c.remove("n1")
 	got := c.count()
 	if got.ready != 1 || got.waiting != 4 || len(got.examples) != namedNodes || !strings.HasPrefix(got.examples[0], "n2 (NoDriver: é") || len(got.examples[0]) > 500 {
 		t.Errorf("count = %+v", got)
@@ -140,7 +206,10 @@ func TestEnvironmentFollowsTheSpec(t *testing.T) {
 }
 
 func TestClassesFollowTheDriverName(t *testing.T) {
-	classes, err := deviceClasses(customSpec())
+	classes, err := deviceClasses(observation{
+		rules: cluster.Rules{Spec: customSpec()}, nodes: headcount{vf1: true, vf4: true},
+		vms: headcount{vf1: true, vf4: true, apis: map[v1alpha1.API]int32{v1alpha1.APIDRA: 1}},
+	})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -148,11 +217,11 @@ func TestClassesFollowTheDriverName(t *testing.T) {
 		t.Errorf("%d classes from %d files (error %v)", len(classes), len(files), err)
 	}
 	for _, class := range classes {
-		if selector := class.Spec.Selectors[0].CEL.Expression; !strings.HasSuffix(class.Name, "npu.example.com") || strings.Contains(selector, manifestDriverName) {
+		if selector := class.Spec.Selectors[0].CEL.Expression; strings.Contains(class.Name, manifestDriverName) || strings.Contains(selector, manifestDriverName) {
 			t.Errorf("class %s selects %s", class.Name, selector)
 		}
 		// Of two classes with one extended resource name, the newer would win.
-		if (class.Spec.ExtendedResourceName != nil) != (class.Name == "npu.example.com") {
+		if (class.Spec.ExtendedResourceName != nil) != (class.Name == "npu.example.com" || strings.HasPrefix(class.Name, "npu-vf")) {
 			t.Errorf("class %s has extended resource name %v", class.Name, class.Spec.ExtendedResourceName)
 		}
 	}

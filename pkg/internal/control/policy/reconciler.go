@@ -49,7 +49,7 @@ type reconciler struct {
 	applier *cluster.Applier
 	cluster *cluster.Watcher
 	agent   Agent
-	census  *census
+	census  *censuses
 	fleet   *metrics.Fleet
 	events  record.EventRecorder
 	// watchClasses is called, and then cleared, once the cluster has DeviceClasses.
@@ -62,7 +62,7 @@ type reconciler struct {
 // Register adds the reconciler to a manager.
 func Register(mgr manager.Manager, watcher *cluster.Watcher, agent Agent, fleet *metrics.Fleet) error {
 	r := &reconciler{
-		client: mgr.GetClient(), applier: cluster.NewApplier(mgr.GetClient()), cluster: watcher, agent: agent, census: newCensus(),
+		client: mgr.GetClient(), applier: cluster.NewApplier(mgr.GetClient()), cluster: watcher, agent: agent, census: newCensuses(),
 		fleet: fleet, events: cluster.Recorder(mgr),
 	}
 	all := func(context.Context) []reconcile.Request { return []reconcile.Request{everything} }
@@ -125,9 +125,10 @@ func (r *reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 	}
 
 	seen := observation{
-		namespace: r.agent.Namespace, invalid: cluster.Validate(&active.Spec), agent: &appsv1.DaemonSet{}, nodes: r.census.count(),
+		namespace: r.agent.Namespace, invalid: cluster.Validate(&active.Spec), agent: &appsv1.DaemonSet{},
 		rules: cluster.Rules{Spec: &active.Spec, Capabilities: r.cluster.Capabilities()},
 	}
+	seen.nodes, seen.vms = r.census.count()
 	// A refused spec leaves running what runs: pods cannot stop without the agent.
 	if seen.invalid == nil {
 		var recordErr, classErr error
@@ -137,7 +138,7 @@ func (r *reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 		}
 		agentErr := r.applier.Apply(ctx, active, r.agent.daemonSet(&active.Spec))
 		if seen.rules.Capabilities.DRA {
-			seen.mapping, classErr = r.applyClasses(ctx, active, seen.usesDRA())
+			seen.mapping, classErr = r.applyClasses(ctx, active, seen)
 		}
 		seen.applyErr = errors.Join(recordErr, agentErr, classErr, r.applyService(ctx, active))
 	}

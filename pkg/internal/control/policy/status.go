@@ -36,27 +36,14 @@ type observation struct {
 	mapping           mapping
 	// agent is empty while the DaemonSet does not exist.
 	agent *appsv1.DaemonSet
-	nodes headcount
+	// nodes are those for containers.
+	nodes, vms headcount
 }
 
 func activeStatus(policy *v1beta1.RBLNClusterPolicy, seen observation) v1beta1.RBLNClusterPolicyStatus {
-	agent := agentStatus(seen)
-	containers := v1beta1.WorkloadStatus{Type: v1beta1.WorkloadContainer, NodeCount: agent.Desired}
-	var reason, message string
-	switch {
-	case agent.Desired == 0:
-		containers.State = v1beta1.WorkloadEmpty
-		reason, message = reasonNoNodes, "no node has an NPU; if NPU nodes are tainted, set podDefaults.tolerations; skipped nodes and those outside agent.nodeSelector do not count"
-	case seen.nodes.apis[v1alpha1.APINone] == agent.Desired:
-		containers.State, containers.Message = v1beta1.WorkloadUncovered, "no API offers the NPUs: "+seen.nodes.noAPIReason
-		reason, message = reasonUncovered, containers.Message
-	case agent.State != v1beta1.StateReady:
-		containers.State, containers.ComponentCount, containers.Message = v1beta1.WorkloadProgressing, 1, agent.Message
-		reason, message = reasonProgressing, agent.Message
-	default:
-		containers.State, containers.ComponentCount, containers.ReadyCount = v1beta1.WorkloadReady, 1, 1
-		reason, message = reasonReady, "every NPU node is ready"
-	}
+	agent, vmAgent := agentStatus(seen, v1beta1.WorkloadContainer, seen.nodes), agentStatus(seen, v1beta1.WorkloadVMPassthrough, seen.vms)
+	workloads := []v1beta1.WorkloadStatus{workloadStatus(agent, seen.nodes), workloadStatus(vmAgent, seen.vms)}
+	reason, message := readiness(workloads)
 	if seen.invalid != nil {
 		reason, message = reasonInvalid, seen.invalid.Error()
 	} else if seen.applyErr != nil {
@@ -69,27 +56,68 @@ func activeStatus(policy *v1beta1.RBLNClusterPolicy, seen observation) v1beta1.R
 	}
 	status := newStatus(policy, state, reason, message)
 	status.Namespace = seen.namespace
-	status.Workloads = []v1beta1.WorkloadStatus{containers, {Type: v1beta1.WorkloadVMPassthrough, State: v1beta1.WorkloadEmpty}}
+	status.Workloads = workloads
 	status.Components = []v1beta1.ComponentStatus{agent}
+	if cluster.ServesVMs(seen.rules.Spec) {
+		status.Components = append(status.Components, vmAgent)
+	}
 	status.API = policy.Status.API
 	reportAPI(&status, seen)
 	reportWarnings(&status, policy)
 	return status
 }
 
+func workloadStatus(agent v1beta1.ComponentStatus, nodes headcount) v1beta1.WorkloadStatus {
+	status := v1beta1.WorkloadStatus{Type: agent.WorkloadType, NodeCount: agent.Desired}
+	switch {
+	case agent.Desired == 0:
+		status.State = v1beta1.WorkloadEmpty
+	case nodes.apis[v1alpha1.APINone] == agent.Desired:
+		status.State, status.Message = v1beta1.WorkloadUncovered, "no API offers the NPUs: "+nodes.noAPIReason
+	case agent.State != v1beta1.StateReady:
+		status.State, status.ComponentCount, status.Message = v1beta1.WorkloadProgressing, 1, agent.Message
+	default:
+		status.State, status.ComponentCount, status.ReadyCount = v1beta1.WorkloadReady, 1, 1
+	}
+	return status
+}
+
+// readiness gives the reason of the workload that is worst off. One without nodes does not count.
+func readiness(workloads []v1beta1.WorkloadStatus) (reason, message string) {
+	messages := map[v1beta1.WorkloadState][]string{}
+	for _, workload := range workloads {
+		messages[workload.State] = append(messages[workload.State], workload.Message)
+	}
+	of := func(state v1beta1.WorkloadState) string {
+		return strings.Join(slices.Compact(messages[state]), "; for VMs, ")
+	}
+	switch {
+	case messages[v1beta1.WorkloadUncovered] != nil:
+		return reasonUncovered, of(v1beta1.WorkloadUncovered)
+	case messages[v1beta1.WorkloadProgressing] != nil:
+		return reasonProgressing, of(v1beta1.WorkloadProgressing)
+	case messages[v1beta1.WorkloadReady] != nil:
+		return reasonReady, "every NPU node is ready"
+	default:
+		return reasonNoNodes, "no node has an NPU; if NPU nodes are tainted, set podDefaults.tolerations; skipped nodes and those outside agent.nodeSelector do not count"
+	}
+}
+
 // agentStatus believes the nodes' reports only while the pods are up, since a dead agent's last report stays.
-func agentStatus(seen observation) v1beta1.ComponentStatus {
+func agentStatus(seen observation, workload v1beta1.WorkloadType, nodes headcount) v1beta1.ComponentStatus {
 	pods := seen.agent.Status
 	// A pod that stays on a node tainted since is counted only as misscheduled.
 	running := pods.NumberReady + pods.NumberMisscheduled
+	// The DaemonSet does not tell whose pods are down, so they count against both workloads.
+	down := max(0, seen.nodes.ready+seen.vms.ready-running)
 	status := v1beta1.ComponentStatus{
-		Name: agentName, Namespace: seen.namespace, WorkloadType: v1beta1.WorkloadContainer, State: v1beta1.StateNotReady,
-		Desired: seen.nodes.total(), Ready: min(seen.nodes.ready, running),
+		Name: agentName, Namespace: seen.namespace, WorkloadType: workload, State: v1beta1.StateNotReady,
+		Desired: nodes.total(), Ready: max(0, nodes.ready-down),
 	}
 	switch {
-	case seen.nodes.waiting > 0:
-		status.Message = fmt.Sprintf("waiting for %d of %d nodes: %s", seen.nodes.waiting, status.Desired, strings.Join(seen.nodes.examples, ", "))
-		if int(seen.nodes.waiting) > len(seen.nodes.examples) {
+	case nodes.waiting > 0:
+		status.Message = fmt.Sprintf("waiting for %d of %d nodes: %s", nodes.waiting, status.Desired, strings.Join(nodes.examples, ", "))
+		if int(nodes.waiting) > len(nodes.examples) {
 			status.Message += " and more; see kubectl get rblnnodes"
 		}
 	case seen.agent.Generation == 0 || pods.ObservedGeneration < seen.agent.Generation || pods.UpdatedNumberScheduled < pods.DesiredNumberScheduled:

@@ -62,16 +62,20 @@ func unusedSettings(policy *v1beta1.RBLNClusterPolicy) []string {
 	for name, component := range map[string]v1beta1.Component{
 		"devicePlugin": spec.DevicePlugin.Component, "draKubeletPlugin": spec.DRAKubeletPlugin.Component,
 		"containerToolkit": spec.ContainerToolkit.Component, "npuFeatureDiscovery": spec.NPUFeatureDiscovery.Component,
-		"metricsExporter": spec.MetricsExporter.Component,
-		"validator":       {ImageSpec: spec.Validator.ImageSpec, Resources: spec.Validator.Resources},
+		"metricsExporter": spec.MetricsExporter.Component, "sandboxDevicePlugin": spec.SandboxDevicePlugin.Component, "vfioManager": spec.VFIOManager.Component,
+		"validator": {ImageSpec: spec.Validator.ImageSpec, Resources: spec.Validator.Resources},
 	} {
 		note(name+".image", component.ImageSpec != v1beta1.ImageSpec{})
 		note(name+".resources.limits", component.Resources != nil && len(component.Resources.Limits) > 0)
 	}
-	note("npuFeatureDiscovery.affinity", !equality.Semantic.DeepEqual(ptr.Deref(spec.NPUFeatureDiscovery.Affinity, corev1.Affinity{}), corev1.Affinity{}))
-	note("metricsExporter.affinity", !equality.Semantic.DeepEqual(ptr.Deref(spec.MetricsExporter.Affinity, corev1.Affinity{}), corev1.Affinity{}))
-	note("sandboxDevicePlugin", ptr.Deref(spec.SandboxDevicePlugin.Enabled, false))
-	note("vfioManager", ptr.Deref(spec.VFIOManager.Enabled, false))
+	for name, affinity := range map[string]*corev1.Affinity{
+		"npuFeatureDiscovery": spec.NPUFeatureDiscovery.Affinity, "metricsExporter": spec.MetricsExporter.Affinity,
+		"sandboxDevicePlugin": spec.SandboxDevicePlugin.Affinity, "vfioManager": spec.VFIOManager.Affinity,
+	} {
+		note(name+".affinity", !equality.Semantic.DeepEqual(ptr.Deref(affinity, corev1.Affinity{}), corev1.Affinity{}))
+	}
+	manager := ptr.Deref(spec.VFIOManager.DriverManager, v1beta1.VFIODriverManager{})
+	note("vfioManager.driverManager", manager.ImageSpec != v1beta1.ImageSpec{} || len(manager.Env) > 0)
 	if upgrade := spec.Driver.UpgradePolicy; upgrade != nil && upgrade.Reboot != nil {
 		note("driver.upgradePolicy.reboot.image", ptr.Deref(upgrade.Reboot.Image, v1beta1.ImageSpec{}) != v1beta1.ImageSpec{})
 	}

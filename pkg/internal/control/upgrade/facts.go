@@ -52,14 +52,19 @@ func (f *facts) hasHostDriver() bool {
 
 func (f *facts) managed() bool {
 	// A skipped node keeps its driver pod until its holders have gone, and none may be evicted meanwhile.
-	return f.node.Labels[cluster.SkipLabel] != "true" && f.wanted.id != "" && !f.hasHostDriver()
+	// So does one that changes over to VMs.
+	return f.node.Labels[cluster.SkipLabel] != "true" && !f.forVMs() && f.wanted.id != "" && !f.hasHostDriver()
+}
+
+func (f *facts) forVMs() bool {
+	return f.report.Spec.Workload == v1alpha1.WorkloadVMPassthrough || f.report.Status.Workload == v1alpha1.WorkloadVMPassthrough
 }
 
 // stranded says that a closed node still has an owner but no DaemonSet, as after a reboot into
 // a kernel for which there is no image.
 func (f *facts) stranded(now progress) bool {
 	switch {
-	case f.wanted.id != "" || f.node.Labels[driverpool.OwnerLabel] == "" || f.hasHostDriver():
+	case f.wanted.id != "" || f.node.Labels[driverpool.OwnerLabel] == "" || f.hasHostDriver() || f.forVMs():
 		return false
 	case now.state == unlabelled:
 		return now.target != ""

@@ -1,0 +1,13 @@
+# An NPU's only virtual function, for a virtual machine.
+# A ResourceQuota on another class does not count claims on this one.
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: vfio-npu-vf1.rebellions.ai
+spec:
+  selectors:
+    - cel:
+        expression: >-
+          device.driver == "npu.rebellions.ai" &&
+          device.attributes["npu.rebellions.ai"].type == "vfio" &&
+          device.attributes["npu.rebellions.ai"].partitionMode == "vf1"
