@@ -246,6 +246,11 @@ spec:
                         from its PCI address.
                       maxLength: 63
                       type: string
+                    partitionMode:
+                      description: PartitionMode is set for an SR-IOV virtual function,
+                        such as vf4 for one of a chip's four.
+                      maxLength: 16
+                      type: string
                     position:
                       description: Position is the device's place in the node's topology
                         order.
@@ -372,15 +377,6 @@ spec:
                     maxLength: 64
                     type: string
                 type: object
-              partitionModes:
-                description: PartitionModes lists the kinds of SR-IOV virtual function
-                  that the node has, such as vf4.
-                items:
-                  maxLength: 16
-                  type: string
-                maxItems: 128
-                type: array
-                x-kubernetes-list-type: atomic
               product:
                 description: Product is the product of the node's first NPU.
                 maxLength: 64

@@ -148,7 +148,9 @@ func testTeamQuota(t *testing.T, c *harness.Cluster) {
 		ns.Create(pod)
 		ns.AwaitUnschedulable(pod.Name)
 	}
-	for name, count := range map[corev1.ResourceName]int{harness.Resource: 9, "rebellions.ai/ATOM": 1, "rebellions.ai/REBEL": 1} {
+	for name, count := range map[corev1.ResourceName]int{
+		harness.Resource: 9, "rebellions.ai/ATOM": 1, "rebellions.ai/REBEL": 1, "rebellions.ai/npu-vf4": 1, "rebellions.ai/RBLN-CA25_PF": 1,
+	} {
 		expectRefused(harness.Pod("more", "", harness.Limited("main", name, count)), "requests."+string(name))
 	}
 

@@ -159,6 +159,10 @@ type Device struct {
 	// +kubebuilder:validation:MaxLength=64
 	// +optional
 	Card string `json:"card,omitempty"`
+	// PartitionMode is set for an SR-IOV virtual function, such as vf4 for one of a chip's four.
+	// +kubebuilder:validation:MaxLength=16
+	// +optional
+	PartitionMode string `json:"partitionMode,omitempty"`
 	// Healthy says that the device works.
 	Healthy bool `json:"healthy"`
 	// Free says that the device is healthy, in service and has no holder.
@@ -245,12 +249,6 @@ type RBLNNodeStatus struct {
 	// +kubebuilder:validation:Minimum=0
 	// +optional
 	Free int32 `json:"free"`
-	// PartitionModes lists the kinds of SR-IOV virtual function that the node has, such as vf4.
-	// +kubebuilder:validation:MaxItems=128
-	// +kubebuilder:validation:items:MaxLength=16
-	// +listType=atomic
-	// +optional
-	PartitionModes []string `json:"partitionModes,omitempty"`
 	// Devices lists the chips in topology order.
 	// +kubebuilder:validation:MaxItems=128
 	// +listType=atomic

@@ -361,11 +361,6 @@ func (in *RBLNNodeStatus) DeepCopyInto(out *RBLNNodeStatus) {
 	*out = *in
 	out.Driver = in.Driver
 	out.OS = in.OS
-	if in.PartitionModes != nil {
-		in, out := &in.PartitionModes, &out.PartitionModes
-		*out = make([]string, len(*in))
-		copy(*out, *in)
-	}
 	if in.Devices != nil {
 		in, out := &in.Devices, &out.Devices
 		*out = make([]Device, len(*in))

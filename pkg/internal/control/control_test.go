@@ -55,6 +55,7 @@ func TestController(t *testing.T) {
 		{"drift", s.testDrift},
 		{"the exporter's Service", s.testExporter},
 		{"family classes", s.testFamilyClasses},
+		{"VM node", s.testVMNode},
 		{"tainted node", s.testTaints},
 		{"both APIs off", s.testAPIsOff},
 		{"limits without the gate", s.testLimitsDropped},

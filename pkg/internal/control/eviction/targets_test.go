@@ -41,6 +41,7 @@ func TestReasonToEvict(t *testing.T) {
 		{"successor of the same name", func(s *scene) { s.pod.CreationTimestamp = metav1.Unix(110, 0) }, ""},
 		{"namesake in another namespace", func(s *scene) { s.named.Namespace = "other" }, ""},
 		{"namesake of a claim", func(s *scene) { s.named.Kind = v1alpha1.HolderClaim }, ""},
+		{"a VM's launcher", func(s *scene) { s.named.Kind = v1alpha1.HolderVM }, "a"},
 		{"on another device", func(s *scene) { s.named.Devices = []string{"b"} }, ""},
 		{"terminating", func(s *scene) { s.pod.DeletionTimestamp = new(metav1.Unix(1, 0)) }, ""},
 		{"static", func(s *scene) { s.pod.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: "x"} }, ""},

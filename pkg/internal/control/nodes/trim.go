@@ -99,13 +99,16 @@ func trimReport(report *v1alpha1.RBLNNode) {
 }
 
 // onlyDead returns the dead devices and their holders. Of other holders it only matters whether
-// there is one, so a blank holder stands for them.
+// there is one, so a blank holder stands for them. So does a nameless device for each kind of virtual function.
 func onlyDead(status *v1alpha1.RBLNNodeStatus) (devices []v1alpha1.Device, holders []v1alpha1.Holder) {
 	dead := map[string]bool{}
 	for _, device := range status.Devices {
 		if device.DeadSince != nil {
 			dead[device.Name] = true
 			devices = append(devices, v1alpha1.Device{Name: device.Name, DeadSince: device.DeadSince})
+		}
+		if mode := (v1alpha1.Device{PartitionMode: device.PartitionMode}); device.PartitionMode != "" && !slices.Contains(devices, mode) {
+			devices = append(devices, mode)
 		}
 	}
 	for _, holder := range status.Holders {

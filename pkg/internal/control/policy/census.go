@@ -97,11 +97,13 @@ func newCensus() *census {
 // observe records a node and reports whether that changed anything.
 func (c *census) observe(node *v1alpha1.RBLNNode) bool {
 	now := entry{waitingFor: waitingFor(node), api: node.Spec.API, apiReason: node.Spec.APIReason}
-	if slices.Contains(node.Status.PartitionModes, "vf1") {
-		now.vf1 = 1
-	}
-	if slices.Contains(node.Status.PartitionModes, "vf4") {
-		now.vf4 = 1
+	for _, device := range node.Status.Devices {
+		switch device.PartitionMode {
+		case "vf1":
+			now.vf1 = 1
+		case "vf4":
+			now.vf4 = 1
+		}
 	}
 	before, known := c.remove(node.Name)
 	if node.Spec.Withdrawal == cluster.Leaving {

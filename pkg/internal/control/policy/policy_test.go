@@ -108,8 +108,8 @@ func TestNoClassWithoutAUse(t *testing.T) {
 		{"vfioManager: {enabled: true}\ndevicePlugin: {enabled: true}", "container", "device-plugin", "", "npu"},
 	} {
 		c := newCensuses()
-		c.observe(&v1alpha1.RBLNNode{Status: v1alpha1.RBLNNodeStatus{PartitionModes: []string{"vf1", "vf4"}}})
-		c.observe(&v1alpha1.RBLNNode{Spec: v1alpha1.RBLNNodeSpec{Workload: tc.workload, API: tc.api}, Status: v1alpha1.RBLNNodeStatus{PartitionModes: []string{tc.mode}}})
+		c.observe(&v1alpha1.RBLNNode{Status: v1alpha1.RBLNNodeStatus{Devices: []v1alpha1.Device{{PartitionMode: "vf1"}, {PartitionMode: "vf4"}}}})
+		c.observe(&v1alpha1.RBLNNode{Spec: v1alpha1.RBLNNodeSpec{Workload: tc.workload, API: tc.api}, Status: v1alpha1.RBLNNodeStatus{Devices: []v1alpha1.Device{{PartitionMode: tc.mode}}}})
 		seen := observation{rules: cluster.Rules{Spec: specOf(t, tc.spec), Capabilities: cluster.Capabilities{DRA: true}, Recorded: cluster.Choice{API: v1alpha1.APIDRA}}}
 		seen.nodes, seen.vms = c.count()
 		if got := strings.ReplaceAll(strings.Join(classFiles(seen), " "), ".yaml", ""); got != tc.want {

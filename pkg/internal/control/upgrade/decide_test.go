@@ -216,6 +216,7 @@ func TestDecide(t *testing.T) {
 		{"drain", []change{in(draining), plain, drained("w", "Job", false)}, "drain-required closed evict:h evict:w", ""},
 		{"drain would not help", []change{in(draining), daemon, drained("w", "Job", false)}, "drain-required closed", "a/d"},
 		{"drain refused", []change{in(draining), drained("w", "", false), later(time.Hour)}, "upgrade-failed closed", "drain.force"},
+		{"to VMs midway", []change{in(evicting), plain, func(f *facts) { f.report.Spec.Workload = v1alpha1.WorkloadVMPassthrough }}, "", ""},
 		{"skipped midway", []change{in(evicting), plain, skip}, "upgrade-required", ""},
 		{"back midway", []change{in(evicting), plain, back}, "validation-required closed", ""},
 		{"failed, nothing more evicted", []change{plain, failedIn(evicting)}, "upgrade-failed closed", ""},

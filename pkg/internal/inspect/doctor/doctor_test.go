@@ -10,6 +10,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
@@ -135,6 +136,18 @@ func TestEachProblemGivesOneFinding(t *testing.T) {
 		}},
 		{"no slice", "fault node-offer", "the slice offers 0 and the report 16", func(w *world) { w.dra.Slice = nil }},
 		{"wrong capacity", "fault node-offer", "the Node has 3", func(w *world) { w.plugin.Allocatable(3) }},
+		{"VMs and virtual functions", "", "", func(w *world) {
+			w.plugin.Object.Status.Allocatable = corev1.ResourceList{
+				"rebellions.ai/RBLN-CA25_PF": resource.MustParse("2"), "rebellions.ai/RBLN-CA25_VF": resource.MustParse("1"),
+				"rebellions.ai/npu-vf1": resource.MustParse("1"), "example.com/NIC_VF": resource.MustParse("8"),
+			}
+		}},
+		{"no class for VMs", "fault device-class", "vfio-" + driver, func(w *world) { w.dra.Report.Spec.Workload = v1alpha1.WorkloadVMPassthrough }},
+		{"no IOMMU", "fault node-not-ready", "firmware", func(w *world) { w.dra.Condition("Ready", metav1.ConditionFalse, "NoIOMMU", "") }},
+		{"rebinding", "warning node-withdrawn", "another driver", func(w *world) {
+			w.dra.Break(3, "not bound")
+			w.dra.Condition("Ready", metav1.ConditionFalse, "Rebinding", "")
+		}},
 		{"both APIs", "fault node-offer", "the Node has 16", func(w *world) { w.dra.Allocatable(16) }},
 		{"failed upgrade", "fault upgrade", "pod team/job", func(w *world) { w.upgrade("upgrade-failed", 0) }},
 		{"stuck upgrade", "warning upgrade", "drain-required for 5h", func(w *world) { w.upgrade("drain-required", 5*time.Hour) }},

@@ -186,6 +186,11 @@ func (e *exam) checkClasses() {
 	if e.Policy.Spec.DeviceClasses.PerFamily {
 		wanted = append(wanted, "atom."+e.DriverName, "rebel100."+e.DriverName)
 	}
+	if slices.ContainsFunc(e.Nodes, func(node survey.Node) bool {
+		return node.Report.Spec.API == v1alpha1.APIDRA && node.Report.Spec.Workload == v1alpha1.WorkloadVMPassthrough
+	}) {
+		wanted = append(wanted, "vfio-"+e.DriverName)
+	}
 	for _, name := range wanted {
 		if !slices.ContainsFunc(e.Classes, func(class *resourcev1.DeviceClass) bool { return class.Name == name }) {
 			e.add(diagnosis{Fault, "device-class", "A DeviceClass is missing, so claims on it cannot be allocated",

@@ -33,6 +33,11 @@ var upgradeClocks = []string{"-state-start-time", "-wait-for-pod-completion-star
 var notReady = map[string]diagnosis{
 	"Withdrawn":        {Warning, "node-withdrawn", "The node is withdrawn and offers no NPU", "Wait, or end the holders that the message names."},
 	"ChangingAPI":      {Warning, "node-withdrawn", "The node offers no NPU until it has changed its API", "Wait for its NPU pods to end, or delete them."},
+	"ChangingWorkload": {Warning, "node-withdrawn", "The node offers no NPU until it has changed its workload", "Wait for its NPU pods or VMs to end, or stop them."},
+	"Rebinding":        {Warning, "node-withdrawn", "The node's NPUs are being bound to another driver", "Wait, or end the process that the message names."},
+	"NoIOMMU":          {Fault, "node-not-ready", "The node is for VMs and has no IOMMU", "Turn the IOMMU on in the firmware and on the kernel's command line, then reboot."},
+	"NoVFIOModule":     {Fault, "node-not-ready", "The module vfio-pci cannot be loaded", "Install it for the node's kernel, and try 'modprobe vfio-pci' there."},
+	"IOMMUGroupShared": {Fault, "node-not-ready", "An NPU shares its IOMMU group with another device", "Turn ACS on in the firmware, or move the card to another slot."},
 	"DriverChanging":   {Warning, "node-withdrawn", "The node's driver is being replaced", "Wait."},
 	"NoAPI":            {Warning, "node-withdrawn", "The node is given no API, so it offers no NPU", "If that is not meant, change the label or value that the message names."},
 	"NoNPUs":           {Fault, "node-not-ready", "No NPU is on the PCI bus", "Run 'lspci -d 1eff:' on the node. If it has no NPU, remove its label " + cluster.PresentLabel + "."},
@@ -40,7 +45,7 @@ var notReady = map[string]diagnosis{
 	"DriverPodDown":    {Fault, "node-not-ready", "The driver pod is down", "See why: kubectl describe pods -A -l app.kubernetes.io/component=rbln-driver --field-selector spec.nodeName=NODE"},
 	"LibrariesMissing": {Fault, "node-not-ready", "The driver's libraries are missing", "Reinstall the driver's packages on the host, or delete the node's driver pod."},
 	"NoHealthyNPU":     {Fault, "node-not-ready", "No NPU of the node works", "Read the node's dmesg, then reload the driver or reboot."},
-	"BindingFailed":    {Fault, "node-not-ready", "Some NPUs are not bound to the rebellions driver", "Run 'lspci -k -d 1eff:' on the node, then bind them or reboot."},
+	"BindingFailed":    {Fault, "node-not-ready", "Some NPUs are not bound to rebellions or, on a VM node, to vfio-pci", "Run 'lspci -k -d 1eff:' on the node, then bind them or reboot."},
 	"SMIFailed":        {Fault, "node-not-ready", "rbln-smi fails", "Run it on the node, and check that its version is the loaded driver's."},
 	"CDIUnavailable":   {Fault, "node-not-ready", "The container runtime does not honour CDI", "Turn CDI on as the message says, or label the node " + cluster.APILabel + "=device-plugin."},
 }
@@ -106,7 +111,8 @@ func (e *exam) checkConditions(node survey.Node) {
 	default:
 		e.add(diagnosis{Fault, "node-degraded", "The agent has a problem that it has not repaired", "Follow the message, or " + e.agentLog()}, name, degraded.Message)
 	}
-	if len(status.Blocks) == 0 && len(status.Devices) > 1 && status.Devices[0].Product == status.Devices[1].Product {
+	if len(status.Blocks) == 0 && len(status.Devices) > 1 && status.Devices[0].Product == status.Devices[1].Product &&
+		status.Devices[0].PartitionMode == status.Devices[1].PartitionMode {
 		e.add(diagnosis{Warning, "version-skew", "The node reports no blocks, so its agent or the RBLNNode CRD is older than this plugin",
 			"Upgrade the chart, with its CRDs."}, name, "")
 	}
@@ -172,8 +178,11 @@ func (e *exam) checkOffer(node survey.Node, published sets.Set[string]) {
 		return
 	}
 	var allocatable int64
-	for _, resource := range []corev1.ResourceName{cluster.NPUResource, "rebellions.ai/ATOM", "rebellions.ai/REBEL"} {
-		allocatable += node.Object.Status.Allocatable.Name(resource, "").Value()
+	for resource, amount := range node.Object.Status.Allocatable {
+		if slices.Contains([]corev1.ResourceName{cluster.NPUResource, "rebellions.ai/ATOM", "rebellions.ai/REBEL"}, resource) ||
+			strings.HasPrefix(string(resource), string(cluster.NPUResource)+"-vf") || survey.ForVMs(resource) {
+			allocatable += amount.Value()
+		}
 	}
 	if want := len(offered[v1alpha1.APIDevicePlugin]); allocatable != int64(want) {
 		e.add(diagnosis{Fault, "node-offer", "The Node's allocatable NPUs disagree with its agent's report", fix}, name,

@@ -11,6 +11,8 @@ import (
 	"text/tabwriter"
 
 	"rbln-npu-operator/pkg/internal/inspect/survey"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
 )
 
 const (
@@ -103,12 +105,20 @@ func (f Fleet) Overview(style Style) string {
 	return out.String()
 }
 
+// offering is the product, marked where no container can have it.
+func (n Node) offering() string {
+	if n.Workload == v1alpha1.WorkloadVMPassthrough {
+		return n.Product + " for VMs"
+	}
+	return n.Product
+}
+
 func (f Fleet) products() string {
 	totals := map[string]Counts{}
 	for _, node := range f.Nodes {
-		if total := totals[node.Product]; node.NPUs > 0 {
+		if total := totals[node.offering()]; node.NPUs > 0 {
 			total.add(node.Counts)
-			totals[node.Product] = total
+			totals[node.offering()] = total
 		}
 	}
 	var out strings.Builder
@@ -124,7 +134,7 @@ func (s Style) rows(nodes []Node) string {
 		table[0] = append(table[0], "DRIVER", "MESSAGE")
 	}
 	for _, node := range nodes {
-		row := []string{node.Name, node.Product, node.API, node.State,
+		row := []string{node.Name, node.offering(), node.API, node.State,
 			fmt.Sprintf("%d/%d", node.Free, node.NPUs), strconv.Itoa(node.LargestFreeShape), Style{}.chipMap(node.Chips)}
 		if s.Wide {
 			row = append(row, node.Driver, node.Message)
@@ -146,7 +156,7 @@ func (n Node) Detail(style Style) string {
 		state += ": " + n.Message
 	}
 	lines := align([][]string{
-		{"Node:", n.Name}, {"State:", state}, {"Product:", n.Product}, {"API:", n.API}, {"Driver:", n.Driver},
+		{"Node:", n.Name}, {"State:", state}, {"Product:", n.offering()}, {"API:", n.API}, {"Driver:", n.Driver},
 		{"Chips:", n.sentence()}, {"Largest free shape:", strconv.Itoa(n.LargestFreeShape)},
 	})
 	if len(n.Chips) > 0 {

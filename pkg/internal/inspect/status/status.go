@@ -48,10 +48,11 @@ type Counts struct {
 
 // Node is one node's chips.
 type Node struct {
-	Name    string `json:"name"`
-	Product string `json:"product"`
-	API     string `json:"api"`
-	Driver  string `json:"driverVersion"`
+	Name     string            `json:"name"`
+	Product  string            `json:"product"`
+	API      string            `json:"api"`
+	Workload v1alpha1.Workload `json:"workload"`
+	Driver   string            `json:"driverVersion"`
 	// State is Ready, or one word for what needs attention. Message explains it.
 	State   string `json:"state"`
 	Message string `json:"message,omitempty"`
@@ -139,6 +140,7 @@ func describe(seen survey.Node, allocated map[place][]Holder) Node {
 	node := Node{
 		Name: seen.Report.Name, Product: survey.Printable(report.Product), API: survey.Printable(string(report.API)),
 		Driver: survey.Printable(report.DriverVersion), State: survey.Printable(state), Message: survey.Printable(message), Chips: []Chip{},
+		Workload: cmp.Or(report.Workload, v1alpha1.WorkloadContainer),
 	}
 	holders, free := holdersOf(seen.Report, allocated), map[int]bool{}
 	for _, device := range report.Devices {
@@ -154,7 +156,11 @@ func describe(seen survey.Node, allocated map[place][]Holder) Node {
 			chip.State = Held
 			node.Held++
 		case device.Free && !closed:
-			chip.State, free[chip.Position], node.LargestFreeShape = Free, true, 1
+			chip.State = Free
+			// A shape gets only whole chips, and only for containers.
+			if node.Workload == v1alpha1.WorkloadContainer && device.PartitionMode == "" {
+				free[chip.Position], node.LargestFreeShape = true, 1
+			}
 			node.Free++
 		default:
 			chip.State, chip.Reason = Withheld, cmp.Or(chip.Reason, "the node is "+node.State)

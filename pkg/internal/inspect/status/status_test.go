@@ -60,6 +60,19 @@ idle      RBLN-CA25  dra            Ready         32/32  32     [....][....][...
 	}
 }
 
+func TestNoShapeFromVMNodesOrVirtualFunctions(t *testing.T) {
+	c := surveytest.New()
+	c.AddNode("vms", v1alpha1.APIDRA, 8).Report.Status.Workload = v1alpha1.WorkloadVMPassthrough
+	divided := c.AddNode("divided", v1alpha1.APIDRA, 6).Report.Status.Devices
+	for i := range 4 {
+		divided[i].PartitionMode = "vf4"
+	}
+	fleet := read(t, c)
+	if drawn := fleet.Overview(Style{}); fleet.Summary.Free != 14 || fleet.Summary.LargestFreeShape != 2 || strings.Count(drawn, "RBLN-CA25 for VMs") != 1 {
+		t.Errorf("%+v\n%s", fleet.Summary, drawn)
+	}
+}
+
 func TestDetail(t *testing.T) {
 	const want = `POSITION  DEVICE            CARD   STATE     HOLDER                                          REASON
 0         npu-0000-00-00-0  card0  held      claim team/train, pod train-pod

@@ -2,6 +2,7 @@ package survey
 
 import (
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -82,9 +83,19 @@ func Join(reports []*v1alpha1.RBLNNode, objects []*corev1.Node, pods []*corev1.P
 	return nodes
 }
 
-// Faulty says whether a chip is broken. No chip works while its driver is replaced, and that is no fault.
+// Faulty says whether a chip is broken. No chip works while its driver is replaced or it is being
+// bound to another, and that is no fault.
 func (n Node) Faulty(device v1alpha1.Device) bool {
+	if ready := meta.FindStatusCondition(n.Report.Status.Conditions, v1alpha1.NodeReady); ready != nil && ready.Reason == "Rebinding" {
+		return false
+	}
 	return !device.Healthy && (n.Report.Spec.PermittedDriver == "" || n.Report.Spec.Withdrawal == "")
+}
+
+// ForVMs says whether an extended resource is one of the sandbox device plugin's.
+func ForVMs(resource corev1.ResourceName) bool {
+	name, ours := strings.CutPrefix(string(resource), "rebellions.ai/")
+	return ours && (strings.HasSuffix(name, "_PF") || strings.HasSuffix(name, "_VF"))
 }
 
 func ready(node *corev1.Node) bool {

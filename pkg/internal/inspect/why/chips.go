@@ -1,6 +1,7 @@
 package why
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -110,13 +111,20 @@ func (j *judge) chips(node string) []*chip {
 }
 
 func reportedAttributes(report *v1alpha1.RBLNNode, device v1alpha1.Device) map[resourcev1.QualifiedName]resourcev1.DeviceAttribute {
+	kind := "npu"
+	if report.Spec.Workload == v1alpha1.WorkloadVMPassthrough {
+		kind = "vfio"
+	} else if device.PartitionMode != "" {
+		kind = "npu-vf"
+	}
 	attributes := map[resourcev1.QualifiedName]resourcev1.DeviceAttribute{
-		"type":        {StringValue: new("npu")},
-		"product":     {StringValue: &device.Product},
-		"productName": {StringValue: &device.Product},
-		"family":      {StringValue: new(npu.Device{CardName: device.Product}.Family())},
-		"sid":         {StringValue: &device.Card},
-		"position":    {IntValue: new(int64(device.Position))},
+		"type":          {StringValue: &kind},
+		"partitionMode": {StringValue: new(cmp.Or(device.PartitionMode, "none"))},
+		"product":       {StringValue: &device.Product},
+		"productName":   {StringValue: &device.Product},
+		"family":        {StringValue: new(npu.Device{CardName: device.Product}.Family())},
+		"sid":           {StringValue: &device.Card},
+		"position":      {IntValue: new(int64(device.Position))},
 	}
 	for _, size := range npu.BlockSizes {
 		block := -1 - int(device.Position)

@@ -240,6 +240,8 @@ func (q *inquiry) classMissing(d *demand, claim, class string) *Answer {
 		answer.Fix = "Create the claim or its template anew with one of these classes: " + strings.Join(known, ", ") + "."
 		if class == "atom."+q.driver || class == "rebel100."+q.driver {
 			answer.Fix += " The Helm value deviceClasses.perFamily=true adds this one."
+		} else if strings.HasPrefix(class, "vfio-") || strings.HasPrefix(class, "npu-vf") {
+			answer.Fix += " The classes for VMs need vfioManager.enabled=true, DRA and no sandboxDevicePlugin. Those for virtual functions need a node that has some."
 		}
 	}
 	return answer

@@ -9,6 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"rbln-npu-operator/pkg/internal/inspect/survey"
 )
 
 // maxPodLists bounds the nodes whose pods are read. The others are taken at their agents' word.
@@ -25,12 +27,19 @@ func pluginResources(node *corev1.Node) (names []string) {
 	return names
 }
 
+func isVF(name corev1.ResourceName) bool {
+	return strings.HasPrefix(string(name), genericResource+"-vf")
+}
+
 func (j *judge) throughPlugin(ctx context.Context, node *corev1.Node) verdict {
 	offered := pluginResources(node)
 	for _, l := range j.wanted.limits {
 		if len(offered) > 0 && !slices.Contains(offered, string(l.name)) {
-			return refuse(unmatched, ResourceNotOffered, fmt.Sprintf("It asks for %s, but node %s offers %s.", l.name, node.Name, strings.Join(offered, " and ")),
-				"Use that name in `limits`. The Helm value devicePlugin.useGenericResourceName chooses the names.")
+			fix := "Use that name in `limits`."
+			if !survey.ForVMs(l.name) && !isVF(l.name) {
+				fix += " The Helm value devicePlugin.useGenericResourceName chooses the names of whole NPUs."
+			}
+			return refuse(unmatched, ResourceNotOffered, fmt.Sprintf("It asks for %s, but node %s offers %s.", l.name, node.Name, strings.Join(offered, " and ")), fix)
 		}
 	}
 	for _, l := range j.wanted.limits {
@@ -38,7 +47,10 @@ func (j *judge) throughPlugin(ctx context.Context, node *corev1.Node) verdict {
 		total, free := int(capacity.Value()), int(allocatable.Value())
 		var blocked []*chip
 		if report := j.reports[node.Name]; report != nil {
-			total, free = max(total, int(report.Status.NPUs)), min(free, int(report.Status.Free))
+			if len(offered) < 2 { // otherwise the report counts the devices of other resources too
+				total = max(total, int(report.Status.NPUs))
+			}
+			free = min(free, int(report.Status.Free))
 			blocked = slices.DeleteFunc(reportedChips(report), func(c *chip) bool { return c.holder == "" && c.fault == "" })
 		}
 		if total < l.count {
@@ -76,6 +88,10 @@ func (j *judge) booked(ctx context.Context, node *corev1.Node, name corev1.Resou
 }
 
 func notMapped(node *corev1.Node, l limit) verdict {
+	if isVF(l.name) {
+		return refuse(wrongAPI, LimitsNotMapped, fmt.Sprintf("It asks for %s in `limits`, but node %s uses DRA and no DeviceClass maps that name.", l.name, node.Name),
+			"The class exists while a node has such virtual functions. Ask with a ResourceClaim on it, or turn on the feature gate DRAExtendedResource.")
+	}
 	summary := fmt.Sprintf("It asks for %s in `limits`, but node %s uses DRA and this cluster does not map that name to DRA.", l.name, node.Name)
 	remedy := "turn on the feature gate DRAExtendedResource"
 	if l.name != genericResource && strings.HasPrefix(string(l.name), resourcePrefix) {

@@ -174,6 +174,9 @@ func (j *judge) offer(ctx context.Context, node *corev1.Node) verdict {
 	case !j.reportsRead:
 		return verdict{rank: undecided}
 	}
+	if v, refused := j.otherWorkload(node.Name, api); refused {
+		return v
+	}
 	switch {
 	case api == v1alpha1.APIDRA:
 		return j.throughDRA(ctx, node)

@@ -97,11 +97,13 @@ func (s *selectors) evaluate(ctx context.Context, expression string, c *chip) re
 	return r
 }
 
-// appendValue adds nothing for an absent attribute. The agent publishes only numbers and texts.
+// appendValue adds nothing for an absent attribute. The agent publishes only numbers, texts and booleans.
 func appendValue(text []byte, attribute resourcev1.DeviceAttribute) []byte {
 	switch {
 	case attribute.IntValue != nil:
 		return strconv.AppendInt(text, *attribute.IntValue, 10)
+	case attribute.BoolValue != nil:
+		return strconv.AppendBool(text, *attribute.BoolValue)
 	case attribute.StringValue != nil:
 		return append(append(append(text, '"'), *attribute.StringValue...), '"')
 	}

@@ -82,6 +82,31 @@ func TestExplain(t *testing.T) {
 			w.pod.Spec.NodeSelector = map[string]string{presentLabel: "yes"}
 		},
 			NodeSelectorMismatch, []string{"npu.present=yes", "Node a has rebellions.ai/npu.present=true"}},
+		"container on a VM node": {func(w *world) { w.sandbox("a", 4); w.limit(genericResource, 1) }, ResourceNotOffered, []string{"keeps its NPUs for VMs"}},
+		"VM on a container node": {func(w *world) { w.plugin("a", 4); w.limit(wholeForVM, 1) }, ResourceNotOffered, []string{"config=vm-passthrough"}},
+		"VM that fits":           {func(w *world) { w.plugin("a", 4); w.sandbox("b", 4); w.limit(wholeForVM, 4) }, Scheduler, []string{"Node b has enough"}},
+		"VM by the other route": {func(w *world) {
+			w.plugin("a", 4)
+			w.dra("b", 4).report.Spec.Workload = v1alpha1.WorkloadVMPassthrough
+			w.limit(wholeForVM, 1)
+		}, LimitsNotMapped, []string{"vfio-npu.rebellions.ai"}},
+		"claim on a sandbox node": {func(w *world) { w.sandbox("a", 4); w.claim(count(1)) }, ClaimsNotServed, []string{"sandbox device plugin"}},
+		"withdrawn VM node has no NPU for a container": {func(w *world) {
+			s := w.dra("a", 4)
+			s.report.Spec.Workload, s.slice.Spec.Devices = v1alpha1.WorkloadVMPassthrough, nil
+			w.claim(count(1))
+		}, SelectorMatchesNothing, nil},
+		"virtual functions are no whole NPUs": {func(w *world) {
+			capacity := w.plugin("a", 5).node.Status.Capacity
+			capacity[genericResource], capacity[genericResource+"-vf4"] = amount(1), amount(4)
+			w.limit(genericResource, 2)
+		}, TooFewFree, []string{"has only 1"}},
+		"selector on a boolean": {func(w *world) {
+			for i, device := range w.dra("a", 4).slice.Spec.Devices {
+				device.Attributes["vf"] = resourcev1.DeviceAttribute{BoolValue: new(i == 0)}
+			}
+			w.claim(count(2, attribute+"vf"))
+		}, TooFewFree, []string{"has only 1"}},
 		"node taint": {func(w *world) { w.dra("a", 4).node.Spec.Taints = []corev1.Taint{taint("team")}; w.claim(count(1)) },
 			NodeTaint, []string{"team:NoSchedule", "kubectl taint node a team-"}},
 		"tolerated taint": {func(w *world) {

@@ -160,6 +160,14 @@ func (w *world) plugin(name string, chips int32) *server {
 	return s
 }
 
+const wholeForVM = "rebellions.ai/RBLN-CA25_PF"
+
+func (w *world) sandbox(name string, chips int32) {
+	s := w.plugin(name, chips)
+	s.report.Spec.Workload, s.node.Status.Capacity = v1alpha1.WorkloadVMPassthrough, corev1.ResourceList{wholeForVM: amount(int(chips))}
+	s.node.Status.Allocatable = s.node.Status.Capacity
+}
+
 func (w *world) dra(name string, chips int32) *server {
 	s := w.server(name, chips, v1alpha1.APIDRA)
 	s.slice = &resourcev1.ResourceSlice{Spec: resourcev1.ResourceSliceSpec{Driver: defaultDriver, Pool: resourcev1.ResourcePool{Name: name}}}

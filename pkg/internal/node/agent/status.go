@@ -53,8 +53,8 @@ func (v *view) status(bootID string, conditions []metav1.Condition) v1alpha1.RBL
 		if d.Free {
 			status.Free++
 		}
-		if mode := device.Partition(); device.Parent != "" && !slices.Contains(status.PartitionModes, mode) {
-			status.PartitionModes = append(status.PartitionModes, mode)
+		if device.Parent != "" {
+			d.PartitionMode = device.Partition()
 		}
 		status.Devices = append(status.Devices, d)
 	}
