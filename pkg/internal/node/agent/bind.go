@@ -119,6 +119,11 @@ func (v *view) awaitsBinding(device npu.Device) bool {
 	return device.Unbound && device.Obstacle == "" && (v.workload.ForVMs || v.workload.Returning.Has(device.Address))
 }
 
+// isBinding reports whether devices are yet to be moved, and nothing is known to stand in the way.
+func (v *view) isBinding() bool {
+	return slices.ContainsFunc(v.snapshot.Devices, v.awaitsBinding) && !v.spec.KeepBinding && v.obstructions.at.IsZero()
+}
+
 // bindingFailure returns the first thing that keeps a device from the driver of the node's workload, or nil.
 func (v *view) bindingFailure() *check {
 	if v.outdated() {

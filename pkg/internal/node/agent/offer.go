@@ -3,7 +3,6 @@ package agent
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
@@ -57,7 +56,7 @@ func (a *agent) offer(ctx context.Context) {
 	if last == nil || last.validation() != v.validation() {
 		a.validateDue.Send()
 	}
-	if slices.ContainsFunc(snapshot.Devices, v.awaitsBinding) && !v.spec.KeepBinding && v.obstructions.at.IsZero() {
+	if v.isBinding() {
 		a.bindDue.Send()
 	}
 	a.reportDue.Send()

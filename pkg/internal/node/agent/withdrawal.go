@@ -40,6 +40,8 @@ func (a *agent) withdraw(last, v *view) {
 	}
 	if err := a.noHolders(v.holders); err != nil {
 		v.draining = err
+	} else if v.draining == nil && (v.outdated() || v.isBinding()) {
+		v.draining = errors.New("waiting for the NPUs to be bound") // an uninstall would leave one with no driver
 	}
 }
 

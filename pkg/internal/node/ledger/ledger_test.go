@@ -1,6 +1,7 @@
 package ledger_test
 
 import (
+	"encoding/json"
 	"errors"
 	"os"
 	"path/filepath"
@@ -149,5 +150,26 @@ func TestIDStaysInTheDirectory(t *testing.T) {
 	must(t, l.Delete("../keep"))
 	if info, err := os.Stat(state + "/keep.json"); err != nil || info.Size() > 0 {
 		t.Errorf("the file outside the ledger: %v, %v", info, err)
+	}
+}
+
+// A release from before virtual machines reads only these fields, and must find the device held.
+func TestPassthroughRecordIsHeldForAnEarlierRelease(t *testing.T) {
+	state := t.TempDir()
+	vm := ledger.Record{Kind: v1alpha1.HolderVM, ID: "one", Passthrough: true, Grants: []ledger.Grant{{Address: a, IOMMUGroup: "7"}}}
+	must(t, open(t, state, t.TempDir()).Put(vm))
+	data, err := os.ReadFile(state + "/ledger/one.json")
+	must(t, err)
+	var earlier struct {
+		Version int
+		Kind    string
+		Devices []struct {
+			Address npu.Address
+			Admin   bool
+		}
+	}
+	must(t, json.Unmarshal(data, &earlier))
+	if earlier.Version != 1 || earlier.Kind != "VM" || len(earlier.Devices) != 1 || earlier.Devices[0].Address != a || earlier.Devices[0].Admin {
+		t.Errorf("an earlier release reads %+v from %s", earlier, data)
 	}
 }
