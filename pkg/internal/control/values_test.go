@@ -68,11 +68,12 @@ func TestVendorContract(t *testing.T) {
 		got["resources"] = fmt.Sprint(container.Resources.Requests.Cpu(), container.Resources.Requests.Memory(), container.Resources.Limits.Cpu(), container.Resources.Limits.Memory())
 		for name, want := range map[string]string{
 			"labels": "map[app.kubernetes.io/component:rbln-node app.kubernetes.io/name:rbln-npu-operator " +
-				"example.com/discovery:yes example.com/dra:yes example.com/exporter:yes example.com/team:ml example.com/toolkit:yes]",
-			"annotations": "map[example.com/discovery:noted example.com/dra:noted example.com/exporter:noted example.com/owner:platform example.com/toolkit:noted]",
-			"tolerations": "[npu exporter discovery toolkit dra rebellions.ai/npu-driver-upgrade rebellions.ai/npu-not-ready]",
-			"secrets":     "[{validator-cred} {exporter-cred} {discovery-cred} {toolkit-cred} {dra-cred}]",
-			"priority":    "system-cluster-critical", "unavailable": "2", "resources": "100m 96Mi 0 1Gi",
+				"example.com/discovery:yes example.com/dra:yes example.com/exporter:yes example.com/sandbox:yes example.com/team:ml example.com/toolkit:yes example.com/vfio:yes]",
+			"annotations": "map[example.com/discovery:noted example.com/dra:noted example.com/exporter:noted example.com/owner:platform " +
+				"example.com/sandbox:noted example.com/toolkit:noted example.com/vfio:noted]",
+			"tolerations": "[npu vfio sandbox exporter discovery toolkit dra rebellions.ai/npu-driver-upgrade rebellions.ai/npu-not-ready]",
+			"secrets":     "[{validator-cred} {vfio-cred} {sandbox-cred} {exporter-cred} {discovery-cred} {toolkit-cred} {dra-cred}]",
+			"priority":    "system-cluster-critical", "unavailable": "2", "resources": "140m 96Mi 0 1Gi",
 
 			"CONTAINER_TOOLKIT": "true", "RBLN_CTK_DAEMON_REFRESH_INTERVAL": "2s", "HEALTHCHECK_PORT": "51516", "OTEL_SERVICE_NAME": "npu",
 			"RBLN_DRA_DRIVER_LOG_LEVEL": "debug", "RBLN_DEVICE_PLUGIN_LOG_FORMAT": "text", "RBLN_NPU_FEATURE_DISCOVERY_LOG_LEVEL": "debug",
