@@ -85,7 +85,7 @@ func (h *Host) SetStatus(address string, status Status) error {
 func (h *Host) Remove(address string) error {
 	return h.change(address, func(s *kernel.State, d *kernel.Device) error {
 		s.Unbind(d)
-		d.Removed = true
+		d.Removed, d.Override = true, ""
 		return nil
 	})
 }

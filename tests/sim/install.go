@@ -58,13 +58,13 @@ func Install(root string, spec Spec) (*Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(installOSRelease(root, spec.Distro), installRmmod(root), writeFile(filepath.Join(root, specFile), data, 0o644)); err != nil {
+	if err := errors.Join(installOSRelease(root, spec.Distro), installKmod(root), writeFile(filepath.Join(root, specFile), data, 0o644)); err != nil {
 		return nil, err
 	}
 	return Open(root)
 }
 
-func installRmmod(root string) error {
+func installKmod(root string) error {
 	built, err := artifacts()
 	if err != nil {
 		return err
@@ -73,7 +73,8 @@ func installRmmod(root string) error {
 	if err != nil {
 		return err
 	}
-	return writeFile(filepath.Join(root, "usr/sbin/rmmod"), program, 0o755)
+	rmmod, modprobe := filepath.Join(root, "usr/sbin/rmmod"), filepath.Join(root, "usr/sbin/modprobe")
+	return errors.Join(writeFile(rmmod, program, 0o755), os.RemoveAll(modprobe), os.Link(rmmod, modprobe))
 }
 
 func installOSRelease(root string, distro Distro) error {

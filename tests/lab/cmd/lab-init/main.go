@@ -2,6 +2,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"os"
 
@@ -16,6 +17,12 @@ func main() {
 			return err
 		}
 		return host.Boot()
+	}, func() {
+		host, err := sim.Open("/")
+		if err == nil {
+			err = host.ServeBinding(context.Background())
+		}
+		fmt.Fprintln(os.Stderr, "lab-init: the node's NPUs can no longer be rebound:", err)
 	})
 	fmt.Fprintln(os.Stderr, "lab-init:", err)
 	os.Exit(1)

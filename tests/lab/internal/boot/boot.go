@@ -55,8 +55,8 @@ type Service struct {
 const machineVariable = "LAB_MACHINE"
 
 // Main runs the machine, and returns only on failure. setUpHardware fills a
-// simulated node's /sys, /dev and /run.
-func Main(setUpHardware func(root string) error) error {
+// simulated node's /sys, /dev and /run, and runHardware runs beside its services.
+func Main(setUpHardware func(root string) error, runHardware func()) error {
 	if os.Getpid() != 1 {
 		return errors.New("only the lab starts this program, in a new PID namespace")
 	}
@@ -64,6 +64,9 @@ func Main(setUpHardware func(root string) error) error {
 	if text, booted := os.LookupEnv(machineVariable); booted {
 		if err := json.Unmarshal([]byte(text), &m); err != nil {
 			return err
+		}
+		if m.Node.Simulated {
+			go runHardware()
 		}
 		return supervise(m)
 	}

@@ -31,6 +31,10 @@ type Spec struct {
 	// FiveStates selects the earlier encoding of "status", which has no PROBING.
 	FiveStates bool `json:"fiveStates,omitempty"`
 
+	// NoIOMMU gives no function an IOMMU group, and NoVFIO leaves the vfio-pci module uninstalled.
+	NoIOMMU bool `json:"noIOMMU,omitempty"`
+	NoVFIO  bool `json:"noVFIO,omitempty"`
+
 	SMI Dialect `json:"smi,omitzero"`
 }
 
@@ -57,6 +61,10 @@ type Chip struct {
 	UUID     string `json:"uuid"`
 	Memory   int64  `json:"memory"`
 	Location int    `json:"location,omitempty"`
+	// VFs is the number of SR-IOV virtual functions, which are at the functions .1 to .4.
+	VFs int `json:"vfs,omitempty"`
+	// SharesGroupWith is the address of a foreign function in the chip's IOMMU group.
+	SharesGroupWith string `json:"sharesGroupWith,omitempty"`
 }
 
 // Dialect selects a build of rbln-smi.
@@ -131,6 +139,9 @@ func (s Spec) Validate() error {
 	root := regexp.MustCompile(`^pci[0-9a-f]{4,}:[0-9a-f]{2}$`)
 	functions := slices.Clone(s.Foreign)
 	for _, c := range s.Chips {
+		if c.VFs < 0 || c.VFs > 4 {
+			return fmt.Errorf("%s must have 0 to 4 virtual functions", c.Address)
+		}
 		functions = append(functions, c.Function)
 	}
 	id := regexp.MustCompile(`^[0-9a-f]{4}$`)

@@ -61,6 +61,9 @@ type State struct {
 	Devices []*Device
 	Groups  map[int]*Group
 	Loaded  bool
+	// VFIOLoaded is for vfio-pci, and Rebinds lists what writes to the binding files have done.
+	VFIOLoaded bool     `json:",omitempty"`
+	Rebinds    []string `json:",omitempty"`
 	// Loads and Creates count module loads and group creations, to vary device numbers.
 	Loads, Creates uint32
 	Faults         Faults
@@ -80,6 +83,12 @@ type Device struct {
 	Node    Trouble `json:",omitempty"`
 	Reads   Trouble `json:",omitempty"`
 	PIDs    []int   `json:",omitempty"`
+	// VFIO says that vfio-pci has it, and Override is its driver_override.
+	VFIO     bool   `json:",omitempty"`
+	Override string `json:",omitempty"`
+	// Parent and VFName are set for a virtual function.
+	Parent string `json:",omitempty"`
+	VFName string `json:",omitempty"`
 	// Readings, if set, replace those that follow from PIDs.
 	Readings *Readings `json:",omitempty"`
 }
@@ -92,7 +101,7 @@ type Group struct {
 }
 
 // Name returns the driver's name for the device.
-func (d *Device) Name() string { return "rbln" + strconv.Itoa(d.N) }
+func (d *Device) Name() string { return cmp.Or(d.VFName, "rbln"+strconv.Itoa(d.N)) }
 
 // HasRSD reports whether the product can join groups.
 func (d *Device) HasRSD() bool { return d.DeviceID != "1020" && d.DeviceID != "1021" }
@@ -187,7 +196,7 @@ func (s *State) Bind(d *Device) error {
 		return ErrNotLoaded
 	case d.Removed:
 		return fmt.Errorf("NPU %s is not on the bus", d.Address)
-	case d.Bound:
+	case d.Bound, d.VFIO:
 		return fmt.Errorf("NPU %s is already bound", d.Address)
 	}
 	n := 0
@@ -196,14 +205,16 @@ func (s *State) Bind(d *Device) error {
 			n++
 		}
 	}
-	*d = Device{Chip: d.Chip, Bound: true, N: n, Status: Ready}
+	if *d = (Device{Chip: d.Chip, Parent: d.Parent, Override: d.Override, Bound: true, N: n, Status: Ready}); d.Parent != "" {
+		s.nameVF(d)
+	}
 	return nil
 }
 
 // Unbind takes a device from the driver, and from its group, which ends with its last member.
 func (s *State) Unbind(d *Device) {
 	group := d.Group
-	*d = Device{Chip: d.Chip, Removed: d.Removed}
+	*d = Device{Chip: d.Chip, Parent: d.Parent, Override: d.Override, Removed: d.Removed}
 	if len(s.Members(group)) == 0 {
 		delete(s.Groups, group)
 	}
@@ -217,7 +228,7 @@ func (s *State) Load() error {
 	s.Loaded = true
 	s.Loads++
 	for _, d := range s.Devices {
-		if d.Removed {
+		if d.Removed || d.VFIO || !d.matchesNative() {
 			continue
 		}
 		if err := s.Bind(d); err != nil {
@@ -234,7 +245,7 @@ func (s *State) unload() error {
 	if err := idle(s.Devices); err != nil {
 		return err
 	}
-	for _, d := range s.Devices {
+	for _, d := range s.Bound() {
 		s.Unbind(d)
 	}
 	s.Loaded = false

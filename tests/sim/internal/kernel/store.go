@@ -63,7 +63,7 @@ func (k Kernel) Boot(spec Spec) error {
 	s := &State{Spec: spec, Groups: map[int]*Group{}}
 	s.Spec.Chips = nil
 	for _, c := range spec.Chips {
-		s.Devices = append(s.Devices, &Device{Chip: c})
+		s.Devices = append(s.Devices, devicesOf(c)...)
 	}
 	if old, err := k.Read(); err == nil {
 		s.Loads, s.Epoch = old.Loads, old.Epoch+1
@@ -125,7 +125,12 @@ func (k Kernel) Read() (state *State, err error) {
 func (k Kernel) Update(fn func(*State) error) error { return k.transact((*State).groupFiles, fn) }
 
 // Change is like Update, but slower, and fn may change anything.
-func (k Kernel) Change(fn func(*State) error) error { return k.transact((*State).allFiles, fn) }
+func (k Kernel) Change(fn func(*State) error) error {
+	return k.transact((*State).allFiles, func(s *State) error {
+		k.readOverrides(s)
+		return fn(s)
+	})
+}
 
 func (k Kernel) transact(render func(*State) tree, fn func(*State) error) (err error) {
 	lock, err := k.lock("head")

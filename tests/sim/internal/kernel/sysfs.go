@@ -51,8 +51,9 @@ func (s *State) allFiles() tree {
 			t.bareAccel(dir, "/dev/accel/accel0", Number{otherMajor, 0})
 		}
 	}
+	s.vfioFiles(t)
 	users := 0
-	for i, d := range s.Devices {
+	for _, d := range s.Devices {
 		t.bridges(d.Function)
 		if d.Removed {
 			continue
@@ -60,8 +61,8 @@ func (s *State) allFiles() tree {
 		dir := t.function(d.Function)
 		t.file(dir+"/current_link_speed", "32.0 GT/s PCIe")
 		t.file(dir+"/current_link_width", "16")
-		t.file(dir+"/driver_override", "(null)")
-		t.link(dir+"/iommu_group", "sys/kernel/iommu_groups/"+strconv.Itoa(100+i))
+		s.iommuFiles(t, d, dir)
+		s.sriovFiles(t, d, dir)
 		if d.Bound {
 			s.boundFiles(t, d, dir)
 		}
@@ -90,8 +91,12 @@ func (t tree) bridges(f Function) {
 	}
 }
 
+func (f Function) dir() string {
+	return path.Join("sys/devices", f.Root, path.Join(f.Bridges...), f.Address)
+}
+
 func (t tree) function(f Function) (dir string) {
-	dir = path.Join("sys/devices", f.Root, path.Join(f.Bridges...), f.Address)
+	dir = f.dir()
 	t.dir(dir)
 	t.file(dir+"/vendor", "0x"+f.Vendor)
 	t.file(dir+"/device", "0x"+f.DeviceID)

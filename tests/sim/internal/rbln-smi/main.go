@@ -1,4 +1,4 @@
-// Command rbln-smi is the simulated vendor tool, and under that name rmmod.
+// Command rbln-smi is the simulated vendor tool, and under those names rmmod and modprobe.
 // It acts on the simulated kernel of its root directory.
 package main
 
@@ -31,6 +31,11 @@ func main() {
 	case "rmmod":
 		if err := rmmod(k, os.Args[1:]); err != nil {
 			fmt.Fprintln(os.Stderr, "rmmod: ERROR:", err)
+			os.Exit(1)
+		}
+	case "modprobe":
+		if err := modprobe(k, os.Args[1:]); err != nil {
+			fmt.Fprintln(os.Stderr, "modprobe: FATAL:", err)
 			os.Exit(1)
 		}
 	case "rblnBandwidthLatencyTest":

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"rbln-npu-operator/tests/sim/internal/kernel"
 )
@@ -29,6 +30,17 @@ func rmmod(k kernel.Kernel, modules []string) error {
 			return err
 		}
 		return fmt.Errorf("Module %s %s", name, problem) //nolint:staticcheck // kmod's wording
+	}
+	return nil
+}
+
+// modprobe loads only vfio-pci: a host's own rebellions module is loaded at boot.
+func modprobe(k kernel.Kernel, args []string) error {
+	if len(args) > 0 && args[0] == "-r" {
+		return rmmod(k, args[1:])
+	}
+	if len(args) != 1 || args[0] != "vfio-pci" && args[0] != "vfio_pci" || k.Change((*kernel.State).LoadVFIO) != nil {
+		return fmt.Errorf("Module %s not found", strings.Join(args, " ")) //nolint:staticcheck // kmod's wording
 	}
 	return nil
 }
