@@ -117,14 +117,16 @@ func (m *deviceManager) plugin(resource string) registered {
 }
 
 // list shows a pod's chips in PodResources, or with none takes the pod out.
-func (r *rig) list(pod string, chips ...int) {
+func (r *rig) list(pod string, chips ...int) { r.listAs(resourceName, pod, chips...) }
+
+func (r *rig) listAs(resource, pod string, chips ...int) {
 	r.manager.mu.Lock()
 	defer r.manager.mu.Unlock()
 	delete(r.manager.pods, pod)
 	if len(chips) > 0 {
 		container := &podresources.ContainerResources{Name: "c0"}
 		for _, name := range r.deviceNames(chips...) {
-			container.Devices = append(container.Devices, &podresources.ContainerDevices{ResourceName: resourceName, DeviceIds: []string{name}})
+			container.Devices = append(container.Devices, &podresources.ContainerDevices{ResourceName: resource, DeviceIds: []string{name}})
 		}
 		r.manager.pods[pod] = &podresources.PodResources{Namespace: r.name, Name: pod, Containers: []*podresources.ContainerResources{container}}
 	}

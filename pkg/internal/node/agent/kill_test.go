@@ -222,6 +222,8 @@ type victim struct {
 	files         map[string]string
 	pid           int
 	armed, killed atomic.Bool
+	// only is text that a step must have to count. Set it before arm.
+	only string
 	// step names the system call that it was about to make. Read it after the process has ended.
 	step string
 }
@@ -294,7 +296,7 @@ func (v *victim) trace(process *os.Process, n int, dir string) error {
 		}
 		signal := status.StopSignal()
 		if signal == unix.SIGTRAP|0x80 && v.armed.Load() && !v.killed.Load() {
-			if step := stepAt(thread, dir); step != "" {
+			if step := stepAt(thread, dir); step != "" && strings.Contains(step, v.only) {
 				if n--; n == 0 {
 					v.step = step
 					v.killed.Store(true)

@@ -1,6 +1,7 @@
 package agent_test
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -21,6 +22,8 @@ type request struct {
 	admin bool
 	// driver is set for another driver's devices.
 	driver string
+	// class is set for another DeviceClass than that of containers.
+	class string
 }
 
 // claim allocates chips to a new claim with one request, "npu".
@@ -39,7 +42,7 @@ func (r *rig) claimOf(requests ...request) *claim {
 			admin = new(true)
 		}
 		c.Spec.Devices.Requests = append(c.Spec.Devices.Requests, resourceapi.DeviceRequest{
-			Name: request.name, Exactly: &resourceapi.ExactDeviceRequest{DeviceClassName: driverName, Count: int64(len(request.chips)), AdminAccess: admin},
+			Name: request.name, Exactly: &resourceapi.ExactDeviceRequest{DeviceClassName: cmp.Or(request.class, driverName), Count: int64(len(request.chips)), AdminAccess: admin},
 		})
 		for _, chip := range request.chips {
 			result := resourceapi.DeviceRequestAllocationResult{Request: request.name, Driver: driverName, Pool: r.name, Device: r.deviceName(chip), AdminAccess: admin}
