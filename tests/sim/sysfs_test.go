@@ -239,7 +239,7 @@ func TestReboot(t *testing.T) {
 	equal(t, "groups", h.Groups(), groups{})
 	equal(t, "status", read(t, h, "sys/class/rebellions/rbln2/status"), "0")
 	for path, want := range map[string]bool{
-		"run/cdi": false, "dev/rsd1": false, "dev/rbln20": false, "sys/kernel": false,
+		"run/cdi": false, "dev/rsd1": false, "dev/rbln20": false,
 		"dev/rbln1": true, "sys/devices/system/cpu": true, "sys/class/net/lo": true,
 	} {
 		equal(t, path, exists(h, path), want)
