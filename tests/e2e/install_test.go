@@ -53,7 +53,7 @@ func testSlice(t *testing.T, c *harness.Cluster, node string) {
 				"pciDeviceID": text("0x" + chip.DeviceID), "pciLinkSpeed": text("32.0GT/s"), "pciLinkWidth": text("16"),
 				"driverVersion": text(spec.DriverVersion), "firmwareVersion": text(spec.DriverVersion),
 				"vf": {BoolValue: new(false)}, "numVFs": number(0), "partitionMode": text("none"), "parentPCIBusID": text(""),
-				"deviceNodeName": text(fmt.Sprint("rbln", position)),
+				"deviceNodeName": text(fmt.Sprint("rbln", position)), "iommuGroup": number(-1),
 
 				"resource.kubernetes.io/pciBusID": text(chip.Address),
 				"resource.kubernetes.io/pcieRoot": text(chip.Root),
