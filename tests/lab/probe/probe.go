@@ -5,6 +5,7 @@ package probe
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -59,10 +60,12 @@ type Report struct {
 	// librbln-ml.so.1 by that name. If it cannot, LibraryError says why.
 	LibraryVersion string `json:"libraryVersion,omitempty"`
 	LibraryError   string `json:"libraryError,omitempty"`
+	// Passthrough is empty unless the container has devices for a virtual machine.
+	Passthrough Passthrough `json:"passthrough,omitzero"`
 }
 
 func look() Report {
-	var r Report
+	r := Report{Passthrough: lookForPassthrough()}
 	r.NPUs, r.Others = devices("/dev/rbln[0-9]*", "/dev/accel/*"), devices("/dev/rbln[^0-9]*", "/dev/rsd[1-9]*")
 	slices.SortStableFunc(r.NPUs, func(a, b Device) int { return slices.Compare([]uint32{a.Major, a.Minor}, []uint32{b.Major, b.Minor}) })
 	r.Group = deviceAt(groupPath)
@@ -147,6 +150,15 @@ func (r Report) String() string {
 	row("RSD group", " ", group...)
 	for _, other := range r.Others {
 		row("Other", " ", describe(other))
+	}
+	for _, node := range r.Passthrough.Nodes {
+		row("VFIO", " ", describe(node))
+	}
+	for _, variable := range r.Passthrough.Variables {
+		row("Variable", " ", variable)
+	}
+	for _, path := range slices.Sorted(maps.Keys(r.Passthrough.Metadata)) {
+		row("Metadata", " ", path)
 	}
 	row("Libraries", " ", r.Libraries...)
 	row("Tools", " ", r.Tools...)
