@@ -92,6 +92,11 @@ crds:
       # json or text.
       format: json
 
+canary:
+  # Makes this release a canary: it runs the agent on this one node, beside the vendor's operator, and
+  # installs nothing else. It needs a namespace of its own, and --skip-crds.
+  node: ""
+
 uninstall:
   # Lets `helm uninstall` go on while pods hold NPUs. They then cannot terminate cleanly.
   force: false

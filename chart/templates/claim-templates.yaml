@@ -1,3 +1,4 @@
+{{- if not (include "rbln.canary" .) }}
 {{- include "rbln.defaults" . }}
 {{- $namespaces := list }}
 {{- range .Values.claimTemplates.namespaces }}
@@ -44,5 +45,6 @@ spec:
   spec:
     devices:
       {{- $claim | nindent 6 }}
+{{- end }}
 {{- end }}
 {{- end }}

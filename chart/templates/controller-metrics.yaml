@@ -1,3 +1,4 @@
+{{- if not (include "rbln.canary" .) }}
 {{- include "rbln.defaults" . }}
 {{- if .Values.operator.metrics.enabled }}
 {{- $port := int .Values.operator.metrics.port }}
@@ -32,4 +33,5 @@ metadata:
 rules:
   - nonResourceURLs: [/metrics]
     verbs: [get]
+{{- end }}
 {{- end }}

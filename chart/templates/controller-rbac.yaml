@@ -1,3 +1,4 @@
+{{- if not (include "rbln.canary" .) }}
 {{- include "rbln.defaults" . }}
 apiVersion: v1
 kind: ServiceAccount
@@ -130,3 +131,4 @@ subjects:
   - kind: ServiceAccount
     name: rbln-controller
     namespace: {{ .Release.Namespace | quote }}
+{{- end }}

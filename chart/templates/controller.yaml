@@ -1,3 +1,4 @@
+{{- if not (include "rbln.canary" .) }}
 {{- include "rbln.defaults" . }}
 {{- $image := include "rbln.image" . }}
 {{- $operator := .Values.operator }}
@@ -115,3 +116,4 @@ spec:
             capabilities:
               drop: [ALL]
           terminationMessagePolicy: FallbackToLogsOnError
+{{- end }}

@@ -1,3 +1,4 @@
+{{- if not (include "rbln.canary" .) }}
 {{- /* Also with driver.enabled=false, for RBLNDrivers written by hand. They have no rights and no token. */}}
 {{- range list "rbln-driver" "rbln-smd" }}
 ---
@@ -9,4 +10,5 @@ metadata:
   labels:
     {{- include "rbln.labels" $ | nindent 4 }}
 automountServiceAccountToken: false
+{{- end }}
 {{- end }}

@@ -1,3 +1,4 @@
+{{- if not (include "rbln.canary" .) }}
 {{- include "rbln.defaults" . }}
 {{- $driver := .Values.driver | default dict }}
 {{- $instances := $driver.instances | default dict }}
@@ -29,5 +30,6 @@
 {{- include "rbln.overlay" (list $values $instance) }}
 ---
 {{ include "rbln.driver" (list $ (print "rbln-driver-" $key) $at $values) }}
+{{- end }}
 {{- end }}
 {{- end }}

@@ -8,7 +8,7 @@
 
 {{- include "rbln.defaults" . }}
 {{- $upgrade := (.Values.crds | default dict).upgrade | default dict }}
-{{- if ne (include "rbln.bool" (list "crds.upgrade.enabled" $upgrade.enabled)) "false" }}
+{{- if and (ne (include "rbln.bool" (list "crds.upgrade.enabled" $upgrade.enabled)) "false") (not (include "rbln.canary" .)) }}
 {{- $logging := $upgrade.logging | default dict }}
 {{- $prefix := .Values.nameOverride | default "rbln-npu-operator" | toString | trim | trunc 51 | trimSuffix "-" }}
 {{- include "rbln.hook" (dict

@@ -1,3 +1,4 @@
+{{- if not (include "rbln.canary" .) }}
 {{- include "rbln.defaults" . }}
 {{- $monitors := include "rbln.monitoringServes" (list . "ServiceMonitor") }}
 {{- $monitor := .Values.operator.metrics.serviceMonitor }}
@@ -82,4 +83,5 @@ metadata:
   {{- end }}
 data:
   rbln-npus.json: {{ .Files.Get "files/dashboard.json" | fromJson | toJson | quote }}
+{{- end }}
 {{- end }}

@@ -3,7 +3,14 @@
 {{- with lookup "rbac.authorization.k8s.io/v1" "ClusterRoleBinding" "" "rbln-controller" }}
 {{- $others = append $others (list (dig "metadata" "labels" "app.kubernetes.io/instance" "" .) (.subjects | default (list dict) | first).namespace) }}
 {{- end }}
-{{- if .Capabilities.APIVersions.Has "rebellions.ai/v1beta1/RBLNClusterPolicy" }}
+{{- with lookup "rbac.authorization.k8s.io/v1" "ClusterRoleBinding" "" "rbln-canary" }}
+{{- $canary := list (dig "metadata" "labels" "app.kubernetes.io/instance" "" .) (.subjects | default (list dict) | first).namespace }}
+{{- if or (ne (first $canary) $.Release.Name) (ne (last $canary) $.Release.Namespace) }}
+{{- fail (printf "this cluster already has a canary: first give its node back, with helm uninstall %s --namespace %s" (first $canary) (last $canary)) }}
+{{- end }}
+{{- end }}
+{{- /* A canary is meant to run beside the vendor's policy. */}}
+{{- if and (.Capabilities.APIVersions.Has "rebellions.ai/v1beta1/RBLNClusterPolicy") (not (include "rbln.canary" .)) }}
 {{- with dig "metadata" "annotations" dict (lookup "rebellions.ai/v1beta1" "RBLNClusterPolicy" "" "rbln-cluster-policy") }}
 {{- $others = append $others (list (get . "meta.helm.sh/release-name") (get . "meta.helm.sh/release-namespace")) }}
 {{- end }}

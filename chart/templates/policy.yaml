@@ -1,3 +1,5 @@
+{{- /* A canary has the same spec in a ConfigMap. */}}
+{{- define "rbln.policy" }}
 {{- include "rbln.defaults" . }}
 {{- include "rbln.awaitCRD" (list . "rblnclusterpolicies.rebellions.ai") }}
 {{- if .Values.driver.nodeAffinity }}
@@ -128,3 +130,8 @@ spec:
     {{- if not (kindIs "invalid" $dra.healthcheckPort) }}
     healthcheckPort: {{ toJson $dra.healthcheckPort }}
     {{- end }}
+{{- end }}
+
+{{- if not (include "rbln.canary" .) }}
+{{- include "rbln.policy" . }}
+{{- end }}

@@ -88,15 +88,20 @@ func newCommand() *cobra.Command {
 		},
 	}
 	command.CompletionOptions.DisableDefaultCmd = true
-	command.AddCommand(newApplyCRDsCommand(), newUninstallCommand())
+	command.AddCommand(newApplyCRDsCommand(), newCanaryCommand(), newUninstallCommand())
+	addLogFlags(command, &logs)
+	flags := command.Flags()
+	flags.StringVar(&probeAddress, "health-probe-bind-address", ":8081", "address of /healthz and /readyz")
+	flags.StringVar(&metricsAddress, "metrics-bind-address", "0", "address of /metrics, over HTTPS and with a token, such as :8443; 0 is off")
+	return command
+}
+
+func addLogFlags(command *cobra.Command, logs *logging.Operator) {
 	flags := command.Flags()
 	flags.StringVar(&logs.Level, "log-level", "info", "error, warning, info, debug, trace, panic, or a number N for up to V(N)")
 	flags.StringVar(&logs.Format, "log-format", "json", "json, or console (also called text)")
 	flags.StringVar(&logs.TimeEncoding, "log-time-encoding", "rfc3339nano", "rfc3339nano, rfc3339, iso8601, epoch, millis or nanos")
 	flags.BoolVar(&logs.Devel, "log-devel", false, "log source lines and whole objects; not for production")
-	flags.StringVar(&probeAddress, "health-probe-bind-address", ":8081", "address of /healthz and /readyz")
-	flags.StringVar(&metricsAddress, "metrics-bind-address", "0", "address of /metrics, over HTTPS and with a token, such as :8443; 0 is off")
-	return command
 }
 
 // registriesFromEnv returns nil if the check for driver images is off. A value that is no boolean leaves it on.

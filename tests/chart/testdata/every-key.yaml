@@ -24,6 +24,7 @@ crds:
     tolerations: [{key: example.com/npu, operator: Exists, effect: NoSchedule}]
     resources: {requests: {cpu: 10m, memory: 32Mi}, limits: {memory: 256Mi}}
     logging: {level: debug, format: text}
+canary: {node: ""}
 uninstall:
   force: false
 podDefaults:

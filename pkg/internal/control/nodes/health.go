@@ -24,9 +24,9 @@ const (
 	tooLongEntry = "(ignored:over-4096-characters),"
 )
 
-// outOfService returns the spec's list for an annotation. One that does not fit leaves the
+// OutOfService returns the spec's list for an annotation. One that does not fit leaves the
 // previous list in force, so that a slip puts no device back in service.
-func outOfService(annotation, previous string) (list string, tooLong bool) {
+func OutOfService(annotation, previous string) (list string, tooLong bool) {
 	if utf8.RuneCountInString(annotation) <= maxOutOfService {
 		return annotation, false
 	}

@@ -18,7 +18,7 @@ func TestOverlongOutOfService(t *testing.T) {
 		tooLongEntry + "a,b":             "a,b",
 		"a " + strings.Repeat("1", 4090): "a ",
 	} {
-		if got, tooLong := outOfService(annotation, previous); got != tooLongEntry+want || !tooLong {
+		if got, tooLong := OutOfService(annotation, previous); got != tooLongEntry+want || !tooLong {
 			t.Errorf("after %.50q: %.80q, %t", previous, got, tooLong)
 		}
 	}

@@ -82,7 +82,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	}
 	spec := report.Spec
 	var tooLong bool
-	spec.OutOfService, tooLong = outOfService(node.Annotations[v1alpha1.OutOfServiceAnnotation], spec.OutOfService)
+	spec.OutOfService, tooLong = OutOfService(node.Annotations[v1alpha1.OutOfServiceAnnotation], spec.OutOfService)
 	// With a refused policy, or no choice yet, the node keeps its API and workload.
 	valid := cluster.Validate(&policy.Spec) == nil
 	unwanted := found.absent()

@@ -70,6 +70,15 @@ func (a Agent) daemonSet(spec *v1beta1.RBLNClusterPolicySpec) *appsv1.DaemonSet 
 	}
 }
 
+// DaemonSetOn returns the agent's DaemonSet for one node, whatever that node's labels.
+func (a Agent) DaemonSetOn(node string, spec *v1beta1.RBLNClusterPolicySpec) *appsv1.DaemonSet {
+	set := a.daemonSet(spec)
+	set.Spec.Template.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms = []corev1.NodeSelectorTerm{{
+		MatchFields: []corev1.NodeSelectorRequirement{{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{node}}},
+	}}
+	return set
+}
+
 func (a Agent) container(spec *v1beta1.RBLNClusterPolicySpec) corev1.Container {
 	dra := &spec.DRAKubeletPlugin
 	port := ptr.Deref(dra.HealthcheckPort, 0)

@@ -1,0 +1,176 @@
+// Package canary runs the agent on one node of a cluster that the vendor's operator manages, and
+// gives that node back. It writes to no Node and to no object of the vendor's.
+package canary
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/yaml"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/nodes"
+	"rbln-npu-operator/pkg/internal/control/policy"
+)
+
+const (
+	// name is that of the chart's ConfigMap and Deployment.
+	name = "rbln-canary"
+	// sinceAnnotation, on the ConfigMap, is the time before which the agent has not run.
+	sinceAnnotation = "rebellions.ai/canary-since"
+	// notGiven is the withdrawal of a node whose labels have gone back to the vendor's operator.
+	notGiven = "the node's labels have given it back to the vendor's operator: uninstall the canary, or label the node again"
+	// interval is that of polling, which for four objects costs less than a cache.
+	interval = 2 * time.Second
+)
+
+// settings are the ConfigMap, decoded.
+type settings struct {
+	source *corev1.ConfigMap
+	node   string
+	api    v1alpha1.API
+	spec   v1beta1.RBLNClusterPolicySpec
+	// since is zero until the node has been given.
+	since time.Time
+}
+
+func connect(config *rest.Config) (client.Client, error) {
+	scheme := runtime.NewScheme()
+	types := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, resourcev1.AddToScheme, v1alpha1.AddToScheme)
+	if err := types.AddToScheme(scheme); err != nil {
+		return nil, fmt.Errorf("register types: %w", err)
+	}
+	c, err := client.New(config, client.Options{Scheme: scheme, FieldOwner: name})
+	if err != nil {
+		return nil, fmt.Errorf("connect to the cluster: %w", err)
+	}
+	return c, nil
+}
+
+func readSettings(ctx context.Context, c client.Reader, namespace string) (*settings, error) {
+	source := &corev1.ConfigMap{}
+	if err := c.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, source); err != nil {
+		return nil, fmt.Errorf("read the canary's settings: %w", err)
+	}
+	s := &settings{source: source, node: source.Data["node"], api: v1alpha1.API(source.Data["api"])}
+	if err := yaml.Unmarshal([]byte(source.Data["spec"]), &s.spec); err != nil {
+		return nil, fmt.Errorf("decode the spec in ConfigMap %s: %w", name, err)
+	}
+	if text, set := source.Annotations[sinceAnnotation]; set {
+		if err := s.since.UnmarshalText([]byte(text)); err != nil {
+			return nil, fmt.Errorf("decode the annotation %s of ConfigMap %s: %w", sinceAnnotation, name, err)
+		}
+	}
+	return s, nil
+}
+
+// given says whether the node's labels keep the vendor's plugin off it.
+func (s *settings) given(node *corev1.Node) bool {
+	return node.Labels[cluster.SkipLabel] == "true" || !cluster.Deployed(node, s.plugin())
+}
+
+// plugin names the vendor's plugin as its deploy label does.
+func (s *settings) plugin() string {
+	if s.api == v1alpha1.APIDRA {
+		return "dra-kubelet-plugin"
+	}
+	return "device-plugin"
+}
+
+type keeper struct {
+	client  client.Client
+	applier *cluster.Applier
+	agent   policy.Agent
+}
+
+// Run keeps the agent's DaemonSet and the node's RBLNNode, from the moment that the node's labels
+// give it to us until ctx ends.
+func Run(ctx context.Context, config *rest.Config, agent policy.Agent) error {
+	c, err := connect(config)
+	if err != nil {
+		return err
+	}
+	k, last := &keeper{client: c, applier: cluster.NewApplier(c), agent: agent}, ""
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		state, err := k.keep(ctx)
+		switch {
+		case ctx.Err() != nil:
+		case err != nil && err.Error() != last:
+			last = err.Error()
+			log.FromContext(ctx).Error(err, "Cannot keep the canary")
+		case err == nil && state != last:
+			last = state
+			log.FromContext(ctx).Info("The canary changed state", "state", state)
+		}
+	}, interval)
+	return nil
+}
+
+// keep makes one pass, and describes the outcome.
+func (k *keeper) keep(ctx context.Context) (state string, err error) {
+	s, err := readSettings(ctx, k.client, k.agent.Namespace)
+	if err != nil {
+		return "", err
+	}
+	if err := cluster.Validate(&s.spec); err != nil {
+		return "", err
+	}
+	node := &corev1.Node{}
+	if err := k.client.Get(ctx, client.ObjectKey{Name: s.node}, node); err != nil {
+		return "", fmt.Errorf("read the node that canary.node names: %w", err)
+	}
+	if (cluster.Rules{Spec: &s.spec}).Workload(node) != v1alpha1.WorkloadContainer {
+		return "", fmt.Errorf("node %s serves virtual machines: choose one that serves containers", s.node)
+	}
+	if s.since.IsZero() {
+		// An agent that ran any earlier would step in whenever the vendor's plugin restarts.
+		if !s.given(node) {
+			return fmt.Sprintf("waiting for the label %s=true or %s%s=false on node %s", cluster.SkipLabel, cluster.DeployPrefix, s.plugin(), s.node), nil
+		}
+		before := client.MergeFrom(s.source.DeepCopy())
+		metav1.SetMetaDataAnnotation(&s.source.ObjectMeta, sinceAnnotation, time.Now().UTC().Format(time.RFC3339))
+		if err := k.client.Patch(ctx, s.source, before); err != nil {
+			return "", fmt.Errorf("record the start of the canary: %w", err)
+		}
+	}
+
+	report := &v1alpha1.RBLNNode{ObjectMeta: metav1.ObjectMeta{Name: s.node}}
+	if _, err := controllerutil.CreateOrUpdate(ctx, k.client, report, func() error { s.instruct(node, report); return nil }); err != nil {
+		return "", fmt.Errorf("write RBLNNode %s: %w", s.node, err)
+	}
+	if err := k.applier.Apply(ctx, s.source, k.agent.DaemonSetOn(s.node, &s.spec)); err != nil {
+		return "", err
+	}
+	if report.Spec.Withdrawal != "" {
+		return "withdrawn: " + report.Spec.Withdrawal, nil
+	}
+	return "the agent has node " + s.node, nil
+}
+
+// instruct writes what the agent is to do into its RBLNNode.
+func (s *settings) instruct(node *corev1.Node, report *v1alpha1.RBLNNode) {
+	report.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}}
+	spec := &report.Spec
+	spec.API, spec.APIReason = s.api, "a canary uses the API of the vendor's operator"
+	spec.Workload, spec.KeepBinding = v1alpha1.WorkloadContainer, true
+	spec.OutOfService, _ = nodes.OutOfService(node.Annotations[v1alpha1.OutOfServiceAnnotation], spec.OutOfService)
+	// GiveBack's withdrawal is left alone, and serves as well.
+	if given := s.given(node); given && spec.Withdrawal == notGiven {
+		spec.Withdrawal = ""
+	} else if !given && spec.Withdrawal == "" {
+		spec.Withdrawal = notGiven
+	}
+}

@@ -1,0 +1,240 @@
+package canary
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/control/holders"
+	"rbln-npu-operator/pkg/internal/npu"
+)
+
+const (
+	leaving   = "the canary is being uninstalled"
+	agentName = "rbln-node"
+)
+
+// Options configure GiveBack.
+type Options struct {
+	Namespace string
+	// Timeout bounds each of the three waits: for the withdrawal, the canary's own pod and the agent's.
+	Timeout time.Duration
+	// Settle is how long a withdrawn node must stay without a new pod: the scheduler may still be binding one.
+	Settle time.Duration
+	// Out gets the progress, written for a person.
+	Out io.Writer
+}
+
+type leaver struct {
+	Options
+	*settings
+	client client.Client
+}
+
+// GiveBack takes the canary off its node, unless pods that our agent started hold NPUs there: the vendor's
+// plugin would not know their devices, and would offer them again. After a refusal the node serves as before.
+func GiveBack(ctx context.Context, config *rest.Config, options Options) error {
+	c, err := connect(config)
+	if err != nil {
+		return err
+	}
+	s, err := readSettings(ctx, c, options.Namespace)
+	if err != nil {
+		return client.IgnoreNotFound(err) // an install that failed, and started nothing
+	}
+	l := &leaver{Options: options, settings: s, client: c}
+	if err := l.vacate(ctx); err != nil {
+		// Also after an interrupt, within a pod's grace period.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 25*time.Second)
+		defer cancel()
+		return errors.Join(err, l.lift(ctx))
+	}
+	if err := l.remove(ctx); err != nil {
+		return fmt.Errorf("%w; the canary is partly removed, so uninstall again", err)
+	}
+	l.say("The canary is removed. Now undo the labels of node %s, so that the vendor's pods return", l.node)
+	return nil
+}
+
+// vacate returns nil once the node takes no more pods, and only the vendor's hold its NPUs.
+func (l *leaver) vacate(ctx context.Context) error {
+	if l.since.IsZero() {
+		return nil
+	}
+	// Before the withdrawal too, so that the usual refusal does not disturb the node.
+	if _, err := l.vendorsHolders(ctx); err != nil {
+		return err
+	}
+	l.say("Withdrawing the NPUs of node %s", l.node)
+	if err := l.withdraw(ctx, leaving); err != nil {
+		return err
+	}
+	var quietSince time.Time
+	done, err := l.await(ctx, func() (bool, error) {
+		report := &v1alpha1.RBLNNode{}
+		if err := l.client.Get(ctx, client.ObjectKey{Name: l.node}, report); err != nil {
+			return true, ignoreAbsent(err)
+		}
+		theirs, err := l.vendorsHolders(ctx)
+		if err != nil || report.Status.ObservedGeneration != report.Generation {
+			return false, err
+		}
+		// With the vendor's pods left, the agent never calls the withdrawal complete.
+		if len(theirs) == 0 || slices.ContainsFunc(report.Status.Holders, func(holder v1alpha1.Holder) bool {
+			return holder.Kind != v1alpha1.HolderForeign && !theirs[holder.Namespace+"/"+holder.Name]
+		}) {
+			quietSince = time.Time{}
+			return meta.IsStatusConditionTrue(report.Status.Conditions, v1alpha1.NodeWithdrawn), nil
+		}
+		if quietSince.IsZero() {
+			quietSince = time.Now()
+		}
+		return time.Since(quietSince) >= l.Settle, nil
+	})
+	if err == nil && !done {
+		l.say("Warning: the agent did not finish within %s, so the node may keep RSD groups and CDI files until it reboots", l.Timeout)
+	}
+	return err
+}
+
+// vendorsHolders returns the pods that the vendor's plugin started and their claims, as namespace/name.
+// Any other pod that holds an NPU is an error.
+func (l *leaver) vendorsHolders(ctx context.Context) (map[string]bool, error) {
+	found, err := holders.Find(ctx, l.client, l.node, l.spec.DRAKubeletPlugin.DriverName)
+	if err != nil {
+		return nil, err
+	}
+	theirs := map[string]bool{}
+	var ours []string
+	for _, holder := range found {
+		pod := holder.Pod.Namespace + "/" + holder.Pod.Name
+		if slices.ContainsFunc(holder.Holds, func(hold holders.Hold) bool { return l.isOurs(holder.Pod, hold) }) {
+			ours = append(ours, pod)
+		}
+		theirs[pod] = true
+		for _, hold := range holder.Holds {
+			theirs[holder.Pod.Namespace+"/"+hold.Name] = true
+		}
+	}
+	if len(ours) > 0 {
+		return nil, fmt.Errorf("not giving the node back, because pods that the canary started hold NPUs on %s:\n  %s\n"+
+			"Cordon the node, delete them or let them finish, and uninstall again", l.node, strings.Join(ours, "\n  "))
+	}
+	return theirs, nil
+}
+
+func (l *leaver) isOurs(pod *corev1.Pod, hold holders.Hold) bool {
+	if hold.Way != holders.DevicePlugin {
+		return slices.ContainsFunc(slices.Concat(hold.Devices, hold.AdminDevices), isOurName)
+	}
+	// The API does not show device IDs. The kubelet picks them before it sets the start time, and the
+	// time of creation guards against a node whose clock is behind.
+	return pod.Status.StartTime == nil || !pod.Status.StartTime.Time.Before(l.since) || !pod.CreationTimestamp.Time.Before(l.since)
+}
+
+func isOurName(device string) bool {
+	_, err := npu.ParseName(device)
+	return err == nil
+}
+
+func (l *leaver) withdraw(ctx context.Context, reason string) error {
+	patch := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"spec":{"withdrawal":%q}}`, reason))
+	if err := l.client.Patch(ctx, &v1alpha1.RBLNNode{ObjectMeta: metav1.ObjectMeta{Name: l.node}}, patch); ignoreAbsent(err) != nil {
+		return fmt.Errorf("write RBLNNode %s: %w", l.node, err)
+	}
+	return nil
+}
+
+// lift ends our withdrawal, or that of a run that was killed.
+func (l *leaver) lift(ctx context.Context) error {
+	report := &v1alpha1.RBLNNode{}
+	if err := l.client.Get(ctx, client.ObjectKey{Name: l.node}, report); err != nil || report.Spec.Withdrawal != leaving {
+		return ignoreAbsent(err)
+	}
+	// Run ends this one if the labels allow it.
+	return l.withdraw(ctx, notGiven)
+}
+
+// remove takes each writer away before what it writes.
+func (l *leaver) remove(ctx context.Context) error {
+	for _, workload := range []client.Object{
+		&appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: l.Namespace, Name: name}},
+		&appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: l.Namespace, Name: agentName}},
+	} {
+		if err := l.stop(ctx, workload); err != nil {
+			return err
+		}
+	}
+	if err := l.client.Delete(ctx, &v1alpha1.RBLNNode{ObjectMeta: metav1.ObjectMeta{Name: l.node}}); ignoreAbsent(err) != nil {
+		return fmt.Errorf("delete RBLNNode %s: %w", l.node, err)
+	}
+	var published resourcev1.ResourceSliceList
+	if err := l.client.List(ctx, &published, client.MatchingFields{
+		resourcev1.ResourceSliceSelectorNodeName: l.node, resourcev1.ResourceSliceSelectorDriver: l.spec.DRAKubeletPlugin.DriverName,
+	}); ignoreAbsent(err) != nil {
+		return fmt.Errorf("list ResourceSlices: %w", err)
+	}
+	for i := range published.Items {
+		// The vendor's slice has the same driver and pool.
+		if slice := &published.Items[i]; slices.ContainsFunc(slice.Spec.Devices, func(device resourcev1.Device) bool { return isOurName(device.Name) }) {
+			if err := l.client.Delete(ctx, slice); ignoreAbsent(err) != nil {
+				return fmt.Errorf("delete ResourceSlice %s: %w", slice.Name, err)
+			}
+		}
+	}
+	return nil
+}
+
+// stop deletes a workload and waits for its pods, whose component is its name.
+func (l *leaver) stop(ctx context.Context, workload client.Object) error {
+	l.say("Stopping %s", workload.GetName())
+	if err := l.client.Delete(ctx, workload); ignoreAbsent(err) != nil {
+		return fmt.Errorf("delete %s: %w", workload.GetName(), err)
+	}
+	gone, err := l.await(ctx, func() (bool, error) {
+		var pods corev1.PodList
+		err := l.client.List(ctx, &pods, client.InNamespace(l.Namespace), client.MatchingLabels{"app.kubernetes.io/component": workload.GetName()})
+		return len(pods.Items) == 0, err
+	})
+	if err == nil && !gone {
+		l.say("Warning: the pod of %s did not end within %s. Let it go before you undo the node's labels", workload.GetName(), l.Timeout)
+	}
+	return err
+}
+
+// await polls until check is true or fails. The Timeout is no error.
+func (l *leaver) await(ctx context.Context, check func() (bool, error)) (done bool, err error) {
+	deadline := time.Now().Add(l.Timeout)
+	err = wait.PollUntilContextCancel(ctx, interval/4, true, func(context.Context) (stop bool, err error) {
+		done, err = check()
+		return done || time.Now().After(deadline), err
+	})
+	return done, err
+}
+
+func (l *leaver) say(format string, args ...any) {
+	_, _ = fmt.Fprintf(l.Out, format+"\n", args...) // a closed output is no reason to stop halfway
+}
+
+// ignoreAbsent drops the errors for an object, or a whole API, that the cluster does not have.
+func ignoreAbsent(err error) error {
+	if meta.IsNoMatchError(err) {
+		return nil
+	}
+	return client.IgnoreNotFound(err)
+}
