@@ -1,10 +1,5 @@
 {{- include "rbln.defaults" . }}
 {{- $node := include "rbln.canary" . }}
-{{- with dig "data" "node" "" (lookup "v1" "ConfigMap" .Release.Namespace "rbln-canary") }}
-{{- if ne . $node }}
-{{- fail (printf "this namespace has a canary on the node %s, and an upgrade would take the agent from under its pods: keep canary.node=%s, or uninstall the canary first" . .) }}
-{{- end }}
-{{- end }}
 {{- if $node }}
 {{- if and .Release.IsInstall (lookup "v1" "Namespace" "" "kube-system") (not (lookup "v1" "Node" "" $node)) }}
 {{- fail (printf "canary.node is %s, and the cluster has no such node: take a name from kubectl get nodes" $node) }}

@@ -3,6 +3,11 @@
 {{- with lookup "rbac.authorization.k8s.io/v1" "ClusterRoleBinding" "" "rbln-controller" }}
 {{- $others = append $others (list (dig "metadata" "labels" "app.kubernetes.io/instance" "" .) (.subjects | default (list dict) | first).namespace) }}
 {{- end }}
+{{- with dig "data" "node" "" (lookup "v1" "ConfigMap" .Release.Namespace "rbln-canary") }}
+{{- if ne . (include "rbln.canary" $) }}
+{{- fail (printf "this namespace has a canary on the node %s, and an upgrade would take the agent from under its pods: keep canary.node=%s, or uninstall the canary first" . .) }}
+{{- end }}
+{{- end }}
 {{- with lookup "rbac.authorization.k8s.io/v1" "ClusterRoleBinding" "" "rbln-canary" }}
 {{- $canary := list (dig "metadata" "labels" "app.kubernetes.io/instance" "" .) (.subjects | default (list dict) | first).namespace }}
 {{- if or (ne (first $canary) $.Release.Name) (ne (last $canary) $.Release.Namespace) }}

@@ -81,6 +81,7 @@ func TestGitOps(t *testing.T) {
 	s := newBareSite(t, tools.DefaultKubernetes)
 	s.run(t, s.kubectl, "create", "namespace", namespace)
 
+	t.Run("a canary beside the vendor", s.testCanary)
 	t.Run("the CRD hook creates and wins conflicts", func(t *testing.T) {
 		s.applyHooks(t, s.helm(t, "template", "--set", "crds.upgrade.enabled=true"))
 		hook := s.as("rbln-npu-operator-crd-upgrade")
