@@ -97,6 +97,10 @@ canary:
   # installs nothing else. It needs a namespace of its own, and --skip-crds.
   node: ""
 
+# The step before `helm rollback` to the vendor's release: withdraws all NPUs, waits until no pod holds
+# one, and takes the operator off the nodes. The policy's condition HandedBack says when that is done.
+handBack: false
+
 uninstall:
   # Lets `helm uninstall` go on while pods hold NPUs. They then cannot terminate cleanly.
   force: false

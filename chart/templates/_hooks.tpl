@@ -1,6 +1,6 @@
 {{/*
 Takes a dict and gives a hook's Job, after its account and rights:
-  root, name, component, events, args, backoffLimit, resources, clusterRules, and optionally rules.
+  root, name, component, events, args, backoffLimit, resources, clusterRules, and optionally rules and weight.
 */}}
 {{- define "rbln.hook" -}}
 {{- $root := .root }}
@@ -105,6 +105,6 @@ metadata:
     {{- include "rbln.labels" $hook.root | nindent 4 }}
   annotations:
     helm.sh/hook: {{ $hook.events }}
-    helm.sh/hook-weight: {{ last . | quote }}
+    helm.sh/hook-weight: {{ add (last .) ($hook.weight | default 0) | quote }}
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- end }}

@@ -51,6 +51,14 @@ rules:
   - apiGroups: ["", events.k8s.io]
     resources: [events]
     verbs: [create, patch]
+  {{- if .Values.handBack }}
+  - apiGroups: [rebellions.ai]
+    resources: [rblnnodes]
+    verbs: [deletecollection]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices]
+    verbs: [deletecollection]
+  {{- end }}
   {{- if .Values.operator.metrics.enabled }}
   # To check who scrapes the metrics.
   - apiGroups: [authentication.k8s.io]
@@ -88,10 +96,18 @@ rules:
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [list, watch, create, patch, delete]
-  # An upgrade deletes driver and RSMD pods, and creates the pod that reboots a node.
+  # An upgrade deletes driver and RSMD pods, and creates the pod that reboots a node. A takeover annotates the vendor's.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch, create, delete]
+    verbs: [list, watch, create, patch, delete]
+  {{- if .Values.handBack }}
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [deletecollection]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [deletecollection]
+  {{- end }}
   {{- if eq (include "rbln.driverImageCheck" .) "true" }}
   # The pull secrets that RBLNDrivers name, for the registry check.
   - apiGroups: [""]

@@ -4,10 +4,11 @@
 {{- $operator := .Values.operator }}
 {{- $pullPolicy := $operator.image.pullPolicy | default "IfNotPresent" }}
 {{- $pullSecrets := $operator.imagePullSecrets }}
+{{- $controller := include "rbln.controller" . | fromJson }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: {{ include "rbln.prefix" . }}controller-manager
+  name: {{ $controller.name }}
   namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- include "rbln.labels" . | nindent 4 }}
@@ -16,14 +17,11 @@ spec:
   replicas: {{ kindIs "invalid" $operator.replicas | ternary 1 $operator.replicas | toJson }}
   selector:
     matchLabels:
-      app.kubernetes.io/name: rbln-npu-operator
-      control-plane: controller-manager
+      {{- toYaml $controller.selector | nindent 6 }}
   template:
     metadata:
       labels:
-        {{- include "rbln.labels" . | nindent 8 }}
-        app.kubernetes.io/component: rbln-controller
-        control-plane: controller-manager
+        {{- toYaml $controller.labels | nindent 8 }}
     spec:
       serviceAccountName: rbln-controller
       nodeSelector:
@@ -71,6 +69,9 @@ spec:
           {{- $args := include "rbln.loggingArgs" . | fromJsonArray }}
           {{- if $operator.metrics.enabled }}
           {{- $args = append $args (printf "--metrics-bind-address=:%d" (int $operator.metrics.port)) }}
+          {{- end }}
+          {{- if .Values.handBack }}
+          {{- $args = append $args "--hand-back" }}
           {{- end }}
           args: {{ toJson $args }}
           env:

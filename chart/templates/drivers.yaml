@@ -1,4 +1,5 @@
-{{- if not (include "rbln.canary" .) }}
+{{- /* Gives the RBLNDrivers, each after a line of dashes. The check before a takeover needs them too. */}}
+{{- define "rbln.drivers" }}
 {{- include "rbln.defaults" . }}
 {{- $driver := .Values.driver | default dict }}
 {{- $instances := $driver.instances | default dict }}
@@ -31,5 +32,12 @@
 ---
 {{ include "rbln.driver" (list $ (print "rbln-driver-" $key) $at $values) }}
 {{- end }}
+{{- end }}
+{{- end }}
+
+{{- if not (include "rbln.canary" .) }}
+{{- range include "rbln.drivers" . | splitList "\n---\n" | rest }}
+---
+{{ include "rbln.resource" (list $ .) }}
 {{- end }}
 {{- end }}

@@ -32,7 +32,7 @@
   verbs: [list]
 - apiGroups: [apps]
   resources: [deployments]
-  resourceNames: [{{ include "rbln.prefix" . }}controller-manager]
+  resourceNames: [{{ (include "rbln.controller" . | fromJson).name }}]
   verbs: [delete]
 - apiGroups: [apps]
   resources: [daemonsets]

@@ -17,6 +17,17 @@
 {{- if and (eq $pluginEnabled "true") (eq $draEnabled "true") }}
 {{- fail "devicePlugin.enabled and draKubeletPlugin.enabled are both true, but a node has one API: unset one, and label the nodes that differ with rebellions.ai/npu.api" }}
 {{- end }}
+{{- /* A takeover keeps the vendor's API. It sets both keys, so that Helm removes both when they are left out later. */}}
+{{- with include "rbln.takeover" . }}
+{{- $theirPlugin := dig "devicePlugin" "enabled" true (fromJson .) }}
+{{- $theirDRA := dig "draKubeletPlugin" "enabled" false (fromJson .) }}
+{{- if not (or $pluginEnabled $draEnabled) }}
+{{- $draEnabled = toString $theirDRA }}
+{{- end }}
+{{- $any := or $theirPlugin $theirDRA }}
+{{- $pluginEnabled = $pluginEnabled | default (toString (and $any (ne $draEnabled "true"))) }}
+{{- $draEnabled = $draEnabled | default (toString (and $any (ne $pluginEnabled "true"))) }}
+{{- end }}
 {{- $workload := .Values.workloadType | default "container" | toString }}
 {{- if eq $workload "vm-passthrough" }}
 {{- if ne (include "rbln.bool" (list "vfioManager.enabled" .Values.vfioManager.enabled)) "true" }}
@@ -133,5 +144,5 @@ spec:
 {{- end }}
 
 {{- if not (include "rbln.canary" .) }}
-{{- include "rbln.policy" . }}
+{{ include "rbln.resource" (list . (include "rbln.policy" .)) }}
 {{- end }}

@@ -56,6 +56,8 @@ const (
 	PolicySettingsInEffect = "SettingsInEffect"
 	// PolicyAgentsConfined says whether the chart installed the admission policy. It is absent from a policy written by hand.
 	PolicyAgentsConfined = "AgentsConfined"
+	// PolicyHandedBack is true once the release may be rolled back to the vendor's. It is absent unless the chart's handBack is set.
+	PolicyHandedBack = "HandedBack"
 )
 
 // PodDefaults apply to the pods that the operator runs on nodes.

@@ -48,6 +48,7 @@ func Main() int {
 func newCommand() *cobra.Command {
 	var logs logging.Operator
 	var probeAddress, metricsAddress string
+	var handBack bool
 	command := &cobra.Command{
 		Use:          "rbln-controller",
 		Long:         help,
@@ -67,7 +68,7 @@ func newCommand() *cobra.Command {
 			if err != nil {
 				return fmt.Errorf("find the API server: %w", err)
 			}
-			options := control.Options{Agent: agent, ProbeAddress: probeAddress, Registries: registriesFromEnv()}
+			options := control.Options{Agent: agent, ProbeAddress: probeAddress, Registries: registriesFromEnv(), HandBack: handBack}
 			if metricsAddress != "0" && metricsAddress != "" {
 				if options.Metrics, err = net.Listen("tcp", metricsAddress); err != nil {
 					return fmt.Errorf("serve metrics (see operator.metrics.port): %w", err)
@@ -88,9 +89,10 @@ func newCommand() *cobra.Command {
 		},
 	}
 	command.CompletionOptions.DisableDefaultCmd = true
-	command.AddCommand(newApplyCRDsCommand(), newCanaryCommand(), newUninstallCommand())
+	command.AddCommand(newApplyCRDsCommand(), newCheckTakeoverCommand(), newBeginTakeoverCommand(), newCanaryCommand(), newUninstallCommand())
 	addLogFlags(command, &logs)
 	flags := command.Flags()
+	flags.BoolVar(&handBack, "hand-back", false, "withdraw the NPUs and, once no pod holds one, leave the nodes to the vendor's operator")
 	flags.StringVar(&probeAddress, "health-probe-bind-address", ":8081", "address of /healthz and /readyz")
 	flags.StringVar(&metricsAddress, "metrics-bind-address", "0", "address of /metrics, over HTTPS and with a token, such as :8443; 0 is off")
 	return command

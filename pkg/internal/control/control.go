@@ -29,6 +29,7 @@ import (
 	"rbln-npu-operator/pkg/internal/control/metrics"
 	"rbln-npu-operator/pkg/internal/control/nodes"
 	"rbln-npu-operator/pkg/internal/control/policy"
+	"rbln-npu-operator/pkg/internal/control/uninstall"
 	"rbln-npu-operator/pkg/internal/control/upgrade"
 )
 
@@ -41,6 +42,8 @@ type Options struct {
 	Metrics net.Listener
 	// Registries carries the check for driver images. Nil turns the check off.
 	Registries http.RoundTripper
+	// HandBack readies the cluster for a rollback to the vendor's release, instead of running it.
+	HandBack bool
 }
 
 // Run reconciles, while it is the leader, until ctx ends. The caller must then exit,
@@ -58,7 +61,7 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 	mgr, err := manager.New(restConfig, manager.Options{
 		Scheme: scheme,
 		Cache:  cached,
-		Client: client.Options{FieldOwner: "rbln-controller"},
+		Client: client.Options{FieldOwner: cluster.FieldOwner},
 		// The names are unique in a manager, but a test process starts several.
 		Controller:                    config.Controller{SkipNameValidation: ptr.To(true)},
 		Metrics:                       metricsserver.Options{BindAddress: "0"}, // package metrics has the server
@@ -91,10 +94,20 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 			return err
 		}
 	}
+	if err := errors.Join(mgr.AddHealthzCheck("ping", healthz.Ping), mgr.AddReadyzCheck("ping", healthz.Ping)); err != nil {
+		return fmt.Errorf("set up probes: %w", err)
+	}
+	if options.HandBack {
+		// As the leader, so that the last controller has stopped bringing things back.
+		if err := mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
+			return uninstall.HandBack(ctx, restConfig, options.Agent.Namespace)
+		})); err != nil {
+			return fmt.Errorf("set up the hand-back: %w", err)
+		}
+		return mgr.Start(ctx)
+	}
 	if err := errors.Join(
 		mgr.Add(watcher),
-		mgr.AddHealthzCheck("ping", healthz.Ping),
-		mgr.AddReadyzCheck("ping", healthz.Ping),
 		policy.Register(mgr, watcher, options.Agent, fleet),
 		nodes.Register(mgr, watcher, options.Agent.Namespace),
 		eviction.Register(mgr),

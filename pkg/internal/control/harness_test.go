@@ -51,6 +51,8 @@ type site struct {
 	notes      string // of the install
 	// registries carries the check for driver images, which is off while it is nil.
 	registries http.RoundTripper
+	// handBack is for the controllers that are started from now on.
+	handBack bool
 	// metricsAddress is that of the controller that was started last.
 	metricsAddress string
 
@@ -174,7 +176,7 @@ func (s *site) startController(t *testing.T) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	done, listener := make(chan error, 1), s.listenForMetrics(t)
 	go func() {
-		done <- control.Run(ctx, config, control.Options{Metrics: listener, Registries: s.registries, Agent: policy.Agent{Namespace: namespace, Image: image}})
+		done <- control.Run(ctx, config, control.Options{Metrics: listener, Registries: s.registries, HandBack: s.handBack, Agent: policy.Agent{Namespace: namespace, Image: image}})
 	}()
 	stop = sync.OnceFunc(func() {
 		cancel()

@@ -25,6 +25,7 @@ crds:
     resources: {requests: {cpu: 10m, memory: 32Mi}, limits: {memory: 256Mi}}
     logging: {level: debug, format: text}
 canary: {node: ""}
+handBack: false
 uninstall:
   force: false
 podDefaults:

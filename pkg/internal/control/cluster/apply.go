@@ -14,6 +14,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 )
 
+// FieldOwner is the controller's name as a field manager.
+const FieldOwner = "rbln-controller"
+
 // Applier applies objects server-side, and skips the request when neither the wanted object nor
 // the live one has changed since the last. Comparing the two would not do, because the server
 // fills in defaults and drops fields whose gate is off. It is not safe for concurrent use.

@@ -21,6 +21,9 @@ import (
 // The agent runs wherever it is not "false".
 const PresentLabel = "rebellions.ai/npu.present"
 
+// AdmissionAnnotation, on the policy, says whether the chart has the admission policy. The vendor's chart never sets it.
+const AdmissionAnnotation = "rebellions.ai/admission-policy"
+
 // ActivePolicy returns the oldest policy that is not being deleted, or nil. Names break ties,
 // so that every replica picks the same one after every restart.
 func ActivePolicy(policies []v1beta1.RBLNClusterPolicy) *v1beta1.RBLNClusterPolicy {

@@ -26,6 +26,7 @@ import (
 // driverReconciler keeps a driver's DaemonSets and status. It has one worker, and never waits for a registry.
 type driverReconciler struct {
 	client  client.Client
+	live    client.Reader
 	applier *cluster.Applier
 	events  eventrecord.EventRecorder
 	options Options
@@ -99,9 +100,13 @@ func (r *driverReconciler) Reconcile(ctx context.Context, request reconcile.Requ
 		secrets := slices.DeleteFunc(slices.Concat(driver.Spec.ImagePullSecrets, r.options.PullSecrets), func(s string) bool { return strings.TrimSpace(s) == "" })
 		return r.checker.verdicts(ctx, driver.Name, images, secrets)
 	})
-	seen.applyErr = r.apply(ctx, driver, seen.plan)
+	var adopting bool
+	adopting, seen.applyErr = r.apply(ctx, driver, seen.plan, live)
 	if err := errors.Join(seen.applyErr, r.report(ctx, driver, seen)); err != nil {
 		return reconcile.Result{}, err
+	}
+	if adopting {
+		return reconcile.Result{RequeueAfter: batchDelay}, nil
 	}
 	for _, blocked := range seen.plan.blocked {
 		if blocked.reason == reasonImageNotFound {
@@ -111,7 +116,8 @@ func (r *driverReconciler) Reconcile(ctx context.Context, request reconcile.Requ
 	return reconcile.Result{}, nil
 }
 
-func (r *driverReconciler) apply(ctx context.Context, driver *v1alpha1.RBLNDriver, todo plan) error {
+// apply also reports whether a DaemonSet of the vendor's has yet to be adopted.
+func (r *driverReconciler) apply(ctx context.Context, driver *v1alpha1.RBLNDriver, todo plan, live map[string]*appsv1.DaemonSet) (adopting bool, err error) {
 	var errs []error
 	for _, set := range todo.remove {
 		if err := r.client.Delete(ctx, set.DeepCopy(), client.Preconditions{UID: &set.UID}); err == nil {
@@ -121,9 +127,18 @@ func (r *driverReconciler) apply(ctx context.Context, driver *v1alpha1.RBLNDrive
 		}
 	}
 	for _, set := range todo.apply {
+		if theirs := live[set.Name]; theirs != nil && isVendors(theirs) {
+			if ready, err := r.adopt(ctx, driver, set); !ready {
+				adopting = true
+				if !apierrors.IsConflict(err) {
+					errs = append(errs, err)
+				}
+				continue
+			}
+		}
 		errs = append(errs, r.applier.Apply(ctx, driver, set))
 	}
-	return errors.Join(errs...)
+	return adopting, errors.Join(errs...)
 }
 
 func (r *driverReconciler) report(ctx context.Context, driver *v1alpha1.RBLNDriver, seen observation) error {

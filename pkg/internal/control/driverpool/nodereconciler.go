@@ -49,7 +49,7 @@ func (r *nodeReconciler) Reconcile(ctx context.Context, request reconcile.Reques
 		return reconcile.Result{}, fmt.Errorf("list pods: %w", err)
 	}
 
-	decided := assign(node, report, config.drivers, func(driver, pool string, p platform) bool {
+	decided := assign(inherited(node, pods.Items, config.drivers), report, config.drivers, func(driver, pool string, p platform) bool {
 		var set appsv1.DaemonSet
 		err := r.client.Get(ctx, client.ObjectKey{Namespace: r.namespace, Name: poolSetName(driver, pool)}, &set, client.UnsafeDisableDeepCopy)
 		builtFor := set.Annotations[platformAnnotation]

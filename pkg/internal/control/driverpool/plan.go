@@ -93,7 +93,7 @@ func (b blueprint) plan(nodes map[pool]count, live map[string]*appsv1.DaemonSet,
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(live)) {
-		if set := live[name]; b.isMine(set) && set.DeletionTimestamp == nil && (!needed[name] || isVendors(set)) {
+		if set := live[name]; b.isMine(set) && set.DeletionTimestamp == nil && !needed[name] {
 			result.remove = append(result.remove, set)
 		}
 	}
@@ -106,18 +106,13 @@ func (b blueprint) isMine(set *appsv1.DaemonSet) bool {
 	return set.Labels[InstanceLabel] == b.driver.Name && (owner == nil || owner.Kind == "RBLNDriver" && owner.Name == b.driver.Name)
 }
 
-// isVendors finds a DaemonSet of the vendor's operator. An apply would merge ours with its init container.
-func isVendors(set *appsv1.DaemonSet) bool {
-	return set.Spec.Template.Annotations[VersionAnnotation] == ""
-}
-
 func (b blueprint) inTheWay(set *appsv1.DaemonSet) obstacle {
 	switch {
 	case set == nil:
 		return obstacle{}
 	case !b.isMine(set):
 		return obstacle{reasonError, "DaemonSet " + set.Name + " belongs to something else: delete it, or rename the RBLNDriver"}
-	case set.DeletionTimestamp != nil || isVendors(set):
+	case set.DeletionTimestamp != nil:
 		return obstacle{reasonPoolNotReady, "an earlier DaemonSet " + set.Name + " is being deleted"}
 	default:
 		return obstacle{}

@@ -43,7 +43,7 @@ func TestPlan(t *testing.T) {
 		{name: "slow registry", pools: []pool{one, two}, verdict: verdict{pending: true}, want: "+d-atom-os1-2 +d-smd DriverPoolNotReady"},
 		{name: "no nodes left", live: []*appsv1.DaemonSet{mine(one), b.smdSet(), newBlueprint("e").smdSet()}, want: "-d-atom-os1-1 -d-smd"},
 		{name: "someone else's", pools: []pool{one}, live: []*appsv1.DaemonSet{foreign}, want: "Error"},
-		{name: "the vendor's", pools: []pool{one}, live: []*appsv1.DaemonSet{vendors}, want: "-d-atom-os1-1 DriverPoolNotReady"},
+		{name: "the vendor's", pools: []pool{one}, live: []*appsv1.DaemonSet{vendors}, want: "+d-atom-os1-1 +d-smd"},
 		{name: "tag too long", pools: []pool{{"long", platform{"atom", strings.Repeat("o", 63), "1", strings.Repeat("1", 63)}}}, want: "DriverPoolNotReady"},
 	} {
 		nodes, live := map[pool]count{}, map[string]*appsv1.DaemonSet{}

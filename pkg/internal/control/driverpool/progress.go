@@ -59,7 +59,7 @@ func (s situation) driverWait() wait {
 
 func (s situation) installWait() wait {
 	id := driverID(&s.owner.Spec, s.record.Platform)
-	pod, loaded := s.pod(DriverComponent), s.status.Driver
+	pod, loaded := s.pod(DriverComponent), Loaded(s.status.Driver, s.pods)
 	if !reported(s.node, s.status) {
 		loaded = v1alpha1.NodeDriver{}
 	}

@@ -110,7 +110,7 @@ func Register(ctx context.Context, mgr manager.Manager, fleet *metrics.Fleet, op
 	}
 
 	drivers := &driverReconciler{
-		client: c, applier: cluster.NewApplier(c), events: events, options: options, census: census, fleet: fleet, warned: map[string]warnings{},
+		client: c, live: mgr.GetAPIReader(), applier: cluster.NewApplier(c), events: events, options: options, census: census, fleet: fleet, warned: map[string]warnings{},
 		checker: &checker{
 			transport: options.Registries, secrets: mgr.GetAPIReader(), namespace: options.Namespace,
 			now: time.Now, answered: wake, checks: map[string]map[string]*check{},

@@ -47,6 +47,9 @@ func deploy(policy *v1beta1.RBLNClusterPolicySpec, node *corev1.Node, report *v1
 		}
 	}
 
+	if spec.Withdrawal == cluster.HandingBack { // no reconciler runs while that is wanted
+		spec.Withdrawal = ""
+	}
 	// A withdrawal for another reason is left alone, and serves as well.
 	if wanted && spec.Withdrawal == cluster.Leaving {
 		spec.Withdrawal = ""

@@ -136,7 +136,7 @@ func TestAgentCanRun(t *testing.T) {
 		{"", corev1.Taint{Key: "spot", Effect: corev1.TaintEffectPreferNoSchedule}, true},
 		{"", corev1.Taint{Key: "node-role.kubernetes.io/control-plane", Effect: corev1.TaintEffectNoSchedule}, false},
 	} {
-		if got := agentCanRun(cachedNode(t, tc.labels, "", tc.taint), tolerations); got != tc.want {
+		if got := AgentCanRun(cachedNode(t, tc.labels, "", tc.taint), tolerations); got != tc.want {
 			t.Errorf("labels %q, taint %s: %t, want %t", tc.labels, tc.taint.ToString(), got, tc.want)
 		}
 	}

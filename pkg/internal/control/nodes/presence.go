@@ -74,9 +74,9 @@ func nfdVerdict(labels map[string]string) (scanned, found bool) {
 	return scanned, found
 }
 
-// agentCanRun says whether the agent's DaemonSet reaches a node. Kubernetes' own taints for node
+// AgentCanRun says whether the agent's DaemonSet reaches a node. Kubernetes' own taints for node
 // conditions do not count: DaemonSets tolerate them, or they pass.
-func agentCanRun(node *corev1.Node, tolerations []corev1.Toleration) bool {
+func AgentCanRun(node *corev1.Node, tolerations []corev1.Toleration) bool {
 	if os, known := node.Labels[corev1.LabelOSStable]; known && os != "linux" {
 		return false
 	}

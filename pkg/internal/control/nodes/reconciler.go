@@ -119,7 +119,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		}
 	case exists:
 		reportErr = errors.Join(r.removeLeftover(ctx, node, report), r.update(ctx, node, report, spec))
-	case spec.API != "" && node.DeletionTimestamp == nil && (found == present || agentCanRun(node, cluster.AgentTolerations(&policy.Spec))):
+	case spec.API != "" && node.DeletionTimestamp == nil && (found == present || AgentCanRun(node, cluster.AgentTolerations(&policy.Spec))):
 		// Elsewhere, as on a tainted control plane, nobody would ever fill it in.
 		reportErr = r.create(ctx, node, spec)
 	}

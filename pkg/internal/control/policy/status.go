@@ -139,6 +139,7 @@ func ignoredStatus(policy, active *v1beta1.RBLNClusterPolicy) v1beta1.RBLNCluste
 
 func newStatus(policy *v1beta1.RBLNClusterPolicy, state v1beta1.State, reason, message string) v1beta1.RBLNClusterPolicyStatus {
 	status := v1beta1.RBLNClusterPolicyStatus{State: state, ObservedGeneration: policy.Generation, Conditions: slices.Clone(policy.Status.Conditions)}
+	meta.RemoveStatusCondition(&status.Conditions, v1beta1.PolicyHandedBack)
 	ready := metav1.ConditionFalse
 	if state == v1beta1.StateReady {
 		ready = metav1.ConditionTrue

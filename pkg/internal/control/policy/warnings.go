@@ -14,11 +14,8 @@ import (
 	"rbln-npu-operator/pkg/internal/control/cluster"
 )
 
-// The chart puts these on the policy, for what its notes warn of and the spec does not show.
-const (
-	unusedAnnotation    = "rebellions.ai/unused-values"
-	admissionAnnotation = "rebellions.ai/admission-policy"
-)
+// unusedAnnotation is the chart's, for what its notes warn of and the spec does not show.
+const unusedAnnotation = "rebellions.ai/unused-values"
 
 // reportWarnings repeats the chart's notes, which nobody sees under GitOps.
 func reportWarnings(status *v1beta1.RBLNClusterPolicyStatus, policy *v1beta1.RBLNClusterPolicy) {
@@ -28,7 +25,7 @@ func reportWarnings(status *v1beta1.RBLNClusterPolicyStatus, policy *v1beta1.RBL
 	} else {
 		setCondition(status, v1beta1.PolicySettingsInEffect, true, "AllInEffect", "nothing is set that this release ignores")
 	}
-	switch policy.Annotations[admissionAnnotation] {
+	switch policy.Annotations[cluster.AdmissionAnnotation] {
 	case "true":
 		setCondition(status, v1beta1.PolicyAgentsConfined, true, "AdmissionPolicyOn", "the chart has the admission policy that confines each agent to its own node")
 	case "false":

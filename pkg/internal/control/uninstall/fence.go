@@ -50,7 +50,7 @@ func (u *uninstaller) fence(ctx context.Context) (pending []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := each(reports, func(report *v1alpha1.RBLNNode) error { return u.changeWithdrawal(ctx, report, "", withdrawal) }); err != nil {
+	if err := each(reports, func(report *v1alpha1.RBLNNode) error { return u.changeWithdrawal(ctx, report, "", u.reason) }); err != nil {
 		return nil, err
 	}
 	agents, err := u.pods(ctx, "rbln-node")
@@ -96,7 +96,7 @@ func (u *uninstaller) fence(ctx context.Context) (pending []string, err error) {
 func (u *uninstaller) liftFence(ctx context.Context) error {
 	reports, err := u.reports(ctx)
 	if err == nil {
-		err = each(reports, func(report *v1alpha1.RBLNNode) error { return u.changeWithdrawal(ctx, report, withdrawal, "") })
+		err = each(reports, func(report *v1alpha1.RBLNNode) error { return u.changeWithdrawal(ctx, report, u.reason, "") })
 	}
 	if err != nil {
 		return fmt.Errorf("nodes may offer no NPUs until the uninstall is run again: %w", err)

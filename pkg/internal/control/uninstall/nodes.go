@@ -18,7 +18,7 @@ import (
 
 const prefix = "rebellions.ai/"
 
-func (u *uninstaller) cleanNodes(ctx context.Context) error {
+func (u *uninstaller) cleanNodes(ctx context.Context, strip func(*corev1.Node) bool) error {
 	u.say("Removing labels, annotations and taints")
 	all, err := u.nodes(ctx)
 	if err != nil {
@@ -43,11 +43,14 @@ func (u *uninstaller) cleanNodes(ctx context.Context) error {
 	})
 }
 
+func written(node *corev1.Node) int {
+	return len(node.Labels) + len(node.Annotations) + len(node.Spec.Taints)
+}
+
 // strip removes what the controller writes on a Node, and reports whether there was any.
 // What users write there stays, so that a later install does as they asked.
 func strip(node *corev1.Node) bool {
-	count := func() int { return len(node.Labels) + len(node.Annotations) + len(node.Spec.Taints) }
-	before, detectedFamily := count(), node.Annotations[prefix+"npu.detected-family"]
+	before, detectedFamily := written(node), node.Annotations[prefix+"npu.detected-family"]
 	maps.DeleteFunc(node.Labels, func(key, value string) bool {
 		switch key {
 		case cluster.PresentLabel, cluster.AgentLabel, prefix + "npu.count", prefix + "npu.product", driverpool.OwnerLabel, driverpool.NodePoolLabel, driverpool.UpgradeStateLabel:
@@ -64,5 +67,5 @@ func strip(node *corev1.Node) bool {
 		return strings.HasPrefix(key, prefix+"npu") && key != v1alpha1.OutOfServiceAnnotation
 	})
 	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == cluster.UpgradeTaint })
-	return count() != before
+	return written(node) != before
 }

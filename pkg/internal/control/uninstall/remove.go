@@ -20,12 +20,20 @@ import (
 	"rbln-npu-operator/pkg/internal/control/driverpool"
 )
 
+var nodeComponents = []string{"rbln-node", driverpool.DriverComponent, driverpool.SMDComponent}
+
 // remove takes each writer away before what it writes.
 func (u *uninstaller) remove(ctx context.Context) error {
-	for _, step := range []func(context.Context) error{u.stopController, u.stopNodePods, u.deleteObjects, u.cleanNodes} {
+	for _, step := range []func(context.Context) error{u.stopController, u.stopNodePods, u.deleteObjects} {
 		if err := step(ctx); err != nil {
 			return err
 		}
+	}
+	if err := u.delete(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: u.Namespace, Name: cluster.LeaseName}}); err != nil {
+		return err
+	}
+	if err := u.cleanNodes(ctx, strip); err != nil {
+		return err
 	}
 	if len(u.down) > 0 {
 		u.say("Warning: these nodes are not Ready. The operator's pods there end, and remove their files, when the node is back:%s", bullets(slices.Sorted(maps.Keys(u.down))))
@@ -60,7 +68,7 @@ func (u *uninstaller) stopNodePods(ctx context.Context) error {
 	if err := u.client.DeleteAllOf(ctx, &corev1.Pod{}, client.InNamespace(u.Namespace), reboots); err != nil {
 		return fmt.Errorf("delete reboot pods: %w", err)
 	}
-	return u.awaitGone(ctx, "rbln-node", driverpool.DriverComponent, driverpool.SMDComponent)
+	return u.awaitGone(ctx, nodeComponents...)
 }
 
 func (u *uninstaller) deleteObjects(ctx context.Context) error {
@@ -83,10 +91,7 @@ func (u *uninstaller) deleteObjects(ctx context.Context) error {
 			}
 		}
 	}
-	if err := u.delete(ctx, &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: u.Namespace, Name: cluster.MetricsService}}); err != nil {
-		return err
-	}
-	return u.delete(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: u.Namespace, Name: cluster.LeaseName}})
+	return u.delete(ctx, &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: u.Namespace, Name: cluster.MetricsService}})
 }
 
 func (u *uninstaller) delete(ctx context.Context, object client.Object) error {
@@ -122,14 +127,16 @@ func (u *uninstaller) pods(ctx context.Context, components ...string) ([]corev1.
 	}
 }
 
+func (u *uninstaller) podNames(ctx context.Context, components ...string) (names []string, err error) {
+	pods, err := u.pods(ctx, components...)
+	for i := range pods {
+		names = append(names, pods[i].Name+" on "+pods[i].Spec.NodeName)
+	}
+	return names, err
+}
+
 func (u *uninstaller) awaitGone(ctx context.Context, components ...string) error {
-	left, err := u.await(ctx, func() (names []string, err error) {
-		pods, err := u.pods(ctx, components...)
-		for i := range pods {
-			names = append(names, pods[i].Name+" on "+pods[i].Spec.NodeName)
-		}
-		return names, err
-	})
+	left, err := u.await(ctx, func() ([]string, error) { return u.podNames(ctx, components...) })
 	if err == nil && len(left) > 0 {
 		u.say("Warning: these pods did not end within %s:%s", u.Timeout, bullets(left))
 	}

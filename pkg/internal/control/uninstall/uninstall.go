@@ -1,5 +1,6 @@
 // Package uninstall takes the operator off a cluster: it fences the nodes, refuses while pods hold
 // NPUs, and removes what the controller and the agents have made. Every step can be repeated.
+// A hand-back takes the same steps, but waits for the pods and leaves the policy to the vendor's operator.
 package uninstall
 
 import (
@@ -61,28 +62,36 @@ type uninstaller struct {
 	Options
 	controllers appsv1.DeploymentList
 	client      client.Client
+	// reason is that of the withdrawal.
+	reason string
 	// policy is the active one, or nil.
 	policy *v1beta1.RBLNClusterPolicy
 	// down holds the nodes that are not Ready, which nothing waits for.
 	down map[string]bool
 }
 
-// Run uninstalls. If it refuses, or fails before it has deleted anything, the cluster serves as before.
-func Run(ctx context.Context, config *rest.Config, options Options) error {
+func newUninstaller(config *rest.Config, options Options, reason string) (*uninstaller, error) {
 	scheme := runtime.NewScheme()
 	types := runtime.NewSchemeBuilder(
 		corev1.AddToScheme, appsv1.AddToScheme, coordinationv1.AddToScheme, resourcev1.AddToScheme, v1alpha1.AddToScheme, v1beta1.AddToScheme)
 	if err := types.AddToScheme(scheme); err != nil {
-		return fmt.Errorf("register types: %w", err)
+		return nil, fmt.Errorf("register types: %w", err)
 	}
 	c, err := client.New(config, client.Options{Scheme: scheme, FieldOwner: "rbln-uninstall"})
 	if err != nil {
-		return fmt.Errorf("connect to the cluster: %w", err)
+		return nil, fmt.Errorf("connect to the cluster: %w", err)
 	}
-	u := &uninstaller{Options: options, client: c, down: map[string]bool{}}
+	return &uninstaller{Options: options, client: c, reason: reason, down: map[string]bool{}}, nil
+}
 
+// Run uninstalls. If it refuses, or fails before it has deleted anything, the cluster serves as before.
+func Run(ctx context.Context, config *rest.Config, options Options) error {
+	u, err := newUninstaller(config, options, withdrawal)
+	if err != nil {
+		return err
+	}
 	// By label, since nameOverride changes its name.
-	if err := c.List(ctx, &u.controllers, client.InNamespace(u.Namespace), client.MatchingLabels(labels.Merge(labels.Set(ours), labels.Set{"control-plane": "controller-manager"}))); err != nil {
+	if err := u.client.List(ctx, &u.controllers, client.InNamespace(u.Namespace), client.MatchingLabels(labels.Merge(labels.Set(ours), labels.Set{"control-plane": "controller-manager"}))); err != nil {
 		return fmt.Errorf("find the controller's Deployment: %w", err)
 	}
 	for _, controller := range u.controllers.Items {

@@ -208,7 +208,7 @@ func (r *reconciler) read(ctx context.Context, from client.Reader, name string, 
 	if err := r.client.List(ctx, &pods, client.MatchingFields{driverpool.PodsByNode: name}, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, fmt.Errorf("list the operator's pods: %w", err)
 	}
-	f.pods = pods.Items
+	f.pods, f.report.Status.Driver = pods.Items, driverpool.Loaded(f.report.Status.Driver, pods.Items)
 	if f.node.Labels[driverpool.OwnerLabel] == "" {
 		return f, nil
 	}

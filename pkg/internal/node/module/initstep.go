@@ -131,7 +131,7 @@ func (s Step) users(ctx context.Context) []string {
 // removeRoot takes away the last driver container's root. It outlives its pod, each restart of the
 // container stacks another on top, and it is always busy, hence the repeated lazy unmount.
 func (s Step) removeRoot() error {
-	for _, marker := range []string{host.DriverReadyMarker, host.DriverMountedMarker} {
+	for _, marker := range []string{host.DriverReadyMarker, host.DriverMountedMarker, host.DriverAdoptedMarker} {
 		if err := removeFile(filepath.Join(s.Mounted, marker)); err != nil {
 			return err
 		}
@@ -147,11 +147,12 @@ func (s Step) removeRoot() error {
 	return fmt.Errorf("%s keeps being mounted again", host.ContainerDriverRoot)
 }
 
-// Await returns once a driver of this version is ready on the node.
+// Await returns once a driver of this version is ready on the node, or one from the vendor's pod, which names no version.
 func (s Step) Await(ctx context.Context) error {
 	klog.FromContext(ctx).Info("Waiting for the node's driver", "version", s.Driver.Version)
 	return wait.PollUntilContextCancel(ctx, s.Interval, true, func(context.Context) (bool, error) {
 		_, err := os.Stat(filepath.Join(s.Mounted, host.DriverReadyMarker))
-		return err == nil && s.last().Version == s.Driver.Version, nil
+		last := s.last()
+		return err == nil && (last.Version == s.Driver.Version || last == Driver{}), nil
 	})
 }

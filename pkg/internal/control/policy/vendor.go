@@ -1,0 +1,42 @@
+package policy
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+)
+
+// vendorSets names the vendor's DaemonSets whose jobs the agent does.
+var vendorSets = []string{
+	"rbln-device-plugin", "rbln-dra-kubelet-plugin", "rbln-sandbox-device-plugin", "rbln-vfio-manager",
+	"rbln-container-toolkit", "rbln-operator-validator", "rbln-metrics-exporter", "rbln-npu-feature-discovery",
+}
+
+// isVendors leaves out a DaemonSet of such a name that someone has installed on its own.
+func isVendors(set client.Object) bool {
+	return slices.Contains(vendorSets, set.GetName()) &&
+		slices.ContainsFunc(set.GetOwnerReferences(), func(owner metav1.OwnerReference) bool { return owner.Kind == "RBLNClusterPolicy" })
+}
+
+// removeVendors deletes the vendor's components. An agent offers nothing until their pods have left its node.
+func (r *reconciler) removeVendors(ctx context.Context) error {
+	for _, name := range vendorSets {
+		set := &appsv1.DaemonSet{}
+		if err := r.client.Get(ctx, client.ObjectKey{Namespace: r.agent.Namespace, Name: name}, set); client.IgnoreNotFound(err) != nil {
+			return fmt.Errorf("read DaemonSet %s: %w", name, err)
+		}
+		if !isVendors(set) || set.DeletionTimestamp != nil {
+			continue
+		}
+		if err := r.client.Delete(ctx, set, client.Preconditions{UID: &set.UID}); client.IgnoreNotFound(err) != nil {
+			return fmt.Errorf("delete the vendor's DaemonSet %s: %w", name, err)
+		}
+		log.FromContext(ctx).Info("Deleted the vendor's DaemonSet", "object", name)
+	}
+	return nil
+}

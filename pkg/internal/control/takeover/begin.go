@@ -1,0 +1,135 @@
+package takeover
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/driverpool"
+)
+
+// stopTimeout is well above a pod's default grace period, and within the hook's deadline.
+const stopTimeout = 2 * time.Minute
+
+// Begin stops the vendor's operator, and clears what Helm would leave of it. Every step can be repeated,
+// and a rollback undoes what matters to the vendor.
+func Begin(ctx context.Context, config *rest.Config, release Release) error {
+	c, policy, err := connect(ctx, config)
+	if err != nil {
+		return err
+	}
+	if err := stopOperator(ctx, c, release); err != nil {
+		return err
+	}
+	if err := edit(ctx, c, policy, func() { dropFinalizers(policy); dropImages(&policy.Spec) }); err != nil {
+		return err
+	}
+	var drivers v1alpha1.RBLNDriverList
+	if err := c.List(ctx, &drivers); err != nil {
+		return fmt.Errorf("list RBLNDrivers: %w", err)
+	}
+	for i := range drivers.Items {
+		if err := edit(ctx, c, &drivers.Items[i], func() { dropFinalizers(&drivers.Items[i]) }); err != nil {
+			return err
+		}
+	}
+	// The chart leaves out an account that the vendor's operator has made. All drivers need it, so it must not go with one.
+	for _, name := range []string{driverpool.DriverComponent, driverpool.SMDComponent} {
+		account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: release.Namespace, Name: name}}
+		if err := edit(ctx, c, account, func() {
+			owners := account.OwnerReferences
+			if len(owners) > 0 && !slices.ContainsFunc(owners, func(o metav1.OwnerReference) bool { return o.UID == policy.UID }) {
+				account.OwnerReferences = append(owners, metav1.OwnerReference{
+					APIVersion: v1beta1.GroupVersion.String(), Kind: "RBLNClusterPolicy", Name: policy.Name, UID: policy.UID,
+				})
+			}
+		}); err != nil {
+			return err
+		}
+	}
+	// One from an earlier takeover may name another API than the vendor has now.
+	record := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: release.Namespace, Name: cluster.RecordName}}
+	if err := c.Delete(ctx, record); client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("delete ConfigMap %s: %w", record.Name, err)
+	}
+	return nil
+}
+
+// stopOperator does not leave it to Helm, which would do it last. By then the vendor's operator would have
+// seen our policy and our templates, and might have begun to upgrade the drivers.
+func stopOperator(ctx context.Context, c client.Client, release Release) error {
+	operator := client.MatchingLabels{"control-plane": "controller-manager"}
+	var deployments appsv1.DeploymentList
+	if err := c.List(ctx, &deployments, client.InNamespace(release.Namespace)); err != nil {
+		return fmt.Errorf("list Deployments: %w", err)
+	}
+	for i := range deployments.Items {
+		deployment := &deployments.Items[i]
+		if !release.owns(deployment) || deployment.Spec.Template.Labels["control-plane"] != operator["control-plane"] {
+			continue
+		}
+		if err := c.Delete(ctx, deployment); client.IgnoreNotFound(err) != nil {
+			return fmt.Errorf("delete Deployment %s: %w", deployment.Name, err)
+		}
+		if err := wait.PollUntilContextTimeout(ctx, 500*time.Millisecond, stopTimeout, true, func(ctx context.Context) (bool, error) {
+			var pods corev1.PodList
+			err := c.List(ctx, &pods, client.InNamespace(release.Namespace), operator)
+			return !slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool {
+				// A pod on a lost node stays for good, past the end of its grace period.
+				overdue := pod.DeletionTimestamp != nil && time.Since(pod.DeletionTimestamp.Time) > 5*time.Second
+				return strings.HasPrefix(pod.Name, deployment.Name+"-") && pod.Status.Phase != corev1.PodFailed && pod.Status.Phase != corev1.PodSucceeded && !overdue
+			}), err
+		}); err != nil {
+			return fmt.Errorf("wait for the pods of Deployment %s to end: %w; upgrade again, or roll back", deployment.Name, err)
+		}
+	}
+	return nil
+}
+
+// edit reads an object, if it is there, and writes what change does to it.
+func edit(ctx context.Context, c client.Client, object client.Object, change func()) error {
+	err := c.Get(ctx, client.ObjectKeyFromObject(object), object)
+	if err == nil {
+		before := client.MergeFrom(object.DeepCopyObject().(client.Object))
+		change()
+		err = c.Patch(ctx, object, before)
+	}
+	if client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("edit %s: %w", object.GetName(), err)
+	}
+	return nil
+}
+
+// dropFinalizers removes those that only the vendor's operator would.
+func dropFinalizers(object client.Object) {
+	object.SetFinalizers(slices.DeleteFunc(object.GetFinalizers(), func(name string) bool { return strings.Contains(name, "rebellions.ai") }))
+}
+
+// dropImages removes the defaults of the vendor's CRD, which Helm does not know of. They would be
+// reported as settings without effect, and the device plugin's would be taken for a choice of API.
+func dropImages(spec *v1beta1.RBLNClusterPolicySpec) {
+	for _, image := range []*v1beta1.ImageSpec{
+		&spec.DevicePlugin.ImageSpec, &spec.DRAKubeletPlugin.ImageSpec, &spec.MetricsExporter.ImageSpec, &spec.NPUFeatureDiscovery.ImageSpec,
+		&spec.ContainerToolkit.ImageSpec, &spec.SandboxDevicePlugin.ImageSpec, &spec.VFIOManager.ImageSpec, &spec.Validator.ImageSpec,
+	} {
+		*image = v1beta1.ImageSpec{}
+	}
+	if manager := spec.VFIOManager.DriverManager; manager != nil {
+		manager.ImageSpec = v1beta1.ImageSpec{}
+	}
+	if upgrade := spec.Driver.UpgradePolicy; upgrade != nil && upgrade.Reboot != nil {
+		upgrade.Reboot.Image = nil
+	}
+}

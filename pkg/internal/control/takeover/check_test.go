@@ -1,0 +1,88 @@
+package takeover
+
+import (
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/driverpool"
+	"rbln-npu-operator/pkg/internal/control/holders"
+)
+
+// scene is a safe takeover of one node, with the vendor's driver pod and a holder.
+type scene struct {
+	change
+	node *corev1.Node
+	held []holders.Holder
+}
+
+func (s *scene) claim(device string) {
+	s.rules.Spec.DevicePlugin.Enabled = new(false)
+	s.held[0].Holds[0] = holders.Hold{Way: holders.NamedClaim, Devices: []string{device}}
+}
+
+func TestJudge(t *testing.T) {
+	const nfd = "feature.node.kubernetes.io/"
+	driverPod := corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Name: "driver", Labels: map[string]string{
+			driverpool.ComponentLabel: driverpool.DriverComponent, driverpool.InstanceLabel: "d", driverpool.PoolLabel: "atom-os1-6",
+		}},
+		Spec: corev1.PodSpec{Containers: []corev1.Container{{Image: "registry.test/r/atom/driver:3-6-os1"}}},
+	}
+	label := func(key, value string) func(*scene) { return func(s *scene) { s.node.Labels[key] = value } }
+	for _, tc := range []struct {
+		name   string
+		change func(*scene)
+		want   string
+	}{
+		{"device plugin", func(*scene) {}, ""},
+		{"DRA", func(s *scene) { s.claim("rbln12") }, ""},
+		{"to DRA", label(cluster.APILabel, "dra"), "pod ml/job on npu uses the API device-plugin, and the node would get dra"},
+		{"from DRA", func(s *scene) { s.claim("rbln0"); s.rules.Spec.DevicePlugin.Enabled = new(true) }, "uses the API dra"},
+		{"turned off", label(cluster.DeployPrefix+"device-plugin", "false"), "would get none"},
+		{"another DRA driver", func(s *scene) { s.claim("rbln0"); s.draDriver = "old" }, "driver old"},
+		{"to family names", func(s *scene) { s.rules.Spec.DevicePlugin.UseGenericResourceName = new(false) }, "holds rebellions.ai/npu, which"},
+		{"from family names", func(s *scene) { s.held[0].Holds[0].Name = "rebellions.ai/ATOM" }, "holds rebellions.ai/ATOM, which"},
+		{"VM", func(s *scene) { s.held[0].Holds[0].Name = "rebellions.ai/RBLN-CA25_PF" }, "VFIO"},
+		{"claimed function", func(s *scene) { s.claim("rbln0-0-vf4") }, "holds rbln0-0-vf4"},
+		{"partitioned node", label(partitionLabel, "vf1"), "virtual function"},
+		{"to VMs", label(cluster.WorkloadLabel, "vm-passthrough"), "virtual machines"},
+		{"skipped", label(cluster.SkipLabel, "true"), "no agent"},
+		{"out of scope", func(s *scene) { s.rules.Spec.Agent.NodeSelector = map[string]string{"a": "b"} }, "agent.nodeSelector"},
+		{"tainted", func(s *scene) { s.node.Spec.Taints = []corev1.Taint{{Key: "a", Effect: corev1.TaintEffectNoSchedule}} }, "tolerations"},
+		{"upgraded", label(driverpool.UpgradeStateLabel, "upgrade-done"), ""},
+		{"upgrading", label(driverpool.UpgradeStateLabel, "drain-required"), "node npu is in a driver upgrade"},
+		{"paused", label(cluster.DeployPrefix+"rbln-smd", cluster.Paused), "node npu is in a driver upgrade"},
+		{"new driver", func(s *scene) { s.drivers[0].Spec.Version = "4" }, "would be evicted"},
+		{"new driver by hand", func(s *scene) { s.drivers[0].Spec.Version, s.rules.Spec.Driver.UpgradePolicy = "4", nil }, ""},
+		{"new driver on an idle node", func(s *scene) { s.drivers[0].Spec.Version, s.held = "4", nil }, ""},
+		{"no driver", func(s *scene) { s.drivers = nil }, "would lose driver pod"},
+		{"no owner", func(s *scene) { s.drivers[0].Spec.NodeSelector = map[string]string{"a": "b"} }, "would lose driver pod"},
+	} {
+		spec := &v1beta1.RBLNClusterPolicySpec{}
+		spec.DevicePlugin.Enabled, spec.DRAKubeletPlugin.DriverName = new(true), "npu"
+		spec.Driver.UpgradePolicy = &v1beta1.UpgradePolicy{AutoUpgrade: true}
+		s := &scene{
+			change: change{
+				rules: cluster.Rules{Spec: spec, Capabilities: cluster.Capabilities{DRA: true}}, draDriver: "npu",
+				drivers: []v1alpha1.RBLNDriver{{ObjectMeta: metav1.ObjectMeta{Name: "d"}, Spec: v1alpha1.RBLNDriverSpec{Registry: "mirror.test", Image: "r/driver", Version: "3"}}},
+			},
+			node: &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "npu", Labels: map[string]string{
+				"rebellions.ai/npu.family": "atom", nfd + "system-os_release.ID": "os", nfd + "system-os_release.VERSION_ID": "1", nfd + "kernel-version.full": "6",
+			}}},
+			held: []holders.Holder{{
+				Pod:   &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "ml", Name: "job"}},
+				Holds: []holders.Hold{{Way: holders.DevicePlugin, Name: string(cluster.NPUResource)}},
+			}},
+		}
+		tc.change(s)
+		if got := strings.Join(s.judge(s.node, s.held, []corev1.Pod{driverPod}), "\n"); !strings.Contains(got, tc.want) || tc.want == "" && got != "" {
+			t.Errorf("%s: %q, want %q", tc.name, got, tc.want)
+		}
+	}
+}

@@ -1,0 +1,127 @@
+package uninstall
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/driverpool"
+)
+
+const maxMessageLength = 2048
+
+// HandBack readies a cluster for a rollback to the vendor's release. It withdraws every node, waits for
+// as long as pods hold NPUs, and removes what Helm would not. No reconciler may run meanwhile.
+// It returns once the policy has the condition HandedBack, or ctx has ended.
+func HandBack(ctx context.Context, config *rest.Config, namespace string) error {
+	// Force, because holders are no reason to end the withdrawal here.
+	u, err := newUninstaller(config, Options{Namespace: namespace, Force: true, Timeout: 5 * time.Second, Out: io.Discard}, cluster.HandingBack)
+	if err != nil {
+		return err
+	}
+	for {
+		began := time.Now()
+		if done, err := u.handBack(ctx); err != nil {
+			log.FromContext(ctx).Error(err, "Cannot hand the cluster back yet")
+		} else if done {
+			log.FromContext(ctx).Info("The cluster is handed back")
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		// A pass lists the pods of every NPU node, so a large cluster gets fewer.
+		case <-time.After(min(time.Second+2*time.Since(began), time.Minute)):
+		}
+	}
+}
+
+func (u *uninstaller) handBack(ctx context.Context) (done bool, err error) {
+	clear(u.down)
+	if err := u.survey(ctx); err != nil || u.policy == nil {
+		return false, err
+	}
+	// A restart during the rollback must leave alone what the vendor's operator is making under the same names.
+	if meta.IsStatusConditionTrue(u.policy.Status.Conditions, v1beta1.PolicyHandedBack) || u.policy.Annotations[cluster.AdmissionAnnotation] == "" {
+		return true, nil
+	}
+	waits := func(what string, names []string) error {
+		return u.report(ctx, metav1.ConditionFalse, "HandingBack", "waiting for "+what+": "+strings.Join(names, ", "))
+	}
+	pending, err := u.fence(ctx)
+	if err != nil {
+		return false, err
+	}
+	reports, err := u.reports(ctx)
+	if err != nil {
+		return false, err
+	}
+	switch held, err := u.holders(ctx, reports); {
+	case err != nil:
+		return false, err
+	case len(held) > 0:
+		return false, waits("the pods that hold NPUs to end", held.lines())
+	case len(pending) > 0:
+		return false, waits("nodes to withdraw their NPUs", pending)
+	}
+
+	if err := u.stopNodePods(ctx); err != nil {
+		return false, err
+	}
+	if left, err := u.podNames(ctx, nodeComponents...); err != nil {
+		return false, err
+	} else if len(left) > 0 {
+		return false, waits("the operator's pods to end", left)
+	}
+	if err := u.deleteObjects(ctx); err != nil {
+		return false, err
+	}
+	if err := u.cleanNodes(ctx, stripForVendor); err != nil {
+		return false, err
+	}
+	return true, u.report(ctx, metav1.ConditionTrue, v1beta1.PolicyHandedBack, "no node offers NPUs: run helm rollback to the vendor's revision")
+}
+
+func (u *uninstaller) report(ctx context.Context, handedBack metav1.ConditionStatus, reason, message string) error {
+	status := v1beta1.RBLNClusterPolicyStatus{State: v1beta1.StateNotReady, Namespace: u.Namespace, ObservedGeneration: u.policy.Generation}
+	for _, condition := range []metav1.Condition{{Type: v1beta1.PolicyReady, Status: metav1.ConditionFalse}, {Type: v1beta1.PolicyHandedBack, Status: handedBack}} {
+		if last := meta.FindStatusCondition(u.policy.Status.Conditions, condition.Type); last != nil {
+			status.Conditions = append(status.Conditions, *last)
+		}
+		condition.Reason, condition.Message, condition.ObservedGeneration = reason, cluster.Shorten(message, maxMessageLength), u.policy.Generation
+		meta.SetStatusCondition(&status.Conditions, condition)
+	}
+	if equality.Semantic.DeepEqual(u.policy.Status, status) {
+		return nil
+	}
+	u.policy.Status = status
+	if err := u.client.Status().Update(ctx, u.policy); err != nil {
+		return fmt.Errorf("write status of policy %s: %w", u.policy.Name, err)
+	}
+	return nil
+}
+
+// stripForVendor is strip, but leaves the labels that the vendor's components would write again.
+// Node Feature Discovery can take an hour to notice that the family has gone.
+func stripForVendor(node *corev1.Node) bool {
+	shared := maps.Clone(node.Labels)
+	maps.DeleteFunc(shared, func(key, value string) bool {
+		return key == cluster.AgentLabel || key == driverpool.NodePoolLabel || key == driverpool.UpgradeStateLabel || key == cluster.PresentLabel && value != "true"
+	})
+	before := written(node)
+	strip(node)
+	maps.Copy(node.Labels, shared)
+	return written(node) != before
+}
