@@ -45,7 +45,7 @@ import (
 const auditTimeout = time.Minute
 
 // agent runs its loops apart, so that a hung device or an absent API server stops only its own: the
-// inventory's scan, offer (which never waits), repair and bind (hardware), validate (runtime), and audit and report (API server).
+// inventory's scan, offer (which never waits), repair and bind (hardware), validate (runtime), and audit, takeOver and report (API server).
 type agent struct {
 	Config
 	bootID       string
@@ -63,17 +63,23 @@ type agent struct {
 	tasks        *errgroup.Group
 	binding      binding
 
-	offerDue, repairDue, auditDue, validateDue, reportDue, bindDue wake.Signal
+	offerDue, repairDue, auditDue, validateDue, reportDue, bindDue, takeoverDue wake.Signal
 
-	watchPods, serveDRA sync.Once
-	view                atomic.Pointer[view]
-	runtimeCheck        atomic.Pointer[runtimeCheck]
-	drain               atomic.Pointer[drain]
-	vacancy             atomic.Pointer[vacancy]
+	watchPods sync.Once
+	// servesDRA is set from before the DRA plugin has its sockets until they have gone.
+	servesDRA    atomic.Bool
+	takeover     atomic.Pointer[takeover]
+	view         atomic.Pointer[view]
+	runtimeCheck atomic.Pointer[runtimeCheck]
+	drain        atomic.Pointer[drain]
+	vacancy      atomic.Pointer[vacancy]
 
 	// These belong to the offer loop. active is the API whose holders the node may have.
-	active v1alpha1.API
-	health *health.Tracker
+	active  v1alpha1.API
+	health  *health.Tracker
+	stopDRA context.CancelFunc
+	// These belong to the takeover loop. isNew says that no agent has served the node before.
+	isNew, vendorWasHere bool
 	// These belong to the audit loop.
 	auditError string
 	warned     map[warning]bool
@@ -81,7 +87,10 @@ type agent struct {
 
 // Run is the node agent. It returns when ctx ends, or with an error that it cannot get past.
 func Run(ctx context.Context, config Config, cluster *rest.Config) error {
-	a := &agent{Config: config, offerDue: wake.New(), repairDue: wake.New(), auditDue: wake.New(), validateDue: wake.New(), reportDue: wake.New(), bindDue: wake.New()}
+	a := &agent{
+		Config: config, offerDue: wake.New(), repairDue: wake.New(), auditDue: wake.New(), validateDue: wake.New(),
+		reportDue: wake.New(), bindDue: wake.New(), takeoverDue: wake.New(),
+	}
 	root := host.Root(config.HostRoot)
 	var err error
 	if a.bootID, err = root.BootID(); err != nil {
@@ -139,7 +148,7 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 
 	a.client, a.active = client, readActiveAPI(config.StateDir)
 	a.health = health.NewTracker(config.RunDir, config.HoldDown)
-	a.pods = pods.New(client, config.NodeName, a.auditDue.Send)
+	a.pods = pods.New(client, config.NodeName, func() { a.auditDue.Send(); a.takeoverDue.Send() })
 	a.exporter = a.newExporter()
 	defer a.exporter.Wait()
 	a.devicePlugin = deviceplugin.New(deviceplugin.Config{
@@ -160,6 +169,7 @@ func (a *agent) run(ctx context.Context) error {
 	if err := a.inventory.Scan(ctx); err != nil {
 		return err
 	}
+	a.resumeTakeover(ctx)
 	snapshot := a.inventory.Snapshot()
 	klog.FromContext(withLogger(ctx, a.Loggers.Discovery)).Info("Scanned the node", "npus", len(snapshot.Devices), "driverVersion", snapshot.DriverVersion, "holders", len(a.custody.Records()))
 
@@ -170,11 +180,12 @@ func (a *agent) run(ctx context.Context) error {
 	a.spawn(func() { a.devicePlugin.Run(withLogger(ctx, a.Loggers.DevicePlugin)) })
 	a.spawn(func() { a.inventory.Run(withLogger(ctx, a.Loggers.Discovery), a.ScanInterval) })
 	a.spawn(func() {
-		a.repairDue.Loop(ctx, min(a.RepairInterval, cmp.Or(a.RefreshInterval, a.RepairInterval)), a.custody.Repair)
+		a.repairDue.Loop(ctx, min(a.RepairInterval, cmp.Or(a.RefreshInterval, a.RepairInterval)), a.unlessRival(a.custody.Repair))
 	})
 	a.spawn(func() { a.offerDue.Loop(ctx, a.RepairInterval, a.offer) })
 	a.spawn(func() { a.bindDue.Loop(ctx, a.RepairInterval, a.bind) })
-	a.spawn(func() { a.auditDue.Loop(ctx, a.RepairInterval, a.audit) })
+	a.spawn(func() { a.auditDue.Loop(ctx, a.RepairInterval, a.unlessRival(a.audit)) })
+	a.spawn(func() { a.takeoverDue.Loop(ctx, a.RepairInterval, a.takeOver) })
 	a.spawn(func() { a.validateDue.Loop(ctx, a.RepairInterval, a.validate) })
 	a.spawn(func() { a.reportDue.Loop(ctx, stalled, a.report) }) // each offer wakes it
 	return errors.Join(a.tasks.Wait(), a.removeReadyFiles())

@@ -41,7 +41,7 @@ func (b *binding) obstructed() obstructions {
 // bind has a loop of its own, since the kernel may hold an unbind for ever.
 func (a *agent) bind(ctx context.Context) {
 	b, v := &a.binding, a.view.Load()
-	if v == nil {
+	if v == nil || v.takeover.blocker() != nil {
 		return
 	}
 	b.Lock()

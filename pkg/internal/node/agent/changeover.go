@@ -65,11 +65,15 @@ func (a *agent) changeOver(ctx context.Context, v *view) error {
 	if v.spec.API == a.active || v.spec.API == v1alpha1.APINone {
 		return nil
 	}
-	if err := renameio.WriteFile(filepath.Join(a.StateDir, apiFile), []byte(v.spec.API+"\n"), 0o644, renameio.WithTempDir(a.StateDir)); err != nil {
+	return a.takeUp(ctx, v.spec.API)
+}
+
+func (a *agent) takeUp(ctx context.Context, api v1alpha1.API) error {
+	if err := renameio.WriteFile(filepath.Join(a.StateDir, apiFile), []byte(api+"\n"), 0o644, renameio.WithTempDir(a.StateDir)); err != nil {
 		return fmt.Errorf("cannot record the node's API; is the disk full? %w", err)
 	}
-	klog.FromContext(ctx).Info("Taking up an API", "api", v.spec.API, "before", a.active)
-	a.active = v.spec.API
+	klog.FromContext(ctx).Info("Taking up an API", "api", api, "before", a.active)
+	a.active = api
 	return nil
 }
 

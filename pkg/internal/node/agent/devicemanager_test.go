@@ -120,12 +120,16 @@ func (m *deviceManager) plugin(resource string) registered {
 func (r *rig) list(pod string, chips ...int) { r.listAs(resourceName, pod, chips...) }
 
 func (r *rig) listAs(resource, pod string, chips ...int) {
+	r.listResource(resource, pod, r.deviceNames(chips...))
+}
+
+func (r *rig) listResource(resource, pod string, ids []string) {
 	r.manager.mu.Lock()
 	defer r.manager.mu.Unlock()
 	delete(r.manager.pods, pod)
-	if len(chips) > 0 {
+	if len(ids) > 0 {
 		container := &podresources.ContainerResources{Name: "c0"}
-		for _, name := range r.deviceNames(chips...) {
+		for _, name := range ids {
 			container.Devices = append(container.Devices, &podresources.ContainerDevices{ResourceName: resource, DeviceIds: []string{name}})
 		}
 		r.manager.pods[pod] = &podresources.PodResources{Namespace: r.name, Name: pod, Containers: []*podresources.ContainerResources{container}}

@@ -134,10 +134,11 @@ func (a *agent) users(listed []podresources.Container) map[npu.Address]metrics.U
 		if holder.FromDevicePlugin() {
 			recorded = metrics.User{Namespace: holder.Namespace, Pod: holder.Name}
 		}
-		for _, address := range holder.Held() {
+		for _, grant := range holder.Grants {
+			address := grant.Address
 			device, _ := v.snapshot.Device(address)
 			// The vendor's plugins, whose pods may still run, go by rblnN.
-			users[address] = cmp.Or(byID[address.Name()], byID[device.Name], recorded)
+			users[address] = cmp.Or(byID[address.Name()], byID[cmp.Or(grant.VendorName, device.Name)], recorded)
 		}
 	}
 	return users

@@ -32,6 +32,8 @@ func (a *agent) ready() error {
 		return errors.New("starting")
 	case !v.instructed() && len(v.devices) > 0:
 		return errors.New("waiting for the controller to write this node's RBLNNode")
+	case v.takeover.rival != nil && !isRival(v.takeover.rival):
+		return v.takeover.rival
 	case v.active == "" && errors.Is(v.changing, errChecking):
 		return v.changing
 	default:

@@ -24,6 +24,8 @@ type request struct {
 	driver string
 	// class is set for another DeviceClass than that of containers.
 	class string
+	// vendors gives the chips the names that the vendor's driver has for them.
+	vendors bool
 }
 
 // claim allocates chips to a new claim with one request, "npu".
@@ -46,6 +48,9 @@ func (r *rig) claimOf(requests ...request) *claim {
 		})
 		for _, chip := range request.chips {
 			result := resourceapi.DeviceRequestAllocationResult{Request: request.name, Driver: driverName, Pool: r.name, Device: r.deviceName(chip), AdminAccess: admin}
+			if request.vendors {
+				result.Device = vendorNames(chip)[0]
+			}
 			if request.driver != "" {
 				result.Driver, result.Device = request.driver, fmt.Sprintf("other-%d", chip)
 			}

@@ -98,6 +98,8 @@ func (v *view) readiness() metav1.Condition {
 		return metav1.Condition{Type: v1alpha1.NodeReady, Status: metav1.ConditionFalse, Reason: reason, Message: message}
 	}
 	switch validation := v.validation(); {
+	case isRival(v.takeover.rival):
+		return not("VendorPluginRunning", fmt.Sprintf("Offering no NPU beside one of the vendor's plugins: %v", v.takeover.rival))
 	case v.draining != nil:
 		return not("Withdrawn", fmt.Sprintf("%s: %v", v.spec.Withdrawal, v.draining))
 	case !v.withdrawnAt.IsZero():
@@ -108,6 +110,10 @@ func (v *view) readiness() metav1.Condition {
 		return not("NoAPI", cmp.Or(v.spec.APIReason, "Nothing binds or offers NPUs for virtual machines"))
 	case validation.Status != metav1.ConditionTrue:
 		return not(validation.Reason, validation.Message)
+	case v.takeover.pending != nil:
+		return not("TakingOver", fmt.Sprintf("Offering no NPU until the holders of the vendor's plugins are known: %v", v.takeover.pending))
+	case v.takeover.rival != nil && v.instructed() && v.spec.API != v1alpha1.APINone:
+		return not("ChangingAPI", fmt.Sprintf("Offering no NPU until the node can change to %s: %v", v.spec.API, v.takeover.rival))
 	case v.changing != nil:
 		return not("ChangingAPI", fmt.Sprintf("Offering no NPU until the node can change to %s: %v", v.spec.API, v.changing))
 	case v.api == v1alpha1.APINone:

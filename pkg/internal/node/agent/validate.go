@@ -120,7 +120,7 @@ func (a *agent) admitClaim(ctx context.Context, recorded bool) error {
 // validate has a loop of its own, since a restart of the runtime may take a minute.
 func (a *agent) validate(ctx context.Context) {
 	v := a.view.Load()
-	if v == nil || len(v.devices) == 0 {
+	if v == nil || len(v.devices) == 0 || v.takeover.rival != nil {
 		return
 	}
 	if last := a.runtimeCheck.Load(); v.spec.API == v1alpha1.APIDRA && (last == nil || last.err != nil || time.Since(last.at) > runtimeCheckLife) {
@@ -165,7 +165,11 @@ func (a *agent) writeReadyFiles(v *view) error {
 }
 
 // removeReadyFiles is for an agent that stops, perhaps for good: nobody would keep them true.
+// Those that the vendor's plugins may be waiting for are not its to remove.
 func (a *agent) removeReadyFiles() error {
+	if a.takeover.Load().rival != nil || vendorPod(a.pods.List()) != nil {
+		return nil
+	}
 	return errors.Join(
 		keepFile(filepath.Join(a.ValidationsDir, "driver-ready"), "", false),
 		keepFile(filepath.Join(a.ValidationsDir, "toolkit-ready"), "", false),

@@ -2,11 +2,62 @@ package agent
 
 import (
 	"context"
+	"fmt"
+	"maps"
+	"net"
+	"path/filepath"
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"rbln-npu-operator/pkg/internal/node/podresources"
+	"rbln-npu-operator/pkg/internal/node/pods"
 )
+
+// vendorPlugins are the DaemonSets of the vendor's plugins, and vendorSockets those of its device plugin.
+var vendorPlugins = []string{"rbln-device-plugin", "rbln-dra-kubelet-plugin", "rbln-sandbox-device-plugin"}
+
+const vendorSockets = "rbln-device-plugin-*.sock"
+
+// findRival says why a plugin of the vendor's may be running. Its socket shows one that was installed
+// without the operator, and its pod one that is between two starts.
+func (a *agent) findRival(ctx context.Context) error {
+	if err := vendorPod(a.pods.List()); err != nil {
+		return err
+	}
+	sockets, _ := filepath.Glob(filepath.Join(a.DevicePluginsDir, vendorSockets)) // the pattern is sound
+	shared := a.dra.Sockets()
+	if !a.servesDRA.Load() {
+		sockets = append(sockets, shared...)
+	}
+	for _, socket := range sockets {
+		if conn, err := (&net.Dialer{Timeout: a.Patience}).DialContext(ctx, "unix", socket); err == nil {
+			conn.Close()
+			if !slices.Contains(shared, socket) || !a.servesDRA.Load() { // ours may have started meanwhile
+				return fmt.Errorf("%s answers; remove the plugin that serves it", socket)
+			}
+		}
+	}
+	if a.isNew && !a.pods.Synced() && len(a.inventory.Snapshot().Devices) > 0 {
+		return errRivalUnchecked
+	}
+	return nil
+}
+
+func vendorPod(bound []*corev1.Pod) error {
+	var names []string
+	for _, pod := range bound {
+		if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && owner.Kind == "DaemonSet" && slices.Contains(vendorPlugins, owner.Name) && !pods.Finished(pod) {
+			names = append(names, "pod "+pod.Namespace+"/"+pod.Name)
+		}
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	return fmt.Errorf("%w to go, as it does once the node is labelled rebellions.ai/npu.deploy.skip=true or its DaemonSet is deleted", waitingFor(names))
+}
 
 // otherPluginsPods returns the pods that have NPUs from the vendor's plugins, by the rblnN names
 // that those use. Such a pod needs its group even while its container waits to be restarted.
@@ -19,6 +70,13 @@ func (a *agent) otherPluginsPods() map[string]string {
 			users[name] = "pod " + container.Namespace + "/" + container.Pod
 		}
 	}
+	// The ledger speaks for those that it has adopted, whose names may since have moved to other chips.
+	for _, record := range a.custody.Records() {
+		for _, grant := range record.Grants {
+			delete(users, grant.VendorName)
+		}
+	}
+	maps.DeleteFunc(users, func(name, _ string) bool { return a.devicePlugin.IsAlias(name) })
 	return users
 }
 

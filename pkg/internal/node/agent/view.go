@@ -38,6 +38,7 @@ type view struct {
 	generation int64
 	nodeUID    types.UID
 
+	takeover *takeover
 	// active is the API whose holders the node may have, and changing what a change from it waits for.
 	active   v1alpha1.API
 	changing error
@@ -65,6 +66,8 @@ type assessed struct {
 	npu.Device
 	verdict health.Verdict
 	held    bool
+	// adopted says that its holder knows it by the vendor's name, so that the scheduler would think it free.
+	adopted bool
 	// withheld says why a device that may be healthy is kept from the scheduler.
 	withheld string
 	// label is its name in metrics.
@@ -73,6 +76,7 @@ type assessed struct {
 
 func (v *view) assess(verdicts map[npu.Address]health.Verdict) {
 	recorded := ledger.HeldBy(slices.DeleteFunc(slices.Clone(v.holders), func(holder ledger.Record) bool { return holder.ID == "" }))
+	adopted := ledger.HeldBy(slices.DeleteFunc(slices.Clone(v.holders), func(holder ledger.Record) bool { return !holder.Adopted() }))
 	withheld := map[npu.Address]string{}
 	for _, holder := range v.holders {
 		if holder.ID != "" {
@@ -94,6 +98,7 @@ func (v *view) assess(verdicts map[npu.Address]health.Verdict) {
 	}
 	for _, device := range v.snapshot.Devices[:min(len(v.snapshot.Devices), maxDevices)] {
 		d := assessed{Device: device, verdict: verdicts[device.Address], held: recorded.Has(device.Address), withheld: withheld[device.Address]}
+		d.adopted = adopted.Has(d.Address)
 		if d.Problem = d.verdict.Problem; v.filesError != nil {
 			d.Problem = cmp.Or(d.Problem, "the driver's files are missing")
 		} else if v.snapshot.Driver.Orphaned && !d.held {

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -38,7 +39,7 @@ func (a *agent) withdraw(last, v *view) {
 	if found := a.drain.Load(); found != nil && found.began.Equal(v.withdrawnAt) {
 		v.draining = found.blocker
 	}
-	if err := a.noHolders(v.holders); err != nil {
+	if err := cmp.Or(v.takeover.blocker(), a.noHolders(v.holders)); err != nil {
 		v.draining = err
 	} else if v.draining == nil && (v.outdated() || v.isBinding()) {
 		v.draining = errors.New("waiting for the NPUs to be bound") // an uninstall would leave one with no driver
@@ -63,7 +64,7 @@ func (a *agent) noHolders(known []ledger.Record) error {
 // checkDrain runs in the audit loop, since it asks the API server.
 func (a *agent) checkDrain(ctx context.Context) {
 	v, last := a.view.Load(), a.drain.Load()
-	if v == nil || v.withdrawnAt.IsZero() {
+	if v == nil || v.withdrawnAt.IsZero() || v.takeover.blocker() != nil {
 		return
 	}
 	found := &drain{began: v.withdrawnAt}

@@ -42,6 +42,8 @@ type Device struct {
 	// Metadata is the file that describes its request.
 	Control  npu.Node
 	Metadata libs.Mount
+	// VendorName is what the vendor's DRA driver called it.
+	VendorName string
 }
 
 // qemuUser is the user and group that KubeVirt's launcher runs as.
@@ -81,7 +83,7 @@ type rendered struct {
 func New(dir string) (*Specs, error) {
 	files, _ := os.ReadDir(dir) // no directory, no leftovers
 	for _, file := range files {
-		if strings.HasPrefix(file.Name(), "."+prefix) {
+		if name := file.Name(); strings.HasPrefix(name, "."+prefix) || strings.HasPrefix(name, "."+vendorClaimPrefix) {
 			_ = os.Remove(filepath.Join(dir, file.Name())) // a write that a crash cut short; runtimes ignore it
 		}
 	}
@@ -104,14 +106,18 @@ func (s *Specs) Write(claim string, devices []Device, mounts []libs.Mount) (chan
 		s.last[claim] = spec
 		s.mu.Unlock()
 	}
-	file := filepath.Join(s.dir, prefix+claim+extension)
-	if host.HasContent(file, spec.data) {
+	return s.writeFile(prefix+claim+extension, spec.data)
+}
+
+func (s *Specs) writeFile(name string, data []byte) (changed bool, err error) {
+	file := filepath.Join(s.dir, name)
+	if host.HasContent(file, data) {
 		return false, nil
 	}
 	// Not the CDI library's writer, whose temporary files cannot be told from those of the other
 	// drivers that share the directory, and so could not be removed after a crash.
 	if err = os.MkdirAll(s.dir, 0o755); err == nil {
-		err = renameio.WriteFile(file, spec.data, 0o600, renameio.WithTempDir(s.dir))
+		err = renameio.WriteFile(file, data, 0o600, renameio.WithTempDir(s.dir))
 	}
 	if err != nil {
 		return false, fmt.Errorf("write the CDI spec in %s: %w", s.dir, err)
@@ -122,13 +128,9 @@ func (s *Specs) Write(claim string, devices []Device, mounts []libs.Mount) (chan
 func render(claim string, devices []Device, mounts []libs.Mount) (data []byte, err error) {
 	spec := &specs.Spec{Kind: vendor + "/" + class}
 	for _, device := range devices {
-		nodes := []*specs.DeviceNode{deviceNode(device.Node, device.Node.Path)}
-		if device.Group != (npu.Node{}) {
-			nodes = append(nodes, deviceNode(device.Group, host.GroupNode))
-		}
-		edits := specs.ContainerEdits{DeviceNodes: nodes}
+		edits := specs.ContainerEdits{DeviceNodes: device.nodes()}
 		if device.Control != (npu.Node{}) {
-			edits.DeviceNodes = append(nodes, deviceNode(device.Control, device.Control.Path))
+			edits.DeviceNodes = append(edits.DeviceNodes, deviceNode(device.Control, device.Control.Path))
 			for _, node := range edits.DeviceNodes {
 				node.UID, node.GID = new(qemuUser), new(qemuUser)
 			}
@@ -136,9 +138,7 @@ func render(claim string, devices []Device, mounts []libs.Mount) (data []byte, e
 		}
 		spec.Devices = append(spec.Devices, specs.Device{Name: device.name(claim), ContainerEdits: edits})
 	}
-	for _, mount := range mounts {
-		spec.ContainerEdits.Mounts = append(spec.ContainerEdits.Mounts, readOnly(mount))
-	}
+	spec.ContainerEdits.Mounts = readOnlyAll(mounts)
 	// containerd 1.7.2 refuses anything newer than 0.5.0, so never stamp the library's own version.
 	if spec.Version, err = specs.MinimumRequiredVersion(spec); err != nil {
 		return nil, err
@@ -150,6 +150,21 @@ func render(claim string, devices []Device, mounts []libs.Mount) (data []byte, e
 		}
 	}
 	return json.Marshal(spec)
+}
+
+func (d Device) nodes() []*specs.DeviceNode {
+	nodes := []*specs.DeviceNode{deviceNode(d.Node, d.Node.Path)}
+	if d.Group != (npu.Node{}) {
+		nodes = append(nodes, deviceNode(d.Group, host.GroupNode))
+	}
+	return nodes
+}
+
+func readOnlyAll(mounts []libs.Mount) (all []*specs.Mount) {
+	for _, mount := range mounts {
+		all = append(all, readOnly(mount))
+	}
+	return all
 }
 
 func readOnly(mount libs.Mount) *specs.Mount {
@@ -164,7 +179,7 @@ func deviceNode(node npu.Node, containerPath string) *specs.DeviceNode {
 	}
 }
 
-// Remove deletes a claim's spec, if it has one.
+// Remove deletes a claim's specs, under our names and the vendor's, if it has any.
 func (s *Specs) Remove(claim string) error {
 	if strings.ContainsRune(claim, filepath.Separator) {
 		return nil
@@ -172,7 +187,7 @@ func (s *Specs) Remove(claim string) error {
 	s.mu.Lock()
 	delete(s.last, claim)
 	s.mu.Unlock()
-	return s.cache.RemoveSpec(prefix + claim + extension)
+	return errors.Join(s.cache.RemoveSpec(prefix+claim+extension), s.removeFile(vendorClaimFile(claim)))
 }
 
 // Claims lists the claims that have a spec.

@@ -2,6 +2,7 @@ package cdi
 
 import (
 	"fmt"
+	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
@@ -23,6 +24,9 @@ func VendorFiles(dir string) (mounts []libs.Mount, aliases map[string][]string, 
 	data, err := os.ReadFile(filepath.Join(dir, VendorSpec))
 	if err != nil {
 		return nil, nil, err
+	}
+	if isInherited(data) {
+		return nil, nil, fs.ErrNotExist // ours, which only repeats what was found elsewhere
 	}
 	// Not the CDI library's parser, which refuses the way that the toolkit spells hookName.
 	var spec specs.Spec

@@ -63,6 +63,10 @@ type Custody struct {
 	turns  turns
 	sweeps sync.WaitGroup
 
+	// sharing guards the specs that adopted holders share. mayShare is false once there are known to be none.
+	sharing  sync.Mutex
+	mayShare bool
+
 	// repairing guards what the last repair saw.
 	repairing sync.Mutex
 	hardware  string
@@ -97,7 +101,10 @@ func Open(config Config) (*Custody, error) {
 	c := &Custody{Config: config, Links: links.New(config.RunDir), ledger: records, specs: specs, files: files{finder: libs.NewFinder(string(config.Root))}, doubts: records.Damaged(), placements: map[string]placement{}}
 	c.repairs = map[string]int{repairedRecord: 0, repairedGroup: 0, repairedSpec: 0}
 	c.groups = rsd.New(config.Root, config.SMI, config.RunDir, c.wantedGroups())
-	c.groups.Patience = config.Patience
+	c.groups.Patience, c.mayShare = config.Patience, true
+	for _, record := range records.Records() {
+		c.reserveGroups(record)
+	}
 	// Specs and links are written after their record and removed before it, so lone ones mean a lost record.
 	for _, id := range slices.Concat(specs.Claims(), c.Links.Holders()) {
 		if _, recorded := records.Get(id); !recorded && c.doubts[id] == nil {
@@ -257,6 +264,11 @@ func (c *Custody) deliver(record ledger.Record, snapshot inventory.Snapshot, gro
 		return false, err
 	}
 	c.notePlacement(record, groupNodes, snapshot)
+	if record.Adopted() {
+		if changed, err = c.deliverInherited(record, snapshot, groupNodes, mounts); err != nil || record.Kind == v1alpha1.HolderPod {
+			return changed, err
+		}
+	}
 	if record.Kind == v1alpha1.HolderPod {
 		held := record.Held()
 		devices := slices.DeleteFunc(slices.Clone(snapshot.Devices), func(d npu.Device) bool { return !held.Has(d.Address) })
@@ -264,20 +276,26 @@ func (c *Custody) deliver(record ledger.Record, snapshot inventory.Snapshot, gro
 	}
 	var devices []cdi.Device
 	for _, grant := range record.Grants {
-		found, _ := snapshot.Device(grant.Address)
-		device := cdi.Device{Address: grant.Address, Admin: grant.Admin, Node: found.Node}
-		for i, group := range record.Groups {
-			if group.Has(grant.Address) && !grant.Admin {
-				device.Group = groupNodes[i]
-			}
-		}
+		device := cdiDevice(record, grant, snapshot, groupNodes)
 		for device.Reboots = range record.Reboots + 1 {
 			if !slices.Contains(devices, device) {
 				devices = append(devices, device)
 			}
 		}
 	}
-	return c.specs.Write(record.ID, devices, mounts)
+	rewritten, err := c.specs.Write(record.ID, devices, mounts)
+	return changed || rewritten, err
+}
+
+func cdiDevice(record ledger.Record, grant ledger.Grant, snapshot inventory.Snapshot, groupNodes []npu.Node) cdi.Device {
+	found, _ := snapshot.Device(grant.Address)
+	device := cdi.Device{Address: grant.Address, Admin: grant.Admin, Node: found.Node}
+	for i, group := range record.Groups {
+		if group.Has(grant.Address) && !grant.Admin {
+			device.Group = groupNodes[i]
+		}
+	}
+	return device
 }
 
 // retract undoes deliver, so that no more containers start for the holder.
@@ -295,9 +313,12 @@ func (c *Custody) Release(ctx context.Context, id string) error {
 	defer endTurn()
 	defer c.Changed()
 	record, _ := c.ledger.Get(id)
-	// The holder speaks for no group that it shares: the other claim's record may have been lost.
-	vacated := slices.DeleteFunc(slices.Clone(record.Groups), func(group npu.Set) bool { return !record.Held().Contains(group) })
-	return c.release(ctx, id, vacated)
+	return c.release(ctx, id, ownGroups(record))
+}
+
+// ownGroups returns those that a holder speaks for. Of one that it shares, the other claim's record may have been lost.
+func ownGroups(record ledger.Record) []npu.Set {
+	return slices.DeleteFunc(slices.Clone(record.Groups), func(group npu.Set) bool { return !record.Held().Contains(group) })
 }
 
 func (c *Custody) release(ctx context.Context, id string, vacated []npu.Set) error {
@@ -309,8 +330,13 @@ func (c *Custody) release(ctx context.Context, id string, vacated []npu.Set) err
 	}
 	c.settleDoubt(id)
 	c.forgetPlacement(id)
-	// A group that stays is in the way of nobody, since the next repair or hand-over destroys it.
-	// So a hanging rbln-smi must not keep the pod from terminating.
+	c.vacate(ctx, id, vacated)
+	return nil
+}
+
+// vacate destroys the groups that a holder has left. One that stays is in the way of nobody, since the
+// next repair or hand-over destroys it. So a hanging rbln-smi must not keep the pod from terminating.
+func (c *Custody) vacate(ctx context.Context, id string, vacated []npu.Set) {
 	swept := make(chan struct{})
 	c.sweeps.Go(func() {
 		defer close(swept)
@@ -324,7 +350,6 @@ func (c *Custody) release(ctx context.Context, id string, vacated []npu.Set) err
 	case <-swept:
 	case <-time.After(c.Patience):
 	}
-	return nil
 }
 
 // sweep destroys our groups that no record has. Those in vacated are known to have no users.

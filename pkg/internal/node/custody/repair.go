@@ -69,6 +69,7 @@ func (c *Custody) Repair(ctx context.Context) {
 			problems = append(problems, fmt.Errorf("%s: %w", record, err))
 		}
 	}
+	problems = append(problems, c.retractShared())
 	if pass.unreadable != nil {
 		c.hardware = "" // verify again next time
 		c.Inventory.SuspectSMI()
@@ -139,6 +140,9 @@ func (c *Custody) repairHolder(ctx context.Context, id string, pass *repairPass)
 }
 
 func (c *Custody) rebuild(ctx context.Context, record ledger.Record, pass *repairPass) (changed bool, err error) {
+	if record.Dormant() {
+		return false, nil
+	}
 	snapshot := c.Inventory.Snapshot()
 	for _, group := range record.Groups {
 		if len(deviceNodes(snapshot, group)) < len(group) {

@@ -50,8 +50,12 @@ func hasNPUInitContainer(pod *corev1.Pod) bool {
 // Audit learns from the kubelet whose each record is and which have been released: the device
 // plugin API has a call for neither.
 func (p *Plugin) Audit(ctx context.Context) error {
+	return errors.Join(p.auditAdopted(ctx), p.auditOwn(ctx))
+}
+
+func (p *Plugin) auditOwn(ctx context.Context) error {
 	starts := p.starts.Load()
-	records := slices.DeleteFunc(p.Custody.Records(), func(r ledger.Record) bool { return !r.FromDevicePlugin() })
+	records := slices.DeleteFunc(p.Custody.Records(), func(r ledger.Record) bool { return !r.FromDevicePlugin() || r.Adopted() })
 	doubts := slices.DeleteFunc(p.Custody.Doubts(), func(id string) bool { return !ledger.IsPodID(id) })
 	if len(records)+len(doubts) == 0 {
 		return nil
@@ -121,7 +125,7 @@ func (p *Plugin) listContainers(ctx context.Context) (map[string]ledger.Record, 
 			continue
 		}
 		for resource, ids := range container.Resources {
-			if record, foreign := recordOf(resource, ids); foreign == nil && IsResource(resource) {
+			if record, foreign := recordOf(resource, ids, p.aliases.current()); foreign == nil && IsResource(resource) {
 				record.Namespace, record.Name = container.Namespace, container.Pod
 				records[record.ID] = record
 			}

@@ -3,6 +3,7 @@
 package deviceplugin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -67,7 +68,8 @@ const (
 // Plugin serves one socket for each resource name.
 type Plugin struct {
 	Config
-	due wake.Signal
+	due     wake.Signal
+	aliases *aliases
 
 	// starting is held shared by each hand-over, and starts counts them. An audit releases only with
 	// the lock, and only if no container has started since it asked the kubelet.
@@ -77,6 +79,7 @@ type Plugin struct {
 	mu      sync.Mutex
 	phase   phase
 	stock   map[string][]npu.Device // by resource name
+	listed  aliasTable              // the aliases that go with stock
 	updated chan struct{}           // closed and replaced when stock changes
 	unready error
 	// answered has the IOMMU group in the last Allocate answer for each device.
@@ -87,7 +90,10 @@ var errStarting = errors.New("the device plugin has not registered with the kube
 
 // New returns a plugin that offers nothing yet.
 func New(config Config) *Plugin {
-	return &Plugin{Config: config, due: wake.New(), updated: make(chan struct{}), unready: errStarting, answered: map[npu.Address]string{}}
+	return &Plugin{
+		Config: config, due: wake.New(), aliases: openAliases(config.Custody.StateDir, config.Custody.Records()),
+		updated: make(chan struct{}), unready: errStarting, answered: map[npu.Address]string{},
+	}
 }
 
 func (p *Plugin) resourceOf(device npu.Device) string {
@@ -106,16 +112,16 @@ func (p *Plugin) resourceOf(device npu.Device) string {
 // Offer sets the devices that the kubelet is told of. One with a Problem is unhealthy.
 func (p *Plugin) Offer(devices []npu.Device) {
 	stock := map[string][]npu.Device{}
-	records := p.Custody.Records()
+	records, listed := p.Custody.Records(), p.aliases.current()
 	for _, device := range devices {
-		name := p.resourceOf(device)
+		name := cmp.Or(listed[listed.id(device.Address)].Resource, p.resourceOf(device))
 		for _, record := range records {
-			if !record.Held().Has(device.Address) || heldAs(record) == name {
+			if !record.Held().Has(device.Address) || heldAs(record, device.Address) == name {
 				continue
 			}
 			// The kubelet would think it free under this name. Its holder still needs the name it asked by.
 			device.Problem = "held by " + record.String()
-			if former := heldAs(record); former != "" {
+			if former := heldAs(record, device.Address); former != "" {
 				stock[former] = append(stock[former], device)
 			}
 		}
@@ -123,15 +129,24 @@ func (p *Plugin) Offer(devices []npu.Device) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.enter(serving, stock)
+	p.enter(serving, stock, listed)
 }
 
-// heldAs returns the resource name by which a pod got the record's devices.
-func heldAs(record ledger.Record) string {
-	if !record.FromDevicePlugin() {
-		return ""
+// Suspend closes the sockets until the next Offer, and leaves the resources to another plugin.
+func (p *Plugin) Suspend() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.enter(off, nil, nil)
+}
+
+// heldAs returns the resource name by which a pod got one of the record's devices.
+func heldAs(record ledger.Record, address npu.Address) string {
+	for _, grant := range record.Grants {
+		if grant.Address == address && record.FromDevicePlugin() {
+			return grant.Request
+		}
 	}
-	return record.Grants[0].Request
+	return ""
 }
 
 // Retire ends the plugin on a node where no pod uses it any more, and reports whether that is done.
@@ -143,29 +158,29 @@ func (p *Plugin) Retire() bool {
 		for name := range p.stock {
 			stock[name] = nil
 		}
-		p.enter(retiring, stock)
+		p.enter(retiring, stock, nil)
 	}
 	return p.phase == off
 }
 
-func (p *Plugin) enter(next phase, stock map[string][]npu.Device) {
-	if p.phase == next && reflect.DeepEqual(p.stock, stock) {
+func (p *Plugin) enter(next phase, stock map[string][]npu.Device, listed aliasTable) {
+	if p.phase == next && reflect.DeepEqual(p.stock, stock) && maps.Equal(p.listed, listed) {
 		return
 	}
 	if p.phase != next {
 		p.unready = errStarting
 	}
-	p.phase, p.stock = next, stock
+	p.phase, p.stock, p.listed = next, stock, listed
 	close(p.updated)
 	p.updated = make(chan struct{})
 	p.due.Send()
 }
 
-// devices returns what is offered under a name, and a channel that closes when that may have changed.
-func (p *Plugin) devices(name string) ([]npu.Device, <-chan struct{}) {
+// devices returns what is offered under a name, its aliases, and a channel that closes when that may have changed.
+func (p *Plugin) devices(name string) ([]npu.Device, aliasTable, <-chan struct{}) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.stock[name], p.updated
+	return p.stock[name], p.listed, p.updated
 }
 
 // Ready returns nil while the kubelet is watching every resource.
@@ -225,7 +240,7 @@ func (p *Plugin) tend(ctx context.Context, sockets map[string]*socket) (busy boo
 		changed = (unready == nil) != (p.unready == nil) || unready != nil && unready.Error() != p.unready.Error()
 		p.unready = unready
 		if current == retiring && unready == nil {
-			p.enter(off, nil)
+			p.enter(off, nil, nil)
 		}
 	}
 	p.mu.Unlock()

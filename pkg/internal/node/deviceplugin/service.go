@@ -27,10 +27,10 @@ func (s *socket) ListAndWatch(_ *api.Empty, stream grpc.ServerStreamingServer[ap
 	defer s.plugin.due.Send()
 	defer s.ended.Add(1)
 	for first := true; ; first = false {
-		devices, updated := s.plugin.devices(s.resource)
+		devices, listed, updated := s.plugin.devices(s.resource)
 		var list api.ListAndWatchResponse
 		for _, device := range devices {
-			d := &api.Device{ID: device.Address.Name(), Health: api.Healthy}
+			d := &api.Device{ID: listed.id(device.Address), Health: api.Healthy}
 			if device.Problem != "" {
 				d.Health = api.Unhealthy
 			}
@@ -55,11 +55,13 @@ func (s *socket) ListAndWatch(_ *api.Empty, stream grpc.ServerStreamingServer[ap
 	}
 }
 
-// parseIDs returns the IDs that are ours as addresses, and the others apart.
-func parseIDs(ids []string) (addresses npu.Set, unknown []string) {
+// parseIDs returns the IDs that are ours or aliases as addresses, and the others apart.
+func parseIDs(ids []string, aliases aliasTable) (addresses npu.Set, unknown []string) {
 	for _, id := range ids {
 		if address, err := npu.ParseName(id); err == nil {
 			addresses = append(addresses, address)
+		} else if a, found := aliases[id]; found {
+			addresses = append(addresses, a.Address)
 		} else {
 			unknown = append(unknown, id)
 		}
@@ -75,19 +77,21 @@ func (s *socket) startSpan(ctx context.Context, name string) (context.Context, t
 func (s *socket) GetPreferredAllocation(ctx context.Context, request *api.PreferredAllocationRequest) (*api.PreferredAllocationResponse, error) {
 	_, span := s.startSpan(ctx, "GetPreferredAllocation")
 	defer span.End()
-	devices, _ := s.plugin.devices(s.resource)
+	devices, listed, _ := s.plugin.devices(s.resource)
 	var response api.PreferredAllocationResponse
 	for _, container := range request.ContainerRequests {
-		available, _ := parseIDs(container.AvailableDeviceIDs)
-		required, unknown := parseIDs(container.MustIncludeDeviceIDs)
-		chosen := append(unknown, npu.Prefer(devices, available, required, int(container.AllocationSize)-len(unknown)).Names()...)
+		available, _ := parseIDs(container.AvailableDeviceIDs, listed)
+		required, chosen := parseIDs(container.MustIncludeDeviceIDs, listed)
+		for _, address := range npu.Prefer(devices, available, required, int(container.AllocationSize)-len(chosen)) {
+			chosen = append(chosen, listed.id(address))
+		}
 		span.SetAttributes(tracing.Devices(chosen))
 		response.ContainerResponses = append(response.ContainerResponses, &api.ContainerPreferredAllocationResponse{DeviceIDs: chosen})
 	}
 	return &response, nil
 }
 
-// Allocate touches no hardware and stores nothing: it names links that PreStartContainer will make.
+// Allocate touches no hardware and records no holder: it names links that PreStartContainer will make.
 func (s *socket) Allocate(ctx context.Context, request *api.AllocateRequest) (_ *api.AllocateResponse, err error) {
 	_, span := s.startSpan(ctx, "Allocate")
 	began := time.Now()
@@ -106,7 +110,14 @@ func (s *socket) Allocate(ctx context.Context, request *api.AllocateRequest) (_ 
 	var response api.AllocateResponse
 	for _, container := range request.ContainerRequests {
 		span.SetAttributes(tracing.Devices(container.DevicesIds))
-		record, err := recordOf(s.resource, container.DevicesIds)
+		aliases, err := s.plugin.aliases.book(container.DevicesIds)
+		if err != nil {
+			return nil, err
+		}
+		if len(aliases) > 0 {
+			s.plugin.Changed() // one may have come back
+		}
+		record, err := recordOf(s.resource, container.DevicesIds, aliases)
 		if err != nil {
 			return nil, err
 		}
@@ -149,29 +160,36 @@ func (s *socket) PreStartContainer(ctx context.Context, request *api.PreStartCon
 		tracing.End(span, err)
 		s.plugin.Prepared(time.Since(began), err != nil)
 	}()
-	record, err := recordOf(s.resource, request.DevicesIds)
-	if err != nil {
-		return nil, err
-	}
 	p := s.plugin
 	defer p.Started()
 	p.starting.RLock()
 	defer p.starting.RUnlock()
 	defer p.starts.Add(1)
-	if record.Passthrough {
-		p.recallGroups(record)
-	}
-	if err := p.Custody.Succeed(ctx, record); err != nil {
+	if err := p.start(ctx, s.resource, request.DevicesIds); err != nil {
 		s.logger.Error(err, "Cannot start a container", "devices", request.DevicesIds)
 		return nil, err
 	}
-	s.logger.Info("Handed devices to a container", "devices", record.Held().Names())
+	s.logger.Info("Handed devices to a container", "devices", sorted(request.DevicesIds))
 	return &api.PreStartContainerResponse{}, nil
 }
 
+func (p *Plugin) start(ctx context.Context, resource string, ids []string) error {
+	if vendors, err := p.resume(ctx, resource, ids); vendors {
+		return err
+	}
+	record, err := recordOf(resource, ids, p.aliases.current())
+	if err != nil {
+		return err
+	}
+	if record.Passthrough {
+		p.recallGroups(record)
+	}
+	return p.Custody.Succeed(ctx, record)
+}
+
 // recordOf describes one container's devices. The kubelet does not say whose they are.
-func recordOf(resource string, ids []string) (ledger.Record, error) {
-	addresses, unknown := parseIDs(ids)
+func recordOf(resource string, ids []string, aliases aliasTable) (ledger.Record, error) {
+	addresses, unknown := parseIDs(ids, aliases)
 	if len(unknown) > 0 || len(addresses) == 0 {
 		return ledger.Record{}, fmt.Errorf("the devices %q were not allocated by this plugin: recreate the pod", ids)
 	}

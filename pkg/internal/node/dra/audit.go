@@ -69,7 +69,7 @@ func (p *Plugin) warnMisfits() {
 		claims := map[string]ledger.Record{}
 		var groups []npu.Set
 		for _, record := range records {
-			if record.Kind == v1alpha1.HolderClaim && record.Namespace == pod.Namespace && slices.Contains(names, record.Name) {
+			if record.Kind == v1alpha1.HolderClaim && !record.Dormant() && record.Namespace == pod.Namespace && slices.Contains(names, record.Name) {
 				claims[record.Name], groups = record, append(groups, record.Groups...)
 			}
 		}
@@ -116,7 +116,7 @@ func (p *Plugin) settleDoubts(ctx context.Context, doubts []string) error {
 			continue
 		}
 		record, err := p.plan(ctx, claims[i], map[types.NamespacedName]*resourceapi.ResourceClaim{})
-		if err == nil {
+		if err == nil && !record.Adopted() { // planning has recorded such a one
 			err = p.Custody.Acquire(ctx, record)
 		}
 		errs = append(errs, err)
@@ -130,7 +130,7 @@ func (p *Plugin) Holding(ctx context.Context) ([]string, error) {
 	var names []string
 	for _, claim := range claims {
 		// A claim that cannot be read may be the vendor's driver's, and holds devices all the same.
-		if record, unread := recordOf(claim, p.DriverName, p.NodeName); unread != nil || len(record.Held()) > 0 {
+		if record, unread := p.recordOf(claim); unread != nil || len(record.Held()) > 0 {
 			names = append(names, record.String())
 		}
 	}

@@ -24,6 +24,17 @@ func (p *Plugin) SetHealth(devices []npu.Device) {
 			health[i].Health = kubeletplugin.HealthStatusUnhealthy
 		}
 	}
+	for _, record := range p.Custody.Records() {
+		for _, grant := range record.Grants {
+			if grant.VendorName == "" || record.FromDevicePlugin() {
+				continue
+			}
+			if i := slices.IndexFunc(devices, func(d npu.Device) bool { return d.Address == grant.Address }); i >= 0 {
+				health = append(health, health[i])
+				health[len(health)-1].DeviceName = grant.VendorName // the kubelet knows the claim's device by that
+			}
+		}
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !slices.Equal(p.health, health) {

@@ -16,7 +16,8 @@ import (
 )
 
 // recordOf lists the claim's devices that are this driver's, without their groups.
-func recordOf(claim *resourceapi.ResourceClaim, driver, node string) (ledger.Record, error) {
+// locate finds one that has a name of the vendor's driver.
+func recordOf(claim *resourceapi.ResourceClaim, driver, node string, locate func(string) (npu.Address, error)) (ledger.Record, error) {
 	record := ledger.Record{Kind: v1alpha1.HolderClaim, ID: string(claim.UID), Namespace: claim.Namespace, Name: claim.Name}
 	if claim.Status.Allocation == nil {
 		return record, fmt.Errorf("claim %s is not allocated", claim.Name)
@@ -28,7 +29,12 @@ func recordOf(claim *resourceapi.ResourceClaim, driver, node string) (ledger.Rec
 		if result.Pool != node {
 			return record, fmt.Errorf("claim %s has a device of node %s, not of %s", claim.Name, result.Pool, node)
 		}
+		var vendorName string
 		address, err := npu.ParseName(result.Device)
+		if err != nil {
+			vendorName = result.Device
+			address, err = locate(vendorName)
+		}
 		if err != nil {
 			return record, fmt.Errorf("claim %s was not allocated from this driver's devices; recreate it: %w", claim.Name, err)
 		}
@@ -44,6 +50,7 @@ func recordOf(claim *resourceapi.ResourceClaim, driver, node string) (ledger.Rec
 		}
 		record.Grants = append(record.Grants, ledger.Grant{
 			Address: address, Request: resourceclaim.BaseRequestRef(result.Request), Admin: ptr.Deref(result.AdminAccess, false),
+			VendorName: vendorName,
 		})
 	}
 	return record, nil

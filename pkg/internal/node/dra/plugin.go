@@ -103,6 +103,15 @@ func (p *Plugin) set(field *error, err error) {
 
 func (p *Plugin) dir() string { return filepath.Join(p.PluginsDir, p.DriverName) }
 
+// Sockets returns the paths of the plugin's socket and its registration's. The vendor's driver has the same.
+func (p *Plugin) Sockets() []string {
+	return []string{filepath.Join(p.dir(), socket), filepath.Join(p.RegistrarDir, p.registrarSocket())}
+}
+
+const socket = "dra.sock"
+
+func (p *Plugin) registrarSocket() string { return p.DriverName + "-reg.sock" }
+
 // HasServed reports whether a plugin of this name has ever run on the node.
 func (p *Plugin) HasServed() bool {
 	_, err := os.Stat(p.dir())
@@ -112,6 +121,7 @@ func (p *Plugin) HasServed() bool {
 // Run serves the kubelet and keeps the slice published until ctx ends. Serving does not wait for
 // the API server, so that pods can terminate without it.
 func (p *Plugin) Run(ctx context.Context) error {
+	defer p.forgetOffer()
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return p.publish(ctx) })
 	group.Go(func() error {
@@ -132,11 +142,9 @@ func (p *Plugin) serve(ctx context.Context) error {
 	if err := os.MkdirAll(dir, 0o750); err != nil {
 		return fmt.Errorf("draKubeletPlugin.kubeletPluginsDirectoryPath: %w", err)
 	}
-	const socket = "dra.sock"
-	registrarSocket := p.DriverName + "-reg.sock"
 	helper, err := kubeletplugin.Start(context.WithoutCancel(ctx), p,
 		kubeletplugin.DriverName(p.DriverName), kubeletplugin.KubeClient(prefetchedClient{p.Client}),
-		kubeletplugin.RegistrarDirectoryPath(p.RegistrarDir), kubeletplugin.RegistrarSocketFilename(registrarSocket),
+		kubeletplugin.RegistrarDirectoryPath(p.RegistrarDir), kubeletplugin.RegistrarSocketFilename(p.registrarSocket()),
 		kubeletplugin.PluginDataDirectoryPath(dir), kubeletplugin.PluginSocket(socket),
 		kubeletplugin.Serialize(false), // custody has finer locks, which honour a caller's deadline
 		kubeletplugin.GRPCInterceptor(p.intercept),
@@ -156,7 +164,7 @@ func (p *Plugin) serve(ctx context.Context) error {
 			return err
 		case <-ticker.C:
 		}
-		for _, path := range []string{filepath.Join(dir, socket), filepath.Join(p.RegistrarDir, registrarSocket)} {
+		for _, path := range p.Sockets() {
 			if _, err := os.Lstat(path); err != nil {
 				klog.FromContext(ctx).Info("A socket has gone; registering again", "socket", path)
 				return nil

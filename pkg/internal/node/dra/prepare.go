@@ -1,6 +1,7 @@
 package dra
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -57,7 +58,7 @@ func (p *Plugin) PrepareResourceClaims(ctx context.Context, claims []*resourceap
 		var devices []kubeletplugin.Device
 		for _, grant := range records[i].Grants {
 			devices = append(devices, kubeletplugin.Device{
-				Requests: []string{grant.Request}, PoolName: p.NodeName, DeviceName: grant.Address.Name(),
+				Requests: []string{grant.Request}, PoolName: p.NodeName, DeviceName: cmp.Or(grant.VendorName, grant.Address.Name()),
 				CDIDeviceIDs: []string{cdi.Device{Address: grant.Address, Admin: grant.Admin, Reboots: records[i].Reboots}.ID(records[i].ID)},
 			})
 		}
@@ -70,17 +71,21 @@ func (p *Plugin) PrepareResourceClaims(ctx context.Context, claims []*resourceap
 // plan returns the claim's record. Its groups are decided once, at the first prepare.
 // known caches the claims that have been read.
 func (p *Plugin) plan(ctx context.Context, claim *resourceapi.ResourceClaim, known map[types.NamespacedName]*resourceapi.ResourceClaim) (ledger.Record, error) {
-	record, err := recordOf(claim, p.DriverName, p.NodeName)
+	record, err := p.recordOf(claim)
+	if err == nil && record.Adopted() {
+		err = p.adopt(ctx, record, func(string) bool { return false })
+	}
 	stored, recorded := p.Custody.Record(record.ID)
-	if recorded = recorded && slices.Equal(stored.Grants, record.Grants); recorded {
-		if record = stored; record.BootID != p.BootID {
+	if recorded = recorded && sameDevices(stored, record); recorded {
+		if record = stored; record.BootID != p.BootID && !stored.Dormant() {
 			record.Reboots++
 		}
 	}
 	if record.BootID = p.BootID; err != nil || len(record.Held()) == 0 {
 		return record, err
 	}
-	if err := p.Admit(ctx, recorded); err != nil || recorded || record.Passthrough {
+	ungrouped := record.Adopted() && len(record.Groups) == 0
+	if err := p.Admit(ctx, recorded); err != nil || recorded && !ungrouped || record.Passthrough {
 		return record, err
 	}
 	consumers, err := p.consumers(ctx, claim)
@@ -99,7 +104,7 @@ func (p *Plugin) plan(ctx context.Context, claim *resourceapi.ResourceClaim, kno
 				}
 				known[key] = other
 			}
-			if claims[name], err = recordOf(known[key], p.DriverName, p.NodeName); err != nil {
+			if claims[name], err = p.recordOf(known[key]); err != nil {
 				return record, fmt.Errorf("pod %s: %w", pod.Name, err)
 			}
 		}
@@ -148,7 +153,7 @@ func (p *Plugin) UnprepareResourceClaims(ctx context.Context, claims []kubeletpl
 	errs := make([]error, len(claims))
 	var releasing sync.WaitGroup
 	for i, claim := range claims {
-		releasing.Go(func() { errs[i] = p.Custody.Release(ctx, string(claim.UID)) })
+		releasing.Go(func() { errs[i] = p.Custody.Unprepare(ctx, string(claim.UID)) })
 	}
 	releasing.Wait()
 	results := map[types.UID]error{}

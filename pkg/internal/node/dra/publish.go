@@ -59,6 +59,13 @@ func (p *Plugin) want(o *offer) {
 	}
 }
 
+// forgetOffer is for a plugin that stops: another may publish the slice before it runs again.
+func (p *Plugin) forgetOffer() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.offer, p.withdrawn, p.unpublished = nil, false, errUnpublished
+}
+
 // Withdrawn reports whether the API server has been seen without the slice since Withdraw.
 func (p *Plugin) Withdrawn() bool {
 	p.mu.Lock()

@@ -17,6 +17,9 @@ const (
 	DriverReadyMarker = "/run/rbln/validations/.driver-ctr-ready"
 	// DriverMountedMarker exists from when the pod was first up until its root is unmounted.
 	DriverMountedMarker = "/run/rbln/validations/.driver-root-mounted"
+	// DriverAdoptedMarker exists while the root is one that the vendor's driver pod published. That pod
+	// may have gone for good, and its root serves all the same.
+	DriverAdoptedMarker = "/run/rbln/validations/.driver-root-adopted"
 )
 
 // ErrNoDriver means that the driver's user-space files are not on the host.
@@ -42,7 +45,17 @@ func (r Root) Driver() (Driver, error) {
 	if smi := r.findSMI("/"); smi != "" {
 		return Driver{Root: "/", SMI: smi}, nil
 	}
+	if r.Exists(DriverAdoptedMarker) {
+		if smi := r.findSMI(ContainerDriverRoot); smi != "" {
+			return Driver{Root: ContainerDriverRoot, SMI: smi}, nil
+		}
+	}
 	return Driver{}, ErrNoDriver
+}
+
+// HasUnmarkedRoot reports whether a driver container's root is there that no pod of ours has announced.
+func (r Root) HasUnmarkedRoot() bool {
+	return !r.Exists(DriverMountedMarker) && r.findSMI(ContainerDriverRoot) != ""
 }
 
 // HasHostDriver reports whether the driver's files are the host's own, with the module loaded or not.

@@ -49,6 +49,9 @@ func TestFormatVersion1(t *testing.T) {
 		Kind: "Claim", ID: "0b7c1f3e-6a52-4d0c-9f0e-3d1f5a7c9e21", Namespace: "team", Name: "train",
 		Grants: []ledger.Grant{{Address: a, Request: "npu"}, {Address: c, Request: "watch", Admin: true}}, Groups: []npu.Set{{a, b}},
 	}, {
+		Kind: "Pod", ID: "pod-1f6f3a0e-2c1b-4a57-8d44-7b9e0c5a3d10", Namespace: "team", Name: "adopted",
+		Grants: []ledger.Grant{{Address: "0000:0b:00.0", Request: "rebellions.ai/npu", VendorName: "rbln4", VendorGroup: 2}}, Groups: []npu.Set{{"0000:0b:00.0"}},
+	}, {
 		Kind: "Pod", ID: "pod-5d41402abc4b2a76", Namespace: "team", Name: "serve",
 		Grants: []ledger.Grant{{Address: "0000:0c:00.0"}}, Groups: []npu.Set{{"0000:0c:00.0"}},
 	}}
@@ -57,7 +60,7 @@ func TestFormatVersion1(t *testing.T) {
 	}
 
 	// An earlier release must be able to read what this one writes, and a later one find its fields again.
-	must(t, l.Put(want[0]))
+	must(t, errors.Join(l.Put(want[0]), l.Put(want[1])))
 	_, err := l.Mend()
 	must(t, err)
 	for _, record := range want {

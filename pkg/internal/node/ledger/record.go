@@ -23,7 +23,7 @@ const maxReboots = 1000
 // Record says that one holder has some devices.
 type Record struct {
 	Kind v1alpha1.HolderKind `json:"kind"`
-	// ID is a claim's UID. For other holders it is made from their devices.
+	// ID is a claim's UID. For other holders it is made from their devices, or an adopted pod's UID.
 	ID        string  `json:"id"`
 	Namespace string  `json:"namespace,omitempty"`
 	Name      string  `json:"name,omitempty"`
@@ -68,6 +68,10 @@ type Grant struct {
 	Admin bool `json:"admin,omitempty"`
 	// IOMMUGroup is the group that the sandbox device plugin named to the kubelet, which never asks again.
 	IOMMUGroup string `json:"iommuGroup,omitempty"`
+	// VendorName is the rblnN by which the kubelet knows a device that the vendor's plugin handed out.
+	// After a reboot it may be another chip's. VendorGroup is the ID of the RSD group that came with it.
+	VendorName  string `json:"vendorName,omitempty"`
+	VendorGroup int    `json:"vendorGroup,omitempty"`
 }
 
 // Held returns the devices that no other holder may have.

@@ -81,6 +81,11 @@ func (m Module) State() v1alpha1.NodeDriver {
 	return state
 }
 
+// IsInherited reports whether the loaded module and a driver container's root come from someone else's pod.
+func (m Module) IsInherited() bool {
+	return m.last().ID == "" && m.Root.Exists(sysModule) && m.Root.HasUnmarkedRoot()
+}
+
 // Permitted returns the ID of the driver for which the module may be unloaded, if there is one.
 func (m Module) Permitted() string { return m.read(permitFile) }
 

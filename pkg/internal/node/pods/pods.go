@@ -56,6 +56,7 @@ func trim(object any) (any, error) {
 	return &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion, DeletionTimestamp: pod.DeletionTimestamp,
+			OwnerReferences: pod.OwnerReferences,
 		},
 		Spec: corev1.PodSpec{
 			InitContainers: containers(pod.Spec.InitContainers), Containers: containers(pod.Spec.Containers), ResourceClaims: pod.Spec.ResourceClaims,

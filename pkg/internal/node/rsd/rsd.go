@@ -91,6 +91,25 @@ func (m *Manager) Trust(members npu.Set) {
 	m.trusted = append(m.trusted, members)
 }
 
+// Reserve takes the group of that ID for ours if it has exactly these members, and otherwise has
+// Ensure make theirs under that ID if it is free. It does nothing if they have a group of ours.
+func (m *Manager) Reserve(id int, members npu.Set) {
+	if _, found := m.book.find(members); !found && m.book.get(id).State != live {
+		_ = m.book.set(id, members, live) // memory has it even if the file does not
+	}
+}
+
+// List reads the members of every group but the default one.
+func (m *Manager) List(ctx context.Context) (map[int]npu.Set, error) {
+	unlock, err := m.lock(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	report, err := m.read(ctx)
+	return report.Groups(), err
+}
+
 func (m *Manager) spendTrust(members npu.Set) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()

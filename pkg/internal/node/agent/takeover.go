@@ -1,0 +1,169 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/klog/v2"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/node/cdi"
+	"rbln-npu-operator/pkg/internal/node/host"
+	"rbln-npu-operator/pkg/internal/node/ledger"
+)
+
+// The agent stands by while one of the vendor's plugins runs. Then it adopts what they have handed
+// out, and only then offers anything. On a node with no trace of them it does neither.
+
+// tracesFile lists the traces of the vendor's plugins whose holders have been adopted. With it a later
+// agent need not ask the API server before it serves.
+const tracesFile = "vendor-traces"
+
+// takeover is how far the node is from being ours. It is shared: do not change it.
+type takeover struct {
+	// rival says why a plugin of the vendor's may be running.
+	rival error
+	// pending says why its holders may not all be in the ledger.
+	pending error
+	// checked is when a pass first found nothing amiss, and stuck when the last one met what it cannot adopt.
+	checked, stuck time.Time
+}
+
+var (
+	errRivalUnchecked = errors.New("checking that no plugin of the vendor's runs here")
+	errAdopting       = errors.New("looking for the pods that they started")
+)
+
+func (t *takeover) blocker() error { return cmp.Or(t.rival, t.pending) }
+
+// resumeTakeover goes by the node's files and sockets, so that it can run before any loop does.
+func (a *agent) resumeTakeover(ctx context.Context) {
+	a.isNew = a.active == "" && len(a.custody.Records())+len(a.custody.Doubts()) == 0
+	known, err := os.ReadFile(filepath.Join(a.StateDir, tracesFile))
+	t := &takeover{rival: a.findRival(ctx)}
+	unknown := func(trace string) bool { return !slices.Contains(strings.Split(string(known), "\n"), trace) }
+	unrecorded := func(claim string) bool {
+		_, recorded := a.custody.Record(claim)
+		return !recorded
+	}
+	if isRival(t.rival) || a.isNew && a.dra.HasServed() || slices.ContainsFunc(a.vendorTraces(), unknown) || slices.ContainsFunc(cdi.VendorClaims(a.CDIDir), unrecorded) {
+		t.pending = errAdopting
+	}
+	// Our own driver pod leaves an ID, so a root that is there unannounced is a trace too.
+	a.vendorWasHere = err == nil || t.pending != nil || a.module.IsInherited() && !host.Root(a.HostRoot).Exists(host.DriverReadyMarker)
+	a.keepDriverRoot(ctx)
+	a.takeover.Store(t)
+}
+
+func isRival(err error) bool { return err != nil && !errors.Is(err, errRivalUnchecked) }
+
+func (a *agent) vendorTraces() []string {
+	traces := a.devicePlugin.VendorPods()
+	if at, ran := a.dra.VendorRan(); ran {
+		traces = append(traces, at.UTC().Format(time.RFC3339Nano))
+	}
+	return traces
+}
+
+// takeOver has a loop of its own, since it asks the API server.
+func (a *agent) takeOver(ctx context.Context) {
+	last := a.takeover.Load()
+	next := takeover{rival: a.findRival(ctx), pending: last.pending}
+	if isRival(next.rival) {
+		next.pending, a.vendorWasHere = errAdopting, true
+	}
+	a.keepDriverRoot(ctx)
+	if last.rival == nil && next.rival == nil && next.pending != nil {
+		next = a.adopt(ctx, *last)
+	}
+	if ctx.Err() != nil {
+		return
+	}
+	a.takeover.Store(&next)
+	if fmt.Sprint(next.blocker()) == fmt.Sprint(last.blocker()) {
+		return
+	}
+	if next.pending != nil || last.pending != nil {
+		klog.FromContext(ctx).Info("Taking over from the vendor's plugins", "done", next.blocker() == nil, "waitingFor", next.blocker())
+	}
+	a.offerDue.Send()
+	a.repairDue.Send()
+	a.takeoverDue.Send()
+}
+
+// adopt makes one pass. It is the last only if another found nothing amiss a moment before, with the
+// vendor's slice gone: the scheduler and the kubelet may still have been writing down what they gave out.
+func (a *agent) adopt(ctx context.Context, last takeover) takeover {
+	if time.Since(last.stuck) < 2*a.Patience {
+		return last // it may stay for days, and a pass lists all the cluster's claims
+	}
+	ctx, cancel := context.WithTimeout(ctx, auditTimeout)
+	defer cancel()
+	began, traces, withdrawn := time.Now(), a.vendorTraces(), !a.dra.HasServed() || a.dra.Withdrawn()
+	bound, err := a.pods.Fresh(ctx, metav1.NamespaceAll)
+	if err != nil {
+		return takeover{pending: err}
+	}
+	if rival := vendorPod(bound); rival != nil {
+		return takeover{rival: rival, pending: errAdopting}
+	}
+	if err := errors.Join(a.devicePlugin.Adopt(withLogger(ctx, a.Loggers.DevicePlugin), bound), a.dra.Adopt(withLogger(ctx, a.Loggers.DRA))); err != nil {
+		return takeover{pending: fmt.Errorf("waiting for what cannot be adopted to end: %w", err), stuck: time.Now()}
+	}
+	switch settle := a.Patience / 2; {
+	case !withdrawn:
+		return takeover{pending: errors.New("waiting for their ResourceSlice to go")}
+	case last.checked.IsZero():
+		time.AfterFunc(settle, a.takeoverDue.Send)
+		return takeover{pending: errAdopting, checked: began}
+	case began.Sub(last.checked) < settle:
+		return last
+	}
+	// Without the file the next agent only looks again.
+	_ = keepFile(filepath.Join(a.StateDir, tracesFile), strings.Join(traces, "\n"), true)
+	return takeover{}
+}
+
+// keepDriverRoot has the root that the vendor's driver pod published serve also after that pod has gone.
+func (a *agent) keepDriverRoot(ctx context.Context) {
+	if !a.vendorWasHere {
+		return
+	}
+	if err := keepFile(filepath.Join(a.ValidationsDir, filepath.Base(host.DriverAdoptedMarker)), "", a.module.IsInherited()); err != nil {
+		klog.FromContext(ctx).V(1).Info("Cannot mark the vendor's driver root", "reason", err.Error())
+	}
+}
+
+// inheritAPI makes the API that the adopted holders use the active one, whatever the spec asks for.
+// If they use both, claims are served under either.
+func (a *agent) inheritAPI(ctx context.Context, holders []ledger.Record) {
+	api := a.active
+	for _, holder := range holders {
+		if holder.Adopted() && holder.FromDevicePlugin() {
+			api = v1alpha1.APIDevicePlugin
+		} else if holder.Adopted() && api == "" {
+			api = v1alpha1.APIDRA
+		}
+	}
+	if api != a.active {
+		_ = a.takeUp(ctx, api) // the ledger tells the next agent too
+		a.active = api
+	}
+}
+
+// unlessRival skips a loop's step while the devices, groups and files may be the vendor's plugins' to change.
+func (a *agent) unlessRival(step func(context.Context)) func(context.Context) {
+	return func(ctx context.Context) {
+		if !isRival(a.takeover.Load().rival) {
+			step(ctx)
+		}
+	}
+}

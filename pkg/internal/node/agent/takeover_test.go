@@ -1,0 +1,268 @@
+package agent_test
+
+import (
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/node/host"
+	"rbln-npu-operator/tests/sim"
+)
+
+func vendorRig(t *testing.T, api v1alpha1.API, hardware sim.Spec) *rig {
+	t.Parallel()
+	r := newRig(t, defaultServer, hardware)
+	r.setAPI(api)
+	return r
+}
+
+func (r *rig) wantGroup(id int, chips ...int) {
+	r.t.Helper()
+	if got := r.host.Groups()[id]; !slices.Equal(got, r.addresses(chips...)) {
+		r.t.Fatalf("group %d has %v, want %v", id, got, r.addresses(chips...))
+	}
+}
+
+func (r *rig) wantNoGroupChanges() {
+	r.t.Helper()
+	if changes := r.groupChanges(); len(changes) > 0 {
+		r.t.Fatalf("groups were changed under running pods: %v", changes)
+	}
+}
+
+func TestTakeoverWaitsForTheVendorsPlugins(t *testing.T) {
+	r := vendorRig(t, v1alpha1.APIDevicePlugin, sim.CA22x8())
+	socket, readyFile := filepath.Join(r.config.PluginsDir, driverName, "dra.sock"), r.config.ValidationsDir+"/toolkit-ready"
+	must(t, os.MkdirAll(filepath.Dir(socket), 0o755))
+	listener, err := net.Listen("unix", socket)
+	must(t, err)
+	defer listener.Close()
+	r.write(readyFile, "the vendor's")
+	theirs, err := os.Stat(socket)
+	must(t, err)
+	r.start()
+	if message := r.awaitReason(v1alpha1.NodeReady, "VendorPluginRunning"); !strings.Contains(message, "dra.sock") {
+		t.Errorf("message = %q", message)
+	}
+	r.stop()
+	now, err := os.Stat(socket)
+	content, _ := os.ReadFile(readyFile)
+	if err != nil || !os.SameFile(now, theirs) || string(content) != "the vendor's" || !r.manager.plugin(resourceName).gone {
+		t.Fatalf("the agent did not stand by: socket %v, ready file %q", err, content)
+	}
+
+	// A plugin that is between two starts has no socket.
+	must(t, listener.Close())
+	pod := r.vendorPlugin("rbln-device-plugin")
+	r.restart()
+	if message := r.awaitReason(v1alpha1.NodeReady, "VendorPluginRunning"); !strings.Contains(message, pod.Name) || !r.manager.plugin(resourceName).gone {
+		t.Errorf("message = %q, or the plugin has registered", message)
+	}
+	must(t, r.Delete(t.Context(), pod))
+	r.awaitListed()
+
+	r.vendorPlugin("rbln-dra-kubelet-plugin")
+	r.awaitReason(v1alpha1.NodeReady, "VendorPluginRunning")
+	eventually(t, func() error {
+		if _, err := os.Stat(socket); err == nil || !r.manager.plugin(resourceName).gone {
+			return os.ErrExist
+		}
+		return nil
+	})
+}
+
+func TestTakeoverOfLimitsPods(t *testing.T) {
+	r := vendorRig(t, v1alpha1.APIDRA, sim.CA22x8())
+	job, staged, ended := r.pod(container{limit: 2}), r.pod(container{limit: 2, init: true}, container{limit: 1}), r.pod(container{limit: 1})
+	ended.Status.Phase = corev1.PodSucceeded
+	must(t, r.Status().Update(t.Context(), ended))
+	must(t, r.host.CreateGroup(5, r.addresses(0, 1)...))
+	must(t, r.host.CreateGroup(2, r.address(2)))
+	stagedBookings := []booking{r.vendorBooking(staged, 2, 2, 3), r.vendorBooking(staged, 2, 2)}
+	r.checkpoint(append(stagedBookings, r.vendorBooking(job, 5, 0, 1), r.vendorBooking(ended, 3, 7))...)
+	r.write(r.config.CDIDir+"/rbln.yaml", `{"cdiVersion":"0.5.0","kind":"rebellions.ai/npu","devices":[{"name":"runtime","containerEdits":{`+vendorHook+`}}]}`)
+	number, _ := r.host.GroupNumber(5)
+	exit := r.runContainer(number)
+	must(t, r.host.ResetCalls())
+
+	// The pods keep the node on their API, whatever the spec wants.
+	r.start()
+	if message := r.awaitReason(v1alpha1.NodeReady, "ChangingAPI"); len(r.slices()) > 0 {
+		t.Fatalf("the node has a slice while it says %q", message)
+	}
+	r.setAPI(v1alpha1.APIDevicePlugin)
+	r.awaitListed(0, 1, 2, 3)
+	r.awaitStatus("two pods as holders", func(s v1alpha1.RBLNNodeStatus) bool {
+		return s.Free == 4 && len(s.Holders) == 2 && slices.ContainsFunc(s.Holders, func(h v1alpha1.Holder) bool { return h.Name == job.Name })
+	})
+	_, err := r.allocateIDs(r.deviceName(0))
+	wantError(t, err, "rbln0")
+
+	// A restart of the kubelet, the agent and the container, with no API server and the toolkit's spec gone.
+	r.stop()
+	direct := r.cluster
+	r.tap().cut.Store(true)
+	r.startKubelet()
+	must(t, os.Remove(r.config.CDIDir+"/rbln.yaml"))
+	r.start()
+	eventually(t, func() error {
+		if len(r.manager.plugin(resourceName).devices) == 0 {
+			return os.ErrNotExist
+		}
+		return nil
+	})
+	must(t, r.preStartIDs("rbln1", "rbln0"))
+	if s, err := r.inject(cdiNames("rebellions.ai/npu=runtime")); err != nil || !slices.Contains(s.mounts, "/usr/local/lib/rbln/librbln-ml.so.1") {
+		t.Fatalf("the vendor's CDI name gives %v, %v", s.mounts, err)
+	}
+	r.wantNoGroupChanges()
+	r.stop()
+	r.cluster = direct
+	r.startKubelet()
+	r.start()
+	r.awaitListed(0, 1, 2, 3)
+
+	// Each of a pod's containers gets the group that its answer names.
+	must(t, r.preStartIDs("rbln2", "rbln3"))
+	r.wantGroup(2, 2, 3)
+	must(t, r.preStartIDs("rbln2"))
+	r.wantGroup(2, 2)
+
+	// The kubelet passes a vendor's ID on to a pod of ours, which keeps it from the swap back.
+	next := r.pod(container{limit: 2})
+	answer, err := r.allocateIDs("rbln1", r.deviceName(4))
+	must(t, err)
+	nextBooking := r.booking(next, []string{"rbln1", r.deviceName(4)}, answer)
+	r.checkpoint(append(stagedBookings, nextBooking)...)
+	must(t, r.Delete(t.Context(), job))
+	r.listResource(resourceName, next.Name, []string{"rbln1", r.deviceName(4)})
+	wantError(t, r.preStartIDs("rbln1", r.deviceName(4)), "still in use")
+	exit()
+	must(t, r.preStartIDs("rbln1", r.deviceName(4)))
+	must(t, r.checkAllocation(allocation{answer, []int{1, 4}}))
+	r.awaitListed(1, 2, 3)
+
+	// After a reboot the answer still serves, unless its nodes now lead elsewhere.
+	r.reboot()
+	r.awaitListed(1, 2, 3)
+	must(t, r.preStartIDs("rbln2"))
+	r.wantGroup(2, 2)
+	must(t, r.host.Rename(r.address(2), 6))
+	wantError(t, r.preStartIDs("rbln2"), "recreate the pod")
+
+	must(t, r.Delete(t.Context(), staged))
+	must(t, r.Delete(t.Context(), next))
+	r.list(next.Name)
+	r.awaitListed()
+	r.awaitNoSpecs()
+
+	// The kubelet picked an ID just before it got the list without it.
+	_, err = r.allocateIDs("rbln3")
+	must(t, err)
+	_, err = r.allocateIDs(r.deviceName(3))
+	wantError(t, err, "rbln3")
+}
+
+func TestTakeoverOfClaims(t *testing.T) {
+	r := vendorRig(t, v1alpha1.APIDRA, sim.CA22x8())
+	running, waiting := r.vendorClaim(0, 1), r.vendorClaim(2)
+	pods := []*corev1.Pod{r.pod(uses(running.Name)), r.pod(uses(waiting.Name))}
+	replayed := r.vendorPrepare(running, 4, 0, 1)
+	r.write(r.config.CDIDir+"/k8s.npu.rebellions.ai-npu_long-gone.yaml", "")
+	number, _ := r.host.GroupNumber(4)
+	exit := r.runContainer(number)
+	must(t, r.host.ResetCalls())
+
+	r.start()
+	r.awaitOffered(3, 4, 5, 6, 7)
+	r.wantExactly(replayed, 0, 1)
+	r.stop()
+	must(t, os.RemoveAll(r.config.CDIDir))
+	r.restart()
+	eventually(t, func() error { return r.check(replayed, []int{0, 1}, []int{0, 1}) })
+	r.wantNoGroupChanges()
+	_, err := r.tryPrepare(r.claim(2))
+	wantError(t, err, waiting.Name)
+
+	// Each claim's name is now another chip's, and the kubelet adds the new answer to the old.
+	exit()
+	r.stop()
+	must(t, r.host.Reboot())
+	must(t, r.host.Rename(r.address(0), 5))
+	must(t, r.host.Rename(r.address(2), 6))
+	r.clearRunDirs()
+	r.restart()
+	again := r.prepare(running)
+	if again[0].DeviceName != "rbln0" {
+		t.Errorf("the answer names %s, which the claim does not have", again[0].DeviceName)
+	}
+	r.wantExactly(replayed, 0, 1)
+	r.wantExactly(append(replayed, again...), 0, 1)
+	r.wantExactly(r.prepare(waiting), 2)
+	r.hold(5).end()
+
+	// The scheduler may reserve an unprepared claim for another pod, for as long as it is allocated.
+	r.unprepare(running, waiting)
+	if _, err := r.inject(replayed); err == nil || len(r.host.Groups()) > 0 {
+		t.Errorf("unprepare left the CDI names or the groups %v", r.host.Groups())
+	}
+	_, err = r.tryPrepare(r.claim(0))
+	wantError(t, err, running.Name)
+	r.wantExactly(r.prepare(running), 0, 1)
+	r.unprepare(running)
+	for i, c := range []*claim{running, waiting} {
+		must(t, r.Delete(t.Context(), pods[i]))
+		must(t, r.Delete(t.Context(), c))
+	}
+	r.awaitOffered(upTo(8)...)
+	r.awaitNoSpecs()
+}
+
+func TestTakeoverWaitsForWhatItCannotAdopt(t *testing.T) {
+	r := vendorRig(t, v1alpha1.APIDevicePlugin, sim.CA22x8())
+	vm := r.pod(container{})
+	passed := r.booking(vm, []string{r.address(0)}, nil)
+	passed.ResourceName = "rebellions.ai/ATOM_PT"
+	r.checkpoint(passed)
+	r.start()
+	eventually(t, func() error {
+		if !strings.Contains(r.awaitReason(v1alpha1.NodeReady, "TakingOver"), vm.Name) {
+			return os.ErrNotExist
+		}
+		return nil
+	})
+	if !r.manager.plugin(resourceName).gone {
+		t.Error("the plugin has registered")
+	}
+	must(t, r.Delete(t.Context(), vm))
+	r.awaitListed()
+}
+
+func TestTakeoverOfTheDriverRoot(t *testing.T) {
+	hardware := sim.CA22x8()
+	hardware.Driver = sim.DriverContainer
+	r := vendorRig(t, v1alpha1.APIDRA, hardware)
+	r.config.ValidationsDir = filepath.Join(r.host.Root(), filepath.Dir(host.DriverReadyMarker))
+	plugin := r.vendorPlugin("rbln-dra-kubelet-plugin")
+	r.start()
+	r.awaitReason(v1alpha1.NodeReady, "VendorPluginRunning")
+	must(t, os.Remove(r.host.Root()+host.DriverReadyMarker))
+	must(t, r.Delete(t.Context(), plugin))
+	r.awaitOffered(upTo(8)...)
+	r.hold(0).end()
+
+	// The same for an agent that comes after all the vendor's pods have gone.
+	r.stop()
+	must(t, os.Remove(r.host.Root()+host.DriverAdoptedMarker))
+	must(t, os.RemoveAll(r.config.StateDir))
+	must(t, os.RemoveAll(r.config.PluginsDir))
+	r.restart()
+	r.awaitReason(v1alpha1.NodeReady, "Ready")
+	r.hold(1)
+}

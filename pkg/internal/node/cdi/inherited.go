@@ -1,0 +1,110 @@
+package cdi
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	specs "tags.cncf.io/container-device-interface/specs-go"
+
+	"rbln-npu-operator/pkg/internal/node/libs"
+)
+
+// The kubelet replays the CDI names that the vendor's plugins gave it for as long as their pods last.
+// The specs that keep those names resolving go into the vendor's own files. So no name is ever in two
+// files, also if the vendor's components come back after the agent has gone.
+const (
+	vendorClaimKind   = "k8s.npu.rebellions.ai/npu"
+	vendorClaimPrefix = "k8s.npu.rebellions.ai-npu_"
+	vendorExtension   = ".yaml"
+	vendorCommon      = "common"
+	// inheritedHeader tells our version of such a file from the vendor's.
+	inheritedHeader = "# Written by rbln-node for pods that the vendor's plugins started.\n"
+)
+
+// Shared is a spec of the vendor's that has only the driver's files, and serves all pods of one plugin.
+type Shared struct {
+	file, kind string
+	names      []string
+}
+
+// The shared specs of the vendor's device plugin and of its DRA driver.
+var (
+	Runtime = Shared{VendorSpec, "rebellions.ai/npu", []string{"runtime", "all"}}
+	Common  = Shared{vendorClaimFile(vendorCommon), vendorClaimKind, []string{vendorCommon}}
+)
+
+func vendorClaimFile(claim string) string { return vendorClaimPrefix + claim + vendorExtension }
+
+// WriteShared makes the spec's names give these files, and reports whether it had to change it.
+func (s *Specs) WriteShared(shared Shared, mounts []libs.Mount) (changed bool, err error) {
+	spec := &specs.Spec{Kind: shared.kind}
+	for _, name := range shared.names {
+		spec.Devices = append(spec.Devices, specs.Device{Name: name, ContainerEdits: specs.ContainerEdits{Mounts: readOnlyAll(mounts)}})
+	}
+	return s.writeInherited(shared.file, spec)
+}
+
+// IsForeign reports whether the spec is there, and someone else wrote it.
+func (s *Specs) IsForeign(shared Shared) bool {
+	data, err := os.ReadFile(filepath.Join(s.dir, shared.file))
+	return err == nil && !isInherited(data)
+}
+
+// RemoveShared deletes the spec, unless someone else wrote it.
+func (s *Specs) RemoveShared(shared Shared) error {
+	if data, _ := os.ReadFile(filepath.Join(s.dir, shared.file)); !isInherited(data) {
+		return nil
+	}
+	return s.removeFile(shared.file)
+}
+
+// WriteInherited is Write for the names that the vendor's DRA driver gave a claim's devices.
+func (s *Specs) WriteInherited(claim string, devices []Device, mounts []libs.Mount) (changed bool, err error) {
+	spec := &specs.Spec{Kind: vendorClaimKind, ContainerEdits: specs.ContainerEdits{Mounts: readOnlyAll(mounts)}}
+	for _, device := range devices {
+		name := claim + "-" + device.VendorName
+		if !slices.ContainsFunc(spec.Devices, func(d specs.Device) bool { return d.Name == name }) {
+			spec.Devices = append(spec.Devices, specs.Device{Name: name, ContainerEdits: specs.ContainerEdits{DeviceNodes: device.nodes()}})
+		}
+	}
+	return s.writeInherited(vendorClaimFile(claim), spec)
+}
+
+func (s *Specs) writeInherited(file string, spec *specs.Spec) (changed bool, err error) {
+	if spec.Version, err = specs.MinimumRequiredVersion(spec); err != nil {
+		return false, err
+	}
+	data, err := json.Marshal(spec) // which is also YAML
+	if err != nil {
+		return false, err
+	}
+	return s.writeFile(file, append([]byte(inheritedHeader), data...))
+}
+
+func isInherited(data []byte) bool { return bytes.HasPrefix(data, []byte(inheritedHeader)) }
+
+func (s *Specs) removeFile(name string) error {
+	if err := os.Remove(filepath.Join(s.dir, name)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// VendorClaims lists the claims that have a spec in dir under the vendor's names.
+func VendorClaims(dir string) []string {
+	files, _ := os.ReadDir(dir) // no directory, no specs
+	var claims []string
+	for _, file := range files {
+		rest, theirs := strings.CutPrefix(file.Name(), vendorClaimPrefix)
+		if claim, isSpec := strings.CutSuffix(rest, vendorExtension); theirs && isSpec && claim != vendorCommon {
+			claims = append(claims, claim)
+		}
+	}
+	return claims
+}

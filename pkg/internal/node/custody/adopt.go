@@ -1,0 +1,267 @@
+package custody
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"k8s.io/klog/v2"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/node/cdi"
+	"rbln-npu-operator/pkg/internal/node/host"
+	"rbln-npu-operator/pkg/internal/node/inventory"
+	"rbln-npu-operator/pkg/internal/node/ledger"
+	"rbln-npu-operator/pkg/internal/node/libs"
+	"rbln-npu-operator/pkg/internal/npu"
+)
+
+// Locate finds the device that the vendor's plugins would now call name.
+func (c *Custody) Locate(name string) (npu.Address, error) {
+	for _, device := range c.Inventory.Snapshot().Devices {
+		if device.Name == name && name != "" {
+			return device.Address, nil
+		}
+	}
+	return "", fmt.Errorf("no NPU of this node is called %s", name)
+}
+
+// Adopt records a holder that one of the vendor's plugins has served, with the groups that its devices
+// are in. It changes no group that exists, and does nothing for a holder that is recorded.
+// gone says which adopted holders are known to have left their devices to this one.
+func (c *Custody) Adopt(ctx context.Context, record ledger.Record, gone func(id string) bool) error {
+	endTurn, err := c.turns.take(ctx, record.ID)
+	if err != nil {
+		return err
+	}
+	defer endTurn()
+	if _, recorded := c.ledger.Get(record.ID); recorded {
+		return nil
+	}
+	defer c.Changed()
+	leave, err := c.enter(record)
+	if err != nil {
+		return err
+	}
+	defer leave()
+	if !record.Dormant() {
+		if err := c.inheritGroups(ctx, &record); err != nil {
+			return err
+		}
+	}
+	if err := c.supersede(record, gone); err != nil {
+		return err
+	}
+	if err := c.ledger.Put(record); err != nil {
+		return err
+	}
+	c.reserveGroups(record)
+	c.settleDoubt(record.ID)
+	c.recheckStrays()
+	klog.FromContext(ctx).Info("Adopted a holder from the vendor's plugin", "holder", record.String(), "devices", record.Seen().Names())
+	_, _ = c.rebuild(ctx, record, &repairPass{}) // the next repair tries again, and reports
+	return nil
+}
+
+func (c *Custody) inheritGroups(ctx context.Context, record *ledger.Record) error {
+	snapshot := c.Inventory.Snapshot()
+	held := slices.DeleteFunc(record.Held(), func(address npu.Address) bool {
+		device, _ := snapshot.Device(address)
+		return !device.NeedsGroup()
+	})
+	if len(held) == 0 {
+		return nil
+	}
+	groups, err := c.groups.List(ctx)
+	if err != nil {
+		return err
+	}
+	for _, id := range slices.Sorted(maps.Keys(groups)) {
+		if held.Contains(groups[id]) {
+			*record = record.WithVendorGroup(groups[id], id)
+		}
+	}
+	// The kubelet does not prepare a claim again for a container's restart, so one whose group was lost
+	// needs another now, unless its devices are at work without.
+	if record.Kind == v1alpha1.HolderClaim && len(record.Groups) == 0 && c.Idle(*record) == nil {
+		record.Groups = []npu.Set{held}
+	}
+	return nil
+}
+
+// supersede drops the holders of an earlier takeover whose devices the vendor's plugin has since
+// handed on. Their groups are the successor's affair.
+func (c *Custody) supersede(successor ledger.Record, gone func(id string) bool) error {
+	for _, earlier := range c.ledger.Records() {
+		if earlier.Adopted() && earlier.Kind == successor.Kind && earlier.Held().Overlaps(successor.Held()) && gone(earlier.ID) {
+			if err := errors.Join(c.retract(earlier.ID), c.ledger.Delete(earlier.ID)); err != nil {
+				return err
+			}
+			c.groups.Forget(c.wantedGroups())
+		}
+	}
+	return nil
+}
+
+// reserveGroups makes an adopted holder's groups ours, under the IDs that they had.
+func (c *Custody) reserveGroups(record ledger.Record) {
+	for _, group := range record.Groups {
+		if id := record.VendorGroup(group); id != 0 {
+			c.groups.Reserve(id, group)
+		}
+	}
+}
+
+// Resume readies an adopted pod for the start of a container that has these devices. The kubelet
+// replays the vendor's answer, which names the devices' nodes and groupPath on the host. Those cannot
+// be pointed elsewhere, so the start is refused unless they lead to the pod's own devices and group.
+func (c *Custody) Resume(ctx context.Context, id string, names []string, groupPath string) error {
+	endTurn, err := c.turns.take(ctx, id)
+	if err != nil {
+		return err
+	}
+	defer endTurn()
+	defer c.Changed()
+	record, found := c.ledger.Get(id)
+	if !found {
+		return errors.New("the pod's NPUs have been released")
+	}
+	var devices npu.Set
+	for _, grant := range record.Grants {
+		if slices.Contains(names, grant.VendorName) {
+			devices = devices.Union(npu.Set{grant.Address})
+		}
+	}
+	if err := c.patiently(ctx, func() error { return c.unmoved(ctx, record, devices) }); err != nil {
+		return err
+	}
+	var groupID int
+	if _, err := fmt.Sscanf(groupPath, "/dev/rsd%d", &groupID); err == nil && groupID > 0 {
+		if record, err = c.regroup(ctx, record, devices, groupID); err != nil {
+			return err
+		}
+	}
+	if err := c.build(ctx, record); err != nil || groupPath == "" || groupPath == host.GroupNode {
+		return err
+	}
+	given, _ := c.Root.Node(groupPath)
+	for _, group := range record.Groups {
+		if node, _ := c.groups.Known(group); group.Equal(devices) && given.Path != "" && node.Major == given.Major && node.Minor == given.Minor {
+			return nil
+		}
+	}
+	return fmt.Errorf("the vendor's plugin gave this pod %s, which is no longer the RSD group of %s: recreate the pod", groupPath, devices)
+}
+
+// unmoved checks that the devices can be used, and still have the names that the vendor's plugin knew.
+func (c *Custody) unmoved(ctx context.Context, record ledger.Record, devices npu.Set) error {
+	snapshot, err := c.usable(ctx, record)
+	if err != nil {
+		return err
+	}
+	for _, grant := range record.Grants {
+		if device, _ := snapshot.Device(grant.Address); devices.Has(grant.Address) && device.Name != grant.VendorName {
+			return fmt.Errorf("the vendor's plugin gave this pod /dev/%s, but %s is now %s: recreate the pod", grant.VendorName, grant.Address.Name(), device.Name)
+		}
+	}
+	return nil
+}
+
+// regroup records the group that a container's answer names, if the pod has no such group: it may have
+// been lost, or made over for another of the pod's containers.
+func (c *Custody) regroup(ctx context.Context, record ledger.Record, devices npu.Set, id int) (ledger.Record, error) {
+	var former []npu.Set
+	for _, group := range record.Groups {
+		if group.Equal(devices) && record.VendorGroup(group) == id {
+			return record, nil
+		} else if group.Overlaps(devices) {
+			former = append(former, group)
+		}
+	}
+	if err := c.Idle(ledger.Record{Grants: slices.DeleteFunc(slices.Clone(record.Grants), func(g ledger.Grant) bool { return !devices.Has(g.Address) }), Groups: former}); err != nil {
+		return record, err
+	}
+	record = record.WithVendorGroup(devices, id)
+	if err := c.ledger.Put(record); err != nil {
+		return record, err
+	}
+	err := c.sweep(ctx, former)
+	c.reserveGroups(record)
+	return record, err
+}
+
+// Unprepare is Release for a claim that may stay allocated. An adopted one keeps its devices until it
+// no longer is: the scheduler knows them by the vendor's names, and would book them again by ours.
+func (c *Custody) Unprepare(ctx context.Context, id string) error {
+	if record, _ := c.ledger.Get(id); !record.Adopted() {
+		return c.Release(ctx, id)
+	}
+	endTurn, err := c.turns.take(ctx, id)
+	if err != nil {
+		return err
+	}
+	defer endTurn()
+	defer c.Changed()
+	record, found := c.ledger.Get(id)
+	if err := c.retract(id); err != nil || !found {
+		return err
+	}
+	dormant := record
+	dormant.BootID, dormant.Reboots, dormant.Groups, dormant.Grants = "", 0, nil, slices.Clone(record.Grants)
+	for i := range dormant.Grants {
+		dormant.Grants[i].VendorGroup = 0
+	}
+	if err := c.ledger.Put(dormant); err != nil {
+		// A full disk must not keep the pod from terminating. The record and its groups go with the allocation.
+		klog.FromContext(ctx).Error(err, "Cannot note that a claim is unprepared", "holder", record.String())
+		return nil
+	}
+	c.forgetPlacement(id)
+	c.vacate(ctx, id, ownGroups(record))
+	return nil
+}
+
+// deliverInherited keeps the CDI names resolving that the kubelet has for an adopted holder.
+func (c *Custody) deliverInherited(record ledger.Record, snapshot inventory.Snapshot, groupNodes []npu.Node, mounts []libs.Mount) (changed bool, err error) {
+	c.sharing.Lock()
+	defer c.sharing.Unlock()
+	c.mayShare = true
+	if record.Kind == v1alpha1.HolderPod {
+		if c.VendorLibraries && c.specs.IsForeign(cdi.Runtime) {
+			return false, nil // it is the administrator's
+		}
+		return c.specs.WriteShared(cdi.Runtime, mounts)
+	}
+	var devices []cdi.Device
+	for _, grant := range record.Grants {
+		device := cdiDevice(record, grant, snapshot, groupNodes)
+		device.VendorName = grant.VendorName
+		devices = append(devices, device)
+	}
+	if changed, err = c.specs.WriteShared(cdi.Common, mounts); err != nil {
+		return changed, err
+	}
+	rewritten, err := c.specs.WriteInherited(record.ID, devices, mounts)
+	return changed || rewritten, err
+}
+
+// retractShared removes our versions of the vendor's shared specs once no adopted holder needs them.
+func (c *Custody) retractShared() error {
+	c.sharing.Lock()
+	defer c.sharing.Unlock()
+	if !c.mayShare {
+		return nil
+	}
+	c.mayShare = false
+	var errs []error
+	for kind, shared := range map[v1alpha1.HolderKind]cdi.Shared{v1alpha1.HolderPod: cdi.Runtime, v1alpha1.HolderClaim: cdi.Common} {
+		if slices.ContainsFunc(c.ledger.Records(), func(r ledger.Record) bool { return r.Adopted() && r.Kind == kind && !r.Dormant() }) {
+			c.mayShare = true
+		} else if err := c.specs.RemoveShared(shared); err != nil {
+			c.mayShare, errs = true, append(errs, err)
+		}
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,107 @@
+package dra
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	resourceapi "k8s.io/api/resource/v1"
+
+	"rbln-npu-operator/pkg/internal/node/cdi"
+	"rbln-npu-operator/pkg/internal/node/ledger"
+	"rbln-npu-operator/pkg/internal/npu"
+)
+
+// vendorCheckpoint is where the vendor's driver of the same name lists its prepared claims. It is only
+// ever read, so that the driver finds it intact if it comes back.
+const vendorCheckpoint = "checkpoint.json"
+
+// VendorRan returns when the vendor's driver last wrote its checkpoint, if it ever did.
+func (p *Plugin) VendorRan() (time.Time, bool) {
+	info, err := os.Stat(filepath.Join(p.dir(), vendorCheckpoint))
+	if err != nil {
+		return time.Time{}, false
+	}
+	return info.ModTime(), true
+}
+
+// vendorPrepared reports whether the vendor's driver has left a sign of having prepared the claim.
+func (p *Plugin) vendorPrepared(uid string) bool {
+	var checkpoint struct {
+		V1 struct{ PreparedClaims map[string]json.RawMessage }
+	}
+	if data, err := os.ReadFile(filepath.Join(p.dir(), vendorCheckpoint)); err == nil {
+		_ = json.Unmarshal(data, &checkpoint) // the CDI spec tells too
+	}
+	_, listed := checkpoint.V1.PreparedClaims[uid]
+	return listed || slices.Contains(cdi.VendorClaims(p.Custody.CDIDir), uid)
+}
+
+// recordOf finds the devices that a claim has by the vendor's names in its record, since those names
+// move, and on the host only if it has none yet.
+func (p *Plugin) recordOf(claim *resourceapi.ResourceClaim) (ledger.Record, error) {
+	return recordOf(claim, p.DriverName, p.NodeName, func(name string) (npu.Address, error) {
+		stored, _ := p.Custody.Record(string(claim.UID))
+		for _, grant := range stored.Grants {
+			if grant.VendorName == name {
+				return grant.Address, nil
+			}
+		}
+		return p.Custody.Locate(name)
+	})
+}
+
+// Adopt records the claims that were allocated from the slice of the vendor's driver, prepared or not,
+// and removes that driver's CDI specs of claims that are no longer allocated.
+func (p *Plugin) Adopt(ctx context.Context) error {
+	if !p.HasServed() {
+		return nil
+	}
+	specs := cdi.VendorClaims(p.Custody.CDIDir)
+	claims, err := p.allocated(ctx)
+	if err != nil {
+		return err
+	}
+	gone := func(id string) bool {
+		return !slices.ContainsFunc(claims, func(claim *resourceapi.ResourceClaim) bool { return string(claim.UID) == id })
+	}
+	var errs []error
+	for _, claim := range claims {
+		record, err := p.recordOf(claim)
+		if err == nil && record.Adopted() {
+			err = p.adopt(ctx, record, gone)
+		}
+		if err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", record, err))
+		}
+	}
+	for _, id := range specs {
+		if _, recorded := p.Custody.Record(id); !recorded && gone(id) {
+			errs = append(errs, p.Custody.Release(ctx, id))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (p *Plugin) adopt(ctx context.Context, record ledger.Record, gone func(id string) bool) error {
+	if record.Passthrough {
+		return errors.New("a virtual machine's claim cannot be taken over")
+	}
+	if p.vendorPrepared(record.ID) {
+		record.BootID = p.BootID
+	}
+	return p.Custody.Adopt(ctx, record, gone)
+}
+
+// sameDevices reports whether a stored record is that of the claim's present allocation.
+func sameDevices(stored, claimed ledger.Record) bool {
+	return slices.EqualFunc(stored.Grants, claimed.Grants, func(a, b ledger.Grant) bool {
+		a.VendorGroup = 0
+		return a == b
+	})
+}

@@ -1,0 +1,42 @@
+package ledger
+
+import (
+	"slices"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/npu"
+)
+
+// AdoptedPodID is the ID of a pod that has devices from the vendor's device plugin.
+func AdoptedPodID(uid string) string { return podPrefix + uid }
+
+// Adopted reports whether the holder got its devices from one of the vendor's plugins.
+func (r Record) Adopted() bool { return len(r.Grants) > 0 && r.Grants[0].VendorName != "" }
+
+// Dormant reports whether the holder is an adopted claim that is allocated and not prepared.
+// It keeps its devices from others, and has no group or CDI spec.
+func (r Record) Dormant() bool {
+	return r.Adopted() && r.Kind == v1alpha1.HolderClaim && r.BootID == ""
+}
+
+// VendorGroup returns the ID that the vendor's plugin gave one of the holder's groups, or zero.
+func (r Record) VendorGroup(group npu.Set) int {
+	for _, grant := range r.Grants {
+		if group.Has(grant.Address) && grant.VendorGroup != 0 {
+			return grant.VendorGroup
+		}
+	}
+	return 0
+}
+
+// WithVendorGroup returns the record with this group in place of those that it overlaps.
+func (r Record) WithVendorGroup(group npu.Set, id int) Record {
+	r.Groups = append(slices.DeleteFunc(slices.Clone(r.Groups), group.Overlaps), group)
+	r.Grants = slices.Clone(r.Grants)
+	for i, grant := range r.Grants {
+		if group.Has(grant.Address) {
+			r.Grants[i].VendorGroup = id
+		}
+	}
+	return r
+}
