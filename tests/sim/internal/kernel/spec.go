@@ -31,11 +31,25 @@ type Spec struct {
 	// FiveStates selects the earlier encoding of "status", which has no PROBING.
 	FiveStates bool `json:"fiveStates,omitempty"`
 
+	// Recorded has, by PCI address, a real server's text for attributes that do not change, such as "fw_ver".
+	Recorded map[string]Attributes `json:"recorded,omitempty"`
+
 	// NoIOMMU gives no function an IOMMU group, and NoVFIO leaves the vfio-pci module uninstalled.
 	NoIOMMU bool `json:"noIOMMU,omitempty"`
 	NoVFIO  bool `json:"noVFIO,omitempty"`
 
 	SMI Dialect `json:"smi,omitzero"`
+}
+
+// Attributes maps the names of sysfs files to their text.
+type Attributes map[string]string
+
+// Text returns the recorded text of a device's attribute, or else the simulator's own.
+func (s Spec) Text(address, attribute, simulated string) string {
+	if text, recorded := s.Recorded[address][attribute]; recorded {
+		return text
+	}
+	return simulated
 }
 
 // Function is a PCI function.

@@ -59,8 +59,8 @@ func (s *State) allFiles() tree {
 			continue
 		}
 		dir := t.function(d.Function)
-		t.file(dir+"/current_link_speed", "32.0 GT/s PCIe")
-		t.file(dir+"/current_link_width", "16")
+		t.file(dir+"/current_link_speed", s.Spec.Text(d.Address, "current_link_speed", "32.0 GT/s PCIe"))
+		t.file(dir+"/current_link_width", s.Spec.Text(d.Address, "current_link_width", "16"))
 		s.iommuFiles(t, d, dir)
 		s.sriovFiles(t, d, dir)
 		if d.Bound {
@@ -141,7 +141,7 @@ func (s *State) boundFiles(t tree, d *Device, pciDir string) {
 		case d.Reads == ReadsHang:
 			t[dir+"/"+name] = entry{kind: kindFIFO}
 		default:
-			t.file(dir+"/"+name, text)
+			t.file(dir+"/"+name, s.Spec.Text(d.Address, name, text))
 		}
 	}
 	describe := func(class, node string, n Number) (dir string) {

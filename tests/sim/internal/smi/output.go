@@ -93,7 +93,7 @@ func inventory(s *kernel.State, groups bool) ([]byte, error) {
 	for _, d := range listed(s) {
 		out := device{
 			NPU: json.RawMessage(strconv.Itoa(npuIndex(s, d, groups))), Name: d.Product, SID: d.Serial, UUID: d.UUID,
-			Device: d.Name(), Status: statusWord(d.Status), Firmware: s.Spec.DriverVersion,
+			Device: d.Name(), Status: statusWord(d.Status), Firmware: s.Spec.Text(d.Address, "fw_ver", s.Spec.DriverVersion),
 			PState: "P14", BoardInfo: "0005000c", Location: d.Location,
 		}
 		if s.Spec.SMI.Scalars == kernel.ScalarsStrings {
