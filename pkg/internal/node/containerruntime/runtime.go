@@ -68,13 +68,22 @@ func (s support) reads(dir string) bool {
 // reported is the Node's containerRuntimeVersion, such as containerd://2.2.0. A runtime that this
 // package does not know is taken to work.
 func (r Runtime) Ensure(ctx context.Context, reported string) error {
+	name, current, err := r.probe(reported)
+	if current == nil {
+		return err
+	}
+	return r.converge(ctx, name, current)
+}
+
+// probe returns the way to ask a runtime about CDI, which is nil for one that is unknown or too old.
+func (r Runtime) probe(reported string) (string, func(context.Context) (support, error), error) {
 	name, release, _ := strings.Cut(reported, "://")
 	parsed, err := version.ParseGeneric(release)
 	if err != nil || name != containerd && name != crio {
-		return nil
+		return name, nil, nil
 	}
 	if oldest := map[string]string{containerd: "1.7.2", crio: "1.23.2"}[name]; parsed.LessThan(version.MustParseGeneric(oldest)) {
-		return fmt.Errorf("%s %s cannot take CDI devices: upgrade it to %s or later, or give this node the device plugin", name, release, oldest)
+		return name, nil, fmt.Errorf("%s %s cannot take CDI devices: upgrade it to %s or later, or give this node the device plugin", name, release, oldest)
 	}
 	current := func(ctx context.Context) (support, error) {
 		if name == crio {
@@ -82,7 +91,7 @@ func (r Runtime) Ensure(ctx context.Context, reported string) error {
 		}
 		return r.containerdSupport(ctx, release, parsed.Major() >= 2)
 	}
-	return r.converge(ctx, name, current)
+	return name, current, nil
 }
 
 // containerdSupport asks the running daemon, since its files may have changed since it started.

@@ -29,7 +29,9 @@ const (
 // SMI runs the driver's rbln-smi in the root that it was installed into, where its interpreter
 // and libraries are.
 type SMI struct {
-	Root    Root
+	Root Root
+	// Warned, if set, is given what a command that succeeded wrote to its standard error.
+	Warned  func(stderr string)
 	running atomic.Int32
 }
 
@@ -95,6 +97,9 @@ func (s *SMI) run(ctx context.Context, args []string) ([]byte, error) {
 	if err != nil && !errors.Is(err, exec.ErrWaitDelay) {
 		said := strings.Join(strings.Fields(stderr.content.String()+" "+stdout.content.String()), " ")
 		return stdout.content.Bytes(), fmt.Errorf("%w: %.*s", err, maxMessage, said)
+	}
+	if s.Warned != nil && stderr.content.Len() > 0 {
+		s.Warned(stderr.content.String())
 	}
 	return stdout.content.Bytes(), nil
 }

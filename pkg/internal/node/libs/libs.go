@@ -77,3 +77,13 @@ func (f *Finder) Find(driverRoot string) ([]Mount, error) {
 	}
 	return slices.Clone(f.last.mounts), f.last.err
 }
+
+// Problems says which files the last Find left out, and why.
+func (f *Finder) Problems() []string {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.last == nil {
+		return nil
+	}
+	return slices.Clone(f.last.problems)
+}

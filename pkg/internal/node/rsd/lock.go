@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 )
 
-// vendorLock is the advisory lock that the vendor's tools take around group changes.
-const vendorLock = "/var/run/rbln-rsd-group.lock"
+// VendorLock is the advisory lock that the vendor's tools take around group changes.
+const VendorLock = "/var/run/rbln-rsd-group.lock"
 
 // lock waits for the turn to change groups.
 func (m *Manager) lock(ctx context.Context) (unlock func(), err error) {
@@ -26,7 +26,7 @@ func (m *Manager) lock(ctx context.Context) (unlock func(), err error) {
 		m.life = queuedReportLife
 	}
 	endTurn := func() { <-m.turn }
-	path, err := m.root.Path(vendorLock)
+	path, err := m.root.Path(VendorLock)
 	if err != nil {
 		endTurn()
 		return nil, err
@@ -40,17 +40,29 @@ func (m *Manager) lock(ctx context.Context) (unlock func(), err error) {
 		file.Close()
 		endTurn()
 	}
-	err = wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, 2*m.Patience, true, func(context.Context) (bool, error) {
+	waited, err := AwaitLock(ctx, file, 2*m.Patience)
+	if waited {
+		m.readAt = time.Time{} // its holder was changing groups
+	}
+	if err != nil {
+		unlock()
+		return nil, err
+	}
+	return unlock, nil
+}
+
+// AwaitLock locks the open [VendorLock] until it is closed, and reports whether another had it first.
+func AwaitLock(ctx context.Context, file *os.File, patience time.Duration) (waited bool, err error) {
+	err = wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, patience, true, func(context.Context) (bool, error) {
 		err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
 		if errors.Is(err, syscall.EWOULDBLOCK) {
-			m.readAt = time.Time{} // its holder is changing groups
+			waited = true
 			return false, nil
 		}
 		return true, err
 	})
 	if err != nil {
-		unlock()
-		return nil, fmt.Errorf("another program on the node holds %s: %w", vendorLock, err)
+		return waited, fmt.Errorf("another program on the node holds %s: %w", VendorLock, err)
 	}
-	return unlock, nil
+	return waited, nil
 }

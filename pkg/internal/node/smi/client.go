@@ -60,6 +60,15 @@ const (
 	byAddress
 )
 
+// ByAddress reports whether devices are named by PCI address, rather than by index.
+func (d Dialect) ByAddress() bool { return d == byAddress }
+
+// Version returns what rbln-smi says about its own release.
+func (c Client) Version(ctx context.Context) (string, error) {
+	output, err := c.run(ctx, queryTimeout, "--version")
+	return strings.TrimSpace(string(output)), err
+}
+
 // Dialect asks rbln-smi for its dialect, which its version does not tell.
 func (c Client) Dialect(ctx context.Context) (Dialect, error) {
 	output, err := c.run(ctx, queryTimeout, "group", "--help")

@@ -1,0 +1,328 @@
+package preflight
+
+import (
+	"encoding/json"
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"rbln-npu-operator/pkg/internal/node/smi"
+	"rbln-npu-operator/pkg/internal/npu"
+)
+
+// Verdict is what a node says about something that no public source settles.
+type Verdict string
+
+// An assumption is confirmed or refuted, and an open question has its answer observed.
+const (
+	Confirmed Verdict = "confirmed"
+	Refuted   Verdict = "refuted"
+	Observed  Verdict = "observed"
+	Unknown   Verdict = "unknown"
+)
+
+// Fact is one such thing. For an unknown one, Evidence says why this node cannot tell.
+type Fact struct {
+	ID       string  `json:"id"`
+	Subject  string  `json:"subject"`
+	Verdict  Verdict `json:"verdict"`
+	Evidence string  `json:"evidence"`
+}
+
+type finding struct {
+	verdict  Verdict
+	evidence string
+}
+
+func unknown(why string) finding { return finding{Unknown, why} }
+
+func observed(format string, args ...any) finding {
+	return finding{Observed, fmt.Sprintf(format, args...)}
+}
+
+func judged(holds bool, format string, args ...any) finding {
+	if holds {
+		return finding{Confirmed, fmt.Sprintf(format, args...)}
+	}
+	return finding{Refuted, fmt.Sprintf(format, args...)}
+}
+
+var (
+	needsExercise = unknown("needs --exercise")
+	needsWorkload = unknown("needs a workload in a container")
+	needsSMI      = unknown("rbln-smi listed no device")
+	needsDriver   = unknown("the driver shows no device in sysfs")
+)
+
+func (s *Survey) facts() []Fact {
+	var facts []Fact
+	add := func(id, subject string, f finding) { facts = append(facts, Fact{id, subject, f.verdict, f.evidence}) }
+	add("ca12-chips", "a CA12 card has one chip", s.oneChipCA12())
+	add("products", "chips per card and memory per chip", s.products())
+	add("ca25-path", "a CA25 chip is below five bridges", s.ca25Path())
+	add("ca25-location", "location counts 1 to 4 within a CA25 card", s.ca25Location())
+	add("vf-ids", "a virtual function's device ID is its parent's plus one", s.everyVF(func(vf npu.Device, parentID string) (bool, string) {
+		id, err := strconv.ParseUint(parentID, 0, 16)
+		return err == nil && fmt.Sprintf("%#04x", id+1) == vf.DeviceID, parentID + " carries " + vf.DeviceID
+	}))
+	add("vf-layout", "virtual functions are at functions .1 to .4", s.everyVF(func(vf npu.Device, _ string) (bool, string) {
+		slot, function, _ := strings.Cut(string(vf.Address), ".")
+		return slot+".0" == string(vf.Parent) && function <= "4", fmt.Sprintf("function .%s with %d bytes", function, vf.Memory)
+	}))
+	add("driver-release", "the driver's version text, and how its rbln-smi names devices", s.release())
+	add("status-states", "whether status has five states or six", s.statusStates())
+	add("class-listing", "what the rebellions class holds", s.classListing())
+	add("attributes", "which attributes a device has, sensors included", s.attributes())
+	add("identifiers", "serial_id and unique_id read as in rbln-smi", s.identifiers())
+	add("rsd-group-file", "rsd/rsd_group is CSV with GROUP,NPU ID,DEVICE", s.groupFile())
+	add("ctx-info", "ctx_info has seven values for each context", s.contextFile())
+	add("device-nodes", "majors, owners and modes of the device nodes", s.deviceNodes())
+	add("global-index", "-j counts npu across groups, and -g -j within each", s.globalIndex())
+	add("smi-stderr", "a query that succeeds may write to stderr", s.smiStderr())
+	add("smi-output", "the output for these devices, and the help text", s.smiOutput())
+	add("smi-needs", "rbln-smi runs chrooted into the driver's root", s.smiRuns())
+	add("smi-no-driver", "what rbln-smi does with no driver or no device", unknown("it is not run without a loaded driver"))
+	add("group-id-limit", "group IDs go up to 63", s.idLimit())
+	add("group-timing", "how long group commands take, and the node's lag", s.timing())
+	add("group-exit-zero", "a group command that fails may exit 0", s.exitZero())
+	add("group-members", "which devices may share a group", s.groupMembers())
+	add("empty-default-group", "/dev/rsd0 exists while group 0 is empty", s.emptyDefault())
+	add("group-order", "whether the order of members matters", needsWorkload)
+	add("group-number", "whether a recreated group keeps its device number", unknown("compare the numbers of two runs of --exercise"))
+	add("group-sysfs", "the sysfs writes behind group commands, and that they need root", unknown("needs a trace of rbln-smi"))
+	add("group-misuse", "what group commands do to a busy device, or with a bad ID or index", unknown("trying could harm a job"))
+	add("group-survival", "whether groups outlast a reboot or a reload", unknown("compare a run before and after one"))
+	add("two-groups", "two groups collide in one container", needsWorkload)
+	add("visible-devices", "RBLN_DEVICES counts within the group", needsWorkload)
+	add("shared-memory", "vLLM on CR13 needs 160 MiB of /dev/shm", needsWorkload)
+	add("memory-cleared", "whether device memory is cleared between users", needsWorkload)
+	add("containerd-table", "version 3 of containerd's configuration has CDI in io.containerd.cri.v1.runtime", s.containerdTable())
+	add("rsmd", "RSMD's socket, address, units, device list, events and newer messages", unknown("the daemon is not contacted"))
+	add("hot-plug", "what the driver does on hot-plug", unknown("needs a card to be removed"))
+	return facts
+}
+
+// cards returns the whole chips of each card that has a serial, for one product or for all.
+func (s *Survey) cards(product string) map[string][]npu.Device {
+	cards := map[string][]npu.Device{}
+	for _, d := range s.snapshot.Devices {
+		if d.Parent == "" && d.Card() == d.Serial && (product == "" || d.Product() == product) {
+			cards[d.Serial] = append(cards[d.Serial], d)
+		}
+	}
+	return cards
+}
+
+func (s *Survey) oneChipCA12() finding {
+	var counts []string
+	for _, chips := range s.cards("RBLN-CA12") {
+		counts = append(counts, strconv.Itoa(len(chips)))
+	}
+	if counts == nil {
+		return unknown("no CA12 with a serial is here")
+	}
+	return judged(distinct(counts) == "1", "chips to a serial: %s", distinct(counts))
+}
+
+func (s *Survey) products() finding {
+	var kinds []string
+	for _, chips := range s.cards("") {
+		kinds = append(kinds, fmt.Sprintf("%s (%s) has %d of %d bytes", chips[0].Product(), chips[0].DeviceID, len(chips), chips[0].Memory))
+	}
+	if kinds == nil {
+		return unknown("no whole chip gives a serial")
+	}
+	return observed("%s", distinct(kinds))
+}
+
+func (s *Survey) ca25Path() finding {
+	var depths []string
+	for _, d := range s.snapshot.Devices {
+		if d.Product() == "RBLN-CA25" {
+			depths = append(depths, strconv.Itoa(len(d.Bridges)))
+		}
+	}
+	if depths == nil {
+		return unknown("no CA25 is here")
+	}
+	return judged(distinct(depths) == "5", "bridges above a chip: %s", distinct(depths))
+}
+
+func (s *Survey) ca25Location() finding {
+	var output struct {
+		Devices []struct{ Location json.RawMessage }
+	}
+	cards := s.cards("RBLN-CA25")
+	if len(cards) == 0 {
+		return unknown("no CA25 with a serial is here")
+	}
+	if len(s.plain.Devices) == 0 || json.Unmarshal([]byte(s.commands[0].Stdout), &output) != nil || len(output.Devices) != len(s.plain.Devices) {
+		return needsSMI
+	}
+	var seen []string
+	for _, chips := range cards {
+		var locations []string
+		for i, told := range s.plain.Devices {
+			if slices.ContainsFunc(chips, func(d npu.Device) bool { return d.Address == told.Address }) {
+				locations = append(locations, strings.Trim(string(output.Devices[i].Location), `"`))
+			}
+		}
+		if len(locations) == 4 {
+			seen = append(seen, "["+distinct(locations)+"]")
+		}
+	}
+	if seen == nil {
+		return unknown("rbln-smi lists no card with four chips")
+	}
+	return judged(distinct(seen) == "[1, 2, 3, 4]", "%s", distinct(seen))
+}
+
+func (s *Survey) everyVF(check func(vf npu.Device, parentID string) (bool, string)) finding {
+	all, seen := true, []string(nil)
+	for _, d := range s.snapshot.Devices {
+		if i := slices.IndexFunc(s.sysfs.Functions, func(f directory) bool { return path.Base(f.Path) == string(d.Parent) }); i >= 0 {
+			holds, evidence := check(d, s.sysfs.Functions[i].Files["device"])
+			all, seen = all && holds, append(seen, evidence)
+		}
+	}
+	if seen == nil {
+		return unknown("no virtual function is here")
+	}
+	return judged(all, "%s", distinct(seen))
+}
+
+func (s *Survey) release() finding {
+	switch {
+	case s.snapshot.DriverVersion == "":
+		return unknown("no driver is loaded")
+	case s.dialect == 0:
+		return observed("%q; rbln-smi did not say how", s.snapshot.DriverVersion)
+	case s.dialect.ByAddress():
+		return observed("%q; %.80q, by PCI address", s.snapshot.DriverVersion, s.smiVersion)
+	}
+	return observed("%q; %.80q, by index", s.snapshot.DriverVersion, s.smiVersion)
+}
+
+// told returns what rbln-smi says about the device of a class entry.
+func (s *Survey) told(entry directory) (smi.Device, bool) {
+	i := slices.IndexFunc(s.plain.Devices, func(d smi.Device) bool { return d.Name == entry.name() })
+	if i < 0 {
+		return smi.Device{}, false
+	}
+	return s.plain.Devices[i], true
+}
+
+func (s *Survey) statusStates() finding {
+	for _, entry := range s.sysfs.Entries {
+		switch told, _ := s.told(entry); {
+		case entry.Files["status"] == "5", entry.Files["status"] == "3" && told.Status == "in_reset":
+			return observed("six: %s has %s and is %q", entry.name(), entry.Files["status"], told.Status)
+		case entry.Files["status"] == "3" && told.Status == "fault":
+			return observed("five: %s has 3 and is %q", entry.name(), told.Status)
+		}
+	}
+	return unknown("only a device with status 3 or 5 tells them apart")
+}
+
+var digits = regexp.MustCompile(`[0-9]+`)
+
+func (s *Survey) classListing() finding {
+	names := s.sysfs.driverDir(rebellionsClass).Names
+	if len(names) == 0 {
+		return unknown("there is no " + rebellionsClass)
+	}
+	return observed("%s", distinct(strings.Fields(digits.ReplaceAllString(strings.Join(names, " "), "N"))))
+}
+
+func (s *Survey) attributes() finding {
+	var names []string
+	for _, entry := range s.sysfs.Entries {
+		names = append(names, entry.Names...)
+	}
+	if names == nil {
+		return needsDriver
+	}
+	return observed("%s", distinct(names))
+}
+
+func (s *Survey) identifiers() finding {
+	compared := 0
+	for _, entry := range s.sysfs.Entries {
+		told, _ := s.told(entry)
+		for i, value := range []string{told.Serial, told.UUID} {
+			if text, has := entry.Files[identifierFiles[i]]; has && value != "" {
+				if compared++; text != value {
+					return judged(false, "%s of %s is %q, and rbln-smi says %q", identifierFiles[i], entry.name(), text, value)
+				}
+			}
+		}
+	}
+	if compared == 0 {
+		return unknown("sysfs or rbln-smi does not give them")
+	}
+	return judged(true, "%d values agree", compared)
+}
+
+func (s *Survey) groupFile() finding {
+	dir := s.sysfs.driverDir(rebellionsClass + "/rsd")
+	text, has := dir.Files["rsd_group"]
+	switch {
+	case len(s.sysfs.Entries) == 0:
+		return needsDriver
+	case !slices.Contains(dir.Names, "rsd_group"):
+		return judged(false, "there is no such file")
+	case !has:
+		return unknown("it cannot be read")
+	}
+	rows := strings.Split(text, "\n")
+	if rows[0] != "GROUP,NPU ID,DEVICE" {
+		return judged(false, "it starts with %.60q", rows[0])
+	}
+	if len(s.grouped.Devices) == 0 {
+		return needsSMI
+	}
+	for _, d := range s.grouped.Devices {
+		if row := fmt.Sprintf("%d,%d,%s", d.Group, d.Index, d.Name); !slices.Contains(rows, row) {
+			return judged(false, "it lacks the row %s, which rbln-smi implies", row)
+		}
+	}
+	return judged(true, "its rows agree with rbln-smi")
+}
+
+func (s *Survey) contextFile() finding {
+	if len(s.sysfs.Entries) == 0 {
+		return needsDriver
+	}
+	if !slices.ContainsFunc(s.sysfs.Entries, func(e directory) bool { return slices.Contains(e.Names, "ctx_info") }) {
+		return judged(false, "there is no such file")
+	}
+	for _, entry := range s.sysfs.Entries {
+		if text := entry.Files["ctx_info"]; text != "" {
+			last := text[strings.LastIndex(text, "\n")+1:]
+			return judged(strings.Count(last, ",") == 6, "%s has %.80q", entry.name(), last)
+		}
+	}
+	return unknown("it is empty while no process is at work")
+}
+
+func (s *Survey) deviceNodes() finding {
+	var kinds []string
+	for _, n := range s.sysfs.Nodes {
+		major, _, _ := strings.Cut(n.Number, ":")
+		kinds = append(kinds, fmt.Sprintf("%s %s %s %s", digits.ReplaceAllString(n.Path, "N"), major, n.Owner, n.Mode))
+	}
+	if kinds == nil {
+		return unknown("there is no node")
+	}
+	return observed("%s", distinct(kinds))
+}
+
+func (s *Survey) containerdTable() finding {
+	if !strings.HasPrefix(s.runtime.Runtime, "containerd://2") {
+		return unknown("containerd 2 does not run here")
+	}
+	return unknown("the daemon is asked, not its file: see containerd config dump")
+}

@@ -1,0 +1,118 @@
+package preflight
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"rbln-npu-operator/pkg/internal/node/host"
+	"rbln-npu-operator/pkg/internal/node/smi"
+)
+
+func repeatsIndex(report smi.Report) bool {
+	indexes := map[int]bool{}
+	for _, d := range report.Devices {
+		indexes[d.Index] = true
+	}
+	return len(indexes) < len(report.Devices)
+}
+
+func (s *Survey) globalIndex() finding {
+	if len(s.plain.Devices) == 0 || len(s.grouped.Devices) == 0 {
+		return needsSMI
+	}
+	if !slices.ContainsFunc(s.grouped.Devices, func(d smi.Device) bool { return d.Group != s.grouped.Devices[0].Group }) {
+		return unknown("all devices are in one group")
+	}
+	plain, grouped := repeatsIndex(s.plain), repeatsIndex(s.grouped)
+	return judged(!plain && grouped, "an index repeats in -j: %t; in -g -j: %t", plain, grouped)
+}
+
+func (s *Survey) smiStderr() finding {
+	for _, run := range s.commands {
+		if run.Stderr != "" {
+			return judged(true, "rbln-smi %s wrote %.80q", run.Args, run.Stderr)
+		}
+	}
+	return unknown("none did this time")
+}
+
+func (s *Survey) smiOutput() finding {
+	if len(s.plain.Devices) == 0 {
+		return needsSMI
+	}
+	var kinds []string
+	for _, d := range s.plain.Devices {
+		kinds = append(kinds, d.CardName+" "+d.Status)
+	}
+	return observed("read for %s; --capture keeps the text", distinct(kinds))
+}
+
+func (s *Survey) smiRuns() finding {
+	if len(s.commands) == 0 {
+		return unknown("it was not run")
+	}
+	if !slices.ContainsFunc(s.commands, func(run command) bool { return run.err == nil }) {
+		return unknown("no call succeeded: " + s.commands[0].Error)
+	}
+	id, release := s.config.Root.OS()
+	return judged(true, "%s below %s, on %s %s", s.snapshot.Driver.SMI, s.snapshot.Driver.Root, id, release)
+}
+
+func (s *Survey) idLimit() finding {
+	highest := slices.Max(append(slices.Collect(maps.Keys(s.grouped.Groups())), 0))
+	if s.trial != nil {
+		if highest = max(highest, s.trial.Group); s.trial.RefusedID > highest {
+			return judged(false, "%d was refused and %d accepted", s.trial.RefusedID, s.trial.Group)
+		}
+	}
+	if highest < highestID {
+		return needsExercise
+	}
+	return judged(true, "group %d was seen; no higher ID is tried", highest)
+}
+
+func (s *Survey) timing() finding {
+	if t := s.trial; t != nil && t.Error == "" {
+		return observed("create %.3f s, node %.3f s later, destroy %.3f s", t.CreateSeconds, t.NodeLagSeconds, t.DestroySeconds)
+	}
+	return unknown("needs an --exercise that succeeds")
+}
+
+func (s *Survey) exitZero() finding {
+	if s.trial != nil && s.trial.silent {
+		return judged(true, "one did during the exercise")
+	}
+	return unknown("only a command that fails during --exercise can show it")
+}
+
+func (s *Survey) groupMembers() finding {
+	var kinds []string
+	for _, members := range s.grouped.Groups() {
+		cards, products, numa := map[string]bool{}, map[string]bool{}, map[int]bool{}
+		for _, address := range members {
+			if d, found := s.snapshot.Device(address); found {
+				cards[d.Card()], products[d.Product()], numa[d.NUMA] = true, true, true
+			}
+		}
+		kinds = append(kinds, fmt.Sprintf("[chips %d, cards %d, products %d, NUMA nodes %d]", len(members), len(cards), len(products), len(numa)))
+	}
+	if kinds == nil {
+		return unknown("there is no group to go by")
+	}
+	return observed("groups exist of %s", distinct(kinds))
+}
+
+func defaultGroupEmpty(report smi.Report) bool {
+	return len(report.Devices) > 0 && !slices.ContainsFunc(report.Devices, func(d smi.Device) bool { return d.Group <= 0 })
+}
+
+func (s *Survey) emptyDefault() finding {
+	switch {
+	case s.trial != nil && s.trial.emptyDefault != nil:
+		return judged(*s.trial.emptyDefault, "the exercise emptied it")
+	case defaultGroupEmpty(s.grouped):
+		return judged(slices.ContainsFunc(s.sysfs.Nodes, func(n node) bool { return n.Path == host.GroupNode }), "every device is in another group")
+	}
+	return unknown("group 0 was not seen empty")
+}

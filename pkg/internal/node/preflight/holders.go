@@ -1,0 +1,122 @@
+package preflight
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"rbln-npu-operator/pkg/internal/node/host"
+	"rbln-npu-operator/pkg/internal/node/podresources"
+	"rbln-npu-operator/pkg/internal/node/rsd"
+	"rbln-npu-operator/pkg/internal/node/smi"
+	"rbln-npu-operator/pkg/internal/npu"
+)
+
+// holders says who has each device. Where it is in doubt which device a process is on, it has them all.
+type holders struct {
+	of map[npu.Address][]string
+	// unknown says which kinds of holder could not be listed.
+	unknown []error
+}
+
+func (h *holders) add(address npu.Address, holder string) {
+	if !slices.Contains(h.of[address], holder) {
+		h.of[address] = append(h.of[address], holder)
+	}
+}
+
+func (s *Survey) findHolders(ctx context.Context, report smi.Report) holders {
+	h := holders{of: map[npu.Address][]string{}}
+	containers, err := s.listContainers(ctx)
+	if err != nil {
+		h.unknown = append(h.unknown, err)
+	}
+	for _, container := range containers {
+		ids := slices.Clone(container.Claimed[s.config.DriverName])
+		for resource, given := range container.Resources {
+			if strings.HasPrefix(resource, "rebellions.ai/") {
+				ids = append(ids, given...)
+			}
+		}
+		for _, id := range ids {
+			pod := "pod " + container.Namespace + "/" + container.Pod
+			if device, found := s.device(id); found {
+				h.add(device.Address, pod)
+			} else {
+				h.unknown = append(h.unknown, fmt.Errorf("%s has %q, which is no device of this node", pod, id))
+			}
+		}
+	}
+	users, err := s.config.Root.Users()
+	if err != nil {
+		h.unknown = append(h.unknown, err)
+	}
+	// A context names its device by an index that may repeat in each group. A process that was seen
+	// with a group's node needs no guess.
+	placed := map[string]bool{}
+	for _, device := range s.snapshot.Devices {
+		var group npu.Node
+		told, listed := report.Device(device.Address)
+		if listed && told.Group != smi.Unknown {
+			group, _ = s.config.Root.Node(rsd.Group{ID: told.Group}.NodePath()) // no node, no users
+		}
+		for _, user := range users {
+			if inGroup := group.Path != "" && usesGroup(user, told.Group, group); inGroup || device.Node.Path != "" && user.Uses(device.Node) {
+				h.add(device.Address, user.String())
+				placed[strconv.Itoa(user.PID)] = placed[strconv.Itoa(user.PID)] || inGroup
+			}
+		}
+	}
+	for _, context := range report.Contexts {
+		candidates := slices.DeleteFunc(slices.Clone(report.Devices), func(d smi.Device) bool {
+			return placed[context.PID] || context.Index != smi.Unknown && d.Index != context.Index
+		})
+		for _, device := range candidates {
+			if len(candidates) > 1 {
+				h.add(device.Address, "perhaps "+context.String())
+			} else {
+				h.add(device.Address, context.String())
+			}
+		}
+	}
+	return h
+}
+
+// usesGroup asks more of the default group, whose node every process of the host can see.
+func usesGroup(user host.User, id int, node npu.Node) bool {
+	return user.Opens(node) || id > 0 && user.Uses(node)
+}
+
+func (s *Survey) listContainers(ctx context.Context) ([]podresources.Container, error) {
+	root, socket := s.config.Root, path.Join(s.config.PodResourcesDir, "kubelet.sock")
+	if !root.Exists(socket) {
+		// The kubelet keeps its pods' logs here, whatever its own directory is.
+		if logs, _ := root.List("/var/log/pods"); len(logs) > 0 {
+			return nil, fmt.Errorf("the node has pods, but there is no %s: set --kubelet-pod-resources-directory-path", socket)
+		}
+		return nil, nil
+	}
+	dir, err := root.Path(s.config.PodResourcesDir)
+	if err != nil {
+		return nil, err
+	}
+	return podresources.Kubelet(dir).List(ctx)
+}
+
+// device finds a device by any name that a user, the vendor's plugins or ours give it.
+func (s *Survey) device(name string) (npu.Device, bool) {
+	name = strings.TrimPrefix(strings.ToLower(strings.TrimSpace(name)), "/dev/")
+	for _, d := range s.snapshot.Devices {
+		names := []string{d.Address.Name(), string(d.Address), strings.TrimPrefix(string(d.Address), "0000:"), "vfio" + strings.TrimPrefix(d.Address.Name(), "npu")}
+		if d.Name != "" {
+			names = append(names, d.Name, d.Name+"-"+d.Partition())
+		}
+		if slices.Contains(names, name) {
+			return d, true
+		}
+	}
+	return npu.Device{}, false
+}
