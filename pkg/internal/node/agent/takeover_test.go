@@ -266,3 +266,17 @@ func TestTakeoverOfTheDriverRoot(t *testing.T) {
 	r.awaitReason(v1alpha1.NodeReady, "Ready")
 	r.hold(1)
 }
+
+func TestNoTakeoverWithoutATraceOfTheVendor(t *testing.T) {
+	inBothAPIs(t, func(r *rig) { r.tap().noClaimList.Store(true) }, func(t *testing.T, r *rig) {
+		r.awaitAvailable(upTo(8)...)
+		h := r.hold(0)
+		r.restart()
+		r.awaitReason(v1alpha1.NodeReady, "Ready")
+		h.end()
+		r.awaitNoSpecs()
+		if files, _ := filepath.Glob(r.config.StateDir + "/vendor*"); len(files) > 0 || strings.Contains(r.logged(), "vendor") {
+			t.Errorf("the agent took the node over, and wrote %v", files)
+		}
+	})
+}

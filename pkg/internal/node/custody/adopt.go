@@ -58,6 +58,11 @@ func (c *Custody) Adopt(ctx context.Context, record ledger.Record, gone func(id 
 		return err
 	}
 	c.reserveGroups(record)
+	for _, group := range record.Groups {
+		if record.VendorGroup(group) != 0 {
+			c.groups.Trust(group) // a note from an earlier takeover may still have its ID
+		}
+	}
 	c.settleDoubt(record.ID)
 	c.recheckStrays()
 	klog.FromContext(ctx).Info("Adopted a holder from the vendor's plugin", "holder", record.String(), "devices", record.Seen().Names())
