@@ -68,3 +68,14 @@ func TestOpenShift(t *testing.T) {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 }
+
+func TestHandBack(t *testing.T) {
+	for value, want := range map[string]bool{"'True'": true, "'false'": false} {
+		manifest := render(t, image+"handBack: "+value)
+		for _, text := range []string{"--hand-back", "deletecollection"} {
+			if strings.Contains(manifest, text) != want {
+				t.Errorf("handBack: %s: want %s to be rendered: %t", value, text, want)
+			}
+		}
+	}
+}
