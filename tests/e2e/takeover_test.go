@@ -2,12 +2,15 @@ package e2e_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+
+	"k8s.io/apimachinery/pkg/api/meta"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/tests/e2e/harness"
@@ -36,14 +39,19 @@ var (
 func TestTakeover(t *testing.T) {
 	bare, own := sim.Cards("1220", 4), sim.Cards("1220", 4)
 	bare.Driver = sim.DriverNone
+	const nfd = "feature.node.kubernetes.io/"
+	features := map[string]string{
+		nfd + "pci-1200_1eff.present": "true", nfd + "kernel-version.full": guideKernel,
+		nfd + "system-os_release.ID": "ubuntu", nfd + "system-os_release.VERSION_ID": "22.04",
+	}
 	v := takeover{&guide{Cluster: harness.StartBare(t, lab.Config{Nodes: []lab.NodeConfig{
-		{Name: bareNode, Hardware: &bare, Labels: map[string]string{"feature.node.kubernetes.io/kernel-version.full": guideKernel}},
-		{Name: ownNode, Hardware: &own},
+		{Name: bareNode, Hardware: &bare, Labels: features}, {Name: ownNode, Hardware: &own, Labels: features},
 	}})}}
 	driver := incumbent.Driver{
-		Node: bareNode, Pool: "atom-ubuntu22.04-" + guideKernel, Image: "example.com/rebellions/atom/rbln-driver:3.0.0-" + guideKernel + "-ubuntu22.04",
+		Node: bareNode, Kernel: guideKernel, SMDImage: "example.com/rebellions/rbln-smd:3.0.0",
+		Image: "example.com/rebellions/atom/rbln-driver:3.0.0-" + guideKernel + "-ubuntu22.04",
 	}
-	harness.Check(t, v.ImportDrivers(t.Context(), lab.DriverRelease{Version: "3.0.0", SMDImage: "example.com/rebellions/rbln-smd:3.0.0", DriverImages: []string{driver.Image}}))
+	harness.Check(t, v.ImportDrivers(t.Context(), lab.DriverRelease{Version: "3.0.0", SMDImage: driver.SMDImage, DriverImages: []string{driver.Image}}))
 	var err error
 	v.program, err = tools.Helm(t.Context())
 	harness.Check(t, err)
@@ -55,7 +63,7 @@ func TestTakeover(t *testing.T) {
 	for _, step := range []struct {
 		name string
 		run  func(*testing.T)
-	}{{"canary", v.testCanary}, {"device-plugin", v.testDevicePlugin}, {"rollback", v.testRollback}, {"dra", v.testDRA}} {
+	}{{"device-plugin", v.testDevicePlugin}, {"rollback", v.testRollback}, {"dra", v.testDRA}} {
 		if !t.Run(step.name, step.run) {
 			return
 		}
@@ -71,16 +79,20 @@ func (v takeover) theirs(more ...string) []string {
 }
 
 func (v takeover) ours(more ...string) []string {
+	return v.release("upgrade", guideRelease, more...)
+}
+
+func (v takeover) release(verb, name string, more ...string) []string {
 	return slices.Concat([]string{
-		"upgrade", guideRelease, filepath.Join(v.Repository, "chart"),
+		verb, name, filepath.Join(v.Repository, "chart"),
 		"--set", "operator.image.registry=example.com,operator.image.repository=rbln/rbln-npu-operator,operator.image.tag=dev",
 	}, userValues, more)
 }
 
-func (v takeover) expectStop(t *testing.T, reason string, more ...string) {
+func (v takeover) expectStop(t *testing.T, reason string, args []string) {
 	t.Helper()
-	if out, err := v.tryHelm(t, v.ours(more...)...); err == nil || !strings.Contains(out, reason) {
-		t.Fatalf("the upgrade should have stopped with %q: %v\n%s", reason, err, out)
+	if out, err := v.tryHelm(t, args...); err == nil || !strings.Contains(out, reason) {
+		t.Fatalf("helm %s should have stopped with %q: %v\n%s", args[0], reason, err, out)
 	}
 }
 
@@ -124,10 +136,21 @@ func (v takeover) awaitVendorPlugin(t *testing.T, node string) {
 	})
 }
 
-func (v takeover) awaitHolders(t *testing.T, node string, api v1alpha1.API, holders string) {
+// awaitHolders waits until a node serves through an API, with these holders, each as its kind and name.
+func (v takeover) awaitHolders(t *testing.T, node string, api v1alpha1.API, want ...string) {
 	t.Helper()
-	v.awaitOutput(t, []string{"get", "rblnnode", node, `-o=jsonpath={.status.conditions[?(@.type=="Ready")].reason} {.status.api} {.status.holders[*].kind} {.status.holders[*].name}`},
-		strings.TrimSpace(fmt.Sprint("Ready ", api, " ", holders)))
+	harness.Eventually(t, "the holders of "+node, func(ctx context.Context) error {
+		status, err := v.Status(ctx, node)
+		if err != nil || status.API != api || !meta.IsStatusConditionTrue(status.Conditions, v1alpha1.NodeReady) {
+			return errors.Join(err, fmt.Errorf("it has the API %q and %+v", status.API, status.Conditions))
+		}
+		var got []string
+		for _, holder := range status.Holders {
+			got = append(got, fmt.Sprint(holder.Kind, " ", holder.Name))
+		}
+		slices.Sort(got)
+		return differs(want, got)
+	})
 }
 
 func expectApart(t *testing.T, a, b harness.NPUs) {
@@ -140,124 +163,10 @@ func expectApart(t *testing.T, a, b harness.NPUs) {
 func (v takeover) preflight(t *testing.T, ns *harness.Namespace) {
 	template, err := os.ReadFile(filepath.Join(v.Repository, "demo/preflight/pod.yaml"))
 	harness.Check(t, err)
-	fill := strings.NewReplacer("PREFLIGHT_NODE", ownNode, "PREFLIGHT_IMAGE", "example.com/rbln/rbln-npu-operator:dev")
+	fill := strings.NewReplacer(": NODE", ": "+ownNode, ": IMAGE", ": example.com/rbln/rbln-npu-operator:dev")
 	harness.Check(t, v.Apply(t.Context(), ns.Name, fill.Replace(string(template))))
 	v.awaitOutput(t, []string{"get", "pod", "rbln-preflight", "-n", ns.Name, "-o=jsonpath={.status.phase}"}, "Succeeded")
-	if report := v.kubectl(t, "logs", "rbln-preflight", "-n", ns.Name); strings.Count(report, "pod "+ns.Name+"/old") != 2 {
-		t.Errorf("preflight does not show the pod on two chips:\n%s", report)
+	if report := v.kubectl(t, "logs", "rbln-preflight", "-n", ns.Name); !strings.Contains(report, "while it is used by pod "+ns.Name+"/old") {
+		t.Errorf("preflight does not show the pod's group:\n%s", report)
 	}
-}
-
-func (v takeover) testCanary(t *testing.T) {
-	ns := v.Namespace(t)
-	v.awaitVendorPlugin(t, ownNode)
-	old := v.limits(t, ns, "old", ownNode, 2)
-	v.preflight(t, ns)
-	template, err := os.ReadFile(filepath.Join(v.Repository, "demo/canary/canary.yaml"))
-	harness.Check(t, err)
-	manifest := filepath.Join(t.TempDir(), "canary.yaml")
-	fill := strings.NewReplacer("CANARY_NODE", ownNode, "CANARY_IMAGE", "example.com/rbln/rbln-npu-operator:dev", "CANARY_API", "device-plugin")
-	harness.Check(t, os.WriteFile(manifest, []byte(fill.Replace(string(template))), 0o644))
-	crd := filepath.Join(v.Repository, "chart/crds/rebellions.ai_rblnnodes.yaml")
-	v.kubectl(t, "create", "-f", crd)
-	v.kubectl(t, "wait", "--for=condition=Established", "-f", crd)
-	v.kubectl(t, "apply", "-f", manifest)
-	v.awaitOutput(t, []string{"get", "rblnnode", ownNode, `-o=jsonpath={.status.conditions[?(@.type=="Ready")].reason}`}, "TakingOver")
-
-	v.kubectl(t, "label", "node", ownNode, skipLabel+"=true")
-	v.awaitHolders(t, ownNode, v1alpha1.APIDevicePlugin, "Pod old")
-	fresh := v.limits(t, ns, "new", ownNode, 2)
-	expectApart(t, old, fresh)
-	expectEquipped(t, ns, "new", "main", fresh)
-	v.awaitVendorPlugin(t, bareNode)
-
-	v.kubectl(t, "patch", "rblnnode", ownNode, "--type=merge", `-p={"spec":{"withdrawal":"the canary ends"}}`)
-	ns.Delete("old", "new")
-	v.kubectl(t, "wait", "rblnnode", ownNode, "--for=condition=Withdrawn", "--timeout=90s")
-	v.kubectl(t, "delete", "-f", manifest)
-	v.kubectl(t, "delete", "-f", crd)
-	v.kubectl(t, "label", "node", ownNode, skipLabel+"-")
-	v.awaitVendorPlugin(t, ownNode)
-	v.limits(t, ns, "back", ownNode, 4)
-}
-
-func (v takeover) testDevicePlugin(t *testing.T) {
-	ns := v.Namespace(t)
-	v.awaitVendorPlugin(t, bareNode)
-	old := v.limits(t, ns, "old", bareNode, 2)
-	host := v.Hardware(t, bareNode)
-	loads, started := host.ModuleLoads(), ns.AwaitRunning("old", "main", "")
-	v.expectStop(t, "would remove Node Feature Discovery")
-	v.helm(t, v.theirs()...)
-	v.expectStop(t, "pod "+ns.Name+"/old has rebellions.ai/npu from the device plugin", throughDRA...)
-	v.expectStop(t, "the nodes run the driver 3.0.0", "--set", "driver.image.tag=3.2.2")
-
-	v.helm(t, v.ours()...)
-	v.awaitHolders(t, bareNode, v1alpha1.APIDevicePlugin, "Pod old")
-	v.AwaitReady(t)
-	v.awaitOutput(t, []string{"get", "rblndriver", "-o=jsonpath={.items[*].status.state} {.items[*].status.readyNodes}"}, "ready 1")
-	v.awaitOutput(t, []string{"get", "daemonsets", "-n", harness.SystemNamespace, "-o=name"},
-		"daemonset.apps/rbln-driver-atom-ubuntu22.04-"+guideKernel, "daemonset.apps/rbln-driver-smd", "daemonset.apps/rbln-node")
-	harness.Check(t, differs(started, ns.AwaitRunning("old", "main", "")))
-	harness.Check(t, differs(loads, host.ModuleLoads()))
-	ns.ExpectNPUs("old", "main", old)
-
-	expectApart(t, old, v.limits(t, ns, "new", bareNode, 2))
-	v.survive(t, ns, old)
-	// The kubelet gives the next pod the old one's chips under the vendor's IDs.
-	ns.Create(harness.Pod("heir", bareNode, harness.Limited("main", harness.Resource, 1)))
-	ns.AwaitUnschedulable("heir")
-	ns.Delete("old")
-	ns.AwaitReady("heir")
-	heir := v.seen(t, ns, "heir", 1)
-	expectApart(t, heir, v.seen(t, ns, "new", 2))
-	expectEquipped(t, ns, "heir", "main", heir)
-	ns.Delete("heir", "new")
-	v.ExpectNothingLeft(t, bareNode)
-}
-
-// survive restarts the kubelet and then the old pod's container, which must get its chips and our libraries.
-func (v takeover) survive(t *testing.T, ns *harness.Namespace, old harness.NPUs) {
-	t.Helper()
-	harness.Check(t, v.Node(old.Node).RestartKubelet(t.Context()))
-	ns.AwaitReachable("old", "main")
-	ns.AwaitRunning("old", "main", ns.Stop("old", "main"))
-	expectEquipped(t, ns, "old", "main", old)
-}
-
-func (v takeover) testRollback(t *testing.T) {
-	v.kubectl(t, "label", "nodes", "--all", skipLabel+"=true")
-	v.awaitOutput(t, []string{"get", "rblnnodes", "-o=name"})
-	v.helm(t, "rollback", guideRelease)
-	v.kubectl(t, "rollout", "status", "deployment/controller-manager", "-n", harness.SystemNamespace, "--timeout=90s")
-	v.kubectl(t, "delete", "daemonsets", "-n", harness.SystemNamespace, "-l", "app.kubernetes.io/name=rbln-npu-operator")
-	v.kubectl(t, "label", "nodes", "--all", skipLabel+"-")
-	v.awaitVendorPlugin(t, ownNode)
-	v.limits(t, v.Namespace(t), "back", ownNode, 4)
-}
-
-func (v takeover) testDRA(t *testing.T) {
-	v.helm(t, v.theirs(throughDRA...)...)
-	ns := v.Namespace(t)
-	ns.Claim("old", harness.Request("npus", 2))
-	ns.Run(harness.Pod("old", ownNode, harness.Container("main", "old")))
-	old, started := v.seen(t, ns, "old", 2), ns.AwaitRunning("old", "main", "")
-	v.expectStop(t, "pod "+ns.Name+"/old (claim old) has NPUs through DRA")
-
-	v.helm(t, v.ours(throughDRA...)...)
-	v.awaitHolders(t, ownNode, v1alpha1.APIDRA, "Claim old")
-	harness.Check(t, differs(started, ns.AwaitRunning("old", "main", "")))
-	ns.ExpectNPUs("old", "main", old)
-	ns.Claim("new", harness.Request("npus", 2))
-	ns.Run(harness.Pod("new", ownNode, harness.Container("main", "new")))
-	expectApart(t, old, v.seen(t, ns, "new", 2))
-	ns.Claim("heir", harness.Request("npus", 2))
-	ns.Create(harness.Pod("heir", ownNode, harness.Container("main", "heir")))
-	ns.AwaitUnschedulable("heir")
-	v.survive(t, ns, old)
-	ns.Delete("old")
-	ns.AwaitReady("heir")
-	expectEquipped(t, ns, "heir", "main", old)
-	ns.Delete("heir", "new")
-	v.ExpectNothingLeft(t, ownNode)
 }

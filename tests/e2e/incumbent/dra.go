@@ -4,6 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
 
 	"google.golang.org/grpc"
 	resourcev1 "k8s.io/api/resource/v1"
@@ -21,13 +25,13 @@ const (
 	draSpec = "/run/cdi/k8s." + harness.Driver + "-npu_%s.yaml"
 )
 
-// draPlugin only prepares: the test's claims end under its successor.
 type draPlugin struct {
 	api.UnimplementedDRAPluginServer
 	registration.UnimplementedRegistrationServer
 	node node
 	// slice is published once the kubelet knows the plugin, since a prepare that comes sooner is retried only after a minute.
 	slice *resourcev1.ResourceSlice
+	mu    sync.Mutex
 }
 
 func (o *operator) createClass(ctx context.Context, owner metav1.OwnerReference) error {
@@ -52,6 +56,10 @@ func (n node) serveDRA() (stop func(), err error) {
 			Name: device.Name, Attributes: map[resourcev1.QualifiedName]resourcev1.DeviceAttribute{"type": {StringValue: new("npu")}},
 		})
 	}
+	common, err := n.libraries(draKind, "common")
+	if err != nil {
+		return nil, err
+	}
 	plugin := &draPlugin{node: n, slice: slice}
 	stopService, err := n.serve(draDir+"/dra.sock", func(s *grpc.Server) { api.RegisterDRAPluginServer(s, plugin) })
 	if err != nil {
@@ -60,9 +68,17 @@ func (n node) serveDRA() (stop func(), err error) {
 	stopRegistrar, err := n.serve("/var/lib/kubelet/plugins_registry/"+harness.Driver+"-reg.sock", func(s *grpc.Server) {
 		registration.RegisterRegistrationServer(s, plugin)
 	})
-	return func() { stopRegistrar(); stopService() }, errors.Join(err,
-		n.write(fmt.Sprintf(draSpec, "common"), fmt.Sprintf(libraries, draKind, "common")),
-		n.write(draDir+"/checkpoint.json", `{"checksum":1,"v1":{}}`))
+	return func() { stopRegistrar(); stopService() }, errors.Join(err, n.write(fmt.Sprintf(draSpec, "common"), common), plugin.checkpoint())
+}
+
+// checkpoint lists the claims that have a spec.
+func (p *draPlugin) checkpoint() error {
+	specs, err := filepath.Glob(p.node.Root() + fmt.Sprintf(draSpec, "*-*"))
+	var claims []string
+	for _, spec := range specs {
+		claims = append(claims, fmt.Sprintf("%q:[]", strings.TrimSuffix(spec[strings.LastIndex(spec, "_")+1:], ".yaml")))
+	}
+	return errors.Join(err, p.node.write(draDir+"/checkpoint.json", `{"checksum":1,"v1":{"preparedClaims":{`+strings.Join(claims, ",")+`}}}`))
 }
 
 func (*draPlugin) GetInfo(context.Context, *registration.InfoRequest) (*registration.PluginInfo, error) {
@@ -72,10 +88,13 @@ func (*draPlugin) GetInfo(context.Context, *registration.InfoRequest) (*registra
 }
 
 func (p *draPlugin) NotifyRegistrationStatus(ctx context.Context, _ *registration.RegistrationStatus) (*registration.RegistrationStatusResponse, error) {
-	return &registration.RegistrationStatusResponse{}, p.node.cluster.API.Create(ctx, p.slice.DeepCopy())
+	cluster, ofNode := p.node.cluster.API, client.MatchingFields{"spec.nodeName": p.node.Name(), "spec.driver": harness.Driver}
+	return &registration.RegistrationStatusResponse{}, errors.Join(cluster.DeleteAllOf(ctx, &resourcev1.ResourceSlice{}, ofNode), cluster.Create(ctx, p.slice.DeepCopy()))
 }
 
 func (p *draPlugin) NodePrepareResources(ctx context.Context, request *api.NodePrepareResourcesRequest) (*api.NodePrepareResourcesResponse, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	response := &api.NodePrepareResourcesResponse{Claims: map[string]*api.NodePrepareResourceResponse{}}
 	for _, named := range request.Claims {
 		var claim resourcev1.ResourceClaim
@@ -96,11 +115,22 @@ func (p *draPlugin) NodePrepareResources(ctx context.Context, request *api.NodeP
 		for _, name := range names {
 			spec += fmt.Sprintf("  - {name: %s-%s, containerEdits: {deviceNodes: [{path: /dev/%[2]s}, {path: /dev/rsd0, hostPath: %s}]}}\n", named.Uid, name, group)
 		}
-		if err := errors.Join(err, p.node.write(fmt.Sprintf(draSpec, named.Uid), spec),
-			p.node.write(draDir+"/checkpoint.json", fmt.Sprintf(`{"checksum":1,"v1":{"preparedClaims":{%q:[]}}}`, named.Uid))); err != nil {
+		if err := errors.Join(err, p.node.write(fmt.Sprintf(draSpec, named.Uid), spec), p.checkpoint()); err != nil {
 			return nil, err
 		}
 		response.Claims[named.Uid] = answer
 	}
 	return response, nil
+}
+
+// NodeUnprepareResources leaves the groups in place.
+func (p *draPlugin) NodeUnprepareResources(_ context.Context, request *api.NodeUnprepareResourcesRequest) (*api.NodeUnprepareResourcesResponse, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	response := &api.NodeUnprepareResourcesResponse{Claims: map[string]*api.NodeUnprepareResourceResponse{}}
+	for _, claim := range request.Claims {
+		_ = os.Remove(p.node.Root() + fmt.Sprintf(draSpec, claim.Uid)) // the call may be repeated
+		response.Claims[claim.Uid] = &api.NodeUnprepareResourceResponse{}
+	}
+	return response, p.checkpoint()
 }

@@ -20,16 +20,8 @@ type node struct {
 	cluster *harness.Cluster
 }
 
-// libraries stands for the vendor's mounts and hooks, whose program the lab does not have.
-const libraries = "cdiVersion: 0.5.0\nkind: %s\ndevices:\n  - name: %s\n    containerEdits: {env: [RBLN_STAND_IN=1]}\n"
-
 func (n node) write(file, text string) error {
 	return errors.Join(os.MkdirAll(n.Root()+path.Dir(file), 0o755), os.WriteFile(n.Root()+file, []byte(text), 0o644))
-}
-
-func (n node) runToolkit() (stop func(), err error) {
-	const spec = "/run/cdi/rbln.yaml"
-	return func() { _ = os.Remove(n.Root() + spec) }, n.write(spec, fmt.Sprintf(libraries, "rebellions.ai/npu", "runtime"))
 }
 
 func (n node) devices() ([]sim.Device, error) {

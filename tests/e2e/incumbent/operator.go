@@ -7,12 +7,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"testing"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
@@ -27,11 +29,12 @@ const deploy = "rebellions.ai/npu.deploy."
 
 // components maps the DaemonSets' names, less rbln-, to their work on a node.
 var components = map[string]func(node) (stop func(), err error){
-	"device-plugin": node.serveDevicePlugin, "dra-kubelet-plugin": node.serveDRA, "container-toolkit": node.runToolkit,
+	"device-plugin": node.serveDevicePlugin, "dra-kubelet-plugin": node.serveDRA,
+	"container-toolkit": node.runToolkit, "operator-validator": node.runValidator,
 }
 
-// Driver describes the one driver pool.
-type Driver struct{ Node, Pool, Image string }
+// Driver describes the one driver pool. Other nodes have a driver of their own.
+type Driver struct{ Node, Kernel, Image, SMDImage string }
 
 type operator struct {
 	*harness.Cluster
@@ -105,7 +108,10 @@ func (o *operator) reconcile(ctx context.Context) error {
 	off := "dra-kubelet-plugin"
 	errs := []error{
 		o.create(ctx, byDriver, &corev1.ServiceAccount{}, "metadata: {name: rbln-driver}"),
-		o.create(ctx, byDriver, &appsv1.DaemonSet{}, fmt.Sprintf(driverSet, o.driver.Pool, o.driver.Image)),
+		o.create(ctx, byDriver, &corev1.ServiceAccount{}, "metadata: {name: rbln-smd}"),
+		o.create(ctx, byDriver, &appsv1.DaemonSet{}, fmt.Sprintf(driverSet, o.driver.Kernel, o.driver.Image, lab.ProbeImage)),
+		o.create(ctx, byDriver, &appsv1.DaemonSet{}, fmt.Sprintf(smdSet, o.driver.SMDImage, o.driver.Image)),
+		o.create(ctx, byPolicy, &corev1.Service{}, exporterService),
 	}
 	if enabled := policy.Spec.DRAKubeletPlugin.Enabled; enabled != nil && *enabled {
 		off, errs = "device-plugin", append(errs, o.createClass(ctx, byPolicy))
@@ -124,20 +130,20 @@ func (o *operator) reconcile(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-// label adds the deploy labels that are missing, or removes all from a node that is skipped.
+// label adds the labels that are missing, or removes the deploy labels and the owner from a node that is skipped.
 func (o *operator) label(ctx context.Context, n *corev1.Node) error {
-	before := n.DeepCopy()
-	for _, name := range []string{"device-plugin", "dra-kubelet-plugin", "container-toolkit", "driver"} {
-		switch _, set := n.Labels[deploy+name]; {
-		case n.Labels[deploy+"skip"] == "true":
-			delete(n.Labels, deploy+name)
-		case !set && name == "driver" && n.Name != o.driver.Node:
-			n.Labels[deploy+name] = "pre-installed"
-		case !set:
-			n.Labels[deploy+name] = "true"
-		}
+	before, placement := n.DeepCopy(), labels.Set{deploy + "driver": "pre-installed"}
+	if n.Name == o.driver.Node {
+		placement = labels.Set{deploy + "driver": "true", deploy + "rbln-smd": "true", "rebellions.ai/npu.driver.owner": "rbln-driver"}
 	}
-	if len(n.Labels) == len(before.Labels) {
+	for name := range components {
+		placement[deploy+name] = "true"
+	}
+	n.Labels = labels.Merge(labels.Merge(placement, labels.Set{"rebellions.ai/npu.present": "true", "rebellions.ai/npu.family": "atom"}), n.Labels)
+	if n.Labels[deploy+"skip"] == "true" {
+		maps.DeleteFunc(n.Labels, func(key, _ string) bool { return placement.Has(key) })
+	}
+	if maps.Equal(n.Labels, before.Labels) {
 		return nil
 	}
 	return o.API.Patch(ctx, n, client.MergeFrom(before))
@@ -154,56 +160,3 @@ func (o *operator) create(ctx context.Context, owner metav1.OwnerReference, obje
 	}
 	return o.API.Create(ctx, object)
 }
-
-const componentSet = `
-metadata: {name: rbln-%[1]s}
-spec:
-  selector: {matchLabels: {app: %[1]s}}
-  template:
-    metadata: {labels: {app: %[1]s}}
-    spec:
-      nodeSelector: {rebellions.ai/npu.deploy.%[1]s: "true"}
-      containers: [{name: main, image: %[2]q, args: [pause]}]
-`
-
-const driverSet = `
-metadata:
-  name: rbln-driver-%[1]s
-  labels: &labels
-    app.kubernetes.io/name: rbln-npu-operator
-    app.kubernetes.io/component: rbln-driver
-    rebellions.ai/driver-node-pool: %[1]s
-    rebellions.ai/driver-instance: rbln-driver
-spec:
-  updateStrategy: {type: OnDelete}
-  selector: {matchLabels: *labels}
-  template:
-    metadata: {labels: *labels}
-    spec:
-      serviceAccountName: rbln-driver
-      nodeSelector: {rebellions.ai/npu.deploy.driver: "true"}
-      containers:
-        - name: rbln-driver-container
-          image: %[2]q
-          command: [/opt/rebellions/bin/rbln-driver, init]
-          securityContext: {privileged: true, runAsUser: 0}
-          env: [{name: RBLN_DRIVER_READY_DIR, value: /run/rbln/driver-state}, {name: RBLN_DRIVER_READY_FILE, value: ready}]
-          startupProbe:
-            periodSeconds: 1
-            failureThreshold: 60
-            exec: {command: [/bin/sh, -c, "[ -e /run/rbln/driver-state/ready ] && : > /run/rbln/validations/.driver-ctr-ready"]}
-          lifecycle:
-            preStop: {exec: {command: [/bin/sh, -c, "rm -f /run/rbln/validations/.driver-ctr-ready"]}}
-          volumeMounts:
-            - {name: root, mountPath: /host/run/rbln/driver, mountPropagation: Bidirectional}
-            - {name: validations, mountPath: /run/rbln/validations}
-            - {name: state, mountPath: /run/rbln/driver-state}
-            - {name: dev, mountPath: /dev}
-            - {name: sys, mountPath: /sys}
-      volumes:
-        - {name: root, hostPath: {path: /run/rbln/driver, type: DirectoryOrCreate}}
-        - {name: validations, hostPath: {path: /run/rbln/validations, type: DirectoryOrCreate}}
-        - {name: state, emptyDir: {}}
-        - {name: dev, hostPath: {path: /dev}}
-        - {name: sys, hostPath: {path: /sys}}
-`

@@ -11,6 +11,13 @@ metadata: {name: rbln-driver}
 spec: {registry: {{ .Values.driver.image.registry }}, version: {{ quote .Values.driver.image.tag }}}
 ---
 apiVersion: v1
+kind: ConfigMap
+metadata: {name: rbln-driver-startup-probe}
+data:
+  startup-probe.sh: |
+    [ -e /sys/module/rebellions/refcnt ] && [ -e /run/rbln/driver-state/ready ] && : > /run/rbln/validations/.driver-ctr-ready
+---
+apiVersion: v1
 kind: ServiceAccount
 metadata: {name: controller-manager}
 ---
