@@ -3,6 +3,10 @@
 {{- $operator := .Values.operator }}
 {{- $pullPolicy := $operator.image.pullPolicy | default "IfNotPresent" }}
 {{- $pullSecrets := $operator.imagePullSecrets }}
+{{- /* A selector cannot change, and the vendor's release may have left a Deployment of this name. */}}
+{{- $selector := dict "app.kubernetes.io/name" "rbln-npu-operator" "control-plane" "controller-manager" }}
+{{- $live := lookup "apps/v1" "Deployment" .Release.Namespace (print (include "rbln.prefix" .) "controller-manager") }}
+{{- $selector = dig "spec" "selector" "matchLabels" $selector $live }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -15,14 +19,12 @@ spec:
   replicas: {{ kindIs "invalid" $operator.replicas | ternary 1 $operator.replicas | toJson }}
   selector:
     matchLabels:
-      app.kubernetes.io/name: rbln-npu-operator
-      control-plane: controller-manager
+      {{- toYaml $selector | nindent 6 }}
   template:
     metadata:
       labels:
-        {{- include "rbln.labels" . | nindent 8 }}
-        app.kubernetes.io/component: rbln-controller
-        control-plane: controller-manager
+        {{- $labels := dict "app.kubernetes.io/component" "rbln-controller" "control-plane" "controller-manager" }}
+        {{- merge (deepCopy $selector) $labels (include "rbln.labels" . | fromYaml) | toYaml | nindent 8 }}
     spec:
       serviceAccountName: rbln-controller
       nodeSelector:

@@ -16,6 +16,7 @@ type Address string
 var (
 	addressPattern = regexp.MustCompile(`^[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]$`)
 	namePattern    = regexp.MustCompile(`^npu-([0-9a-f]{4,8})-([0-9a-f]{2})-([0-9a-f]{2})-([0-7])$`)
+	driverName     = regexp.MustCompile(`^rbln[0-9]+(-[0-9]+)?$`)
 	toName         = strings.NewReplacer(":", "-", ".", "-")
 )
 
@@ -36,6 +37,9 @@ func ParseName(name string) (Address, error) {
 	}
 	return Address(part[1] + ":" + part[2] + ":" + part[3] + "." + part[4]), nil
 }
+
+// IsDriverName reports whether the text is a name that the kernel driver gives, such as rbln3 or rbln0-1.
+func IsDriverName(text string) bool { return driverName.MatchString(text) }
 
 // Name is the device's name in Kubernetes, such as npu-0000-05-00-0.
 func (a Address) Name() string {

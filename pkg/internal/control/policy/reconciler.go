@@ -76,7 +76,7 @@ func Register(mgr manager.Manager, watcher *cluster.Watcher, agent Agent, fleet 
 		Watches(&v1beta1.RBLNClusterPolicy{}, batched(always, always)).
 		Watches(&corev1.ConfigMap{}, batched(always, always)).
 		Watches(&corev1.Service{}, batched(always, always)).
-		Watches(&appsv1.DaemonSet{}, batched(isAgent, isAgent)).
+		Watches(&appsv1.DaemonSet{}, batched(func(set client.Object) bool { return isAgent(set) || isVendorComponent(set) }, isAgent)).
 		Watches(&v1alpha1.RBLNNode{}, batched(
 			func(node client.Object) bool { return r.census.observe(node.(*v1alpha1.RBLNNode)) },
 			func(node client.Object) bool { r.census.forget(node.GetName()); return true },
@@ -141,6 +141,10 @@ func (r *reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 			seen.mapping, classErr = r.applyClasses(ctx, active, seen)
 		}
 		seen.applyErr = errors.Join(recordErr, agentErr, classErr, r.applyService(ctx, active))
+		// After the record, which goes by the capacity that the vendor's device plugin gives the nodes.
+		if recordErr == nil && agentErr == nil {
+			seen.applyErr = errors.Join(seen.applyErr, r.removeVendorComponents(ctx))
+		}
 	}
 	if err := r.client.Get(ctx, client.ObjectKey{Namespace: r.agent.Namespace, Name: agentName}, seen.agent); client.IgnoreNotFound(err) != nil {
 		return reconcile.Result{}, fmt.Errorf("read DaemonSet %s: %w", agentName, err)

@@ -70,6 +70,7 @@ type agent struct {
 	runtimeCheck        atomic.Pointer[runtimeCheck]
 	drain               atomic.Pointer[drain]
 	vacancy             atomic.Pointer[vacancy]
+	inheriting          atomic.Pointer[error]
 
 	// These belong to the offer loop. active is the API whose holders the node may have.
 	active v1alpha1.API
@@ -137,7 +138,7 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 	}
 	defer flush()
 
-	a.client, a.active = client, readActiveAPI(config.StateDir)
+	a.client = client
 	a.health = health.NewTracker(config.RunDir, config.HoldDown)
 	a.pods = pods.New(client, config.NodeName, a.auditDue.Send)
 	a.exporter = a.newExporter()
@@ -156,6 +157,7 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 }
 
 func (a *agent) run(ctx context.Context) error {
+	a.suspectVendor()
 	a.inventory.Expect(a.expectedDevices())
 	if err := a.inventory.Scan(ctx); err != nil {
 		return err
@@ -191,6 +193,9 @@ func (a *agent) spawn(loop func()) {
 func (a *agent) audit(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, auditTimeout)
 	defer cancel()
+	if !a.inherit(ctx) {
+		return
+	}
 	a.warnHolders()
 	err := errors.Join(a.dra.Audit(withLogger(ctx, a.Loggers.DRA)), a.devicePlugin.Audit(withLogger(ctx, a.Loggers.DevicePlugin)))
 	if err != nil && !errors.Is(err, context.Canceled) && err.Error() != a.auditError {

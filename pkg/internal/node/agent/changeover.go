@@ -35,6 +35,13 @@ func readActiveAPI(stateDir string) v1alpha1.API {
 	return ""
 }
 
+func (a *agent) recordAPI(api v1alpha1.API) error {
+	if err := renameio.WriteFile(filepath.Join(a.StateDir, apiFile), []byte(api+"\n"), 0o644, renameio.WithTempDir(a.StateDir)); err != nil {
+		return fmt.Errorf("cannot record the node's API; is the disk full? %w", err)
+	}
+	return nil
+}
+
 // vacancy is the audit's answer to whether the node may take up the API of one generation of its spec.
 type vacancy struct {
 	generation int64
@@ -65,8 +72,8 @@ func (a *agent) changeOver(ctx context.Context, v *view) error {
 	if v.spec.API == a.active || v.spec.API == v1alpha1.APINone {
 		return nil
 	}
-	if err := renameio.WriteFile(filepath.Join(a.StateDir, apiFile), []byte(v.spec.API+"\n"), 0o644, renameio.WithTempDir(a.StateDir)); err != nil {
-		return fmt.Errorf("cannot record the node's API; is the disk full? %w", err)
+	if err := a.recordAPI(v.spec.API); err != nil {
+		return err
 	}
 	klog.FromContext(ctx).Info("Taking up an API", "api", v.spec.API, "before", a.active)
 	a.active = v.spec.API

@@ -11,7 +11,7 @@ import (
 
 // offer works out what the node can offer, and hands that to the API in use. It waits for nothing.
 func (a *agent) offer(ctx context.Context) {
-	surveyed := a.custody.Surveyed()
+	surveyed, inheriting := a.custody.Surveyed(), a.inheritance() // before the holders, which must be no older
 	snapshot, holders := a.inventory.Snapshot(), a.custody.Holders()
 	v := &view{at: time.Now(), snapshot: snapshot, holders: holders, problems: a.custody.Problems(), api: v1alpha1.APINone}
 	_, v.filesError = a.custody.Libraries(snapshot)
@@ -25,6 +25,9 @@ func (a *agent) offer(ctx context.Context) {
 			v.nodeUID = owner.UID
 		}
 	}
+	if v.inheriting = inheriting; inheriting == nil && (last == nil || last.inheriting != nil) {
+		a.active = readActiveAPI(a.StateDir)
+	}
 	v.os, v.driver, v.runtimeError, v.active = a.os, a.module.State(), a.runtimeError(v), a.active
 	v.workload, v.obstructions = a.binding.workload.Load(), a.binding.obstructed()
 	if snapshot.SMIPaused || v.outdated() || last != nil && last.snapshot.Passthrough != snapshot.Passthrough {
@@ -34,7 +37,7 @@ func (a *agent) offer(ctx context.Context) {
 	v.label(last)
 	a.announceHealth(withLogger(ctx, a.Loggers.Discovery), last, v)
 
-	if len(snapshot.Devices)+len(holders)+len(a.custody.Doubts()) > 0 {
+	if inheriting == nil && len(snapshot.Devices)+len(holders)+len(a.custody.Doubts()) > 0 {
 		a.watchPods.Do(func() { a.spawn(func() { a.pods.Run(ctx) }) })
 		if wanted := v.spec.API; v.changesWorkload() || wanted != a.active && wanted != "" && wanted != v1alpha1.APINone {
 			v.changing = a.changeOver(ctx, v)
@@ -46,8 +49,10 @@ func (a *agent) offer(ctx context.Context) {
 	v.active = a.active
 	a.withdraw(last, v)
 	a.fence(ctx, v)
-	a.offerDRA(ctx, v, surveyed)
-	a.offerDevicePlugin(v)
+	if inheriting == nil {
+		a.offerDRA(ctx, v, surveyed)
+		a.offerDevicePlugin(v)
+	}
 
 	a.view.Store(v)
 	if v.changing != nil && (last == nil || last.changing == nil || last.generation != v.generation) {
@@ -68,7 +73,7 @@ func (a *agent) offerDRA(ctx context.Context, v *view, surveyed bool) {
 	case v.api == v1alpha1.APIDRA:
 		// Until the runtime and other users of the devices are known, the last agent's slice is the better one.
 		if surveyed && !errors.Is(v.runtimeError, errRuntimeUnchecked) {
-			a.dra.Offer(v.selectDevices(func(d assessed) bool { return d.withheld == "" }), v.nodeUID)
+			a.dra.Offer(v.selectDevices(func(d assessed) bool { return d.withheld == "" && !d.aliased }), v.nodeUID)
 		}
 		v.apiError, v.apiSummary = a.dra.Ready(), a.dra.Summary()
 		if v.workload.ForVMs {

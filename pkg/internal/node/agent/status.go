@@ -98,6 +98,8 @@ func (v *view) readiness() metav1.Condition {
 		return metav1.Condition{Type: v1alpha1.NodeReady, Status: metav1.ConditionFalse, Reason: reason, Message: message}
 	}
 	switch validation := v.validation(); {
+	case v.inheriting != nil:
+		return not("TakingOver", v.inheriting.Error())
 	case v.draining != nil:
 		return not("Withdrawn", fmt.Sprintf("%s: %v", v.spec.Withdrawal, v.draining))
 	case !v.withdrawnAt.IsZero():

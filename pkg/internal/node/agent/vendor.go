@@ -16,6 +16,9 @@ func (a *agent) otherPluginsPods() map[string]string {
 	users := map[string]string{}
 	for _, container := range containers {
 		for _, name := range a.npusOf(container) {
+			if _, ours := a.devicePlugin.Alias(name); ours {
+				continue
+			}
 			users[name] = "pod " + container.Namespace + "/" + container.Pod
 		}
 	}

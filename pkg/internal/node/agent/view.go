@@ -38,6 +38,8 @@ type view struct {
 	generation int64
 	nodeUID    types.UID
 
+	// inheriting says why the node has not been taken over from the vendor's plugins yet.
+	inheriting error
 	// active is the API whose holders the node may have, and changing what a change from it waits for.
 	active   v1alpha1.API
 	changing error
@@ -65,6 +67,8 @@ type assessed struct {
 	npu.Device
 	verdict health.Verdict
 	held    bool
+	// aliased says that a claim has it under the vendor's name, so the scheduler would think it free under ours.
+	aliased bool
 	// withheld says why a device that may be healthy is kept from the scheduler.
 	withheld string
 	// label is its name in metrics.
@@ -94,6 +98,7 @@ func (v *view) assess(verdicts map[npu.Address]health.Verdict) {
 	}
 	for _, device := range v.snapshot.Devices[:min(len(v.snapshot.Devices), maxDevices)] {
 		d := assessed{Device: device, verdict: verdicts[device.Address], held: recorded.Has(device.Address), withheld: withheld[device.Address]}
+		d.aliased = slices.ContainsFunc(v.holders, func(r ledger.Record) bool { return r.HasLegacyNames() && r.Held().Has(d.Address) })
 		if d.Problem = d.verdict.Problem; v.filesError != nil {
 			d.Problem = cmp.Or(d.Problem, "the driver's files are missing")
 		} else if v.snapshot.Driver.Orphaned && !d.held {

@@ -5,7 +5,6 @@
 package custody
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,7 +16,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
-	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/cdi"
 	"rbln-npu-operator/pkg/internal/node/host"
 	"rbln-npu-operator/pkg/internal/node/inventory"
@@ -244,47 +242,6 @@ func (c *Custody) build(ctx context.Context, record ledger.Record) error {
 	return err
 }
 
-// deliver points the runtime at the devices' and groups' present nodes.
-func (c *Custody) deliver(record ledger.Record, snapshot inventory.Snapshot, groupNodes []npu.Node) (changed bool, err error) {
-	if err := fits(record, snapshot.Passthrough); err != nil {
-		return false, err
-	}
-	if record.Passthrough {
-		return c.deliverToVM(record, snapshot)
-	}
-	mounts, err := c.Libraries(snapshot)
-	if err != nil {
-		return false, err
-	}
-	c.notePlacement(record, groupNodes, snapshot)
-	if record.Kind == v1alpha1.HolderPod {
-		held := record.Held()
-		devices := slices.DeleteFunc(slices.Clone(snapshot.Devices), func(d npu.Device) bool { return !held.Has(d.Address) })
-		return c.Links.Write(record.ID, devices, cmp.Or(groupNodes...), mounts)
-	}
-	var devices []cdi.Device
-	for _, grant := range record.Grants {
-		found, _ := snapshot.Device(grant.Address)
-		device := cdi.Device{Address: grant.Address, Admin: grant.Admin, Node: found.Node}
-		for i, group := range record.Groups {
-			if group.Has(grant.Address) && !grant.Admin {
-				device.Group = groupNodes[i]
-			}
-		}
-		for device.Reboots = range record.Reboots + 1 {
-			if !slices.Contains(devices, device) {
-				devices = append(devices, device)
-			}
-		}
-	}
-	return c.specs.Write(record.ID, devices, mounts)
-}
-
-// retract undoes deliver, so that no more containers start for the holder.
-func (c *Custody) retract(id string) error {
-	return errors.Join(c.specs.Remove(id), c.Links.Remove(id), c.Metadata.Remove(id))
-}
-
 // Release takes back a holder's devices. It needs neither the driver nor the API server, and an
 // unknown ID is no error.
 func (c *Custody) Release(ctx context.Context, id string) error {
@@ -309,6 +266,7 @@ func (c *Custody) release(ctx context.Context, id string, vacated []npu.Set) err
 	}
 	c.settleDoubt(id)
 	c.forgetPlacement(id)
+	c.dropLegacy()
 	// A group that stays is in the way of nobody, since the next repair or hand-over destroys it.
 	// So a hanging rbln-smi must not keep the pod from terminating.
 	swept := make(chan struct{})

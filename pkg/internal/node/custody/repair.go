@@ -152,6 +152,7 @@ func (c *Custody) rebuild(ctx context.Context, record ledger.Record, pass *repai
 			return false, fmt.Errorf("%s: %s", address.Name(), device.Problem)
 		}
 	}
+	c.trustAdopted(record)
 	nodes := make([]npu.Node, len(record.Groups))
 	for i, group := range record.Groups {
 		if nodes[i], err = c.repairGroup(ctx, group, pass); err != nil {

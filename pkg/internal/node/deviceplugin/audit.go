@@ -121,7 +121,7 @@ func (p *Plugin) listContainers(ctx context.Context) (map[string]ledger.Record, 
 			continue
 		}
 		for resource, ids := range container.Resources {
-			if record, foreign := recordOf(resource, ids); foreign == nil && IsResource(resource) {
+			if record, foreign := p.recordOf(resource, ids); foreign == nil && IsResource(resource) {
 				record.Namespace, record.Name = container.Namespace, container.Pod
 				records[record.ID] = record
 			}

@@ -73,6 +73,8 @@ type Plugin struct {
 	// the lock, and only if no container has started since it asked the kubelet.
 	starting sync.RWMutex
 	starts   atomic.Uint64
+	// aliases has the chips that the kubelet knows by the vendor's IDs.
+	aliases atomic.Pointer[map[string]npu.Address]
 
 	mu      sync.Mutex
 	phase   phase

@@ -16,23 +16,31 @@ const checkpointFile = "kubelet_internal_checkpoint"
 var errRemembered = errors.New("the kubelet remembers " + genericResource + " for five minutes after its device plugin has gone, " +
 	"counted anew if it restarts. On Kubernetes 1.34, pods with limits wait that long; pods with claims do not")
 
+type checkpoint struct {
+	RegisteredDevices map[string][]string
+	PodDeviceEntries  []allocation
+}
+
+func (p *Plugin) readCheckpoint() (checkpoint, error) {
+	var file struct{ Data checkpoint }
+	data, err := os.ReadFile(filepath.Join(p.SocketDir, checkpointFile))
+	if err == nil {
+		err = json.Unmarshal(data, &file)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return checkpoint{}, fmt.Errorf("read the kubelet's %s: %w", checkpointFile, err)
+	}
+	return file.Data, nil
+}
+
 // Forgotten returns nil once the kubelet no longer counts rebellions.ai/npu as any device plugin's.
 // Until then a 1.34 kubelet would fail a pod whose limits come through DRA.
 func (p *Plugin) Forgotten() error {
-	data, err := os.ReadFile(filepath.Join(p.SocketDir, checkpointFile))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	var checkpoint struct {
-		Data struct{ RegisteredDevices map[string][]string }
-	}
-	if err == nil {
-		err = json.Unmarshal(data, &checkpoint)
-	}
+	checkpoint, err := p.readCheckpoint()
 	if err != nil {
-		return fmt.Errorf("read the kubelet's %s: %w", checkpointFile, err)
+		return err
 	}
-	if _, registered := checkpoint.Data.RegisteredDevices[genericResource]; registered {
+	if _, registered := checkpoint.RegisteredDevices[genericResource]; registered {
 		return errRemembered
 	}
 	return nil

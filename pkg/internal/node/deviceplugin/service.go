@@ -30,7 +30,7 @@ func (s *socket) ListAndWatch(_ *api.Empty, stream grpc.ServerStreamingServer[ap
 		devices, updated := s.plugin.devices(s.resource)
 		var list api.ListAndWatchResponse
 		for _, device := range devices {
-			d := &api.Device{ID: device.Address.Name(), Health: api.Healthy}
+			d := &api.Device{ID: s.plugin.idOf(device.Address), Health: api.Healthy}
 			if device.Problem != "" {
 				d.Health = api.Unhealthy
 			}
@@ -56,9 +56,11 @@ func (s *socket) ListAndWatch(_ *api.Empty, stream grpc.ServerStreamingServer[ap
 }
 
 // parseIDs returns the IDs that are ours as addresses, and the others apart.
-func parseIDs(ids []string) (addresses npu.Set, unknown []string) {
+func (p *Plugin) parseIDs(ids []string) (addresses npu.Set, unknown []string) {
 	for _, id := range ids {
 		if address, err := npu.ParseName(id); err == nil {
+			addresses = append(addresses, address)
+		} else if address, found := p.Alias(id); found {
 			addresses = append(addresses, address)
 		} else {
 			unknown = append(unknown, id)
@@ -78,9 +80,12 @@ func (s *socket) GetPreferredAllocation(ctx context.Context, request *api.Prefer
 	devices, _ := s.plugin.devices(s.resource)
 	var response api.PreferredAllocationResponse
 	for _, container := range request.ContainerRequests {
-		available, _ := parseIDs(container.AvailableDeviceIDs)
-		required, unknown := parseIDs(container.MustIncludeDeviceIDs)
-		chosen := append(unknown, npu.Prefer(devices, available, required, int(container.AllocationSize)-len(unknown)).Names()...)
+		available, _ := s.plugin.parseIDs(container.AvailableDeviceIDs)
+		required, unknown := s.plugin.parseIDs(container.MustIncludeDeviceIDs)
+		chosen := unknown
+		for _, address := range npu.Prefer(devices, available, required, int(container.AllocationSize)-len(unknown)) {
+			chosen = append(chosen, s.plugin.idOf(address))
+		}
 		span.SetAttributes(tracing.Devices(chosen))
 		response.ContainerResponses = append(response.ContainerResponses, &api.ContainerPreferredAllocationResponse{DeviceIDs: chosen})
 	}
@@ -106,7 +111,7 @@ func (s *socket) Allocate(ctx context.Context, request *api.AllocateRequest) (_ 
 	var response api.AllocateResponse
 	for _, container := range request.ContainerRequests {
 		span.SetAttributes(tracing.Devices(container.DevicesIds))
-		record, err := recordOf(s.resource, container.DevicesIds)
+		record, err := s.plugin.recordOf(s.resource, container.DevicesIds)
 		if err != nil {
 			return nil, err
 		}
@@ -149,7 +154,7 @@ func (s *socket) PreStartContainer(ctx context.Context, request *api.PreStartCon
 		tracing.End(span, err)
 		s.plugin.Prepared(time.Since(began), err != nil)
 	}()
-	record, err := recordOf(s.resource, request.DevicesIds)
+	record, err := s.plugin.recordOf(s.resource, request.DevicesIds)
 	if err != nil {
 		return nil, err
 	}
@@ -161,6 +166,12 @@ func (s *socket) PreStartContainer(ctx context.Context, request *api.PreStartCon
 	if record.Passthrough {
 		p.recallGroups(record)
 	}
+	if stored, found := p.Custody.Record(record.ID); found && stored.Adopted {
+		if err := p.stillFits(stored); err != nil {
+			return nil, err
+		}
+		record = stored
+	}
 	if err := p.Custody.Succeed(ctx, record); err != nil {
 		s.logger.Error(err, "Cannot start a container", "devices", request.DevicesIds)
 		return nil, err
@@ -170,8 +181,8 @@ func (s *socket) PreStartContainer(ctx context.Context, request *api.PreStartCon
 }
 
 // recordOf describes one container's devices. The kubelet does not say whose they are.
-func recordOf(resource string, ids []string) (ledger.Record, error) {
-	addresses, unknown := parseIDs(ids)
+func (p *Plugin) recordOf(resource string, ids []string) (ledger.Record, error) {
+	addresses, unknown := p.parseIDs(ids)
 	if len(unknown) > 0 || len(addresses) == 0 {
 		return ledger.Record{}, fmt.Errorf("the devices %q were not allocated by this plugin: recreate the pod", ids)
 	}

@@ -130,7 +130,7 @@ func (p *Plugin) Holding(ctx context.Context) ([]string, error) {
 	var names []string
 	for _, claim := range claims {
 		// A claim that cannot be read may be the vendor's driver's, and holds devices all the same.
-		if record, unread := recordOf(claim, p.DriverName, p.NodeName); unread != nil || len(record.Held()) > 0 {
+		if record, unread := p.recordOf(claim); unread != nil || len(record.Held()) > 0 {
 			names = append(names, record.String())
 		}
 	}

@@ -16,7 +16,8 @@ import (
 )
 
 // recordOf lists the claim's devices that are this driver's, without their groups.
-func recordOf(claim *resourceapi.ResourceClaim, driver, node string) (ledger.Record, error) {
+func (p *Plugin) recordOf(claim *resourceapi.ResourceClaim) (ledger.Record, error) {
+	driver, node := p.DriverName, p.NodeName
 	record := ledger.Record{Kind: v1alpha1.HolderClaim, ID: string(claim.UID), Namespace: claim.Namespace, Name: claim.Name}
 	if claim.Status.Allocation == nil {
 		return record, fmt.Errorf("claim %s is not allocated", claim.Name)
@@ -28,7 +29,7 @@ func recordOf(claim *resourceapi.ResourceClaim, driver, node string) (ledger.Rec
 		if result.Pool != node {
 			return record, fmt.Errorf("claim %s has a device of node %s, not of %s", claim.Name, result.Pool, node)
 		}
-		address, err := npu.ParseName(result.Device)
+		grant, err := p.grantOf(claim, result.Device)
 		if err != nil {
 			return record, fmt.Errorf("claim %s was not allocated from this driver's devices; recreate it: %w", claim.Name, err)
 		}
@@ -42,9 +43,8 @@ func recordOf(claim *resourceapi.ResourceClaim, driver, node string) (ledger.Rec
 			}
 			record.PodClaim = claim.Annotations[resourceapi.PodResourceClaimAnnotation]
 		}
-		record.Grants = append(record.Grants, ledger.Grant{
-			Address: address, Request: resourceclaim.BaseRequestRef(result.Request), Admin: ptr.Deref(result.AdminAccess, false),
-		})
+		grant.Request, grant.Admin = resourceclaim.BaseRequestRef(result.Request), ptr.Deref(result.AdminAccess, false)
+		record.Grants = append(record.Grants, grant)
 	}
 	return record, nil
 }

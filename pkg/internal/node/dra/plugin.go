@@ -31,6 +31,8 @@ import (
 // socketCheck is how often the sockets are looked for. Polling works where inotify has run out.
 const socketCheck = time.Second
 
+const socket = "dra.sock"
+
 // drainTimeout is well inside the pod's 30 seconds of grace.
 const drainTimeout = 15 * time.Second
 
@@ -132,7 +134,6 @@ func (p *Plugin) serve(ctx context.Context) error {
 	if err := os.MkdirAll(dir, 0o750); err != nil {
 		return fmt.Errorf("draKubeletPlugin.kubeletPluginsDirectoryPath: %w", err)
 	}
-	const socket = "dra.sock"
 	registrarSocket := p.DriverName + "-reg.sock"
 	helper, err := kubeletplugin.Start(context.WithoutCancel(ctx), p,
 		kubeletplugin.DriverName(p.DriverName), kubeletplugin.KubeClient(prefetchedClient{p.Client}),

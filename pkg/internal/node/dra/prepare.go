@@ -1,6 +1,7 @@
 package dra
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -57,7 +58,7 @@ func (p *Plugin) PrepareResourceClaims(ctx context.Context, claims []*resourceap
 		var devices []kubeletplugin.Device
 		for _, grant := range records[i].Grants {
 			devices = append(devices, kubeletplugin.Device{
-				Requests: []string{grant.Request}, PoolName: p.NodeName, DeviceName: grant.Address.Name(),
+				Requests: []string{grant.Request}, PoolName: p.NodeName, DeviceName: cmp.Or(grant.Alias, grant.Address.Name()),
 				CDIDeviceIDs: []string{cdi.Device{Address: grant.Address, Admin: grant.Admin, Reboots: records[i].Reboots}.ID(records[i].ID)},
 			})
 		}
@@ -70,7 +71,7 @@ func (p *Plugin) PrepareResourceClaims(ctx context.Context, claims []*resourceap
 // plan returns the claim's record. Its groups are decided once, at the first prepare.
 // known caches the claims that have been read.
 func (p *Plugin) plan(ctx context.Context, claim *resourceapi.ResourceClaim, known map[types.NamespacedName]*resourceapi.ResourceClaim) (ledger.Record, error) {
-	record, err := recordOf(claim, p.DriverName, p.NodeName)
+	record, err := p.recordOf(claim)
 	stored, recorded := p.Custody.Record(record.ID)
 	if recorded = recorded && slices.Equal(stored.Grants, record.Grants); recorded {
 		if record = stored; record.BootID != p.BootID {
@@ -99,7 +100,7 @@ func (p *Plugin) plan(ctx context.Context, claim *resourceapi.ResourceClaim, kno
 				}
 				known[key] = other
 			}
-			if claims[name], err = recordOf(known[key], p.DriverName, p.NodeName); err != nil {
+			if claims[name], err = p.recordOf(known[key]); err != nil {
 				return record, fmt.Errorf("pod %s: %w", pod.Name, err)
 			}
 		}

@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"path"
 	"path/filepath"
-	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -21,8 +20,6 @@ const (
 	rebellionsClass = "/sys/class/rebellions"
 	accelClass      = "/sys/class/accel"
 )
-
-var npuName = regexp.MustCompile(`^rbln[0-9]+(-[0-9]+)?$`)
 
 // entry is what the driver says about one device.
 type entry struct {
@@ -53,7 +50,7 @@ func listEntries(root host.Root) []string {
 	for _, class := range []string{rebellionsClass, accelClass} {
 		names, _ := root.List(class) // a driver has one class or both, and none while unloaded
 		for _, name := range names {
-			if class == accelClass || npuName.MatchString(name) {
+			if class == accelClass || npu.IsDriverName(name) {
 				paths = append(paths, path.Join(class, name))
 			}
 		}
@@ -70,7 +67,7 @@ func readEntry(root host.Root, hostPath string) entry {
 	if path.Dir(hostPath) == accelClass {
 		e.name, e.nodePath = attribute(dir, "name"), path.Join("/dev/accel", path.Base(hostPath))
 	}
-	if !npuName.MatchString(e.name) {
+	if !npu.IsDriverName(e.name) {
 		return entry{}
 	}
 	for line := range strings.Lines(attribute(dir, "uevent")) {

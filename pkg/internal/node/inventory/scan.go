@@ -148,7 +148,7 @@ func (inv *Inventory) describe(f function, next, last *scanned, report smi.Repor
 		device.Unbound, device.Problem = true, problemUnbound
 	case len(next.hung) > 0:
 		device.Problem = problemHung
-	case npuName.MatchString(told.Name) && len(next.outline.entries) == 0:
+	case npu.IsDriverName(told.Name) && len(next.outline.entries) == 0:
 		var err error
 		device.Name = told.Name
 		if device.Node, err = inv.root.Node(path.Join("/dev", told.Name)); err != nil {

@@ -41,6 +41,13 @@ type Record struct {
 	Passthrough bool `json:"passthrough,omitempty"`
 	// PodClaim is what its pod calls such a claim, if it was made from a template.
 	PodClaim string `json:"podClaim,omitempty"`
+	// Adopted says that the vendor's plugin started the holder, in the boot of BootID, and made its groups.
+	Adopted bool `json:"adopted,omitempty"`
+}
+
+// HasLegacyNames reports whether the kubelet may ask the runtime for the vendor's CDI names on the holder's behalf.
+func (r Record) HasLegacyNames() bool {
+	return r.Adopted || slices.ContainsFunc(r.Grants, func(g Grant) bool { return g.Alias != "" })
 }
 
 const podPrefix = "pod-"
@@ -68,6 +75,8 @@ type Grant struct {
 	Admin bool `json:"admin,omitempty"`
 	// IOMMUGroup is the group that the sandbox device plugin named to the kubelet, which never asks again.
 	IOMMUGroup string `json:"iommuGroup,omitempty"`
+	// Alias is the device's name in a claim that was allocated from the vendor's slice.
+	Alias string `json:"alias,omitempty"`
 }
 
 // Held returns the devices that no other holder may have.

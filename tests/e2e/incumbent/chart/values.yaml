@@ -1,0 +1,3 @@
+nfd: {enabled: false}
+devicePlugin: {enabled: true}
+draKubeletPlugin: {enabled: false}
