@@ -35,7 +35,7 @@ func newCommand() *cobra.Command {
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 		PersistentPreRunE: func(command *cobra.Command, _ []string) error { return applyEnvironment(command.Flags()) },
 	}
-	command.AddCommand(newRunCommand(), newDriverInitCommand(), newDriverWaitCommand(), newRebootCommand())
+	command.AddCommand(newRunCommand(), newDriverInitCommand(), newDriverWaitCommand(), newRebootCommand(), newPreflightCommand())
 	return command
 }
 
