@@ -137,10 +137,22 @@ func expectApart(t *testing.T, a, b harness.NPUs) {
 	}
 }
 
+func (v takeover) preflight(t *testing.T, ns *harness.Namespace) {
+	template, err := os.ReadFile(filepath.Join(v.Repository, "demo/preflight/pod.yaml"))
+	harness.Check(t, err)
+	fill := strings.NewReplacer("PREFLIGHT_NODE", ownNode, "PREFLIGHT_IMAGE", "example.com/rbln/rbln-npu-operator:dev")
+	harness.Check(t, v.Apply(t.Context(), ns.Name, fill.Replace(string(template))))
+	v.awaitOutput(t, []string{"get", "pod", "rbln-preflight", "-n", ns.Name, "-o=jsonpath={.status.phase}"}, "Succeeded")
+	if report := v.kubectl(t, "logs", "rbln-preflight", "-n", ns.Name); strings.Count(report, "pod "+ns.Name+"/old") != 2 {
+		t.Errorf("preflight does not show the pod on two chips:\n%s", report)
+	}
+}
+
 func (v takeover) testCanary(t *testing.T) {
 	ns := v.Namespace(t)
 	v.awaitVendorPlugin(t, ownNode)
 	old := v.limits(t, ns, "old", ownNode, 2)
+	v.preflight(t, ns)
 	template, err := os.ReadFile(filepath.Join(v.Repository, "demo/canary/canary.yaml"))
 	harness.Check(t, err)
 	manifest := filepath.Join(t.TempDir(), "canary.yaml")
@@ -217,6 +229,7 @@ func (v takeover) testRollback(t *testing.T) {
 	v.kubectl(t, "label", "nodes", "--all", skipLabel+"=true")
 	v.awaitOutput(t, []string{"get", "rblnnodes", "-o=name"})
 	v.helm(t, "rollback", guideRelease)
+	v.kubectl(t, "rollout", "status", "deployment/controller-manager", "-n", harness.SystemNamespace, "--timeout=90s")
 	v.kubectl(t, "delete", "daemonsets", "-n", harness.SystemNamespace, "-l", "app.kubernetes.io/name=rbln-npu-operator")
 	v.kubectl(t, "label", "nodes", "--all", skipLabel+"-")
 	v.awaitVendorPlugin(t, ownNode)

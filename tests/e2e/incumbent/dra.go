@@ -26,6 +26,8 @@ type draPlugin struct {
 	api.UnimplementedDRAPluginServer
 	registration.UnimplementedRegistrationServer
 	node node
+	// slice is published once the kubelet knows the plugin, since a prepare that comes sooner is retried only after a minute.
+	slice *resourcev1.ResourceSlice
 }
 
 func (o *operator) createClass(ctx context.Context, owner metav1.OwnerReference) error {
@@ -50,7 +52,7 @@ func (n node) serveDRA() (stop func(), err error) {
 			Name: device.Name, Attributes: map[resourcev1.QualifiedName]resourcev1.DeviceAttribute{"type": {StringValue: new("npu")}},
 		})
 	}
-	plugin := &draPlugin{node: n}
+	plugin := &draPlugin{node: n, slice: slice}
 	stopService, err := n.serve(draDir+"/dra.sock", func(s *grpc.Server) { api.RegisterDRAPluginServer(s, plugin) })
 	if err != nil {
 		return nil, err
@@ -58,7 +60,7 @@ func (n node) serveDRA() (stop func(), err error) {
 	stopRegistrar, err := n.serve("/var/lib/kubelet/plugins_registry/"+harness.Driver+"-reg.sock", func(s *grpc.Server) {
 		registration.RegisterRegistrationServer(s, plugin)
 	})
-	return func() { stopRegistrar(); stopService() }, errors.Join(err, n.cluster.API.Create(context.Background(), slice),
+	return func() { stopRegistrar(); stopService() }, errors.Join(err,
 		n.write(fmt.Sprintf(draSpec, "common"), fmt.Sprintf(libraries, draKind, "common")),
 		n.write(draDir+"/checkpoint.json", `{"checksum":1,"v1":{}}`))
 }
@@ -69,8 +71,8 @@ func (*draPlugin) GetInfo(context.Context, *registration.InfoRequest) (*registra
 	}, nil
 }
 
-func (*draPlugin) NotifyRegistrationStatus(context.Context, *registration.RegistrationStatus) (*registration.RegistrationStatusResponse, error) {
-	return &registration.RegistrationStatusResponse{}, nil
+func (p *draPlugin) NotifyRegistrationStatus(ctx context.Context, _ *registration.RegistrationStatus) (*registration.RegistrationStatusResponse, error) {
+	return &registration.RegistrationStatusResponse{}, p.node.cluster.API.Create(ctx, p.slice.DeepCopy())
 }
 
 func (p *draPlugin) NodePrepareResources(ctx context.Context, request *api.NodePrepareResourcesRequest) (*api.NodePrepareResourcesResponse, error) {

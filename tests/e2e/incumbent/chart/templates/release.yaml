@@ -10,6 +10,10 @@ kind: RBLNDriver
 metadata: {name: rbln-driver}
 spec: {registry: {{ .Values.driver.image.registry }}, version: {{ quote .Values.driver.image.tag }}}
 ---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: controller-manager}
+---
 # Its pod only waits. The test plays the operator for as long as the Deployment has this image.
 apiVersion: apps/v1
 kind: Deployment
@@ -21,6 +25,7 @@ spec:
     metadata:
       labels: {control-plane: controller-manager, app.kubernetes.io/instance: {{ .Release.Name }}}
     spec:
+      serviceAccountName: controller-manager
       containers: [{name: manager, image: "example.com/rbln/npu-probe:1", args: [pause]}]
 {{- if .Values.nfd.enabled }}
 ---
