@@ -69,6 +69,17 @@ func TestFormatVersion1(t *testing.T) {
 	}
 }
 
+func TestFormatVersion1OfAnAdoptedClaim(t *testing.T) {
+	state := t.TempDir()
+	must(t, os.CopyFS(state+"/ledger", os.DirFS("testdata/v1-adopted")))
+	want := []ledger.Record{{
+		Kind: "Claim", ID: "7d1c", Grants: []ledger.Grant{{Address: a, Request: "npu", Alias: "rbln0"}}, Groups: []npu.Set{{a}}, BootID: "one", Adopted: true,
+	}}
+	if diff := cmp.Diff(want, open(t, state, t.TempDir()).Records()); diff != "" {
+		t.Errorf("records (-want +got):\n%s", diff)
+	}
+}
+
 func TestConflicts(t *testing.T) {
 	admin := claim("new", npu.Set{a})
 	admin.Grants[0].Admin = true
