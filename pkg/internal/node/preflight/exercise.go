@@ -17,6 +17,9 @@ import (
 // Exercise makes a group of one idle device and destroys it again, as the agent would for a pod.
 // name is the device's name in either style, or its PCI address.
 func (s *Survey) Exercise(ctx context.Context, name string, out io.Writer) error {
+	if s.Err() != nil { // its holders may be unknown
+		return errors.New("no group was made, since the agent could not serve this node")
+	}
 	device, err := s.idle(strings.ToLower(strings.TrimSpace(name)))
 	if err != nil {
 		return err

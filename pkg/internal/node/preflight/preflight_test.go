@@ -94,6 +94,9 @@ func TestObstaclesAreNamed(t *testing.T) {
 		if err := survey.Err(); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(report, "npu-0000-f3-00-0") {
 			t.Errorf("got %v, want %q, and the devices in:\n%s", err, want, report)
 		}
+		if err := survey.Exercise(t.Context(), "rbln0", t.Output()); err == nil || !strings.Contains(err.Error(), "no group was made") {
+			t.Errorf("an exercise on such a node gives %v", err)
+		}
 	}
 }
 
