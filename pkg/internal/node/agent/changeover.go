@@ -139,17 +139,26 @@ func (a *agent) devicePluginVacant(ctx context.Context) error {
 	}
 	a.devicePlugin.Prune(ctx)
 	for name, quantity := range node.Status.Allocatable {
-		if deviceplugin.IsResource(string(name)) && !quantity.IsZero() {
+		if a.countsResource(string(name)) && !quantity.IsZero() {
 			return fmt.Errorf("waiting for the Node to stop advertising %s; if this lasts, another device plugin serves it", name)
 		}
 	}
 	return nil
 }
 
+// countsResource leaves out, on a node for containers, what another plugin gives to virtual machines
+// from the chips that an administrator has bound for it.
+func (a *agent) countsResource(name string) bool {
+	if v := a.view.Load(); v.workload.ForVMs || v.changesWorkload() {
+		return deviceplugin.IsResource(name)
+	}
+	return deviceplugin.IsContainerResource(name)
+}
+
 func (a *agent) limitsHolders(bound []*corev1.Pod) error {
 	holders := append(a.recorded(v1alpha1.HolderPod), a.recorded(v1alpha1.HolderVM)...)
 	for _, pod := range bound {
-		if deviceplugin.Uses(pod) {
+		if deviceplugin.UsesAny(pod, a.countsResource) {
 			holders = append(holders, fmt.Sprintf("%s %s/%s", v1alpha1.HolderPod, pod.Namespace, pod.Name))
 		}
 	}

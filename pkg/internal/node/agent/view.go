@@ -92,7 +92,14 @@ func (v *view) assess(verdicts map[npu.Address]health.Verdict) {
 		}
 	}
 	var outOfService npu.Set
-	outOfService, v.annotationError = health.OutOfService(v.spec.OutOfService, v.snapshot.Devices)
+	named := slices.Clone(v.snapshot.Devices)
+	for i, device := range named {
+		named[i].Serial = cmp.Or(device.Serial, v.workload.Serials[device.Address])
+	}
+	for _, address := range v.workload.Faulty {
+		withheld[address] = "it was faulty when the node changed to virtual machines: repair it, and reboot the node"
+	}
+	outOfService, v.annotationError = health.OutOfService(v.spec.OutOfService, named)
 	for _, address := range outOfService {
 		withheld[address] = "taken out of service by the annotation " + v1alpha1.OutOfServiceAnnotation
 	}

@@ -32,6 +32,11 @@ type workload struct {
 	// Returning has the devices that a change from virtual machines has yet to give back. No other is
 	// ever taken from vfio-pci: an administrator may have bound it.
 	Returning npu.Set `json:"returning,omitempty"`
+	// vfio-pci tells neither a chip's serial nor its health, so these are from before the change to
+	// virtual machines. Faulty holds for the boot of BootID.
+	Serials map[npu.Address]string `json:"serials,omitempty"`
+	Faulty  npu.Set                `json:"faulty,omitempty"`
+	BootID  string                 `json:"bootID,omitempty"`
 }
 
 func (w *workload) name() v1alpha1.Workload {
@@ -57,6 +62,9 @@ func (a *agent) resumeWorkload() error {
 	}
 	if records := a.custody.Records(); len(records) > 0 && records[0].Passthrough != w.ForVMs {
 		w = workload{ForVMs: records[0].Passthrough, KeepBinding: true} // until the spec is known
+	}
+	if w.BootID != a.bootID {
+		w.Faulty = nil
 	}
 	a.binding.workload.Store(&w)
 	return a.custody.Serve(w.ForVMs, func() error { return nil })
@@ -87,6 +95,13 @@ func (a *agent) changeWorkload(ctx context.Context, v *view) error {
 	next := workload{ForVMs: !v.workload.ForVMs, KeepBinding: v.spec.KeepBinding}
 	if !next.ForVMs {
 		next.Returning = v.addresses()
+	} else {
+		next.Serials, next.BootID = map[npu.Address]string{}, a.bootID
+		for _, device := range v.devices {
+			if next.Serials[device.Address] = device.Serial; device.verdict.Fault && !device.Unbound {
+				next.Faulty = next.Faulty.Union(npu.Set{device.Address})
+			}
+		}
 	}
 	if err := a.custody.Serve(next.ForVMs, func() error { return a.recordWorkload(next) }); err != nil {
 		return err

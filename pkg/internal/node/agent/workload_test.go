@@ -12,9 +12,11 @@ import (
 	"testing"
 
 	resourceapi "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/dynamic-resource-allocation/api/metadata"
 	"k8s.io/dynamic-resource-allocation/devicemetadata"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/tests/sim"
@@ -261,4 +263,20 @@ func TestWorkloadObstacles(t *testing.T) {
 			r.wantDrivers(c.drivers...)
 		})
 	}
+}
+
+func TestWorkloadChangeKeepsBadChipsFromVMs(t *testing.T) {
+	hardware := chips(3)
+	r := bindingRig(t, hardware)
+	r.start()
+	r.awaitWorkload(forContainers, "Ready", "")
+	must(t, r.host.SetStatus(r.address(0), sim.Fault))
+	patch := fmt.Appendf(nil, `{"spec":{"outOfService":%q}}`, hardware.Chips[1].Serial)
+	must(t, r.Patch(t.Context(), r.object(), client.RawPatch(types.MergePatchType, patch)))
+	r.awaitOffered(2)
+	r.setWorkload(forVMs, v1alpha1.APIDRA, false)
+	if status := r.awaitWorkload(forVMs, "Ready", ""); status.Free != 1 {
+		t.Errorf("%d chips are free for virtual machines, want 1: %+v", status.Free, status.Devices)
+	}
+	r.awaitOffered(2)
 }

@@ -15,13 +15,16 @@ import (
 
 // Uses reports whether a pod that has not finished gets NPUs from a device plugin. One whose limits
 // the scheduler turned into a claim does not.
-func Uses(pod *corev1.Pod) bool {
+func Uses(pod *corev1.Pod) bool { return UsesAny(pod, IsResource) }
+
+// UsesAny is Uses for some of the resources.
+func UsesAny(pod *corev1.Pod, counts func(resource string) bool) bool {
 	if pods.Finished(pod) {
 		return false
 	}
 	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
 		for name, quantity := range container.Resources.Limits {
-			if IsResource(string(name)) && !quantity.IsZero() && !throughDRA(pod, name) {
+			if counts(string(name)) && !quantity.IsZero() && !throughDRA(pod, name) {
 				return true
 			}
 		}

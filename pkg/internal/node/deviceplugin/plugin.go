@@ -37,6 +37,9 @@ func IsResource(name string) bool {
 	return isSandbox(name) || name == genericResource || strings.HasPrefix(name, genericResource+"-vf") || slices.Contains(slices.Collect(maps.Values(familyResources)), name)
 }
 
+// IsContainerResource is IsResource without the names for virtual machines.
+func IsContainerResource(name string) bool { return IsResource(name) && !isSandbox(name) }
+
 // Config is what the plugin needs.
 type Config struct {
 	// SocketDir is the kubelet's directory for device plugins, at its host path.
