@@ -3,6 +3,9 @@ package sim
 import (
 	"context"
 	"errors"
+	"fmt"
+	"os"
+	"slices"
 	"time"
 
 	"rbln-npu-operator/tests/sim/internal/kernel"
@@ -37,5 +40,37 @@ func (h *Host) IOMMUGroup(address string) int {
 	return s.IOMMUGroup(must(s.Find(address)))
 }
 
+// HoldGroup shows in /proc a process that has an NPU's IOMMU group open, as a virtual machine has, until exit is called.
+func (h *Host) HoldGroup(address string, pid int) (exit func() error, err error) {
+	if !h.standalone {
+		return nil, errors.New("only a host from NewHost has a simulated /proc")
+	}
+	process := h.path(fmt.Sprint("proc/", pid))
+	err = h.change(address, func(s *kernel.State, d *kernel.Device) error {
+		if !d.VFIO {
+			return fmt.Errorf("NPU %s is not bound to vfio-pci", address)
+		}
+		d.GroupPIDs = append(d.GroupPIDs, pid)
+		group := s.IOMMUGroup(d)
+		return errors.Join(
+			os.MkdirAll(process+"/fd", 0o755),
+			os.WriteFile(process+"/comm", []byte("qemu-kvm\n"), 0o644),
+			os.Symlink(h.path(fmt.Sprint("dev/vfio/", group)), fmt.Sprint(process, "/fd/", group)),
+		)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return func() error {
+		return h.kernel.Update(func(s *kernel.State) error {
+			for _, d := range s.Devices {
+				d.GroupPIDs = slices.DeleteFunc(d.GroupPIDs, func(p int) bool { return p == pid })
+			}
+			return os.RemoveAll(process)
+		})
+	}, nil
+}
+
 // Rebinds lists what writes to the binding files have done since boot, as in "unbind rebellions 0000:05:00.0".
+// An unbind under a process from StartProcess or HoldGroup ends in " in use".
 func (h *Host) Rebinds() []string { return must(h.kernel.Read()).Rebinds }

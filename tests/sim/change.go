@@ -10,7 +10,8 @@ import (
 
 // SetFaults replaces the faults in force, and ends the hangs of earlier ones. A boot clears them.
 func (h *Host) SetFaults(faults Faults) error {
-	return h.kernel.Update(func(s *kernel.State) error {
+	stalled := false
+	err := h.kernel.Update(func(s *kernel.State) error {
 		modes := []Mode{"", Fail, FailExitZero, FailAfterEffect, Hang, HangAfterEffect, Garbage, Truncated, Oversized}
 		for _, f := range []CommandFault{faults.Create, faults.Destroy, faults.Query} {
 			if !slices.Contains(modes, f.Mode) {
@@ -27,6 +28,12 @@ func (h *Host) SetFaults(faults Faults) error {
 				}
 			}
 		}
+		for _, address := range slices.Concat(faults.RefuseBind, faults.StallBind) {
+			if _, err := s.Find(address); err != nil {
+				return err
+			}
+		}
+		stalled = len(s.Faults.StallBind) > 0
 		s.Faults = faults
 		s.Epoch++
 		for _, id := range slices.Sorted(maps.Keys(faults.LeftoverGroups)) {
@@ -36,6 +43,10 @@ func (h *Host) SetFaults(faults Faults) error {
 		}
 		return nil
 	})
+	if err != nil || !stalled {
+		return err
+	}
+	return h.kernel.Change((*kernel.State).ResumeBinds)
 }
 
 // CreateGroup creates a group as an administrator would. It is not in Calls, and command faults spare it.

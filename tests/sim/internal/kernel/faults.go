@@ -30,6 +30,10 @@ type Faults struct {
 	RefuseBusy bool
 	// HideEmptyGroupZero removes /dev/rsd0 while group 0 has no members.
 	HideEmptyGroupZero bool
+
+	// RefuseBind and StallBind list PCI addresses for which a write to "bind" or "drivers_probe"
+	// has no effect, or none until the faults are set without them.
+	RefuseBind, StallBind []string `json:",omitempty"`
 }
 
 // CommandFault makes one kind of rbln-smi command misbehave.

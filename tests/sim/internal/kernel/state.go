@@ -86,6 +86,10 @@ type Device struct {
 	// VFIO says that vfio-pci has it, and Override is its driver_override.
 	VFIO     bool   `json:",omitempty"`
 	Override string `json:",omitempty"`
+	// Stalled is the driver whose bind Faults.StallBind holds up.
+	Stalled string `json:",omitempty"`
+	// GroupPIDs have its IOMMU group open.
+	GroupPIDs []int `json:",omitempty"`
 	// Parent and VFName are set for a virtual function.
 	Parent string `json:",omitempty"`
 	VFName string `json:",omitempty"`

@@ -91,15 +91,33 @@ func (s *State) LoadVFIO() error {
 
 // attach binds a free device if the driver matches it. vfio-pci has no device IDs of its own, so it needs the override.
 func (s *State) attach(d *Device, driver string) {
+	matches := s.Loaded && d.matchesNative()
+	if driver == vfioDriver {
+		matches = s.VFIOLoaded && d.Override == vfioDriver && !s.Spec.NoIOMMU
+	}
 	switch {
-	case d.Removed || d.DriverOf() != "":
+	case !matches || d.Removed || d.DriverOf() != "" || slices.Contains(s.Faults.RefuseBind, d.Address):
 		return
-	case driver == vfioDriver && s.VFIOLoaded && d.Override == vfioDriver && !s.Spec.NoIOMMU:
+	case slices.Contains(s.Faults.StallBind, d.Address):
+		d.Stalled = driver
+		return
+	case driver == vfioDriver:
 		d.VFIO = true
-	case driver != nativeDriver || !d.matchesNative() || s.Bind(d) != nil:
+	case s.Bind(d) != nil:
 		return
 	}
 	s.Rebinds = append(s.Rebinds, fmt.Sprintf("bind %s %s", driver, d.Address))
+}
+
+// ResumeBinds finishes the stalled binds that the faults no longer hold up.
+func (s *State) ResumeBinds() error {
+	for _, d := range s.Devices {
+		if driver := d.Stalled; driver != "" {
+			d.Stalled = ""
+			s.attach(d, driver)
+		}
+	}
+	return nil
 }
 
 func (d *Device) matchesNative() bool { return d.Override == "" || d.Override == nativeDriver }
@@ -114,7 +132,11 @@ func (s *State) control(file, address string) {
 	case path.Base(file) == "bind":
 		s.attach(d, driver)
 	case d.DriverOf() == driver:
-		s.Rebinds = append(s.Rebinds, fmt.Sprintf("unbind %s %s", driver, d.Address))
+		record := fmt.Sprintf("unbind %s %s", driver, d.Address)
+		if len(d.PIDs)+len(d.GroupPIDs) > 0 {
+			record += " in use"
+		}
+		s.Rebinds = append(s.Rebinds, record)
 		s.Unbind(d)
 	}
 }
