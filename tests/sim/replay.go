@@ -63,7 +63,9 @@ func FromCapture(data []byte) (Spec, error) {
 		s.Chips = append(s.Chips, Chip{Product: told.Name, Serial: told.SID, UUID: told.UUID, Memory: memory, Function: Function{
 			Address: f.Address, Root: f.Root, Bridges: f.Bridges, Vendor: hex("vendor"), DeviceID: hex("device"), Class: hex("class"), NUMA: numa,
 		}})
-		s.Foreign = slices.DeleteFunc(s.Foreign, func(other Function) bool { return other.Address == f.Address || slices.Contains(f.Bridges, other.Address) })
+		s.Foreign = slices.DeleteFunc(s.Foreign, func(other Function) bool {
+			return other.Address == f.Address || slices.Contains(f.Bridges, other.Address)
+		})
 		if strings.HasPrefix(string(told.NPU), `"`) {
 			s.SMI.Scalars = ScalarsStrings
 		} else if !strings.HasPrefix(string(told.PCI.Dev), `"`) {

@@ -101,7 +101,7 @@ func TestWorkloadChangesThroughDRA(t *testing.T) {
 	must(t, r.Delete(t.Context(), templated))
 	served := func() error { return r.checkMetadata(devices.request("b"), 1, "resourceclaims/"+vm.Name+"/b") }
 	must(t, served())
-	must(t, os.RemoveAll(r.config.RunDir+"/metadata"))
+	must(t, os.Rename(r.config.RunDir+"/metadata", r.config.RunDir+"/gone")) // in one step, since the agent mends it at once
 	eventually(t, served)
 	if calls := r.host.Calls(); len(calls) > 0 {
 		t.Errorf("a node for virtual machines ran rbln-smi %q", calls)
