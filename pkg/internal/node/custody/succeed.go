@@ -27,15 +27,20 @@ func (c *Custody) Succeed(ctx context.Context, record ledger.Record) error {
 	return c.Acquire(ctx, record)
 }
 
-// Name notes whose a record is. It does nothing to one that is being handed over or released.
+// Name notes whose a record is. It waits out a repair, and leaves a longer hand-over or release to the next audit.
 func (c *Custody) Name(id, namespace, name string) error {
-	endTurn, _ := c.turns.try(id)
+	if record, _ := c.ledger.Get(id); record.Namespace == namespace && record.Name == name {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), c.Patience)
+	defer cancel()
+	endTurn, _ := c.turns.take(ctx, id)
 	if endTurn == nil {
 		return nil
 	}
 	defer endTurn()
 	record, found := c.ledger.Get(id)
-	if !found || record.Namespace == namespace && record.Name == name {
+	if !found {
 		return nil
 	}
 	defer c.Changed()
