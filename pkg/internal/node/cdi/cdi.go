@@ -61,6 +61,15 @@ func (d Device) name(claim string) string {
 	return claim + "-" + d.Address.Name()
 }
 
+// nodes returns the device's own node and, if it has one, its group's.
+func (d Device) nodes() []*specs.DeviceNode {
+	nodes := []*specs.DeviceNode{deviceNode(d.Node, d.Node.Path)}
+	if d.Group != (npu.Node{}) {
+		nodes = append(nodes, deviceNode(d.Group, host.GroupNode))
+	}
+	return nodes
+}
+
 // Specs is the directory that the container runtime reads.
 type Specs struct {
 	dir   string
@@ -122,10 +131,7 @@ func (s *Specs) Write(claim string, devices []Device, mounts []libs.Mount) (chan
 func render(claim string, devices []Device, mounts []libs.Mount) (data []byte, err error) {
 	spec := &specs.Spec{Kind: vendor + "/" + class}
 	for _, device := range devices {
-		nodes := []*specs.DeviceNode{deviceNode(device.Node, device.Node.Path)}
-		if device.Group != (npu.Node{}) {
-			nodes = append(nodes, deviceNode(device.Group, host.GroupNode))
-		}
+		nodes := device.nodes()
 		edits := specs.ContainerEdits{DeviceNodes: nodes}
 		if device.Control != (npu.Node{}) {
 			edits.DeviceNodes = append(nodes, deviceNode(device.Control, device.Control.Path))

@@ -14,7 +14,6 @@ import (
 
 	"rbln-npu-operator/pkg/internal/node/host"
 	"rbln-npu-operator/pkg/internal/node/libs"
-	"rbln-npu-operator/pkg/internal/npu"
 )
 
 // Legacy keeps the CDI names alive that the kubelet got from the vendor's plugins, and gives the
@@ -49,11 +48,7 @@ func (l Legacy) HasClaim(claim string) bool {
 func (l Legacy) WriteClaim(claim string, names []string, devices []Device, mounts []libs.Mount) error {
 	spec := specs.Spec{Version: legacyVersion, Kind: l.kind()}
 	for i, device := range devices {
-		nodes := []*specs.DeviceNode{deviceNode(device.Node, device.Node.Path)}
-		if device.Group != (npu.Node{}) {
-			nodes = append(nodes, deviceNode(device.Group, host.GroupNode))
-		}
-		spec.Devices = append(spec.Devices, specs.Device{Name: claim + "-" + names[i], ContainerEdits: specs.ContainerEdits{DeviceNodes: nodes}})
+		spec.Devices = append(spec.Devices, specs.Device{Name: claim + "-" + names[i], ContainerEdits: specs.ContainerEdits{DeviceNodes: device.nodes()}})
 	}
 	return errors.Join(keep(l.file(common), libraries(l.kind(), common, mounts)), keep(l.file(claim), spec))
 }

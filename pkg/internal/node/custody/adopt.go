@@ -50,8 +50,11 @@ func (c *Custody) Legacy() cdi.Legacy { return cdi.Legacy{Dir: c.CDIDir, Driver:
 
 // trustAdopted lets the first look at an adopted holder's group take it as it is, with its users.
 func (c *Custody) trustAdopted(record ledger.Record) {
+	if !record.Adopted {
+		return
+	}
 	for _, group := range record.Groups {
-		if _, intact := c.groups.Known(group); record.Adopted && !intact {
+		if _, intact := c.groups.Known(group); !intact {
 			c.groups.Trust(group)
 		}
 	}
