@@ -180,11 +180,11 @@ func (a *agent) run(ctx context.Context) error {
 	a.spawn(func() { a.devicePlugin.Run(withLogger(ctx, a.Loggers.DevicePlugin)) })
 	a.spawn(func() { a.inventory.Run(withLogger(ctx, a.Loggers.Discovery), a.ScanInterval) })
 	a.spawn(func() {
-		a.repairDue.Loop(ctx, min(a.RepairInterval, cmp.Or(a.RefreshInterval, a.RepairInterval)), a.unlessRival(a.custody.Repair))
+		a.repairDue.Loop(ctx, min(a.RepairInterval, cmp.Or(a.RefreshInterval, a.RepairInterval)), a.unlessOutdated(a.custody.Repair))
 	})
 	a.spawn(func() { a.offerDue.Loop(ctx, a.RepairInterval, a.offer) })
 	a.spawn(func() { a.bindDue.Loop(ctx, a.RepairInterval, a.bind) })
-	a.spawn(func() { a.auditDue.Loop(ctx, a.RepairInterval, a.unlessRival(a.audit)) })
+	a.spawn(func() { a.auditDue.Loop(ctx, a.RepairInterval, a.unlessOutdated(a.audit)) })
 	a.spawn(func() { a.takeoverDue.Loop(ctx, a.RepairInterval, a.takeOver) })
 	a.spawn(func() { a.validateDue.Loop(ctx, a.RepairInterval, a.validate) })
 	a.spawn(func() { a.reportDue.Loop(ctx, stalled, a.report) }) // each offer wakes it

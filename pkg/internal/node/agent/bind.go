@@ -50,11 +50,16 @@ func (a *agent) bind(ctx context.Context) {
 	if v.instructed() {
 		w.KeepBinding = v.spec.KeepBinding
 	}
-	logger := klog.FromContext(ctx)
+	logger, snapshot := klog.FromContext(ctx), a.inventory.Snapshot()
+	if w.KeepBinding && !snapshot.Passthrough { // those that an administrator has given back are theirs to bind again
+		w.Returning = slices.DeleteFunc(slices.Clone(w.Returning), func(address npu.Address) bool {
+			device, _ := snapshot.Device(address)
+			return device.IsUp()
+		})
+	}
 	if err := a.recordWorkload(w); err != nil {
 		logger.V(1).Info("Cannot refresh the record of the workload", "reason", err.Error())
 	}
-	snapshot := a.inventory.Snapshot()
 	pending, move := w.Returning, b.binder.Restore
 	if w.ForVMs {
 		move = b.binder.Bind

@@ -10,13 +10,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/google/renameio/v2"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/deviceplugin"
+	"rbln-npu-operator/pkg/internal/node/host"
 )
 
 // A node has one API at a time: nothing in Kubernetes stops the scheduler from booking a device once
@@ -69,7 +69,7 @@ func (a *agent) changeOver(ctx context.Context, v *view) error {
 }
 
 func (a *agent) takeUp(ctx context.Context, api v1alpha1.API) error {
-	if err := renameio.WriteFile(filepath.Join(a.StateDir, apiFile), []byte(api+"\n"), 0o644, renameio.WithTempDir(a.StateDir)); err != nil {
+	if err := host.WriteFile(filepath.Join(a.StateDir, apiFile), []byte(api+"\n"), 0o644); err != nil {
 		return fmt.Errorf("cannot record the node's API; is the disk full? %w", err)
 	}
 	klog.FromContext(ctx).Info("Taking up an API", "api", api, "before", a.active)

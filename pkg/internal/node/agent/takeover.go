@@ -33,6 +33,8 @@ type takeover struct {
 	rival error
 	// pending says why its holders may not all be in the ledger.
 	pending error
+	// outdated says that it may have changed what the ledger has from an earlier takeover.
+	outdated bool
 	// checked is when a pass first found nothing amiss, and stuck when the last one met what it cannot adopt.
 	checked, stuck time.Time
 }
@@ -47,18 +49,17 @@ func (t *takeover) blocker() error { return cmp.Or(t.rival, t.pending) }
 // resumeTakeover goes by the node's files and sockets, so that it can run before any loop does.
 func (a *agent) resumeTakeover(ctx context.Context) {
 	a.isNew = a.active == "" && len(a.custody.Records())+len(a.custody.Doubts()) == 0
-	known, err := os.ReadFile(filepath.Join(a.StateDir, tracesFile))
-	t := &takeover{rival: a.findRival(ctx)}
-	unknown := func(trace string) bool { return !slices.Contains(strings.Split(string(known), "\n"), trace) }
+	data, err := os.ReadFile(filepath.Join(a.StateDir, tracesFile))
+	t, known := &takeover{rival: a.findRival(ctx)}, strings.Split(string(data), "\n")
+	unknown := func(trace string) bool { return !slices.Contains(known, trace) }
 	unrecorded := func(claim string) bool {
 		_, recorded := a.custody.Record(claim)
 		return !recorded
 	}
 	if isRival(t.rival) || a.isNew && a.dra.HasServed() || slices.ContainsFunc(a.vendorTraces(), unknown) || slices.ContainsFunc(cdi.VendorClaims(a.CDIDir), unrecorded) {
-		t.pending = errAdopting
+		t.pending, t.outdated = errAdopting, true
 	}
-	// Our own driver pod leaves an ID, so a root that is there unannounced is a trace too.
-	a.vendorWasHere = err == nil || t.pending != nil || a.module.IsInherited() && !host.Root(a.HostRoot).Exists(host.DriverReadyMarker)
+	a.vendorWasHere = err == nil || t.pending != nil
 	a.keepDriverRoot(ctx)
 	a.takeover.Store(t)
 }
@@ -66,7 +67,7 @@ func (a *agent) resumeTakeover(ctx context.Context) {
 func isRival(err error) bool { return err != nil && !errors.Is(err, errRivalUnchecked) }
 
 func (a *agent) vendorTraces() []string {
-	traces := a.devicePlugin.VendorPods()
+	traces := a.devicePlugin.VendorTraces()
 	if at, ran := a.dra.VendorRan(); ran {
 		traces = append(traces, at.UTC().Format(time.RFC3339Nano))
 	}
@@ -76,9 +77,12 @@ func (a *agent) vendorTraces() []string {
 // takeOver has a loop of its own, since it asks the API server.
 func (a *agent) takeOver(ctx context.Context) {
 	last := a.takeover.Load()
-	next := takeover{rival: a.findRival(ctx), pending: last.pending}
+	next := takeover{rival: a.findRival(ctx), pending: last.pending, outdated: last.outdated}
 	if isRival(next.rival) {
-		next.pending, a.vendorWasHere = errAdopting, true
+		next.pending, next.outdated, a.vendorWasHere = errAdopting, true, true
+	}
+	if next.pending == nil && slices.ContainsFunc(a.pods.List(), isVendorsDriver) && a.module.State().ID != "" {
+		next.pending, a.vendorWasHere = errAdopting, true // the module is no longer the one that our pod loaded
 	}
 	a.keepDriverRoot(ctx)
 	if last.rival == nil && next.rival == nil && next.pending != nil {
@@ -88,7 +92,7 @@ func (a *agent) takeOver(ctx context.Context) {
 		return
 	}
 	a.takeover.Store(&next)
-	if fmt.Sprint(next.blocker()) == fmt.Sprint(last.blocker()) {
+	if fmt.Sprint(next.blocker()) == fmt.Sprint(last.blocker()) && next.outdated == last.outdated {
 		return
 	}
 	if next.pending != nil || last.pending != nil {
@@ -110,10 +114,15 @@ func (a *agent) adopt(ctx context.Context, last takeover) takeover {
 	began, traces, withdrawn := time.Now(), a.vendorTraces(), !a.dra.HasServed() || a.dra.Withdrawn()
 	bound, err := a.pods.Fresh(ctx, metav1.NamespaceAll)
 	if err != nil {
-		return takeover{pending: err}
+		return takeover{pending: err, outdated: last.outdated}
 	}
 	if rival := vendorPod(bound); rival != nil {
-		return takeover{rival: rival, pending: errAdopting}
+		return takeover{rival: rival, pending: errAdopting, outdated: true}
+	}
+	if slices.ContainsFunc(bound, isVendorsDriver) {
+		if err := a.module.Disown(a.ValidationsDir); err != nil {
+			return takeover{pending: err, outdated: last.outdated}
+		}
 	}
 	if err := errors.Join(a.devicePlugin.Adopt(withLogger(ctx, a.Loggers.DevicePlugin), bound), a.dra.Adopt(withLogger(ctx, a.Loggers.DRA))); err != nil {
 		return takeover{pending: fmt.Errorf("waiting for what cannot be adopted to end: %w", err), stuck: time.Now()}
@@ -159,10 +168,11 @@ func (a *agent) inheritAPI(ctx context.Context, holders []ledger.Record) {
 	}
 }
 
-// unlessRival skips a loop's step while the devices, groups and files may be the vendor's plugins' to change.
-func (a *agent) unlessRival(step func(context.Context)) func(context.Context) {
+// unlessOutdated skips a loop's step that would act on the ledger, from when a plugin of the vendor's
+// runs until a pass has looked at what it did.
+func (a *agent) unlessOutdated(step func(context.Context)) func(context.Context) {
 	return func(ctx context.Context) {
-		if !isRival(a.takeover.Load().rival) {
+		if !a.takeover.Load().outdated {
 			step(ctx)
 		}
 	}

@@ -1,6 +1,7 @@
 package agent_test
 
 import (
+	"errors"
 	"net"
 	"os"
 	"path/filepath"
@@ -9,6 +10,9 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/host"
@@ -226,13 +230,13 @@ func TestTakeoverOfClaims(t *testing.T) {
 
 func TestTakeoverWaitsForWhatItCannotAdopt(t *testing.T) {
 	r := vendorRig(t, v1alpha1.APIDevicePlugin, sim.CA22x8())
-	vm := r.pod(container{})
+	lost, vm := r.pod(container{limit: 1}), r.pod(container{})
 	passed := r.booking(vm, []string{r.address(0)}, nil)
-	passed.ResourceName = "rebellions.ai/ATOM_PT"
-	r.checkpoint(passed)
+	passed.ResourceName = "rebellions.ai/RBLN-CA22_PF" // another plugin's, which keeps nobody waiting
+	r.checkpoint(passed, r.vendorBooking(lost, 1, 9))
 	r.start()
 	eventually(t, func() error {
-		if !strings.Contains(r.awaitReason(v1alpha1.NodeReady, "TakingOver"), vm.Name) {
+		if !strings.Contains(r.awaitReason(v1alpha1.NodeReady, "TakingOver"), lost.Name) {
 			return os.ErrNotExist
 		}
 		return nil
@@ -240,7 +244,7 @@ func TestTakeoverWaitsForWhatItCannotAdopt(t *testing.T) {
 	if !r.manager.plugin(resourceName).gone {
 		t.Error("the plugin has registered")
 	}
-	must(t, r.Delete(t.Context(), vm))
+	must(t, r.Delete(t.Context(), lost))
 	r.awaitListed()
 }
 
@@ -257,14 +261,83 @@ func TestTakeoverOfTheDriverRoot(t *testing.T) {
 	r.awaitOffered(upTo(8)...)
 	r.hold(0).end()
 
-	// The same for an agent that comes after all the vendor's pods have gone.
+	// The same for an agent that comes after all the vendor's pods have gone, but not where they never were.
 	r.stop()
 	must(t, os.Remove(r.host.Root()+host.DriverAdoptedMarker))
 	must(t, os.RemoveAll(r.config.StateDir))
 	must(t, os.RemoveAll(r.config.PluginsDir))
 	r.restart()
+	r.awaitReason(v1alpha1.NodeReady, "DriverMissing")
+	r.checkpoint()
+	r.restart()
 	r.awaitReason(v1alpha1.NodeReady, "Ready")
 	r.hold(1)
+}
+
+func TestTakeoverForgetsOurEarlierDriverPod(t *testing.T) {
+	hardware := sim.CA22x8()
+	hardware.Driver = sim.DriverContainer
+	r := vendorRig(t, v1alpha1.APIDRA, hardware)
+	r.write(r.config.RunDir+"/driver/loaded.json", `{"id":"ours","version":"1.0.0"}`)
+	r.start()
+	r.awaitStatus("our driver", func(s v1alpha1.RBLNNodeStatus) bool { return s.Driver.ID == "ours" })
+	must(t, r.Create(t.Context(), &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: r.name, Name: "their-driver"},
+		Spec:       corev1.PodSpec{NodeName: r.name, Containers: []corev1.Container{{Name: "rbln-driver-container", Image: "none"}}},
+	}))
+	r.awaitStatus("an unknown driver", func(s v1alpha1.RBLNNodeStatus) bool { return s.Driver.ID == "" })
+	r.awaitReason(v1alpha1.NodeReady, "Ready")
+}
+
+// The node was given back in between, so the ledger has holders that the vendor's plugins have replaced.
+func TestSecondTakeover(t *testing.T) {
+	t.Parallel()
+	t.Run("limits", func(t *testing.T) {
+		r := vendorRig(t, v1alpha1.APIDevicePlugin, sim.CA22x8())
+		first := r.pod(container{limit: 2})
+		must(t, r.host.CreateGroup(1, r.addresses(0, 1)...))
+		r.checkpoint(r.vendorBooking(first, 1, 0, 1))
+		r.start()
+		r.awaitListed(0, 1)
+		r.stop()
+
+		// The successor has no process yet, so only the kubelet knows that its group is in use.
+		must(t, r.Delete(t.Context(), first))
+		second := r.pod(container{limit: 1})
+		must(t, errors.Join(r.host.DestroyGroup(1), r.host.CreateGroup(1, r.address(0)), r.host.ResetCalls()))
+		r.checkpoint(r.vendorBooking(second, 1, 0))
+		r.listResource(resourceName, second.Name, vendorNames(0))
+		r.restart()
+		r.awaitListed(0)
+		r.wantGroup(1, 0)
+		r.wantNoGroupChanges()
+	})
+	t.Run("claims", func(t *testing.T) {
+		r := vendorRig(t, v1alpha1.APIDRA, sim.CA22x8())
+		moved := r.vendorClaim(0)
+		r.pod(uses(moved.Name))
+		r.vendorPrepare(moved, 1, 0)
+		r.start()
+		r.awaitOffered(allBut(0)...)
+		r.stop()
+
+		// A claim keeps its UID from one allocation to the next.
+		must(t, r.Get(t.Context(), client.ObjectKeyFromObject(moved), moved))
+		again := moved.Status.DeepCopy()
+		again.Allocation.Devices.Results[0].Device, moved.Status = "rbln3", resourceapi.ResourceClaimStatus{}
+		must(t, r.Status().Update(t.Context(), moved))
+		moved.Status = *again
+		must(t, errors.Join(r.Status().Update(t.Context(), moved), r.host.DestroyGroup(1)))
+		other := r.vendorClaim(0)
+		r.pod(uses(other.Name))
+		answers := []prepared{r.vendorPrepare(moved, 1, 3), r.vendorPrepare(other, 2, 0)}
+		must(t, r.host.ResetCalls())
+		r.restart()
+		r.awaitOffered(allBut(0, 3)...)
+		r.wantExactly(answers[0], 3)
+		r.wantExactly(answers[1], 0)
+		r.wantNoGroupChanges()
+	})
 }
 
 func TestNoTakeoverWithoutATraceOfTheVendor(t *testing.T) {

@@ -16,8 +16,8 @@ import (
 	"rbln-npu-operator/pkg/internal/node/pods"
 )
 
-// vendorPlugins are the DaemonSets of the vendor's plugins, and vendorSockets those of its device plugin.
-var vendorPlugins = []string{"rbln-device-plugin", "rbln-dra-kubelet-plugin", "rbln-sandbox-device-plugin"}
+// vendorPlugins are the vendor's DaemonSets that hand out NPUs, and the one that unbinds them as it ends.
+var vendorPlugins = []string{"rbln-device-plugin", "rbln-dra-kubelet-plugin", "rbln-sandbox-device-plugin", "rbln-vfio-manager"}
 
 const vendorSockets = "rbln-device-plugin-*.sock"
 
@@ -57,6 +57,14 @@ func vendorPod(bound []*corev1.Pod) error {
 		return nil
 	}
 	return fmt.Errorf("%w to go, as it does once the node is labelled rebellions.ai/npu.deploy.skip=true or its DaemonSet is deleted", waitingFor(names))
+}
+
+// isVendorsDriver finds a driver pod from the vendor's template, which reloads the module as it starts.
+func isVendorsDriver(pod *corev1.Pod) bool {
+	has := func(containers []corev1.Container, name string) bool {
+		return slices.ContainsFunc(containers, func(c corev1.Container) bool { return c.Name == name })
+	}
+	return has(pod.Spec.Containers, "rbln-driver-container") && !has(pod.Spec.InitContainers, "driver-init") && !pods.Finished(pod)
 }
 
 // otherPluginsPods returns the pods that have NPUs from the vendor's plugins, by the rblnN names

@@ -69,10 +69,11 @@ func (r *rig) vendorBooking(pod *corev1.Pod, group int, chips ...int) booking {
 	return r.booking(pod, vendorNames(chips...), answer)
 }
 
+// checkpoint is that of a kubelet with which the vendor's device plugin has registered.
 func (r *rig) checkpoint(bookings ...booking) {
 	data, err := json.Marshal(bookings)
 	must(r.t, err)
-	r.write(r.config.DevicePluginsDir+"/kubelet_internal_checkpoint", `{"Data":{"PodDeviceEntries":`+string(data)+`},"Checksum":1}`)
+	r.write(r.config.DevicePluginsDir+"/kubelet_internal_checkpoint", `{"Data":{"PodDeviceEntries":`+string(data)+`,"RegisteredDevices":{"`+resourceName+`":["rbln0"]}},"Checksum":1}`)
 }
 
 // awaitListed waits until the kubelet has all eight chips as healthy, and exactly these under the vendor's IDs.

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -19,6 +20,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/node/host"
+	binder "rbln-npu-operator/pkg/internal/node/vfio"
+	"rbln-npu-operator/pkg/internal/npu"
 	"rbln-npu-operator/tests/sim"
 )
 
@@ -232,6 +236,23 @@ func TestWorkloadSurvivesKillsInARebind(t *testing.T) {
 			r.wantDrivers(to, to)
 		}
 	}
+}
+
+func TestWorkloadLeavesAChipThatWasGivenBackByHand(t *testing.T) {
+	r := bindingRig(t, chips(1))
+	r.setWorkload(forVMs, v1alpha1.APIDRA, false)
+	r.start()
+	r.awaitWorkload(forVMs, "Ready", "")
+	r.setWorkload(forContainers, v1alpha1.APIDRA, true)
+	r.awaitWorkload(forContainers, "BindingFailed", "VFIO manager is off")
+	must(t, (&binder.Binder{Root: host.Root(r.host.Root()), Timeout: time.Minute}).Restore(t.Context(), npu.Address(r.address(0))))
+	r.awaitWorkload(forContainers, "Ready", "")
+	eventually(t, func() error {
+		if record, err := os.ReadFile(r.config.StateDir + "/workload.json"); err == nil {
+			return fmt.Errorf("the agent would take it from vfio-pci again: %s", record)
+		}
+		return nil
+	})
 }
 
 func TestWorkloadObstacles(t *testing.T) {

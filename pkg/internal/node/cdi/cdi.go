@@ -12,7 +12,6 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/google/renameio/v2"
 	"tags.cncf.io/container-device-interface/pkg/cdi"
 	"tags.cncf.io/container-device-interface/pkg/parser"
 	specs "tags.cncf.io/container-device-interface/specs-go"
@@ -110,19 +109,12 @@ func (s *Specs) Write(claim string, devices []Device, mounts []libs.Mount) (chan
 }
 
 func (s *Specs) writeFile(name string, data []byte) (changed bool, err error) {
-	file := filepath.Join(s.dir, name)
-	if host.HasContent(file, data) {
-		return false, nil
-	}
-	// Not the CDI library's writer, whose temporary files cannot be told from those of the other
+	// Not the CDI library's writer: its temporary files cannot be told from those of the other
 	// drivers that share the directory, and so could not be removed after a crash.
-	if err = os.MkdirAll(s.dir, 0o755); err == nil {
-		err = renameio.WriteFile(file, data, 0o600, renameio.WithTempDir(s.dir))
+	if changed, err = host.KeepFile(filepath.Join(s.dir, name), data, 0o600); err != nil {
+		return false, fmt.Errorf("write the CDI spec: %w", err)
 	}
-	if err != nil {
-		return false, fmt.Errorf("write the CDI spec in %s: %w", s.dir, err)
-	}
-	return true, nil
+	return changed, nil
 }
 
 func render(claim string, devices []Device, mounts []libs.Mount) (data []byte, err error) {
@@ -184,10 +176,15 @@ func (s *Specs) Remove(claim string) error {
 	if strings.ContainsRune(claim, filepath.Separator) {
 		return nil
 	}
+	return errors.Join(s.RemoveOwn(claim), host.RemoveFile(filepath.Join(s.dir, VendorClaim(claim).name)))
+}
+
+// RemoveOwn is Remove for a recorded claim, but leaves a spec that the vendor's driver wrote.
+func (s *Specs) RemoveOwn(claim string) error {
 	s.mu.Lock()
 	delete(s.last, claim)
 	s.mu.Unlock()
-	return errors.Join(s.cache.RemoveSpec(prefix+claim+extension), s.removeFile(vendorClaimFile(claim)))
+	return errors.Join(s.cache.RemoveSpec(prefix+claim+extension), s.RemoveInherited(VendorClaim(claim)))
 }
 
 // Claims lists the claims that have a spec.

@@ -3,8 +3,6 @@ package cdi
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,6 +10,7 @@ import (
 
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
+	"rbln-npu-operator/pkg/internal/node/host"
 	"rbln-npu-operator/pkg/internal/node/libs"
 )
 
@@ -27,41 +26,44 @@ const (
 	inheritedHeader = "# Written by rbln-node for pods that the vendor's plugins started.\n"
 )
 
-// Shared is a spec of the vendor's that has only the driver's files, and serves all pods of one plugin.
-type Shared struct {
-	file, kind string
-	names      []string
+// VendorFile is one of the vendor's specs.
+type VendorFile struct {
+	name, kind string
+	devices    []string
 }
 
-// The shared specs of the vendor's device plugin and of its DRA driver.
+// The specs of the vendor's device plugin and DRA driver that have only the driver's files, and serve all their pods.
 var (
-	Runtime = Shared{VendorSpec, "rebellions.ai/npu", []string{"runtime", "all"}}
-	Common  = Shared{vendorClaimFile(vendorCommon), vendorClaimKind, []string{vendorCommon}}
+	Runtime = VendorFile{VendorSpec, "rebellions.ai/npu", []string{"runtime", "all"}}
+	Common  = VendorFile{VendorClaim(vendorCommon).name, vendorClaimKind, []string{vendorCommon}}
 )
 
-func vendorClaimFile(claim string) string { return vendorClaimPrefix + claim + vendorExtension }
+// VendorClaim is the spec of a claim's devices.
+func VendorClaim(claim string) VendorFile {
+	return VendorFile{name: vendorClaimPrefix + claim + vendorExtension}
+}
 
-// WriteShared makes the spec's names give these files, and reports whether it had to change it.
-func (s *Specs) WriteShared(shared Shared, mounts []libs.Mount) (changed bool, err error) {
-	spec := &specs.Spec{Kind: shared.kind}
-	for _, name := range shared.names {
+// WriteLibraries makes the spec's names give these files, and reports whether it had to change it.
+func (s *Specs) WriteLibraries(file VendorFile, mounts []libs.Mount) (changed bool, err error) {
+	spec := &specs.Spec{Kind: file.kind}
+	for _, name := range file.devices {
 		spec.Devices = append(spec.Devices, specs.Device{Name: name, ContainerEdits: specs.ContainerEdits{Mounts: readOnlyAll(mounts)}})
 	}
-	return s.writeInherited(shared.file, spec)
+	return s.writeInherited(file.name, spec)
 }
 
 // IsForeign reports whether the spec is there, and someone else wrote it.
-func (s *Specs) IsForeign(shared Shared) bool {
-	data, err := os.ReadFile(filepath.Join(s.dir, shared.file))
+func (s *Specs) IsForeign(file VendorFile) bool {
+	data, err := os.ReadFile(filepath.Join(s.dir, file.name))
 	return err == nil && !isInherited(data)
 }
 
-// RemoveShared deletes the spec, unless someone else wrote it.
-func (s *Specs) RemoveShared(shared Shared) error {
-	if data, _ := os.ReadFile(filepath.Join(s.dir, shared.file)); !isInherited(data) {
+// RemoveInherited deletes the spec, unless someone else wrote it.
+func (s *Specs) RemoveInherited(file VendorFile) error {
+	if data, _ := os.ReadFile(filepath.Join(s.dir, file.name)); !isInherited(data) {
 		return nil
 	}
-	return s.removeFile(shared.file)
+	return host.RemoveFile(filepath.Join(s.dir, file.name))
 }
 
 // WriteInherited is Write for the names that the vendor's DRA driver gave a claim's devices.
@@ -73,7 +75,7 @@ func (s *Specs) WriteInherited(claim string, devices []Device, mounts []libs.Mou
 			spec.Devices = append(spec.Devices, specs.Device{Name: name, ContainerEdits: specs.ContainerEdits{DeviceNodes: device.nodes()}})
 		}
 	}
-	return s.writeInherited(vendorClaimFile(claim), spec)
+	return s.writeInherited(VendorClaim(claim).name, spec)
 }
 
 func (s *Specs) writeInherited(file string, spec *specs.Spec) (changed bool, err error) {
@@ -88,13 +90,6 @@ func (s *Specs) writeInherited(file string, spec *specs.Spec) (changed bool, err
 }
 
 func isInherited(data []byte) bool { return bytes.HasPrefix(data, []byte(inheritedHeader)) }
-
-func (s *Specs) removeFile(name string) error {
-	if err := os.Remove(filepath.Join(s.dir, name)); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
-}
 
 // VendorClaims lists the claims that have a spec in dir under the vendor's names.
 func VendorClaims(dir string) []string {

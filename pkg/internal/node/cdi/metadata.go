@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"sync"
 
-	"github.com/google/renameio/v2"
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -60,16 +59,10 @@ func (m Metadata) Write(claim ledger.Record, request string, devices []npu.Devic
 			return mount, false, fmt.Errorf("encode the device metadata: %w", err)
 		}
 	}
-	if host.HasContent(mount.HostPath, stream.Bytes()) {
-		return mount, false, nil
-	}
-	if err = os.MkdirAll(dir, 0o755); err == nil {
-		err = renameio.WriteFile(mount.HostPath, stream.Bytes(), 0o644, renameio.WithTempDir(dir), renameio.WithStaticPermissions(0o644))
-	}
-	if err != nil {
+	if changed, err = host.KeepFile(mount.HostPath, stream.Bytes(), 0o644); err != nil {
 		return mount, false, fmt.Errorf("write the device metadata: %w", err)
 	}
-	return mount, true, nil
+	return mount, changed, nil
 }
 
 // Remove deletes a claim's files, if it has any.

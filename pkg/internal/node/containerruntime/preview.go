@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
@@ -54,11 +52,7 @@ func (r Runtime) Preview(ctx context.Context) (o Outlook, err error) {
 }
 
 func (r Runtime) identify(ctx context.Context, socket string) (string, error) {
-	file, err := r.Root.Path(socket)
-	if err != nil {
-		return "", err
-	}
-	conn, err := grpc.NewClient("unix://"+file, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	conn, err := r.dial(socket)
 	if err != nil {
 		return "", err
 	}

@@ -126,13 +126,17 @@ func sameRelease(a, b string) bool {
 	return err == nil && first.EqualTo(version.MustParseGeneric(b))
 }
 
-// ask reports found only for the kubelet's containerd: Docker's may listen beside it.
-func (r Runtime) ask(ctx context.Context, socket, release string, onByDefault bool) (s support, found bool, err error) {
+func (r Runtime) dial(socket string) (*grpc.ClientConn, error) {
 	file, err := r.Root.Path(socket)
 	if err != nil {
-		return s, false, err
+		return nil, err
 	}
-	conn, err := grpc.NewClient("unix://"+file, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	return grpc.NewClient("unix://"+file, grpc.WithTransportCredentials(insecure.NewCredentials()))
+}
+
+// ask reports found only for the kubelet's containerd: Docker's may listen beside it.
+func (r Runtime) ask(ctx context.Context, socket, release string, onByDefault bool) (s support, found bool, err error) {
+	conn, err := r.dial(socket)
 	if err != nil {
 		return s, false, err
 	}

@@ -43,7 +43,7 @@ func (r Runtime) note(a attempt) error {
 	if err != nil {
 		return err
 	}
-	return renameio.WriteFile(r.notePath(), data, 0o600, renameio.WithTempDir(r.StateDir))
+	return host.WriteFile(r.notePath(), data, 0o600)
 }
 
 func (r Runtime) converge(ctx context.Context, name string, current func(context.Context) (support, error)) error {

@@ -11,7 +11,6 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/cdi"
-	"rbln-npu-operator/pkg/internal/node/host"
 	"rbln-npu-operator/pkg/internal/node/inventory"
 	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/node/libs"
@@ -30,8 +29,7 @@ func (c *Custody) Locate(name string) (npu.Address, error) {
 
 // Adopt records a holder that one of the vendor's plugins has served, with the groups that its devices
 // are in. It changes no group that exists, and does nothing for a holder that is recorded.
-// gone says which adopted holders are known to have left their devices to this one.
-func (c *Custody) Adopt(ctx context.Context, record ledger.Record, gone func(id string) bool) error {
+func (c *Custody) Adopt(ctx context.Context, record ledger.Record) error {
 	endTurn, err := c.turns.take(ctx, record.ID)
 	if err != nil {
 		return err
@@ -50,9 +48,6 @@ func (c *Custody) Adopt(ctx context.Context, record ledger.Record, gone func(id 
 		if err := c.inheritGroups(ctx, &record); err != nil {
 			return err
 		}
-	}
-	if err := c.supersede(record, gone); err != nil {
-		return err
 	}
 	if err := c.ledger.Put(record); err != nil {
 		return err
@@ -96,19 +91,28 @@ func (c *Custody) inheritGroups(ctx context.Context, record *ledger.Record) erro
 	return nil
 }
 
-// supersede drops the holders of an earlier takeover whose devices the vendor's plugin has since
-// handed on. Their groups are the successor's affair.
-func (c *Custody) supersede(successor ledger.Record, gone func(id string) bool) error {
-	for _, earlier := range c.ledger.Records() {
-		if earlier.Adopted() && earlier.Kind == successor.Kind && earlier.Held().Overlaps(successor.Held()) && gone(earlier.ID) {
-			if err := errors.Join(c.retract(earlier.ID), c.ledger.Delete(earlier.ID)); err != nil {
-				return err
-			}
-			c.groups.Forget(c.wantedGroups())
-		}
+// Disown drops the record of an adopted holder that the vendor's plugin has since ended or served
+// anew. It leaves the groups, which may be a successor's by now.
+func (c *Custody) Disown(ctx context.Context, id string) error {
+	endTurn, err := c.turns.take(ctx, id)
+	if err != nil {
+		return err
 	}
+	defer endTurn()
+	defer c.Changed()
+	if err := c.specs.RemoveOwn(id); err != nil {
+		return err
+	}
+	if err := c.ledger.Delete(id); err != nil {
+		return err
+	}
+	c.forgetPlacement(id)
+	c.groups.Forget(c.wantedGroups())
 	return nil
 }
+
+// PreparedByVendor reports whether the vendor's DRA driver is the last to have written a claim's spec.
+func (c *Custody) PreparedByVendor(id string) bool { return c.specs.IsForeign(cdi.VendorClaim(id)) }
 
 // reserveGroups makes an adopted holder's groups ours, under the IDs that they had.
 func (c *Custody) reserveGroups(record ledger.Record) {
@@ -117,84 +121,6 @@ func (c *Custody) reserveGroups(record ledger.Record) {
 			c.groups.Reserve(id, group)
 		}
 	}
-}
-
-// Resume readies an adopted pod for the start of a container that has these devices. The kubelet
-// replays the vendor's answer, which names the devices' nodes and groupPath on the host. Those cannot
-// be pointed elsewhere, so the start is refused unless they lead to the pod's own devices and group.
-func (c *Custody) Resume(ctx context.Context, id string, names []string, groupPath string) error {
-	endTurn, err := c.turns.take(ctx, id)
-	if err != nil {
-		return err
-	}
-	defer endTurn()
-	defer c.Changed()
-	record, found := c.ledger.Get(id)
-	if !found {
-		return errors.New("the pod's NPUs have been released")
-	}
-	var devices npu.Set
-	for _, grant := range record.Grants {
-		if slices.Contains(names, grant.VendorName) {
-			devices = devices.Union(npu.Set{grant.Address})
-		}
-	}
-	if err := c.patiently(ctx, func() error { return c.unmoved(ctx, record, devices) }); err != nil {
-		return err
-	}
-	var groupID int
-	if _, err := fmt.Sscanf(groupPath, "/dev/rsd%d", &groupID); err == nil && groupID > 0 {
-		if record, err = c.regroup(ctx, record, devices, groupID); err != nil {
-			return err
-		}
-	}
-	if err := c.build(ctx, record); err != nil || groupPath == "" || groupPath == host.GroupNode {
-		return err
-	}
-	given, _ := c.Root.Node(groupPath)
-	for _, group := range record.Groups {
-		if node, _ := c.groups.Known(group); group.Equal(devices) && given.Path != "" && node.Major == given.Major && node.Minor == given.Minor {
-			return nil
-		}
-	}
-	return fmt.Errorf("the vendor's plugin gave this pod %s, which is no longer the RSD group of %s: recreate the pod", groupPath, devices)
-}
-
-// unmoved checks that the devices can be used, and still have the names that the vendor's plugin knew.
-func (c *Custody) unmoved(ctx context.Context, record ledger.Record, devices npu.Set) error {
-	snapshot, err := c.usable(ctx, record)
-	if err != nil {
-		return err
-	}
-	for _, grant := range record.Grants {
-		if device, _ := snapshot.Device(grant.Address); devices.Has(grant.Address) && device.Name != grant.VendorName {
-			return fmt.Errorf("the vendor's plugin gave this pod /dev/%s, but %s is now %s: recreate the pod", grant.VendorName, grant.Address.Name(), device.Name)
-		}
-	}
-	return nil
-}
-
-// regroup records the group that a container's answer names, if the pod has no such group: it may have
-// been lost, or made over for another of the pod's containers.
-func (c *Custody) regroup(ctx context.Context, record ledger.Record, devices npu.Set, id int) (ledger.Record, error) {
-	var former []npu.Set
-	for _, group := range record.Groups {
-		if group.Equal(devices) && record.VendorGroup(group) == id {
-			return record, nil
-		} else if group.Overlaps(devices) {
-			former = append(former, group)
-		}
-	}
-	if err := c.Idle(ledger.Record{Grants: slices.DeleteFunc(slices.Clone(record.Grants), func(g ledger.Grant) bool { return !devices.Has(g.Address) }), Groups: former}); err != nil {
-		return record, err
-	}
-	record = record.WithVendorGroup(devices, id)
-	if err := c.ledger.Put(record); err != nil {
-		return record, err
-	}
-	err := c.sweep(ctx, former)
-	c.reserveGroups(record)
-	return record, err
 }
 
 // Unprepare is Release for a claim that may stay allocated. An adopted one keeps its devices until it
@@ -237,7 +163,7 @@ func (c *Custody) deliverInherited(record ledger.Record, snapshot inventory.Snap
 		if c.VendorLibraries && c.specs.IsForeign(cdi.Runtime) {
 			return false, nil // it is the administrator's
 		}
-		return c.specs.WriteShared(cdi.Runtime, mounts)
+		return c.specs.WriteLibraries(cdi.Runtime, mounts)
 	}
 	var devices []cdi.Device
 	for _, grant := range record.Grants {
@@ -245,7 +171,7 @@ func (c *Custody) deliverInherited(record ledger.Record, snapshot inventory.Snap
 		device.VendorName = grant.VendorName
 		devices = append(devices, device)
 	}
-	if changed, err = c.specs.WriteShared(cdi.Common, mounts); err != nil {
+	if changed, err = c.specs.WriteLibraries(cdi.Common, mounts); err != nil {
 		return changed, err
 	}
 	rewritten, err := c.specs.WriteInherited(record.ID, devices, mounts)
@@ -261,10 +187,10 @@ func (c *Custody) retractShared() error {
 	}
 	c.mayShare = false
 	var errs []error
-	for kind, shared := range map[v1alpha1.HolderKind]cdi.Shared{v1alpha1.HolderPod: cdi.Runtime, v1alpha1.HolderClaim: cdi.Common} {
+	for kind, shared := range map[v1alpha1.HolderKind]cdi.VendorFile{v1alpha1.HolderPod: cdi.Runtime, v1alpha1.HolderClaim: cdi.Common} {
 		if slices.ContainsFunc(c.ledger.Records(), func(r ledger.Record) bool { return r.Adopted() && r.Kind == kind && !r.Dormant() }) {
 			c.mayShare = true
-		} else if err := c.specs.RemoveShared(shared); err != nil {
+		} else if err := c.specs.RemoveInherited(shared); err != nil {
 			c.mayShare, errs = true, append(errs, err)
 		}
 	}

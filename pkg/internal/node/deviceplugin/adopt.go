@@ -16,6 +16,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/node/pods"
+	"rbln-npu-operator/pkg/internal/npu"
 )
 
 // An adopted pod has one record for all its containers: the kubelet keeps an init container's devices
@@ -23,19 +24,25 @@ import (
 
 func isAdoptedPod(record ledger.Record) bool { return record.Adopted() && record.FromDevicePlugin() }
 
-// VendorPods returns the UIDs of the pods that the kubelet's checkpoint has with devices from the
-// vendor's plugins. They may have ended. It reads only that file.
-func (p *Plugin) VendorPods() (uids []string) {
+// VendorTraces returns what the kubelet's checkpoint has of the vendor's plugins: the resources with
+// their IDs, and the UIDs of their pods, which may have ended. It reads only that file.
+func (p *Plugin) VendorTraces() (traces []string) {
 	checkpoint, _ := p.readCheckpoint() // the kubelet starts afresh without it, and so replays nothing
-	for _, a := range checkpoint.PodDeviceEntries {
-		if p.isVendors(a) {
-			uids = append(uids, a.PodUID)
+	for resource, ids := range checkpoint.RegisteredDevices {
+		if IsContainerResource(resource) && slices.ContainsFunc(ids, npu.IsDriverName) {
+			traces = append(traces, resource)
 		}
 	}
-	return sorted(uids)
+	for _, a := range checkpoint.PodDeviceEntries {
+		if p.isVendors(a) {
+			traces = append(traces, a.PodUID)
+		}
+	}
+	return sorted(traces)
 }
 
-// Adopt records the unfinished pods that have devices from the vendor's plugins. bound is a fresh list of the node's pods.
+// Adopt records the unfinished pods that have devices from the vendor's plugins, and no others of theirs.
+// bound is a fresh list of the node's pods.
 func (p *Plugin) Adopt(ctx context.Context, bound []*corev1.Pod) error {
 	checkpoint, err := p.readCheckpoint()
 	if err != nil {
@@ -43,7 +50,15 @@ func (p *Plugin) Adopt(ctx context.Context, bound []*corev1.Pod) error {
 	}
 	theirs := slices.DeleteFunc(checkpoint.PodDeviceEntries, func(a allocation) bool { return !p.isVendors(a) })
 	live, err := p.livePods(ctx, theirs, bound)
-	errs := []error{err}
+	if err != nil {
+		return err
+	}
+	var errs []error
+	for _, record := range p.Custody.Records() {
+		if _, runs := live[record.AdoptedPod()]; isAdoptedPod(record) && !runs {
+			errs = append(errs, p.Custody.Disown(ctx, record.ID))
+		}
+	}
 	for _, uid := range slices.Sorted(maps.Keys(live)) {
 		if err := p.adoptPod(ctx, uid, live[uid], theirs); err != nil {
 			errs = append(errs, fmt.Errorf("pod %s: %w", live[uid], err))
@@ -55,13 +70,13 @@ func (p *Plugin) Adopt(ctx context.Context, bound []*corev1.Pod) error {
 func (p *Plugin) adoptPod(ctx context.Context, uid string, pod types.NamespacedName, allocations []allocation) error {
 	record := ledger.Record{Kind: v1alpha1.HolderPod, ID: ledger.AdoptedPodID(uid), Namespace: pod.Namespace, Name: pod.Name}
 	if _, recorded := p.Custody.Record(record.ID); recorded {
-		return nil
+		return nil // and its names may have moved to other chips
 	}
 	for _, a := range allocations {
 		if a.PodUID != uid {
 			continue
 		}
-		if !IsResource(a.ResourceName) || isSandbox(a.ResourceName) {
+		if !IsContainerResource(a.ResourceName) {
 			return fmt.Errorf("its %s cannot be taken over", a.ResourceName)
 		}
 		for _, id := range a.ids() {
@@ -80,10 +95,7 @@ func (p *Plugin) adoptPod(ctx context.Context, uid string, pod types.NamespacedN
 	if err := p.aliases.add(record); err != nil {
 		return err
 	}
-	// The kubelet forgets a pod before it gives its devices to another.
-	return p.Custody.Adopt(ctx, record, func(id string) bool {
-		return !slices.ContainsFunc(allocations, func(a allocation) bool { return ledger.AdoptedPodID(a.PodUID) == id })
-	})
+	return p.Custody.Adopt(ctx, record)
 }
 
 // livePods names, by UID, those of the allocations' pods that may start another container.

@@ -2,9 +2,7 @@ package deviceplugin
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -12,8 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/google/renameio/v2"
-
+	"rbln-npu-operator/pkg/internal/node/host"
 	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/npu"
 )
@@ -94,11 +91,9 @@ func (s *aliases) store(table aliasTable) error {
 	}
 	data, err := json.Marshal(table)
 	if len(table) == 0 {
-		if err = os.Remove(s.file); errors.Is(err, fs.ErrNotExist) {
-			err = nil
-		}
+		err = host.RemoveFile(s.file)
 	} else if err == nil {
-		err = renameio.WriteFile(s.file, data, 0o600, renameio.WithTempDir(filepath.Dir(s.file)))
+		err = host.WriteFile(s.file, data, 0o600)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot record the vendor's device IDs; is the disk full? %w", err)

@@ -12,6 +12,7 @@ import (
 
 	resourceapi "k8s.io/api/resource/v1"
 
+	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/cdi"
 	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/npu"
@@ -56,46 +57,60 @@ func (p *Plugin) recordOf(claim *resourceapi.ResourceClaim) (ledger.Record, erro
 	})
 }
 
-// Adopt records the claims that were allocated from the slice of the vendor's driver, prepared or not,
-// and removes that driver's CDI specs of claims that are no longer allocated.
+// Adopt records the claims that were allocated from the slice of the vendor's driver, prepared or not.
+// It drops the records that that driver has outdated, and its CDI specs of claims that are no longer allocated.
 func (p *Plugin) Adopt(ctx context.Context) error {
 	if !p.HasServed() {
 		return nil
 	}
-	specs := cdi.VendorClaims(p.Custody.CDIDir)
+	specs, recorded := cdi.VendorClaims(p.Custody.CDIDir), p.Custody.Records()
 	claims, err := p.allocated(ctx)
 	if err != nil {
 		return err
 	}
-	gone := func(id string) bool {
-		return !slices.ContainsFunc(claims, func(claim *resourceapi.ResourceClaim) bool { return string(claim.UID) == id })
+	allocated := map[string]*resourceapi.ResourceClaim{}
+	for _, claim := range claims {
+		allocated[string(claim.UID)] = claim
 	}
 	var errs []error
+	for _, stored := range recorded {
+		if stored.Adopted() && stored.Kind == v1alpha1.HolderClaim && p.isOutdated(stored, allocated[stored.ID]) {
+			errs = append(errs, p.Custody.Disown(ctx, stored.ID))
+		}
+	}
 	for _, claim := range claims {
 		record, err := p.recordOf(claim)
 		if err == nil && record.Adopted() {
-			err = p.adopt(ctx, record, gone)
+			err = p.adopt(ctx, record)
 		}
 		if err != nil {
 			errs = append(errs, fmt.Errorf("%s: %w", record, err))
 		}
 	}
 	for _, id := range specs {
-		if _, recorded := p.Custody.Record(id); !recorded && gone(id) {
+		if _, recorded := p.Custody.Record(id); !recorded && allocated[id] == nil {
 			errs = append(errs, p.Custody.Release(ctx, id))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-func (p *Plugin) adopt(ctx context.Context, record ledger.Record, gone func(id string) bool) error {
+func (p *Plugin) isOutdated(stored ledger.Record, claim *resourceapi.ResourceClaim) bool {
+	if claim == nil || p.Custody.PreparedByVendor(stored.ID) {
+		return true
+	}
+	claimed, err := p.recordOf(claim)
+	return err != nil || !sameDevices(stored, claimed)
+}
+
+func (p *Plugin) adopt(ctx context.Context, record ledger.Record) error {
 	if record.Passthrough {
 		return errors.New("a virtual machine's claim cannot be taken over")
 	}
 	if p.vendorPrepared(record.ID) {
 		record.BootID = p.BootID
 	}
-	return p.Custody.Adopt(ctx, record, gone)
+	return p.Custody.Adopt(ctx, record)
 }
 
 // sameDevices reports whether a stored record is that of the claim's present allocation.

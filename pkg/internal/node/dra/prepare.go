@@ -73,7 +73,7 @@ func (p *Plugin) PrepareResourceClaims(ctx context.Context, claims []*resourceap
 func (p *Plugin) plan(ctx context.Context, claim *resourceapi.ResourceClaim, known map[types.NamespacedName]*resourceapi.ResourceClaim) (ledger.Record, error) {
 	record, err := p.recordOf(claim)
 	if err == nil && record.Adopted() {
-		err = p.adopt(ctx, record, func(string) bool { return false })
+		err = p.adopt(ctx, record)
 	}
 	stored, recorded := p.Custody.Record(record.ID)
 	if recorded = recorded && sameDevices(stored, record); recorded {

@@ -11,8 +11,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/google/renameio/v2"
-
+	"rbln-npu-operator/pkg/internal/node/host"
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
@@ -87,7 +86,7 @@ func (t *Tracker) Judge(now time.Time, devices []npu.Device, held npu.Set) map[n
 	if !maps.Equal(next, t.devices) {
 		t.devices = next
 		if data, err := json.Marshal(next); err == nil {
-			_ = renameio.WriteFile(t.file, data, 0o600, renameio.WithTempDir(filepath.Dir(t.file))) // see NewTracker
+			_ = host.WriteFile(t.file, data, 0o600) // see NewTracker
 		}
 	}
 	return verdicts

@@ -2,12 +2,10 @@
 package host
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
-	"sync"
 
 	securejoin "github.com/cyphar/filepath-securejoin"
 	"golang.org/x/sys/unix"
@@ -56,43 +54,6 @@ func (r Root) Text(hostPath string) (string, error) {
 		return "", err
 	}
 	return ReadText(file)
-}
-
-// ReadText reads at most a page, the size of a sysfs attribute, and trims it.
-func ReadText(file string) (string, error) {
-	var page [4096]byte
-	n, err := readOnce(file, page[:])
-	return string(bytes.Trim(page[:n], " \t\r\n\x00")), err
-}
-
-// buffers spares each repair making garbage of every holder's files.
-var buffers = sync.Pool{New: func() any { return new([]byte) }}
-
-// HasContent reports whether a file, named as the agent reaches it, holds exactly data.
-func HasContent(file string, data []byte) bool {
-	buffer, _ := buffers.Get().(*[]byte)
-	defer buffers.Put(buffer)
-	*buffer = slices.Grow((*buffer)[:0], len(data)+1)[:len(data)+1]
-	n, err := readOnce(file, *buffer)
-	return err == nil && bytes.Equal((*buffer)[:n], data)
-}
-
-// readOnce is for files that give all they have in one read. It takes three system calls where package os
-// takes ten, and the poller of that package would wait for ever on the EAGAIN that a rebinding driver returns.
-func readOnce(file string, buffer []byte) (int, error) {
-	fd, err := unix.Open(file, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return 0, &os.PathError{Op: "open", Path: file, Err: err}
-	}
-	defer func() { _ = unix.Close(fd) }() // nothing was written
-	for {
-		n, err := unix.Read(fd, buffer)
-		if err == nil {
-			return n, nil
-		} else if !errors.Is(err, unix.EINTR) {
-			return 0, &os.PathError{Op: "read", Path: file, Err: err}
-		}
-	}
 }
 
 // BootID identifies the host's current boot.

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"slices"
+	"strings"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/npu"
@@ -9,6 +10,9 @@ import (
 
 // AdoptedPodID is the ID of a pod that has devices from the vendor's device plugin.
 func AdoptedPodID(uid string) string { return podPrefix + uid }
+
+// AdoptedPod returns the UID in an [AdoptedPodID].
+func (r Record) AdoptedPod() string { return strings.TrimPrefix(r.ID, podPrefix) }
 
 // Adopted reports whether the holder got its devices from one of the vendor's plugins.
 func (r Record) Adopted() bool { return len(r.Grants) > 0 && r.Grants[0].VendorName != "" }

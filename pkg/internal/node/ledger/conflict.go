@@ -7,17 +7,9 @@ import (
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
-// Conflict says that a record wants what another holder has.
-type Conflict struct {
-	Holder Record
-	reason string
-}
-
-func (c *Conflict) Error() string { return c.reason }
-
 // findConflict keeps the ledger's two rules: a device has one holder, and two holders' groups are
 // either the same group or have no member in common.
-func findConflict(record Record, others []Record) *Conflict {
+func findConflict(record Record, others []Record) error {
 	held, grouped := record.Held(), record.Grouped()
 	for _, other := range others {
 		if other.ID == record.ID {
@@ -25,23 +17,23 @@ func findConflict(record Record, others []Record) *Conflict {
 		}
 		theirs := other.Held()
 		if taken := held.Without(held.Without(theirs)); len(taken) > 0 {
-			return &Conflict{other, fmt.Sprintf("%s is held by %s, which has not released it yet", taken, other)}
+			return fmt.Errorf("%s is held by %s, which has not released it yet", taken, other)
 		}
 		for _, group := range other.Groups {
 			if slices.ContainsFunc(record.Groups, group.Equal) {
 				theirs = theirs.Without(group)
 			} else if group.Overlaps(held) || group.Overlaps(grouped) {
-				return &Conflict{other, groupedDifferently(other, group)}
+				return groupedDifferently(other, group)
 			}
 		}
 		if theirs.Overlaps(grouped) {
-			return &Conflict{other, groupedDifferently(other, theirs)}
+			return groupedDifferently(other, theirs)
 		}
 	}
 	return nil
 }
 
-func groupedDifferently(other Record, group npu.Set) string {
-	return fmt.Sprintf("%s already has %s as one RSD group, which cannot change while it is in use: "+
+func groupedDifferently(other Record, group npu.Set) error {
+	return fmt.Errorf("%s already has %s as one RSD group, which cannot change while it is in use: "+
 		"wait for its pods to end, or give pods that share a claim the same claims in the same containers", other, group)
 }

@@ -17,8 +17,6 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/google/renameio/v2"
-
 	"rbln-npu-operator/pkg/internal/node/host"
 )
 
@@ -133,8 +131,7 @@ func (l *Ledger) Damaged() map[string]error {
 	return maps.Clone(l.damaged)
 }
 
-// Put stores a record durably, unless that would give a device or a group two holders: then the
-// error is a [*Conflict].
+// Put stores a record durably, unless that would give a device or a group two holders.
 func (l *Ledger) Put(record Record) error {
 	data, err := encode(record)
 	if err != nil {
@@ -145,9 +142,9 @@ func (l *Ledger) Put(record Record) error {
 
 	// Taking the devices in memory first lets different records be written side by side.
 	l.mu.Lock()
-	if conflict := findConflict(record, l.records()); conflict != nil {
+	if err := findConflict(record, l.records()); err != nil {
 		l.mu.Unlock()
-		return conflict
+		return err
 	}
 	before, existed := l.entries[record.ID]
 	l.entries[record.ID] = entry{record, data}
@@ -221,7 +218,7 @@ func write(dir, id string, data []byte) error {
 			return err
 		}
 	}
-	if err := renameio.WriteFile(filepath.Join(dir, id+extension), data, 0o600, renameio.WithTempDir(dir)); err != nil {
+	if err := host.WriteFile(filepath.Join(dir, id+extension), data, 0o600); err != nil {
 		return err
 	}
 	return syncDir(dir)

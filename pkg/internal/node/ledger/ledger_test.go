@@ -91,8 +91,7 @@ func TestConflicts(t *testing.T) {
 		l := open(t, t.TempDir(), t.TempDir())
 		must(t, l.Put(claim("old", npu.Set{a}, npu.Set{a, b})))
 		err := l.Put(test.record)
-		var conflict *ledger.Conflict
-		if errors.As(err, &conflict) != (test.refusal != "") || err != nil && !strings.Contains(err.Error(), test.refusal) {
+		if (err != nil) != (test.refusal != "") || err != nil && !strings.Contains(err.Error(), test.refusal) {
 			t.Errorf("%s: error = %v, want %q", name, err, test.refusal)
 		}
 		if _, stored := l.Get("new"); stored != (err == nil) {

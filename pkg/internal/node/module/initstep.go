@@ -37,7 +37,7 @@ type Step struct {
 // Clear returns once the node is ready for the driver's container. It waits rather than fails, since
 // a crash loop's back-off would only delay the upgrade.
 func (s Step) Clear(ctx context.Context) error {
-	defer func() { _ = removeFile(s.path(waitingFile)) }() // it expires anyway
+	defer func() { _ = host.RemoveFile(s.path(waitingFile)) }() // it expires anyway
 	var said string
 	return wait.PollUntilContextCancel(ctx, s.Interval, true, func(ctx context.Context) (bool, error) {
 		blocker := s.clear(ctx)
@@ -132,7 +132,7 @@ func (s Step) users(ctx context.Context) []string {
 // container stacks another on top, and it is always busy, hence the repeated lazy unmount.
 func (s Step) removeRoot() error {
 	for _, marker := range []string{host.DriverReadyMarker, host.DriverMountedMarker, host.DriverAdoptedMarker} {
-		if err := removeFile(filepath.Join(s.Mounted, marker)); err != nil {
+		if err := host.RemoveFile(filepath.Join(s.Mounted, marker)); err != nil {
 			return err
 		}
 	}

@@ -10,13 +10,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"syscall"
 	"time"
-
-	"github.com/google/renameio/v2"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/host"
@@ -49,10 +46,7 @@ type Module struct {
 func (m Module) path(file string) string { return filepath.Join(m.RunDir, "driver", file) }
 
 func (m Module) write(file string, data []byte) error {
-	if err := os.MkdirAll(m.path(""), 0o755); err != nil {
-		return err
-	}
-	return renameio.WriteFile(m.path(file), data, 0o644, renameio.WithTempDir(m.path("")))
+	return host.WriteFile(m.path(file), data, 0o644)
 }
 
 func (m Module) read(file string) string {
@@ -86,6 +80,12 @@ func (m Module) IsInherited() bool {
 	return m.last().ID == "" && m.Root.Exists(sysModule) && m.Root.HasUnmarkedRoot()
 }
 
+// Disown forgets the last driver pod of ours, for when the vendor's has come since.
+// validationsDir is where the host's directory of markers can be written.
+func (m Module) Disown(validationsDir string) error {
+	return errors.Join(host.RemoveFile(m.path(loadedFile)), host.RemoveFile(filepath.Join(validationsDir, filepath.Base(host.DriverMountedMarker))))
+}
+
 // Permitted returns the ID of the driver for which the module may be unloaded, if there is one.
 func (m Module) Permitted() string { return m.read(permitFile) }
 
@@ -101,7 +101,7 @@ func (m Module) Permit(id string) error {
 	}
 	defer unlock()
 	if id == "" {
-		return removeFile(m.path(permitFile))
+		return host.RemoveFile(m.path(permitFile))
 	}
 	return m.write(permitFile, []byte(id))
 }
@@ -119,11 +119,4 @@ func (m Module) lock() (unlock func(), err error) {
 		return nil, fmt.Errorf("the driver is being changed right now: %w", err)
 	}
 	return func() { dir.Close() }, nil
-}
-
-func removeFile(path string) error {
-	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
 }

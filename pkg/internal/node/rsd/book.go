@@ -9,8 +9,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/google/renameio/v2"
-
+	"rbln-npu-operator/pkg/internal/node/host"
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
@@ -118,7 +117,7 @@ func (b *book) forget(id int) {
 func (b *book) save() error {
 	data, err := json.Marshal(b.notes)
 	if err == nil {
-		err = renameio.WriteFile(b.file, data, 0o600, renameio.WithTempDir(filepath.Dir(b.file)))
+		err = host.WriteFile(b.file, data, 0o600)
 	}
 	if err != nil {
 		return fmt.Errorf("note the node's RSD groups: %w", err)

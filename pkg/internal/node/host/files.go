@@ -1,0 +1,78 @@
+package host
+
+import (
+	"bytes"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/google/renameio/v2"
+	"golang.org/x/sys/unix"
+)
+
+// These name a file as the agent reaches it, not by its host path.
+
+// ReadText reads at most a page, the size of a sysfs attribute, and trims it.
+func ReadText(file string) (string, error) {
+	var page [4096]byte
+	n, err := readOnce(file, page[:])
+	return string(bytes.Trim(page[:n], " \t\r\n\x00")), err
+}
+
+// buffers spares each repair making garbage of every holder's files.
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
+
+// HasContent reports whether a file holds exactly data.
+func HasContent(file string, data []byte) bool {
+	buffer, _ := buffers.Get().(*[]byte)
+	defer buffers.Put(buffer)
+	*buffer = slices.Grow((*buffer)[:0], len(data)+1)[:len(data)+1]
+	n, err := readOnce(file, *buffer)
+	return err == nil && bytes.Equal((*buffer)[:n], data)
+}
+
+// readOnce is for files that give all they have in one read. It takes three system calls where package os
+// takes ten, and the poller of that package would wait for ever on the EAGAIN that a rebinding driver returns.
+func readOnce(file string, buffer []byte) (int, error) {
+	fd, err := unix.Open(file, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return 0, &os.PathError{Op: "open", Path: file, Err: err}
+	}
+	defer func() { _ = unix.Close(fd) }() // nothing was written
+	for {
+		n, err := unix.Read(fd, buffer)
+		if err == nil {
+			return n, nil
+		} else if !errors.Is(err, unix.EINTR) {
+			return 0, &os.PathError{Op: "read", Path: file, Err: err}
+		}
+	}
+}
+
+// WriteFile replaces a file in one step, and makes its directory if need be.
+func WriteFile(file string, data []byte, mode fs.FileMode) error {
+	dir := filepath.Dir(file)
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	return renameio.WriteFile(file, data, mode, renameio.WithTempDir(dir), renameio.WithStaticPermissions(mode))
+}
+
+// KeepFile is WriteFile for a file that may have that content already, and reports whether it had not.
+func KeepFile(file string, data []byte, mode fs.FileMode) (changed bool, err error) {
+	if HasContent(file, data) {
+		return false, nil
+	}
+	return true, WriteFile(file, data, mode)
+}
+
+// RemoveFile deletes a file if it exists.
+func RemoveFile(file string) error {
+	if err := os.Remove(file); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
