@@ -56,6 +56,9 @@ func (c *capture) spec() (Spec, error) {
 	if id, _, _ := strings.Cut(c.OS, " "); slices.Contains([]string{"rhel", "rhcos", "rocky", "almalinux", "centos"}, id) {
 		s.Distro = RHEL
 	}
+	if err := c.checkSimulated(); err != nil {
+		return Spec{}, fmt.Errorf("%w, which is not simulated", err)
+	}
 	c.layout(&s)
 	for _, f := range c.Sysfs.Functions {
 		address, entry := path.Base(f.Path), c.entry(f)
@@ -79,6 +82,27 @@ func (c *capture) spec() (Spec, error) {
 		}
 	}
 	return s, s.Validate()
+}
+
+// checkSimulated refuses the faults that a replay would turn into a working machine.
+func (c *capture) checkSimulated() error {
+	if len(c.plain.Devices) > 0 && len(c.grouped.Devices) == 0 {
+		return errors.New("rbln-smi -j works and rbln-smi -g -j does not")
+	}
+	if help := c.help(); len(c.plain.Devices) > 0 && !strings.Contains(help, "pci address") && !strings.Contains(help, "attach npu ids") {
+		return errors.New("rbln-smi group --help is of an unknown dialect")
+	}
+	hung := slices.ContainsFunc(c.Sysfs.Entries, func(e capturedDir) bool { return e.Hung })
+	for _, f := range c.Sysfs.Functions {
+		if f.Links["driver"] == "rebellions" && cmp.Or(f.Files["sriov_numvfs"], "0") == "0" && c.entry(f).Path == "" && !hung {
+			return fmt.Errorf("%s is bound and has no entry in the driver's class", path.Base(f.Path))
+		}
+	}
+	return nil
+}
+
+func (c *capture) help() string {
+	return strings.Join(strings.Fields(strings.ToLower(c.command("group --help").Stdout)), " ")
 }
 
 func chipOf(f, entry capturedDir, told capturedDevice) Chip {
@@ -138,8 +162,7 @@ func (c *capture) layout(s *Spec) {
 }
 
 func (c *capture) dialect() Dialect {
-	help := strings.Join(strings.Fields(strings.ToLower(c.command("group --help").Stdout)), " ")
-	d := Dialect{PCISelectors: strings.Contains(help, "pci address"), StderrNoise: c.command("-j").Stderr != ""}
+	d := Dialect{PCISelectors: strings.Contains(c.help(), "pci address"), StderrNoise: c.command("-j").Stderr != ""}
 	last := -1
 	for _, device := range c.plain.Devices {
 		if device.NPU.quoted {
@@ -160,75 +183,4 @@ func (c *capture) dialect() Dialect {
 func numberOf(name string) (int, bool) {
 	n, err := strconv.Atoi(strings.TrimPrefix(name, "rbln"))
 	return n, err == nil
-}
-
-func (c *capture) restore(s *kernel.State) error {
-	groups := map[int][]string{}
-	for _, f := range c.Sysfs.Functions {
-		d, err := s.Find(path.Base(f.Path))
-		if err != nil {
-			return err
-		}
-		if f.Links["driver"] != "rebellions" {
-			s.Unbind(d)
-			continue
-		}
-		if n, numbered := numberOf(c.name(f)); numbered {
-			d.N = n
-		} else if d.Parent != "" {
-			d.VFName = cmp.Or(c.name(f), d.VFName)
-		}
-		if err := c.restoreHealth(s, d, c.entry(f)); err != nil {
-			return err
-		}
-		if id, _ := strconv.Atoi(c.grouped.device(d.Address).Group.text); id > 0 {
-			groups[id] = append(groups[id], d.Address)
-			s.Faults.MaxGroupID = max(s.Faults.MaxGroupID, id, 63)
-		}
-	}
-	for id := range s.Faults.MaxGroupID + 1 {
-		if groups[id] != nil {
-			if err := s.Administer(AdminChange{Create: id, Members: groups[id]}); err != nil {
-				return err
-			}
-		}
-	}
-	for _, context := range c.grouped.Contexts {
-		// An index may repeat in each group, so a device with memory in use goes first.
-		matches := slices.DeleteFunc(slices.Clone(c.grouped.Devices), func(d capturedDevice) bool { return d.NPU.text != context.NPU.text })
-		busy := cmp.Or(first(matches, func(d capturedDevice) bool { return d.Memory.Used.text != "0" }), first(matches, func(capturedDevice) bool { return true }))
-		pid, _ := strconv.Atoi(context.PID.text)
-		if d, err := s.FindBound(strings.ToLower(busy.PCI.BusID.text)); err == nil {
-			d.PIDs = append(d.PIDs, pid)
-		}
-	}
-	if query := c.command("-j"); query.Error != "" {
-		s.Faults.Query.Mode = Fail
-	} else if query.Args != "" && c.plain.Devices == nil {
-		s.Faults.Query.Mode = Garbage
-	}
-	return nil
-}
-
-func (c *capture) restoreHealth(s *kernel.State, d *kernel.Device, entry capturedDir) error {
-	switch code, has := entry.Files["status"]; {
-	case entry.Hung:
-		d.Reads = kernel.ReadsHang
-	case entry.Errors["status"] != "":
-		d.Reads = kernel.ReadsFail
-	case has:
-		d.Status = first([]Status{Ready, Busy, Probing, Init, Fault, Finish}, func(status Status) bool { return strconv.Itoa(s.StatusCode(status)) == code })
-		if d.Status == "" {
-			return fmt.Errorf("%s has the status %q, which is not simulated", d.Address, code)
-		}
-	default:
-		d.Status = cmp.Or(map[string]Status{"fault": Fault, "in_reset": Busy}[c.plain.device(d.Address).Status.text], Ready)
-	}
-	i := slices.IndexFunc(c.Sysfs.Nodes, func(n struct{ Path, Number string }) bool { return path.Base(n.Path) == path.Base(entry.Path) })
-	if number := entry.Files["dev"]; i < 0 && entry.Path != "" {
-		d.Node = kernel.NodeMissing
-	} else if number != "" && c.Sysfs.Nodes[i].Number != number {
-		d.Node = kernel.NodeStale
-	}
-	return nil
 }

@@ -117,7 +117,7 @@ func (a *agent) users(listed []podresources.Container) map[npu.Address]metrics.U
 			continue
 		}
 		user := metrics.User{Namespace: container.Namespace, Pod: container.Pod, Container: container.Name}
-		for _, id := range a.npusOf(container) {
+		for _, id := range container.NPUs(a.DriverName) {
 			if other, shared := byID[id]; !shared || user.Pod < other.Pod {
 				byID[id] = user
 			}

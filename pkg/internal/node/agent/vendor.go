@@ -7,7 +7,6 @@ import (
 	"net"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -56,7 +55,7 @@ func vendorPod(bound []*corev1.Pod) error {
 	if len(names) == 0 {
 		return nil
 	}
-	return fmt.Errorf("%w to go, as it does once the node is labelled rebellions.ai/npu.deploy.skip=true or its DaemonSet is deleted", waitingFor(names))
+	return fmt.Errorf("%w to go, as it does once its DaemonSet is deleted or the node's deploy labels turn it off", waitingFor(names))
 }
 
 // isVendorsDriver finds a driver pod from the vendor's template, which reloads the module as it starts.
@@ -74,7 +73,7 @@ func (a *agent) otherPluginsPods() map[string]string {
 	containers, _ := podresources.Kubelet(a.PodResourcesDir).List(context.Background())
 	users := map[string]string{}
 	for _, container := range containers {
-		for _, name := range a.npusOf(container) {
+		for _, name := range container.NPUs(a.DriverName) {
 			users[name] = "pod " + container.Namespace + "/" + container.Pod
 		}
 	}
@@ -86,15 +85,4 @@ func (a *agent) otherPluginsPods() map[string]string {
 	}
 	maps.DeleteFunc(users, func(name, _ string) bool { return a.devicePlugin.IsAlias(name) })
 	return users
-}
-
-// npusOf returns a container's NPUs, by the names that their plugin gave them.
-func (a *agent) npusOf(container podresources.Container) []string {
-	names := slices.Clone(container.Claimed[a.DriverName])
-	for resource, ids := range container.Resources {
-		if strings.HasPrefix(resource, "rebellions.ai/") {
-			names = append(names, ids...)
-		}
-	}
-	return names
 }

@@ -5,6 +5,8 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc"
@@ -26,6 +28,17 @@ type Container struct {
 	Namespace, Pod, Name string
 	// Resources has the device plugins' IDs by resource name, and Claimed the DRA device names by driver.
 	Resources, Claimed map[string][]string
+}
+
+// NPUs returns the container's NPUs, by the names that their plugin gave them.
+func (c Container) NPUs(draDriver string) []string {
+	names := slices.Clone(c.Claimed[draDriver])
+	for resource, ids := range c.Resources {
+		if strings.HasPrefix(resource, "rebellions.ai/") {
+			names = append(names, ids...)
+		}
+	}
+	return names
 }
 
 // List returns the containers of the kubelet's pods.

@@ -33,17 +33,18 @@ type capture struct {
 // names of the host and its processes replaced. It has no pod's name.
 func (s *Survey) WriteCapture(w io.Writer) error {
 	id, release := s.config.Root.OS()
+	driver, _ := s.config.Root.Driver() // a node for virtual machines may have one that the inventory ignores
 	c := capture{
 		Kind: "rbln-node-capture", Version: captureVersion, TakenBy: version.Version, OS: strings.TrimSpace(id + " " + release),
-		DriverRoot: s.snapshot.Driver.Root, Commands: slices.Clone(s.commands),
+		DriverRoot: driver.Root, Commands: slices.Clone(s.commands),
 	}
 	d := s.newDisguise()
 	c.Sysfs = sysfs{Functions: d.directories(s.sysfs.Functions), Entries: d.directories(s.sysfs.Entries), Driver: d.directories(s.sysfs.Driver), Nodes: s.sysfs.Nodes}
 	for i := range c.Commands {
 		run := &c.Commands[i]
 		run.Stdout, run.Stderr, run.Error = d.text(run.Stdout), d.message(run.Stderr), d.message(run.Error)
-		// A host may be named like a key of the JSON, or a word of the help, which must stay as they are.
-		if !json.Valid([]byte(run.Stdout)) && !strings.HasSuffix(run.Args, "--help") {
+		// A host may be named like a key of the JSON, which must stay as it is.
+		if !json.Valid([]byte(run.Stdout)) {
 			run.Stdout = d.words(run.Stdout)
 		}
 	}
@@ -56,12 +57,15 @@ const (
 	// fieldPattern goes by the text, so that it also finds the fields of output that was cut short.
 	fieldPattern = `"(sid|uuid|process|\w*serial\w*|\w*host\w*)"(\s*:\s*)(?:"((?:[^"\\]|\\.)*)|([0-9]+))`
 	uuidPattern  = `[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}`
+	// dialectPattern finds the words of the help text that tell the dialect, which stay whatever the host's name.
+	dialectPattern = `(?i:pci\s+address|attach\s+npu\s+ids)`
 	// minIdentifier is the length from which an identifier is looked for outside its field. A shorter one would match other numbers.
 	minIdentifier = 6
 )
 
 var (
 	field           = regexp.MustCompile(`(?i)` + fieldPattern)
+	dialectWords    = regexp.MustCompile(dialectPattern)
 	identifierFiles = []string{"serial_id", "unique_id"}
 )
 
@@ -102,7 +106,7 @@ func (s *Survey) newDisguise() *disguise {
 	}
 	d.anywhere = regexp.MustCompile(`(?i)` + strings.Join(append([]string{fieldPattern, uuidPattern}, literals(known)...), "|"))
 	if len(d.names) > 0 {
-		d.named = regexp.MustCompile(strings.Join(literals(slices.Collect(maps.Keys(d.names))), "|"))
+		d.named = regexp.MustCompile(dialectPattern + "|" + strings.Join(literals(slices.Collect(maps.Keys(d.names))), "|"))
 	}
 	return d
 }
@@ -176,7 +180,12 @@ func (d *disguise) words(text string) string {
 	if d.named == nil {
 		return text
 	}
-	return d.named.ReplaceAllStringFunc(text, func(found string) string { return cmp.Or(d.names[found], "name") })
+	return d.named.ReplaceAllStringFunc(text, func(found string) string {
+		if dialectWords.MatchString(found) {
+			return found
+		}
+		return cmp.Or(d.names[found], "name")
+	})
 }
 
 func (d *disguise) message(text string) string { return d.words(d.text(text)) }

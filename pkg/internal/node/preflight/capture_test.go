@@ -55,7 +55,8 @@ func TestRoundTrip(t *testing.T) {
 			vary(&spec)
 			h := newHost(t, spec)
 			d := h.Devices()
-			must(t, h.Rename(d[0].Address, 1), h.CreateGroup(4, d[1].Address, d[2].Address), h.StartProcess(d[2].Address, 9), h.SetStatus(d[3].Address, sim.Fault),
+			must(t, h.Rename(d[0].Address, 1), h.CreateGroup(4, d[1].Address, d[2].Address), h.StartProcess(d[2].Address, 9),
+				h.CreateGroup(5, d[4].Address), h.StartProcess(d[1].Address, 10), h.StartProcess(d[4].Address, 11), h.SetStatus(d[3].Address, sim.Fault),
 				write(h, "/sys/bus/pci/devices/"+d[0].Address+"/current_link_width", "8"))
 			original := take(t, h)
 			data := captureOf(t, original)
@@ -98,6 +99,7 @@ func TestCaptureHidesIdentifiersWhereverTheyAre(t *testing.T) {
 	s.commands = []command{
 		{Args: "-j", Stdout: `{"devices": [{"sid": 77001234, "hostname": "other-name"}, {"sid": "N/A"}], "contexts": [{"process": "secret-model"}, {"sid": "00005512`},
 		{Args: "-g -j", Error: "rack7: secret-model has board " + strings.TrimLeft(chip.Serial, "0") + ", " + strings.ToUpper(chip.UUID)},
+		{Args: "group --help", Stdout: "rack7: give a PCI address"},
 		{Args: "--version", Stderr: "on rack7.example.com, 12345678-aaaa-bbbb-cccc-123456789012 " + strings.ReplaceAll(chip.UUID, "-", "")},
 	}
 	text := strings.ToLower(string(captureOf(t, s)))
@@ -106,7 +108,7 @@ func TestCaptureHidesIdentifiersWhereverTheyAre(t *testing.T) {
 			t.Errorf("the capture has %s", secret)
 		}
 	}
-	expectText(t, text, "n/a", "has board 9000000001")
+	expectText(t, text, "n/a", "has board 9000000001", "give a pci address")
 }
 
 // TestStoredCaptures runs the product against each server in testdata. What it must find there is
@@ -150,6 +152,26 @@ func TestStoredCaptures(t *testing.T) {
 				must(t, s.Exercise(t.Context(), idle, io.Discard))
 			}
 		})
+	}
+}
+
+func TestReplayRefusesWhatItWouldMend(t *testing.T) {
+	h := newHost(t, sim.Cards("1220", 2))
+	spoil := func(args string) func(*Survey) {
+		return func(s *Survey) {
+			s.commands[slices.IndexFunc(s.commands, func(c command) bool { return c.Args == args })].Stdout = "?"
+		}
+	}
+	for want, harm := range map[string]func(*Survey){
+		"-g -j does not":  spoil("-g -j"),
+		"unknown dialect": spoil("group --help"),
+		"has no entry":    func(s *Survey) { s.sysfs.Entries = s.sysfs.Entries[1:] },
+	} {
+		s := take(t, h)
+		harm(s)
+		if _, err := sim.FromCapture(captureOf(t, s)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("error = %v, want %q", err, want)
+		}
 	}
 }
 

@@ -5,8 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -86,7 +85,7 @@ func (e exercise) run(ctx context.Context) error {
 	case e.survey.smiError != nil:
 		return e.survey.smiError
 	}
-	unlock, err := e.lock(ctx)
+	unlock, _, err := rsd.Lock(ctx, e.survey.config.Root, patience)
 	if err != nil {
 		return err
 	}
@@ -97,37 +96,11 @@ func (e exercise) run(ctx context.Context) error {
 	if errors.Is(err, errNotMade) && !errors.Is(err, smi.ErrTimeout) {
 		e.step("%v", err)
 		refused := made
-		if made, err = e.try(ctx, 1, 1); e.Group == made {
+		if _, err = e.try(ctx, 1, 1); e.Group > 0 {
 			e.RefusedID = refused
 		}
 	}
 	return err
-}
-
-func (e exercise) lock(ctx context.Context) (unlock func(), err error) {
-	root := e.survey.config.Root
-	existed := root.Exists(rsd.VendorLock)
-	path, err := root.Path(rsd.VendorLock)
-	if err != nil {
-		return nil, err
-	}
-	file, err := os.OpenFile(path, os.O_RDONLY|os.O_CREATE, 0o644)
-	if errors.Is(err, fs.ErrNotExist) {
-		return func() {}, nil // with no such directory, nobody else has the lock either
-	} else if err != nil {
-		return nil, fmt.Errorf("take the vendor's lock: %w", err)
-	}
-	waited, err := rsd.AwaitLock(ctx, file, patience)
-	if err != nil {
-		file.Close()
-		return nil, err
-	}
-	return func() {
-		if !existed && !waited {
-			_ = os.Remove(path) // an empty file that stays does no harm
-		}
-		file.Close()
-	}, nil
 }
 
 var errNotMade = errors.New("was not made")
@@ -168,9 +141,10 @@ func (e exercise) try(ctx context.Context, first, step int) (id int, err error) 
 	appeared, stop := e.watchNode(ctx, id)
 	defer stop()
 	after, err := e.read(steady)
-	mayBeOurs := createErr == nil || errors.Is(createErr, smi.ErrTimeout)
+	// A low ID may have gone to a pod meanwhile, whatever the exit status. Only its members show that it is ours.
+	high := first == highestID
 	switch members := after.Groups()[id]; {
-	case err != nil && (mayBeOurs || first == highestID):
+	case err != nil && high:
 		return id, errors.Join(err, e.destroy(steady, id))
 	case err != nil:
 		return id, fmt.Errorf("look with rbln-smi -g whether group %d has only this device, and if so destroy it: %w", id, err)
@@ -181,10 +155,10 @@ func (e exercise) try(ctx context.Context, first, step int) (id int, err error) 
 		return id, fmt.Errorf("group %d %w: %w", id, errNotMade, createErr)
 	case !members.Equal(npu.Set{e.device.Address}):
 		err = fmt.Errorf("group %d has %s: something else is changing groups, so cordon the node first", id, members)
-		if mayBeOurs {
-			err = errors.Join(err, e.destroy(steady, id))
+		if high && (createErr == nil || errors.Is(createErr, smi.ErrTimeout)) {
+			return id, errors.Join(err, e.destroy(steady, id))
 		}
-		return id, err
+		return id, fmt.Errorf("%w; if no pod uses that group, run rbln-smi group -d %d", err, id)
 	}
 	e.Group, e.CreateSeconds, e.grouped = id, created.Sub(start).Seconds(), after
 	e.step("made group %d in %.3f s, and read it back", id, e.CreateSeconds)
@@ -193,10 +167,12 @@ func (e exercise) try(ctx context.Context, first, step int) (id int, err error) 
 	}
 	err = e.observe(ctx, created, appeared)
 	// The vendor's plugins reuse a group that has just the devices of a new pod.
-	for _, holder := range e.survey.findHolders(steady, after).of[e.device.Address] {
-		if strings.HasPrefix(holder, "pod ") {
-			return id, fmt.Errorf("it was given to %s meanwhile, so group %d stays for that pod", holder, id)
-		}
+	holders := e.survey.findHolders(steady, after)
+	// The group has its own index 0, so every process under that index elsewhere is a "perhaps".
+	if users := slices.DeleteFunc(holders.of[e.device.Address], isGuess); len(users) > 0 {
+		return id, fmt.Errorf("%s took it meanwhile, so group %d stays", strings.Join(users, ", "), id)
+	} else if len(holders.unknown) > 0 {
+		return id, fmt.Errorf("group %d stays, in case a pod has it; if none has, run rbln-smi group -d %[1]d: %w", id, errors.Join(holders.unknown...))
 	}
 	return id, errors.Join(err, e.destroy(steady, id))
 }

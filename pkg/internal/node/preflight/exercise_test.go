@@ -23,6 +23,13 @@ func changes(h *sim.Host) []string {
 	})
 }
 
+// lockedHost has the file of the vendor's lock, which an exercise would leave.
+func lockedHost(t *testing.T, spec sim.Spec) *sim.Host {
+	h := newHost(t, spec)
+	must(t, write(h, rsd.VendorLock, ""))
+	return h
+}
+
 func TestExercise(t *testing.T) {
 	once := func(mode sim.Mode) sim.CommandFault { return sim.CommandFault{Mode: mode, Times: 1} }
 	for name, test := range map[string]struct {
@@ -35,7 +42,7 @@ func TestExercise(t *testing.T) {
 	}{
 		"by index":   {device: "rbln2", faults: sim.Faults{NodeLag: 50 * time.Millisecond}, calls: []string{"group -c 63 -a 1", "group -d 63"}, facts: map[string]Verdict{"group-id-limit": Confirmed, "group-timing": Observed}},
 		"by address": {device: " NPU-0000-05-00-0", byAddress: true, calls: []string{"group -c 63 -a " + third, "group -d 63"}},
-		"low limit":  {device: third, faults: sim.Faults{MaxGroupID: 15}, calls: []string{"group -c 63 -a 1", "group -c 2 -a 1", "group -d 2"}, facts: map[string]Verdict{"group-id-limit": Refuted}},
+		"low limit":  {device: third, faults: sim.Faults{MaxGroupID: 15}, calls: []string{"group -c 63 -a 1", "group -c 2 -a 1", "group -d 2"}, facts: map[string]Verdict{"group-id-limit": Observed}},
 		"false exit codes": {device: third, faults: sim.Faults{Create: once(sim.FailAfterEffect), Destroy: once(sim.FailExitZero)},
 			calls: []string{"group -c 63 -a 1", "group -d 63", "group -d 63"}, facts: map[string]Verdict{"group-exit-zero": Confirmed}},
 		"never made": {device: third, faults: sim.Faults{Create: sim.CommandFault{Mode: sim.Fail}}, calls: []string{"group -c 63 -a 1", "group -c 2 -a 1"}, err: "was not made"},
@@ -43,7 +50,7 @@ func TestExercise(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			spec := sim.Cards("1220", 4)
 			spec.SMI.PCISelectors = test.byAddress
-			h := newHost(t, spec)
+			h := lockedHost(t, spec)
 			must(t, h.CreateGroup(1, first), h.SetFaults(test.faults))
 			before, s := files(t, h), take(t, h)
 			if err := s.Exercise(t.Context(), test.device, io.Discard); (err == nil) != (test.err == "") || err != nil && !strings.Contains(err.Error(), test.err) {
@@ -102,7 +109,7 @@ func TestExerciseIsDisturbed(t *testing.T) {
 		return <-done
 	}
 	t.Run("signal", func(t *testing.T) {
-		h := newHost(t, sim.Cards("1220", 4))
+		h := lockedHost(t, sim.Cards("1220", 4))
 		before := files(t, h)
 		if err := run(t, h, func() {}); err == nil || !strings.Contains(err.Error(), "interrupted") {
 			t.Errorf("error = %v", err)
@@ -111,11 +118,24 @@ func TestExerciseIsDisturbed(t *testing.T) {
 			t.Errorf("left behind:\n%s", diff)
 		}
 	})
-	t.Run("pod", func(t *testing.T) {
+	for name, disturb := range map[string]func(*sim.Host, *daemons){
+		"pod":            func(_ *sim.Host, kubelet *daemons) { kubelet.give(limitsPod("late", "rbln2")) },
+		"unknown holder": func(_ *sim.Host, kubelet *daemons) { kubelet.give(limitsPod("late", "chip-2")) },
+		"process":        func(h *sim.Host, _ *daemons) { must(t, openNode(h, "8", "/dev/rbln2")) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := newHost(t, sim.Cards("1220", 4))
+			kubelet := serve(t, h)
+			if err := run(t, h, func() { disturb(h, kubelet) }); err == nil || len(h.Groups()) != 1 {
+				t.Errorf("the group was taken away: error = %v, groups = %v", err, h.Groups())
+			}
+		})
+	}
+	t.Run("low ID is taken", func(t *testing.T) {
 		h := newHost(t, sim.Cards("1220", 4))
-		kubelet := serve(t, h)
-		if err := run(t, h, func() { kubelet.give(limitsPod("late", "rbln2")) }); err == nil || len(h.Groups()) != 1 {
-			t.Errorf("the pod's group was taken away: error = %v, groups = %v", err, h.Groups())
+		must(t, h.SetFaults(sim.Faults{Create: sim.CommandFault{Mode: sim.FailExitZero}, BeforeCreate: []sim.AdminChange{{}, {Create: 1, Members: []string{fourth}}}}))
+		if err := take(t, h).Exercise(t.Context(), third, io.Discard); err == nil || !slices.Equal(h.Groups()[1], []string{fourth}) {
+			t.Errorf("another's group was taken away: error = %v, groups = %v", err, h.Groups())
 		}
 	})
 	for name, admin := range map[string]sim.AdminChange{"index shifts": {Create: 1, Members: []string{first}}, "ID is taken": {Create: 63, Members: []string{fourth}}} {

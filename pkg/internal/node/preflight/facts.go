@@ -52,11 +52,11 @@ func judged(holds bool, format string, args ...any) finding {
 
 var (
 	needsExercise = unknown("needs --exercise")
-	needsWorkload = unknown("needs a workload in a container")
 	needsSMI      = unknown("rbln-smi listed no device")
 	needsDriver   = unknown("the driver shows no device in sysfs")
 )
 
+// facts leaves out what no look at one node can tell. docs/preflight.md lists that.
 func (s *Survey) facts() []Fact {
 	var facts []Fact
 	add := func(id, subject string, f finding) { facts = append(facts, Fact{id, subject, f.verdict, f.evidence}) }
@@ -80,28 +80,14 @@ func (s *Survey) facts() []Fact {
 	add("rsd-group-file", "rsd/rsd_group is CSV with GROUP,NPU ID,DEVICE", s.groupFile())
 	add("ctx-info", "ctx_info has seven values for each context", s.contextFile())
 	add("device-nodes", "majors, owners and modes of the device nodes", s.deviceNodes())
-	add("global-index", "-j counts npu across groups, and -g -j within each", s.globalIndex())
+	add("global-index", "whether npu counts across groups or within each", s.globalIndex())
 	add("smi-stderr", "a query that succeeds may write to stderr", s.smiStderr())
-	add("smi-output", "the output for these devices, and the help text", s.smiOutput())
-	add("smi-needs", "rbln-smi runs chrooted into the driver's root", s.smiRuns())
-	add("smi-no-driver", "what rbln-smi does with no driver or no device", unknown("it is not run without a loaded driver"))
+	add("smi-needs", "where rbln-smi runs chrooted", s.smiRuns())
 	add("group-id-limit", "group IDs go up to 63", s.idLimit())
 	add("group-timing", "how long group commands take, and the node's lag", s.timing())
 	add("group-exit-zero", "a group command that fails may exit 0", s.exitZero())
 	add("group-members", "which devices may share a group", s.groupMembers())
 	add("empty-default-group", "/dev/rsd0 exists while group 0 is empty", s.emptyDefault())
-	add("group-order", "whether the order of members matters", needsWorkload)
-	add("group-number", "whether a recreated group keeps its device number", unknown("compare the numbers of two runs of --exercise"))
-	add("group-sysfs", "the sysfs writes behind group commands, and that they need root", unknown("needs a trace of rbln-smi"))
-	add("group-misuse", "what group commands do to a busy device, or with a bad ID or index", unknown("trying could harm a job"))
-	add("group-survival", "whether groups outlast a reboot or a reload", unknown("compare a run before and after one"))
-	add("two-groups", "two groups collide in one container", needsWorkload)
-	add("visible-devices", "RBLN_DEVICES counts within the group", needsWorkload)
-	add("shared-memory", "vLLM on CR13 needs 160 MiB of /dev/shm", needsWorkload)
-	add("memory-cleared", "whether device memory is cleared between users", needsWorkload)
-	add("containerd-table", "version 3 of containerd's configuration has CDI in io.containerd.cri.v1.runtime", s.containerdTable())
-	add("rsmd", "RSMD's socket, address, units, device list, events and newer messages", unknown("the daemon is not contacted"))
-	add("hot-plug", "what the driver does on hot-plug", unknown("needs a card to be removed"))
 	return facts
 }
 
@@ -318,11 +304,4 @@ func (s *Survey) deviceNodes() finding {
 		return unknown("there is no node")
 	}
 	return observed("%s", distinct(kinds))
-}
-
-func (s *Survey) containerdTable() finding {
-	if !strings.HasPrefix(s.runtime.Runtime, "containerd://2") {
-		return unknown("containerd 2 does not run here")
-	}
-	return unknown("the daemon is asked, not its file: see containerd config dump")
 }

@@ -9,12 +9,15 @@ import (
 	"rbln-npu-operator/pkg/internal/node/smi"
 )
 
-func repeatsIndex(report smi.Report) bool {
+func indexScope(report smi.Report) string {
 	indexes := map[int]bool{}
 	for _, d := range report.Devices {
 		indexes[d.Index] = true
 	}
-	return len(indexes) < len(report.Devices)
+	if len(indexes) < len(report.Devices) {
+		return "within each"
+	}
+	return "across"
 }
 
 func (s *Survey) globalIndex() finding {
@@ -24,8 +27,7 @@ func (s *Survey) globalIndex() finding {
 	if !slices.ContainsFunc(s.grouped.Devices, func(d smi.Device) bool { return d.Group != s.grouped.Devices[0].Group }) {
 		return unknown("all devices are in one group")
 	}
-	plain, grouped := repeatsIndex(s.plain), repeatsIndex(s.grouped)
-	return judged(!plain && grouped, "an index repeats in -j: %t; in -g -j: %t", plain, grouped)
+	return observed("%s in -j, %s in -g -j", indexScope(s.plain), indexScope(s.grouped))
 }
 
 func (s *Survey) smiStderr() finding {
@@ -37,17 +39,6 @@ func (s *Survey) smiStderr() finding {
 	return unknown("none did this time")
 }
 
-func (s *Survey) smiOutput() finding {
-	if len(s.plain.Devices) == 0 {
-		return needsSMI
-	}
-	var kinds []string
-	for _, d := range s.plain.Devices {
-		kinds = append(kinds, d.CardName+" "+d.Status)
-	}
-	return observed("read for %s; --capture keeps the text", distinct(kinds))
-}
-
 func (s *Survey) smiRuns() finding {
 	if len(s.commands) == 0 {
 		return unknown("it was not run")
@@ -56,20 +47,20 @@ func (s *Survey) smiRuns() finding {
 		return unknown("no call succeeded: " + s.commands[0].Error)
 	}
 	id, release := s.config.Root.OS()
-	return judged(true, "%s below %s, on %s %s", s.snapshot.Driver.SMI, s.snapshot.Driver.Root, id, release)
+	return observed("%s below %s, on %s %s", s.snapshot.Driver.SMI, s.snapshot.Driver.Root, id, release)
 }
 
 func (s *Survey) idLimit() finding {
 	highest := slices.Max(append(slices.Collect(maps.Keys(s.grouped.Groups())), 0))
 	if s.trial != nil {
 		if highest = max(highest, s.trial.Group); s.trial.RefusedID > highest {
-			return judged(false, "%d was refused and %d accepted", s.trial.RefusedID, s.trial.Group)
+			return observed("%d was not made and %d was; the ceiling is lower if that repeats", s.trial.RefusedID, s.trial.Group)
 		}
 	}
 	if highest < highestID {
 		return needsExercise
 	}
-	return judged(true, "group %d was seen; no higher ID is tried", highest)
+	return judged(highest == highestID, "group %d was seen; no higher ID is tried", highest)
 }
 
 func (s *Survey) timing() finding {

@@ -22,6 +22,10 @@ type holders struct {
 	unknown []error
 }
 
+const guess = "perhaps "
+
+func isGuess(holder string) bool { return strings.HasPrefix(holder, guess) }
+
 func (h *holders) add(address npu.Address, holder string) {
 	if !slices.Contains(h.of[address], holder) {
 		h.of[address] = append(h.of[address], holder)
@@ -35,13 +39,7 @@ func (s *Survey) findHolders(ctx context.Context, report smi.Report) holders {
 		h.unknown = append(h.unknown, err)
 	}
 	for _, container := range containers {
-		ids := slices.Clone(container.Claimed[s.config.DriverName])
-		for resource, given := range container.Resources {
-			if strings.HasPrefix(resource, "rebellions.ai/") {
-				ids = append(ids, given...)
-			}
-		}
-		for _, id := range ids {
+		for _, id := range container.NPUs(s.config.DriverName) {
 			pod := "pod " + container.Namespace + "/" + container.Pod
 			if device, found := s.device(id); found {
 				h.add(device.Address, pod)
@@ -76,7 +74,7 @@ func (s *Survey) findHolders(ctx context.Context, report smi.Report) holders {
 		})
 		for _, device := range candidates {
 			if len(candidates) > 1 {
-				h.add(device.Address, "perhaps "+context.String())
+				h.add(device.Address, guess+context.String())
 			} else {
 				h.add(device.Address, context.String())
 			}

@@ -183,10 +183,10 @@ func TestBesideTheVendor(t *testing.T) {
 		t.Errorf("blockers %q, warnings %q, sixth device %+v", r.Blockers, r.Warnings, got)
 	}
 	expectText(t, text.String(), "librbln-ml.so", "create /var/lib/rbln-npu", "leave RSD group 1 alone while it is used by pod team/serve",
-		"reuse or destroy RSD group 2", "switch CDI on in /etc/containerd/config.toml", "This node can be served.")
+		"reuse or destroy RSD group 2", "within each in -j, within each in -g -j", "switch CDI on in /etc/containerd/config.toml", "This node can be served.")
 	expectVerdicts(t, r, map[string]Verdict{
 		"ca25-path": Confirmed, "ca25-location": Confirmed, "rsd-group-file": Confirmed, "identifiers": Confirmed,
-		"global-index": Refuted, "ctx-info": Refuted, "group-members": Observed, "group-id-limit": Unknown, "smi-stderr": Unknown,
+		"ctx-info": Refuted, "group-members": Observed, "group-id-limit": Unknown, "smi-stderr": Unknown,
 	})
 	if strings.Contains(capture.String(), "team/") {
 		t.Error("the capture names a pod")
@@ -203,9 +203,11 @@ func TestFactsFollowTheMachine(t *testing.T) {
 		h.CreateGroup(1, d[0].Address), h.CreateGroup(2, d[1].Address, d[2].Address, d[3].Address),
 		write(h, "/sys/class/rebellions/rsd/rsd_group", "other"), write(h, "/sys/class/rebellions/rbln0/serial_id", "0xff"),
 		write(h, "/sys/class/rebellions/rbln0/ctx_info", "1,2,3,4,5,6,7"))
-	expectVerdicts(t, take(t, h).Report(), map[string]Verdict{
+	r := take(t, h).Report()
+	expectText(t, fmt.Sprint(r.Facts), "across in -j, within each in -g -j")
+	expectVerdicts(t, r, map[string]Verdict{
 		"ca25-path": Refuted, "rsd-group-file": Refuted, "identifiers": Refuted, "empty-default-group": Refuted,
-		"global-index": Confirmed, "ctx-info": Confirmed, "smi-stderr": Confirmed, "status-states": Observed,
+		"ctx-info": Confirmed, "smi-stderr": Confirmed, "status-states": Observed,
 	})
 }
 

@@ -8,6 +8,8 @@ import (
 	"syscall"
 	"time"
 
+	"rbln-npu-operator/pkg/internal/node/host"
+
 	"k8s.io/apimachinery/pkg/util/wait"
 )
 
@@ -25,34 +27,32 @@ func (m *Manager) lock(ctx context.Context) (unlock func(), err error) {
 	if m.life = reportLife; m.readAt.After(queuedAt) {
 		m.life = queuedReportLife
 	}
-	endTurn := func() { <-m.turn }
-	path, err := m.root.Path(VendorLock)
-	if err != nil {
-		endTurn()
-		return nil, err
-	}
-	file, err := os.OpenFile(path, os.O_RDONLY|os.O_CREATE, 0o644)
-	if err != nil {
-		// Many who change groups ignore this lock, so it is the read after each change that protects us.
-		return endTurn, nil
-	}
-	unlock = func() {
-		file.Close()
-		endTurn()
-	}
-	waited, err := AwaitLock(ctx, file, 2*m.Patience)
+	release, waited, err := Lock(ctx, m.root, 2*m.Patience)
 	if waited {
 		m.readAt = time.Time{} // its holder was changing groups
 	}
 	if err != nil {
-		unlock()
+		<-m.turn
 		return nil, err
 	}
-	return unlock, nil
+	return func() {
+		release()
+		<-m.turn
+	}, nil
 }
 
-// AwaitLock locks the open [VendorLock] until it is closed, and reports whether another had it first.
-func AwaitLock(ctx context.Context, file *os.File, patience time.Duration) (waited bool, err error) {
+// Lock takes the [VendorLock], and reports whether another had it first. Its file stays, since
+// whoever has opened it meanwhile would otherwise lock another than those who come later.
+func Lock(ctx context.Context, root host.Root, patience time.Duration) (unlock func(), waited bool, err error) {
+	path, err := root.Path(VendorLock)
+	if err != nil {
+		return nil, false, err
+	}
+	file, err := os.OpenFile(path, os.O_RDONLY|os.O_CREATE, 0o644)
+	if err != nil {
+		// Many who change groups ignore this lock, so it is the read after each change that protects us.
+		return func() {}, false, nil
+	}
 	err = wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, patience, true, func(context.Context) (bool, error) {
 		err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
 		if errors.Is(err, syscall.EWOULDBLOCK) {
@@ -62,7 +62,8 @@ func AwaitLock(ctx context.Context, file *os.File, patience time.Duration) (wait
 		return true, err
 	})
 	if err != nil {
-		return waited, fmt.Errorf("another program on the node holds %s: %w", VendorLock, err)
+		file.Close()
+		return nil, waited, fmt.Errorf("another program on the node holds %s: %w", VendorLock, err)
 	}
-	return waited, nil
+	return func() { file.Close() }, waited, nil
 }
