@@ -71,6 +71,7 @@ spec:
       {{- end }}
       # Wherever the controller or the agent may run.
       tolerations:
+        - {key: node.kubernetes.io/unschedulable, operator: Exists, effect: NoSchedule}
         - {key: rebellions.ai/npu-driver-upgrade, operator: Exists, effect: NoSchedule}
         - {key: rebellions.ai/npu-not-ready, operator: Exists}
         {{- range concat ($upgrade.tolerations | default list) ($operator.tolerations | default list) ($root.Values.podDefaults.tolerations | default $root.Values.daemonsets.tolerations) | uniq }}

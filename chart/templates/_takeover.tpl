@@ -39,7 +39,7 @@ it installs all the same, so that the API server checks them against our CRDs in
 {{/*
 Gives the name and the selector of the controller's Deployment, as JSON. A selector cannot be changed,
 by a rollback either, so we keep that of the vendor's Deployment of our name. If it contradicts
-our labels, we take another name, for good.
+our labels, or an earlier attempt has deleted it, we take another name, for good.
 */}}
 {{- define "rbln.controller" -}}
 {{- $name := print (include "rbln.prefix" .) "controller-manager" }}
@@ -47,6 +47,13 @@ our labels, we take another name, for good.
 {{- $labels := merge (dict "app.kubernetes.io/component" "rbln-controller") $own (include "rbln.labels" . | fromYaml) }}
 {{- $selector := dig "spec" "selector" (dict "matchLabels" $own) (lookup "apps/v1" "Deployment" .Release.Namespace $name) }}
 {{- $aside := or $selector.matchExpressions (lookup "apps/v1" "Deployment" .Release.Namespace (print $name "-rbln")) }}
+{{- if include "rbln.takeover" . }}
+{{- $stopped := true }}
+{{- range (lookup "apps/v1" "Deployment" .Release.Namespace "").items }}
+{{- $stopped = and $stopped (not (include "rbln.owned" (list $ .))) }}
+{{- end }}
+{{- $aside = or $aside $stopped }}
+{{- end }}
 {{- range $key, $value := $selector.matchLabels }}
 {{- $aside = or $aside (and (hasKey $labels $key) (ne (get $labels $key) $value)) }}
 {{- end }}

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
@@ -37,6 +38,8 @@ const (
 type vendorSite struct {
 	*site
 	helmProgram string
+	// theirs has the UIDs of the vendor's DaemonSets.
+	theirs map[string]types.UID
 }
 
 func TestTakeover(t *testing.T) {
@@ -50,7 +53,7 @@ func TestTakeover(t *testing.T) {
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			t.Parallel()
-			s := vendorSite{newBareSite(t, tools.DefaultKubernetes), tc.helm}
+			s := vendorSite{newBareSite(t, tools.DefaultKubernetes), tc.helm, map[string]types.UID{}}
 			s.Client = newClient(t, s.config)
 			s.run(t, s.kubectl, "create", "-f", vendorChart+"/crds")
 			eventually(t, func() error {
@@ -64,6 +67,9 @@ func TestTakeover(t *testing.T) {
 			s.run(t, tc.helm, append([]string{"install", "--create-namespace", "--set", "subchart=node-feature-discovery-gc"}, vendor...)...)
 			s.refused(t, "Deployment node-feature-discovery-gc belongs to this release")
 			s.run(t, tc.helm, append([]string{"upgrade"}, vendor...)...)
+			if tc.helm == newest {
+				s.testAfterFailedAttempt(t, vendor)
+			}
 			s.playVendor(t)
 			if tc.helm == oldest {
 				s.refused(t, "nfd.enabled is true", "nfd.enabled=true")
@@ -83,8 +89,8 @@ func TestTakeover(t *testing.T) {
 
 			s.run(t, tc.helm, "rollback", release, "2", "-n", namespace)
 			left := s.run(t, s.kubectl, "get", "deployments,daemonsets,rblnnodes,deviceclasses", "-A", "-o=jsonpath={.items[*].metadata.name} {.items[*].spec.template.spec.containers[0].image}")
-			if left != "controller-manager rbln-metrics-exporter vendor vendor" {
-				t.Errorf("want the vendor's operator and the user's own exporter, got %q", left)
+			if left != "controller-manager rbln-driver-smd rbln-metrics-exporter vendor vendor vendor" {
+				t.Errorf("want the vendor's release and the user's own exporter, got %q", left)
 			}
 		})
 	}
@@ -165,6 +171,17 @@ func (s vendorSite) refused(t *testing.T, want string, values ...string) {
 	}
 }
 
+// testAfterFailedAttempt has no Deployment of the vendor's, so nothing tells the selector that a rollback will need.
+func (s vendorSite) testAfterFailedAttempt(t *testing.T, vendor []string) {
+	s.run(t, s.kubectl, "delete", "-n", namespace, "deployment/controller-manager")
+	manifest := s.run(t, s.helmProgram, "upgrade", release, chartDir, "-n", namespace, "--dry-run=server", "--set", "operator.image.repository=npu/operator,operator.image.tag=v1")
+	if !strings.Contains(manifest, "name: controller-manager-rbln\n") {
+		t.Error("a second attempt would take the name of the vendor's Deployment")
+	}
+	s.run(t, s.helmProgram, append([]string{"upgrade"}, vendor...)...)
+	s.run(t, s.kubectl, "get", "-n", namespace, "deployment/controller-manager")
+}
+
 func (s vendorSite) playVendor(t *testing.T) {
 	policy, driver := &v1beta1.RBLNClusterPolicy{ObjectMeta: named(policyName)}, &v1alpha1.RBLNDriver{ObjectMeta: named("rbln-driver")}
 	s.await(t, policy, exists)
@@ -186,15 +203,25 @@ func (s vendorSite) playVendor(t *testing.T) {
 	s.addPod(t, "npu", "job", corev1.PodSpec{Containers: limits(cluster.NPUResource, "1")}, corev1.PodStatus{})
 
 	add := func(name, account, image string, selector labels.Set, owners []metav1.OwnerReference) {
-		set := poolSet(name)
+		set, live := poolSet(name), poolSet(name)
 		set.Labels, set.OwnerReferences, set.Annotations = selector, owners, labels.Set{"rebellions.ai/last-applied-hash": "1"}
 		set.Spec.Selector, set.Spec.Template.Labels = &metav1.LabelSelector{MatchLabels: selector}, selector
 		set.Spec.Template.Spec = corev1.PodSpec{
 			ServiceAccountName: account, NodeSelector: labels.Set{"rebellions.ai/npu.family": "atom"},
 			InitContainers: []corev1.Container{{Name: "k8s-driver-manager", Image: "manager"}}, Containers: []corev1.Container{{Name: "main", Image: image}},
 		}
-		must(t, s.Create(t.Context(), set))
-		if account == "" {
+		switch name {
+		case smdSet: // the vendor's chart has made it, and its operator fills it in
+			s.await(t, live, exists)
+			set.ObjectMeta = live.ObjectMeta
+			must(t, s.Update(t.Context(), set))
+		case "rbln-container-toolkit":
+			set.Spec.Template.Spec.NodeSelector = labels.Set{cluster.DeployPrefix + "container-toolkit": "true"}
+			fallthrough
+		default:
+			must(t, s.Create(t.Context(), set))
+		}
+		if s.theirs[name] = set.UID; account == "" {
 			return
 		}
 		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "their-" + account, Labels: selector}, Spec: set.Spec.Template.Spec}
@@ -208,17 +235,19 @@ func (s vendorSite) playVendor(t *testing.T) {
 		labels.Merge(shared, labels.Set{driverpool.ComponentLabel: "rbln-driver", driverpool.PoolLabel: vendorPool}), byDriver)
 	add(smdSet, "rbln-smd", "repo.rebellions.ai/rebellions/rbln-smd:3.2.2", labels.Merge(shared, labels.Set{driverpool.ComponentLabel: "rbln-smd"}), byDriver)
 	add("rbln-device-plugin", "", "vendor", labels.Set{"app": "plugin"}, byPolicy)
+	add("rbln-container-toolkit", "", "vendor", labels.Set{"app": "toolkit"}, nil)
 	add("rbln-metrics-exporter", "", "vendor", labels.Set{"app": "the-users-own"}, nil)
 }
 
 func (s vendorSite) testAdoption(t *testing.T) {
 	s.awaitGone(t, poolSet("rbln-device-plugin"))
+	s.awaitGone(t, poolSet("rbln-container-toolkit"))
 	// No agent has reported yet.
 	for _, set := range []*appsv1.DaemonSet{poolSet(atomSet), poolSet(smdSet)} {
 		s.await(t, set, func() bool { return set.Spec.Template.Annotations[driverpool.VersionAnnotation] != "" })
 		node, pod := &corev1.Node{ObjectMeta: named("npu")}, set.Spec.Template.Spec
 		s.await(t, node, exists)
-		if set.Generation != 2 || len(pod.InitContainers)+len(pod.Containers) != 2 || pod.NodeSelector["rebellions.ai/npu.family"]+set.Annotations["rebellions.ai/last-applied-hash"] != "" {
+		if set.UID != s.theirs[set.Name] || len(pod.InitContainers)+len(pod.Containers) != 2 || pod.NodeSelector["rebellions.ai/npu.family"]+set.Annotations["rebellions.ai/last-applied-hash"] != "" {
 			t.Errorf("want the same DaemonSet with nothing of the vendor's, got %+v", set)
 		}
 		if !labels.SelectorFromSet(pod.NodeSelector).Matches(labels.Set(node.Labels)) {
@@ -228,6 +257,7 @@ func (s vendorSite) testAdoption(t *testing.T) {
 	// A module need not name the version of its image.
 	status := bareStatus("atom", v1alpha1.DriverFromContainer)
 	status.DriverVersion = "3.2.2-7"
+	status.Driver.ID = "before-a-rollback"
 	s.report(t, "npu", status)
 	driver := &v1alpha1.RBLNDriver{ObjectMeta: named("rbln-driver")}
 	s.await(t, driver, func() bool { return driver.Status.State == v1alpha1.DriverReady && driver.Status.ReadyNodes == 1 })

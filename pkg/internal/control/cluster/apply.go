@@ -14,8 +14,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 )
 
-// FieldOwner is the controller's name as a field manager.
-const FieldOwner = "rbln-controller"
+// The names, as field managers, of the controller and of the hooks that run before a takeover.
+const (
+	FieldOwner         = "rbln-controller"
+	TakeoverFieldOwner = "rbln-takeover"
+)
 
 // Applier applies objects server-side, and skips the request when neither the wanted object nor
 // the live one has changed since the last. Comparing the two would not do, because the server

@@ -36,14 +36,14 @@ func IsVendorsDriver(pod *corev1.Pod) bool {
 		(pod.Annotations[VersionAnnotation] == "" || pod.Annotations[adoptedAnnotation] != "")
 }
 
-// Loaded returns the driver that an agent reports. The agent cannot name one that the vendor's pod has loaded, so that pod does.
+// Loaded returns the driver that an agent reports. The agent cannot name one that the vendor's pod has
+// loaded, and may still name ours from before that pod, so that pod speaks for it.
 func Loaded(reported v1alpha1.NodeDriver, pods []corev1.Pod) v1alpha1.NodeDriver {
-	if reported.Source != v1alpha1.DriverFromContainer || reported.ID != "" {
-		return reported
-	}
 	for i := range pods {
-		if pod := &pods[i]; IsVendorsDriver(pod) && pod.Annotations[IDAnnotation] != "" {
-			reported.ID, reported.Version = pod.Annotations[IDAnnotation], pod.Annotations[VersionAnnotation]
+		if pod := &pods[i]; reported.Source == v1alpha1.DriverFromContainer && IsVendorsDriver(pod) {
+			if reported.ID, reported.Version = pod.Annotations[IDAnnotation], ""; reported.ID != "" {
+				reported.Version = pod.Annotations[VersionAnnotation]
+			}
 		}
 	}
 	return reported
@@ -145,6 +145,7 @@ func (r *driverReconciler) mark(ctx context.Context, driver *v1alpha1.RBLNDriver
 }
 
 // ownFields makes every field of a DaemonSet ours, so that an apply removes those that we do not set.
+// The hook's stay, since Helm may not have read them yet.
 func (r *driverReconciler) ownFields(ctx context.Context, key client.ObjectKey) error {
 	set := &appsv1.DaemonSet{}
 	if err := r.live.Get(ctx, key, set); err != nil {
@@ -153,7 +154,7 @@ func (r *driverReconciler) ownFields(ctx context.Context, key client.ObjectKey) 
 	before := client.MergeFromWithOptions(set.DeepCopy(), client.MergeFromWithOptimisticLock{})
 	others := sets.New[string]()
 	for i := range set.ManagedFields {
-		if entry := &set.ManagedFields[i]; entry.Manager != cluster.FieldOwner && entry.Subresource == "" {
+		if entry := &set.ManagedFields[i]; entry.Manager != cluster.FieldOwner && entry.Manager != cluster.TakeoverFieldOwner && entry.Subresource == "" {
 			entry.Operation = metav1.ManagedFieldsOperationUpdate // the library moves no others
 			others.Insert(entry.Manager)
 		}

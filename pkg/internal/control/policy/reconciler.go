@@ -76,7 +76,7 @@ func Register(mgr manager.Manager, watcher *cluster.Watcher, agent Agent, fleet 
 		Watches(&v1beta1.RBLNClusterPolicy{}, batched(always, always)).
 		Watches(&corev1.ConfigMap{}, batched(always, always)).
 		Watches(&corev1.Service{}, batched(always, always)).
-		Watches(&appsv1.DaemonSet{}, batched(func(set client.Object) bool { return isAgent(set) || isVendors(set) }, isAgent)).
+		Watches(&appsv1.DaemonSet{}, batched(func(set client.Object) bool { return isAgent(set) || isVendors(set.(*appsv1.DaemonSet)) }, isAgent)).
 		Watches(&v1alpha1.RBLNNode{}, batched(
 			func(node client.Object) bool { return r.census.observe(node.(*v1alpha1.RBLNNode)) },
 			func(node client.Object) bool { r.census.forget(node.GetName()); return true },

@@ -4,6 +4,9 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
+
+	"rbln-npu-operator/pkg/internal/control/cluster"
 
 	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,10 +20,17 @@ var vendorSets = []string{
 	"rbln-container-toolkit", "rbln-operator-validator", "rbln-metrics-exporter", "rbln-npu-feature-discovery",
 }
 
-// isVendors leaves out a DaemonSet of such a name that someone has installed on its own.
-func isVendors(set client.Object) bool {
-	return slices.Contains(vendorSets, set.GetName()) &&
-		slices.ContainsFunc(set.GetOwnerReferences(), func(owner metav1.OwnerReference) bool { return owner.Kind == "RBLNClusterPolicy" })
+// isVendors leaves out a DaemonSet of such a name that someone has installed apart from the vendor's operator.
+func isVendors(set *appsv1.DaemonSet) bool {
+	if !slices.Contains(vendorSets, set.Name) {
+		return false
+	}
+	for key := range set.Spec.Template.Spec.NodeSelector {
+		if strings.HasPrefix(key, cluster.DeployPrefix) && len(set.OwnerReferences) == 0 {
+			return true
+		}
+	}
+	return slices.ContainsFunc(set.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.Kind == "RBLNClusterPolicy" })
 }
 
 // removeVendors deletes the vendor's components. An agent offers nothing until their pods have left its node.

@@ -24,7 +24,7 @@ import (
 const stopTimeout = 2 * time.Minute
 
 // Begin stops the vendor's operator, and clears what Helm would leave of it. Every step can be repeated,
-// and a rollback undoes what matters to the vendor.
+// and an upgrade to the vendor's chart undoes what matters to the vendor.
 func Begin(ctx context.Context, config *rest.Config, release Release) error {
 	c, policy, err := connect(ctx, config)
 	if err != nil {
@@ -44,6 +44,9 @@ func Begin(ctx context.Context, config *rest.Config, release Release) error {
 		if err := edit(ctx, c, &drivers.Items[i], func() { dropFinalizers(&drivers.Items[i]) }); err != nil {
 			return err
 		}
+	}
+	if err := keepDriverSets(ctx, c, release); err != nil {
+		return err
 	}
 	// The chart leaves out an account that the vendor's operator has made. All drivers need it, so it must not go with one.
 	for _, name := range []string{driverpool.DriverComponent, driverpool.SMDComponent} {
@@ -92,7 +95,24 @@ func stopOperator(ctx context.Context, c client.Client, release Release) error {
 				return strings.HasPrefix(pod.Name, deployment.Name+"-") && pod.Status.Phase != corev1.PodFailed && pod.Status.Phase != corev1.PodSucceeded && !overdue
 			}), err
 		}); err != nil {
-			return fmt.Errorf("wait for the pods of Deployment %s to end: %w; upgrade again, or roll back", deployment.Name, err)
+			return fmt.Errorf("wait for the pods of Deployment %s to end: %w; repeat the upgrade", deployment.Name, err)
+		}
+	}
+	return nil
+}
+
+// keepDriverSets stops Helm from deleting the driver and RSMD DaemonSets that are the release's own,
+// rather than its operator's, with their pods.
+func keepDriverSets(ctx context.Context, c client.Client, release Release) error {
+	var sets appsv1.DaemonSetList
+	if err := c.List(ctx, &sets, client.InNamespace(release.Namespace), client.HasLabels{driverpool.InstanceLabel}); err != nil {
+		return fmt.Errorf("list DaemonSets: %w", err)
+	}
+	for i := range sets.Items {
+		if set := &sets.Items[i]; release.owns(set) {
+			if err := edit(ctx, c, set, func() { metav1.SetMetaDataAnnotation(&set.ObjectMeta, "helm.sh/resource-policy", "keep") }); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

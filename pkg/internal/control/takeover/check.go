@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
@@ -23,6 +25,7 @@ import (
 	"rbln-npu-operator/pkg/internal/control/driverpool"
 	"rbln-npu-operator/pkg/internal/control/holders"
 	"rbln-npu-operator/pkg/internal/control/nodes"
+	"rbln-npu-operator/pkg/internal/podinfo"
 )
 
 const (
@@ -128,10 +131,17 @@ func (ch change) survey(ctx context.Context, c client.Reader, namespace string) 
 
 // judge returns a line for the node if it is in the way, and one for each of its holders that is.
 func (ch change) judge(node *corev1.Node, held []holders.Holder, vendorPods []corev1.Pod) (problems []string) {
-	if why := upgrading(node); why != "" {
+	driverPods := slices.DeleteFunc(slices.Clone(vendorPods), func(pod corev1.Pod) bool { return !driverpool.IsVendorsDriver(&pod) })
+	if why := upgrading(node, driverPods); why != "" {
 		problems = append(problems, fmt.Sprintf("node %s is in a driver upgrade (%s): let the vendor's operator finish it", node.Name, why))
 	}
-	shared := cmp.Or(ch.agentProblem(node), ch.driverProblem(node, vendorPods))
+	lost, replaced := ch.driverProblems(node, driverPods)
+	if replaced != "" && len(held) == 0 { // an upgrade may also drain or reboot
+		problems = append(problems, fmt.Sprintf("node %s would be upgraded at once %s", node.Name, replaced))
+	} else if replaced != "" {
+		replaced = "would be evicted " + replaced
+	}
+	shared := cmp.Or(ch.agentProblem(node), lost, replaced)
 	for _, holder := range held {
 		why := ""
 		for _, hold := range holder.Holds {
@@ -144,17 +154,20 @@ func (ch change) judge(node *corev1.Node, held []holders.Holder, vendorPods []co
 	return problems
 }
 
-// upgrading returns the label that shows an upgrade, which has cordoned the node or taken its components away.
-func upgrading(node *corev1.Node) string {
+// upgrading returns the labels that show an upgrade, which has cordoned the node or taken its components away.
+func upgrading(node *corev1.Node, driverPods []corev1.Pod) string {
 	if state := node.Labels[driverpool.UpgradeStateLabel]; !slices.Contains([]string{"", "upgrade-done", "upgrade-required"}, state) {
 		return driverpool.UpgradeStateLabel + "=" + state
 	}
-	for key, value := range node.Labels {
-		if strings.HasPrefix(key, cluster.DeployPrefix) && value == cluster.Paused {
-			return "its deploy labels are " + cluster.Paused
-		}
+	// A driver-manager that was killed leaves the labels paused for good. We count them as true.
+	if !slices.ContainsFunc(driverPods, func(pod corev1.Pod) bool { return !podinfo.Ready(&pod) }) {
+		return ""
 	}
-	return ""
+	paused := maps.Clone(node.Labels)
+	maps.DeleteFunc(paused, func(key, value string) bool {
+		return !strings.HasPrefix(key, cluster.DeployPrefix) || value != cluster.Paused
+	})
+	return labels.Set(paused).String()
 }
 
 func (ch change) agentProblem(node *corev1.Node) string {
@@ -171,21 +184,20 @@ func (ch change) agentProblem(node *corev1.Node) string {
 	return ""
 }
 
-func (ch change) driverProblem(node *corev1.Node, vendorPods []corev1.Pod) string {
+// driverProblems says why the node would lose its driver pod, or why that would be replaced.
+func (ch change) driverProblems(node *corev1.Node, driverPods []corev1.Pod) (lost, replaced string) {
 	upgrades := ch.rules.Spec.Driver.UpgradePolicy
-	for i := range vendorPods {
-		pod := &vendorPods[i]
-		if !driverpool.IsVendorsDriver(pod) || pod.DeletionTimestamp != nil {
-			continue
-		}
+	for i := range driverPods {
+		pod := &driverPods[i]
 		switch stays, current := driverpool.Successor(node, pod, ch.drivers); {
+		case pod.DeletionTimestamp != nil:
 		case !stays:
-			return fmt.Sprintf("would lose driver pod %s: keep driver.enabled, the instances and their selectors as they are", pod.Name)
+			lost = fmt.Sprintf("would lose driver pod %s: keep driver.enabled, the instances and their selectors as they are", pod.Name)
 		case !current && upgrades != nil && upgrades.AutoUpgrade:
-			return fmt.Sprintf("would be evicted to replace the driver %s: keep that in driver.image, or turn driver.upgradePolicy.autoUpgrade off", pod.Spec.Containers[0].Image)
+			replaced = fmt.Sprintf("to replace the driver %s: keep that in driver.image, or turn driver.upgradePolicy.autoUpgrade off", pod.Spec.Containers[0].Image)
 		}
 	}
-	return ""
+	return lost, replaced
 }
 
 // deviceProblem finds what is not a whole chip in a container, which is all that the agent can adopt.

@@ -17,8 +17,9 @@ import (
 // scene is a safe takeover of one node, with the vendor's driver pod and a holder.
 type scene struct {
 	change
-	node *corev1.Node
-	held []holders.Holder
+	node      *corev1.Node
+	held      []holders.Holder
+	driverPod *corev1.Pod
 }
 
 func (s *scene) claim(device string) {
@@ -32,7 +33,8 @@ func TestJudge(t *testing.T) {
 		ObjectMeta: metav1.ObjectMeta{Name: "driver", Labels: map[string]string{
 			driverpool.ComponentLabel: driverpool.DriverComponent, driverpool.InstanceLabel: "d", driverpool.PoolLabel: "atom-os1-6",
 		}},
-		Spec: corev1.PodSpec{Containers: []corev1.Container{{Image: "registry.test/r/atom/driver:3-6-os1"}}},
+		Spec:   corev1.PodSpec{Containers: []corev1.Container{{Image: "registry.test/r/atom/driver:3-6-os1"}}},
+		Status: corev1.PodStatus{Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}},
 	}
 	label := func(key, value string) func(*scene) { return func(s *scene) { s.node.Labels[key] = value } }
 	for _, tc := range []struct {
@@ -57,10 +59,14 @@ func TestJudge(t *testing.T) {
 		{"tainted", func(s *scene) { s.node.Spec.Taints = []corev1.Taint{{Key: "a", Effect: corev1.TaintEffectNoSchedule}} }, "tolerations"},
 		{"upgraded", label(driverpool.UpgradeStateLabel, "upgrade-done"), ""},
 		{"upgrading", label(driverpool.UpgradeStateLabel, "drain-required"), "node npu is in a driver upgrade"},
-		{"paused", label(cluster.DeployPrefix+"rbln-smd", cluster.Paused), "node npu is in a driver upgrade"},
+		{"left paused", label(cluster.DeployPrefix+"rbln-smd", cluster.Paused), ""},
+		{"paused", func(s *scene) {
+			s.node.Labels[cluster.DeployPrefix+"rbln-smd"], s.driverPod.Status.Conditions = cluster.Paused, nil
+		}, "node npu is in a driver upgrade (rebellions.ai/npu.deploy.rbln-smd=paused-for-driver-upgrade)"},
+		{"driver pod restarts", func(s *scene) { s.driverPod.Status.Conditions = nil }, ""},
 		{"new driver", func(s *scene) { s.drivers[0].Spec.Version = "4" }, "would be evicted"},
 		{"new driver by hand", func(s *scene) { s.drivers[0].Spec.Version, s.rules.Spec.Driver.UpgradePolicy = "4", nil }, ""},
-		{"new driver on an idle node", func(s *scene) { s.drivers[0].Spec.Version, s.held = "4", nil }, ""},
+		{"new driver on an idle node", func(s *scene) { s.drivers[0].Spec.Version, s.held = "4", nil }, "node npu would be upgraded at once"},
 		{"no driver", func(s *scene) { s.drivers = nil }, "would lose driver pod"},
 		{"no owner", func(s *scene) { s.drivers[0].Spec.NodeSelector = map[string]string{"a": "b"} }, "would lose driver pod"},
 	} {
@@ -68,6 +74,7 @@ func TestJudge(t *testing.T) {
 		spec.DevicePlugin.Enabled, spec.DRAKubeletPlugin.DriverName = new(true), "npu"
 		spec.Driver.UpgradePolicy = &v1beta1.UpgradePolicy{AutoUpgrade: true}
 		s := &scene{
+			driverPod: driverPod.DeepCopy(),
 			change: change{
 				rules: cluster.Rules{Spec: spec, Capabilities: cluster.Capabilities{DRA: true}}, draDriver: "npu",
 				drivers: []v1alpha1.RBLNDriver{{ObjectMeta: metav1.ObjectMeta{Name: "d"}, Spec: v1alpha1.RBLNDriverSpec{Registry: "mirror.test", Image: "r/driver", Version: "3"}}},
@@ -81,7 +88,7 @@ func TestJudge(t *testing.T) {
 			}},
 		}
 		tc.change(s)
-		if got := strings.Join(s.judge(s.node, s.held, []corev1.Pod{driverPod}), "\n"); !strings.Contains(got, tc.want) || tc.want == "" && got != "" {
+		if got := strings.Join(s.judge(s.node, s.held, []corev1.Pod{*s.driverPod}), "\n"); !strings.Contains(got, tc.want) || tc.want == "" && got != "" {
 			t.Errorf("%s: %q, want %q", tc.name, got, tc.want)
 		}
 	}

@@ -16,6 +16,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
 )
 
 const (
@@ -38,7 +39,7 @@ func connect(ctx context.Context, config *rest.Config) (client.Client, *v1beta1.
 	if err := types.AddToScheme(scheme); err != nil {
 		return nil, nil, fmt.Errorf("register types: %w", err)
 	}
-	c, err := client.New(config, client.Options{Scheme: scheme, FieldOwner: "rbln-takeover"})
+	c, err := client.New(config, client.Options{Scheme: scheme, FieldOwner: cluster.TakeoverFieldOwner})
 	if err != nil {
 		return nil, nil, fmt.Errorf("connect to the cluster: %w", err)
 	}

@@ -135,6 +135,11 @@ func TestEachProblemGivesOneFinding(t *testing.T) {
 			w.plugin.Allocatable(3)
 		}},
 		{"no slice", "fault node-offer", "the slice offers 0 and the report 16", func(w *world) { w.dra.Slice = nil }},
+		{"adopted claim", "", "", func(w *world) {
+			w.dra.Report.Status.Devices[0].Free, w.dra.Slice.Spec.Devices = false, w.dra.Slice.Spec.Devices[1:]
+		}},
+		{"taking over", "warning node-withdrawn", "vendor's plugins", func(w *world) { w.dra.Condition("Ready", metav1.ConditionFalse, "TakingOver", "") }},
+		{"standing by", "fault vendor", "off the node", func(w *world) { w.dra.Condition("Ready", metav1.ConditionFalse, "VendorPluginRunning", "") }},
 		{"wrong capacity", "fault node-offer", "the Node has 3", func(w *world) { w.plugin.Allocatable(3) }},
 		{"VMs and virtual functions", "", "", func(w *world) {
 			w.plugin.Object.Status.Allocatable = corev1.ResourceList{

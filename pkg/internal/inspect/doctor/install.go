@@ -227,7 +227,7 @@ func (e *exam) checkVendor() {
 	for _, deployment := range e.Deployments {
 		if !survey.IsController(deployment) && hasImage(deployment.Spec.Template.Spec, "rbln-npu-operator") && ptr.Deref(deployment.Spec.Replicas, 1) > 0 {
 			e.add(diagnosis{Fault, "vendor", "The vendor's operator is installed, and acts on the same resources and labels",
-				"Uninstall it, while no pod holds an NPU."}, subject("deployment", deployment), "")
+				"Take over from it by upgrading its release, or uninstall it while no pod holds an NPU."}, subject("deployment", deployment), "")
 		}
 	}
 	for _, set := range e.DaemonSets {
@@ -240,7 +240,7 @@ func (e *exam) checkVendor() {
 		if set.Status.CurrentNumberScheduled > 0 && slices.ContainsFunc(e.Nodes, func(node survey.Node) bool {
 			return node.Object == nil || selector.Matches(labels.Set(node.Object.Labels))
 		}) {
-			d = diagnosis{Fault, "vendor", "A plugin of the vendor's runs beside the agent, so an NPU can be handed out twice",
+			d = diagnosis{Fault, "vendor", "A plugin of the vendor's runs on the operator's nodes, and knows nothing of the NPUs that the agent has handed out",
 				"Uninstall it, or give it a nodeSelector that matches none of the operator's nodes."}
 		}
 		e.add(d, subject("daemonset", set), "")

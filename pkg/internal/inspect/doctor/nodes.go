@@ -31,23 +31,25 @@ var upgradeClocks = []string{"-state-start-time", "-wait-for-pod-completion-star
 
 // notReady goes by the reason of an RBLNNode's Ready condition.
 var notReady = map[string]diagnosis{
-	"Withdrawn":        {Warning, "node-withdrawn", "The node is withdrawn and offers no NPU", "Wait, or end the holders that the message names."},
-	"ChangingAPI":      {Warning, "node-withdrawn", "The node offers no NPU until it has changed its API", "Wait for its NPU pods to end, or delete them."},
-	"ChangingWorkload": {Warning, "node-withdrawn", "The node offers no NPU until it has changed its workload", "Wait for its NPU pods or VMs to end, or stop them."},
-	"Rebinding":        {Warning, "node-withdrawn", "The node's NPUs are being bound to another driver", "Wait, or end the process that the message names."},
-	"NoIOMMU":          {Fault, "node-not-ready", "The node is for VMs and has no IOMMU", "Turn the IOMMU on in the firmware and on the kernel's command line, then reboot."},
-	"NoVFIOModule":     {Fault, "node-not-ready", "The module vfio-pci cannot be loaded", "Install it for the node's kernel, and try 'modprobe vfio-pci' there."},
-	"IOMMUGroupShared": {Fault, "node-not-ready", "An NPU shares its IOMMU group with another device", "Turn ACS on in the firmware, or move the card to another slot."},
-	"DriverChanging":   {Warning, "node-withdrawn", "The node's driver is being replaced", "Wait."},
-	"NoAPI":            {Warning, "node-withdrawn", "The node is given no API, so it offers no NPU", "If that is not meant, change the label or value that the message names."},
-	"NoNPUs":           {Fault, "node-not-ready", "No NPU is on the PCI bus", "Run 'lspci -d 1eff:' on the node. If it has no NPU, remove its label " + cluster.PresentLabel + "."},
-	"DriverMissing":    {Fault, "node-not-ready", "The kernel driver is not loaded", "Install it on the host, or set driver.enabled=true."},
-	"DriverPodDown":    {Fault, "node-not-ready", "The driver pod is down", "See why: kubectl describe pods -A -l app.kubernetes.io/component=rbln-driver --field-selector spec.nodeName=NODE"},
-	"LibrariesMissing": {Fault, "node-not-ready", "The driver's libraries are missing", "Reinstall the driver's packages on the host, or delete the node's driver pod."},
-	"NoHealthyNPU":     {Fault, "node-not-ready", "No NPU of the node works", "Read the node's dmesg, then reload the driver or reboot."},
-	"BindingFailed":    {Fault, "node-not-ready", "Some NPUs are not bound to rebellions or, on a VM node, to vfio-pci", "Run 'lspci -k -d 1eff:' on the node, then bind them or reboot."},
-	"SMIFailed":        {Fault, "node-not-ready", "rbln-smi fails", "Run it on the node, and check that its version is the loaded driver's."},
-	"CDIUnavailable":   {Fault, "node-not-ready", "The container runtime does not honour CDI", "Turn CDI on as the message says, or label the node " + cluster.APILabel + "=device-plugin."},
+	"Withdrawn":           {Warning, "node-withdrawn", "The node is withdrawn and offers no NPU", "Wait, or end the holders that the message names."},
+	"ChangingAPI":         {Warning, "node-withdrawn", "The node offers no NPU until it has changed its API", "Wait for its NPU pods to end, or delete them."},
+	"ChangingWorkload":    {Warning, "node-withdrawn", "The node offers no NPU until it has changed its workload", "Wait for its NPU pods or VMs to end, or stop them."},
+	"Rebinding":           {Warning, "node-withdrawn", "The node's NPUs are being bound to another driver", "Wait, or end the process that the message names."},
+	"NoIOMMU":             {Fault, "node-not-ready", "The node is for VMs and has no IOMMU", "Turn the IOMMU on in the firmware and on the kernel's command line, then reboot."},
+	"NoVFIOModule":        {Fault, "node-not-ready", "The module vfio-pci cannot be loaded", "Install it for the node's kernel, and try 'modprobe vfio-pci' there."},
+	"IOMMUGroupShared":    {Fault, "node-not-ready", "An NPU shares its IOMMU group with another device", "Turn ACS on in the firmware, or move the card to another slot."},
+	"DriverChanging":      {Warning, "node-withdrawn", "The node's driver is being replaced", "Wait."},
+	"NoAPI":               {Warning, "node-withdrawn", "The node is given no API, so it offers no NPU", "If that is not meant, change the label or value that the message names."},
+	"TakingOver":          {Warning, "node-withdrawn", "The node offers no NPU until it knows the pods that the vendor's plugins started", "Wait, or end the holders that the message names."},
+	"VendorPluginRunning": {Fault, "vendor", "A plugin of the vendor's runs on the node, so the agent offers no NPU", "Wait if a takeover has just begun. Otherwise take that plugin off the node."},
+	"NoNPUs":              {Fault, "node-not-ready", "No NPU is on the PCI bus", "Run 'lspci -d 1eff:' on the node. If it has no NPU, remove its label " + cluster.PresentLabel + "."},
+	"DriverMissing":       {Fault, "node-not-ready", "The kernel driver is not loaded", "Install it on the host, or set driver.enabled=true."},
+	"DriverPodDown":       {Fault, "node-not-ready", "The driver pod is down", "See why: kubectl describe pods -A -l app.kubernetes.io/component=rbln-driver --field-selector spec.nodeName=NODE"},
+	"LibrariesMissing":    {Fault, "node-not-ready", "The driver's libraries are missing", "Reinstall the driver's packages on the host, or delete the node's driver pod."},
+	"NoHealthyNPU":        {Fault, "node-not-ready", "No NPU of the node works", "Read the node's dmesg, then reload the driver or reboot."},
+	"BindingFailed":       {Fault, "node-not-ready", "Some NPUs are not bound to rebellions or, on a VM node, to vfio-pci", "Run 'lspci -k -d 1eff:' on the node, then bind them or reboot."},
+	"SMIFailed":           {Fault, "node-not-ready", "rbln-smi fails", "Run it on the node, and check that its version is the loaded driver's."},
+	"CDIUnavailable":      {Fault, "node-not-ready", "The container runtime does not honour CDI", "Turn CDI on as the message says, or label the node " + cluster.APILabel + "=device-plugin."},
 }
 
 func (e *exam) agentLog() string {
@@ -163,7 +165,9 @@ func (e *exam) published() map[string]sets.Set[string] {
 func (e *exam) checkOffer(node survey.Node, published sets.Set[string]) {
 	offered := map[v1alpha1.API]sets.Set[string]{v1alpha1.APIDRA: {}, v1alpha1.APIDevicePlugin: {}}
 	for _, device := range node.Report.Status.Devices {
-		if names := offered[node.Report.Status.API]; names != nil && device.Healthy && device.Reason == "" {
+		// One that a claim holds under the vendor's name stays out of the slice.
+		adopted := node.Report.Status.API == v1alpha1.APIDRA && !device.Free && !published.Has(device.Name)
+		if names := offered[node.Report.Status.API]; names != nil && device.Healthy && device.Reason == "" && !adopted {
 			names.Insert(device.Name)
 		}
 	}

@@ -37,3 +37,14 @@ kind: ClusterRoleBinding
 metadata: {name: driver-manager}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: rbln-driver}
 subjects: [{kind: ServiceAccount, name: rbln-driver, namespace: {{ .Release.Namespace }}}]
+---
+{{- $smd := dict "app.kubernetes.io/name" "rbln-npu-operator" "app.kubernetes.io/component" "rbln-smd" "rebellions.ai/driver-instance" "rbln-driver" | toJson }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {name: rbln-driver-smd, labels: {{ $smd }}}
+spec:
+  selector: {matchLabels: {{ $smd }}}
+  template:
+    metadata: {labels: {{ $smd }}}
+    spec:
+      containers: [{name: main, image: vendor}]

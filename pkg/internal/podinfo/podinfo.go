@@ -1,0 +1,42 @@
+// Package podinfo answers the questions about a pod that the agent, the controller and the plugin all ask.
+package podinfo
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// Finished reports whether none of the pod's containers will run again.
+func Finished(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// Ready reports whether the pod has that condition, which a terminating one may too.
+func Ready(pod *corev1.Pod) bool { return Has(pod, corev1.PodReady) }
+
+// Has reports whether a condition of the pod is true.
+func Has(pod *corev1.Pod, condition corev1.PodConditionType) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == condition && c.Status == corev1.ConditionTrue })
+}
+
+// PluginResources returns, sorted, those resources in a pod's limits that counts accepts. It leaves out
+// the ones that the scheduler turned into a claim, so the rest come from a device plugin.
+func PluginResources(pod *corev1.Pod, counts func(resource string) bool) (names []string) {
+	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
+		for i := range containers {
+			for name, quantity := range containers[i].Resources.Limits {
+				if counts(string(name)) && !quantity.IsZero() && !throughDRA(pod, string(name)) {
+					names = append(names, string(name))
+				}
+			}
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+func throughDRA(pod *corev1.Pod, resource string) bool {
+	claim := pod.Status.ExtendedResourceClaimStatus
+	return claim != nil && slices.ContainsFunc(claim.RequestMappings, func(m corev1.ContainerExtendedResourceRequest) bool { return m.ResourceName == resource })
+}
