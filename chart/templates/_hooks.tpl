@@ -5,36 +5,12 @@ Takes a dict and gives a hook's Job, after its account and rights:
 {{- define "rbln.hook" -}}
 {{- $root := .root }}
 {{- $operator := $root.Values.operator }}
-{{- $upgrade := ($root.Values.crds | default dict).upgrade | default dict }}
-apiVersion: v1
-kind: ServiceAccount
-{{ include "rbln.hookMetadata" (list . true 0) }}
-{{- range $kind, $rules := dict "ClusterRole" .clusterRules "Role" .rules }}
-{{- if $rules }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ $kind }}
-{{ include "rbln.hookMetadata" (list $ (eq $kind "Role") 0) }}
-rules:
-  {{- $rules | trim | nindent 2 }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ $kind }}Binding
-{{ include "rbln.hookMetadata" (list $ (eq $kind "Role") 1) }}
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: {{ $kind }}
-  name: {{ quote $.name }}
-subjects:
-  - kind: ServiceAccount
-    name: {{ quote $.name }}
-    namespace: {{ quote $root.Release.Namespace }}
-{{- end }}
-{{- end }}
+{{- $upgrade := $root.Values.crds.upgrade }}
+{{ include "rbln.account" . }}
 ---
 apiVersion: batch/v1
 kind: Job
-{{ include "rbln.hookMetadata" (list . true 2) }}
+{{ include "rbln.metadata" (list . true 2) }}
     helm.sh/hook-output-log-policy: hook-failed
 spec:
   backoffLimit: {{ .backoffLimit }}
@@ -79,33 +55,7 @@ spec:
         {{- end }}
       containers:
         - name: {{ .component }}
-          image: {{ include "rbln.image" $root | quote }}
-          imagePullPolicy: {{ $operator.image.pullPolicy | default "IfNotPresent" | quote }}
           command: [/usr/bin/rbln-controller]
           args: {{ toJson .args }}
-          {{- with include "rbln.resources" .resources | fromJson }}
-          resources: {{ toJson . }}
-          {{- end }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
-          terminationMessagePolicy: FallbackToLogsOnError
-{{- end }}
-
-{{/* Takes (list hook namespaced weight). It ends with the annotations. */}}
-{{- define "rbln.hookMetadata" -}}
-{{- $hook := first . -}}
-metadata:
-  name: {{ quote $hook.name }}
-  {{- if index . 1 }}
-  namespace: {{ quote $hook.root.Release.Namespace }}
-  {{- end }}
-  labels:
-    {{- include "rbln.labels" $hook.root | nindent 4 }}
-  annotations:
-    helm.sh/hook: {{ $hook.events }}
-    helm.sh/hook-weight: {{ add (last .) ($hook.weight | default 0) | quote }}
-    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+          {{- include "rbln.controllerContainer" (list $root .resources) | nindent 10 }}
 {{- end }}

@@ -1,150 +1,102 @@
-{{- if not (include "rbln.canary" .) }}
+{{- define "rbln.controllerClusterRules" }}
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get, list, watch, patch]
+# To remove the rebellions.ai/npu: 0 that a device plugin leaves on a node that now uses DRA.
+- apiGroups: [""]
+  resources: [nodes/status]
+  verbs: [patch]
+- apiGroups: [rebellions.ai]
+  resources: [rblnclusterpolicies, rblndrivers]
+  verbs: [list, watch]
+- apiGroups: [rebellions.ai]
+  resources: [rblnclusterpolicies/status, rblndrivers/status]
+  verbs: [update]
+- apiGroups: [rebellions.ai]
+  resources: [rblnnodes]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [resource.k8s.io]
+  resources: [deviceclasses]
+  verbs: [list, watch, create, patch, delete]
+# To find and evict the pods on a dead NPU, or on a node whose driver is upgraded.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [get, list]
+- apiGroups: [resource.k8s.io]
+  resources: [resourceclaims]
+  verbs: [get]
+- apiGroups: [""]
+  resources: [pods/eviction]
+  verbs: [create]
+# A drain leaves the pods of DaemonSets that still exist.
+- apiGroups: [apps]
+  resources: [daemonsets]
+  verbs: [get]
+- apiGroups: ["", events.k8s.io]
+  resources: [events]
+  verbs: [create, patch]
+{{- if .Values.handBack }}
+- apiGroups: [rebellions.ai]
+  resources: [rblnnodes]
+  verbs: [deletecollection]
+- apiGroups: [resource.k8s.io]
+  resources: [resourceslices]
+  verbs: [deletecollection]
+{{- end }}
+{{- if .Values.operator.metrics.enabled }}
+# To check who scrapes the metrics.
+- apiGroups: [authentication.k8s.io]
+  resources: [tokenreviews]
+  verbs: [create]
+- apiGroups: [authorization.k8s.io]
+  resources: [subjectaccessreviews]
+  verbs: [create]
+{{- end }}
+{{- end }}
+
+{{- define "rbln.controllerRules" }}
+# Some clusters let only those who may delete an object change its owner.
+- apiGroups: [apps]
+  resources: [daemonsets]
+  verbs: [list, watch, create, patch, delete]
+# An upgrade deletes driver and RSMD pods, and creates the pod that reboots a node. A takeover annotates the vendor's.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list, watch, create, patch, delete]
+{{- if .Values.handBack }}
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [deletecollection]
+- apiGroups: [apps]
+  resources: [daemonsets]
+  verbs: [deletecollection]
+{{- end }}
+{{- if .Values.operator.driverImageCheck }}
+# The pull secrets that RBLNDrivers name, for the registry check.
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [get]
+{{- end }}
+# The record of the cluster's choice of API. RBAC cannot confine create to a name.
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [rbln-api-choice]
+  verbs: [list, watch]
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [create]
+# The Service of the agents' metrics. Unlike a plain create, a server-side apply has a name.
+- apiGroups: [""]
+  resources: [services]
+  resourceNames: [rbln-metrics-exporter-service]
+  verbs: [list, watch, create, patch, delete]
+# Leader election.
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [get, create, update]
+{{- end }}
+
 {{- include "rbln.defaults" . }}
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: rbln-controller
-  namespace: {{ .Release.Namespace | quote }}
-  labels:
-    {{- include "rbln.labels" . | nindent 4 }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: rbln-controller
-  labels:
-    {{- include "rbln.labels" . | nindent 4 }}
-rules:
-  - apiGroups: [""]
-    resources: [nodes]
-    verbs: [get, list, watch, patch]
-  # To remove the rebellions.ai/npu: 0 that a device plugin leaves on a node that now uses DRA.
-  - apiGroups: [""]
-    resources: [nodes/status]
-    verbs: [patch]
-  - apiGroups: [rebellions.ai]
-    resources: [rblnclusterpolicies, rblndrivers]
-    verbs: [list, watch]
-  - apiGroups: [rebellions.ai]
-    resources: [rblnclusterpolicies/status, rblndrivers/status]
-    verbs: [update]
-  - apiGroups: [rebellions.ai]
-    resources: [rblnnodes]
-    verbs: [get, list, watch, create, patch, delete]
-  - apiGroups: [resource.k8s.io]
-    resources: [deviceclasses]
-    verbs: [list, watch, create, patch, delete]
-  # To find and evict the pods on a dead NPU, or on a node whose driver is upgraded.
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [get, list]
-  - apiGroups: [resource.k8s.io]
-    resources: [resourceclaims]
-    verbs: [get]
-  - apiGroups: [""]
-    resources: [pods/eviction]
-    verbs: [create]
-  # A drain leaves the pods of DaemonSets that still exist.
-  - apiGroups: [apps]
-    resources: [daemonsets]
-    verbs: [get]
-  - apiGroups: ["", events.k8s.io]
-    resources: [events]
-    verbs: [create, patch]
-  {{- if .Values.handBack }}
-  - apiGroups: [rebellions.ai]
-    resources: [rblnnodes]
-    verbs: [deletecollection]
-  - apiGroups: [resource.k8s.io]
-    resources: [resourceslices]
-    verbs: [deletecollection]
-  {{- end }}
-  {{- if .Values.operator.metrics.enabled }}
-  # To check who scrapes the metrics.
-  - apiGroups: [authentication.k8s.io]
-    resources: [tokenreviews]
-    verbs: [create]
-  - apiGroups: [authorization.k8s.io]
-    resources: [subjectaccessreviews]
-    verbs: [create]
-  {{- end }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: rbln-controller
-  labels:
-    {{- include "rbln.labels" . | nindent 4 }}
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: rbln-controller
-subjects:
-  - kind: ServiceAccount
-    name: rbln-controller
-    namespace: {{ .Release.Namespace | quote }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: rbln-controller
-  namespace: {{ .Release.Namespace | quote }}
-  labels:
-    {{- include "rbln.labels" . | nindent 4 }}
-rules:
-  # Some clusters let only those who may delete an object change its owner.
-  - apiGroups: [apps]
-    resources: [daemonsets]
-    verbs: [list, watch, create, patch, delete]
-  # An upgrade deletes driver and RSMD pods, and creates the pod that reboots a node. A takeover annotates the vendor's.
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [list, watch, create, patch, delete]
-  {{- if .Values.handBack }}
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [deletecollection]
-  - apiGroups: [apps]
-    resources: [daemonsets]
-    verbs: [deletecollection]
-  {{- end }}
-  {{- if eq (include "rbln.driverImageCheck" .) "true" }}
-  # The pull secrets that RBLNDrivers name, for the registry check.
-  - apiGroups: [""]
-    resources: [secrets]
-    verbs: [get]
-  {{- end }}
-  # The record of the cluster's choice of API. RBAC cannot confine create to a name.
-  - apiGroups: [""]
-    resources: [configmaps]
-    resourceNames: [rbln-api-choice]
-    verbs: [list, watch]
-  - apiGroups: [""]
-    resources: [configmaps]
-    verbs: [create]
-  # The Service of the agents' metrics. Unlike a plain create, a server-side apply has a name.
-  - apiGroups: [""]
-    resources: [services]
-    resourceNames: [rbln-metrics-exporter-service]
-    verbs: [list, watch, create, patch, delete]
-  # Leader election.
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    verbs: [get, create, update]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: rbln-controller
-  namespace: {{ .Release.Namespace | quote }}
-  labels:
-    {{- include "rbln.labels" . | nindent 4 }}
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: rbln-controller
-subjects:
-  - kind: ServiceAccount
-    name: rbln-controller
-    namespace: {{ .Release.Namespace | quote }}
+{{- if not (include "rbln.canary" .) }}
+{{ include "rbln.account" (dict "root" . "name" "rbln-controller" "clusterRules" (include "rbln.controllerClusterRules" .) "rules" (include "rbln.controllerRules" .)) }}
 {{- end }}

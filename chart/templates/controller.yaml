@@ -1,9 +1,6 @@
 {{- if not (include "rbln.canary" .) }}
 {{- include "rbln.defaults" . }}
-{{- $image := include "rbln.image" . }}
 {{- $operator := .Values.operator }}
-{{- $pullPolicy := $operator.image.pullPolicy | default "IfNotPresent" }}
-{{- $pullSecrets := $operator.imagePullSecrets }}
 {{- $controller := include "rbln.controller" . | fromJson }}
 apiVersion: apps/v1
 kind: Deployment
@@ -14,7 +11,7 @@ metadata:
     {{- include "rbln.labels" . | nindent 4 }}
     control-plane: controller-manager
 spec:
-  replicas: {{ kindIs "invalid" $operator.replicas | ternary 1 $operator.replicas | toJson }}
+  replicas: {{ toJson $operator.replicas }}
   selector:
     matchLabels:
       {{- toYaml $controller.selector | nindent 6 }}
@@ -24,19 +21,7 @@ spec:
         {{- toYaml $controller.labels | nindent 8 }}
     spec:
       serviceAccountName: rbln-controller
-      nodeSelector:
-        kubernetes.io/os: linux
-      # The user is the image's own, so that OpenShift can pick another.
-      securityContext:
-        {{- $security := dict "seccompProfile" (dict "type" "RuntimeDefault") }}
-        {{- include "rbln.overlay" (list $security $operator.securityContext) }}
-        {{- toYaml $security | nindent 8 }}
-      {{- with $pullSecrets }}
-      imagePullSecrets:
-        {{- range . }}
-        - name: {{ quote . }}
-        {{- end }}
-      {{- end }}
+      {{- include "rbln.controllerPod" . | nindent 6 }}
       {{- with $operator.affinity }}
       affinity:
         {{- toYaml . | nindent 8 }}
@@ -63,8 +48,7 @@ spec:
       {{- end }}
       containers:
         - name: manager
-          image: {{ quote $image }}
-          imagePullPolicy: {{ quote $pullPolicy }}
+          {{- include "rbln.controllerContainer" (list . $operator.resources) | nindent 10 }}
           command: [/usr/bin/rbln-controller]
           {{- $args := include "rbln.loggingArgs" . | fromJsonArray }}
           {{- if $operator.metrics.enabled }}
@@ -75,17 +59,8 @@ spec:
           {{- end }}
           args: {{ toJson $args }}
           env:
-            - name: OPERATOR_NAMESPACE
-              value: {{ .Release.Namespace | quote }}
-            - name: AGENT_IMAGE
-              value: {{ quote $image }}
-            - name: AGENT_IMAGE_PULL_POLICY
-              value: {{ quote $pullPolicy }}
-            {{- with $pullSecrets }}
-            - name: AGENT_IMAGE_PULL_SECRETS
-              value: {{ join "," . | quote }}
-            {{- end }}
-            {{- if eq (include "rbln.driverImageCheck" .) "false" }}
+            {{- include "rbln.installEnv" . | nindent 12 }}
+            {{- if not $operator.driverImageCheck }}
             - name: DRIVER_IMAGE_CHECK
               value: "false"
             {{- end }}
@@ -107,14 +82,4 @@ spec:
             httpGet: {path: /readyz, port: probes}
             periodSeconds: 5
             timeoutSeconds: 5
-          {{- with include "rbln.resources" $operator.resources | fromJson }}
-          resources:
-            {{- toYaml . | nindent 12 }}
-          {{- end }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
-          terminationMessagePolicy: FallbackToLogsOnError
 {{- end }}

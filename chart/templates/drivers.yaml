@@ -1,18 +1,15 @@
 {{- /* Gives the RBLNDrivers, each after a line of dashes. The check before a takeover needs them too. */}}
 {{- define "rbln.drivers" }}
 {{- include "rbln.defaults" . }}
-{{- $driver := .Values.driver | default dict }}
-{{- $instances := $driver.instances | default dict }}
-{{- if not (kindIs "map" $instances) }}
-{{- fail "driver.instances is a map, such as {lab: {nodeSelector: {team: lab}}}" }}
-{{- end }}
-{{- if ne (include "rbln.bool" (list "driver.enabled" $driver.enabled)) "true" }}
+{{- $driver := .Values.driver }}
+{{- $instances := $driver.instances }}
+{{- if not $driver.enabled }}
 {{- if $instances }}
 {{- fail "driver.instances needs driver.enabled=true" }}
 {{- end }}
 {{- else }}
 {{- include "rbln.awaitCRD" (list . "rblndrivers.rebellions.ai") }}
-{{- if ne (include "rbln.bool" (list "driver.deployDefault" $driver.deployDefault)) "false" }}
+{{- if $driver.deployDefault }}
 ---
 {{ include "rbln.driver" (list . "rbln-driver" "driver" $driver) }}
 {{- else if not $instances }}
@@ -23,7 +20,6 @@
 {{- if not (regexMatch `^[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?$` $key) }}
 {{- fail (printf "%s: a key has at most 40 lower-case letters, digits and inner dashes" $at) }}
 {{- end }}
-{{- include "rbln.keys" (list $at $instance "nodeSelector" "image" "imagePullSecrets" "smd" "manager" "tolerations" "annotations" "env" "priorityClassName" "resources") }}
 {{- if not ($instance | default dict).nodeSelector }}
 {{- fail (printf "%s needs a nodeSelector, which is not inherited" $at) }}
 {{- end }}

@@ -7,12 +7,11 @@
 {{- end }}
 
 {{- include "rbln.defaults" . }}
-{{- $upgrade := (.Values.crds | default dict).upgrade | default dict }}
-{{- if and (ne (include "rbln.bool" (list "crds.upgrade.enabled" $upgrade.enabled)) "false") (not (include "rbln.canary" .)) }}
-{{- $logging := $upgrade.logging | default dict }}
+{{- $upgrade := .Values.crds.upgrade }}
+{{- if and $upgrade.enabled (not (include "rbln.canary" .)) }}
 {{- $prefix := .Values.nameOverride | default "rbln-npu-operator" | toString | trim | trunc 51 | trimSuffix "-" }}
 {{- include "rbln.hook" (dict
   "root" . "name" (print $prefix "-crd-upgrade") "component" "crd-upgrade" "events" "pre-install,pre-upgrade"
-  "args" (list "apply-crds" (print "--log-level=" ($logging.level | default "info")) (print "--log-format=" ($logging.format | default "json")))
+  "args" (list "apply-crds" (print "--log-level=" $upgrade.logging.level) (print "--log-format=" $upgrade.logging.format))
   "backoffLimit" 3 "resources" $upgrade.resources "clusterRules" (include "rbln.crdRules" .)) }}
 {{- end }}

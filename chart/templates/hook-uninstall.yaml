@@ -51,12 +51,11 @@
 {{- end }}
 
 {{- include "rbln.defaults" . }}
-{{- $force := include "rbln.bool" (list "uninstall.force" (.Values.uninstall | default dict).force) | default "false" }}
 {{- /* Only with a cluster, so never from helm template: kubectl apply would run the Job at once. */}}
 {{- if and (lookup "v1" "Namespace" "" "kube-system") (not (include "rbln.canary" .)) }}
 {{- include "rbln.hook" (dict
   "root" . "name" "rbln-uninstall" "component" "uninstall" "events" "pre-delete"
-  "args" (list "uninstall" "--helm-hook" (print "--namespace=" .Release.Namespace) (print "--driver-name=" (include "rbln.driverName" .)) (print "--force=" $force))
+  "args" (list "uninstall" "--helm-hook" (print "--namespace=" .Release.Namespace) (print "--driver-name=" (include "rbln.driverName" .)) (print "--force=" .Values.uninstall.force))
   "backoffLimit" 0 "resources" .Values.operator.resources
   "clusterRules" (include "rbln.uninstallClusterRules" .) "rules" (include "rbln.uninstallRules" .)) }}
 {{- end }}

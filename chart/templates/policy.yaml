@@ -69,7 +69,7 @@ spec:
     {{- end }}
   {{- end }}
   deviceClasses:
-    perFamily: {{ include "rbln.bool" (list "deviceClasses.perFamily" .Values.deviceClasses.perFamily) | default "false" }}
+    perFamily: {{ .Values.deviceClasses.perFamily }}
   agent:
     {{- include "rbln.podFields" (list "agent" .Values.agent) }}
     updateStrategy: {{ include "rbln.updateStrategy" .Values.agent.updateStrategy }}
@@ -81,7 +81,7 @@ spec:
     enabled: {{ .Values.npuFeatureDiscovery.enabled }}
     {{- include "rbln.podFields" (list "npuFeatureDiscovery" .Values.npuFeatureDiscovery) }}
   metricsExporter:
-    enabled: {{ include "rbln.bool" (list "metricsExporter.enabled" .Values.metricsExporter.enabled) | default "true" }}
+    enabled: {{ .Values.metricsExporter.enabled }}
     {{- include "rbln.podFields" (list "metricsExporter" .Values.metricsExporter) }}
   validator:
     {{- include "rbln.podFields" (list "validator" .Values.validator) }}
@@ -93,7 +93,7 @@ spec:
   {{- range $name := list "sandboxDevicePlugin" "vfioManager" }}
   {{- $block := get $.Values $name }}
   {{ $name }}:
-    enabled: {{ include "rbln.bool" (list (print $name ".enabled") $block.enabled) | default "false" }}
+    enabled: {{ $block.enabled }}
     {{- include "rbln.podFields" (list $name $block) }}
     {{- with ($block.driverManager | default dict).env }}
     driverManager:
@@ -102,18 +102,17 @@ spec:
   {{- end }}
   health:
     eviction:
-      enabled: {{ include "rbln.bool" (list "health.eviction.enabled" $eviction.enabled) | default "false" }}
+      enabled: {{ $eviction.enabled }}
       after: {{ include "rbln.duration" (list "health.eviction.after" $eviction.after) | default "5m" | quote }}
     removeStartupTaint: {{ include "rbln.removeStartupTaint" . }}
   driver:
-    upgradePolicy:
-      {{- include "rbln.upgradePolicy" .Values.driver.upgradePolicy | nindent 6 }}
+    upgradePolicy: {{ include "rbln.upgradePolicy" .Values.driver.upgradePolicy }}
   devicePlugin:
     {{- include "rbln.podFields" (list "devicePlugin" $plugin) }}
     {{- with $pluginEnabled }}
     enabled: {{ . }}
     {{- end }}
-    useGenericResourceName: {{ include "rbln.bool" (list "devicePlugin.useGenericResourceName" $plugin.useGenericResourceName) | default "true" }}
+    useGenericResourceName: {{ $plugin.useGenericResourceName }}
     {{- with $plugin.otlpEndpoint | default "" | toString | trim }}
     {{- if not (regexMatch `^((?i:https?)://([^/\s]*@)?([^/:@\s]+|\[[^\]]+\])(:\d+)?(/\S*)?|([^/:@\s]+|\[[^\]]+\]):\d+)$` .) }}
     {{- fail "devicePlugin.otlpEndpoint must be host:port or an http:// or https:// URL, such as collector.monitoring:4317" }}
