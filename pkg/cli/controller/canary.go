@@ -25,7 +25,7 @@ func newCanaryCommand() *cobra.Command {
 				return err
 			}
 			ctrl.SetLogger(logger)
-			agent, err := agentFromEnv()
+			install, err := installFromEnv()
 			if err != nil {
 				return err
 			}
@@ -33,7 +33,7 @@ func newCanaryCommand() *cobra.Command {
 			if err != nil {
 				return fmt.Errorf("find the API server: %w", err)
 			}
-			return canary.Run(command.Context(), config, agent)
+			return canary.Run(command.Context(), config, install)
 		},
 	}
 	addLogFlags(command, &logs)

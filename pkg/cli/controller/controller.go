@@ -18,7 +18,7 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 
 	"rbln-npu-operator/pkg/internal/control"
-	"rbln-npu-operator/pkg/internal/control/policy"
+	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/pkg/internal/logging"
 	"rbln-npu-operator/pkg/internal/version"
 )
@@ -60,7 +60,7 @@ func newCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			agent, err := agentFromEnv()
+			install, err := installFromEnv()
 			if err != nil {
 				return err
 			}
@@ -68,7 +68,7 @@ func newCommand() *cobra.Command {
 			if err != nil {
 				return fmt.Errorf("find the API server: %w", err)
 			}
-			options := control.Options{Agent: agent, ProbeAddress: probeAddress, Registries: registriesFromEnv(), HandBack: handBack}
+			options := control.Options{Install: install, ProbeAddress: probeAddress, Registries: registriesFromEnv(), HandBack: handBack}
 			if metricsAddress != "0" && metricsAddress != "" {
 				if options.Metrics, err = net.Listen("tcp", metricsAddress); err != nil {
 					return fmt.Errorf("serve metrics (see operator.metrics.port): %w", err)
@@ -79,7 +79,7 @@ func newCommand() *cobra.Command {
 				debug.SetGCPercent(gcPercent)
 			}
 			ctrl.SetLogger(logger)
-			logger.Info("Starting", "version", version.Version, "namespace", agent.Namespace)
+			logger.Info("Starting", "version", version.Version, "namespace", install.Namespace)
 			err = control.Run(command.Context(), config, options)
 			if err != nil {
 				logger.Error(err, "Stopped")
@@ -114,8 +114,8 @@ func registriesFromEnv() http.RoundTripper {
 	return remote.DefaultTransport
 }
 
-func agentFromEnv() (policy.Agent, error) {
-	agent := policy.Agent{
+func installFromEnv() (cluster.Install, error) {
+	install := cluster.Install{
 		Namespace:  os.Getenv("OPERATOR_NAMESPACE"),
 		Image:      os.Getenv("AGENT_IMAGE"),
 		PullPolicy: corev1.PullPolicy(os.Getenv("AGENT_IMAGE_PULL_POLICY")),
@@ -123,11 +123,11 @@ func agentFromEnv() (policy.Agent, error) {
 			return r == ',' || r == ' '
 		}),
 	}
-	if agent.Namespace == "" {
-		return agent, errors.New("set OPERATOR_NAMESPACE to the namespace that the chart is installed in")
+	if install.Namespace == "" {
+		return install, errors.New("set OPERATOR_NAMESPACE to the namespace that the chart is installed in")
 	}
-	if agent.Image == "" {
-		return agent, errors.New("set AGENT_IMAGE to the image that holds rbln-node")
+	if install.Image == "" {
+		return install, errors.New("set AGENT_IMAGE to the image that holds rbln-node")
 	}
-	return agent, nil
+	return install, nil
 }

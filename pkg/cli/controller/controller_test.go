@@ -37,7 +37,7 @@ func TestAgentFromEnv(t *testing.T) {
 	t.Setenv("AGENT_IMAGE", "registry.test/npu:v1")
 	t.Setenv("AGENT_IMAGE_PULL_POLICY", "Never")
 	t.Setenv("AGENT_IMAGE_PULL_SECRETS", "a, b,")
-	agent, err := agentFromEnv()
+	agent, err := installFromEnv()
 	if err != nil || agent.PullPolicy != "Never" || !slices.Equal(agent.PullSecrets, []string{"a", "b"}) {
 		t.Errorf("agent %+v, error %v", agent, err)
 	}

@@ -11,6 +11,7 @@ import (
 	"rbln-npu-operator/pkg/internal/control/crds"
 	"rbln-npu-operator/pkg/internal/control/uninstall"
 	"rbln-npu-operator/pkg/internal/logging"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 func newApplyCRDsCommand() *cobra.Command {
@@ -60,7 +61,7 @@ Outside a cluster, KUBECONFIG selects the API server.`,
 	flags := command.Flags()
 	flags.StringVarP(&options.Namespace, "namespace", "n", "rbln-system", "namespace that the chart is installed in")
 	flags.BoolVar(&options.Force, "force", false, "go on although pods hold NPUs")
-	flags.StringVar(&options.DriverName, "driver-name", "npu.rebellions.ai", "name of the DRA driver, if the policy has been deleted already")
+	flags.StringVar(&options.DriverName, "driver-name", rbln.DRADriver, "name of the DRA driver, if the policy has been deleted already")
 	flags.DurationVar(&options.Timeout, "timeout", time.Minute, "limit on each of the three waits for nodes and pods")
 	flags.BoolVar(&options.Hook, "helm-hook", false, "leave alone an installation that Helm did not make")
 	return command

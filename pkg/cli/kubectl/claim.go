@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
+	"rbln-npu-operator/pkg/internal/rbln"
 	"rbln-npu-operator/pkg/internal/shape"
 )
 
@@ -30,7 +31,7 @@ func newClaimCommand(cluster *genericclioptions.ConfigFlags) *cobra.Command {
 	flags.IntVar(&wanted.NPUs, "npus", 0, "Number of chips: 1, 2, 4, 8, 16 or 32")
 	flags.StringVar(&wanted.Product, "product", "", "Take only this product, such as RBLN-CA25")
 	flags.StringVar(&wanted.Family, "family", "", "Take only this family: atom or rebel100")
-	flags.StringVar(&wanted.Driver, "driver-name", "npu.rebellions.ai", "The chart's draKubeletPlugin.driverName")
+	flags.StringVar(&wanted.Driver, "driver-name", rbln.DRADriver, "The chart's draKubeletPlugin.driverName")
 	name := flags.String("name", "", "Name of the template (default: after the shape, such as npu-8 or npu-8-atom)")
 	output := flags.StringP("output", "o", "yaml", "Output format: yaml or json")
 

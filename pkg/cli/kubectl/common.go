@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"rbln-npu-operator/pkg/internal/control/cluster"
+
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,8 +21,6 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
-
-	"rbln-npu-operator/pkg/internal/inspect/survey"
 )
 
 // completionTimeout keeps a cluster that does not answer from hanging the shell.
@@ -77,13 +77,13 @@ func restConfig(cluster *genericclioptions.ConfigFlags) (*rest.Config, error) {
 	return config, nil
 }
 
-func newReader(cluster *genericclioptions.ConfigFlags, timeout time.Duration) (client.Reader, error) {
-	config, err := restConfig(cluster)
+func newReader(flags *genericclioptions.ConfigFlags, timeout time.Duration) (client.Reader, error) {
+	config, err := restConfig(flags)
 	if err != nil {
 		return nil, err
 	}
 	config.Timeout = cmp.Or(config.Timeout, timeout)
-	return client.New(config, client.Options{Scheme: survey.Scheme()})
+	return client.New(config, client.Options{Scheme: cluster.Scheme()})
 }
 
 // completeNames completes the names of the objects of a cluster-scoped kind.

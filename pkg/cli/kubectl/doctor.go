@@ -17,6 +17,7 @@ import (
 	"rbln-npu-operator/pkg/internal/inspect/bundle"
 	"rbln-npu-operator/pkg/internal/inspect/doctor"
 	"rbln-npu-operator/pkg/internal/inspect/survey"
+	"rbln-npu-operator/pkg/internal/prose"
 	"rbln-npu-operator/pkg/internal/version"
 )
 
@@ -64,7 +65,7 @@ func newDoctorCommand(cluster *genericclioptions.ConfigFlags) *cobra.Command {
 		}
 		if report.Faults > 0 {
 			command.SilenceErrors = true // the report has said it
-			return fmt.Errorf("found %s", survey.Count(report.Faults, "fault"))
+			return fmt.Errorf("found %s", prose.Count(report.Faults, "fault"))
 		}
 		return nil
 	}

@@ -20,9 +20,8 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
-	"rbln-npu-operator/pkg/internal/control/driverpool"
 	"rbln-npu-operator/pkg/internal/control/nodes"
-	"rbln-npu-operator/pkg/internal/control/upgrade"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // pageSize is how many objects of a kind are in memory untrimmed. A Node takes about 50 KiB then.
@@ -30,8 +29,8 @@ const pageSize = 50
 
 // cacheOptions confine the cache to what the reconcilers read. Of pods, that leaves out even the agent's.
 func cacheOptions(namespace string) (cache.Options, error) {
-	components, err := labels.NewRequirement(driverpool.ComponentLabel, selection.In,
-		[]string{driverpool.DriverComponent, driverpool.SMDComponent, upgrade.RebootComponent})
+	components, err := labels.NewRequirement(rbln.ComponentLabel, selection.In,
+		[]string{rbln.Driver, rbln.SMD, rbln.Reboot})
 	if err != nil {
 		return cache.Options{}, fmt.Errorf("select the operator's pods: %w", err)
 	}

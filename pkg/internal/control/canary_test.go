@@ -21,7 +21,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/control/canary"
-	"rbln-npu-operator/pkg/internal/control/policy"
+	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/tests/lab/tools"
 )
 
@@ -116,7 +116,7 @@ func (s *site) testCanary(t *testing.T) {
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	done := make(chan error, 1)
-	go func() { done <- canary.Run(ctx, as(canaryName), policy.Agent{Namespace: canaryName, Image: image}) }()
+	go func() { done <- canary.Run(ctx, as(canaryName), cluster.Install{Namespace: canaryName, Image: image}) }()
 	stop := sync.OnceFunc(func() { cancel(); must(t, <-done) })
 	defer stop()
 

@@ -8,10 +8,6 @@ import (
 	"net"
 	"net/http"
 
-	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
-	resourcev1 "k8s.io/api/resource/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
@@ -21,8 +17,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
-	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/pkg/internal/control/driverpool"
 	"rbln-npu-operator/pkg/internal/control/eviction"
@@ -35,7 +29,7 @@ import (
 
 // Options configure Run.
 type Options struct {
-	Agent policy.Agent
+	Install cluster.Install
 	// ProbeAddress serves /healthz and /readyz. Empty means no probes.
 	ProbeAddress string
 	// Metrics is where /metrics is served. Nil means nowhere.
@@ -49,17 +43,12 @@ type Options struct {
 // Run reconciles, while it is the leader, until ctx ends. The caller must then exit,
 // because the lease is given up for the next replica.
 func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
-	scheme := runtime.NewScheme()
-	types := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, resourcev1.AddToScheme, v1alpha1.AddToScheme, v1beta1.AddToScheme)
-	if err := types.AddToScheme(scheme); err != nil {
-		return fmt.Errorf("register types: %w", err)
-	}
-	cached, err := cacheOptions(options.Agent.Namespace)
+	cached, err := cacheOptions(options.Install.Namespace)
 	if err != nil {
 		return err
 	}
 	mgr, err := manager.New(restConfig, manager.Options{
-		Scheme: scheme,
+		Scheme: cluster.Scheme(),
 		Cache:  cached,
 		Client: client.Options{FieldOwner: cluster.FieldOwner},
 		// The names are unique in a manager, but a test process starts several.
@@ -68,7 +57,7 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 		HealthProbeBindAddress:        options.ProbeAddress,
 		LeaderElection:                true,
 		LeaderElectionID:              cluster.LeaseName,
-		LeaderElectionNamespace:       options.Agent.Namespace,
+		LeaderElectionNamespace:       options.Install.Namespace,
 		LeaderElectionReleaseOnCancel: true,
 	})
 	if err != nil {
@@ -100,7 +89,7 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 	if options.HandBack {
 		// As the leader, so that the last controller has stopped bringing things back.
 		if err := mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
-			return uninstall.HandBack(ctx, restConfig, options.Agent.Namespace)
+			return uninstall.HandBack(ctx, restConfig, options.Install.Namespace)
 		})); err != nil {
 			return fmt.Errorf("set up the hand-back: %w", err)
 		}
@@ -108,14 +97,11 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 	}
 	if err := errors.Join(
 		mgr.Add(watcher),
-		policy.Register(mgr, watcher, options.Agent, fleet),
-		nodes.Register(mgr, watcher, options.Agent.Namespace),
+		policy.Register(mgr, watcher, options.Install, fleet),
+		nodes.Register(mgr, watcher, options.Install.Namespace),
 		eviction.Register(mgr),
-		upgrade.Register(ctx, mgr, options.Agent),
-		driverpool.Register(ctx, mgr, fleet, driverpool.Options{
-			Namespace: options.Agent.Namespace, Image: options.Agent.Image, PullPolicy: options.Agent.PullPolicy,
-			PullSecrets: options.Agent.PullSecrets, Registries: options.Registries, OpenShift: openShift,
-		}),
+		upgrade.Register(ctx, mgr, options.Install),
+		driverpool.Register(ctx, mgr, fleet, driverpool.Options{Install: options.Install, Registries: options.Registries, OpenShift: openShift}),
 	); err != nil {
 		return fmt.Errorf("set up reconcilers: %w", err)
 	}

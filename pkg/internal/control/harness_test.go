@@ -31,7 +31,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control"
-	"rbln-npu-operator/pkg/internal/control/policy"
+	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/tests/lab/tools"
 )
 
@@ -176,7 +176,7 @@ func (s *site) startController(t *testing.T) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	done, listener := make(chan error, 1), s.listenForMetrics(t)
 	go func() {
-		done <- control.Run(ctx, config, control.Options{Metrics: listener, Registries: s.registries, HandBack: s.handBack, Agent: policy.Agent{Namespace: namespace, Image: image}})
+		done <- control.Run(ctx, config, control.Options{Metrics: listener, Registries: s.registries, HandBack: s.handBack, Install: cluster.Install{Namespace: namespace, Image: image}})
 	}()
 	stop = sync.OnceFunc(func() {
 		cancel()

@@ -290,14 +290,14 @@ func (s *site) testClaimHolders(t *testing.T) {
 	}
 	dead, sound := []string{deadNPU}, []string{soundNPU}
 	if diff := cmp.Diff(map[string][]holders.Hold{
-		"named-dead":     {{Way: holders.NamedClaim, Name: "dead", Devices: dead}},
-		"named-sound":    {{Way: holders.NamedClaim, Name: "sound", Devices: sound}},
-		"named-admin":    {{Way: holders.NamedClaim, Name: "admin", AdminDevices: dead}},
-		"template":       {{Way: holders.TemplateClaim, Name: "dead", Devices: dead}},
-		"extended-dead":  {{Way: holders.ExtendedResource, Name: "dead", Devices: dead}},
-		"extended-sound": {{Way: holders.ExtendedResource, Name: "sound", Devices: sound}},
-		"limits":         {{Way: holders.DevicePlugin, Name: "rebellions.ai/npu"}},
-		"init":           {{Way: holders.DevicePlugin, Name: "rebellions.ai/ATOM"}},
+		"named-dead":     {{Name: "dead", Devices: dead}},
+		"named-sound":    {{Name: "sound", Devices: sound}},
+		"named-admin":    {{Name: "admin", AdminDevices: dead}},
+		"template":       {{Name: "dead", Devices: dead}},
+		"extended-dead":  {{Name: "dead", Devices: dead}},
+		"extended-sound": {{Name: "sound", Devices: sound}},
+		"limits":         {{ByPlugin: true, Name: "rebellions.ai/npu"}},
+		"init":           {{ByPlugin: true, Name: "rebellions.ai/ATOM"}},
 	}, got); diff != "" {
 		t.Errorf("holders (-want +got):\n%s", diff)
 	}

@@ -25,6 +25,7 @@ import (
 	"rbln-npu-operator/pkg/internal/control/crds"
 	"rbln-npu-operator/pkg/internal/control/driverpool"
 	"rbln-npu-operator/pkg/internal/control/takeover"
+	"rbln-npu-operator/pkg/internal/rbln"
 	"rbln-npu-operator/tests/lab/tools"
 )
 
@@ -194,13 +195,13 @@ func (s vendorSite) playVendor(t *testing.T) {
 	node := &corev1.Node{ObjectMeta: named("npu")}
 	node.Labels = labels.Set{
 		cluster.PresentLabel: "true", "rebellions.ai/npu.family": "atom", driverpool.OwnerLabel: "rbln-driver",
-		cluster.DeployPrefix + "driver": "true", driverpool.DeploySMDLabel: "true", driverpool.UpgradeStateLabel: "upgrade-done",
+		cluster.DeployPrefix + "driver": "true", driverpool.DeploySMDLabel: "true", cluster.UpgradeStateLabel: "upgrade-done",
 		nfd + "system-os_release.ID": "ubuntu", nfd + "system-os_release.VERSION_ID": "22.04", nfd + "kernel-version.full": "6.8.0-90-generic",
 	}
 	node.Status.NodeInfo = corev1.NodeSystemInfo{BootID: "boot-1", KernelVersion: "6.8.0-90-generic"}
 	must(t, s.Create(t.Context(), node))
 	must(t, s.Create(t.Context(), &corev1.Namespace{ObjectMeta: named(jobs)}))
-	s.addPod(t, "npu", "job", corev1.PodSpec{Containers: limits(cluster.NPUResource, "1")}, corev1.PodStatus{})
+	s.addPod(t, "npu", "job", corev1.PodSpec{Containers: limits(rbln.Resource, "1")}, corev1.PodStatus{})
 
 	add := func(name, account, image string, selector labels.Set, owners []metav1.OwnerReference) {
 		set, live := poolSet(name), poolSet(name)
@@ -232,8 +233,8 @@ func (s vendorSite) playVendor(t *testing.T) {
 	}
 	shared := labels.Set{"app.kubernetes.io/name": "rbln-npu-operator", driverpool.InstanceLabel: "rbln-driver"}
 	add(atomSet, "rbln-driver", "repo.rebellions.ai/rebellions/atom/rbln-driver:3.2.2-6.8.0-90-generic-ubuntu22.04",
-		labels.Merge(shared, labels.Set{driverpool.ComponentLabel: "rbln-driver", driverpool.PoolLabel: vendorPool}), byDriver)
-	add(smdSet, "rbln-smd", "repo.rebellions.ai/rebellions/rbln-smd:3.2.2", labels.Merge(shared, labels.Set{driverpool.ComponentLabel: "rbln-smd"}), byDriver)
+		labels.Merge(shared, labels.Set{rbln.ComponentLabel: "rbln-driver", driverpool.PoolLabel: vendorPool}), byDriver)
+	add(smdSet, "rbln-smd", "repo.rebellions.ai/rebellions/rbln-smd:3.2.2", labels.Merge(shared, labels.Set{rbln.ComponentLabel: "rbln-smd"}), byDriver)
 	add("rbln-device-plugin", "", "vendor", labels.Set{"app": "plugin"}, byPolicy)
 	add("rbln-container-toolkit", "", "vendor", labels.Set{"app": "toolkit"}, nil)
 	add("rbln-metrics-exporter", "", "vendor", labels.Set{"app": "the-users-own"}, nil)
@@ -312,7 +313,7 @@ func (s vendorSite) testHandBack(t *testing.T) {
 	policy := &v1beta1.RBLNClusterPolicy{ObjectMeta: named(policyName)}
 	s.await(t, policy, func() bool { return meta.IsStatusConditionTrue(policy.Status.Conditions, v1beta1.PolicyHandedBack) })
 	node := s.awaitLabel(t, "npu", "npu.family", "atom")
-	if node.Labels[cluster.AgentLabel]+node.Labels[driverpool.NodePoolLabel]+node.Labels[driverpool.UpgradeStateLabel] != "" || len(node.Annotations) > 0 {
+	if node.Labels[cluster.AgentLabel]+node.Labels[driverpool.NodePoolLabel]+node.Labels[cluster.UpgradeStateLabel] != "" || len(node.Annotations) > 0 {
 		t.Errorf("left on the node: %v %v", node.Labels, node.Annotations)
 	}
 }

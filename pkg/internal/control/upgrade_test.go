@@ -11,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	eventsv1 "k8s.io/api/events/v1"
 	policyv1 "k8s.io/api/policy/v1"
-	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -19,6 +18,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/pkg/internal/control/driverpool"
+	"rbln-npu-operator/pkg/internal/rbln"
 	"rbln-npu-operator/tests/lab/tools"
 )
 
@@ -56,56 +56,6 @@ func (f *fleet) setVersion(t *testing.T, version string) {
 }
 
 var oneNPU = corev1.ResourceRequirements{Limits: corev1.ResourceList{"rebellions.ai/npu": resource.MustParse("1")}}
-
-// job starts a pod of a ReplicaSet on n1. Unless changed, it has an NPU from the device plugin.
-func (f *fleet) job(t *testing.T, name string, changes ...func(*corev1.Pod)) *corev1.Pod {
-	pod := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace: jobsNamespace, Name: name, Labels: map[string]string{holdsLabel: "yes", "app": name},
-			OwnerReferences: []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "ReplicaSet", Name: name, UID: "1", Controller: new(true)}},
-		},
-		Spec: corev1.PodSpec{NodeName: "n1", Containers: []corev1.Container{{Name: "main", Image: "job", Resources: oneNPU}}},
-	}
-	for _, change := range changes {
-		change(pod)
-	}
-	status := pod.Status
-	must(t, f.Create(t.Context(), pod))
-	status.Phase, status.Conditions = podIsUp.Phase, podIsUp.Conditions
-	f.setStatus(t, pod, status)
-	return pod
-}
-
-func withoutLimits(pod *corev1.Pod) { pod.Spec.Containers[0].Resources = corev1.ResourceRequirements{} }
-func withoutNPU(pod *corev1.Pod)    { withoutLimits(pod); delete(pod.Labels, holdsLabel) }
-func withShm(pod *corev1.Pod) {
-	pod.Spec.Volumes = []corev1.Volume{{Name: "shm", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}}}}
-	pod.Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "shm", MountPath: "/dev/shm"}}
-}
-
-func (f *fleet) allocatedClaim(t *testing.T, name string) *string {
-	claim := &resourcev1.ResourceClaim{ObjectMeta: metav1.ObjectMeta{Namespace: jobsNamespace, Name: name}}
-	claim.Spec.Devices.Requests = []resourcev1.DeviceRequest{{Name: "npu", Exactly: &resourcev1.ExactDeviceRequest{DeviceClassName: "npu.rebellions.ai"}}}
-	must(t, f.Create(t.Context(), claim))
-	claim.Status.Allocation = &resourcev1.AllocationResult{Devices: resourcev1.DeviceAllocationResult{
-		Results: []resourcev1.DeviceRequestAllocationResult{{Request: "npu", Driver: "npu.rebellions.ai", Pool: "n1", Device: name}},
-	}}
-	must(t, f.Status().Update(t.Context(), claim))
-	return &name
-}
-
-func (f *fleet) expectJobs(t *testing.T, want ...string) {
-	t.Helper()
-	var got []string
-	for _, pod := range f.podsOn(t, jobsNamespace, "n1") {
-		if pod.DeletionTimestamp == nil {
-			got = append(got, pod.Name)
-		}
-	}
-	if !slices.Equal(got, want) {
-		t.Fatalf("pods on n1: %v, want %v", got, want)
-	}
-}
 
 func (f *fleet) expectEvents(t *testing.T, reasons ...string) {
 	t.Helper()
@@ -153,7 +103,7 @@ func (f *fleet) testEveryState(t *testing.T) {
 	training, spared := f.job(t, "training", withoutNPU), f.job(t, "spared", withoutNPU)
 	f.job(t, "web", withoutNPU)
 	f.job(t, "controller", withoutNPU, func(pod *corev1.Pod) {
-		pod.Namespace, pod.Labels[driverpool.ComponentLabel] = namespace, "rbln-controller"
+		pod.Namespace, pod.Labels[rbln.ComponentLabel] = namespace, "rbln-controller"
 	})
 	// The drain takes no holder, so each must be found as one.
 	f.setPolicy(t, `{"waitForCompletion":{"podSelector":"app=training"},"podDeletion":{"deleteEmptyDirData":true},
@@ -191,7 +141,7 @@ func (f *fleet) testEveryState(t *testing.T) {
 		if pod := f.component(t, "n1", "rbln-reboot"); pod != nil {
 			return fmt.Errorf("%s is still there", pod.Name)
 		}
-		if smd := f.component(t, "n1", driverpool.SMDComponent); smd == nil || smd.Annotations[driverpool.VersionAnnotation] != "2" {
+		if smd := f.component(t, "n1", rbln.SMD); smd == nil || smd.Annotations[driverpool.VersionAnnotation] != "2" {
 			return fmt.Errorf("RSMD: %v", smd)
 		}
 		return nil
@@ -204,7 +154,7 @@ func (f *fleet) testSameDriver(t *testing.T) {
 	job := f.job(t, "serving")
 	f.patch(t, &v1alpha1.RBLNDriver{ObjectMeta: named("main")}, `{"spec":{"tolerations":[{"key":"new","operator":"Exists"}]}}`)
 	f.awaitQuiet(t)
-	f.kill(t, f.component(t, "n1", driverpool.DriverComponent))
+	f.kill(t, f.component(t, "n1", rbln.Driver))
 	f.awaitOpen(t, "2", "upgrade-done")
 	f.awaitQuiet(t)
 	f.expectJobs(t, "serving")
@@ -212,7 +162,7 @@ func (f *fleet) testSameDriver(t *testing.T) {
 		t.Errorf("a new template and a deleted pod led to %v", states)
 	}
 
-	pod := f.component(t, "n1", driverpool.DriverComponent)
+	pod := f.component(t, "n1", rbln.Driver)
 	f.run(t, f.kubectl, "annotate", "node", "n1", upgradePrefix+"-requested=true")
 	f.awaitState(t, "n1", "pod-restart-required")
 	f.awaitOpen(t, "2", "upgrade-done")
@@ -233,7 +183,7 @@ func (f *fleet) testBlockers(t *testing.T) {
 	must(t, f.Create(t.Context(), budget))
 	budget.Status = policyv1.PodDisruptionBudgetStatus{ObservedGeneration: budget.Generation, CurrentHealthy: 1, DesiredHealthy: 1, ExpectedPods: 1}
 	must(t, f.Status().Update(t.Context(), budget))
-	old := f.component(t, "n1", driverpool.DriverComponent)
+	old := f.component(t, "n1", rbln.Driver)
 
 	f.setVersion(t, "3")
 	f.awaitState(t, "n1", "upgrade-failed", "jobs/monitor belongs to DaemonSet", "jobs/inference has an emptyDir")
@@ -243,7 +193,7 @@ func (f *fleet) testBlockers(t *testing.T) {
 	f.awaitState(t, "n1", "upgrade-failed", "jobs/guarded", "keep-one")
 	f.expectJobs(t, "guarded")
 	f.expectEvents(t, "DriverUpgradeFailed", "NodeDrainFailed")
-	if now := f.component(t, "n1", driverpool.DriverComponent); now.UID != old.UID {
+	if now := f.component(t, "n1", rbln.Driver); now.UID != old.UID {
 		t.Error("the old driver pod has gone")
 	}
 
@@ -275,7 +225,7 @@ func (f *fleet) testByHand(t *testing.T) {
 	f.awaitOpen(t, "3", "")
 	f.awaitState(t, "n1", "", "delete driver pod")
 
-	f.kill(t, f.component(t, "n1", driverpool.DriverComponent))
+	f.kill(t, f.component(t, "n1", rbln.Driver))
 	f.awaitState(t, "n1", "", "held by serving")
 	f.expectJobs(t, "serving")
 	if hasUpgradeTaint(f.node(t, "n1")) || f.machines["n1"].loaded.Version != "3" {
@@ -307,7 +257,7 @@ func (f *fleet) awaitStop(t *testing.T, state string) (first string) {
 	f.until(t, func() error {
 		count := map[string]int{}
 		for name := range f.machines {
-			got := f.node(t, name).Labels[driverpool.UpgradeStateLabel]
+			got := f.node(t, name).Labels[cluster.UpgradeStateLabel]
 			if count[got]++; got == state {
 				first = name
 			}
@@ -358,7 +308,7 @@ func (f *fleet) testOwners(t *testing.T) {
 	f.awaitState(t, "n1", "pod-deletion-required", "emptyDir")
 	f.run(t, f.kubectl, "label", "node", "n1", "rebellions.ai/npu.deploy.skip=true")
 	node, report := &corev1.Node{ObjectMeta: named("n1")}, &v1alpha1.RBLNNode{ObjectMeta: named("n1")}
-	f.await(t, node, func() bool { return !hasUpgradeTaint(node) && node.Labels[driverpool.UpgradeStateLabel] == "" })
+	f.await(t, node, func() bool { return !hasUpgradeTaint(node) && node.Labels[cluster.UpgradeStateLabel] == "" })
 	// The upgrade's withdrawal gives way to the one that precedes taking the agent off the node.
 	f.await(t, report, func() bool { return report.Spec.Withdrawal == cluster.Leaving && report.Spec.PermittedDriver == "" })
 	f.expectJobs(t, "serving")

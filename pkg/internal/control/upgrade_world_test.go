@@ -25,6 +25,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/pkg/internal/control/driverpool"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 const (
@@ -104,14 +105,14 @@ func (f *fleet) relay(next http.RoundTripper, request *http.Request) (*http.Resp
 	if strings.HasSuffix(path, "/pods") && request.Method == http.MethodGet {
 		f.podRequests = append(f.podRequests, request.URL.RequestURI())
 	}
-	if _, rest, ok := strings.Cut(string(body), driverpool.UpgradeStateLabel+`":"`); ok && response.StatusCode == http.StatusOK {
+	if _, rest, ok := strings.Cut(string(body), cluster.UpgradeStateLabel+`":"`); ok && response.StatusCode == http.StatusOK {
 		state, _, _ := strings.Cut(rest, `"`)
 		f.states = append(f.states, state)
 		f.dead.Store(f.fragile.Load())
 		var nodes corev1.NodeList
 		if f.List(request.Context(), &nodes) == nil {
 			f.mostAtOnce = max(f.mostAtOnce, len(slices.DeleteFunc(nodes.Items, func(node corev1.Node) bool {
-				return slices.Contains([]string{"", "upgrade-done", "upgrade-required"}, node.Labels[driverpool.UpgradeStateLabel])
+				return slices.Contains([]string{"", "upgrade-done", "upgrade-required"}, node.Labels[cluster.UpgradeStateLabel])
 			})))
 		}
 	}
@@ -171,7 +172,7 @@ func (f *fleet) podsOn(t *testing.T, namespace, node string) []corev1.Pod {
 
 func (f *fleet) component(t *testing.T, node, component string) *corev1.Pod {
 	for _, pod := range f.podsOn(t, namespace, node) {
-		if pod.Labels[driverpool.ComponentLabel] == component {
+		if pod.Labels[rbln.ComponentLabel] == component {
 			return &pod
 		}
 	}
@@ -213,7 +214,7 @@ func (f *fleet) tick(t *testing.T, name string, sets []appsv1.DaemonSet) {
 
 	pods := map[string]*corev1.Pod{}
 	for _, pod := range ours {
-		pods[pod.Labels[driverpool.ComponentLabel]] = &pod
+		pods[pod.Labels[rbln.ComponentLabel]] = &pod
 		if pod.DeletionTimestamp == nil {
 			continue
 		}
@@ -223,9 +224,9 @@ func (f *fleet) tick(t *testing.T, name string, sets []appsv1.DaemonSet) {
 		f.kill(t, &pod)
 	}
 	for _, set := range sets {
-		f.keepPod(t, &set, node, pods[set.Labels[driverpool.ComponentLabel]])
+		f.keepPod(t, &set, node, pods[set.Labels[rbln.ComponentLabel]])
 	}
-	driver, smd := pods[driverpool.DriverComponent], pods[driverpool.SMDComponent]
+	driver, smd := pods[rbln.Driver], pods[rbln.SMD]
 	up := driver != nil && driver.DeletionTimestamp == nil &&
 		f.runDriver(t, m, driver, withdrawn && (smd == nil || smd.Status.Phase != corev1.PodRunning), report.Spec.PermittedDriver)
 	if up && smd != nil && smd.Annotations[driverpool.VersionAnnotation] == m.loaded.Version {
@@ -233,7 +234,7 @@ func (f *fleet) tick(t *testing.T, name string, sets []appsv1.DaemonSet) {
 	}
 	// A machine takes longer to reboot than the controller does to see its pod.
 	if pod := pods["rbln-reboot"]; pod != nil && pod.Spec.Containers[0].Env[0].Value == node.Status.NodeInfo.BootID &&
-		node.Labels[driverpool.UpgradeStateLabel] != "reboot-required" {
+		node.Labels[cluster.UpgradeStateLabel] != "reboot-required" {
 		f.reboot(t, name)
 		return
 	}
@@ -313,7 +314,7 @@ func (f *fleet) awaitState(t *testing.T, name, state string, parts ...string) {
 	t.Helper()
 	f.until(t, func() error {
 		node := f.node(t, name)
-		got, message := node.Labels[driverpool.UpgradeStateLabel], node.Annotations[driverpool.UpgradeMessageAnnotation]
+		got, message := node.Labels[cluster.UpgradeStateLabel], node.Annotations[cluster.UpgradeMessageAnnotation]
 		if got != state || slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(message, part) }) {
 			return fmt.Errorf("%s is in state %q with message %q, want %q with %q", name, got, message, state, parts)
 		}
@@ -330,8 +331,8 @@ func (f *fleet) awaitOpen(t *testing.T, version, state string) {
 			if err := f.Get(t.Context(), client.ObjectKey{Name: name}, report); err != nil {
 				return err
 			}
-			pod := f.component(t, name, driverpool.DriverComponent)
-			if m.loaded.Version != version || pod == nil || len(pod.Status.Conditions) == 0 || node.Labels[driverpool.UpgradeStateLabel] != state ||
+			pod := f.component(t, name, rbln.Driver)
+			if m.loaded.Version != version || pod == nil || len(pod.Status.Conditions) == 0 || node.Labels[cluster.UpgradeStateLabel] != state ||
 				len(node.Spec.Taints) != 1 || hasUpgradeTaint(node) || report.Spec.Withdrawal+report.Spec.PermittedDriver+node.Annotations[upgradePrefix+"-target"] != "" {
 				return fmt.Errorf("%s runs %+v: labels %v, annotations %v, taints %v, spec %+v", name, m.loaded, node.Labels, node.Annotations, node.Spec.Taints, report.Spec)
 			}

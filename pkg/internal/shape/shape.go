@@ -12,6 +12,7 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 
 	"rbln-npu-operator/pkg/internal/npu"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // Shape is a number of NPUs that lie as close together as their node allows.
@@ -51,7 +52,7 @@ func (s Shape) Name() string {
 // would try every combination of the free chips before it gave up on a node; here each request has
 // one candidate in a block. Every request is on the one DeviceClass, so that one quota counts them.
 func (s Shape) Claim() resourceapi.DeviceClaim {
-	driver := cmp.Or(s.Driver, "npu.rebellions.ai")
+	driver := cmp.Or(s.Driver, rbln.DRADriver)
 	attributes := fmt.Sprintf("device.attributes[%q]", driver)
 	var claim resourceapi.DeviceClaim
 	for place := range s.NPUs {

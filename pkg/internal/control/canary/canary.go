@@ -7,11 +7,8 @@ import (
 	"fmt"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -47,19 +44,6 @@ type settings struct {
 	since time.Time
 }
 
-func connect(config *rest.Config) (client.Client, error) {
-	scheme := runtime.NewScheme()
-	types := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, resourcev1.AddToScheme, v1alpha1.AddToScheme)
-	if err := types.AddToScheme(scheme); err != nil {
-		return nil, fmt.Errorf("register types: %w", err)
-	}
-	c, err := client.New(config, client.Options{Scheme: scheme, FieldOwner: name})
-	if err != nil {
-		return nil, fmt.Errorf("connect to the cluster: %w", err)
-	}
-	return c, nil
-}
-
 func readSettings(ctx context.Context, c client.Reader, namespace string) (*settings, error) {
 	source := &corev1.ConfigMap{}
 	if err := c.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, source); err != nil {
@@ -93,17 +77,17 @@ func (s *settings) plugin() string {
 type keeper struct {
 	client  client.Client
 	applier *cluster.Applier
-	agent   policy.Agent
+	install cluster.Install
 }
 
 // Run keeps the agent's DaemonSet and the node's RBLNNode, from the moment that the node's labels
 // give it to us until ctx ends.
-func Run(ctx context.Context, config *rest.Config, agent policy.Agent) error {
-	c, err := connect(config)
+func Run(ctx context.Context, config *rest.Config, install cluster.Install) error {
+	c, err := cluster.Connect(config, name)
 	if err != nil {
 		return err
 	}
-	k, last := &keeper{client: c, applier: cluster.NewApplier(c), agent: agent}, ""
+	k, last := &keeper{client: c, applier: cluster.NewApplier(c), install: install}, ""
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		state, err := k.keep(ctx)
 		switch {
@@ -121,7 +105,7 @@ func Run(ctx context.Context, config *rest.Config, agent policy.Agent) error {
 
 // keep makes one pass, and describes the outcome.
 func (k *keeper) keep(ctx context.Context) (state string, err error) {
-	s, err := readSettings(ctx, k.client, k.agent.Namespace)
+	s, err := readSettings(ctx, k.client, k.install.Namespace)
 	if err != nil {
 		return "", err
 	}
@@ -151,7 +135,7 @@ func (k *keeper) keep(ctx context.Context) (state string, err error) {
 	if _, err := controllerutil.CreateOrUpdate(ctx, k.client, report, func() error { s.instruct(node, report); return nil }); err != nil {
 		return "", fmt.Errorf("write RBLNNode %s: %w", s.node, err)
 	}
-	if err := k.applier.Apply(ctx, s.source, k.agent.DaemonSetOn(s.node, &s.spec)); err != nil {
+	if err := k.applier.Apply(ctx, s.source, policy.DaemonSetOn(k.install, s.node, &s.spec)); err != nil {
 		return "", err
 	}
 	if report.Spec.Withdrawal != "" {

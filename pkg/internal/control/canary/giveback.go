@@ -14,20 +14,17 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/pkg/internal/control/holders"
 	"rbln-npu-operator/pkg/internal/npu"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
-const (
-	leaving   = "the canary is being uninstalled"
-	agentName = "rbln-node"
-)
+const leaving = "the canary is being uninstalled"
 
 // Options configure GiveBack.
 type Options struct {
@@ -49,7 +46,7 @@ type leaver struct {
 // GiveBack takes the canary off its node, unless pods that our agent started hold NPUs there: the vendor's
 // plugin would not know their devices, and would offer them again. After a refusal the node serves as before.
 func GiveBack(ctx context.Context, config *rest.Config, options Options) error {
-	c, err := connect(config)
+	c, err := cluster.Connect(config, name)
 	if err != nil {
 		return err
 	}
@@ -81,14 +78,14 @@ func (l *leaver) vacate(ctx context.Context) error {
 		return err
 	}
 	l.say("Withdrawing the NPUs of node %s", l.node)
-	if err := l.withdraw(ctx, leaving); err != nil {
+	if _, err := cluster.Withdraw(ctx, l.client, l.node, leaving); err != nil {
 		return err
 	}
 	var quietSince time.Time
-	done, err := l.await(ctx, func() (bool, error) {
+	done, err := cluster.Await(ctx, l.Timeout, func() (bool, error) {
 		report := &v1alpha1.RBLNNode{}
 		if err := l.client.Get(ctx, client.ObjectKey{Name: l.node}, report); err != nil {
-			return true, ignoreAbsent(err)
+			return true, cluster.IgnoreAbsent(err)
 		}
 		theirs, err := l.vendorsHolders(ctx)
 		if err != nil || report.Status.ObservedGeneration != report.Generation {
@@ -139,7 +136,7 @@ func (l *leaver) vendorsHolders(ctx context.Context) (map[string]bool, error) {
 }
 
 func (l *leaver) isOurs(pod *corev1.Pod, hold holders.Hold) bool {
-	if hold.Way != holders.DevicePlugin {
+	if !hold.ByPlugin {
 		return slices.ContainsFunc(slices.Concat(hold.Devices, hold.AdminDevices), isOurName)
 	}
 	// The API does not show device IDs. The kubelet picks them before it sets the start time, and the
@@ -152,47 +149,40 @@ func isOurName(device string) bool {
 	return err == nil
 }
 
-func (l *leaver) withdraw(ctx context.Context, reason string) error {
-	patch := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"spec":{"withdrawal":%q}}`, reason))
-	if err := l.client.Patch(ctx, &v1alpha1.RBLNNode{ObjectMeta: metav1.ObjectMeta{Name: l.node}}, patch); ignoreAbsent(err) != nil {
-		return fmt.Errorf("write RBLNNode %s: %w", l.node, err)
-	}
-	return nil
-}
-
 // lift ends our withdrawal, or that of a run that was killed.
 func (l *leaver) lift(ctx context.Context) error {
 	report := &v1alpha1.RBLNNode{}
 	if err := l.client.Get(ctx, client.ObjectKey{Name: l.node}, report); err != nil || report.Spec.Withdrawal != leaving {
-		return ignoreAbsent(err)
+		return cluster.IgnoreAbsent(err)
 	}
 	// Run ends this one if the labels allow it.
-	return l.withdraw(ctx, notGiven)
+	_, err := cluster.Withdraw(ctx, l.client, l.node, notGiven)
+	return err
 }
 
 // remove takes each writer away before what it writes.
 func (l *leaver) remove(ctx context.Context) error {
 	for _, workload := range []client.Object{
 		&appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: l.Namespace, Name: name}},
-		&appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: l.Namespace, Name: agentName}},
+		&appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: l.Namespace, Name: rbln.Agent}},
 	} {
 		if err := l.stop(ctx, workload); err != nil {
 			return err
 		}
 	}
-	if err := l.client.Delete(ctx, &v1alpha1.RBLNNode{ObjectMeta: metav1.ObjectMeta{Name: l.node}}); ignoreAbsent(err) != nil {
+	if err := l.client.Delete(ctx, &v1alpha1.RBLNNode{ObjectMeta: metav1.ObjectMeta{Name: l.node}}); cluster.IgnoreAbsent(err) != nil {
 		return fmt.Errorf("delete RBLNNode %s: %w", l.node, err)
 	}
 	var published resourcev1.ResourceSliceList
 	if err := l.client.List(ctx, &published, client.MatchingFields{
 		resourcev1.ResourceSliceSelectorNodeName: l.node, resourcev1.ResourceSliceSelectorDriver: l.spec.DRAKubeletPlugin.DriverName,
-	}); ignoreAbsent(err) != nil {
+	}); cluster.IgnoreAbsent(err) != nil {
 		return fmt.Errorf("list ResourceSlices: %w", err)
 	}
 	for i := range published.Items {
 		// The vendor's slice has the same driver and pool.
 		if slice := &published.Items[i]; slices.ContainsFunc(slice.Spec.Devices, func(device resourcev1.Device) bool { return isOurName(device.Name) }) {
-			if err := l.client.Delete(ctx, slice); ignoreAbsent(err) != nil {
+			if err := l.client.Delete(ctx, slice); cluster.IgnoreAbsent(err) != nil {
 				return fmt.Errorf("delete ResourceSlice %s: %w", slice.Name, err)
 			}
 		}
@@ -203,12 +193,12 @@ func (l *leaver) remove(ctx context.Context) error {
 // stop deletes a workload and waits for its pods, whose component is its name.
 func (l *leaver) stop(ctx context.Context, workload client.Object) error {
 	l.say("Stopping %s", workload.GetName())
-	if err := l.client.Delete(ctx, workload); ignoreAbsent(err) != nil {
+	if err := l.client.Delete(ctx, workload); cluster.IgnoreAbsent(err) != nil {
 		return fmt.Errorf("delete %s: %w", workload.GetName(), err)
 	}
-	gone, err := l.await(ctx, func() (bool, error) {
+	gone, err := cluster.Await(ctx, l.Timeout, func() (bool, error) {
 		var pods corev1.PodList
-		err := l.client.List(ctx, &pods, client.InNamespace(l.Namespace), client.MatchingLabels{"app.kubernetes.io/component": workload.GetName()})
+		err := l.client.List(ctx, &pods, client.InNamespace(l.Namespace), client.MatchingLabels{rbln.ComponentLabel: workload.GetName()})
 		return len(pods.Items) == 0, err
 	})
 	if err == nil && !gone {
@@ -217,24 +207,6 @@ func (l *leaver) stop(ctx context.Context, workload client.Object) error {
 	return err
 }
 
-// await polls until check is true or fails. The Timeout is no error.
-func (l *leaver) await(ctx context.Context, check func() (bool, error)) (done bool, err error) {
-	deadline := time.Now().Add(l.Timeout)
-	err = wait.PollUntilContextCancel(ctx, interval/4, true, func(context.Context) (stop bool, err error) {
-		done, err = check()
-		return done || time.Now().After(deadline), err
-	})
-	return done, err
-}
-
 func (l *leaver) say(format string, args ...any) {
 	_, _ = fmt.Fprintf(l.Out, format+"\n", args...) // a closed output is no reason to stop halfway
-}
-
-// ignoreAbsent drops the errors for an object, or a whole API, that the cluster does not have.
-func ignoreAbsent(err error) error {
-	if meta.IsNoMatchError(err) {
-		return nil
-	}
-	return client.IgnoreNotFound(err)
 }

@@ -29,8 +29,8 @@ type Applier struct {
 	stored map[string]*unstructured.Unstructured
 }
 
-// Builtin is an object of one of Kubernetes' own types, whose encoding is far quicker to compare than its fields.
-type Builtin interface {
+// builtin is an object of one of Kubernetes' own types, whose encoding is far quicker to compare than its fields.
+type builtin interface {
 	client.Object
 	Marshal() ([]byte, error)
 }
@@ -47,7 +47,7 @@ func NewApplier(c client.Client) *Applier {
 
 // Apply makes the live object agree with wanted, and makes owner its controller.
 // It sets wanted's kind and owner.
-func (a *Applier) Apply(ctx context.Context, owner client.Object, wanted Builtin) error {
+func (a *Applier) Apply(ctx context.Context, owner client.Object, wanted builtin) error {
 	kind, err := a.client.GroupVersionKindFor(wanted)
 	if err != nil {
 		return err

@@ -10,6 +10,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 const (
@@ -34,7 +35,7 @@ func (n testNode) build(name string) *corev1.Node {
 		node.Annotations = map[string]string{KeptAnnotation: string(plugin)}
 	}
 	if n.npus != "" {
-		node.Status.Capacity = corev1.ResourceList{NPUResource: resource.MustParse(n.npus)}
+		node.Status.Capacity = corev1.ResourceList{rbln.Resource: resource.MustParse(n.npus)}
 	}
 	return node
 }

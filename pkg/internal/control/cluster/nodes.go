@@ -19,7 +19,7 @@ import (
 // each Node has an event of its own then.
 var AfterStart = predicate.Funcs{CreateFunc: func(e event.CreateEvent) bool { return !e.IsInInitialList }}
 
-// NodeRequests returns a request for each cached Node that has the labels, which must begin with OurPrefix.
+// NodeRequests returns a request for each cached Node that has the labels, which must begin with rbln.Prefix.
 func NodeRequests(ctx context.Context, cache client.Reader, labels client.MatchingLabels) []reconcile.Request {
 	var nodes corev1.NodeList
 	if err := cache.List(ctx, &nodes, labels, client.UnsafeDisableDeepCopy); err != nil {

@@ -11,10 +11,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/lru"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-)
 
-// OurPrefix begins the labels and annotations that the operator writes or obeys.
-const OurPrefix = "rebellions.ai/"
+	"rbln-npu-operator/pkg/internal/rbln"
+)
 
 const (
 	// A cached Node's other labels are in these annotations, whose keys no API server would accept.
@@ -58,7 +57,7 @@ func PackLabels(node *corev1.Node) {
 	ours := map[string]string{}
 	var keys, values []string
 	for _, key := range slices.Sorted(maps.Keys(node.Labels)) {
-		if strings.HasPrefix(key, OurPrefix) {
+		if strings.HasPrefix(key, rbln.Prefix) {
 			ours[key] = node.Labels[key]
 		} else {
 			keys, values = append(keys, key), append(values, node.Labels[key])
@@ -88,7 +87,7 @@ func UnpackLabels(node *corev1.Node) {
 	node.Labels = all
 }
 
-// ReadNode returns a cached Node with all its labels; a plain Get has only those with OurPrefix.
+// ReadNode returns a cached Node with all its labels; a plain Get has only those with rbln.Prefix.
 // The caller must not change it.
 func ReadNode(ctx context.Context, cache client.Reader, name string) (*corev1.Node, error) {
 	node := &corev1.Node{}

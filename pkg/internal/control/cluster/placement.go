@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -15,15 +14,6 @@ import (
 )
 
 const (
-	// DeployPrefix begins the vendor's labels that turn one component off on one node.
-	DeployPrefix = "rebellions.ai/npu.deploy."
-	// SkipLabel takes our pods off a node if it is "true".
-	SkipLabel = DeployPrefix + "skip"
-	// AgentLabel is "true" on the NPU nodes that have the agent, and keeps it there whatever else
-	// changes. The controller removes it once the node is withdrawn.
-	AgentLabel = "rebellions.ai/npu.agent"
-	// Paused is what the vendor's driver-manager leaves in a deploy label when it is killed.
-	Paused = "paused-for-driver-upgrade"
 	// Leaving is the reason of the withdrawal that comes before the agent leaves a node.
 	Leaving = "the node has the label " + SkipLabel + "=true, or no longer matches the agent's nodeSelector or affinity"
 	// HandingBack is the reason of the withdrawal that comes before a rollback to the vendor's release.
@@ -35,12 +25,6 @@ const (
 
 	maxTerms = 256
 )
-
-// Deployed says whether a node's labels allow one of the vendor's components.
-func Deployed(node *corev1.Node, component string) bool {
-	value := node.Labels[DeployPrefix+component]
-	return value == "" || value == Paused || strings.EqualFold(value, "true")
-}
 
 // AgentComponents returns the pod settings of the vendor's components whose jobs the agent does,
 // weakest first. One that is turned off has none.

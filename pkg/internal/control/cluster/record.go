@@ -12,14 +12,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 const (
 	// RecordName names the ConfigMap that holds the cluster's choice of API. It has no owner
 	// and Helm does not render it, so that it outlasts the policy and the release.
 	RecordName = "rbln-api-choice"
-	// NPUResource is the extended resource that pods name in their limits.
-	NPUResource corev1.ResourceName = "rebellions.ai/npu"
 )
 
 // ErrBadRecord means that the record was edited into something that names no API.
@@ -51,7 +50,7 @@ func MakeRecord(ctx context.Context, c client.Client, namespace string, rules Ru
 	}
 	choice := rules.firstChoice(nodes.Items, reports.Items)
 	if err := c.Create(ctx, &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: RecordName, Labels: map[string]string{"app.kubernetes.io/name": "rbln-npu-operator"}},
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: RecordName, Labels: map[string]string{rbln.NameLabel: rbln.Name}},
 		Data:       map[string]string{"api": string(choice.API), reasonKey(choice.API): choice.Reason},
 	}); err != nil {
 		return Choice{}, fmt.Errorf("record the choice of API in ConfigMap %s: %w", RecordName, err)
@@ -94,14 +93,14 @@ func (r Rules) firstChoice(nodes []corev1.Node, reports []v1alpha1.RBLNNode) Cho
 	case following[v1alpha1.APIDevicePlugin] > 0:
 		return Choice{v1alpha1.APIDevicePlugin, restored}
 	case serving != "":
-		return Choice{v1alpha1.APIDevicePlugin, fmt.Sprintf("node %s already served %s", serving, NPUResource)}
+		return Choice{v1alpha1.APIDevicePlugin, fmt.Sprintf("node %s already served %s", serving, rbln.Resource)}
 	default:
-		return Choice{v1alpha1.APIDRA, "the cluster served resource.k8s.io/v1, and no node served " + string(NPUResource)}
+		return Choice{v1alpha1.APIDRA, "the cluster served resource.k8s.io/v1, and no node served " + rbln.Resource}
 	}
 }
 
 // advertises goes by capacity too, which counts unhealthy devices. A name that lingers at 0 is not served.
 func advertises(node *corev1.Node) bool {
-	capacity, allocatable := node.Status.Capacity[NPUResource], node.Status.Allocatable[NPUResource]
+	capacity, allocatable := node.Status.Capacity[rbln.Resource], node.Status.Allocatable[rbln.Resource]
 	return !capacity.IsZero() || !allocatable.IsZero()
 }

@@ -19,6 +19,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // The vendor's driver and RSMD DaemonSets have our names and selectors, so they are taken over with their pods.
@@ -32,7 +33,7 @@ func isVendors(set *appsv1.DaemonSet) bool {
 
 // IsVendorsDriver reports whether a pod is a driver pod from the vendor's template.
 func IsVendorsDriver(pod *corev1.Pod) bool {
-	return pod.Labels[ComponentLabel] == DriverComponent && pod.Labels[InstanceLabel] != "" &&
+	return pod.Labels[rbln.ComponentLabel] == rbln.Driver && pod.Labels[InstanceLabel] != "" &&
 		(pod.Annotations[VersionAnnotation] == "" || pod.Annotations[adoptedAnnotation] != "")
 }
 
@@ -51,7 +52,7 @@ func Loaded(reported v1alpha1.NodeDriver, pods []corev1.Pod) v1alpha1.NodeDriver
 
 // labelledPlatform is the platform that the vendor goes by.
 func labelledPlatform(node *corev1.Node) platform {
-	return platform{node.Labels[familyLabel], node.Labels[osLabel], node.Labels[osVersionLabel], node.Labels[kernelVersionLabel]}
+	return platform{node.Labels[cluster.FamilyLabel], node.Labels[osLabel], node.Labels[osVersionLabel], node.Labels[kernelVersionLabel]}
 }
 
 // inherited gives a node that runs the vendor's driver pod the record that it would have from us.
@@ -137,7 +138,7 @@ func (r *driverReconciler) mark(ctx context.Context, driver *v1alpha1.RBLNDriver
 		adoptedAnnotation: "true",
 		VersionAnnotation: strings.TrimSuffix(main[strings.LastIndex(main, ":")+1:], "-"+p.Kernel+"-"+p.OS+p.OSVersion),
 	}
-	if pod.Labels[ComponentLabel] == DriverComponent && runs(pod, driverImage(&driver.Spec, p)) {
+	if pod.Labels[rbln.ComponentLabel] == rbln.Driver && runs(pod, driverImage(&driver.Spec, p)) {
 		maps.Copy(marks, labels.Set{IDAnnotation: driverID(&driver.Spec, p), VersionAnnotation: version(&driver.Spec)})
 	}
 	pod.Annotations = labels.Merge(pod.Annotations, marks)

@@ -17,10 +17,7 @@ import (
 )
 
 const (
-	deployDriverLabel = "rebellions.ai/npu.deploy.driver"
-	familyLabel       = "rebellions.ai/npu.family"
-	productLabel      = "rebellions.ai/npu.product"
-	countLabel        = "rebellions.ai/npu.count"
+	deployDriverLabel = cluster.DeployPrefix + "driver"
 
 	nfdPrefix          = "feature.node.kubernetes.io/"
 	osLabel            = nfdPrefix + "system-os_release.ID"
@@ -29,8 +26,6 @@ const (
 
 	// recordAnnotation holds a node's record.
 	recordAnnotation = "rebellions.ai/npu.driver.assignment"
-
-	preInstalled = "pre-installed"
 )
 
 var errNoReport = errors.New("its agent has not reported since the node booted: check its rbln-node pod and podDefaults.tolerations")
@@ -44,7 +39,7 @@ type record struct {
 	// Basis is a digest of the boot and of what the node said about itself.
 	Basis string `json:"basis,omitempty"`
 	// PreInstalled says that the node's label of that value is ours, and not a user's.
-	PreInstalled bool `json:"preInstalled,omitempty"`
+	PreInstalled bool `json:"cluster.PreInstalled,omitempty"`
 }
 
 // assignment is the decision about one node.
@@ -86,7 +81,7 @@ func assign(node *corev1.Node, report *v1alpha1.RBLNNode, drivers []v1alpha1.RBL
 	status := &report.Status
 	a := assignment{labels: map[string]string{OwnerLabel: "", NodePoolLabel: ""}}
 	last, current := lastRecord(node, drivers)
-	a.record.PreInstalled = last.PreInstalled && node.Labels[deployDriverLabel] == preInstalled
+	a.record.PreInstalled = last.PreInstalled && node.Labels[deployDriverLabel] == cluster.PreInstalled
 	mayWrite := func(key string) bool {
 		have, set := node.Labels[key]
 		return !set || isOurs(have) || key == deployDriverLabel && a.record.PreInstalled
@@ -96,12 +91,12 @@ func assign(node *corev1.Node, report *v1alpha1.RBLNNode, drivers []v1alpha1.RBL
 			return
 		}
 		if a.labels[key] = value; key == deployDriverLabel {
-			a.record.PreInstalled = value == preInstalled
+			a.record.PreInstalled = value == cluster.PreInstalled
 		}
 	}
 	// Selectors may use the labels that come from the report, so a first choice waits for those too.
 	known := reported(node, status) && status.Driver.Source != "" &&
-		(current != nil || node.Labels[countLabel] == strconv.Itoa(int(status.NPUs)))
+		(current != nil || node.Labels[cluster.CountLabel] == strconv.Itoa(int(status.NPUs)))
 	present := node.Labels[cluster.PresentLabel]
 	switch {
 	// The agent stays on a skipped node until its holders have gone, and they need the driver pod as long.
@@ -112,7 +107,7 @@ func assign(node *corev1.Node, report *v1alpha1.RBLNNode, drivers []v1alpha1.RBL
 	case len(drivers) == 0, present != "true" && current == nil:
 		return a
 	case known && status.Driver.Source == v1alpha1.DriverFromHost:
-		deploy(deployDriverLabel, preInstalled)
+		deploy(deployDriverLabel, cluster.PreInstalled)
 		deploy(DeploySMDLabel, "")
 		return a
 	case !mayWrite(deployDriverLabel), a.record.PreInstalled && !known:
@@ -172,7 +167,7 @@ func nextRecord(node *corev1.Node, status *v1alpha1.RBLNNodeStatus, last record)
 		first, second = second, first
 	}
 	next.Platform = platform{
-		Family:    cmp.Or(strings.ToLower(node.Labels[familyLabel]), first.Family, second.Family),
+		Family:    cmp.Or(strings.ToLower(node.Labels[cluster.FamilyLabel]), first.Family, second.Family),
 		OS:        cmp.Or(node.Labels[osLabel], first.OS, second.OS),
 		OSVersion: cmp.Or(node.Labels[osVersionLabel], first.OSVersion, second.OSVersion),
 		Kernel:    cmp.Or(node.Labels[kernelVersionLabel], first.Kernel, second.Kernel),
@@ -193,7 +188,7 @@ func withMissing(nodeLabels map[string]string, current *v1alpha1.RBLNDriver) map
 	for key := range nodeLabels {
 		nfdRuns = nfdRuns || strings.HasPrefix(key, nfdPrefix)
 	}
-	always := []string{cluster.PresentLabel, familyLabel, productLabel, countLabel, osLabel, osVersionLabel, kernelVersionLabel}
+	always := []string{cluster.PresentLabel, cluster.FamilyLabel, cluster.ProductLabel, cluster.CountLabel, osLabel, osVersionLabel, kernelVersionLabel}
 	filled := map[string]string{}
 	for key, value := range current.Spec.NodeSelector {
 		if slices.Contains(always, key) || !nfdRuns && strings.HasPrefix(key, nfdPrefix) {

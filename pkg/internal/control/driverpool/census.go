@@ -29,7 +29,7 @@ type entry struct {
 	unplaceable bool
 	// uncovered says that the node needs a driver and has no owner.
 	uncovered bool
-	// upgrade is the value of UpgradeStateLabel.
+	// upgrade is the value of cluster.UpgradeStateLabel.
 	upgrade string
 }
 

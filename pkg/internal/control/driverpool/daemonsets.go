@@ -15,6 +15,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 const (
@@ -23,14 +24,11 @@ const (
 	defaultPriority    = "system-node-critical"
 	smdPort            = 50051
 
-	runDir         = "/run/rbln-npu"
-	validationsDir = "/run/rbln/validations"
-	stateDir       = "/run/rbln/driver-state"
+	stateDir = "/run/rbln/driver-state"
 
 	// The probes use shell builtins only, since nothing else is known of the image.
 	driverIsUp     = "[ -e /sys/module/rebellions/refcnt ] && [ -e " + stateDir + "/ready ]"
-	readyFile      = validationsDir + "/.driver-ctr-ready"
-	announceDriver = driverIsUp + " && : > " + validationsDir + "/.driver-root-mounted && : > " + readyFile
+	announceDriver = driverIsUp + " && : > " + rbln.DriverMountedMarker + " && : > " + rbln.DriverReadyMarker
 )
 
 // blueprint builds the DaemonSets of one RBLNDriver. It sets only fields that Kubernetes 1.20 knows,
@@ -47,7 +45,7 @@ func smdSetName(driver string) string { return driver + "-smd" }
 
 func (b blueprint) driverSet(pool string, p platform) *appsv1.DaemonSet {
 	spec, id := &b.driver.Spec, driverID(&b.driver.Spec, p)
-	set := b.daemonSet(poolSetName(b.driver.Name, pool), DriverComponent, labels.Set{PoolLabel: pool})
+	set := b.daemonSet(poolSetName(b.driver.Name, pool), rbln.Driver, labels.Set{PoolLabel: pool})
 	set.Annotations = map[string]string{platformAnnotation: p.String()}
 	set.Spec.Template.Annotations = labels.Merge(
 		labels.Merge(b.defaults.Annotations, spec.Annotations), labels.Set{IDAnnotation: id, VersionAnnotation: version(spec)})
@@ -56,7 +54,7 @@ func (b blueprint) driverSet(pool string, p platform) *appsv1.DaemonSet {
 	// A node that changes pool or owner must lose its old pod before the new one starts.
 	pod.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
 		RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{
-			LabelSelector: &metav1.LabelSelector{MatchLabels: map[string]string{ComponentLabel: DriverComponent}},
+			LabelSelector: &metav1.LabelSelector{MatchLabels: map[string]string{rbln.ComponentLabel: rbln.Driver}},
 			TopologyKey:   corev1.LabelHostname,
 		}},
 	}}
@@ -64,13 +62,11 @@ func (b blueprint) driverSet(pool string, p platform) *appsv1.DaemonSet {
 	initStep := b.initStep("driver-init", privileged())
 	initStep.Env = append(initStep.Env, corev1.EnvVar{Name: "DRIVER_ID", Value: id})
 	initStep.VolumeMounts = []corev1.VolumeMount{
-		hostMount(pod, "/", corev1.HostPathDirectory, corev1.VolumeMount{
-			Name: "host-root", MountPath: "/host", ReadOnly: true, MountPropagation: ptr.To(corev1.MountPropagationHostToContainer),
-		}),
-		hostMount(pod, "/run/rbln", corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{
+		cluster.HostRootMount(pod),
+		cluster.HostMount(pod, "/run/rbln", corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{
 			Name: "run-rbln", MountPropagation: ptr.To(corev1.MountPropagationBidirectional),
 		}),
-		hostMount(pod, runDir, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "run"}),
+		cluster.HostMount(pod, rbln.RunDir, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "run"}),
 	}
 
 	container := b.container("rbln-driver-container", driverImage(spec, p), spec.Resources)
@@ -85,18 +81,18 @@ func (b blueprint) driverSet(pool string, p platform) *appsv1.DaemonSet {
 	// Half an hour, for a build of the module and a firmware update.
 	container.StartupProbe = &corev1.Probe{ProbeHandler: corev1.ProbeHandler{Exec: shell(announceDriver)}, PeriodSeconds: 2, TimeoutSeconds: 10, FailureThreshold: 900}
 	container.ReadinessProbe = &corev1.Probe{ProbeHandler: corev1.ProbeHandler{Exec: shell(driverIsUp)}, PeriodSeconds: 5, TimeoutSeconds: 10}
-	container.Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Exec: shell("rm -f " + readyFile)}}
+	container.Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Exec: shell("rm -f " + rbln.DriverReadyMarker)}}
 	// In memory, so that the marker does not outlive a reboot.
 	pod.Volumes = append(pod.Volumes, corev1.Volume{Name: "driver-state", VolumeSource: corev1.VolumeSource{
 		EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory},
 	}})
 	container.VolumeMounts = append([]corev1.VolumeMount{
-		hostMount(pod, "/run/rbln/driver", corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{
-			Name: "driver-root", MountPath: "/host/run/rbln/driver", MountPropagation: ptr.To(corev1.MountPropagationBidirectional),
+		cluster.HostMount(pod, rbln.ContainerDriverRoot, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{
+			Name: "driver-root", MountPath: rbln.HostRoot + rbln.ContainerDriverRoot, MountPropagation: ptr.To(corev1.MountPropagationBidirectional),
 		}),
-		hostMount(pod, validationsDir, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "validations"}),
-		hostMount(pod, "/dev", corev1.HostPathDirectory, corev1.VolumeMount{Name: "dev"}),
-		hostMount(pod, "/sys", corev1.HostPathDirectory, corev1.VolumeMount{Name: "sys"}),
+		cluster.HostMount(pod, rbln.ValidationsDir, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "validations"}),
+		cluster.HostMount(pod, "/dev", corev1.HostPathDirectory, corev1.VolumeMount{Name: "dev"}),
+		cluster.HostMount(pod, "/sys", corev1.HostPathDirectory, corev1.VolumeMount{Name: "sys"}),
 		{Name: "driver-state", MountPath: stateDir},
 	}, entitlements(pod, p.OS, b.OpenShift)...)
 
@@ -121,15 +117,15 @@ func entitlements(pod *corev1.PodSpec, os string, openShift bool) []corev1.Volum
 		return nil
 	}
 	return []corev1.VolumeMount{
-		hostMount(pod, "/etc/pki/entitlement", corev1.HostPathDirectory, corev1.VolumeMount{Name: "entitlement", MountPath: certificates, ReadOnly: true}),
-		hostMount(pod, "/etc/rhsm", corev1.HostPathDirectory, corev1.VolumeMount{Name: "rhsm", MountPath: subscription, ReadOnly: true}),
-		hostMount(pod, "/etc/yum.repos.d", corev1.HostPathDirectory, corev1.VolumeMount{Name: "yum-repos", ReadOnly: true}),
+		cluster.HostMount(pod, "/etc/pki/entitlement", corev1.HostPathDirectory, corev1.VolumeMount{Name: "entitlement", MountPath: certificates, ReadOnly: true}),
+		cluster.HostMount(pod, "/etc/rhsm", corev1.HostPathDirectory, corev1.VolumeMount{Name: "rhsm", MountPath: subscription, ReadOnly: true}),
+		cluster.HostMount(pod, "/etc/yum.repos.d", corev1.HostPathDirectory, corev1.VolumeMount{Name: "yum-repos", ReadOnly: true}),
 	}
 }
 
 func (b blueprint) smdSet() *appsv1.DaemonSet {
 	spec := &b.driver.Spec
-	set := b.daemonSet(smdSetName(b.driver.Name), SMDComponent, nil)
+	set := b.daemonSet(smdSetName(b.driver.Name), rbln.SMD, nil)
 	set.Spec.Template.Annotations = labels.Merge(b.defaults.Annotations, labels.Set{VersionAnnotation: version(spec)})
 	pod := &set.Spec.Template.Spec
 	pod.NodeSelector[DeploySMDLabel] = "true"
@@ -146,16 +142,16 @@ func (b blueprint) smdSet() *appsv1.DaemonSet {
 		SELinuxOptions: &corev1.SELinuxOptions{Type: "spc_t"},
 	})
 	initStep.VolumeMounts = []corev1.VolumeMount{
-		hostMount(pod, validationsDir, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "validations", ReadOnly: true}),
-		hostMount(pod, runDir, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "run", ReadOnly: true}),
+		cluster.HostMount(pod, rbln.ValidationsDir, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "validations", ReadOnly: true}),
+		cluster.HostMount(pod, rbln.RunDir, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "run", ReadOnly: true}),
 	}
-	container := b.container(SMDComponent, smdImage(spec), corev1.ResourceRequirements{})
-	container.Ports = []corev1.ContainerPort{{Name: SMDComponent, ContainerPort: smdPort, HostPort: smdPort, Protocol: corev1.ProtocolTCP}}
+	container := b.container(rbln.SMD, smdImage(spec), corev1.ResourceRequirements{})
+	container.Ports = []corev1.ContainerPort{{Name: rbln.SMD, ContainerPort: smdPort, HostPort: smdPort, Protocol: corev1.ProtocolTCP}}
 	container.VolumeMounts = []corev1.VolumeMount{
-		hostMount(pod, "/var/run", corev1.HostPathDirectory, corev1.VolumeMount{Name: "var-run"}),
-		hostMount(pod, "/sys", corev1.HostPathDirectory, corev1.VolumeMount{Name: "sys", ReadOnly: true}),
-		hostMount(pod, "/sys/kernel/debug", corev1.HostPathDirectory, corev1.VolumeMount{Name: "debug"}),
-		hostMount(pod, "/var/log/rebellions", corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "log"}),
+		cluster.HostMount(pod, "/var/run", corev1.HostPathDirectory, corev1.VolumeMount{Name: "var-run"}),
+		cluster.HostMount(pod, "/sys", corev1.HostPathDirectory, corev1.VolumeMount{Name: "sys", ReadOnly: true}),
+		cluster.HostMount(pod, "/sys/kernel/debug", corev1.HostPathDirectory, corev1.VolumeMount{Name: "debug"}),
+		cluster.HostMount(pod, "/var/log/rebellions", corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "log"}),
 	}
 	pod.InitContainers, pod.Containers = []corev1.Container{initStep}, []corev1.Container{container}
 	return withHash(set)
@@ -164,7 +160,7 @@ func (b blueprint) smdSet() *appsv1.DaemonSet {
 // daemonSet returns what both kinds share. A component's ServiceAccount has its name.
 func (b blueprint) daemonSet(name, component string, more labels.Set) *appsv1.DaemonSet {
 	spec := &b.driver.Spec
-	selector := labels.Merge(more, labels.Set{"app.kubernetes.io/name": "rbln-npu-operator", ComponentLabel: component, InstanceLabel: b.driver.Name})
+	selector := labels.Merge(more, labels.Set{rbln.NameLabel: rbln.Name, rbln.ComponentLabel: component, InstanceLabel: b.driver.Name})
 	pod := corev1.PodSpec{
 		ServiceAccountName:           component,
 		AutomountServiceAccountToken: ptr.To(false),
@@ -199,7 +195,7 @@ func tolerations(spec *v1alpha1.RBLNDriverSpec, defaults *v1beta1.PodDefaults) [
 func (b blueprint) initStep(command string, security *corev1.SecurityContext) corev1.Container {
 	return corev1.Container{
 		Name: command, Image: b.Image, ImagePullPolicy: b.PullPolicy,
-		Command: []string{"/usr/bin/rbln-node"}, Args: []string{command},
+		Command: []string{rbln.AgentProgram}, Args: []string{command},
 		Env:                      []corev1.EnvVar{{Name: "DRIVER_VERSION", Value: version(&b.driver.Spec)}},
 		Resources:                corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("10m"), corev1.ResourceMemory: resource.MustParse("32Mi")}},
 		SecurityContext:          security,
@@ -234,13 +230,4 @@ func (b blueprint) container(name string, image image, resources corev1.Resource
 
 func privileged() *corev1.SecurityContext {
 	return &corev1.SecurityContext{Privileged: ptr.To(true), RunAsUser: ptr.To[int64](0), SELinuxOptions: &corev1.SELinuxOptions{Level: "s0"}}
-}
-
-// hostMount adds a host directory to a pod and returns its mount, which is at the same path unless it names one.
-func hostMount(pod *corev1.PodSpec, path string, kind corev1.HostPathType, mount corev1.VolumeMount) corev1.VolumeMount {
-	pod.Volumes = append(pod.Volumes, corev1.Volume{
-		Name: mount.Name, VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: path, Type: &kind}},
-	})
-	mount.MountPath = cmp.Or(mount.MountPath, path)
-	return mount
 }

@@ -21,6 +21,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/pkg/internal/control/metrics"
+	"rbln-npu-operator/pkg/internal/prose"
 )
 
 // driverReconciler keeps a driver's DaemonSets and status. It has one worker, and never waits for a registry.
@@ -182,7 +183,7 @@ func (r *driverReconciler) warn(driver *v1alpha1.RBLNDriver, before v1alpha1.RBL
 		if o.reason == reasonError {
 			o.reason = "DriverInstallFailed"
 		}
-		r.events.Eventf(driver, corev1.EventTypeWarning, o.reason, "%s", cluster.Shorten(o.message, maxMessageLength))
+		r.events.Eventf(driver, corev1.EventTypeWarning, o.reason, "%s", prose.Shorten(o.message, maxMessageLength))
 	}
 	r.warned[driver.Name] = warned
 }

@@ -2,6 +2,8 @@
 // driver DaemonSet for each of their pools and one for RSMD. It replaces no pod: see package upgrade.
 package driverpool
 
+import "rbln-npu-operator/pkg/internal/control/cluster"
+
 // Labels that tie a node to its driver DaemonSet.
 const (
 	// OwnerLabel names the node's RBLNDriver. Its DaemonSets and their pods have that in InstanceLabel.
@@ -9,14 +11,10 @@ const (
 	// NodePoolLabel names the node's pool. The pool's DaemonSet and its pods have that in PoolLabel.
 	NodePoolLabel = "rebellions.ai/npu.driver.pool"
 	// DeploySMDLabel is "true" on a node that is to have RSMD.
-	DeploySMDLabel = "rebellions.ai/npu.deploy.rbln-smd"
+	DeploySMDLabel = cluster.DeployPrefix + "rbln-smd"
 
 	InstanceLabel = "rebellions.ai/driver-instance"
 	PoolLabel     = "rebellions.ai/driver-node-pool"
-	// ComponentLabel is DriverComponent or SMDComponent.
-	ComponentLabel  = "app.kubernetes.io/component"
-	DriverComponent = "rbln-driver"
-	SMDComponent    = "rbln-smd"
 )
 
 // Annotations of the pod templates.
@@ -27,12 +25,4 @@ const (
 	VersionAnnotation = "rebellions.ai/driver-version"
 	// TemplateAnnotation, on driver and RSMD pods, is a hash that changes with anything in the template.
 	TemplateAnnotation = "rebellions.ai/driver-template"
-)
-
-// What package upgrade writes on a Node, and the RBLNDriver's status repeats.
-const (
-	// UpgradeStateLabel has the vendor's name and values.
-	UpgradeStateLabel = "rebellions.ai/npu-driver-upgrade-state"
-	// UpgradeMessageAnnotation says what the node waits for, or why it has failed.
-	UpgradeMessageAnnotation = "rebellions.ai/npu-driver-upgrade-message"
 )

@@ -17,6 +17,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/prose"
 )
 
 // nodeReconciler labels a node and enters it in the census. It reads that node only.
@@ -62,7 +63,7 @@ func (r *nodeReconciler) Reconcile(ctx context.Context, request reconcile.Reques
 }
 
 func (s situation) entry() entry {
-	e := entry{tied: strings.Join(s.tied, ","), upgrade: s.node.Labels[UpgradeStateLabel]}
+	e := entry{tied: strings.Join(s.tied, ","), upgrade: s.node.Labels[cluster.UpgradeStateLabel]}
 	if s.owner == nil {
 		e.uncovered = s.labels[deployDriverLabel] == "true"
 		return e
@@ -78,7 +79,7 @@ func (s situation) entry() entry {
 	// The census outlasts the decoded record.
 	p := e.pool.platform
 	e.pool = pool{cluster.Shared(e.pool.name), platform{cluster.Shared(p.Family), cluster.Shared(p.OS), cluster.Shared(p.OSVersion), cluster.Shared(p.Kernel)}}
-	e.wait.message = cluster.Shorten(e.wait.message, maxMessageLength)
+	e.wait.message = prose.Shorten(e.wait.message, maxMessageLength)
 	return e
 }
 
@@ -114,7 +115,7 @@ func (r *nodeReconciler) label(ctx context.Context, node *corev1.Node, decided a
 	case now == "" && decided.labels[deployDriverLabel] == "true" && (before != "" || node.Labels[deployDriverLabel] != "true"):
 		why := "no RBLNDriver's nodeSelector matches it"
 		if len(decided.tied) > 0 {
-			why = cluster.Shorten("the selectors of "+strings.Join(decided.tied, " and ")+" tie", maxMessageLength)
+			why = prose.Shorten("the selectors of "+strings.Join(decided.tied, " and ")+" tie", maxMessageLength)
 		}
 		r.events.Eventf(node, corev1.EventTypeWarning, "DriverNodeUncovered", "The node gets no driver: %s", why)
 	}

@@ -14,10 +14,12 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 func newBlueprint(name string) blueprint {
-	return blueprint{Options{Namespace: "ns", Image: "operator:v1", PullSecrets: []string{"ours"}}, new(newDriver(name)), &v1beta1.PodDefaults{}}
+	return blueprint{Options{Install: cluster.Install{Namespace: "ns", Image: "operator:v1", PullSecrets: []string{"ours"}}}, new(newDriver(name)), &v1beta1.PodDefaults{}}
 }
 
 func kernelPool(kernel string) pool {
@@ -88,7 +90,7 @@ func TestPoolsAreCappedAndThoseThatRunStay(t *testing.T) {
 func TestPods(t *testing.T) {
 	b := newBlueprint("d")
 	b.defaults = &v1beta1.PodDefaults{
-		Labels: pairs("team=ml", ComponentLabel+"=x"), Annotations: pairs("a=default", "b=default"), Tolerations: []corev1.Toleration{{Key: "default"}}, PriorityClassName: "high",
+		Labels: pairs("team=ml", rbln.ComponentLabel+"=x"), Annotations: pairs("a=default", "b=default"), Tolerations: []corev1.Toleration{{Key: "default"}}, PriorityClassName: "high",
 	}
 	spec := &b.driver.Spec
 	spec.Version, spec.PriorityClassName, spec.ImagePullSecrets = "latest", defaultPriority, []string{"cred", "ours"}
@@ -105,7 +107,7 @@ func TestPods(t *testing.T) {
 		}
 		slices.Sort(tolerated)
 		got := fmt.Sprintln(pod.Labels["team"], pod.Annotations["b"], pod.Spec.PriorityClassName, tolerated, pod.Spec.ImagePullSecrets,
-			pod.Spec.Containers[0].ImagePullPolicy, *pod.Spec.AutomountServiceAccountToken, pod.Labels[ComponentLabel] == pod.Spec.ServiceAccountName)
+			pod.Spec.Containers[0].ImagePullPolicy, *pod.Spec.AutomountServiceAccountToken, pod.Labels[rbln.ComponentLabel] == pod.Spec.ServiceAccountName)
 		if want := "ml default high [default driver rebellions.ai/npu-driver-upgrade rebellions.ai/npu-not-ready] [{cred} {ours}] Always false true\n"; got != want {
 			t.Errorf("%s:\n%swant\n%s", pod.Spec.ServiceAccountName, got, want)
 		}
@@ -164,9 +166,9 @@ func TestWaits(t *testing.T) {
 			s.pods[0].Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ErrImagePull"}}}}
 		}, false, stateInstalling, "ErrImagePull"},
 		{"upgrading", func(s *situation) {
-			s.node.Labels[UpgradeStateLabel], s.node.Annotations[UpgradeMessageAnnotation] = "validation-required", "no healthy NPU"
+			s.node.Labels[cluster.UpgradeStateLabel], s.node.Annotations[cluster.UpgradeMessageAnnotation] = "validation-required", "no healthy NPU"
 		}, false, "validation-required", "no healthy NPU"},
-		{"upgraded", func(s *situation) { s.node.Labels[UpgradeStateLabel] = "upgrade-done" }, true, "", ""},
+		{"upgraded", func(s *situation) { s.node.Labels[cluster.UpgradeStateLabel] = "upgrade-done" }, true, "", ""},
 		{"old RSMD", func(s *situation) { s.pods[1].Annotations[VersionAnnotation] = "2" }, true, stateSMD, "has version 2"},
 		{"RSMD off", func(s *situation) { s.pods = s.pods[:1]; delete(s.labels, DeploySMDLabel) }, true, "", ""},
 	} {

@@ -8,12 +8,16 @@ import (
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
+	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/podinfo"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
-// States of a waiting node, beside those of UpgradeStateLabel.
+// States of a waiting node, beside those of cluster.UpgradeStateLabel.
 const (
 	stateNoPool        = "no-pool"
 	stateBlocked       = "pool-blocked"
@@ -43,14 +47,14 @@ func (s situation) driverWait() wait {
 		return wait{stateNoPool, s.problem.Error()}
 	}
 	install := s.installWait()
-	state := s.node.Labels[UpgradeStateLabel]
+	state := s.node.Labels[cluster.UpgradeStateLabel]
 	if state == "" && install.state == stateInstalling {
 		// With autoUpgrade off a node has no state, but its message names the holders that it waits for.
 		state = stateInstalling
-	} else if state == "" || state == "upgrade-done" {
+	} else if state == "" || state == cluster.UpgradeDone {
 		return install
 	}
-	message := cmp.Or(s.node.Annotations[UpgradeMessageAnnotation], install.message)
+	message := cmp.Or(s.node.Annotations[cluster.UpgradeMessageAnnotation], install.message)
 	if install.state != stateOutdated && !strings.Contains(message, install.message) {
 		message += "; " + install.message
 	}
@@ -59,7 +63,7 @@ func (s situation) driverWait() wait {
 
 func (s situation) installWait() wait {
 	id := driverID(&s.owner.Spec, s.record.Platform)
-	pod, loaded := s.pod(DriverComponent), Loaded(s.status.Driver, s.pods)
+	pod, loaded := s.pod(rbln.Driver), Loaded(s.status.Driver, s.pods)
 	if !reported(s.node, s.status) {
 		loaded = v1alpha1.NodeDriver{}
 	}
@@ -88,7 +92,7 @@ func (s situation) installWait() wait {
 func (s situation) wantsSMD() bool { return s.pool != "" && s.labels[DeploySMDLabel] == "true" }
 
 func (s situation) smdWait() wait {
-	switch pod := s.pod(SMDComponent); {
+	switch pod := s.pod(rbln.SMD); {
 	case pod == nil:
 		return wait{stateSMD, s.noPod("RSMD").message}
 	case pod.Annotations[VersionAnnotation] != version(&s.owner.Spec):
@@ -105,8 +109,8 @@ func (s situation) pod(component string) *corev1.Pod {
 	var found *corev1.Pod
 	for i := range s.pods {
 		pod := &s.pods[i]
-		if pod.Labels[ComponentLabel] != component || pod.Labels[InstanceLabel] != s.owner.Name ||
-			component == DriverComponent && pod.Labels[PoolLabel] != s.pool {
+		if pod.Labels[rbln.ComponentLabel] != component || pod.Labels[InstanceLabel] != s.owner.Name ||
+			component == rbln.Driver && pod.Labels[PoolLabel] != s.pool {
 			continue
 		}
 		if found == nil || found.DeletionTimestamp != nil {
@@ -123,7 +127,7 @@ func (s situation) noPod(kind string) wait {
 	tolerated := tolerations(&s.owner.Spec, s.defaults)
 	for _, taint := range s.node.Spec.Taints {
 		if taint.Effect == corev1.TaintEffectPreferNoSchedule ||
-			slices.ContainsFunc(tolerated, func(t corev1.Toleration) bool { return t.ToleratesTaint(logr.Discard(), &taint, true) }) {
+			schedulinghelper.TolerationsTolerateTaint(logr.Discard(), tolerated, &taint, true) {
 			continue
 		}
 		if slices.Contains(keptOffBy, taint.Key) {
@@ -136,11 +140,7 @@ func (s situation) noPod(kind string) wait {
 	return wait{stateInstalling, "it has no " + kind + " pod yet: if that lasts, see the DaemonSet's Events"}
 }
 
-func isReady(pod *corev1.Pod) bool {
-	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
-}
+func isReady(pod *corev1.Pod) bool { return pod.DeletionTimestamp == nil && podinfo.Ready(pod) }
 
 // podWait says why a pod is not ready.
 func podWait(pod *corev1.Pod) wait {

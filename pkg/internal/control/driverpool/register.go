@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"slices"
-	"strconv"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -39,11 +37,7 @@ const (
 
 // Options hold the settings that come from the installation.
 type Options struct {
-	Namespace string
-	// Image is the operator's own, which runs the init steps.
-	Image       string
-	PullPolicy  corev1.PullPolicy
-	PullSecrets []string
+	cluster.Install
 	// Registries carries the check for driver images. Nil turns the check off.
 	Registries http.RoundTripper
 	// OpenShift says that the cluster is one.
@@ -137,32 +131,4 @@ func Register(ctx context.Context, mgr manager.Manager, fleet *metrics.Fleet, op
 			},
 		})).
 		Complete(drivers)
-}
-
-// configuration is the cached custom resources, which nobody may change.
-type configuration struct {
-	policy  *v1beta1.RBLNClusterPolicy
-	drivers []v1alpha1.RBLNDriver
-}
-
-func readConfiguration(ctx context.Context, c client.Reader) (configuration, error) {
-	var policies v1beta1.RBLNClusterPolicyList
-	if err := c.List(ctx, &policies, client.UnsafeDisableDeepCopy); err != nil {
-		return configuration{}, fmt.Errorf("list policies: %w", err)
-	}
-	var drivers v1alpha1.RBLNDriverList
-	if err := c.List(ctx, &drivers, client.UnsafeDisableDeepCopy); err != nil {
-		return configuration{}, fmt.Errorf("list RBLNDrivers: %w", err)
-	}
-	return configuration{cluster.ActivePolicy(policies.Items), drivers.Items}, nil
-}
-
-// fingerprint changes with the spec of any driver.
-func (c configuration) fingerprint() string {
-	parts := make([]string, len(c.drivers))
-	for i := range c.drivers {
-		parts[i] = string(c.drivers[i].UID) + strconv.FormatInt(c.drivers[i].Generation, 10)
-	}
-	slices.Sort(parts)
-	return digest(parts...)
 }

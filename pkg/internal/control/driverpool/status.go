@@ -12,6 +12,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/pkg/internal/control/metrics"
+	"rbln-npu-operator/pkg/internal/prose"
 )
 
 const (
@@ -81,14 +82,11 @@ func (o observation) obstacles() []obstacle {
 			continue
 		}
 		slices.Sort(messages)
-		message := strings.Join(messages[:min(len(messages), examples)], "; ")
-		if len(messages) > examples {
-			message += fmt.Sprintf("; and %d more", len(messages)-examples)
-		}
+		message := strings.Join(prose.Few(messages, examples), "; ")
 		if o.plan.note != "" && (reason == reasonImageNotFound || reason == reasonPoolNotReady) {
 			message += "; " + o.plan.note
 		}
-		all = append(all, obstacle{reason, cluster.Shorten(message, maxConditionLength)})
+		all = append(all, obstacle{reason, prose.Shorten(message, maxConditionLength)})
 	}
 	return all
 }
@@ -139,9 +137,9 @@ func rollout(c count) v1alpha1.Rollout {
 // urgency puts failed nodes first, and last those that only wait their turn.
 func urgency(state string) int {
 	switch state {
-	case "upgrade-failed":
+	case cluster.UpgradeFailed:
 		return 0
-	case "upgrade-required", stateOutdated:
+	case cluster.UpgradeRequired, stateOutdated:
 		return 2
 	default:
 		return 1
@@ -166,7 +164,7 @@ func (o observation) mostUrgent() (listed []v1alpha1.WaitingNode) {
 	}
 	for _, node := range first {
 		w := o.waitOf(o.tally.troubled[node.name])
-		listed = append(listed, v1alpha1.WaitingNode{Name: node.name, State: w.state, Message: cluster.Shorten(w.message, maxMessageLength)})
+		listed = append(listed, v1alpha1.WaitingNode{Name: node.name, State: w.state, Message: prose.Shorten(w.message, maxMessageLength)})
 	}
 	return listed
 }

@@ -29,6 +29,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/pkg/internal/control/holders"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 const (
@@ -57,7 +58,7 @@ func Register(mgr manager.Manager) error {
 	if err != nil {
 		return fmt.Errorf("create eviction client: %w", err)
 	}
-	r := &reconciler{cache: mgr.GetClient(), live: mgr.GetAPIReader(), clientset: clientset, events: mgr.GetEventRecorder("rbln-controller")}
+	r := &reconciler{cache: mgr.GetClient(), live: mgr.GetAPIReader(), clientset: clientset, events: mgr.GetEventRecorder(rbln.Controller)}
 	return builder.ControllerManagedBy(mgr).Named("eviction").
 		WithOptions(controller.Options{
 			MaxConcurrentReconciles: workers,

@@ -62,7 +62,7 @@ func (o overdue) reasonToEvict(holder holders.Holder, reported []v1alpha1.Holder
 		if i := slices.IndexFunc(hold.Devices, o.has); i >= 0 {
 			return hold.Devices[i]
 		}
-		if hold.Way != holders.DevicePlugin {
+		if !hold.ByPlugin {
 			continue
 		}
 		for _, named := range reported {

@@ -46,14 +46,14 @@ func TestReasonToEvict(t *testing.T) {
 		{"terminating", func(s *scene) { s.pod.DeletionTimestamp = new(metav1.Unix(1, 0)) }, ""},
 		{"static", func(s *scene) { s.pod.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: "x"} }, ""},
 		{"claim that the agent omits", func(s *scene) {
-			s.hold, s.named.Name = holders.Hold{Way: holders.NamedClaim, Devices: []string{"b", "a"}}, ""
+			s.hold, s.named.Name = holders.Hold{Devices: []string{"b", "a"}}, ""
 		}, "a"},
-		{"claim on another device", func(s *scene) { s.hold = holders.Hold{Way: holders.NamedClaim, Devices: []string{"b"}} }, ""},
-		{"admin access", func(s *scene) { s.hold = holders.Hold{Way: holders.NamedClaim, AdminDevices: []string{"a"}} }, ""},
+		{"claim on another device", func(s *scene) { s.hold = holders.Hold{Devices: []string{"b"}} }, ""},
+		{"admin access", func(s *scene) { s.hold = holders.Hold{AdminDevices: []string{"a"}} }, ""},
 	} {
 		s := scene{
 			pod:   corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "jobs", Name: "job", CreationTimestamp: metav1.Unix(1, 0)}},
-			hold:  holders.Hold{Way: holders.DevicePlugin},
+			hold:  holders.Hold{ByPlugin: true},
 			named: v1alpha1.Holder{Kind: v1alpha1.HolderPod, Namespace: "jobs", Name: "job", Devices: []string{"b", "a"}},
 		}
 		tc.change(&s)

@@ -5,32 +5,21 @@ package holders
 import (
 	"context"
 	"fmt"
-	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-)
 
-const resourcePrefix = "rebellions.ai/"
-
-// Way is how a pod asked for NPUs.
-type Way string
-
-// The ways.
-const (
-	NamedClaim       Way = "claim"
-	TemplateClaim    Way = "claim from a template"
-	ExtendedResource Way = "extended resource through DRA"
-	DevicePlugin     Way = "device plugin"
+	"rbln-npu-operator/pkg/internal/podinfo"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // Hold is what a pod has of the node through one claim or one resource.
 type Hold struct {
-	Way Way
+	// ByPlugin says that the devices come from a device plugin, and not through a claim.
+	ByPlugin bool
 	// Name is the ResourceClaim's or, for the device plugin, the resource's.
 	Name string
 	// Devices are those allocated for use. For the device plugin, the API does not tell.
@@ -56,10 +45,13 @@ func Find(ctx context.Context, reader client.Reader, node, driver string) ([]Hol
 	var found []Holder
 	for i := range pods.Items {
 		pod := &pods.Items[i]
-		if pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
+		if podinfo.Finished(pod) {
 			continue
 		}
-		holds := limitsOf(pod)
+		var holds []Hold
+		for _, resource := range podinfo.PluginResources(pod, rbln.HasPrefix) {
+			holds = append(holds, Hold{ByPlugin: true, Name: resource})
+		}
 		for _, hold := range claimsOf(pod) {
 			key := client.ObjectKey{Namespace: pod.Namespace, Name: hold.Name}
 			if claims[key] == nil {
@@ -85,16 +77,16 @@ func claimsOf(pod *corev1.Pod) []Hold {
 	var holds []Hold
 	for _, claim := range pod.Spec.ResourceClaims {
 		if claim.ResourceClaimName != nil {
-			holds = append(holds, Hold{Way: NamedClaim, Name: *claim.ResourceClaimName})
+			holds = append(holds, Hold{Name: *claim.ResourceClaimName})
 		}
 	}
 	for _, made := range pod.Status.ResourceClaimStatuses {
 		if made.ResourceClaimName != nil {
-			holds = append(holds, Hold{Way: TemplateClaim, Name: *made.ResourceClaimName})
+			holds = append(holds, Hold{Name: *made.ResourceClaimName})
 		}
 	}
 	if extended := pod.Status.ExtendedResourceClaimStatus; extended != nil {
-		holds = append(holds, Hold{Way: ExtendedResource, Name: extended.ResourceClaimName})
+		holds = append(holds, Hold{Name: extended.ResourceClaimName})
 	}
 	return holds
 }
@@ -113,29 +105,4 @@ func allocated(claim *resourcev1.ResourceClaim, node, driver string) (devices, a
 		}
 	}
 	return devices, admin
-}
-
-// limitsOf returns a Hold for each NPU resource that a pod asks for and DRA does not supply.
-func limitsOf(pod *corev1.Pod) []Hold {
-	var names []string
-	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-		for name, quantity := range container.Resources.Limits {
-			if strings.HasPrefix(string(name), resourcePrefix) && !quantity.IsZero() && !throughDRA(pod, name) {
-				names = append(names, string(name))
-			}
-		}
-	}
-	slices.Sort(names)
-	var holds []Hold
-	for _, name := range slices.Compact(names) {
-		holds = append(holds, Hold{Way: DevicePlugin, Name: name})
-	}
-	return holds
-}
-
-func throughDRA(pod *corev1.Pod, name corev1.ResourceName) bool {
-	extended := pod.Status.ExtendedResourceClaimStatus
-	return extended != nil && slices.ContainsFunc(extended.RequestMappings, func(mapping corev1.ContainerExtendedResourceRequest) bool {
-		return mapping.ResourceName == string(name)
-	})
 }

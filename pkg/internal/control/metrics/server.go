@@ -16,6 +16,8 @@ import (
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	runtimemetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 const (
@@ -34,7 +36,7 @@ func Serve(mgr manager.Manager, listener net.Listener, fleet *Fleet) error {
 	if err != nil {
 		return fmt.Errorf("create the client that reviews scrapers: %w", err)
 	}
-	certPEM, keyPEM, err := cert.GenerateSelfSignedCertKey("rbln-controller", nil, nil)
+	certPEM, keyPEM, err := cert.GenerateSelfSignedCertKey(rbln.Controller, nil, nil)
 	if err != nil {
 		return fmt.Errorf("make a certificate for metrics: %w", err)
 	}

@@ -42,7 +42,7 @@ func deploy(policy *v1beta1.RBLNClusterPolicySpec, node *corev1.Node, report *v1
 	spec.NoMetrics = !cluster.Deployed(node, "metrics-exporter")
 	// The count and the family stay, since driver pools need them.
 	if !ptr.Deref(policy.NPUFeatureDiscovery.Enabled, true) || !cluster.Deployed(node, "npu-feature-discovery") {
-		for _, key := range []string{productLabel, fullLabel, majorLabel, minorLabel, patchLabel, revisionLabel} {
+		for _, key := range []string{cluster.ProductLabel, fullLabel, majorLabel, minorLabel, patchLabel, revisionLabel} {
 			labels[key] = ""
 		}
 	}

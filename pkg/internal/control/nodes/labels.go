@@ -13,17 +13,11 @@ import (
 )
 
 const (
-	countLabel    = cluster.OurPrefix + "npu.count"
-	productLabel  = cluster.OurPrefix + "npu.product"
-	familyLabel   = cluster.OurPrefix + "npu.family"
-	fullLabel     = cluster.OurPrefix + "driver-version.full"
-	majorLabel    = cluster.OurPrefix + "driver-version.major"
-	minorLabel    = cluster.OurPrefix + "driver-version.minor"
-	patchLabel    = cluster.OurPrefix + "driver-version.patch"
-	revisionLabel = cluster.OurPrefix + "driver-version.revision"
-
-	// familyAnnotation holds the family that the agent last reported, which tells our label from a user's.
-	familyAnnotation = cluster.OurPrefix + "npu.detected-family"
+	fullLabel     = cluster.VersionPrefix + "full"
+	majorLabel    = cluster.VersionPrefix + "major"
+	minorLabel    = cluster.VersionPrefix + "minor"
+	patchLabel    = cluster.VersionPrefix + "patch"
+	revisionLabel = cluster.VersionPrefix + "revision"
 )
 
 var threeNumbers = regexp.MustCompile(`^(\d+)\.(\d+)\.(\d+)$`)
@@ -38,7 +32,7 @@ type metadata struct {
 // so a value that does not fit its label is left out.
 func metadataOf(node *corev1.Node, status *v1alpha1.RBLNNodeStatus, found presence) metadata {
 	labels := map[string]string{
-		cluster.PresentLabel: "", countLabel: "", productLabel: "",
+		cluster.PresentLabel: "", cluster.CountLabel: "", cluster.ProductLabel: "",
 		fullLabel: "", majorLabel: "", minorLabel: "", patchLabel: "", revisionLabel: "",
 	}
 	wanted := metadata{labels: labels, annotations: map[string]string{emptyBootAnnotation: ""}}
@@ -47,8 +41,8 @@ func metadataOf(node *corev1.Node, status *v1alpha1.RBLNNodeStatus, found presen
 		return wanted
 	case emptyScan:
 		wanted.annotations[emptyBootAnnotation] = node.Status.NodeInfo.BootID
-		labels[cluster.PresentLabel], labels[familyLabel] = "false", ""
-		wanted.annotations[familyAnnotation] = ""
+		labels[cluster.PresentLabel], labels[cluster.FamilyLabel] = "false", ""
+		wanted.annotations[cluster.FamilyAnnotation] = ""
 		return wanted
 	case emptyNFD:
 		labels[cluster.PresentLabel] = "false"
@@ -61,8 +55,8 @@ func metadataOf(node *corev1.Node, status *v1alpha1.RBLNNodeStatus, found presen
 		return wanted
 	}
 	labels[cluster.PresentLabel] = "true"
-	labels[countLabel] = strconv.Itoa(int(status.NPUs))
-	labels[productLabel] = status.Product
+	labels[cluster.CountLabel] = strconv.Itoa(int(status.NPUs))
+	labels[cluster.ProductLabel] = status.Product
 	labels[fullLabel] = status.DriverVersion
 	if i := strings.IndexAny(status.DriverVersion, "-+~"); i >= 0 {
 		labels[fullLabel], labels[revisionLabel] = status.DriverVersion[:i], status.DriverVersion[i+1:]
@@ -77,9 +71,9 @@ func metadataOf(node *corev1.Node, status *v1alpha1.RBLNNodeStatus, found presen
 	}
 	// A family set by hand stays, since it chooses the driver image.
 	if family := strings.ToLower(status.Family); len(validation.IsDNS1123Label(family)) == 0 {
-		wanted.annotations[familyAnnotation] = family
-		if have := node.Labels[familyLabel]; have == "" || have == node.Annotations[familyAnnotation] {
-			labels[familyLabel] = family
+		wanted.annotations[cluster.FamilyAnnotation] = family
+		if have := node.Labels[cluster.FamilyLabel]; have == "" || have == node.Annotations[cluster.FamilyAnnotation] {
+			labels[cluster.FamilyLabel] = family
 		}
 	}
 	return wanted

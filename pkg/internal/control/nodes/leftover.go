@@ -13,14 +13,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // hasLeftover reports whether a node that uses DRA still lists a device plugin's resource. The kubelet
 // leaves it at 0 for good, and the 1.34 scheduler does not use DRA for a name that the Node lists.
 // While the kubelet remembers the plugin the entry must stay: it keeps away pods that would fail.
 func hasLeftover(node *corev1.Node, report *v1alpha1.RBLNNode) bool {
-	capacity, listed := node.Status.Capacity[cluster.NPUResource]
+	capacity, listed := node.Status.Capacity[rbln.Resource]
 	return listed && capacity.IsZero() && report.Spec.API == v1alpha1.APIDRA && report.Status.ObservedGeneration == report.Generation &&
 		meta.IsStatusConditionTrue(report.Status.Conditions, v1alpha1.NodeDevicePluginGone)
 }
@@ -30,14 +30,14 @@ func (r *reconciler) removeLeftover(ctx context.Context, node *corev1.Node, repo
 		return nil
 	}
 	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q},"status":{"capacity":{%[2]q:null},"allocatable":{%[2]q:null}}}`,
-		node.ResourceVersion, cluster.NPUResource)
+		node.ResourceVersion, rbln.Resource)
 	err := r.client.Status().Patch(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node.Name}}, client.RawPatch(types.MergePatchType, patch))
 	switch {
 	case apierrors.IsConflict(err) || apierrors.IsNotFound(err):
 		return nil // the newer Node is reconciled next
 	case err != nil:
-		return fmt.Errorf("remove %s from the Node's status: %w", cluster.NPUResource, err)
+		return fmt.Errorf("remove %s from the Node's status: %w", rbln.Resource, err)
 	}
-	log.FromContext(ctx).Info("Removed a device plugin's resource from the Node", "resource", cluster.NPUResource)
+	log.FromContext(ctx).Info("Removed a device plugin's resource from the Node", "resource", rbln.Resource)
 	return nil
 }

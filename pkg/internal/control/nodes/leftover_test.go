@@ -8,7 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 func TestHasLeftover(t *testing.T) {
@@ -16,13 +16,13 @@ func TestHasLeftover(t *testing.T) {
 		"leftover":   nil,
 		"not listed": func(n *corev1.Node, _ *v1alpha1.RBLNNode) { n.Status.Capacity = nil },
 		"served": func(n *corev1.Node, _ *v1alpha1.RBLNNode) {
-			n.Status.Capacity[cluster.NPUResource] = resource.MustParse("4")
+			n.Status.Capacity[rbln.Resource] = resource.MustParse("4")
 		},
 		"other API":  func(_ *corev1.Node, r *v1alpha1.RBLNNode) { r.Spec.API = v1alpha1.APIDevicePlugin },
 		"old report": func(_ *corev1.Node, r *v1alpha1.RBLNNode) { r.Generation++ },
 		"remembered": func(_ *corev1.Node, r *v1alpha1.RBLNNode) { r.Status.Conditions[0].Status = metav1.ConditionFalse },
 	} {
-		node := &corev1.Node{Status: corev1.NodeStatus{Capacity: corev1.ResourceList{cluster.NPUResource: resource.MustParse("0")}}}
+		node := &corev1.Node{Status: corev1.NodeStatus{Capacity: corev1.ResourceList{rbln.Resource: resource.MustParse("0")}}}
 		report := &v1alpha1.RBLNNode{Spec: v1alpha1.RBLNNodeSpec{API: v1alpha1.APIDRA}}
 		report.Status.Conditions = []metav1.Condition{{Type: v1alpha1.NodeDevicePluginGone, Status: metav1.ConditionTrue}}
 		if spoil != nil {

@@ -11,6 +11,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 type status = v1alpha1.RBLNNodeStatus
@@ -90,7 +91,7 @@ func TestLabels(t *testing.T) {
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			prefixed := func(list string) *corev1.Node {
-				return cachedNode(t, cluster.OurPrefix+strings.ReplaceAll(list, ",", ","+cluster.OurPrefix), "")
+				return cachedNode(t, rbln.Prefix+strings.ReplaceAll(list, ",", ","+rbln.Prefix), "")
 			}
 			node := prefixed(old)
 			wanted := metadataOf(node, &tc.status, presenceOf(node, &tc.status))
@@ -114,10 +115,10 @@ func TestFamilyFollowsTheHardwareUnlessSetByHand(t *testing.T) {
 	for _, tc := range []struct{ label, detected, want string }{
 		{"", "", "atom"}, {"rebel100", "rebel100", "atom"}, {"rebel100", "atom", ""}, {"custom", "", ""},
 	} {
-		node := cachedNode(t, familyLabel+"="+tc.label, "")
-		node.Annotations = map[string]string{familyAnnotation: tc.detected}
+		node := cachedNode(t, cluster.FamilyLabel+"="+tc.label, "")
+		node.Annotations = map[string]string{cluster.FamilyAnnotation: tc.detected}
 		wanted := metadataOf(node, &status{BootID: "b2", NPUs: 1, Family: "ATOM"}, present)
-		if got, set := wanted.labels[familyLabel]; got != tc.want || set != (tc.want != "") || wanted.annotations[familyAnnotation] != "atom" {
+		if got, set := wanted.labels[cluster.FamilyLabel]; got != tc.want || set != (tc.want != "") || wanted.annotations[cluster.FamilyAnnotation] != "atom" {
 			t.Errorf("%+v: %+v", tc, wanted)
 		}
 	}

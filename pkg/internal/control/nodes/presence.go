@@ -1,21 +1,22 @@
 package nodes
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
+	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 const (
 	nfdPCIPrefix = "feature.node.kubernetes.io/pci-"
 	// emptyBootAnnotation holds the boot during which the agent found no NPU. The Node has to
 	// remember that, because its RBLNNode is deleted.
-	emptyBootAnnotation = cluster.OurPrefix + "npu.empty-boot-id"
+	emptyBootAnnotation = rbln.Prefix + "npu.empty-boot-id"
 )
 
 // presence is what is known about whether a node has NPUs.
@@ -84,7 +85,7 @@ func AgentCanRun(node *corev1.Node, tolerations []corev1.Toleration) bool {
 		if taint.Effect == corev1.TaintEffectPreferNoSchedule || strings.HasPrefix(taint.Key, "node.kubernetes.io/") {
 			continue
 		}
-		if !slices.ContainsFunc(tolerations, func(t corev1.Toleration) bool { return t.ToleratesTaint(logr.Discard(), &taint, true) }) {
+		if !schedulinghelper.TolerationsTolerateTaint(logr.Discard(), tolerations, &taint, true) {
 			return false
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // Trim is the cache's transform for Nodes, RBLNNodes and our pods. It keeps only what the controller reads,
@@ -132,8 +133,8 @@ func ifNotReady(all []corev1.NodeCondition) []corev1.NodeCondition {
 }
 
 func onlyNPUs(all corev1.ResourceList) corev1.ResourceList {
-	if quantity, ok := all[cluster.NPUResource]; ok {
-		return corev1.ResourceList{cluster.NPUResource: quantity}
+	if quantity, ok := all[rbln.Resource]; ok {
+		return corev1.ResourceList{rbln.Resource: quantity}
 	}
 	return nil
 }
@@ -141,7 +142,7 @@ func onlyNPUs(all corev1.ResourceList) corev1.ResourceList {
 func onlyOurs(all map[string]string) map[string]string {
 	kept := map[string]string{}
 	for key, value := range all {
-		if strings.HasPrefix(key, cluster.OurPrefix) {
+		if strings.HasPrefix(key, rbln.Prefix) {
 			kept[cluster.Shared(key)] = value
 		}
 	}

@@ -13,37 +13,15 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
-
-const (
-	// agentName names the DaemonSet, its container and the chart's ServiceAccount.
-	agentName = "rbln-node"
-	hostRoot  = "/host"
-	stateDir  = "/var/lib/rbln-npu"
-	runDir    = "/run/rbln-npu"
-	cdiRoot   = "/var/run/cdi"
-	// validationsDir holds the vendor's ready files.
-	validationsDir = "/run/rbln/validations"
-)
-
-// Agent holds the agent's settings that come from the installation rather than the policy.
-type Agent struct {
-	Namespace   string
-	Image       string
-	PullPolicy  corev1.PullPolicy
-	PullSecrets []string
-}
-
-func agentSelector() map[string]string {
-	return map[string]string{"app.kubernetes.io/name": "rbln-npu-operator", "app.kubernetes.io/component": agentName}
-}
 
 // daemonSet returns the agent's DaemonSet for a spec that has the CRD's defaults.
 // It sets only fields that Kubernetes 1.20 knows, because server-side apply refuses others.
-func (a Agent) daemonSet(spec *v1beta1.RBLNClusterPolicySpec) *appsv1.DaemonSet {
-	selector := agentSelector()
+func daemonSet(install cluster.Install, spec *v1beta1.RBLNClusterPolicySpec) *appsv1.DaemonSet {
+	selector := rbln.Labels(rbln.Agent)
 	pod := corev1.PodSpec{
-		ServiceAccountName: agentName,
+		ServiceAccountName: rbln.Agent,
 		// The sandbox's first process then reaps the children that a killed rbln-smi leaves.
 		ShareProcessNamespace: ptr.To(true),
 		PriorityClassName:     cmp.Or(spec.PodDefaults.PriorityClassName, "system-node-critical"),
@@ -51,14 +29,14 @@ func (a Agent) daemonSet(spec *v1beta1.RBLNClusterPolicySpec) *appsv1.DaemonSet 
 		Tolerations:      cluster.AgentTolerations(spec),
 		NodeSelector:     map[string]string{corev1.LabelOSStable: "linux"},
 		Affinity:         affinity(spec),
-		ImagePullSecrets: pullSecrets(spec, a.PullSecrets),
+		ImagePullSecrets: pullSecrets(spec, install.PullSecrets),
 	}
-	container := a.container(spec)
-	pod.Volumes, container.VolumeMounts = hostMounts(spec)
+	container := agentContainer(install, spec)
+	container.VolumeMounts = hostMounts(&pod, spec)
 	pod.Containers = []corev1.Container{container}
 
 	return &appsv1.DaemonSet{
-		ObjectMeta: metav1.ObjectMeta{Name: agentName, Namespace: a.Namespace, Labels: selector},
+		ObjectMeta: metav1.ObjectMeta{Name: rbln.Agent, Namespace: install.Namespace, Labels: selector},
 		Spec: appsv1.DaemonSetSpec{
 			Selector:       &metav1.LabelSelector{MatchLabels: selector},
 			UpdateStrategy: updateStrategy(spec),
@@ -71,30 +49,30 @@ func (a Agent) daemonSet(spec *v1beta1.RBLNClusterPolicySpec) *appsv1.DaemonSet 
 }
 
 // DaemonSetOn returns the agent's DaemonSet for one node, whatever that node's labels.
-func (a Agent) DaemonSetOn(node string, spec *v1beta1.RBLNClusterPolicySpec) *appsv1.DaemonSet {
-	set := a.daemonSet(spec)
+func DaemonSetOn(install cluster.Install, node string, spec *v1beta1.RBLNClusterPolicySpec) *appsv1.DaemonSet {
+	set := daemonSet(install, spec)
 	set.Spec.Template.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms = []corev1.NodeSelectorTerm{{
 		MatchFields: []corev1.NodeSelectorRequirement{{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{node}}},
 	}}
 	return set
 }
 
-func (a Agent) container(spec *v1beta1.RBLNClusterPolicySpec) corev1.Container {
+func agentContainer(install cluster.Install, spec *v1beta1.RBLNClusterPolicySpec) corev1.Container {
 	dra := &spec.DRAKubeletPlugin
 	port := ptr.Deref(dra.HealthcheckPort, 0)
 	container := corev1.Container{
-		Name:            agentName,
-		Image:           a.Image,
-		ImagePullPolicy: a.PullPolicy,
-		Command:         []string{"/usr/bin/rbln-node"},
+		Name:            rbln.Agent,
+		Image:           install.Image,
+		ImagePullPolicy: install.PullPolicy,
+		Command:         []string{rbln.AgentProgram},
 		Args:            []string{"run"},
 		Env: []corev1.EnvVar{
 			{Name: "NODE_NAME", ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{APIVersion: "v1", FieldPath: "spec.nodeName"}}},
 			{Name: "DRIVER_NAME", Value: dra.DriverName},
-			{Name: "HOST_ROOT", Value: hostRoot},
-			{Name: "STATE_DIR", Value: stateDir},
-			{Name: "RUN_DIR", Value: runDir},
-			{Name: "CDI_ROOT", Value: cdiRoot},
+			{Name: "HOST_ROOT", Value: rbln.HostRoot},
+			{Name: "STATE_DIR", Value: rbln.StateDir},
+			{Name: "RUN_DIR", Value: rbln.RunDir},
+			{Name: "CDI_ROOT", Value: rbln.CDIDir},
 			{Name: "KUBELET_REGISTRAR_DIRECTORY_PATH", Value: path.Clean(dra.KubeletRegistrarDirectoryPath)},
 			{Name: "KUBELET_PLUGINS_DIRECTORY_PATH", Value: path.Clean(dra.KubeletPluginsDirectoryPath)},
 			{Name: "KUBELET_DEVICE_PLUGINS_DIRECTORY_PATH", Value: devicePluginsDir(spec)},
@@ -102,7 +80,7 @@ func (a Agent) container(spec *v1beta1.RBLNClusterPolicySpec) corev1.Container {
 			{Name: "USE_GENERIC_RESOURCE_NAME", Value: strconv.FormatBool(ptr.Deref(spec.DevicePlugin.UseGenericResourceName, true))},
 			{Name: "HEALTHCHECK_PORT", Value: strconv.Itoa(int(port))},
 			{Name: "CONTAINER_TOOLKIT", Value: strconv.FormatBool(ptr.Deref(spec.ContainerToolkit.Enabled, true))},
-			{Name: "VALIDATIONS_DIR", Value: validationsDir},
+			{Name: "VALIDATIONS_DIR", Value: rbln.ValidationsDir},
 		},
 		Resources:                resources(spec),
 		SecurityContext:          &corev1.SecurityContext{Privileged: ptr.To(true), RunAsUser: ptr.To[int64](0), RunAsGroup: ptr.To[int64](0)},
@@ -129,7 +107,7 @@ func (a Agent) container(spec *v1beta1.RBLNClusterPolicySpec) corev1.Container {
 
 // devicePluginsDir does not follow the kubelet's --root-dir.
 func devicePluginsDir(spec *v1beta1.RBLNClusterPolicySpec) string {
-	return path.Clean(cmp.Or(spec.DevicePlugin.KubeletDevicePluginsDirectoryPath, "/var/lib/kubelet/device-plugins"))
+	return path.Clean(cmp.Or(spec.DevicePlugin.KubeletDevicePluginsDirectoryPath, rbln.DevicePluginsDir))
 }
 
 // podResourcesDir follows the kubelet's --root-dir, as the registrar directory does.
@@ -139,31 +117,20 @@ func podResourcesDir(spec *v1beta1.RBLNClusterPolicySpec) string {
 }
 
 // hostMounts are the same for every API and workload, so that a change of either never restarts the agent.
-func hostMounts(spec *v1beta1.RBLNClusterPolicySpec) (volumes []corev1.Volume, mounts []corev1.VolumeMount) {
-	dra := &spec.DRAKubeletPlugin
-	add := func(hostPath string, kind corev1.HostPathType, mount corev1.VolumeMount) {
-		hostPath = path.Clean(hostPath)
-		mount.MountPath = cmp.Or(mount.MountPath, hostPath)
-		mounts = append(mounts, mount)
-		volumes = append(volumes, corev1.Volume{
-			Name:         mount.Name,
-			VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: hostPath, Type: &kind}},
-		})
+func hostMounts(pod *corev1.PodSpec, spec *v1beta1.RBLNClusterPolicySpec) []corev1.VolumeMount {
+	dra, mounts := &spec.DRAKubeletPlugin, []corev1.VolumeMount{cluster.HostRootMount(pod)}
+	add := func(hostPath string, kind corev1.HostPathType, name string) {
+		mounts = append(mounts, cluster.HostMount(pod, path.Clean(hostPath), kind, corev1.VolumeMount{Name: name}))
 	}
-	// Propagation shows a driver container's root, which is mounted after the agent has started.
-	// ReadOnly is not recursive, so the host's /sys takes the writes that bind a device.
-	add("/", corev1.HostPathDirectory, corev1.VolumeMount{
-		Name: "host-root", MountPath: hostRoot, ReadOnly: true, MountPropagation: ptr.To(corev1.MountPropagationHostToContainer),
-	})
-	add(stateDir, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "state"})
-	add(runDir, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "run"})
-	add(cdiRoot, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "cdi"})
-	add(validationsDir, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "validations"})
+	add(rbln.StateDir, corev1.HostPathDirectoryOrCreate, "state")
+	add(rbln.RunDir, corev1.HostPathDirectoryOrCreate, "run")
+	add(rbln.CDIDir, corev1.HostPathDirectoryOrCreate, "cdi")
+	add(rbln.ValidationsDir, corev1.HostPathDirectoryOrCreate, "validations")
 	// The kubelet makes these itself. A wrong path fails the mount, with an event that names the setting.
-	add(dra.KubeletRegistrarDirectoryPath, corev1.HostPathDirectory, corev1.VolumeMount{Name: "kubelet-registrar-directory-path"})
-	add(dra.KubeletPluginsDirectoryPath, corev1.HostPathDirectory, corev1.VolumeMount{Name: "kubelet-plugins-directory-path"})
+	add(dra.KubeletRegistrarDirectoryPath, corev1.HostPathDirectory, "kubelet-registrar-directory-path")
+	add(dra.KubeletPluginsDirectoryPath, corev1.HostPathDirectory, "kubelet-plugins-directory-path")
 	// A node that uses DRA must start even where its kubelet keeps these elsewhere.
-	add(devicePluginsDir(spec), corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "kubelet-device-plugins-directory-path"})
-	add(podResourcesDir(spec), corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "kubelet-pod-resources-directory-path"})
-	return volumes, mounts
+	add(devicePluginsDir(spec), corev1.HostPathDirectoryOrCreate, "kubelet-device-plugins-directory-path")
+	add(podResourcesDir(spec), corev1.HostPathDirectoryOrCreate, "kubelet-pod-resources-directory-path")
+	return mounts
 }

@@ -10,6 +10,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // mapping is what became of extendedResourceName on the DeviceClass.
@@ -68,13 +69,13 @@ func reportAPI(status *v1beta1.RBLNClusterPolicyStatus, seen observation) {
 
 	switch {
 	case seen.mapping == mappingDropped:
-		setCondition(status, v1beta1.PolicyLimitsThroughDRA, false, "ExtendedResourceNameDropped", "pods with limits: "+string(cluster.NPUResource)+
+		setCondition(status, v1beta1.PolicyLimitsThroughDRA, false, "ExtendedResourceNameDropped", "pods with limits: "+rbln.Resource+
 			" will not run on nodes that use DRA, because the API server dropped extendedResourceName from the DeviceClass. Use a ResourceClaim, "+
 			"turn on the feature gate DRAExtendedResource (API server, scheduler, controller manager and kubelets), set devicePlugin.enabled=true, "+
 			"or label some nodes "+cluster.APILabel+"=device-plugin")
 	case seen.mapping == mappingStored:
 		setCondition(status, v1beta1.PolicyLimitsThroughDRA, true, "ExtendedResourceNameStored",
-			"the DeviceClass serves limits: "+string(cluster.NPUResource)+", provided that the scheduler and the kubelets have the feature gate DRAExtendedResource on too")
+			"the DeviceClass serves limits: "+rbln.Resource+", provided that the scheduler and the kubelets have the feature gate DRAExtendedResource on too")
 	case seen.mapping == mappingOmitted || !seen.rules.Capabilities.DRA:
 		meta.RemoveStatusCondition(&status.Conditions, v1beta1.PolicyLimitsThroughDRA)
 	}

@@ -12,6 +12,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/prose"
 )
 
 const (
@@ -167,7 +168,7 @@ func waitingFor(node *v1alpha1.RBLNNode) string {
 	case ready == nil:
 		return "no report from its agent: check its taints and its rbln-node pod"
 	case ready.Status != metav1.ConditionTrue:
-		return cluster.Shorten(ready.Reason+": "+ready.Message, maxReasonLength)
+		return prose.Shorten(ready.Reason+": "+ready.Message, maxReasonLength)
 	case node.Status.NPUs == 0:
 		return "its agent found no NPU"
 	case cmp.Or(node.Status.Workload, v1alpha1.WorkloadContainer) != cmp.Or(node.Spec.Workload, v1alpha1.WorkloadContainer):

@@ -15,10 +15,8 @@ import (
 	"rbln-npu-operator/deviceclasses"
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
-
-// manifestDriverName is the driver that the embedded manifests are written for.
-const manifestDriverName = "npu.rebellions.ai"
 
 // gateInterval bounds how long it goes unnoticed that the gate DRAExtendedResource was turned on.
 const gateInterval = 5 * time.Minute
@@ -51,7 +49,7 @@ func deviceClasses(seen observation) ([]*resourcev1.DeviceClass, error) {
 			return nil, fmt.Errorf("read DeviceClass: %w", err)
 		}
 		// The CRD admits only DNS names, which need no quoting in YAML or CEL.
-		manifest = bytes.ReplaceAll(manifest, []byte(manifestDriverName), []byte(seen.rules.Spec.DRAKubeletPlugin.DriverName))
+		manifest = bytes.ReplaceAll(manifest, []byte(rbln.DRADriver), []byte(seen.rules.Spec.DRAKubeletPlugin.DriverName))
 		class := &resourcev1.DeviceClass{}
 		if err := yaml.UnmarshalStrict(manifest, class); err != nil {
 			return nil, fmt.Errorf("decode DeviceClass %s: %w", file, err)

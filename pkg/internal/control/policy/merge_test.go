@@ -13,6 +13,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 func specOf(t *testing.T, text string) *v1beta1.RBLNClusterPolicySpec {
@@ -108,7 +109,7 @@ func TestWorkloadOfANode(t *testing.T) {
 		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{}}}
 		for pair := range strings.SplitSeq(tc.labels, ",") {
 			key, value, _ := strings.Cut(pair, "=")
-			node.Labels[cluster.OurPrefix+key] = value
+			node.Labels[rbln.Prefix+key] = value
 		}
 		rules := cluster.Rules{Spec: specOf(t, tc.spec), Capabilities: cluster.Capabilities{DRA: true}, Recorded: cluster.Choice{API: v1alpha1.APIDRA}}
 		got := fmt.Sprintf("%s %s %t", rules.Workload(node), rules.ForNode(node, "").API, rules.KeepBinding(node, tc.kept))

@@ -16,6 +16,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 func TestStatus(t *testing.T) {
@@ -151,8 +152,8 @@ func customSpec() *v1beta1.RBLNClusterPolicySpec {
 }
 
 func TestDaemonSetFollowsTheSpec(t *testing.T) {
-	pod := Agent{PullSecrets: []string{"regcred"}}.daemonSet(customSpec()).Spec.Template
-	if pod.Labels["team"] != "ml" || pod.Labels["app.kubernetes.io/component"] != agentName || pod.Annotations["note"] != "x" {
+	pod := daemonSet(cluster.Install{PullSecrets: []string{"regcred"}}, customSpec()).Spec.Template
+	if pod.Labels["team"] != "ml" || pod.Labels["app.kubernetes.io/component"] != rbln.Agent || pod.Annotations["note"] != "x" {
 		t.Errorf("metadata = %+v", pod.ObjectMeta)
 	}
 	if pod.Spec.PriorityClassName != "high" || pod.Spec.ImagePullSecrets[0].Name != "regcred" {
@@ -183,7 +184,7 @@ func TestEnvironmentFollowsTheSpec(t *testing.T) {
 		KubeletDevicePluginsDirectoryPath: "/d/", KubeletPodResourcesDirectoryPath: "/p",
 	}
 	env := map[string]string{}
-	for _, variable := range (Agent{}).container(spec).Env {
+	for _, variable := range agentContainer(cluster.Install{}, spec).Env {
 		env[variable.Name] = variable.Value
 		spec.Agent.Env = []corev1.EnvVar{variable}
 		if variable.Name == "RSMD_ADDRESS" { // the user's replaces ours
@@ -217,7 +218,7 @@ func TestClassesFollowTheDriverName(t *testing.T) {
 		t.Errorf("%d classes from %d files (error %v)", len(classes), len(files), err)
 	}
 	for _, class := range classes {
-		if selector := class.Spec.Selectors[0].CEL.Expression; strings.Contains(class.Name, manifestDriverName) || strings.Contains(selector, manifestDriverName) {
+		if selector := class.Spec.Selectors[0].CEL.Expression; strings.Contains(class.Name, rbln.DRADriver) || strings.Contains(selector, rbln.DRADriver) {
 			t.Errorf("class %s selects %s", class.Name, selector)
 		}
 		// Of two classes with one extended resource name, the newer would win.

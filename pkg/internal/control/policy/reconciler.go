@@ -30,6 +30,8 @@ import (
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/pkg/internal/control/metrics"
+	"rbln-npu-operator/pkg/internal/prose"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 const (
@@ -48,7 +50,7 @@ type reconciler struct {
 	client  client.Client
 	applier *cluster.Applier
 	cluster *cluster.Watcher
-	agent   Agent
+	install cluster.Install
 	census  *censuses
 	fleet   *metrics.Fleet
 	events  record.EventRecorder
@@ -60,9 +62,9 @@ type reconciler struct {
 }
 
 // Register adds the reconciler to a manager.
-func Register(mgr manager.Manager, watcher *cluster.Watcher, agent Agent, fleet *metrics.Fleet) error {
+func Register(mgr manager.Manager, watcher *cluster.Watcher, install cluster.Install, fleet *metrics.Fleet) error {
 	r := &reconciler{
-		client: mgr.GetClient(), applier: cluster.NewApplier(mgr.GetClient()), cluster: watcher, agent: agent, census: newCensuses(),
+		client: mgr.GetClient(), applier: cluster.NewApplier(mgr.GetClient()), cluster: watcher, install: install, census: newCensuses(),
 		fleet: fleet, events: cluster.Recorder(mgr),
 	}
 	all := func(context.Context) []reconcile.Request { return []reconcile.Request{everything} }
@@ -97,7 +99,7 @@ func Register(mgr manager.Manager, watcher *cluster.Watcher, agent Agent, fleet 
 	return nil
 }
 
-func isAgent(object client.Object) bool { return object.GetName() == agentName }
+func isAgent(object client.Object) bool { return object.GetName() == rbln.Agent }
 
 // batched reconciles shortly after an event for which written or deleted returns true.
 func batched(written, deleted func(client.Object) bool) handler.EventHandler {
@@ -125,7 +127,7 @@ func (r *reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 	}
 
 	seen := observation{
-		namespace: r.agent.Namespace, invalid: cluster.Validate(&active.Spec), agent: &appsv1.DaemonSet{},
+		namespace: r.install.Namespace, invalid: cluster.Validate(&active.Spec), agent: &appsv1.DaemonSet{},
 		rules: cluster.Rules{Spec: &active.Spec, Capabilities: r.cluster.Capabilities()},
 	}
 	seen.nodes, seen.vms = r.census.count()
@@ -136,7 +138,7 @@ func (r *reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 		if apierrors.IsAlreadyExists(recordErr) {
 			return reconcile.Result{}, nil // the cache is behind, and its next event brings us back
 		}
-		agentErr := r.applier.Apply(ctx, active, r.agent.daemonSet(&active.Spec))
+		agentErr := r.applier.Apply(ctx, active, daemonSet(r.install, &active.Spec))
 		if agentErr == nil {
 			agentErr = r.removeVendors(ctx)
 		}
@@ -145,8 +147,8 @@ func (r *reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 		}
 		seen.applyErr = errors.Join(recordErr, agentErr, classErr, r.applyService(ctx, active))
 	}
-	if err := r.client.Get(ctx, client.ObjectKey{Namespace: r.agent.Namespace, Name: agentName}, seen.agent); client.IgnoreNotFound(err) != nil {
-		return reconcile.Result{}, fmt.Errorf("read DaemonSet %s: %w", agentName, err)
+	if err := r.client.Get(ctx, client.ObjectKey{Namespace: r.install.Namespace, Name: rbln.Agent}, seen.agent); client.IgnoreNotFound(err) != nil {
+		return reconcile.Result{}, fmt.Errorf("read DaemonSet %s: %w", rbln.Agent, err)
 	}
 
 	status := activeStatus(active, seen)
@@ -165,11 +167,11 @@ func (r *reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 
 // record returns the cluster's choice of API, which it makes if there is none.
 func (r *reconciler) record(ctx context.Context, rules cluster.Rules) (cluster.Choice, error) {
-	recorded, err := cluster.ReadRecord(ctx, r.client, r.agent.Namespace)
+	recorded, err := cluster.ReadRecord(ctx, r.client, r.install.Namespace)
 	if err != nil || recorded.API != "" {
 		return recorded, err
 	}
-	return cluster.MakeRecord(ctx, r.client, r.agent.Namespace, rules)
+	return cluster.MakeRecord(ctx, r.client, r.install.Namespace, rules)
 }
 
 func (r *reconciler) report(ctx context.Context, policy *v1beta1.RBLNClusterPolicy, status v1beta1.RBLNClusterPolicyStatus) error {
@@ -187,7 +189,7 @@ func (r *reconciler) report(ctx context.Context, policy *v1beta1.RBLNClusterPoli
 		return fmt.Errorf("write status of policy %s: %w", policy.Name, err)
 	}
 	if now.Reason == reasonApplyFailed && (before == nil || before.Reason != now.Reason || before.ObservedGeneration != now.ObservedGeneration) {
-		r.events.Event(policy, corev1.EventTypeWarning, now.Reason, cluster.Shorten(now.Message, maxEventLength))
+		r.events.Event(policy, corev1.EventTypeWarning, now.Reason, prose.Shorten(now.Message, maxEventLength))
 	}
 	if changed {
 		log.FromContext(ctx).Info("Policy changed state", "policy", policy.Name, "state", status.State)

@@ -13,6 +13,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 const (
@@ -25,15 +26,15 @@ func servesMetrics(spec *v1beta1.RBLNClusterPolicySpec) bool {
 }
 
 // metricsService has the name and port of the vendor's exporter.
-func (a Agent) metricsService() *corev1.Service {
+func metricsService(namespace string) *corev1.Service {
 	return &corev1.Service{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Service"},
 		ObjectMeta: metav1.ObjectMeta{
-			Name: cluster.MetricsService, Namespace: a.Namespace,
-			Labels: map[string]string{"app.kubernetes.io/name": "rbln-npu-operator", "app.kubernetes.io/component": "rbln-metrics-exporter"},
+			Name: cluster.MetricsService, Namespace: namespace,
+			Labels: rbln.Labels("rbln-metrics-exporter"),
 		},
 		Spec: corev1.ServiceSpec{
-			Selector: agentSelector(),
+			Selector: rbln.Labels(rbln.Agent),
 			Ports:    []corev1.ServicePort{{Name: metricsPortName, Protocol: corev1.ProtocolTCP, Port: metricsPort, TargetPort: intstr.FromString(metricsPortName)}},
 			// A node that is not ready is the one to look at.
 			PublishNotReadyAddresses: true,
@@ -43,7 +44,7 @@ func (a Agent) metricsService() *corev1.Service {
 
 // applyService applies the exporter's Service, or deletes it if the policy has turned metrics off.
 func (r *reconciler) applyService(ctx context.Context, policy *v1beta1.RBLNClusterPolicy) error {
-	wanted, live := r.agent.metricsService(), &corev1.Service{}
+	wanted, live := metricsService(r.install.Namespace), &corev1.Service{}
 	if err := r.client.Get(ctx, client.ObjectKeyFromObject(wanted), live); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("read Service %s: %w", wanted.Name, err)
 	}

@@ -12,6 +12,8 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/prose"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // Reasons of the Ready condition.
@@ -111,7 +113,7 @@ func agentStatus(seen observation, workload v1beta1.WorkloadType, nodes headcoun
 	// The DaemonSet does not tell whose pods are down, so they count against both workloads.
 	down := max(0, seen.nodes.ready+seen.vms.ready-running)
 	status := v1beta1.ComponentStatus{
-		Name: agentName, Namespace: seen.namespace, WorkloadType: workload, State: v1beta1.StateNotReady,
+		Name: rbln.Agent, Namespace: seen.namespace, WorkloadType: workload, State: v1beta1.StateNotReady,
 		Desired: nodes.total(), Ready: max(0, nodes.ready-down),
 	}
 	switch {
@@ -121,12 +123,12 @@ func agentStatus(seen observation, workload v1beta1.WorkloadType, nodes headcoun
 			status.Message += " and more; see kubectl get rblnnodes"
 		}
 	case seen.agent.Generation == 0 || pods.ObservedGeneration < seen.agent.Generation || pods.UpdatedNumberScheduled < pods.DesiredNumberScheduled:
-		status.Message = "DaemonSet " + agentName + " is rolling out"
+		status.Message = "DaemonSet " + rbln.Agent + " is rolling out"
 		if seen.agent.Spec.UpdateStrategy.Type == appsv1.OnDeleteDaemonSetStrategyType {
 			status.Message += ": its strategy is OnDelete, so delete its old pods"
 		}
 	case status.Ready < status.Desired:
-		status.Message = fmt.Sprintf("%d of %d %s pods are ready; see kubectl get pods -n %s", status.Ready, status.Desired, agentName, seen.namespace)
+		status.Message = fmt.Sprintf("%d of %d %s pods are ready; see kubectl get pods -n %s", status.Ready, status.Desired, rbln.Agent, seen.namespace)
 	default:
 		status.State = v1beta1.StateReady
 	}
@@ -146,7 +148,7 @@ func newStatus(policy *v1beta1.RBLNClusterPolicy, state v1beta1.State, reason, m
 	}
 	meta.SetStatusCondition(&status.Conditions, metav1.Condition{
 		Type: v1beta1.PolicyReady, Status: ready, ObservedGeneration: policy.Generation,
-		Reason: reason, Message: cluster.Shorten(message, maxMessageLength),
+		Reason: reason, Message: prose.Shorten(message, maxMessageLength),
 	})
 	return status
 }

@@ -12,13 +12,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // vendorSets names the vendor's DaemonSets whose jobs the agent does.
-var vendorSets = []string{
-	"rbln-device-plugin", "rbln-dra-kubelet-plugin", "rbln-sandbox-device-plugin", "rbln-vfio-manager",
-	"rbln-container-toolkit", "rbln-operator-validator", "rbln-metrics-exporter", "rbln-npu-feature-discovery",
-}
+var vendorSets = slices.Concat(rbln.VendorPlugins,
+	[]string{"rbln-container-toolkit", "rbln-operator-validator", "rbln-metrics-exporter", "rbln-npu-feature-discovery"})
 
 // isVendors leaves out a DaemonSet of such a name that someone has installed apart from the vendor's operator.
 func isVendors(set *appsv1.DaemonSet) bool {
@@ -37,7 +37,7 @@ func isVendors(set *appsv1.DaemonSet) bool {
 func (r *reconciler) removeVendors(ctx context.Context) error {
 	for _, name := range vendorSets {
 		set := &appsv1.DaemonSet{}
-		if err := r.client.Get(ctx, client.ObjectKey{Namespace: r.agent.Namespace, Name: name}, set); client.IgnoreNotFound(err) != nil {
+		if err := r.client.Get(ctx, client.ObjectKey{Namespace: r.install.Namespace, Name: name}, set); client.IgnoreNotFound(err) != nil {
 			return fmt.Errorf("read DaemonSet %s: %w", name, err)
 		}
 		if !isVendors(set) || set.DeletionTimestamp != nil {

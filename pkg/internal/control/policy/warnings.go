@@ -12,6 +12,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/prose"
 )
 
 // unusedAnnotation is the chart's, for what its notes warn of and the spec does not show.
@@ -39,7 +40,7 @@ func reportWarnings(status *v1beta1.RBLNClusterPolicyStatus, policy *v1beta1.RBL
 func setCondition(status *v1beta1.RBLNClusterPolicyStatus, kind string, holds bool, reason, message string) {
 	condition := metav1.Condition{
 		Type: kind, Status: metav1.ConditionFalse, ObservedGeneration: status.ObservedGeneration,
-		Reason: reason, Message: cluster.Shorten(message, maxMessageLength),
+		Reason: reason, Message: prose.Shorten(message, maxMessageLength),
 	}
 	if holds {
 		condition.Status = metav1.ConditionTrue

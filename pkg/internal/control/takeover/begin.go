@@ -18,6 +18,8 @@ import (
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/pkg/internal/control/driverpool"
+	"rbln-npu-operator/pkg/internal/podinfo"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // stopTimeout is well above a pod's default grace period, and within the hook's deadline.
@@ -49,7 +51,7 @@ func Begin(ctx context.Context, config *rest.Config, release Release) error {
 		return err
 	}
 	// The chart leaves out an account that the vendor's operator has made. All drivers need it, so it must not go with one.
-	for _, name := range []string{driverpool.DriverComponent, driverpool.SMDComponent} {
+	for _, name := range []string{rbln.Driver, rbln.SMD} {
 		account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: release.Namespace, Name: name}}
 		if err := edit(ctx, c, account, func() {
 			owners := account.OwnerReferences
@@ -92,7 +94,7 @@ func stopOperator(ctx context.Context, c client.Client, release Release) error {
 			return !slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool {
 				// A pod on a lost node stays for good, past the end of its grace period.
 				overdue := pod.DeletionTimestamp != nil && time.Since(pod.DeletionTimestamp.Time) > 5*time.Second
-				return strings.HasPrefix(pod.Name, deployment.Name+"-") && pod.Status.Phase != corev1.PodFailed && pod.Status.Phase != corev1.PodSucceeded && !overdue
+				return strings.HasPrefix(pod.Name, deployment.Name+"-") && !podinfo.Finished(&pod) && !overdue
 			}), err
 		}); err != nil {
 			return fmt.Errorf("wait for the pods of Deployment %s to end: %w; repeat the upgrade", deployment.Name, err)

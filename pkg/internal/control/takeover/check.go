@@ -26,6 +26,8 @@ import (
 	"rbln-npu-operator/pkg/internal/control/holders"
 	"rbln-npu-operator/pkg/internal/control/nodes"
 	"rbln-npu-operator/pkg/internal/podinfo"
+	"rbln-npu-operator/pkg/internal/prose"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 const (
@@ -35,10 +37,7 @@ const (
 	partitionLabel = "rebellions.ai/npu.partition"
 )
 
-var (
-	wholeChip       = regexp.MustCompile(`^rbln\d+$`)
-	familyResources = []string{"rebellions.ai/ATOM", "rebellions.ai/REBEL"}
-)
+var wholeChip = regexp.MustCompile(`^rbln\d+$`)
 
 // change is the upgrade that is judged.
 type change struct {
@@ -64,7 +63,7 @@ func Check(ctx context.Context, config *rest.Config, release Release, policy, dr
 	if err != nil {
 		return err
 	}
-	ch.draDriver = cmp.Or(theirs.Spec.DRAKubeletPlugin.DriverName, "npu.rebellions.ai")
+	ch.draDriver = cmp.Or(theirs.Spec.DRAKubeletPlugin.DriverName, rbln.DRADriver)
 	apis, err := discovery.NewDiscoveryClientForConfig(config)
 	if err != nil {
 		return fmt.Errorf("create discovery client: %w", err)
@@ -87,18 +86,14 @@ func Check(ctx context.Context, config *rest.Config, release Release, policy, dr
 		return err
 	}
 	slices.Sort(problems)
-	if more := len(problems) - maxNamed; more > 0 {
-		problems = append(problems[:maxNamed], fmt.Sprintf("and %d more", more))
-	}
-	return fmt.Errorf("not taking over, because:\n  %s\nNothing has been changed. Change the values or let those pods end, and upgrade again", strings.Join(problems, "\n  "))
+	return fmt.Errorf("not taking over, because:\n  %s\nNothing has been changed. Change the values or let those pods end, and upgrade again", strings.Join(prose.Few(problems, maxNamed), "\n  "))
 }
 
 // survey goes page by page, so that thousands of nodes fit in the hook's memory limit.
 func (ch change) survey(ctx context.Context, c client.Reader, namespace string) (problems []string, err error) {
 	var mu sync.Mutex
-	for next := ""; ; {
-		var page corev1.NodeList
-		if err := c.List(ctx, &page, client.MatchingLabels{cluster.PresentLabel: "true"}, client.Limit(pageSize), client.Continue(next)); err != nil {
+	for page, err := range cluster.Pages[corev1.NodeList](ctx, c, pageSize, client.MatchingLabels{cluster.PresentLabel: "true"}) {
+		if err != nil {
 			return nil, fmt.Errorf("list nodes: %w", err)
 		}
 		var group errgroup.Group
@@ -123,10 +118,8 @@ func (ch change) survey(ctx context.Context, c client.Reader, namespace string) 
 		if err := group.Wait(); err != nil {
 			return nil, err
 		}
-		if next = page.Continue; next == "" {
-			return problems, nil
-		}
 	}
+	return problems, nil
 }
 
 // judge returns a line for the node if it is in the way, and one for each of its holders that is.
@@ -156,8 +149,8 @@ func (ch change) judge(node *corev1.Node, held []holders.Holder, vendorPods []co
 
 // upgrading returns the labels that show an upgrade, which has cordoned the node or taken its components away.
 func upgrading(node *corev1.Node, driverPods []corev1.Pod) string {
-	if state := node.Labels[driverpool.UpgradeStateLabel]; !slices.Contains([]string{"", "upgrade-done", "upgrade-required"}, state) {
-		return driverpool.UpgradeStateLabel + "=" + state
+	if cluster.Upgrading(node) {
+		return cluster.UpgradeStateLabel + "=" + node.Labels[cluster.UpgradeStateLabel]
 	}
 	// A driver-manager that was killed leaves the labels paused for good. We count them as true.
 	if !slices.ContainsFunc(driverPods, func(pod corev1.Pod) bool { return !podinfo.Ready(&pod) }) {
@@ -208,8 +201,7 @@ func deviceProblem(node *corev1.Node, hold holders.Hold) string {
 			return fmt.Sprintf(why, device)
 		}
 	}
-	if hold.Way == holders.DevicePlugin && (strings.HasPrefix(node.Labels[partitionLabel], "vf") ||
-		hold.Name != string(cluster.NPUResource) && !slices.Contains(familyResources, hold.Name)) {
+	if hold.ByPlugin && (strings.HasPrefix(node.Labels[partitionLabel], "vf") || !rbln.IsChipResource(hold.Name)) {
 		return fmt.Sprintf(why, hold.Name)
 	}
 	return ""
@@ -217,7 +209,7 @@ func deviceProblem(node *corev1.Node, hold holders.Hold) string {
 
 func (ch change) apiProblem(node *corev1.Node, hold holders.Hold) string {
 	spec, used := ch.rules.Spec, v1alpha1.APIDRA
-	if hold.Way == holders.DevicePlugin {
+	if hold.ByPlugin {
 		used = v1alpha1.APIDevicePlugin
 	}
 	generic := ptr.Deref(spec.DevicePlugin.UseGenericResourceName, true)
@@ -226,7 +218,7 @@ func (ch change) apiProblem(node *corev1.Node, hold holders.Hold) string {
 		return fmt.Sprintf("uses the API %s, and the node would get %s (%s): change the API after the takeover", used, choice.API, choice.Reason)
 	case used == v1alpha1.APIDRA && spec.DRAKubeletPlugin.DriverName != ch.draDriver:
 		return fmt.Sprintf("has a claim of the driver %s: keep that in draKubeletPlugin.driverName", ch.draDriver)
-	case used == v1alpha1.APIDevicePlugin && generic != (hold.Name == string(cluster.NPUResource)):
+	case used == v1alpha1.APIDevicePlugin && generic != (hold.Name == rbln.Resource):
 		return fmt.Sprintf("holds %s, which is not offered with devicePlugin.useGenericResourceName=%t", hold.Name, generic)
 	}
 	return ""

@@ -12,6 +12,7 @@ import (
 	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/pkg/internal/control/driverpool"
 	"rbln-npu-operator/pkg/internal/control/holders"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // scene is a safe takeover of one node, with the vendor's driver pod and a holder.
@@ -24,14 +25,14 @@ type scene struct {
 
 func (s *scene) claim(device string) {
 	s.rules.Spec.DevicePlugin.Enabled = new(false)
-	s.held[0].Holds[0] = holders.Hold{Way: holders.NamedClaim, Devices: []string{device}}
+	s.held[0].Holds[0] = holders.Hold{Devices: []string{device}}
 }
 
 func TestJudge(t *testing.T) {
 	const nfd = "feature.node.kubernetes.io/"
 	driverPod := corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Name: "driver", Labels: map[string]string{
-			driverpool.ComponentLabel: driverpool.DriverComponent, driverpool.InstanceLabel: "d", driverpool.PoolLabel: "atom-os1-6",
+			rbln.ComponentLabel: rbln.Driver, driverpool.InstanceLabel: "d", driverpool.PoolLabel: "atom-os1-6",
 		}},
 		Spec:   corev1.PodSpec{Containers: []corev1.Container{{Image: "registry.test/r/atom/driver:3-6-os1"}}},
 		Status: corev1.PodStatus{Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}},
@@ -57,8 +58,8 @@ func TestJudge(t *testing.T) {
 		{"skipped", label(cluster.SkipLabel, "true"), "no agent"},
 		{"out of scope", func(s *scene) { s.rules.Spec.Agent.NodeSelector = map[string]string{"a": "b"} }, "agent.nodeSelector"},
 		{"tainted", func(s *scene) { s.node.Spec.Taints = []corev1.Taint{{Key: "a", Effect: corev1.TaintEffectNoSchedule}} }, "tolerations"},
-		{"upgraded", label(driverpool.UpgradeStateLabel, "upgrade-done"), ""},
-		{"upgrading", label(driverpool.UpgradeStateLabel, "drain-required"), "node npu is in a driver upgrade"},
+		{"upgraded", label(cluster.UpgradeStateLabel, "upgrade-done"), ""},
+		{"upgrading", label(cluster.UpgradeStateLabel, "drain-required"), "node npu is in a driver upgrade"},
 		{"left paused", label(cluster.DeployPrefix+"rbln-smd", cluster.Paused), ""},
 		{"paused", func(s *scene) {
 			s.node.Labels[cluster.DeployPrefix+"rbln-smd"], s.driverPod.Status.Conditions = cluster.Paused, nil
@@ -84,7 +85,7 @@ func TestJudge(t *testing.T) {
 			}}},
 			held: []holders.Holder{{
 				Pod:   &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "ml", Name: "job"}},
-				Holds: []holders.Hold{{Way: holders.DevicePlugin, Name: string(cluster.NPUResource)}},
+				Holds: []holders.Hold{{ByPlugin: true, Name: rbln.Resource}},
 			}},
 		}
 		tc.change(s)

@@ -6,15 +6,10 @@ import (
 	"context"
 	"fmt"
 
-	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
-	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
 )
@@ -34,14 +29,9 @@ func (r Release) owns(object metav1.Object) bool {
 
 // connect returns a client, and the vendor's policy.
 func connect(ctx context.Context, config *rest.Config) (client.Client, *v1beta1.RBLNClusterPolicy, error) {
-	scheme := runtime.NewScheme()
-	types := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, resourcev1.AddToScheme, v1alpha1.AddToScheme, v1beta1.AddToScheme)
-	if err := types.AddToScheme(scheme); err != nil {
-		return nil, nil, fmt.Errorf("register types: %w", err)
-	}
-	c, err := client.New(config, client.Options{Scheme: scheme, FieldOwner: cluster.TakeoverFieldOwner})
+	c, err := cluster.Connect(config, cluster.TakeoverFieldOwner)
 	if err != nil {
-		return nil, nil, fmt.Errorf("connect to the cluster: %w", err)
+		return nil, nil, err
 	}
 	policy := &v1beta1.RBLNClusterPolicy{}
 	if err := c.Get(ctx, client.ObjectKey{Name: policyName}, policy); err != nil {

@@ -10,12 +10,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/pkg/internal/control/holders"
+	"rbln-npu-operator/pkg/internal/prose"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // withdrawal is our reason in an RBLNNode's spec. A withdrawal for another reason is left alone.
@@ -53,7 +54,7 @@ func (u *uninstaller) fence(ctx context.Context) (pending []string, err error) {
 	if err := each(reports, func(report *v1alpha1.RBLNNode) error { return u.changeWithdrawal(ctx, report, "", u.reason) }); err != nil {
 		return nil, err
 	}
-	agents, err := u.pods(ctx, "rbln-node")
+	agents, err := u.pods(ctx, rbln.Agent)
 	if err != nil {
 		return nil, err
 	}
@@ -104,17 +105,11 @@ func (u *uninstaller) liftFence(ctx context.Context) error {
 	return nil
 }
 
-func (u *uninstaller) changeWithdrawal(ctx context.Context, report *v1alpha1.RBLNNode, from, to string) error {
-	if report.Spec.Withdrawal != from {
-		return nil
+func (u *uninstaller) changeWithdrawal(ctx context.Context, report *v1alpha1.RBLNNode, from, to string) (err error) {
+	if report.Spec.Withdrawal == from {
+		report.Generation, err = cluster.Withdraw(ctx, u.client, report.Name, to)
 	}
-	written := &v1alpha1.RBLNNode{ObjectMeta: metav1.ObjectMeta{Name: report.Name}}
-	patch := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"spec":{"withdrawal":%q}}`, to))
-	if err := u.client.Patch(ctx, written, patch); client.IgnoreNotFound(err) != nil {
-		return fmt.Errorf("write RBLNNode %s: %w", report.Name, err)
-	}
-	report.Generation = written.Generation
-	return nil
+	return err
 }
 
 // checkHolders refuses if pods hold NPUs, or only warns if forced.
@@ -167,7 +162,7 @@ func (u *uninstaller) refuse(ctx context.Context, held podsByNode) error {
 	pods, override := held.lines(), "pass --force"
 	if u.policy != nil {
 		override = fmt.Sprintf("first run\n  kubectl annotate rblnclusterpolicy %s %s=true", u.policy.Name, forceAnnotation)
-		message, now := "Not uninstalling, because pods hold NPUs: "+strings.Join(pods[:min(len(pods), maxNamed)], ", "), metav1.Now()
+		message, now := "Not uninstalling, because pods hold NPUs: "+strings.Join(prose.Few(pods, maxNamed), ", "), metav1.Now()
 		if err := u.client.Create(ctx, &corev1.Event{
 			ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, GenerateName: "rbln-uninstall-"},
 			InvolvedObject: corev1.ObjectReference{

@@ -18,6 +18,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/pkg/internal/control/driverpool"
+	"rbln-npu-operator/pkg/internal/prose"
 )
 
 const maxMessageLength = 2048
@@ -100,7 +101,7 @@ func (u *uninstaller) report(ctx context.Context, handedBack metav1.ConditionSta
 		if last := meta.FindStatusCondition(u.policy.Status.Conditions, condition.Type); last != nil {
 			status.Conditions = append(status.Conditions, *last)
 		}
-		condition.Reason, condition.Message, condition.ObservedGeneration = reason, cluster.Shorten(message, maxMessageLength), u.policy.Generation
+		condition.Reason, condition.Message, condition.ObservedGeneration = reason, prose.Shorten(message, maxMessageLength), u.policy.Generation
 		meta.SetStatusCondition(&status.Conditions, condition)
 	}
 	if equality.Semantic.DeepEqual(u.policy.Status, status) {
@@ -118,7 +119,7 @@ func (u *uninstaller) report(ctx context.Context, handedBack metav1.ConditionSta
 func stripForVendor(node *corev1.Node) bool {
 	shared := maps.Clone(node.Labels)
 	maps.DeleteFunc(shared, func(key, value string) bool {
-		return key == cluster.AgentLabel || key == driverpool.NodePoolLabel || key == driverpool.UpgradeStateLabel || key == cluster.PresentLabel && value != "true"
+		return key == cluster.AgentLabel || key == driverpool.NodePoolLabel || key == cluster.UpgradeStateLabel || key == cluster.PresentLabel && value != "true"
 	})
 	before := written(node)
 	strip(node)

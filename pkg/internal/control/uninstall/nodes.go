@@ -14,9 +14,8 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/pkg/internal/control/driverpool"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
-
-const prefix = "rebellions.ai/"
 
 func (u *uninstaller) cleanNodes(ctx context.Context, strip func(*corev1.Node) bool) error {
 	u.say("Removing labels, annotations and taints")
@@ -50,21 +49,21 @@ func written(node *corev1.Node) int {
 // strip removes what the controller writes on a Node, and reports whether there was any.
 // What users write there stays, so that a later install does as they asked.
 func strip(node *corev1.Node) bool {
-	before, detectedFamily := written(node), node.Annotations[prefix+"npu.detected-family"]
+	before, detectedFamily := written(node), node.Annotations[cluster.FamilyAnnotation]
 	maps.DeleteFunc(node.Labels, func(key, value string) bool {
 		switch key {
-		case cluster.PresentLabel, cluster.AgentLabel, prefix + "npu.count", prefix + "npu.product", driverpool.OwnerLabel, driverpool.NodePoolLabel, driverpool.UpgradeStateLabel:
+		case cluster.PresentLabel, cluster.AgentLabel, cluster.CountLabel, cluster.ProductLabel, driverpool.OwnerLabel, driverpool.NodePoolLabel, cluster.UpgradeStateLabel:
 			return true
-		case prefix + "npu.family":
+		case cluster.FamilyLabel:
 			return value == detectedFamily
-		case prefix + "npu.deploy.skip":
+		case cluster.SkipLabel:
 			return false
 		}
-		return strings.HasPrefix(key, prefix+"driver-version.") ||
-			strings.HasPrefix(key, cluster.DeployPrefix) && slices.Contains([]string{"true", "pre-installed", cluster.Paused}, value)
+		return strings.HasPrefix(key, cluster.VersionPrefix) ||
+			strings.HasPrefix(key, cluster.DeployPrefix) && slices.Contains([]string{"true", cluster.PreInstalled, cluster.Paused}, value)
 	})
 	maps.DeleteFunc(node.Annotations, func(key, _ string) bool {
-		return strings.HasPrefix(key, prefix+"npu") && key != v1alpha1.OutOfServiceAnnotation
+		return strings.HasPrefix(key, rbln.Prefix+"npu") && key != v1alpha1.OutOfServiceAnnotation
 	})
 	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == cluster.UpgradeTaint })
 	return written(node) != before

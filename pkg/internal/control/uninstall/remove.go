@@ -17,10 +17,11 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
-	"rbln-npu-operator/pkg/internal/control/driverpool"
+	"rbln-npu-operator/pkg/internal/podinfo"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
-var nodeComponents = []string{"rbln-node", driverpool.DriverComponent, driverpool.SMDComponent}
+var nodeComponents = []string{rbln.Agent, rbln.Driver, rbln.SMD}
 
 // remove takes each writer away before what it writes.
 func (u *uninstaller) remove(ctx context.Context) error {
@@ -55,7 +56,7 @@ func (u *uninstaller) stopController(ctx context.Context) error {
 			return err
 		}
 	}
-	return u.awaitGone(ctx, "rbln-controller")
+	return u.awaitGone(ctx, rbln.Controller)
 }
 
 // stopNodePods comes before the labels go, or the agent would start on the nodes without NPUs.
@@ -64,7 +65,7 @@ func (u *uninstaller) stopNodePods(ctx context.Context) error {
 	if err := u.client.DeleteAllOf(ctx, &appsv1.DaemonSet{}, client.InNamespace(u.Namespace), ours); err != nil {
 		return fmt.Errorf("delete DaemonSets: %w", err)
 	}
-	reboots := client.MatchingLabels(labels.Merge(labels.Set(ours), labels.Set{driverpool.ComponentLabel: "rbln-reboot"}))
+	reboots := client.MatchingLabels(rbln.Labels(rbln.Reboot))
 	if err := u.client.DeleteAllOf(ctx, &corev1.Pod{}, client.InNamespace(u.Namespace), reboots); err != nil {
 		return fmt.Errorf("delete reboot pods: %w", err)
 	}
@@ -72,15 +73,15 @@ func (u *uninstaller) stopNodePods(ctx context.Context) error {
 }
 
 func (u *uninstaller) deleteObjects(ctx context.Context) error {
-	if err := u.client.DeleteAllOf(ctx, &v1alpha1.RBLNNode{}); ignoreAbsent(err) != nil {
+	if err := u.client.DeleteAllOf(ctx, &v1alpha1.RBLNNode{}); cluster.IgnoreAbsent(err) != nil {
 		return fmt.Errorf("delete RBLNNodes: %w", err)
 	}
 	driver := client.MatchingFields{resourcev1.ResourceSliceSelectorDriver: u.DriverName}
-	if err := u.client.DeleteAllOf(ctx, &resourcev1.ResourceSlice{}, driver); ignoreAbsent(err) != nil {
+	if err := u.client.DeleteAllOf(ctx, &resourcev1.ResourceSlice{}, driver); cluster.IgnoreAbsent(err) != nil {
 		return fmt.Errorf("delete ResourceSlices: %w", err)
 	}
 	var classes resourcev1.DeviceClassList
-	if err := u.client.List(ctx, &classes); ignoreAbsent(err) != nil {
+	if err := u.client.List(ctx, &classes); cluster.IgnoreAbsent(err) != nil {
 		return fmt.Errorf("list DeviceClasses: %w", err)
 	}
 	for i := range classes.Items {
@@ -95,7 +96,7 @@ func (u *uninstaller) deleteObjects(ctx context.Context) error {
 }
 
 func (u *uninstaller) delete(ctx context.Context, object client.Object) error {
-	if err := u.client.Delete(ctx, object); ignoreAbsent(err) != nil {
+	if err := u.client.Delete(ctx, object); cluster.IgnoreAbsent(err) != nil {
 		return fmt.Errorf("delete %s: %w", object.GetName(), err)
 	}
 	return nil
@@ -103,28 +104,25 @@ func (u *uninstaller) delete(ctx context.Context, object client.Object) error {
 
 // pods returns the unfinished pods of some components, on the nodes that are up.
 func (u *uninstaller) pods(ctx context.Context, components ...string) ([]corev1.Pod, error) {
-	among, err := labels.NewRequirement(driverpool.ComponentLabel, selection.In, components)
+	among, err := labels.NewRequirement(rbln.ComponentLabel, selection.In, components)
 	if err != nil {
 		return nil, err
 	}
 	selector := client.MatchingLabelsSelector{Selector: labels.SelectorFromSet(labels.Set(ours)).Add(*among)}
 	var found []corev1.Pod
-	for next := ""; ; {
-		var page corev1.PodList
-		if err := u.client.List(ctx, &page, client.InNamespace(u.Namespace), selector, client.Limit(pageSize), client.Continue(next)); err != nil {
+	for page, err := range cluster.Pages[corev1.PodList](ctx, u.client, pageSize, client.InNamespace(u.Namespace), selector) {
+		if err != nil {
 			return nil, fmt.Errorf("list the operator's pods: %w", err)
 		}
 		for i := range page.Items {
-			if pod := &page.Items[i]; !u.down[pod.Spec.NodeName] && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
+			if pod := &page.Items[i]; !u.down[pod.Spec.NodeName] && !podinfo.Finished(pod) {
 				found = append(found, corev1.Pod{
 					ObjectMeta: metav1.ObjectMeta{Name: pod.Name}, Spec: corev1.PodSpec{NodeName: pod.Spec.NodeName}, Status: corev1.PodStatus{Phase: pod.Status.Phase},
 				})
 			}
 		}
-		if next = page.Continue; next == "" {
-			return found, nil
-		}
 	}
+	return found, nil
 }
 
 func (u *uninstaller) podNames(ctx context.Context, components ...string) (names []string, err error) {

@@ -13,13 +13,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	appsv1 "k8s.io/api/apps/v1"
-	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
-	resourcev1 "k8s.io/api/resource/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -27,21 +22,22 @@ import (
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/pkg/internal/control/nodes"
+	"rbln-npu-operator/pkg/internal/prose"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 const (
 	// forceAnnotation, on the policy, does what Options.Force does.
 	forceAnnotation = "rebellions.ai/force-uninstall"
 
-	workers      = 16
-	pollInterval = 500 * time.Millisecond
-	pageSize     = 250
+	workers  = 16
+	pageSize = 250
 	// maxNamed bounds the lists in messages.
 	maxNamed = 50
 )
 
 // ours selects the workloads of the chart and of the controller.
-var ours = client.MatchingLabels{"app.kubernetes.io/name": "rbln-npu-operator"}
+var ours = client.MatchingLabels{rbln.NameLabel: rbln.Name}
 
 // Options configure Run.
 type Options struct {
@@ -71,15 +67,9 @@ type uninstaller struct {
 }
 
 func newUninstaller(config *rest.Config, options Options, reason string) (*uninstaller, error) {
-	scheme := runtime.NewScheme()
-	types := runtime.NewSchemeBuilder(
-		corev1.AddToScheme, appsv1.AddToScheme, coordinationv1.AddToScheme, resourcev1.AddToScheme, v1alpha1.AddToScheme, v1beta1.AddToScheme)
-	if err := types.AddToScheme(scheme); err != nil {
-		return nil, fmt.Errorf("register types: %w", err)
-	}
-	c, err := client.New(config, client.Options{Scheme: scheme, FieldOwner: "rbln-uninstall"})
+	c, err := cluster.Connect(config, "rbln-uninstall")
 	if err != nil {
-		return nil, fmt.Errorf("connect to the cluster: %w", err)
+		return nil, err
 	}
 	return &uninstaller{Options: options, client: c, reason: reason, down: map[string]bool{}}, nil
 }
@@ -118,7 +108,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 
 func (u *uninstaller) survey(ctx context.Context) error {
 	var policies v1beta1.RBLNClusterPolicyList
-	if err := u.client.List(ctx, &policies); ignoreAbsent(err) != nil {
+	if err := u.client.List(ctx, &policies); cluster.IgnoreAbsent(err) != nil {
 		return fmt.Errorf("list policies: %w", err)
 	}
 	if u.policy = cluster.ActivePolicy(policies.Items); u.policy != nil {
@@ -139,9 +129,8 @@ func (u *uninstaller) survey(ctx context.Context) error {
 
 // nodes returns the Nodes, trimmed page by page so that thousands fit in the controller's memory limit.
 func (u *uninstaller) nodes(ctx context.Context) (all []*corev1.Node, err error) {
-	for next := ""; ; {
-		var page corev1.NodeList
-		if err := u.client.List(ctx, &page, client.Limit(pageSize), client.Continue(next)); err != nil {
+	for page, err := range cluster.Pages[corev1.NodeList](ctx, u.client, pageSize) {
+		if err != nil {
 			return nil, fmt.Errorf("list nodes: %w", err)
 		}
 		for i := range page.Items {
@@ -151,17 +140,14 @@ func (u *uninstaller) nodes(ctx context.Context) (all []*corev1.Node, err error)
 			}
 			all = append(all, trimmed.(*corev1.Node))
 		}
-		if next = page.Continue; next == "" {
-			return all, nil
-		}
 	}
+	return all, nil
 }
 
 // reports is nodes for RBLNNodes.
 func (u *uninstaller) reports(ctx context.Context) (all []*v1alpha1.RBLNNode, err error) {
-	for next := ""; ; {
-		var page v1alpha1.RBLNNodeList
-		if err := u.client.List(ctx, &page, client.Limit(pageSize), client.Continue(next)); ignoreAbsent(err) != nil {
+	for page, err := range cluster.Pages[v1alpha1.RBLNNodeList](ctx, u.client, pageSize) {
+		if cluster.IgnoreAbsent(err) != nil {
 			return nil, fmt.Errorf("list RBLNNodes: %w", err)
 		}
 		for i := range page.Items {
@@ -170,18 +156,15 @@ func (u *uninstaller) reports(ctx context.Context) (all []*v1alpha1.RBLNNode, er
 			}
 			all = append(all, &page.Items[i])
 		}
-		if next = page.Continue; next == "" {
-			return all, nil
-		}
 	}
+	return all, nil
 }
 
 // await polls until pending returns nothing. After the Timeout it returns the last answer, and no error.
 func (u *uninstaller) await(ctx context.Context, pending func() ([]string, error)) (left []string, err error) {
-	deadline := time.Now().Add(u.Timeout)
-	err = wait.PollUntilContextCancel(ctx, pollInterval, true, func(context.Context) (done bool, err error) {
+	_, err = cluster.Await(ctx, u.Timeout, func() (done bool, err error) {
 		left, err = pending()
-		return len(left) == 0 || time.Now().After(deadline), err
+		return len(left) == 0, err
 	})
 	return left, err
 }
@@ -200,19 +183,7 @@ func each[T any](items []T, do func(T) error) error {
 	return group.Wait()
 }
 
-// ignoreAbsent drops the errors for an object, or a whole API, that the cluster does not have.
-func ignoreAbsent(err error) error {
-	if meta.IsNoMatchError(err) {
-		return nil
-	}
-	return client.IgnoreNotFound(err)
-}
-
 // bullets returns an indented line for each item, starting with a line break.
 func bullets(items []string) string {
-	text := "\n  " + strings.Join(items[:min(len(items), maxNamed)], "\n  ")
-	if len(items) > maxNamed {
-		text += fmt.Sprintf("\n  and %d more", len(items)-maxNamed)
-	}
-	return text
+	return "\n  " + strings.Join(prose.Few(items, maxNamed), "\n  ")
 }

@@ -9,6 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"rbln-npu-operator/pkg/internal/control/driverpool"
+	"rbln-npu-operator/pkg/internal/podinfo"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // pollInterval paces the waits for pods that the controller does not watch.
@@ -250,12 +252,12 @@ func (f *facts) circumstances(s state) string {
 func (f *facts) obsoletePods(now progress, p *plan) (pods []*corev1.Pod) {
 	// Only a state that is already recorded justifies taking the driver away.
 	free := p.withdraw && now.target == f.wanted.id && now.step().in(restarting, unlabelled) && f.held() == ""
-	drivers := f.podsOf(driverpool.DriverComponent)
+	drivers := f.podsOf(rbln.Driver)
 	for _, pod := range drivers {
 		unwanted := f.managed() && idOf(pod) != f.wanted.id
 		switch {
 		case free && (unwanted || string(pod.UID) == now.replace):
-		case unwanted && f.runsOther(idOf(pod)) && idOf(pod) != "" && !isReady(pod):
+		case unwanted && f.runsOther(idOf(pod)) && idOf(pod) != "" && !podinfo.Ready(pod):
 			// It serves nobody, and waits for a permit that it will never get.
 		case superseded(pod, f.wanted) && (!unwanted || !f.runs(idOf(pod)) && !f.skipped()):
 			// Changing a driver that is loaded, or held back, is left to an upgrade.
@@ -268,7 +270,7 @@ func (f *facts) obsoletePods(now progress, p *plan) (pods []*corev1.Pod) {
 
 	loaded := f.report.Status.Driver
 	unloading := free && f.runsOther(p.progress.target) && !slices.ContainsFunc(drivers, func(pod *corev1.Pod) bool { return idOf(pod) == loaded.ID })
-	for _, pod := range f.podsOf(driverpool.SMDComponent) {
+	for _, pod := range f.podsOf(rbln.SMD) {
 		version := pod.Annotations[driverpool.VersionAnnotation]
 		switch {
 		case unloading && pod.Status.Phase == corev1.PodRunning: // it holds the module
@@ -281,7 +283,7 @@ func (f *facts) obsoletePods(now progress, p *plan) (pods []*corev1.Pod) {
 		pods = append(pods, pod)
 	}
 
-	for _, pod := range f.podsOf(RebootComponent) {
+	for _, pod := range f.podsOf(rbln.Reboot) {
 		if pod.Name != p.progress.rebootPod {
 			pods = append(pods, pod)
 		}

@@ -16,6 +16,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/driverpool"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 type change = func(*facts)
@@ -35,7 +36,7 @@ func serving() *facts {
 		{Type: v1alpha1.NodeValidated, Status: metav1.ConditionTrue},
 		{Type: v1alpha1.NodeWithdrawn, Status: metav1.ConditionFalse, Message: "process 42"},
 	}}
-	f.pods[1] = ourPod("smd", driverpool.SMDComponent, "old")
+	f.pods[1] = ourPod("smd", rbln.SMD, "old")
 	loaded("old")(f)
 	driverPod("old", true)(f)
 	return f
@@ -43,14 +44,14 @@ func serving() *facts {
 
 func ourPod(name, component, id string) corev1.Pod {
 	return corev1.Pod{Status: corev1.PodStatus{Phase: corev1.PodRunning}, ObjectMeta: metav1.ObjectMeta{
-		Name: name, UID: types.UID(name), Labels: map[string]string{driverpool.ComponentLabel: component},
+		Name: name, UID: types.UID(name), Labels: map[string]string{rbln.ComponentLabel: component},
 		Annotations: map[string]string{driverpool.IDAnnotation: id, driverpool.VersionAnnotation: id, driverpool.TemplateAnnotation: "first"},
 	}}
 }
 
 func driverPod(id string, ready bool) change {
 	return func(f *facts) {
-		if f.pods[0] = ourPod(id, driverpool.DriverComponent, id); ready {
+		if f.pods[0] = ourPod(id, rbln.Driver, id); ready {
 			f.pods[0].Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
 		}
 	}
@@ -148,7 +149,7 @@ func TestDecide(t *testing.T) {
 			loaded("new")(f)
 			driverPod("new", true)(f)
 			withdrawn(f)
-			f.pods[1] = ourPod("smd", driverpool.SMDComponent, "new")
+			f.pods[1] = ourPod("smd", rbln.SMD, "new")
 			f.pods[1].Status.Conditions = f.pods[0].Status.Conditions
 		}
 		noSet  = func(f *facts) { f.wanted = driver{} }
@@ -166,7 +167,7 @@ func TestDecide(t *testing.T) {
 		noPull    = waitingIn("ImagePullBackOff")
 		rebootPod = func(exit int32) change {
 			return func(f *facts) {
-				pod := ourPod("boot", RebootComponent, "")
+				pod := ourPod("boot", rbln.Reboot, "")
 				pod.Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: exit}}}}
 				f.pods = append(f.pods, pod)
 			}

@@ -16,22 +16,18 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"rbln-npu-operator/pkg/internal/control/driverpool"
 	"rbln-npu-operator/pkg/internal/control/holders"
+	"rbln-npu-operator/pkg/internal/podinfo"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 const (
 	// evictionTimeout cuts short the client's own retries, with which one budget could hold a worker for minutes.
 	evictionTimeout = 3 * time.Second
 	// roundTimeout bounds one round of evictions. The next poll goes on with the rest.
-	roundTimeout        = 10 * time.Second
-	parallelEvictions   = 16
-	controllerComponent = "rbln-controller"
+	roundTimeout      = 10 * time.Second
+	parallelEvictions = 16
 )
-
-func finished(pod *corev1.Pod) bool {
-	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-}
 
 // survey asks the API server for those of one node's pods that its state waits for.
 func (r *reconciler) survey(ctx context.Context, f *facts, draDriver string) (found workloads) {
@@ -62,7 +58,7 @@ func (r *reconciler) jobs(ctx context.Context, f *facts) (jobs []*corev1.Pod, er
 		return nil, fmt.Errorf("list the pods to wait for: %w", err)
 	}
 	for i := range pods.Items {
-		if pod := &pods.Items[i]; !finished(pod) && !r.needs(pod) {
+		if pod := &pods.Items[i]; !podinfo.Finished(pod) && !r.needs(pod) {
 			jobs = append(jobs, pod)
 		}
 	}
@@ -71,8 +67,8 @@ func (r *reconciler) jobs(ctx context.Context, f *facts) (jobs []*corev1.Pod, er
 
 // needs says that a pod is one of ours, without which the upgrade might not finish.
 func (r *reconciler) needs(pod *corev1.Pod) bool {
-	ours := []string{controllerComponent, "rbln-node", RebootComponent, driverpool.DriverComponent, driverpool.SMDComponent}
-	return pod.Namespace == r.install.Namespace && slices.Contains(ours, pod.Labels[driverpool.ComponentLabel])
+	ours := []string{rbln.Controller, rbln.Agent, rbln.Reboot, rbln.Driver, rbln.SMD}
+	return pod.Namespace == r.install.Namespace && slices.Contains(ours, pod.Labels[rbln.ComponentLabel])
 }
 
 // drained returns all that kubectl drain could remove. Which of them may go is for obstacle to say,
@@ -85,7 +81,7 @@ func (r *reconciler) drained(ctx context.Context, f *facts) (pods []*corev1.Pod,
 		return nil, fmt.Errorf("list the pods to drain: %w", errors.Join(errs...))
 	}
 	for _, pod := range list.Pods() {
-		if !finished(&pod) && !r.needs(&pod) {
+		if !podinfo.Finished(&pod) && !r.needs(&pod) {
 			pods = append(pods, &pod)
 		}
 	}

@@ -13,6 +13,8 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/pkg/internal/control/driverpool"
+	"rbln-npu-operator/pkg/internal/podinfo"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // driver is what a pod template runs, and the hash of that template.
@@ -116,7 +118,7 @@ func (f *facts) held() string {
 // podsOf returns the node's pods of one component, terminating ones too.
 func (f *facts) podsOf(component string) (pods []*corev1.Pod) {
 	for i := range f.pods {
-		if f.pods[i].Labels[driverpool.ComponentLabel] == component {
+		if f.pods[i].Labels[rbln.ComponentLabel] == component {
 			pods = append(pods, &f.pods[i])
 		}
 	}
@@ -126,7 +128,7 @@ func (f *facts) podsOf(component string) (pods []*corev1.Pod) {
 // driverPod returns the node's driver pod, or nil. While a node changes pools it can have two, of
 // which the newer is the one that stays.
 func (f *facts) driverPod() (newest *corev1.Pod) {
-	for _, pod := range f.podsOf(driverpool.DriverComponent) {
+	for _, pod := range f.podsOf(rbln.Driver) {
 		if pod.DeletionTimestamp == nil && (newest == nil || pod.CreationTimestamp.After(newest.CreationTimestamp.Time)) {
 			newest = pod
 		}
@@ -158,9 +160,9 @@ func (f *facts) notUp(id string) string {
 		return "waiting for the DaemonSet to create the new driver pod"
 	case !f.reported():
 		return silentAgent
-	case !isReady(pod) && f.report.Status.Driver.Waiting != "":
+	case !podinfo.Ready(pod) && f.report.Status.Driver.Waiting != "":
 		return fmt.Sprintf("driver pod %s waits: %s", pod.Name, f.report.Status.Driver.Waiting)
-	case !isReady(pod):
+	case !podinfo.Ready(pod):
 		return cmp.Or(brokenBy(pod), fmt.Sprintf("waiting for driver pod %s to become Ready", pod.Name))
 	case !f.runs(id):
 		return "waiting for the agent to report the new driver as loaded"
@@ -187,22 +189,16 @@ func (f *facts) smdNotUp() string {
 		return ""
 	}
 	why := "waiting for a Ready RSMD pod of version " + f.smd.version
-	for _, pod := range f.podsOf(driverpool.SMDComponent) {
+	for _, pod := range f.podsOf(rbln.SMD) {
 		if pod.DeletionTimestamp != nil || pod.Annotations[driverpool.VersionAnnotation] != f.smd.version {
 			continue
 		}
-		if isReady(pod) {
+		if podinfo.Ready(pod) {
 			return ""
 		}
 		why = cmp.Or(brokenBy(pod), why)
 	}
 	return why
-}
-
-func isReady(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
 }
 
 var hopeless = []string{"CrashLoopBackOff", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError"}
@@ -214,7 +210,7 @@ func isHopeless(container corev1.ContainerStatus) bool {
 // superseded says that a pod cannot start and that its DaemonSet would now make a different one.
 // Restarts alone do not count, since every reboot adds one.
 func superseded(pod *corev1.Pod, by driver) bool {
-	if by.template == "" || pod.Annotations[driverpool.TemplateAnnotation] == by.template || isReady(pod) {
+	if by.template == "" || pod.Annotations[driverpool.TemplateAnnotation] == by.template || podinfo.Ready(pod) {
 		return false
 	}
 	return slices.ContainsFunc(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses), isHopeless) ||
@@ -225,7 +221,7 @@ func superseded(pod *corev1.Pod, by driver) bool {
 
 // brokenBy returns why a pod is not going to start, or "".
 func brokenBy(pod *corev1.Pod) string {
-	if isReady(pod) {
+	if podinfo.Ready(pod) {
 		return ""
 	}
 	for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {

@@ -8,16 +8,17 @@ import (
 	"strings"
 	"time"
 
-	"rbln-npu-operator/pkg/internal/control/driverpool"
+	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/prose"
 )
 
-// state is a value of driverpool.UpgradeStateLabel.
+// state is a value of cluster.UpgradeStateLabel.
 type state string
 
 const (
 	unlabelled state = ""
-	done       state = "upgrade-done"
-	required   state = "upgrade-required"
+	done       state = cluster.UpgradeDone
+	required   state = cluster.UpgradeRequired
 	closing    state = "cordon-required"
 	awaitJobs  state = "wait-for-jobs-required"
 	evicting   state = "pod-deletion-required"
@@ -28,9 +29,9 @@ const (
 	afterBoot  state = "reboot-post-required"
 	validating state = "validation-required"
 	reopening  state = "uncordon-required"
-	failed     state = "upgrade-failed"
+	failed     state = cluster.UpgradeFailed
 
-	stateLabel  = driverpool.UpgradeStateLabel
+	stateLabel  = cluster.UpgradeStateLabel
 	maxMessage  = 1024
 	valueIsTrue = "true"
 )
@@ -52,7 +53,7 @@ func States() (all []string) {
 func (s state) in(states ...state) bool { return slices.Contains(states, s) }
 
 const (
-	prefix    = "rebellions.ai/npu-driver-upgrade"
+	prefix    = cluster.UpgradePrefix
 	skipLabel = prefix + ".skip"
 
 	enabledAnnotation    = prefix + "-enabled"
@@ -105,7 +106,7 @@ type progress struct {
 
 func progressOf(labels, annotations map[string]string) progress {
 	p := progress{
-		state: state(labels[stateLabel]), message: annotations[driverpool.UpgradeMessageAnnotation],
+		state: state(labels[stateLabel]), message: annotations[cluster.UpgradeMessageAnnotation],
 		target: annotations[targetAnnotation], replace: annotations[replaceAnnotation],
 		bootID: annotations[bootAnnotation], rebootPod: annotations[rebootPodAnnotation],
 		failedIn: state(annotations[failedInAnnotation]), failedWith: annotations[failedWithAnnotation],
@@ -120,13 +121,9 @@ func progressOf(labels, annotations map[string]string) progress {
 
 // annotations lists every annotation that progressOf reads. An empty value stands for none.
 func (p progress) annotations() map[string]string {
-	message := p.message
-	if len(message) > maxMessage {
-		message = strings.ToValidUTF8(message[:maxMessage], "") + "..."
-	}
 	all := map[string]string{
-		driverpool.UpgradeMessageAnnotation: message,
-		targetAnnotation:                    p.target, replaceAnnotation: p.replace,
+		cluster.UpgradeMessageAnnotation: prose.Shorten(p.message, maxMessage),
+		targetAnnotation:                 p.target, replaceAnnotation: p.replace,
 		bootAnnotation: p.bootID, rebootPodAnnotation: p.rebootPod,
 		failedInAnnotation: string(p.failedIn), failedWithAnnotation: p.failedWith,
 		healthyAnnotation: "", startAnnotation: "",

@@ -10,49 +10,45 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
-	"rbln-npu-operator/pkg/internal/control/driverpool"
-	"rbln-npu-operator/pkg/internal/control/policy"
+	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
-
-// RebootComponent is the driverpool.ComponentLabel of the pod that reboots a node.
-const RebootComponent = "rbln-reboot"
 
 func rebootPodName(node string, now time.Time) string {
 	if len(node) > 200 {
 		sum := sha256.Sum256([]byte(node))
 		node = fmt.Sprintf("%s-%x", strings.TrimRight(node[:190], ".-"), sum[:4])
 	}
-	return fmt.Sprintf("%s-%s-%d", RebootComponent, node, now.Unix())
+	return fmt.Sprintf("%s-%s-%d", rbln.Reboot, node, now.Unix())
 }
 
 // rebootPod does nothing on any boot but the recorded one, so creating it twice is harmless.
-func rebootPod(install policy.Agent, node *corev1.Node, now progress) *corev1.Pod {
+func rebootPod(install cluster.Install, node *corev1.Node, now progress) *corev1.Pod {
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: install.Namespace, Name: now.rebootPod,
-			Labels:          map[string]string{"app.kubernetes.io/name": "rbln-npu-operator", driverpool.ComponentLabel: RebootComponent},
+			Labels:          rbln.Labels(rbln.Reboot),
 			OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}},
 		},
 		Spec: corev1.PodSpec{
 			NodeName: node.Name, HostPID: true, RestartPolicy: corev1.RestartPolicyNever,
 			// On OpenShift, the driver's account is what may run a privileged pod.
-			ServiceAccountName:           driverpool.DriverComponent,
+			ServiceAccountName:           rbln.Driver,
 			AutomountServiceAccountToken: ptr.To(false),
 			// The kubelet admits a critical pod on a full node.
 			PriorityClassName: "system-node-critical",
 			Tolerations:       []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
 			Containers: []corev1.Container{{
 				Name: "reboot", Image: install.Image, ImagePullPolicy: install.PullPolicy,
-				Command: []string{"/usr/bin/rbln-node"}, Args: []string{"reboot"},
+				Command: []string{rbln.AgentProgram}, Args: []string{"reboot"},
 				// The kubelet expands $(NAME) in a value, and $$ to $.
 				Env:                      []corev1.EnvVar{{Name: "BOOT_ID", Value: strings.ReplaceAll(now.bootID, "$", "$$")}},
 				SecurityContext:          &corev1.SecurityContext{Privileged: ptr.To(true), RunAsUser: ptr.To[int64](0), RunAsGroup: ptr.To[int64](0)},
-				VolumeMounts:             []corev1.VolumeMount{{Name: "host-root", MountPath: "/host", ReadOnly: true, MountPropagation: ptr.To(corev1.MountPropagationHostToContainer)}},
 				TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 			}},
-			Volumes: []corev1.Volume{{Name: "host-root", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/"}}}},
 		},
 	}
+	pod.Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{cluster.HostRootMount(&pod.Spec)}
 	for _, name := range install.PullSecrets {
 		pod.Spec.ImagePullSecrets = append(pod.Spec.ImagePullSecrets, corev1.LocalObjectReference{Name: name})
 	}

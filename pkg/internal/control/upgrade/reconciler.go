@@ -26,7 +26,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/pkg/internal/control/driverpool"
-	"rbln-npu-operator/pkg/internal/control/policy"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 const (
@@ -44,7 +44,7 @@ type reconciler struct {
 	live      client.Reader
 	clientset kubernetes.Interface
 	events    record.EventRecorder
-	install   policy.Agent
+	install   cluster.Install
 	slots     *slots
 	// wake is set before the first reconcile.
 	wake func(reconcile.Request)
@@ -52,7 +52,7 @@ type reconciler struct {
 
 // Register adds the reconciler to a manager that caches the pods and DaemonSets of install's namespace,
 // and gets the index driverpool.PodsByNode.
-func Register(ctx context.Context, mgr manager.Manager, install policy.Agent) error {
+func Register(ctx context.Context, mgr manager.Manager, install cluster.Install) error {
 	clientset, err := kubernetes.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
 	if err != nil {
 		return fmt.Errorf("create the client for evictions: %w", err)
@@ -63,7 +63,7 @@ func Register(ctx context.Context, mgr manager.Manager, install policy.Agent) er
 	}
 	if err := mgr.GetFieldIndexer().IndexField(ctx, &appsv1.DaemonSet{}, setIndex, func(set client.Object) []string {
 		labels := set.(*appsv1.DaemonSet).Spec.Template.Labels
-		return []string{setKey(labels[driverpool.ComponentLabel], labels[driverpool.InstanceLabel], labels[driverpool.PoolLabel])}
+		return []string{setKey(labels[rbln.ComponentLabel], labels[driverpool.InstanceLabel], labels[driverpool.PoolLabel])}
 	}); err != nil {
 		return fmt.Errorf("index DaemonSets: %w", err)
 	}
@@ -98,7 +98,7 @@ func requestFor(node string) reconcile.Request {
 }
 
 func setKey(component, owner, pool string) string {
-	if component != driverpool.DriverComponent {
+	if component != rbln.Driver {
 		pool = ""
 	}
 	return component + "/" + owner + "/" + pool
@@ -120,7 +120,7 @@ func (r *reconciler) nodesOf(ctx context.Context, set client.Object) []reconcile
 		return nil
 	}
 	selector := client.MatchingLabels{driverpool.OwnerLabel: owner}
-	if labels[driverpool.ComponentLabel] == driverpool.DriverComponent {
+	if labels[rbln.ComponentLabel] == rbln.Driver {
 		selector[driverpool.NodePoolLabel] = labels[driverpool.PoolLabel]
 	}
 	return cluster.NodeRequests(ctx, r.client, selector)
@@ -212,8 +212,8 @@ func (r *reconciler) read(ctx context.Context, from client.Reader, name string, 
 	if f.node.Labels[driverpool.OwnerLabel] == "" {
 		return f, nil
 	}
-	wanted, driverErr := r.template(ctx, driverpool.DriverComponent, f.node)
-	smd, smdErr := r.template(ctx, driverpool.SMDComponent, f.node)
+	wanted, driverErr := r.template(ctx, rbln.Driver, f.node)
+	smd, smdErr := r.template(ctx, rbln.SMD, f.node)
 	f.wanted, f.smd = wanted, smd
 	return f, errors.Join(driverErr, smdErr)
 }

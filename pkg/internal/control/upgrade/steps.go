@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // outcome is either the next state, or what the node waits for and what to do about it.
@@ -114,7 +116,7 @@ func (f *facts) awaitReboot(now progress) outcome {
 	if !f.rules.reboot && !f.down() {
 		return outcome{next: validating}
 	}
-	pods := f.podsOf(RebootComponent)
+	pods := f.podsOf(rbln.Reboot)
 	i := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return pod.Name == now.rebootPod })
 	if i < 0 {
 		return outcome{waiting: "starting pod " + now.rebootPod, reboot: true}

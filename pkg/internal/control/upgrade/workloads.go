@@ -1,12 +1,13 @@
 package upgrade
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"rbln-npu-operator/pkg/internal/prose"
 )
 
 // workloads are the unfinished pods on a node, of any namespace, that its upgrade waits for.
@@ -83,10 +84,5 @@ func namesOf(pods []*corev1.Pod) string {
 
 // some joins the first few items, in an order that does not change, so that a message is written once.
 func some(items []string, separator string) string {
-	const most = 8
-	items = slices.Sorted(slices.Values(items))
-	if len(items) > most {
-		items = append(items[:most], fmt.Sprintf("and %d more", len(items)-most))
-	}
-	return strings.Join(items, separator)
+	return strings.Join(prose.Few(slices.Sorted(slices.Values(items)), 8), separator)
 }

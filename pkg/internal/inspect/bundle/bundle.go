@@ -23,6 +23,8 @@ import (
 	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/pkg/internal/inspect/doctor"
 	"rbln-npu-operator/pkg/internal/inspect/survey"
+	"rbln-npu-operator/pkg/internal/prose"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 const maxEvents = 2000
@@ -48,11 +50,11 @@ func (s Source) Write(ctx context.Context, to io.Writer) error {
 	in := s.Install
 	nodes, reports := npuNodes(in)
 	controllers := slices.DeleteFunc(slices.Clone(in.Deployments), func(d *appsv1.Deployment) bool { return !survey.IsController(d) })
-	daemonSets := slices.DeleteFunc(slices.Clone(in.DaemonSets), func(d *appsv1.DaemonSet) bool { return d.Labels[survey.NameLabel] != survey.Name })
+	daemonSets := slices.DeleteFunc(slices.Clone(in.DaemonSets), func(d *appsv1.DaemonSet) bool { return d.Labels[rbln.NameLabel] != rbln.Name })
 	workloads := slices.Concat(objects(controllers), objects(daemonSets), objects(in.Pods))
 	events, omitted := s.events(ctx, workloads, objects(nodes))
 
-	secrets, scheme := &redactor{secrets: map[string]bool{}}, survey.Scheme()
+	secrets, scheme := &redactor{secrets: map[string]bool{}}, cluster.Scheme()
 	documents := map[string][]any{}
 	for resource, list := range map[survey.Resource][]client.Object{
 		survey.Policies: objects(in.Policies), survey.Drivers: objects(in.Drivers), survey.Reports: objects(reports), survey.Nodes: objects(nodes),
@@ -112,7 +114,7 @@ func (s Source) Write(ctx context.Context, to io.Writer) error {
 func printable(text string) string {
 	lines := strings.Split(text, "\n")
 	for i, line := range lines {
-		lines[i] = survey.Printable(line)
+		lines[i] = prose.Printable(line)
 	}
 	return strings.Join(lines, "\n")
 }

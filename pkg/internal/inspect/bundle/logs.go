@@ -14,7 +14,8 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 
-	"rbln-npu-operator/pkg/internal/inspect/survey"
+	"rbln-npu-operator/pkg/internal/prose"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 const (
@@ -32,14 +33,14 @@ func (s Source) logs(ctx context.Context) (files map[string]string, omitted []st
 		ranks[node] = i + 1
 	}
 	rank := func(pod *corev1.Pod) int {
-		if pod.Labels[survey.ComponentLabel] == "rbln-controller" {
+		if pod.Labels[rbln.ComponentLabel] == rbln.Controller {
 			return 0
 		}
 		return cmp.Or(ranks[pod.Spec.NodeName], len(ranks)+1)
 	}
 	pods := slices.SortedStableFunc(slices.Values(s.Install.Pods), func(a, b *corev1.Pod) int { return cmp.Compare(rank(a), rank(b)) })
 	if extra := len(pods) - maxPods; extra > 0 {
-		pods, omitted = pods[:maxPods], []string{fmt.Sprintf("logs: %s past the limit of %d", survey.Count(extra, "pod"), maxPods)}
+		pods, omitted = pods[:maxPods], []string{fmt.Sprintf("logs: %s past the limit of %d", prose.Count(extra, "pod"), maxPods)}
 	}
 	files = map[string]string{}
 	var mu sync.Mutex

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/pkg/internal/inspect/survey"
+	"rbln-npu-operator/pkg/internal/prose"
 )
 
 const (
@@ -72,7 +72,7 @@ type exam struct {
 func (e *exam) add(d diagnosis, subject, detail string) {
 	subjects := e.found[d]
 	if subject != "" {
-		subjects = append(subjects, Subject{survey.Printable(subject), survey.Printable(detail)})
+		subjects = append(subjects, Subject{prose.Printable(subject), prose.Printable(detail)})
 	}
 	e.found[d] = subjects
 }
@@ -95,10 +95,10 @@ func Examine(in *survey.Install, pluginVersion string, now time.Time) Report {
 	}
 	e.checkVendor()
 
-	report := Report{PluginVersion: pluginVersion, ServerVersion: survey.Printable(in.ServerVersion), Nodes: len(in.Nodes), Findings: []Finding{}}
+	report := Report{PluginVersion: pluginVersion, ServerVersion: prose.Printable(in.ServerVersion), Nodes: len(in.Nodes), Findings: []Finding{}}
 	for d, subjects := range e.found {
 		slices.SortStableFunc(subjects, func(a, b Subject) int { return cmp.Compare(a.Name, b.Name) })
-		report.Findings = append(report.Findings, Finding{d.severity, d.check, survey.Printable(d.problem), survey.Printable(d.fix), subjects})
+		report.Findings = append(report.Findings, Finding{d.severity, d.check, prose.Printable(d.problem), prose.Printable(d.fix), subjects})
 		if d.severity == Fault {
 			report.Faults++
 		} else {
@@ -127,14 +127,14 @@ func (r Report) Text(color, all bool) string {
 			}
 			line := strings.TrimSuffix(subject.Name+": "+subject.Detail, ": ")
 			if !all {
-				line = cluster.Shorten(line, shownDetail)
+				line = prose.Shorten(line, shownDetail)
 			}
 			fmt.Fprintf(&out, "    %s\n", line)
 		}
 		fmt.Fprintf(&out, "  Fix: %s\n\n", finding.Fix)
 	}
 	fmt.Fprintf(&out, "Checked the install and %s on Kubernetes %s: %s, %s.\n",
-		survey.Count(r.Nodes, "NPU node"), r.ServerVersion, survey.Count(r.Faults, "fault"), survey.Count(r.Warnings, "warning"))
+		prose.Count(r.Nodes, "NPU node"), r.ServerVersion, prose.Count(r.Faults, "fault"), prose.Count(r.Warnings, "warning"))
 	return out.String()
 }
 

@@ -18,29 +18,30 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/pkg/internal/inspect/survey"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 var (
 	crds = []survey.Resource{survey.Reports, survey.Policies, survey.Drivers}
-	// The vendor's programs that hand out NPUs, by the names of their DaemonSets and the ends of their images' repositories.
-	vendorDaemonSets = []string{"rbln-device-plugin", "rbln-dra-kubelet-plugin", "rbln-sandbox-device-plugin"}
-	vendorImages     = []string{"rebellions/k8s-device-plugin", "rebellions/sandbox-device-plugin", "k8s-dra-driver-npu"}
+	// vendorImages are the ends of the repositories of the vendor's programs that hand out NPUs.
+	vendorImages = []string{"rebellions/k8s-device-plugin", "rebellions/sandbox-device-plugin", "k8s-dra-driver-npu"}
 )
 
 // checkReads reports the lists that failed, and whether there is an installation to look at.
 func (e *exam) checkReads() bool {
-	if !slices.ContainsFunc(crds, func(crd survey.Resource) bool { return !survey.Absent(e.Unread[crd]) }) {
+	if !slices.ContainsFunc(crds, func(crd survey.Resource) bool { return !cluster.Absent(e.Unread[crd]) }) {
 		e.add(diagnosis{Fault, "crds", "rbln-npu-operator is not installed in this cluster",
 			"Check 'kubectl config current-context', or install the chart."}, "", "")
 		return false
 	}
 	for resource, err := range e.Unread {
 		switch {
-		case survey.Absent(err) && slices.Contains(crds, resource):
+		case cluster.Absent(err) && slices.Contains(crds, resource):
 			e.add(diagnosis{Fault, "crds", "A CustomResourceDefinition is missing",
 				"Apply the chart's: helm show crds CHART | kubectl apply --server-side --force-conflicts -f -"}, "crd/"+string(resource)+".rebellions.ai", "")
-		case survey.Absent(err):
+		case cluster.Absent(err):
 			if resource == survey.Classes && e.usesDRA() {
 				e.add(diagnosis{Fault, "device-class", "Nodes use DRA, but the cluster does not serve resource.k8s.io/v1",
 					"Turn the API back on, or set devicePlugin.enabled=true."}, "", "")
@@ -146,7 +147,7 @@ func (e *exam) controllerLog() string {
 }
 
 func (e *exam) checkAgents() {
-	i := slices.IndexFunc(e.DaemonSets, func(set *appsv1.DaemonSet) bool { return set.Labels[survey.ComponentLabel] == survey.Agent })
+	i := slices.IndexFunc(e.DaemonSets, func(set *appsv1.DaemonSet) bool { return set.Labels[rbln.ComponentLabel] == rbln.Agent })
 	if i < 0 {
 		if e.Knows(survey.DaemonSets) && e.Policy != nil {
 			e.add(diagnosis{Fault, "agent", "The agent's DaemonSet is missing", "The controller makes it from the policy, so " + e.controllerLog()}, "", "")
@@ -232,7 +233,7 @@ func (e *exam) checkVendor() {
 	}
 	for _, set := range e.DaemonSets {
 		pod := set.Spec.Template.Spec
-		if !slices.Contains(vendorDaemonSets, set.Name) && !hasImage(pod, vendorImages...) {
+		if !slices.Contains(rbln.VendorPlugins, set.Name) && !hasImage(pod, vendorImages...) {
 			continue
 		}
 		d := diagnosis{Warning, "vendor", "A plugin of the vendor's is installed, though not on the operator's nodes", "Remove it once no node needs it."}

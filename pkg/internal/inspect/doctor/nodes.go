@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,10 +17,10 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/pkg/internal/inspect/survey"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 const (
-	upgradePrefix = "rebellions.ai/npu-driver-upgrade"
 	// stuckAfter is longer than any step of an upgrade that has a time limit by default.
 	stuckAfter = time.Hour
 )
@@ -81,7 +80,7 @@ func (e *exam) reportDoubt(node survey.Node) {
 	case node.Doubt == survey.NodeDown:
 		d.fix = "Bring its kubelet back: kubectl describe node NODE"
 	case node.Doubt == survey.AgentDown && node.Agent == nil:
-		d.problem, d.fix = "The node has no agent pod", "Add the node's taints to podDefaults.tolerations, and see: kubectl describe daemonset -n "+e.namespace+" "+survey.Agent
+		d.problem, d.fix = "The node has no agent pod", "Add the node's taints to podDefaults.tolerations, and see: kubectl describe daemonset -n "+e.namespace+" "+rbln.Agent
 	case node.Doubt == survey.AgentDown:
 		d.fix, detail = "See why: kubectl describe pod -n "+e.namespace+" POD", "pod "+node.Agent.Name
 		for _, container := range node.Agent.Status.ContainerStatuses {
@@ -152,7 +151,7 @@ func (e *exam) published() map[string]sets.Set[string] {
 	}
 	for _, slice := range e.Slices {
 		for _, device := range slice.Spec.Devices {
-			tainted := slices.ContainsFunc(device.Taints, func(taint resourcev1.DeviceTaint) bool { return taint.Key == "npu.rebellions.ai/unhealthy" })
+			tainted := slices.ContainsFunc(device.Taints, func(taint resourcev1.DeviceTaint) bool { return taint.Key == rbln.UnhealthyTaint })
 			if pool := slice.Spec.Pool; pool.Generation == newest[pool.Name] && !tainted {
 				devices[pool.Name].Insert(device.Name)
 			}
@@ -183,8 +182,7 @@ func (e *exam) checkOffer(node survey.Node, published sets.Set[string]) {
 	}
 	var allocatable int64
 	for resource, amount := range node.Object.Status.Allocatable {
-		if slices.Contains([]corev1.ResourceName{cluster.NPUResource, "rebellions.ai/ATOM", "rebellions.ai/REBEL"}, resource) ||
-			strings.HasPrefix(string(resource), string(cluster.NPUResource)+"-vf") || survey.ForVMs(resource) {
+		if rbln.IsResource(string(resource)) {
 			allocatable += amount.Value()
 		}
 	}
@@ -198,16 +196,15 @@ func (e *exam) checkUpgrade(node survey.Node) {
 	if node.Object == nil {
 		return
 	}
-	name, state, annotations := subject("node", node.Report), node.Object.Labels[upgradePrefix+"-state"], node.Object.Annotations
-	message := cmp.Or(annotations[upgradePrefix+"-message"], "no message")
-	switch state {
-	case "", "upgrade-done", "upgrade-required":
-	case "upgrade-failed":
+	name, state, annotations := subject("node", node.Report), node.Object.Labels[cluster.UpgradeStateLabel], node.Object.Annotations
+	message := cmp.Or(annotations[cluster.UpgradeMessageAnnotation], "no message")
+	switch {
+	case state == cluster.UpgradeFailed:
 		e.add(diagnosis{Fault, "upgrade", "The driver upgrade has failed, and the node stays closed",
-			"Remove the cause, or set a driver version that works. To let other nodes go on, label this one " + upgradePrefix + ".skip=true."}, name, message)
-	default:
+			"Remove the cause, or set a driver version that works. To let other nodes go on, label this one " + cluster.UpgradePrefix + ".skip=true."}, name, message)
+	case cluster.Upgrading(node.Object):
 		for _, clock := range upgradeClocks {
-			since, err := strconv.ParseInt(annotations[upgradePrefix+clock], 10, 64)
+			since, err := strconv.ParseInt(annotations[cluster.UpgradePrefix+clock], 10, 64)
 			if age := e.now.Sub(time.Unix(since, 0)); err == nil && age > stuckAfter {
 				e.add(diagnosis{Warning, "upgrade", "The driver upgrade has not moved for over an hour",
 					"End what it waits for, or set a timeout in driver.upgradePolicy."}, name, state+" for "+duration.HumanDuration(age)+": "+message)

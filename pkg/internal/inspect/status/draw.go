@@ -10,9 +10,8 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"rbln-npu-operator/pkg/internal/inspect/survey"
-
 	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/prose"
 )
 
 const (
@@ -60,13 +59,13 @@ func (s Style) chipMap(chips []Chip) string {
 }
 
 func (c Counts) sentence() string {
-	return fmt.Sprintf("%s: %d free, %d held, %d faulty, %d withheld", survey.Count(c.NPUs, "NPU"), c.Free, c.Held, c.Faulty, c.Withheld)
+	return fmt.Sprintf("%s: %d free, %d held, %d faulty, %d withheld", prose.Count(c.NPUs, "NPU"), c.Free, c.Held, c.Faulty, c.Withheld)
 }
 
 // Overview draws a summary and a row for each node, with those that need attention first.
 func (f Fleet) Overview(style Style) string {
 	var out strings.Builder
-	fmt.Fprintf(&out, "%s, %s\n", survey.Count(len(f.Nodes), "node"), f.Summary.sentence())
+	fmt.Fprintf(&out, "%s, %s\n", prose.Count(len(f.Nodes), "node"), f.Summary.sentence())
 	var troubled, ready []Node
 	states := map[string]int{}
 	for _, node := range f.Nodes {

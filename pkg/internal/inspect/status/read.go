@@ -18,6 +18,8 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/inspect/survey"
+	"rbln-npu-operator/pkg/internal/prose"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // Read describes the NPU nodes whose Node matches the selector. Only RBLNNodes must be readable,
@@ -72,7 +74,7 @@ type surroundings struct {
 }
 
 func readAround(ctx context.Context, reader client.Reader, nodes, agents []client.ListOption) (s surroundings) {
-	agents = append(agents, client.MatchingLabels{survey.NameLabel: survey.Name, survey.ComponentLabel: survey.Agent})
+	agents = append(agents, client.MatchingLabels{rbln.NameLabel: rbln.Name, rbln.ComponentLabel: rbln.Agent})
 	var group sync.WaitGroup
 	group.Go(func() { s.nodes, s.nodesErr = survey.List[corev1.Node, corev1.NodeList](ctx, reader, nodes...) })
 	group.Go(func() { s.agents, s.agentsErr = survey.List[corev1.Pod, corev1.PodList](ctx, reader, agents...) })
@@ -96,7 +98,7 @@ func (s surroundings) fleet(reports []*v1alpha1.RBLNNode) Fleet {
 		if apierrors.IsForbidden(err) {
 			fleet.Notes = append(fleet.Notes, fmt.Sprintf("You may not list %s, so %s.", resource, consequence))
 		} else if err != nil {
-			fleet.Notes = append(fleet.Notes, survey.Printable(fmt.Sprintf("Listing %s failed, so %s: %v", resource, consequence, err)))
+			fleet.Notes = append(fleet.Notes, prose.Printable(fmt.Sprintf("Listing %s failed, so %s: %v", resource, consequence, err)))
 		}
 	}
 	note("nodes", s.nodesErr, "a node that is down or cordoned may show free chips")

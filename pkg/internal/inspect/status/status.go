@@ -12,6 +12,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/inspect/survey"
+	"rbln-npu-operator/pkg/internal/prose"
 )
 
 // State is what a chip is to a new pod.
@@ -102,7 +103,7 @@ func allocations(claims []*resourcev1.ResourceClaim) map[place][]Holder {
 		holder := Holder{Kind: v1alpha1.HolderClaim, Namespace: claim.Namespace, Name: claim.Name, Unprepared: true}
 		for _, user := range claim.Status.ReservedFor {
 			if user.Resource == "pods" {
-				holder.Pods = append(holder.Pods, survey.Printable(user.Name))
+				holder.Pods = append(holder.Pods, prose.Printable(user.Name))
 			}
 		}
 		for _, result := range claim.Status.Allocation.Devices.Results {
@@ -120,7 +121,7 @@ func holdersOf(report *v1alpha1.RBLNNode, allocated map[place][]Holder) map[stri
 		holders[device.Name] = slices.Clone(allocated[place{report.Name, device.Name}])
 	}
 	for _, reported := range report.Status.Holders {
-		holder := Holder{Kind: reported.Kind, Namespace: survey.Printable(reported.Namespace), Name: survey.Printable(reported.Name)}
+		holder := Holder{Kind: reported.Kind, Namespace: prose.Printable(reported.Namespace), Name: prose.Printable(reported.Name)}
 		for _, device := range reported.Devices {
 			if i := slices.IndexFunc(holders[device], func(h Holder) bool {
 				return h.Kind == holder.Kind && h.Namespace == holder.Namespace && h.Name == holder.Name
@@ -138,15 +139,15 @@ func describe(seen survey.Node, allocated map[place][]Holder) Node {
 	report := &seen.Report.Status
 	state, message, closed := condition(seen)
 	node := Node{
-		Name: seen.Report.Name, Product: survey.Printable(report.Product), API: survey.Printable(string(report.API)),
-		Driver: survey.Printable(report.DriverVersion), State: survey.Printable(state), Message: survey.Printable(message), Chips: []Chip{},
+		Name: seen.Report.Name, Product: prose.Printable(report.Product), API: prose.Printable(string(report.API)),
+		Driver: prose.Printable(report.DriverVersion), State: prose.Printable(state), Message: prose.Printable(message), Chips: []Chip{},
 		Workload: cmp.Or(report.Workload, v1alpha1.WorkloadContainer),
 	}
 	holders, free := holdersOf(seen.Report, allocated), map[int]bool{}
 	for _, device := range report.Devices {
 		chip := Chip{
-			Name: survey.Printable(device.Name), Position: int(device.Position), Card: survey.Printable(device.Card),
-			Reason: survey.Printable(device.Reason), Holders: holders[device.Name],
+			Name: prose.Printable(device.Name), Position: int(device.Position), Card: prose.Printable(device.Card),
+			Reason: prose.Printable(device.Reason), Holders: holders[device.Name],
 		}
 		switch {
 		case seen.Faulty(device):

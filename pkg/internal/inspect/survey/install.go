@@ -15,6 +15,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // Resource names a list, as RBAC does.
@@ -74,7 +75,7 @@ func Read(ctx context.Context, reader client.Reader) *Install {
 		Policies:    into[v1beta1.RBLNClusterPolicyList](ctx, reader, &in.Policies),
 		Drivers:     into[v1alpha1.RBLNDriverList](ctx, reader, &in.Drivers),
 		Nodes:       into[corev1.NodeList](ctx, reader, &objects),
-		Pods:        into[corev1.PodList](ctx, reader, &in.Pods, client.MatchingLabels{NameLabel: Name}),
+		Pods:        into[corev1.PodList](ctx, reader, &in.Pods, client.MatchingLabels{rbln.NameLabel: rbln.Name}),
 		Deployments: into[appsv1.DeploymentList](ctx, reader, &in.Deployments, client.MatchingLabels{"control-plane": "controller-manager"}),
 		DaemonSets:  into[appsv1.DaemonSetList](ctx, reader, &in.DaemonSets),
 		Classes:     into[resourcev1.DeviceClassList](ctx, reader, &in.Classes),
@@ -105,15 +106,12 @@ func Read(ctx context.Context, reader client.Reader) *Install {
 	if in.Policy = cluster.ActivePolicy(policies); in.Policy != nil {
 		in.DriverName = in.Policy.Spec.DRAKubeletPlugin.DriverName
 	}
-	in.DriverName = cmp.Or(in.DriverName, "npu.rebellions.ai")
+	in.DriverName = cmp.Or(in.DriverName, rbln.DRADriver)
 	in.dropOtherDrivers()
 	return in
 }
 
-func into[L any, PL interface {
-	*L
-	client.ObjectList
-}, T any](ctx context.Context, reader client.Reader, items *[]*T, options ...client.ListOption) func() error {
+func into[L any, PL cluster.ListOf[L], T any](ctx context.Context, reader client.Reader, items *[]*T, options ...client.ListOption) func() error {
 	return func() (err error) {
 		*items, err = List[T, L, PL](ctx, reader, options...)
 		return err
@@ -149,6 +147,6 @@ func (in *Install) asksForNPUs(claim resourcev1.ResourceClaimSpec) bool {
 // IsController says whether a Deployment is ours. The vendor's has the same labels.
 func IsController(deployment *appsv1.Deployment) bool {
 	return slices.ContainsFunc(deployment.Spec.Template.Spec.Containers, func(container corev1.Container) bool {
-		return slices.Contains(container.Command, "/usr/bin/rbln-controller")
+		return slices.Contains(container.Command, rbln.ControllerProgram)
 	})
 }

@@ -2,20 +2,12 @@ package survey
 
 import (
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-)
-
-// The labels of the operator's pods, and the agent's value of the second.
-const (
-	NameLabel      = "app.kubernetes.io/name"
-	Name           = "rbln-npu-operator"
-	ComponentLabel = "app.kubernetes.io/component"
-	Agent          = "rbln-node"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // Doubt is a reason not to believe a node's report, which outlives its agent.
@@ -61,7 +53,7 @@ func Join(reports []*v1alpha1.RBLNNode, objects []*corev1.Node, pods []*corev1.P
 		byName[object.Name] = object
 	}
 	for _, pod := range pods {
-		if pod.Labels[ComponentLabel] == Agent && !running(agents[pod.Spec.NodeName]) {
+		if pod.Labels[rbln.ComponentLabel] == rbln.Agent && !running(agents[pod.Spec.NodeName]) {
 			agents[pod.Spec.NodeName] = pod
 		}
 	}
@@ -92,12 +84,6 @@ func (n Node) Faulty(device v1alpha1.Device) bool {
 	return !device.Healthy && (n.Report.Spec.PermittedDriver == "" || n.Report.Spec.Withdrawal == "")
 }
 
-// ForVMs says whether an extended resource is one of the sandbox device plugin's.
-func ForVMs(resource corev1.ResourceName) bool {
-	name, ours := strings.CutPrefix(string(resource), "rebellions.ai/")
-	return ours && (strings.HasSuffix(name, "_PF") || strings.HasSuffix(name, "_VF"))
-}
-
 func ready(node *corev1.Node) bool {
 	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
@@ -106,6 +92,6 @@ func ready(node *corev1.Node) bool {
 
 func running(agent *corev1.Pod) bool {
 	return agent != nil && slices.ContainsFunc(agent.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool {
-		return c.Name == Agent && c.State.Running != nil
+		return c.Name == rbln.Agent && c.State.Running != nil
 	})
 }

@@ -3,7 +3,8 @@ package why
 import (
 	"fmt"
 	"strings"
-	"unicode"
+
+	"rbln-npu-operator/pkg/internal/prose"
 )
 
 // Reason names a cause for scripts. The values are stable.
@@ -103,9 +104,7 @@ const (
 // tidy bounds the answer, and makes it safe for a terminal: anyone who can write an event or a
 // selector chooses some of its text.
 func (a *Answer) tidy() {
-	if extra := len(a.Details) - maxDetails; extra > 1 {
-		a.Details = append(a.Details[:maxDetails], fmt.Sprintf("and %d more", extra))
-	}
+	a.Details = prose.Few(a.Details, maxDetails)
 	for _, text := range []*string{&a.Namespace, &a.Pod, &a.Node, &a.Summary, &a.Fix, &a.SchedulerMessage} {
 		*text = plain(*text)
 	}
@@ -120,16 +119,7 @@ func (a *Answer) tidy() {
 }
 
 func plain(text string) string {
-	text = strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }), " ")
-	if len(text) > maxText {
-		text = text[:maxText] + "..."
-	}
-	return strings.ToValidUTF8(text, "")
+	return prose.Shorten(strings.Join(strings.Fields(prose.Printable(text)), " "), maxText)
 }
 
-func npus(count int) string {
-	if count == 1 {
-		return "1 NPU"
-	}
-	return fmt.Sprintf("%d NPUs", count)
-}
+func npus(count int) string { return prose.Count(count, "NPU") }

@@ -12,10 +12,9 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/npu"
+	"rbln-npu-operator/pkg/internal/prose"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
-
-// unhealthyTaint is the agent's own, which stands for a fault rather than a choice.
-const unhealthyTaint = "npu.rebellions.ai/unhealthy"
 
 // chip is a device of a slice, or one that only the node's agent reports.
 type chip struct {
@@ -48,7 +47,7 @@ func (c *chip) usable(r *request) bool {
 // usableIfTolerated is usable for a request that tolerates all taints but that of a fault.
 func (c *chip) usableIfTolerated(r *request) bool {
 	return c.usable(r) || (c.holder == "" || r.admin) && c.fault == "" &&
-		!slices.ContainsFunc(c.Taints, func(t resourcev1.DeviceTaint) bool { return t.Key == unhealthyTaint })
+		!slices.ContainsFunc(c.Taints, func(t resourcev1.DeviceTaint) bool { return t.Key == rbln.UnhealthyTaint })
 }
 
 func (c *chip) untolerated(r *request) *resourcev1.DeviceTaint {
@@ -151,11 +150,7 @@ func describe(chips []*chip, obstacle func(*chip) string) (lines []string) {
 		names[text] = append(names[text], c.Name)
 	}
 	for i, text := range lines {
-		const most = 8
-		if extra := len(names[text]) - most; extra > 0 {
-			names[text] = append(names[text][:most], fmt.Sprintf("and %d more", extra))
-		}
-		lines[i] = strings.Join(names[text], ", ") + ": " + text
+		lines[i] = strings.Join(prose.Few(names[text], 8), ", ") + ": " + text
 	}
 	return lines
 }

@@ -14,11 +14,8 @@ import (
 	"k8s.io/dynamic-resource-allocation/resourceclaim"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-)
 
-const (
-	resourcePrefix  = "rebellions.ai/"
-	genericResource = resourcePrefix + "npu"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // demand is what a pod needs of one node's NPUs.
@@ -103,7 +100,7 @@ func (q *inquiry) addLimit(d *demand, classes []resourcev1.DeviceClass, l limit)
 		if gateOn && d.classes[className] != nil {
 			l.mapped = &request{title: "the limit " + string(l.name), count: l.count, selectors: expressions(d.classes[className].Spec.Selectors)}
 		}
-	} else if !strings.HasPrefix(string(l.name), resourcePrefix) {
+	} else if !rbln.HasPrefix(string(l.name)) {
 		return
 	}
 	d.limits = append(d.limits, l)

@@ -10,7 +10,8 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"rbln-npu-operator/pkg/internal/inspect/survey"
+	"rbln-npu-operator/pkg/internal/podinfo"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // maxPodLists bounds the nodes whose pods are read. The others are taken at their agents' word.
@@ -19,7 +20,7 @@ const maxPodLists = 20
 // pluginResources are the names under which a device plugin offers the node's NPUs.
 func pluginResources(node *corev1.Node) (names []string) {
 	for name, amount := range node.Status.Capacity {
-		if strings.HasPrefix(string(name), resourcePrefix) && !amount.IsZero() {
+		if rbln.HasPrefix(string(name)) && !amount.IsZero() {
 			names = append(names, string(name))
 		}
 	}
@@ -27,16 +28,12 @@ func pluginResources(node *corev1.Node) (names []string) {
 	return names
 }
 
-func isVF(name corev1.ResourceName) bool {
-	return strings.HasPrefix(string(name), genericResource+"-vf")
-}
-
 func (j *judge) throughPlugin(ctx context.Context, node *corev1.Node) verdict {
 	offered := pluginResources(node)
 	for _, l := range j.wanted.limits {
 		if len(offered) > 0 && !slices.Contains(offered, string(l.name)) {
 			fix := "Use that name in `limits`."
-			if !survey.ForVMs(l.name) && !isVF(l.name) {
+			if !rbln.IsVMResource(string(l.name)) && !rbln.IsVFResource(string(l.name)) {
 				fix += " The Helm value devicePlugin.useGenericResourceName chooses the names of whole NPUs."
 			}
 			return refuse(unmatched, ResourceNotOffered, fmt.Sprintf("It asks for %s, but node %s offers %s.", l.name, node.Name, strings.Join(offered, " and ")), fix)
@@ -80,7 +77,7 @@ func (j *judge) booked(ctx context.Context, node *corev1.Node, name corev1.Resou
 	pods, read := list(ctx, j.inquiry, "Pods of all namespaces", func(l *corev1.PodList) []corev1.Pod { return l.Items }, client.MatchingFields{"spec.nodeName": node.Name})
 	for _, pod := range pods {
 		amount := resourcehelper.PodLimits(&pod, resourcehelper.PodResourcesOptions{})[name]
-		if count := int(amount.Value()); count > 0 && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
+		if count := int(amount.Value()); count > 0 && !podinfo.Finished(&pod) {
 			sum, owners = sum+count, append(owners, fmt.Sprintf("%s: held by pod %s/%s", npus(count), pod.Namespace, pod.Name))
 		}
 	}
@@ -88,14 +85,14 @@ func (j *judge) booked(ctx context.Context, node *corev1.Node, name corev1.Resou
 }
 
 func notMapped(node *corev1.Node, l limit) verdict {
-	if isVF(l.name) {
+	if rbln.IsVFResource(string(l.name)) {
 		return refuse(wrongAPI, LimitsNotMapped, fmt.Sprintf("It asks for %s in `limits`, but node %s uses DRA and no DeviceClass maps that name.", l.name, node.Name),
 			"The class exists while a node has such virtual functions. Ask with a ResourceClaim on it, or turn on the feature gate DRAExtendedResource.")
 	}
 	summary := fmt.Sprintf("It asks for %s in `limits`, but node %s uses DRA and this cluster does not map that name to DRA.", l.name, node.Name)
 	remedy := "turn on the feature gate DRAExtendedResource"
-	if l.name != genericResource && strings.HasPrefix(string(l.name), resourcePrefix) {
-		remedy = "ask for " + genericResource + " with the feature gate DRAExtendedResource on"
+	if l.name != rbln.Resource && rbln.HasPrefix(string(l.name)) {
+		remedy = "ask for " + rbln.Resource + " with the feature gate DRAExtendedResource on"
 	}
 	return refuse(wrongAPI, LimitsNotMapped, summary, fmt.Sprintf(
 		"Ask with a ResourceClaim (`kubectl rbln claim --npus N`), or %s, or move a node to the device plugin: `kubectl label node %s rebellions.ai/npu.api=device-plugin --overwrite`.", remedy, node.Name))

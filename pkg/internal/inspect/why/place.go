@@ -17,12 +17,12 @@ import (
 	"k8s.io/klog/v2"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 const (
-	presentLabel = "rebellions.ai/npu.present"
-	// upgradeKey is the taint of a node under upgrade, and the prefix of its label and annotations.
-	upgradeKey = "rebellions.ai/npu-driver-upgrade"
 	// patience bounds the work on selectors that are costly by design.
 	patience = 20 * time.Second
 )
@@ -121,7 +121,7 @@ func (q *inquiry) place(ctx context.Context, wanted *demand) *Answer {
 
 func (j *judge) hasNPUs(node *corev1.Node) bool {
 	report := j.reports[node.Name]
-	return node.Labels[presentLabel] == "true" || report != nil && report.Status.NPUs > 0 || len(j.devices[node.Name]) > 0 || len(pluginResources(node)) > 0
+	return node.Labels[cluster.PresentLabel] == "true" || report != nil && report.Status.NPUs > 0 || len(j.devices[node.Name]) > 0 || len(pluginResources(node)) > 0
 }
 
 func (j *judge) node(ctx context.Context, node *corev1.Node) verdict {
@@ -143,8 +143,8 @@ func (j *judge) node(ctx context.Context, node *corev1.Node) verdict {
 		return v
 	}
 	report := j.reports[node.Name]
-	taint, barred := j.untolerated(node, func(key string) bool { return key != upgradeKey })
-	_, closed := j.untolerated(node, func(key string) bool { return key == upgradeKey })
+	taint, barred := j.untolerated(node, func(key string) bool { return key != cluster.UpgradeTaint })
+	_, closed := j.untolerated(node, func(key string) bool { return key == cluster.UpgradeTaint })
 	switch {
 	case closed || report != nil && strings.Contains(report.Spec.Withdrawal, "kernel driver"):
 		v = underUpgrade(node, report)
@@ -184,7 +184,7 @@ func (j *judge) offer(ctx context.Context, node *corev1.Node) verdict {
 		return offersNothing(node, "It has no API to offer them through.")
 	case j.wanted.claims:
 		return refuse(wrongAPI, ClaimsNotServed, fmt.Sprintf("It has a claim, but node %s uses the device plugin, which serves only `limits`.", node.Name),
-			fmt.Sprintf("Ask with `limits: %s`, or move a node to DRA: `kubectl label node %s rebellions.ai/npu.api=dra --overwrite`.", genericResource, node.Name))
+			fmt.Sprintf("Ask with `limits: %s`, or move a node to DRA: `kubectl label node %s rebellions.ai/npu.api=dra --overwrite`.", rbln.Resource, node.Name))
 	}
 	return j.throughPlugin(ctx, node)
 }
@@ -214,7 +214,7 @@ func (j *judge) notSelected(node *corev1.Node) verdict {
 		}
 	}
 	return refuse(excluded, NodeSelectorMismatch, fmt.Sprintf("Its node selector or affinity rules out node %s.", node.Name),
-		"No NPU node matches. Correct the pod, or label a node; `kubectl get nodes -l "+presentLabel+" --show-labels` shows what they have.",
+		"No NPU node matches. Correct the pod, or label a node; `kubectl get nodes -l "+cluster.PresentLabel+" --show-labels` shows what they have.",
 		append(details, fmt.Sprintf("Node %s has %s", node.Name, cmp.Or(present.String(), "none of these labels")))...)
 }
 
@@ -235,7 +235,7 @@ func taintedNode(node *corev1.Node, taint corev1.Taint, otherwise verdict) verdi
 		v.Fix = "The node is cordoned. When the work on it is done: `kubectl uncordon " + node.Name + "`."
 	case strings.HasPrefix(taint.Key, "node.kubernetes.io/"):
 		v.Fix = "Kubernetes sets this taint on a node in trouble: see `kubectl describe node " + node.Name + "`."
-	case taint.Key == "rebellions.ai/npu-not-ready":
+	case taint.Key == v1beta1.StartupTaint:
 		v.Fix = "With health.removeStartupTaint=true it goes once the node's NPUs are ready: run `kubectl rbln doctor`."
 	}
 	if otherwise.rank < undecided {
@@ -247,16 +247,16 @@ func taintedNode(node *corev1.Node, taint corev1.Taint, otherwise verdict) verdi
 func underUpgrade(node *corev1.Node, report *v1alpha1.RBLNNode) verdict {
 	v := refuse(upgrading, UpgradeInProgress, fmt.Sprintf("Node %s is closed for a driver upgrade.", node.Name),
 		"Wait: the node reopens once its NPUs have no holders and the new driver works. `kubectl get rblndrivers -o yaml` shows the progress.")
-	state := node.Labels[upgradeKey+"-state"]
+	state := node.Labels[cluster.UpgradeStateLabel]
 	if state != "" {
-		v.Details = []string{strings.TrimSuffix("State "+state+": "+node.Annotations[upgradeKey+"-message"], ": ")}
+		v.Details = []string{strings.TrimSuffix("State "+state+": "+node.Annotations[cluster.UpgradeMessageAnnotation], ": ")}
 	}
 	if report != nil {
 		if ready := meta.FindStatusCondition(report.Status.Conditions, v1alpha1.NodeReady); ready != nil && ready.Status != metav1.ConditionTrue {
 			v.Details = append(v.Details, "The node says: "+ready.Message)
 		}
 	}
-	if state == "upgrade-failed" {
+	if state == cluster.UpgradeFailed {
 		v.rank, v.Summary = notReady, fmt.Sprintf("Node %s is closed because its driver upgrade has failed.", node.Name)
 		v.Fix = "Remove that cause, or set the previous driver version again. The node then recovers by itself."
 	}

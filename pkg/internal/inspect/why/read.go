@@ -18,11 +18,12 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 const (
-	defaultDriver = "npu.rebellions.ai"
-	pageSize      = 500
+	pageSize = 500
 )
 
 // skip records something that the answer lacks.
@@ -41,35 +42,26 @@ func (q *inquiry) unread(what string, err error) {
 }
 
 // list reads in pages, and reports whether it could. A kind that the cluster lacks has no objects.
-func list[L, T any, P interface {
-	*L
-	client.ObjectList
-}](ctx context.Context, q *inquiry, what string, items func(P) []T, options ...client.ListOption) (all []T, read bool) {
-	for next := ""; ; {
-		page := P(new(L))
-		if err := q.reader.List(ctx, page, append(options, client.Limit(pageSize), client.Continue(next))...); meta.IsNoMatchError(err) {
+func list[L, T any, P cluster.ListOf[L]](ctx context.Context, q *inquiry, what string, items func(P) []T, options ...client.ListOption) (all []T, read bool) {
+	for page, err := range cluster.Pages[L, P](ctx, q.reader, pageSize, options...) {
+		if meta.IsNoMatchError(err) {
 			return nil, true
 		} else if err != nil {
 			q.unread(what, err)
 			return nil, false
 		}
 		all = append(all, items(page)...)
-		if next = page.GetContinue(); next == "" {
-			return all, true
-		}
 	}
+	return all, true
 }
 
-// driverName is that of the active policy, which is the oldest.
+// driverName is that of the active policy.
 func (q *inquiry) driverName(ctx context.Context) string {
 	policies, _ := list(ctx, q, "RBLNClusterPolicies", func(l *v1beta1.RBLNClusterPolicyList) []v1beta1.RBLNClusterPolicy { return l.Items })
-	if len(policies) == 0 {
-		return defaultDriver
+	if active := cluster.ActivePolicy(policies); active != nil {
+		return cmp.Or(active.Spec.DRAKubeletPlugin.DriverName, rbln.DRADriver)
 	}
-	active := slices.MinFunc(policies, func(a, b v1beta1.RBLNClusterPolicy) int {
-		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
-	})
-	return cmp.Or(active.Spec.DRAKubeletPlugin.DriverName, defaultDriver)
+	return rbln.DRADriver
 }
 
 // fleet is what could be read of the cluster. Its maps are by node name.
@@ -137,7 +129,7 @@ func (q *inquiry) readTaintRules(ctx context.Context) []resourcev1.DeviceTaintRu
 		var raw unstructured.UnstructuredList
 		raw.SetGroupVersionKind(schema.GroupVersionKind{Group: resourcev1.GroupName, Version: version, Kind: "DeviceTaintRuleList"})
 		err := q.reader.List(ctx, &raw)
-		if meta.IsNoMatchError(err) || apierrors.IsNotFound(err) {
+		if cluster.Absent(err) {
 			continue
 		}
 		var rules resourcev1.DeviceTaintRuleList

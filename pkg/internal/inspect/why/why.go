@@ -14,6 +14,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"rbln-npu-operator/pkg/internal/podinfo"
 )
 
 // inquiry is the work on one pod.
@@ -90,7 +92,7 @@ func (q *inquiry) settled() *Answer {
 			Reason: Rejected, Summary: fmt.Sprintf("The kubelet of node %s refused it, and will not try again.", q.pod.Spec.NodeName),
 			Details: []string{status.Message}, Fix: "Create the pod anew. A Job or a Deployment does that by itself.",
 		}
-	case status.Phase == corev1.PodFailed || status.Phase == corev1.PodSucceeded:
+	case podinfo.Finished(q.pod):
 		return &Answer{Reason: NotWaiting, Summary: fmt.Sprintf("It does not wait: it has ended as %s.", status.Phase)}
 	case status.Phase == corev1.PodRunning && len(q.waitingContainers()) == 0 && q.condition(corev1.PodReadyToStartContainers).Status != corev1.ConditionFalse:
 		return &Answer{Reason: NotWaiting, Summary: fmt.Sprintf("It does not wait: it runs on node %s.", q.pod.Spec.NodeName)}

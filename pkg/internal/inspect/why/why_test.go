@@ -12,6 +12,8 @@ import (
 	"pgregory.net/rapid"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/rbln"
 	"rbln-npu-operator/pkg/internal/shape"
 )
 
@@ -44,7 +46,7 @@ func TestExplain(t *testing.T) {
 		"second alternative fits": {func(w *world) {
 			w.dra("a", 4).hold(0)
 			w.claim(resourcev1.DeviceClaim{Requests: []resourcev1.DeviceRequest{{Name: "npus", FirstAvailable: []resourcev1.DeviceSubRequest{
-				{Name: "four", DeviceClassName: defaultDriver, Count: 4}, {Name: "two", DeviceClassName: defaultDriver, Count: 2},
+				{Name: "four", DeviceClassName: rbln.DRADriver, Count: 4}, {Name: "two", DeviceClassName: rbln.DRADriver, Count: 2},
 			}}}})
 		}, Scheduler, []string{"The scheduler says: no room", "enough free"}},
 		"broken blocks": {func(w *world) { w.dra("a", 16).hold(1, 2, 3, 9).fault(12); w.claim(shape.Shape{NPUs: 8}.Claim()) },
@@ -53,11 +55,11 @@ func TestExplain(t *testing.T) {
 			NoWholeBlock, []string{"has 6 free", "npu-1: held"}},
 		"no whole card": {func(w *world) {
 			w.dra("a", 8).hold(0, 1, 7)
-			w.claim(count(4)).Constraints = []resourcev1.DeviceConstraint{{MatchAttribute: new(resourcev1.FullyQualifiedName(defaultDriver + "/sid"))}}
+			w.claim(count(4)).Constraints = []resourcev1.DeviceConstraint{{MatchAttribute: new(resourcev1.FullyQualifiedName(rbln.DRADriver + "/sid"))}}
 		}, NoWholeBlock, []string{`"card-1"`, "npu-7: held"}},
 		"no such block": {func(w *world) {
 			w.dra("a", 8)
-			w.claim(count(8)).Constraints = []resourcev1.DeviceConstraint{{MatchAttribute: new(resourcev1.FullyQualifiedName(defaultDriver + "/sid"))}}
+			w.claim(count(8)).Constraints = []resourcev1.DeviceConstraint{{MatchAttribute: new(resourcev1.FullyQualifiedName(rbln.DRADriver + "/sid"))}}
 		}, NoWholeBlock, []string{"free or not"}},
 		"too many combinations": {func(w *world) {
 			w.dra("a", 32).hold(0, 3, 4, 7)
@@ -78,11 +80,11 @@ func TestExplain(t *testing.T) {
 		"selector error": {func(w *world) { w.dra("a", 4); w.claim(count(1, attribute+"nope == 1")) }, SelectorError, []string{"no such key: nope"}},
 		"node selector": {func(w *world) {
 			w.plugin("a", 4)
-			w.limit(genericResource, 1)
-			w.pod.Spec.NodeSelector = map[string]string{presentLabel: "yes"}
+			w.limit(rbln.Resource, 1)
+			w.pod.Spec.NodeSelector = map[string]string{cluster.PresentLabel: "yes"}
 		},
 			NodeSelectorMismatch, []string{"npu.present=yes", "Node a has rebellions.ai/npu.present=true"}},
-		"container on a VM node": {func(w *world) { w.sandbox("a", 4); w.limit(genericResource, 1) }, ResourceNotOffered, []string{"keeps its NPUs for VMs"}},
+		"container on a VM node": {func(w *world) { w.sandbox("a", 4); w.limit(rbln.Resource, 1) }, ResourceNotOffered, []string{"keeps its NPUs for VMs"}},
 		"VM on a container node": {func(w *world) { w.plugin("a", 4); w.limit(wholeForVM, 1) }, ResourceNotOffered, []string{"config=vm-passthrough"}},
 		"VM that fits":           {func(w *world) { w.plugin("a", 4); w.sandbox("b", 4); w.limit(wholeForVM, 4) }, Scheduler, []string{"Node b has enough"}},
 		"VM by the other route": {func(w *world) {
@@ -98,8 +100,8 @@ func TestExplain(t *testing.T) {
 		}, SelectorMatchesNothing, nil},
 		"virtual functions are no whole NPUs": {func(w *world) {
 			capacity := w.plugin("a", 5).node.Status.Capacity
-			capacity[genericResource], capacity[genericResource+"-vf4"] = amount(1), amount(4)
-			w.limit(genericResource, 2)
+			capacity[rbln.Resource], capacity[rbln.Resource+"-vf4"] = amount(1), amount(4)
+			w.limit(rbln.Resource, 2)
 		}, TooFewFree, []string{"has only 1"}},
 		"selector on a boolean": {func(w *world) {
 			for i, device := range w.dra("a", 4).slice.Spec.Devices {
@@ -114,36 +116,36 @@ func TestExplain(t *testing.T) {
 			w.claim(count(1))
 			w.pod.Spec.Tolerations = []corev1.Toleration{{Key: "team", Operator: corev1.TolerationOpExists}}
 		}, Scheduler, nil},
-		"cordon": {func(w *world) { w.plugin("a", 4).node.Spec.Unschedulable = true; w.limit(genericResource, 1) }, NodeTaint, []string{"kubectl uncordon a"}},
+		"cordon": {func(w *world) { w.plugin("a", 4).node.Spec.Unschedulable = true; w.limit(rbln.Resource, 1) }, NodeTaint, []string{"kubectl uncordon a"}},
 		"device taint": {func(w *world) {
 			w.dra("a", 2).slice.Spec.Devices[1].Taints = []resourcev1.DeviceTaint{{Key: "burn-in", Effect: resourcev1.DeviceTaintEffectNoSchedule}}
 			w.claim(count(2))
 		}, DeviceTaint, []string{"npu-1: device taint burn-in"}},
 		"a fault's taint is not to be tolerated": {func(w *world) {
-			w.dra("a", 2).slice.Spec.Devices[1].Taints = []resourcev1.DeviceTaint{{Key: unhealthyTaint, Effect: resourcev1.DeviceTaintEffectNoSchedule}}
+			w.dra("a", 2).slice.Spec.Devices[1].Taints = []resourcev1.DeviceTaint{{Key: rbln.UnhealthyTaint, Effect: resourcev1.DeviceTaintEffectNoSchedule}}
 			w.claim(count(2))
-		}, TooFewFree, []string{unhealthyTaint}},
+		}, TooFewFree, []string{rbln.UnhealthyTaint}},
 		"upgrade": {func(w *world) { w.dra("a", 8).withdraw(); w.claim(shape.Shape{NPUs: 8, Family: "atom"}.Claim()) }, UpgradeInProgress, nil},
 		"failed upgrade": {func(w *world) {
 			node := w.plugin("a", 4).node
-			node.Spec.Taints, node.Labels[upgradeKey+"-state"] = []corev1.Taint{taint(upgradeKey)}, "upgrade-failed"
-			node.Annotations = map[string]string{upgradeKey + "-message": "crash loop"}
-			w.limit(genericResource, 1)
+			node.Spec.Taints, node.Labels[cluster.UpgradeStateLabel] = []corev1.Taint{taint(cluster.UpgradeTaint)}, "upgrade-failed"
+			node.Annotations = map[string]string{cluster.UpgradeTaint + "-message": "crash loop"}
+			w.limit(rbln.Resource, 1)
 		}, UpgradeInProgress, []string{"has failed", "crash loop"}},
 		"node not ready": {func(w *world) {
 			w.dra("a", 1).fault(0).report.Status.Conditions = []metav1.Condition{{Type: v1alpha1.NodeReady, Status: metav1.ConditionFalse, Reason: "SMIFailed"}}
 			w.claim(count(1))
 		}, NodeNotReady, []string{"SMIFailed"}},
-		"limits not mapped": {func(w *world) { w.dra("a", 4); w.limit(genericResource, 1) }, LimitsNotMapped, []string{"DRAExtendedResource"}},
+		"limits not mapped": {func(w *world) { w.dra("a", 4); w.limit(rbln.Resource, 1) }, LimitsNotMapped, []string{"DRAExtendedResource"}},
 		"limits mapped": {func(w *world) {
-			w.class.Spec.ExtendedResourceName = new(genericResource)
+			w.class.Spec.ExtendedResourceName = new(rbln.Resource)
 			w.dra("a", 2).hold(0)
-			w.limit(genericResource, 2)
+			w.limit(rbln.Resource, 2)
 		}, TooFewFree, []string{"1 free of 2"}},
 		"other resource name": {func(w *world) { w.plugin("a", 4); w.limit("rebellions.ai/ATOM", 1) }, ResourceNotOffered, []string{"offers rebellions.ai/npu"}},
 		"booked before the agent knows": {func(w *world) {
 			w.plugin("a", 4)
-			w.limit(genericResource, 3)
+			w.limit(rbln.Resource, 3)
 			other := w.pod.DeepCopy()
 			other.Name, other.Spec.NodeName = "puller", "a"
 			w.objects = append(w.objects, other)
@@ -153,7 +155,7 @@ func TestExplain(t *testing.T) {
 			w.claim(count(1))
 			w.objects[len(w.objects)-1].(*resourcev1.ResourceClaim).Status.Allocation = allocation("gone", 0)
 		}, ClaimElsewhere, nil},
-		"no nodes": {func(w *world) { w.limit(genericResource, 1) }, NoNPUNodes, nil},
+		"no nodes": {func(w *world) { w.limit(rbln.Resource, 1) }, NoNPUNodes, nil},
 		"quota": {func(w *world) {
 			w.pod.Spec.ResourceClaims = []corev1.PodResourceClaim{{Name: "npus", ResourceClaimTemplateName: new("t")}}
 			w.objects = append(w.objects, &resourcev1.ResourceClaimTemplate{ObjectMeta: named("t")})
@@ -187,10 +189,10 @@ func TestExplain(t *testing.T) {
 		},
 			Rejected, []string{"none healthy"}},
 		"gated": {func(w *world) {
-			w.limit(genericResource, 1)
+			w.limit(rbln.Resource, 1)
 			w.pod.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "queue"}}
 		}, Gated, []string{"queue"}},
-		"preempting": {func(w *world) { w.limit(genericResource, 1); w.pod.Status.NominatedNodeName = "a" }, Preempting, nil},
+		"preempting": {func(w *world) { w.limit(rbln.Resource, 1); w.pod.Status.NominatedNodeName = "a" }, Preempting, nil},
 		"without others' claims or slices": {func(w *world) {
 			w.dra("a", 8).hold(1, 6)
 			w.claim(shape.Shape{NPUs: 4}.Claim())

@@ -2,10 +2,9 @@ package why
 
 import (
 	"fmt"
-	"strings"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/inspect/survey"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // otherWorkload refuses a node on which containers and VMs, or the two routes to a VM, are at odds with
@@ -20,8 +19,8 @@ func (j *judge) otherWorkload(node string, api v1alpha1.API) (v verdict, refused
 		return fmt.Sprintf("`kubectl label node %s rebellions.ai/npu.workload.config=%s --overwrite`", node, workload)
 	}
 	for _, l := range j.wanted.limits {
-		switch sandbox := survey.ForVMs(l.name); {
-		case !strings.HasPrefix(string(l.name), resourcePrefix):
+		switch sandbox := rbln.IsVMResource(string(l.name)); {
+		case !rbln.HasPrefix(string(l.name)):
 			continue
 		case sandbox && !forVMs:
 			v = refuse(wrongAPI, ResourceNotOffered, fmt.Sprintf("It asks for %s, which is for VMs, but node %s serves containers.", l.name, node),

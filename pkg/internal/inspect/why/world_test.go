@@ -20,7 +20,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/pkg/internal/npu"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // world is a cluster with the pod team/job. It is its own client, since controller-runtime's fake
@@ -36,7 +38,7 @@ type world struct {
 func named(name string) metav1.ObjectMeta { return metav1.ObjectMeta{Namespace: "team", Name: name} }
 
 func newWorld() *world {
-	w := &world{pod: &corev1.Pod{ObjectMeta: named("job")}, class: &resourcev1.DeviceClass{ObjectMeta: metav1.ObjectMeta{Name: defaultDriver}}}
+	w := &world{pod: &corev1.Pod{ObjectMeta: named("job")}, class: &resourcev1.DeviceClass{ObjectMeta: metav1.ObjectMeta{Name: rbln.DRADriver}}}
 	w.class.Spec.Selectors = count(1, `device.driver == "npu.rebellions.ai" && `+attribute+`type == "npu"`).Requests[0].Exactly.Selectors
 	w.pod.UID, w.pod.Status.Conditions = "uid", []corev1.PodCondition{{Type: corev1.PodScheduled, Message: "no room"}}
 	w.objects = []client.Object{w.pod, w.class}
@@ -87,7 +89,7 @@ func fieldsOf(object client.Object) fields.Set {
 }
 
 func count(n int64, expressions ...string) resourcev1.DeviceClaim {
-	exactly := &resourcev1.ExactDeviceRequest{DeviceClassName: defaultDriver, Count: n}
+	exactly := &resourcev1.ExactDeviceRequest{DeviceClassName: rbln.DRADriver, Count: n}
 	for _, expression := range expressions {
 		exactly.Selectors = append(exactly.Selectors, resourcev1.DeviceSelector{CEL: &resourcev1.CELDeviceSelector{Expression: expression}})
 	}
@@ -121,7 +123,7 @@ func allocation(node string, positions ...int) *resourcev1.AllocationResult {
 		MatchFields: []corev1.NodeSelectorRequirement{{Key: "metadata.name", Operator: corev1.NodeSelectorOpIn, Values: []string{node}}},
 	}}}}
 	for _, position := range positions {
-		result.Devices.Results = append(result.Devices.Results, resourcev1.DeviceRequestAllocationResult{Driver: defaultDriver, Pool: node, Device: fmt.Sprint("npu-", position)})
+		result.Devices.Results = append(result.Devices.Results, resourcev1.DeviceRequestAllocationResult{Driver: rbln.DRADriver, Pool: node, Device: fmt.Sprint("npu-", position)})
 	}
 	return result
 }
@@ -135,7 +137,7 @@ type server struct {
 }
 
 func (w *world) server(name string, chips int32, api v1alpha1.API) *server {
-	object := metav1.ObjectMeta{Name: name, Labels: map[string]string{presentLabel: "true"}}
+	object := metav1.ObjectMeta{Name: name, Labels: map[string]string{cluster.PresentLabel: "true"}}
 	s := &server{world: w, node: &corev1.Node{ObjectMeta: object}, report: &v1alpha1.RBLNNode{ObjectMeta: object}}
 	status := &s.report.Status
 	s.report.Spec.API, status.NPUs, status.Free = api, chips, chips
@@ -155,7 +157,7 @@ func (w *world) server(name string, chips int32, api v1alpha1.API) *server {
 
 func (w *world) plugin(name string, chips int32) *server {
 	s := w.server(name, chips, v1alpha1.APIDevicePlugin)
-	s.node.Status.Capacity = corev1.ResourceList{genericResource: amount(int(chips))}
+	s.node.Status.Capacity = corev1.ResourceList{rbln.Resource: amount(int(chips))}
 	s.node.Status.Allocatable = s.node.Status.Capacity
 	return s
 }
@@ -170,7 +172,7 @@ func (w *world) sandbox(name string, chips int32) {
 
 func (w *world) dra(name string, chips int32) *server {
 	s := w.server(name, chips, v1alpha1.APIDRA)
-	s.slice = &resourcev1.ResourceSlice{Spec: resourcev1.ResourceSliceSpec{Driver: defaultDriver, Pool: resourcev1.ResourcePool{Name: name}}}
+	s.slice = &resourcev1.ResourceSlice{Spec: resourcev1.ResourceSliceSpec{Driver: rbln.DRADriver, Pool: resourcev1.ResourcePool{Name: name}}}
 	for _, device := range s.report.Status.Devices {
 		s.slice.Spec.Devices = append(s.slice.Spec.Devices, resourcev1.Device{Name: device.Name, Attributes: reportedAttributes(s.report, device)})
 	}

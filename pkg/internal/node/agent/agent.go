@@ -39,6 +39,7 @@ import (
 	"rbln-npu-operator/pkg/internal/node/tracing"
 	"rbln-npu-operator/pkg/internal/node/vfio"
 	"rbln-npu-operator/pkg/internal/node/wake"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // auditTimeout ends an audit that an unreachable API server has left hanging.
@@ -138,7 +139,7 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 	broadcaster := record.NewBroadcaster(record.WithContext(ctx))
 	defer broadcaster.Shutdown()
 	broadcaster.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: client.CoreV1().Events("")})
-	a.events = broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "rbln-node", Host: config.NodeName})
+	a.events = broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: rbln.Agent, Host: config.NodeName})
 
 	tracer, flush, err := tracing.New(ctx, config.OTLPEndpoint, config.NodeName)
 	if err != nil {

@@ -15,8 +15,9 @@ import (
 	"k8s.io/klog/v2"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/node/deviceplugin"
 	"rbln-npu-operator/pkg/internal/node/host"
+	"rbln-npu-operator/pkg/internal/podinfo"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // A node has one API at a time: nothing in Kubernetes stops the scheduler from booking a device once
@@ -147,15 +148,15 @@ func (a *agent) devicePluginVacant(ctx context.Context) error {
 // from the chips that an administrator has bound for it.
 func (a *agent) countsResource(name string) bool {
 	if v := a.view.Load(); v.workload.ForVMs || v.changesWorkload() {
-		return deviceplugin.IsResource(name)
+		return rbln.IsResource(name)
 	}
-	return deviceplugin.IsContainerResource(name)
+	return rbln.IsContainerResource(name)
 }
 
 func (a *agent) limitsHolders(bound []*corev1.Pod) error {
 	holders := append(a.recorded(v1alpha1.HolderPod), a.recorded(v1alpha1.HolderVM)...)
 	for _, pod := range bound {
-		if deviceplugin.UsesAny(pod, a.countsResource) {
+		if !podinfo.Finished(pod) && len(podinfo.PluginResources(pod, a.countsResource)) > 0 {
 			holders = append(holders, fmt.Sprintf("%s %s/%s", v1alpha1.HolderPod, pod.Namespace, pod.Name))
 		}
 	}

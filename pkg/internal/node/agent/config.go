@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"k8s.io/klog/v2"
+
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // Config holds the agent's settings.
@@ -69,17 +71,17 @@ func withLogger(ctx context.Context, logger klog.Logger) context.Context {
 // Defaults returns the settings of a standard node.
 func Defaults() Config {
 	return Config{
-		DriverName:          "npu.rebellions.ai",
-		HostRoot:            "/host",
-		StateDir:            "/var/lib/rbln-npu",
-		RunDir:              "/run/rbln-npu",
-		CDIDir:              "/var/run/cdi",
+		DriverName:          rbln.DRADriver,
+		HostRoot:            rbln.HostRoot,
+		StateDir:            rbln.StateDir,
+		RunDir:              rbln.RunDir,
+		CDIDir:              rbln.CDIDir,
 		RegistrarDir:        "/var/lib/kubelet/plugins_registry",
 		PluginsDir:          "/var/lib/kubelet/plugins",
-		DevicePluginsDir:    "/var/lib/kubelet/device-plugins",
+		DevicePluginsDir:    rbln.DevicePluginsDir,
 		PodResourcesDir:     "/var/lib/kubelet/pod-resources",
 		GenericResourceName: true,
-		ValidationsDir:      "/run/rbln/validations",
+		ValidationsDir:      rbln.ValidationsDir,
 		ContainerToolkit:    true,
 		RefreshInterval:     5 * time.Second,
 		HealthPort:          -1,

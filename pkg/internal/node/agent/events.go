@@ -12,8 +12,9 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/ledger"
-	"rbln-npu-operator/pkg/internal/node/pods"
 	"rbln-npu-operator/pkg/internal/npu"
+	"rbln-npu-operator/pkg/internal/podinfo"
+	"rbln-npu-operator/pkg/internal/prose"
 )
 
 // maxEventMessage is what the API server keeps of an event.
@@ -40,11 +41,11 @@ func (a *agent) announceHealth(ctx context.Context, last, v *view) {
 	node := &corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: a.NodeName, UID: types.UID(a.NodeName)}
 	if len(lost) > 0 {
 		klog.FromContext(ctx).Info("NPUs are unhealthy", "devices", lost)
-		a.events.Event(node, corev1.EventTypeWarning, "NPUUnhealthy", clip(strings.Join(lost, "; "), maxEventMessage))
+		a.events.Event(node, corev1.EventTypeWarning, "NPUUnhealthy", prose.Shorten(strings.Join(lost, "; "), maxEventMessage))
 	}
 	if len(recovered) > 0 {
 		klog.FromContext(ctx).Info("NPUs are healthy again", "devices", recovered)
-		a.events.Event(node, corev1.EventTypeNormal, "NPURecovered", "Healthy again: "+clip(strings.Join(recovered, ", "), maxEventMessage-20))
+		a.events.Event(node, corev1.EventTypeNormal, "NPURecovered", "Healthy again: "+prose.Shorten(strings.Join(recovered, ", "), maxEventMessage-20))
 	}
 }
 
@@ -64,7 +65,7 @@ func (a *agent) warnHolders() {
 	for _, record := range a.custody.Records() {
 		warn := func(reason, message string) {
 			for _, pod := range a.podsOf(record) {
-				w := warning{pod.UID, reason, clip(message, maxEventMessage)}
+				w := warning{pod.UID, reason, prose.Shorten(message, maxEventMessage)}
 				if !a.warned[w] && !warned[w] {
 					a.events.Event(pod, corev1.EventTypeWarning, w.reason, w.message)
 				}
@@ -94,5 +95,5 @@ func (a *agent) podsOf(record ledger.Record) []*corev1.Pod {
 	if record.Kind == v1alpha1.HolderClaim {
 		return a.dra.PodsOf(record)
 	}
-	return slices.DeleteFunc([]*corev1.Pod{a.pods.Get(record.Namespace, record.Name)}, func(pod *corev1.Pod) bool { return pod == nil || pods.Finished(pod) })
+	return slices.DeleteFunc([]*corev1.Pod{a.pods.Get(record.Namespace, record.Name)}, func(pod *corev1.Pod) bool { return pod == nil || podinfo.Finished(pod) })
 }

@@ -17,10 +17,10 @@ import (
 	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/node/metrics"
 	"rbln-npu-operator/pkg/internal/node/podresources"
-	"rbln-npu-operator/pkg/internal/node/pods"
 	"rbln-npu-operator/pkg/internal/node/rsmd"
 	"rbln-npu-operator/pkg/internal/node/smi"
 	"rbln-npu-operator/pkg/internal/npu"
+	"rbln-npu-operator/pkg/internal/podinfo"
 )
 
 const metricsPattern = "GET /metrics"
@@ -113,7 +113,7 @@ func (a *agent) users(listed []podresources.Container) map[npu.Address]metrics.U
 	v, users := a.view.Load(), map[npu.Address]metrics.User{}
 	byID := map[string]metrics.User{}
 	for _, container := range listed {
-		if pod := a.pods.Get(container.Namespace, container.Pod); pod != nil && pods.Finished(pod) {
+		if pod := a.pods.Get(container.Namespace, container.Pod); pod != nil && podinfo.Finished(pod) {
 			continue
 		}
 		user := metrics.User{Namespace: container.Namespace, Pod: container.Pod, Container: container.Name}

@@ -11,6 +11,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/npu"
+	"rbln-npu-operator/pkg/internal/prose"
 )
 
 // The schema's limits. One value past them would cost the whole status.
@@ -26,19 +27,19 @@ const (
 func (v *view) status(bootID string, conditions []metav1.Condition) v1alpha1.RBLNNodeStatus {
 	status := v1alpha1.RBLNNodeStatus{
 		ObservedGeneration: v.generation, BootID: bootID, API: v.api, Workload: v.workload.name(),
-		DriverVersion: clip(v.snapshot.DriverVersion, maxValue), Conditions: slices.Clone(conditions),
+		DriverVersion: prose.Shorten(v.snapshot.DriverVersion, maxValue), Conditions: slices.Clone(conditions),
 	}
-	status.OS = v1alpha1.NodeOS{ID: clip(v.os.ID, maxValue), VersionID: clip(v.os.VersionID, maxValue)}
+	status.OS = v1alpha1.NodeOS{ID: prose.Shorten(v.os.ID, maxValue), VersionID: prose.Shorten(v.os.VersionID, maxValue)}
 	status.Driver = v.driver
-	status.Driver.Waiting = clip(v.driver.Waiting, maxReason)
+	status.Driver.Waiting = prose.Shorten(v.driver.Waiting, maxReason)
 	if len(v.devices) == 0 && v.snapshot.Incomplete {
 		status.BootID = "" // or the controller would take the agent off this node
 	}
 	for _, device := range v.devices {
 		d := v1alpha1.Device{
-			Name: device.Address.Name(), Product: clip(device.Product(), maxValue), Position: int32(device.Position),
-			Card: clip(device.Card(), maxValue), Healthy: device.Problem == "",
-			Reason: clip(cmp.Or(device.Problem, device.withheld), maxReason),
+			Name: device.Address.Name(), Product: prose.Shorten(device.Product(), maxValue), Position: int32(device.Position),
+			Card: prose.Shorten(device.Card(), maxValue), Healthy: device.Problem == "",
+			Reason: prose.Shorten(cmp.Or(device.Problem, device.withheld), maxReason),
 		}
 		if since := device.verdict.DeadSince; !since.IsZero() {
 			d.DeadSince = new(metav1.NewTime(since).Rfc3339Copy())
@@ -61,7 +62,7 @@ func (v *view) status(bootID string, conditions []metav1.Condition) v1alpha1.RBL
 	status.Blocks = v.blocks()
 	for _, holder := range v.holders[:min(len(v.holders), maxHolders)] {
 		status.Holders = append(status.Holders, v1alpha1.Holder{
-			Kind: holder.Kind, Namespace: holder.Namespace, Name: clip(holder.Name, maxName), Devices: holder.Held().Names(),
+			Kind: holder.Kind, Namespace: holder.Namespace, Name: prose.Shorten(holder.Name, maxName), Devices: holder.Held().Names(),
 		})
 	}
 	current := []metav1.Condition{v.readiness(), v.degradation(), v.validation(), v.withdrawal()}
@@ -71,7 +72,7 @@ func (v *view) status(bootID string, conditions []metav1.Condition) v1alpha1.RBL
 		meta.RemoveStatusCondition(&status.Conditions, v1alpha1.NodeDevicePluginGone)
 	}
 	for _, condition := range current {
-		condition.ObservedGeneration, condition.Message = v.generation, clip(condition.Message, maxMessage)
+		condition.ObservedGeneration, condition.Message = v.generation, prose.Shorten(condition.Message, maxMessage)
 		meta.SetStatusCondition(&status.Conditions, condition)
 	}
 	return status
@@ -153,8 +154,4 @@ func (v *view) devicePluginGone() metav1.Condition {
 		return metav1.Condition{Type: v1alpha1.NodeDevicePluginGone, Status: metav1.ConditionFalse, Reason: "Remembered", Message: v.remembered.Error()}
 	}
 	return metav1.Condition{Type: v1alpha1.NodeDevicePluginGone, Status: metav1.ConditionTrue, Reason: "Gone", Message: "The kubelet knows of no device plugin for the NPUs"}
-}
-
-func clip(text string, limit int) string {
-	return strings.ToValidUTF8(text[:min(len(text), limit)], "")
 }

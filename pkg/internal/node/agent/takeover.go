@@ -16,8 +16,8 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/cdi"
-	"rbln-npu-operator/pkg/internal/node/host"
 	"rbln-npu-operator/pkg/internal/node/ledger"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // The agent stands by while one of the vendor's plugins runs. Then it adopts what they have handed
@@ -146,7 +146,7 @@ func (a *agent) keepDriverRoot(ctx context.Context) {
 	if !a.vendorWasHere {
 		return
 	}
-	if err := keepFile(filepath.Join(a.ValidationsDir, filepath.Base(host.DriverAdoptedMarker)), "", a.module.IsInherited()); err != nil {
+	if err := keepFile(filepath.Join(a.ValidationsDir, filepath.Base(rbln.DriverAdoptedMarker)), "", a.module.IsInherited()); err != nil {
 		klog.FromContext(ctx).V(1).Info("Cannot mark the vendor's driver root", "reason", err.Error())
 	}
 }

@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/node/host"
+	"rbln-npu-operator/pkg/internal/rbln"
 	"rbln-npu-operator/tests/sim"
 )
 
@@ -252,18 +252,18 @@ func TestTakeoverOfTheDriverRoot(t *testing.T) {
 	hardware := sim.CA22x8()
 	hardware.Driver = sim.DriverContainer
 	r := vendorRig(t, v1alpha1.APIDRA, hardware)
-	r.config.ValidationsDir = filepath.Join(r.host.Root(), filepath.Dir(host.DriverReadyMarker))
+	r.config.ValidationsDir = filepath.Join(r.host.Root(), filepath.Dir(rbln.DriverReadyMarker))
 	plugin := r.vendorPlugin("rbln-dra-kubelet-plugin")
 	r.start()
 	r.awaitReason(v1alpha1.NodeReady, "VendorPluginRunning")
-	must(t, os.Remove(r.host.Root()+host.DriverReadyMarker))
+	must(t, os.Remove(r.host.Root()+rbln.DriverReadyMarker))
 	must(t, r.Delete(t.Context(), plugin))
 	r.awaitOffered(upTo(8)...)
 	r.hold(0).end()
 
 	// The same for an agent that comes after all the vendor's pods have gone, but not where they never were.
 	r.stop()
-	must(t, os.Remove(r.host.Root()+host.DriverAdoptedMarker))
+	must(t, os.Remove(r.host.Root()+rbln.DriverAdoptedMarker))
 	must(t, os.RemoveAll(r.config.StateDir))
 	must(t, os.RemoveAll(r.config.PluginsDir))
 	r.restart()

@@ -12,11 +12,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"rbln-npu-operator/pkg/internal/node/podresources"
-	"rbln-npu-operator/pkg/internal/node/pods"
+	"rbln-npu-operator/pkg/internal/podinfo"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
-
-// vendorPlugins are the vendor's DaemonSets that hand out NPUs, and the one that unbinds them as it ends.
-var vendorPlugins = []string{"rbln-device-plugin", "rbln-dra-kubelet-plugin", "rbln-sandbox-device-plugin", "rbln-vfio-manager"}
 
 const vendorSockets = "rbln-device-plugin-*.sock"
 
@@ -48,7 +46,7 @@ func (a *agent) findRival(ctx context.Context) error {
 func vendorPod(bound []*corev1.Pod) error {
 	var names []string
 	for _, pod := range bound {
-		if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && owner.Kind == "DaemonSet" && slices.Contains(vendorPlugins, owner.Name) && !pods.Finished(pod) {
+		if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && owner.Kind == "DaemonSet" && slices.Contains(rbln.VendorPlugins, owner.Name) && !podinfo.Finished(pod) {
 			names = append(names, "pod "+pod.Namespace+"/"+pod.Name)
 		}
 	}
@@ -63,7 +61,7 @@ func isVendorsDriver(pod *corev1.Pod) bool {
 	has := func(containers []corev1.Container, name string) bool {
 		return slices.ContainsFunc(containers, func(c corev1.Container) bool { return c.Name == name })
 	}
-	return has(pod.Spec.Containers, "rbln-driver-container") && !has(pod.Spec.InitContainers, "driver-init") && !pods.Finished(pod)
+	return has(pod.Spec.Containers, "rbln-driver-container") && !has(pod.Spec.InitContainers, "driver-init") && !podinfo.Finished(pod)
 }
 
 // otherPluginsPods returns the pods that have NPUs from the vendor's plugins, by the rblnN names

@@ -18,6 +18,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/host"
 	"rbln-npu-operator/pkg/internal/node/module"
+	"rbln-npu-operator/pkg/internal/rbln"
 	"rbln-npu-operator/tests/sim"
 )
 
@@ -39,7 +40,7 @@ func (r *rig) startDriverPod(driver module.Driver, load func() error) (ready fun
 	go func() {
 		defer close(done)
 		if err = r.step(driver).Clear(ctx); err == nil {
-			err = errors.Join(load(), r.mark(host.DriverMountedMarker), r.mark(host.DriverReadyMarker))
+			err = errors.Join(load(), r.mark(rbln.DriverMountedMarker), r.mark(rbln.DriverReadyMarker))
 		}
 	}()
 	r.t.Cleanup(func() {
@@ -61,7 +62,7 @@ func (r *rig) mark(marker string) error {
 }
 
 func (r *rig) deleteDriverPod() {
-	must(r.t, os.Remove(filepath.Join(r.host.Root(), host.DriverReadyMarker)))
+	must(r.t, os.Remove(filepath.Join(r.host.Root(), rbln.DriverReadyMarker)))
 }
 
 func (r *rig) setFence(withdrawal, permitted string) {
@@ -180,7 +181,7 @@ func TestSameDriverRestartsUnderAHolder(t *testing.T) {
 	must(t, h.check())
 
 	// The old container had restarted twice.
-	root := filepath.Join(r.host.Root(), host.ContainerDriverRoot)
+	root := filepath.Join(r.host.Root(), rbln.ContainerDriverRoot)
 	for range 3 {
 		must(t, syscall.Mount(root, root, "", syscall.MS_BIND|syscall.MS_REC, ""))
 	}

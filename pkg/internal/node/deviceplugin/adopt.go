@@ -15,8 +15,9 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/ledger"
-	"rbln-npu-operator/pkg/internal/node/pods"
 	"rbln-npu-operator/pkg/internal/npu"
+	"rbln-npu-operator/pkg/internal/podinfo"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // An adopted pod has one record for all its containers: the kubelet keeps an init container's devices
@@ -29,7 +30,7 @@ func isAdoptedPod(record ledger.Record) bool { return record.Adopted() && record
 func (p *Plugin) VendorTraces() (traces []string) {
 	checkpoint, _ := p.readCheckpoint() // the kubelet starts afresh without it, and so replays nothing
 	for resource, ids := range checkpoint.RegisteredDevices {
-		if IsContainerResource(resource) && slices.ContainsFunc(ids, npu.IsDriverName) {
+		if rbln.IsContainerResource(resource) && slices.ContainsFunc(ids, npu.IsDriverName) {
 			traces = append(traces, resource)
 		}
 	}
@@ -76,7 +77,7 @@ func (p *Plugin) adoptPod(ctx context.Context, uid string, pod types.NamespacedN
 		if a.PodUID != uid {
 			continue
 		}
-		if !IsContainerResource(a.ResourceName) {
+		if !rbln.IsContainerResource(a.ResourceName) {
 			return fmt.Errorf("its %s cannot be taken over", a.ResourceName)
 		}
 		for _, id := range a.ids() {
@@ -105,7 +106,7 @@ func (p *Plugin) livePods(ctx context.Context, allocations []allocation, bound [
 	for _, a := range allocations {
 		if i := slices.IndexFunc(bound, func(pod *corev1.Pod) bool { return string(pod.UID) == a.PodUID }); i < 0 {
 			unknown = append(unknown, a)
-		} else if !pods.Finished(bound[i]) {
+		} else if !podinfo.Finished(bound[i]) {
 			live[a.PodUID] = types.NamespacedName{Namespace: bound[i].Namespace, Name: bound[i].Name}
 		}
 	}
@@ -199,7 +200,7 @@ func (p *Plugin) leftovers(ctx context.Context, bound []*corev1.Pod) (ended []le
 	}
 	free, running := maps.Clone(p.aliases.current()), map[string]bool{}
 	for _, pod := range bound {
-		running[ledger.AdoptedPodID(string(pod.UID))] = !pods.Finished(pod)
+		running[ledger.AdoptedPodID(string(pod.UID))] = !podinfo.Finished(pod)
 	}
 	for _, a := range aliased {
 		if _, found := live[a.PodUID]; found {

@@ -10,44 +10,22 @@ import (
 	"k8s.io/klog/v2"
 
 	"rbln-npu-operator/pkg/internal/node/ledger"
-	"rbln-npu-operator/pkg/internal/node/pods"
+	"rbln-npu-operator/pkg/internal/podinfo"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
-// Uses reports whether a pod that has not finished gets NPUs from a device plugin. One whose limits
-// the scheduler turned into a claim does not.
-func Uses(pod *corev1.Pod) bool { return UsesAny(pod, IsResource) }
-
-// UsesAny is Uses for some of the resources.
-func UsesAny(pod *corev1.Pod, counts func(resource string) bool) bool {
-	if pods.Finished(pod) {
-		return false
-	}
-	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-		for name, quantity := range container.Resources.Limits {
-			if counts(string(name)) && !quantity.IsZero() && !throughDRA(pod, name) {
-				return true
-			}
-		}
-	}
-	return false
-}
-
-func throughDRA(pod *corev1.Pod, name corev1.ResourceName) bool {
-	claim := pod.Status.ExtendedResourceClaimStatus
-	return claim != nil && slices.ContainsFunc(claim.RequestMappings, func(m corev1.ContainerExtendedResourceRequest) bool {
-		return m.ResourceName == string(name)
-	})
+// uses reports whether a pod that has not finished gets NPUs from a device plugin.
+func uses(pod *corev1.Pod) bool {
+	return !podinfo.Finished(pod) && len(podinfo.PluginResources(pod, rbln.IsResource)) > 0
 }
 
 // initialising reports whether a pod may have an init container with devices, which the kubelet does not list.
 func initialising(pod *corev1.Pod) bool {
-	return Uses(pod) && len(pod.Spec.InitContainers) > 0 && !slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodInitialized && c.Status == corev1.ConditionTrue
-	})
+	return uses(pod) && len(pod.Spec.InitContainers) > 0 && !podinfo.Has(pod, corev1.PodInitialized)
 }
 
 func hasNPUInitContainer(pod *corev1.Pod) bool {
-	return Uses(&corev1.Pod{Spec: corev1.PodSpec{InitContainers: pod.Spec.InitContainers}, Status: pod.Status})
+	return uses(&corev1.Pod{Spec: corev1.PodSpec{InitContainers: pod.Spec.InitContainers}, Status: pod.Status})
 }
 
 // Audit learns from the kubelet whose each record is and which have been released: the device
@@ -124,11 +102,11 @@ func (p *Plugin) listContainers(ctx context.Context) (map[string]ledger.Record, 
 	containers, err := p.Kubelet.List(ctx)
 	records := map[string]ledger.Record{}
 	for _, container := range containers {
-		if known := p.Pods.Get(container.Namespace, container.Pod); known != nil && pods.Finished(known) {
+		if known := p.Pods.Get(container.Namespace, container.Pod); known != nil && podinfo.Finished(known) {
 			continue
 		}
 		for resource, ids := range container.Resources {
-			if record, foreign := recordOf(resource, ids, p.aliases.current()); foreign == nil && IsResource(resource) {
+			if record, foreign := recordOf(resource, ids, p.aliases.current()); foreign == nil && rbln.IsResource(resource) {
 				record.Namespace, record.Name = container.Namespace, container.Pod
 				records[record.ID] = record
 			}

@@ -15,6 +15,7 @@ import (
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"rbln-npu-operator/pkg/internal/node/host"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // checkpointFile is the only place where the kubelet shows which resources it counts as a device
@@ -48,7 +49,7 @@ func (p *Plugin) readCheckpoint() (checkpoint, error) {
 		return checkpoint{}, fmt.Errorf("read the kubelet's %s: %w", checkpointFile, err)
 	}
 	file.Data.PodDeviceEntries = slices.DeleteFunc(file.Data.PodDeviceEntries, func(a allocation) bool {
-		return !strings.HasPrefix(a.ResourceName, "rebellions.ai/")
+		return !rbln.HasPrefix(a.ResourceName)
 	})
 	return file.Data, nil
 }
@@ -78,7 +79,7 @@ func (a allocation) groupPath() string {
 // isVendors reports whether another plugin than this one gave the answer. The IDs alone do not tell,
 // since the kubelet may pass an alias on to a pod of ours.
 func (p *Plugin) isVendors(a allocation) bool {
-	if !IsContainerResource(a.ResourceName) && !p.Custody.Inventory.Snapshot().Passthrough {
+	if !rbln.IsContainerResource(a.ResourceName) && !p.Custody.Inventory.Snapshot().Passthrough {
 		return false // a chip that an administrator has bound for another plugin is not ours to serve
 	}
 	ours, _ := parseIDs(a.ids(), nil)

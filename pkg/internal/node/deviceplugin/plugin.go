@@ -8,8 +8,6 @@ import (
 	"errors"
 	"maps"
 	"reflect"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,21 +23,10 @@ import (
 )
 
 const (
-	genericResource = "rebellions.ai/npu"
 	// socketCheck is how soon a restarted kubelet is noticed. Polling works where inotify has run
 	// out, and after a reboot every moment without the plugin can fail a pod for good.
 	socketCheck = 250 * time.Millisecond
 )
-
-var familyResources = map[string]string{"atom": "rebellions.ai/ATOM", "rebel100": "rebellions.ai/REBEL"}
-
-// IsResource reports whether the plugin may serve an extended resource of that name.
-func IsResource(name string) bool {
-	return isSandbox(name) || name == genericResource || strings.HasPrefix(name, genericResource+"-vf") || slices.Contains(slices.Collect(maps.Values(familyResources)), name)
-}
-
-// IsContainerResource is IsResource without the names for virtual machines.
-func IsContainerResource(name string) bool { return IsResource(name) && !isSandbox(name) }
 
 // Config is what the plugin needs.
 type Config struct {
@@ -99,25 +86,12 @@ func New(config Config) *Plugin {
 	}
 }
 
-func (p *Plugin) resourceOf(device npu.Device) string {
-	if device.VFIO {
-		return sandboxResource(device)
-	}
-	if device.Parent != "" {
-		return genericResource + "-" + device.Partition()
-	}
-	if name, known := familyResources[device.Family()]; known && !p.GenericName {
-		return name
-	}
-	return genericResource
-}
-
 // Offer sets the devices that the kubelet is told of. One with a Problem is unhealthy.
 func (p *Plugin) Offer(devices []npu.Device) {
 	stock := map[string][]npu.Device{}
 	records, listed := p.Custody.Records(), p.aliases.current()
 	for _, device := range devices {
-		name := cmp.Or(listed[listed.id(device.Address)].Resource, p.resourceOf(device))
+		name := cmp.Or(listed[listed.id(device.Address)].Resource, ResourceOf(device, p.GenericName))
 		for _, record := range records {
 			if !record.Held().Has(device.Address) || heldAs(record, device.Address) == name {
 				continue

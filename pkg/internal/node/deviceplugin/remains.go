@@ -3,9 +3,11 @@ package deviceplugin
 import (
 	"context"
 	"errors"
+
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
-var errRemembered = errors.New("the kubelet remembers " + genericResource + " for five minutes after its device plugin has gone, " +
+var errRemembered = errors.New("the kubelet remembers " + rbln.Resource + " for five minutes after its device plugin has gone, " +
 	"counted anew if it restarts. On Kubernetes 1.34, pods with limits wait that long; pods with claims do not")
 
 // Forgotten returns nil once the kubelet no longer counts rebellions.ai/npu as any device plugin's.
@@ -15,7 +17,7 @@ func (p *Plugin) Forgotten() error {
 	if err != nil {
 		return err
 	}
-	if _, registered := checkpoint.RegisteredDevices[genericResource]; registered {
+	if _, registered := checkpoint.RegisteredDevices[rbln.Resource]; registered {
 		return errRemembered
 	}
 	return nil

@@ -1,8 +1,24 @@
 package deviceplugin
 
-import "rbln-npu-operator/pkg/internal/npu"
+import (
+	"rbln-npu-operator/pkg/internal/npu"
+	"rbln-npu-operator/pkg/internal/rbln"
+)
 
-// DefaultResource names the extended resource that a device is offered as with the chart's defaults.
-func DefaultResource(device npu.Device) string {
-	return (&Plugin{Config: Config{GenericName: true}}).resourceOf(device)
+var familyResources = map[string]string{"atom": rbln.AtomResource, "rebel100": rbln.RebelResource}
+
+// ResourceOf names the extended resource that a device is offered as. generic is Config.GenericName.
+func ResourceOf(device npu.Device, generic bool) string {
+	switch family, known := familyResources[device.Family()]; {
+	case device.VFIO && device.Parent != "":
+		return rbln.Prefix + device.Product() + "_VF"
+	case device.VFIO:
+		return rbln.Prefix + device.Product() + "_PF"
+	case device.Parent != "":
+		return rbln.Resource + "-" + device.Partition()
+	case known && !generic:
+		return family
+	default:
+		return rbln.Resource
+	}
 }

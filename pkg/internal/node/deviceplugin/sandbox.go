@@ -3,7 +3,6 @@ package deviceplugin
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"strings"
 
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
@@ -16,19 +15,7 @@ import (
 
 // The sandbox device plugin is this plugin on a node whose NPUs are for virtual machines.
 
-// sandboxName also matches the _PT of the vendor's first plugin, whose pods may still hold devices.
-var sandboxName = regexp.MustCompile(`^rebellions\.ai/.+_(PF|VF|PT)$`)
-
 var toVariable = strings.NewReplacer("/", "_", ".", "_")
-
-func isSandbox(resource string) bool { return sandboxName.MatchString(resource) }
-
-func sandboxResource(device npu.Device) string {
-	if device.Parent != "" {
-		return "rebellions.ai/" + device.Product() + "_VF"
-	}
-	return "rebellions.ai/" + device.Product() + "_PF"
-}
 
 // allocateVM answers with what KubeVirt's launcher needs.
 func (s *socket) allocateVM(record ledger.Record, snapshot inventory.Snapshot) (*api.ContainerAllocateResponse, error) {

@@ -17,6 +17,7 @@ import (
 	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/node/tracing"
 	"rbln-npu-operator/pkg/internal/npu"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 func (s *socket) GetDevicePluginOptions(context.Context, *api.Empty) (*api.DevicePluginOptions, error) {
@@ -194,7 +195,7 @@ func recordOf(resource string, ids []string, aliases aliasTable) (ledger.Record,
 		return ledger.Record{}, fmt.Errorf("the devices %q were not allocated by this plugin: recreate the pod", ids)
 	}
 	record := ledger.Record{Kind: v1alpha1.HolderPod, ID: ledger.PodID(addresses), Groups: []npu.Set{slices.Clone(addresses)}}
-	if isSandbox(resource) {
+	if rbln.IsVMResource(resource) {
 		record.Kind, record.Passthrough, record.Groups = v1alpha1.HolderVM, true, nil
 	}
 	for _, address := range addresses {

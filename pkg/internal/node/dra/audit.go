@@ -17,8 +17,8 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/ledger"
-	"rbln-npu-operator/pkg/internal/node/pods"
 	"rbln-npu-operator/pkg/internal/npu"
+	"rbln-npu-operator/pkg/internal/podinfo"
 )
 
 // Audit sets the ledger's claims against the cluster, for what the kubelet never tells a driver.
@@ -33,7 +33,7 @@ func (p *Plugin) Audit(ctx context.Context) error {
 	}
 	p.warnMisfits()
 	used := map[types.NamespacedName]bool{}
-	for _, pod := range slices.DeleteFunc(p.Pods.List(), pods.Finished) {
+	for _, pod := range slices.DeleteFunc(p.Pods.List(), podinfo.Finished) {
 		for _, name := range claimNames(pod) {
 			used[types.NamespacedName{Namespace: pod.Namespace, Name: name}] = true
 		}
@@ -49,7 +49,7 @@ func (p *Plugin) Audit(ctx context.Context) error {
 // PodsOf returns the node's unfinished pods that use a recorded claim.
 func (p *Plugin) PodsOf(record ledger.Record) []*corev1.Pod {
 	return slices.DeleteFunc(p.Pods.List(), func(pod *corev1.Pod) bool {
-		return pod.Namespace != record.Namespace || pods.Finished(pod) || !slices.Contains(claimNames(pod), record.Name)
+		return pod.Namespace != record.Namespace || podinfo.Finished(pod) || !slices.Contains(claimNames(pod), record.Name)
 	})
 }
 
@@ -59,7 +59,7 @@ func (p *Plugin) warnMisfits() {
 	records := p.Custody.Records()
 	warned := map[types.UID]bool{}
 	for _, pod := range p.Pods.List() {
-		if warned[pod.UID] = p.warned[pod.UID]; warned[pod.UID] || pods.Finished(pod) {
+		if warned[pod.UID] = p.warned[pod.UID]; warned[pod.UID] || podinfo.Finished(pod) {
 			continue
 		}
 		names := claimNames(pod)

@@ -18,8 +18,8 @@ import (
 
 	"rbln-npu-operator/pkg/internal/node/cdi"
 	"rbln-npu-operator/pkg/internal/node/ledger"
-	"rbln-npu-operator/pkg/internal/node/pods"
 	"rbln-npu-operator/pkg/internal/node/tracing"
+	"rbln-npu-operator/pkg/internal/podinfo"
 )
 
 // PrepareResourceClaims implements [kubeletplugin.DRAPlugin]. A claim that fails, fails alone.
@@ -142,7 +142,7 @@ func (p *Plugin) consumers(ctx context.Context, claim *resourceapi.ResourceClaim
 		}
 	}
 	return slices.DeleteFunc(found, func(pod *corev1.Pod) bool {
-		return pods.Finished(pod) || !slices.Contains(claimNames(pod), claim.Name)
+		return podinfo.Finished(pod) || !slices.Contains(claimNames(pod), claim.Name)
 	}), nil
 }
 

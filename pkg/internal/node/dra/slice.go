@@ -10,10 +10,11 @@ import (
 	"k8s.io/utils/ptr"
 
 	"rbln-npu-operator/pkg/internal/npu"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // unhealthyTaint keeps new claims off a device that cannot be used.
-var unhealthyTaint = resourceapi.DeviceTaint{Key: "npu.rebellions.ai/unhealthy", Effect: resourceapi.DeviceTaintEffectNoSchedule}
+var unhealthyTaint = resourceapi.DeviceTaint{Key: rbln.UnhealthyTaint, Effect: resourceapi.DeviceTaintEffectNoSchedule}
 
 // sliceDevices describes the devices for the slice. One that cannot be used is tainted if the
 // cluster keeps taints, and otherwise left out: a dropped taint would leave it allocatable.

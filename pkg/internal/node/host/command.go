@@ -107,7 +107,7 @@ func (s *SMI) run(ctx context.Context, args []string) ([]byte, error) {
 // launch says where to run rbln-smi. A driver root that has only the driver's files, and no view of
 // the kernel, cannot be entered, so its copy runs in the host's root with its own libraries.
 func (r Root) launch(driver Driver) (root, program string, env []string, err error) {
-	if root, err = r.Path(driver.Root); err != nil || Root(root).Exists("/sys/bus/pci") {
+	if root, err = r.Path(driver.Root); err != nil || Root(root).Exists(PCIBus) {
 		return root, driver.SMI, nil, err
 	}
 	if program, err = Root(root).Path(driver.SMI); err != nil {

@@ -7,24 +7,13 @@ import (
 	"os"
 	"path"
 	"strings"
-)
 
-// Where a driver container shows itself on the host.
-const (
-	// ContainerDriverRoot stays mounted after its pod has gone, so its presence says nothing.
-	ContainerDriverRoot = "/run/rbln/driver"
-	// DriverReadyMarker exists while the driver pod is up.
-	DriverReadyMarker = "/run/rbln/validations/.driver-ctr-ready"
-	// DriverMountedMarker exists from when the pod was first up until its root is unmounted.
-	DriverMountedMarker = "/run/rbln/validations/.driver-root-mounted"
-	// DriverAdoptedMarker exists while the root is one that the vendor's driver pod published. That pod
-	// may have gone for good, and its root serves all the same.
-	DriverAdoptedMarker = "/run/rbln/validations/.driver-root-adopted"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // ErrNoDriver means that the driver's user-space files are not on the host.
 var ErrNoDriver = errors.New("rbln-smi is neither in the host's /usr/bin or /usr/local/bin nor in a ready driver container at " +
-	ContainerDriverRoot + ": wait for the node's driver pod if driver.enabled is set, or else install the Rebellions driver")
+	rbln.ContainerDriverRoot + ": wait for the node's driver pod if driver.enabled is set, or else install the Rebellions driver")
 
 // Driver says where the driver's user-space files are.
 type Driver struct {
@@ -37,17 +26,17 @@ type Driver struct {
 // Driver finds the driver's files. A ready driver container wins, since it loaded the module.
 // A driver that has been installed on the host since wins over the root that such a container left.
 func (r Root) Driver() (Driver, error) {
-	if ready := r.Exists(DriverReadyMarker); ready || r.Exists(DriverMountedMarker) && r.findSMI("/") == "" {
-		if smi := r.findSMI(ContainerDriverRoot); smi != "" {
-			return Driver{Root: ContainerDriverRoot, SMI: smi, Orphaned: !ready}, nil
+	if ready := r.Exists(rbln.DriverReadyMarker); ready || r.Exists(rbln.DriverMountedMarker) && r.findSMI("/") == "" {
+		if smi := r.findSMI(rbln.ContainerDriverRoot); smi != "" {
+			return Driver{Root: rbln.ContainerDriverRoot, SMI: smi, Orphaned: !ready}, nil
 		}
 	}
 	if smi := r.findSMI("/"); smi != "" {
 		return Driver{Root: "/", SMI: smi}, nil
 	}
-	if r.Exists(DriverAdoptedMarker) {
-		if smi := r.findSMI(ContainerDriverRoot); smi != "" {
-			return Driver{Root: ContainerDriverRoot, SMI: smi}, nil
+	if r.Exists(rbln.DriverAdoptedMarker) {
+		if smi := r.findSMI(rbln.ContainerDriverRoot); smi != "" {
+			return Driver{Root: rbln.ContainerDriverRoot, SMI: smi}, nil
 		}
 	}
 	return Driver{}, ErrNoDriver
@@ -55,7 +44,7 @@ func (r Root) Driver() (Driver, error) {
 
 // HasUnmarkedRoot reports whether a driver container's root is there that no pod of ours has announced.
 func (r Root) HasUnmarkedRoot() bool {
-	return !r.Exists(DriverMountedMarker) && r.findSMI(ContainerDriverRoot) != ""
+	return !r.Exists(rbln.DriverMountedMarker) && r.findSMI(rbln.ContainerDriverRoot) != ""
 }
 
 // HasHostDriver reports whether the driver's files are the host's own, with the module loaded or not.

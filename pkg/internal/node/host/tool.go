@@ -9,6 +9,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // toolTimeout allows for a module that takes its time to shut 32 chips down.
@@ -23,7 +25,7 @@ var ErrNoTool = errors.New("it is not installed on the host")
 func (r Root) RunTool(ctx context.Context, name string, args ...string) error {
 	ctx, cancel := context.WithTimeout(ctx, toolTimeout)
 	defer cancel()
-	for _, hostPath := range []string{"/", ContainerDriverRoot} {
+	for _, hostPath := range []string{"/", rbln.ContainerDriverRoot} {
 		root, err := r.Path(hostPath)
 		if err != nil {
 			return err

@@ -15,12 +15,6 @@ import (
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
-// The driver describes its devices in its own class or, from release 4, in the kernel's accel class.
-const (
-	rebellionsClass = "/sys/class/rebellions"
-	accelClass      = "/sys/class/accel"
-)
-
 // entry is what the driver says about one device.
 type entry struct {
 	path     string // on the host
@@ -44,27 +38,13 @@ type pulse struct {
 	problem   string
 }
 
-// listEntries returns the host paths of the entries that may be NPUs, accel last.
-func listEntries(root host.Root) []string {
-	var paths []string
-	for _, class := range []string{rebellionsClass, accelClass} {
-		names, _ := root.List(class) // a driver has one class or both, and none while unloaded
-		for _, name := range names {
-			if class == accelClass || npu.IsDriverName(name) {
-				paths = append(paths, path.Join(class, name))
-			}
-		}
-	}
-	return paths
-}
-
 func readEntry(root host.Root, hostPath string) entry {
 	dir, err := root.Path(hostPath)
 	if err != nil {
 		return entry{}
 	}
 	e := entry{path: hostPath, dir: dir, name: path.Base(hostPath), nodePath: path.Join("/dev", path.Base(hostPath))}
-	if path.Dir(hostPath) == accelClass {
+	if path.Dir(hostPath) == host.AccelClass {
 		e.name, e.nodePath = attribute(dir, "name"), path.Join("/dev/accel", path.Base(hostPath))
 	}
 	if !npu.IsDriverName(e.name) {
@@ -88,7 +68,7 @@ func readEntry(root host.Root, hostPath string) entry {
 func (e entry) readPulse(root host.Root) pulse {
 	var p pulse
 	var err error
-	if p.address, err = npu.ParseAddress(linkName(e.dir, "device")); err != nil {
+	if p.address, err = npu.ParseAddress(host.LinkName(e.dir, "device")); err != nil {
 		p.address, _ = npu.ParseAddress(attribute(e.dir, "pci_addr"))
 	}
 	var stat syscall.Stat_t

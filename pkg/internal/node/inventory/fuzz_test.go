@@ -17,7 +17,7 @@ import (
 func FuzzSysfs(f *testing.F) {
 	machine := sim.NewHost(f, sim.Cards("1220", 2))
 	root, device := host.Root(machine.Root()), machine.Devices()[0]
-	class, bus := rebellionsClass+"/"+device.Name, pciDevices+"/"+device.Address
+	class, bus := host.RebellionsClass+"/"+device.Name, host.PCIDevices+"/"+device.Address
 	f.Add("0\n", device.Number.String()+"\n", "MAJOR=1\nDEVNAME="+device.Name+"\n", "16877879296\n", "32.0 GT/s PCIe\n")
 	f.Add("4\n", device.Number.String(), "", "-1", "Unknown")
 	f.Add("0", "1:3", "DEVNAME=../etc/passwd", "99999999999999999999", "NaN GT/s")

@@ -187,12 +187,12 @@ func (inv *Inventory) steady(last *scanned, addresses npu.Set, glance bool) bool
 	same := readAll(&inv.guard, keys, func(key string) bool {
 		f, e := last.functions[owners[key]], last.entries[owners[key]]
 		if last.Passthrough {
-			return f.dir == "" || linkName(f.dir, "driver") == f.driver && readVFIO(inv.root, f) == f.vfio
+			return f.dir == "" || host.LinkName(f.dir, "driver") == f.driver && readVFIO(inv.root, f) == f.vfio
 		}
 		if glance && e.stillHealthy() {
 			return true
 		}
-		return (f.dir == "" || linkName(f.dir, "driver") == f.driver) && (e.name == "" || e.readPulse(inv.root) == e.pulse)
+		return (f.dir == "" || host.LinkName(f.dir, "driver") == f.driver) && (e.name == "" || e.readPulse(inv.root) == e.pulse)
 	})
 	for _, key := range keys {
 		if _, answered := same[key]; !answered {
@@ -213,16 +213,16 @@ type outline struct {
 }
 
 func (inv *Inventory) readOutline() (outline, error) {
-	addresses, err := inv.root.List(pciDevices)
+	addresses, err := inv.root.List(host.PCIDevices)
 	// A machine may have no PCI bus, but one with no /sys at all is a wrong mount, not an empty node.
-	if err != nil && (inv.root.Exists(pciDevices) || !inv.root.Exists("/sys/bus")) {
+	if err != nil && (inv.root.Exists(host.PCIDevices) || !inv.root.Exists("/sys/bus")) {
 		return outline{}, errors.Join(fmt.Errorf("no sysfs below %s: HOST_ROOT (--host-root) must be where the host's / is mounted", inv.root), err)
 	}
 	if inv.passthrough.Load() {
 		return outline{passthrough: true, addresses: addresses}, nil
 	}
-	o := outline{paused: inv.paused.Load(), addresses: addresses, entries: listEntries(inv.root)}
-	o.moduleVersion, _ = inv.root.Text("/sys/module/" + driverName + "/version")
+	o := outline{paused: inv.paused.Load(), addresses: addresses, entries: inv.root.ClassEntries()}
+	o.moduleVersion, _ = inv.root.Text(host.ModuleDir + "/version")
 	o.driver, o.driverError = inv.root.Driver()
 	return o, nil
 }

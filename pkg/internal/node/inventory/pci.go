@@ -1,7 +1,6 @@
 package inventory
 
 import (
-	"os"
 	"path"
 	"path/filepath"
 	"regexp"
@@ -10,11 +9,6 @@ import (
 
 	"rbln-npu-operator/pkg/internal/node/host"
 	"rbln-npu-operator/pkg/internal/npu"
-)
-
-const (
-	pciDevices = "/sys/bus/pci/devices"
-	driverName = "rebellions"
 )
 
 // function is what the PCI bus says about an address, with or without a driver.
@@ -39,20 +33,20 @@ func readFunction(root host.Root, name string) function {
 	if err != nil {
 		return function{}
 	}
-	dir, err := root.Path(path.Join(pciDevices, name))
+	dir, err := root.Path(path.Join(host.PCIDevices, name))
 	if err != nil || !strings.EqualFold(attribute(dir, "vendor"), npu.VendorID) || !strings.HasPrefix(attribute(dir, "class"), npu.ClassPrefix) {
 		return function{}
 	}
 	vfs, _ := strconv.Atoi(attribute(dir, "sriov_numvfs"))
 	f := function{
-		dir: dir, isNPU: true, vfs: vfs, driver: linkName(dir, "driver"),
+		dir: dir, isNPU: true, vfs: vfs, driver: host.LinkName(dir, "driver"),
 		device: npu.Device{
 			Address: address, DeviceID: strings.ToLower(attribute(dir, "device")), NUMA: npu.NoNUMA,
 			LinkSpeed: linkSpeed(attribute(dir, "current_link_speed")),
 			LinkWidth: linkWidth(attribute(dir, "current_link_width")),
 		},
 	}
-	f.device.Parent, _ = npu.ParseAddress(linkName(dir, "physfn"))
+	f.device.Parent, _ = npu.ParseAddress(host.LinkName(dir, "physfn"))
 	if numa, err := strconv.Atoi(attribute(dir, "numa_node")); err == nil && numa >= 0 {
 		f.device.NUMA = numa
 	}
@@ -73,15 +67,6 @@ func readFunction(root host.Root, name string) function {
 func attribute(dir, name string) string {
 	text, _ := host.ReadText(filepath.Join(dir, name))
 	return text
-}
-
-// linkName returns the last element of a link's target, or nothing if there is no such link.
-func linkName(dir, name string) string {
-	target, err := os.Readlink(filepath.Join(dir, name))
-	if err != nil {
-		return ""
-	}
-	return path.Base(target)
 }
 
 // linkSpeed turns "32.0 GT/s PCIe" and "32GT/s" into "32.0GT/s".

@@ -8,6 +8,7 @@ import (
 	"path"
 	"slices"
 
+	"rbln-npu-operator/pkg/internal/node/host"
 	"rbln-npu-operator/pkg/internal/node/smi"
 	"rbln-npu-operator/pkg/internal/npu"
 )
@@ -62,7 +63,7 @@ func (inv *Inventory) scan(ctx context.Context, last *scanned) (*scanned, error)
 		}
 	}
 	for address, f := range next.functions {
-		if f.driver == driverName && !outline.passthrough {
+		if f.driver == host.Module && !outline.passthrough {
 			bindings = append(bindings, string(address))
 		}
 	}
@@ -137,7 +138,7 @@ func (inv *Inventory) describe(f function, next, last *scanned, report smi.Repor
 	told, _ := report.Device(device.Address)
 	e, described := next.entries[device.Address]
 	switch lastEntry := last.entries[device.Address]; {
-	case f.driver != "" && f.driver != driverName:
+	case f.driver != "" && f.driver != host.Module:
 		device.Unbound, device.Problem = true, "it is bound to "+f.driver+", not to the rebellions driver"
 	case slices.Contains(next.hung, lastEntry.path):
 		next.entries[device.Address] = lastEntry

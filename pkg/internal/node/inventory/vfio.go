@@ -23,8 +23,8 @@ type vfioNodes struct {
 
 func readForVMs(root host.Root, name string) function {
 	f := readFunction(root, name)
-	if dir, err := root.Path(path.Join(pciDevices, name)); err == nil && !strings.HasPrefix(attribute(dir, "class"), bridgeClass) {
-		f.group = linkName(dir, "iommu_group")
+	if dir, err := root.Path(path.Join(host.PCIDevices, name)); err == nil && !strings.HasPrefix(attribute(dir, "class"), bridgeClass) {
+		f.group = host.LinkName(dir, "iommu_group")
 	}
 	f.vfio = readVFIO(root, f)
 	return f
@@ -35,7 +35,7 @@ func readVFIO(root host.Root, f function) vfioNodes {
 		return vfioNodes{}
 	}
 	// The link again, since a function that has left the bus and come back is in a new group.
-	group, groupErr := root.Node(vfio.GroupNode(linkName(f.dir, "iommu_group")))
+	group, groupErr := root.Node(vfio.GroupNode(host.LinkName(f.dir, "iommu_group")))
 	control, controlErr := root.Node(vfio.ControlNode)
 	if err := cmp.Or(groupErr, controlErr); err != nil {
 		return vfioNodes{problem: err.Error()}

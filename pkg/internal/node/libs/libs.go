@@ -12,8 +12,8 @@ import (
 	"time"
 )
 
-// ErrNone means that the driver root holds no usable librbln library.
-var ErrNone = errors.New("no usable librbln-*.so library")
+// errNone means that the driver root holds no usable librbln library.
+var errNone = errors.New("no usable librbln-*.so library")
 
 // Mount is a read-only bind mount of one file.
 type Mount struct {
@@ -60,7 +60,7 @@ func (f *Finder) settled() time.Time { return time.Now().Add(-f.settle) }
 // install, or a driver container's root.
 //
 // Unusable files and missing dependencies are logged and left out. With no
-// librbln library at all, the error wraps ErrNone. While the files are
+// librbln library at all, the error wraps errNone. While the files are
 // unchanged, a call only stats them.
 func (f *Finder) Find(driverRoot string) ([]Mount, error) {
 	f.mu.Lock()

@@ -147,8 +147,8 @@ func TestNoLibrary(t *testing.T) {
 	host.link("/driver/usr/lib/librbln-ml.so.3", "/opt/librbln-ml.so")
 	for _, driverRoot := range []string{"/", "/driver", "/absent"} {
 		mounts, err := NewFinder(host.dir).Find(driverRoot)
-		if !errors.Is(err, ErrNone) || !strings.Contains(err.Error(), "below "+driverRoot+" ") || mounts != nil {
-			t.Errorf("Find(%s) = %v, %v; want ErrNone, naming the root", driverRoot, mounts, err)
+		if !errors.Is(err, errNone) || !strings.Contains(err.Error(), "below "+driverRoot+" ") || mounts != nil {
+			t.Errorf("Find(%s) = %v, %v; want errNone, naming the root", driverRoot, mounts, err)
 		}
 	}
 }
@@ -176,8 +176,8 @@ func TestAnswerIsReusedUntilAFileChanges(t *testing.T) {
 	f := NewFinder(host.dir)
 	f.settle = 0
 	before, err := f.Find(driverRoot)
-	if !errors.Is(err, ErrNone) {
-		t.Fatalf("Find with no driver: %v, want ErrNone", err)
+	if !errors.Is(err, errNone) {
+		t.Fatalf("Find with no driver: %v, want errNone", err)
 	}
 	awaitClockStep(t)
 
@@ -219,8 +219,8 @@ func TestAnswerIsReusedUntilAFileChanges(t *testing.T) {
 			t.Fatalf("after %s, the answer was not reused: %v, %v", step.name, again, err)
 		}
 	}
-	if _, err := f.Find("/"); !errors.Is(err, ErrNone) {
-		t.Errorf("Find in another root: %v, want ErrNone", err)
+	if _, err := f.Find("/"); !errors.Is(err, errNone) {
+		t.Errorf("Find in another root: %v, want errNone", err)
 	}
 }
 

@@ -34,7 +34,7 @@ func (f *Finder) Place(listed []Mount, aliases map[string][]string) ([]Mount, er
 		}
 	}
 	if !found {
-		return nil, ErrNone
+		return nil, errNone
 	}
 	var mounts []Mount
 	for _, containerPath := range slices.Sorted(maps.Keys(s.mounts)) {

@@ -38,7 +38,7 @@ func find(hostRoot, driverRoot string, arch architecture, w *watch) (mounts []Mo
 	s.addDriverLibraries()
 	if len(s.mounts) == 0 {
 		return nil, s.problems, fmt.Errorf("%w below %s (looked in %s): install the driver's user-space libraries",
-			ErrNone, driverRoot, strings.Join(s.dirs, ", "))
+			errNone, driverRoot, strings.Join(s.dirs, ", "))
 	}
 	s.addTools()
 	s.addVerbsPlugins()

@@ -20,6 +20,7 @@ import (
 	"rbln-npu-operator/pkg/internal/node/host"
 	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/node/smi"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // maxStackedMounts only ends a loop that would otherwise never end.
@@ -83,7 +84,7 @@ func (s Step) clear(ctx context.Context) error {
 }
 
 func (s Step) moduleVersion() string {
-	version, _ := s.Root.Text(sysModule + "/version")
+	version, _ := s.Root.Text(host.ModuleDir + "/version")
 	return version
 }
 
@@ -97,12 +98,12 @@ func (s Step) isLoaded(state v1alpha1.NodeDriver) bool {
 }
 
 func (s Step) unload(ctx context.Context) error {
-	dependents, _ := s.Root.List(sysModule + "/holders") // most drivers have none
-	err := s.Root.RunTool(ctx, "rmmod", append(dependents, name)...)
+	dependents, _ := s.Root.List(host.ModuleDir + "/holders") // most drivers have none
+	err := s.Root.RunTool(ctx, "rmmod", append(dependents, host.Module)...)
 	if errors.Is(err, host.ErrNoTool) {
-		err = s.Root.RunTool(ctx, "modprobe", "-r", name)
+		err = s.Root.RunTool(ctx, "modprobe", "-r", host.Module)
 	}
-	if !s.Root.Exists(sysModule) {
+	if !s.Root.Exists(host.ModuleDir) {
 		return nil
 	}
 	if users := s.users(ctx); len(users) > 0 {
@@ -131,27 +132,27 @@ func (s Step) users(ctx context.Context) []string {
 // removeRoot takes away the last driver container's root. It outlives its pod, each restart of the
 // container stacks another on top, and it is always busy, hence the repeated lazy unmount.
 func (s Step) removeRoot() error {
-	for _, marker := range []string{host.DriverReadyMarker, host.DriverMountedMarker, host.DriverAdoptedMarker} {
+	for _, marker := range []string{rbln.DriverReadyMarker, rbln.DriverMountedMarker, rbln.DriverAdoptedMarker} {
 		if err := host.RemoveFile(filepath.Join(s.Mounted, marker)); err != nil {
 			return err
 		}
 	}
 	for range maxStackedMounts {
-		err := syscall.Unmount(filepath.Join(s.Mounted, host.ContainerDriverRoot), syscall.MNT_DETACH)
+		err := syscall.Unmount(filepath.Join(s.Mounted, rbln.ContainerDriverRoot), syscall.MNT_DETACH)
 		if errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.ENOENT) {
 			return nil
 		} else if err != nil {
-			return fmt.Errorf("unmount %s: %w", host.ContainerDriverRoot, err)
+			return fmt.Errorf("unmount %s: %w", rbln.ContainerDriverRoot, err)
 		}
 	}
-	return fmt.Errorf("%s keeps being mounted again", host.ContainerDriverRoot)
+	return fmt.Errorf("%s keeps being mounted again", rbln.ContainerDriverRoot)
 }
 
 // Await returns once a driver of this version is ready on the node, or one from the vendor's pod, which names no version.
 func (s Step) Await(ctx context.Context) error {
 	klog.FromContext(ctx).Info("Waiting for the node's driver", "version", s.Driver.Version)
 	return wait.PollUntilContextCancel(ctx, s.Interval, true, func(context.Context) (bool, error) {
-		_, err := os.Stat(filepath.Join(s.Mounted, host.DriverReadyMarker))
+		_, err := os.Stat(filepath.Join(s.Mounted, rbln.DriverReadyMarker))
 		last := s.last()
 		return err == nil && (last.Version == s.Driver.Version || last == Driver{}), nil
 	})

@@ -17,12 +17,10 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/host"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 const (
-	name      = "rebellions"
-	sysModule = "/sys/module/" + name
-
 	loadedFile  = "loaded.json"
 	permitFile  = "permit"
 	waitingFile = "waiting"
@@ -63,8 +61,8 @@ func (m Module) last() (driver Driver) {
 // State says whose driver the node has.
 func (m Module) State() v1alpha1.NodeDriver {
 	state := v1alpha1.NodeDriver{Source: v1alpha1.DriverFromNowhere}
-	switch last, loaded := m.last(), m.Root.Exists(sysModule); {
-	case m.Root.HasHostDriver(), loaded && last.ID == "" && m.Root.HasHostModule(name):
+	switch last, loaded := m.last(), m.Root.Exists(host.ModuleDir); {
+	case m.Root.HasHostDriver(), loaded && last.ID == "" && m.Root.HasHostModule(host.Module):
 		state.Source = v1alpha1.DriverFromHost
 	case loaded:
 		state.Source, state.ID, state.Version = v1alpha1.DriverFromContainer, last.ID, last.Version
@@ -77,13 +75,13 @@ func (m Module) State() v1alpha1.NodeDriver {
 
 // IsInherited reports whether the loaded module and a driver container's root come from someone else's pod.
 func (m Module) IsInherited() bool {
-	return m.last().ID == "" && m.Root.Exists(sysModule) && m.Root.HasUnmarkedRoot()
+	return m.last().ID == "" && m.Root.Exists(host.ModuleDir) && m.Root.HasUnmarkedRoot()
 }
 
 // Disown forgets the last driver pod of ours, for when the vendor's has come since.
 // validationsDir is where the host's directory of markers can be written.
 func (m Module) Disown(validationsDir string) error {
-	return errors.Join(host.RemoveFile(m.path(loadedFile)), host.RemoveFile(filepath.Join(validationsDir, filepath.Base(host.DriverMountedMarker))))
+	return errors.Join(host.RemoveFile(m.path(loadedFile)), host.RemoveFile(filepath.Join(validationsDir, filepath.Base(rbln.DriverMountedMarker))))
 }
 
 // Permitted returns the ID of the driver for which the module may be unloaded, if there is one.

@@ -6,12 +6,13 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
+
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 const (
@@ -34,7 +35,7 @@ type Container struct {
 func (c Container) NPUs(draDriver string) []string {
 	names := slices.Clone(c.Claimed[draDriver])
 	for resource, ids := range c.Resources {
-		if strings.HasPrefix(resource, "rebellions.ai/") {
+		if rbln.HasPrefix(resource) {
 			names = append(names, ids...)
 		}
 	}

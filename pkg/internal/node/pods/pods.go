@@ -104,8 +104,3 @@ func (w *Watcher) Fresh(ctx context.Context, namespace string) ([]*corev1.Pod, e
 	}
 	return pods, nil
 }
-
-// Finished reports whether none of the pod's containers will run again.
-func Finished(pod *corev1.Pod) bool {
-	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-}

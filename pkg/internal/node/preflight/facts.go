@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"rbln-npu-operator/pkg/internal/node/host"
 	"rbln-npu-operator/pkg/internal/node/smi"
 	"rbln-npu-operator/pkg/internal/npu"
 )
@@ -216,9 +217,9 @@ func (s *Survey) statusStates() finding {
 var digits = regexp.MustCompile(`[0-9]+`)
 
 func (s *Survey) classListing() finding {
-	names := s.sysfs.driverDir(rebellionsClass).Names
+	names := s.sysfs.driverDir(host.RebellionsClass).Names
 	if len(names) == 0 {
-		return unknown("there is no " + rebellionsClass)
+		return unknown("there is no " + host.RebellionsClass)
 	}
 	return observed("%s", distinct(strings.Fields(digits.ReplaceAllString(strings.Join(names, " "), "N"))))
 }
@@ -253,7 +254,7 @@ func (s *Survey) identifiers() finding {
 }
 
 func (s *Survey) groupFile() finding {
-	dir := s.sysfs.driverDir(rebellionsClass + "/rsd")
+	dir := s.sysfs.driverDir(host.RebellionsClass + "/rsd")
 	text, has := dir.Files["rsd_group"]
 	switch {
 	case len(s.sysfs.Entries) == 0:

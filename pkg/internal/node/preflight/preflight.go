@@ -15,6 +15,7 @@ import (
 	"rbln-npu-operator/pkg/internal/node/inventory"
 	"rbln-npu-operator/pkg/internal/node/libs"
 	"rbln-npu-operator/pkg/internal/node/smi"
+	"rbln-npu-operator/pkg/internal/node/vfio"
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
@@ -99,10 +100,8 @@ func (s *Survey) askSMI(ctx context.Context, client smi.Client) {
 
 // boundToVFIO reports whether the node is set up for virtual machines.
 func (s *Survey) boundToVFIO() bool {
-	bound := func(driver string) bool {
-		return slices.ContainsFunc(s.sysfs.Functions, func(f directory) bool { return f.Links["driver"] == driver })
-	}
-	return bound("vfio-pci") && !slices.ContainsFunc(s.snapshot.Devices, npu.Device.IsUp)
+	return slices.ContainsFunc(s.sysfs.Functions, func(f directory) bool { return f.Links["driver"] == vfio.Driver }) &&
+		!slices.ContainsFunc(s.snapshot.Devices, npu.Device.IsUp)
 }
 
 // command is one run of rbln-smi.

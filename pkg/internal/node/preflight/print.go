@@ -9,9 +9,9 @@ import (
 	"strconv"
 	"strings"
 	"text/tabwriter"
-	"unicode"
 
 	"rbln-npu-operator/pkg/internal/npu"
+	"rbln-npu-operator/pkg/internal/prose"
 )
 
 // page lays a report out. Its cells may hold any text of the host's.
@@ -21,12 +21,7 @@ func (p page) heading(text string) { _, _ = fmt.Fprintf(p, "\n%s\n", text) } // 
 
 func (p page) row(cells ...string) {
 	for i, cell := range cells {
-		cells[i] = strings.Map(func(r rune) rune {
-			if unicode.IsControl(r) {
-				return ' '
-			}
-			return r
-		}, cmp.Or(cell, "-"))
+		cells[i] = prose.Printable(cmp.Or(cell, "-"))
 	}
 	_, _ = fmt.Fprintf(p, "  %s\n", strings.Join(cells, "\t"))
 }

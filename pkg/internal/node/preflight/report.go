@@ -88,7 +88,7 @@ func (s *Survey) Report() Report {
 func (s *Survey) describe(device npu.Device) Device {
 	d := Device{
 		Name: device.Address.Name(), Address: string(device.Address), Node: device.Node.Path, Memory: device.Memory,
-		Problem: device.Problem, Holders: s.holders.of[device.Address], Resource: deviceplugin.DefaultResource(device), Attributes: map[string]string{},
+		Problem: device.Problem, Holders: s.holders.of[device.Address], Resource: deviceplugin.ResourceOf(device, true), Attributes: map[string]string{},
 	}
 	if told, listed := s.grouped.Device(device.Address); listed && told.Group != smi.Unknown {
 		d.Group = &told.Group

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"os"
 	"path"
 	"path/filepath"
 	"regexp"
@@ -20,13 +19,7 @@ import (
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
-const (
-	pciDevices      = "/sys/bus/pci/devices"
-	rebellionsClass = "/sys/class/rebellions"
-	accelClass      = "/sys/class/accel"
-	moduleDir       = "/sys/module/rebellions"
-	sysfsTimeout    = 2 * time.Second
-)
+const sysfsTimeout = 2 * time.Second
 
 // Only files known to be harmless are read: reading another could wake or reset a device. The rest are listed.
 var (
@@ -34,7 +27,6 @@ var (
 	entryFiles = []string{"name", "status", "kernel_version", "card_name", "unique_id", "serial_id", "fw_ver", "smc_ver", "dram_total", "pci_addr", "dev", "uevent", "topology", "ctx_info"}
 	linkNames  = []string{"driver", "device", "physfn", "iommu_group"}
 
-	npuName  = regexp.MustCompile(`^rbln[0-9]+(-[0-9]+)?$`)
 	nodeName = regexp.MustCompile(`^(rbln|rsd|accel)[a-z]*[0-9-]+$`)
 )
 
@@ -69,32 +61,24 @@ type node struct {
 
 // readSysfs does not go by the inventory, which lacks the parents of virtual functions and a device that has never answered.
 func readSysfs(root host.Root) sysfs {
-	var functions, entries []string
-	addresses, _ := root.List(pciDevices) // a machine may have no PCI bus
+	var functions []string
+	addresses, _ := root.List(host.PCIDevices) // a machine may have no PCI bus
 	for i, address := range addresses {
-		addresses[i] = path.Join(pciDevices, address)
+		addresses[i] = path.Join(host.PCIDevices, address)
 	}
 	for _, f := range readDirectories(root, addresses, []string{"vendor", "class"}) {
 		if strings.EqualFold(f.Files["vendor"], npu.VendorID) && strings.HasPrefix(f.Files["class"], npu.ClassPrefix) {
 			functions = append(functions, f.Path)
 		}
 	}
-	for _, class := range []string{rebellionsClass, accelClass} {
-		names, _ := root.List(class) // a driver has one class or both, and none while unloaded
-		for _, name := range names {
-			if class == accelClass || npuName.MatchString(name) {
-				entries = append(entries, path.Join(class, name))
-			}
-		}
-	}
 	s := sysfs{
 		Functions: readDirectories(root, functions, pciFiles),
-		Driver:    readDirectories(root, []string{moduleDir, rebellionsClass, rebellionsClass + "/rsd"}, []string{"version", "refcnt", "initstate", "rsd_group", "topology"}),
+		Driver:    readDirectories(root, []string{host.ModuleDir, host.RebellionsClass, host.RebellionsClass + "/rsd"}, []string{"version", "refcnt", "initstate", "rsd_group", "topology"}),
 		Nodes:     readNodes(root),
 	}
-	s.Entries = slices.DeleteFunc(readDirectories(root, entries, entryFiles), func(e directory) bool {
+	s.Entries = slices.DeleteFunc(readDirectories(root, root.ClassEntries(), entryFiles), func(e directory) bool {
 		ours := slices.ContainsFunc(s.Functions, func(f directory) bool { return path.Base(f.Path) == e.Links["device"] })
-		return !ours && !npuName.MatchString(e.name()) && (!e.Hung || e.Links["device"] != "") // another vendor's accelerator
+		return !ours && !npu.IsDriverName(e.name()) && (!e.Hung || e.Links["device"] != "") // another vendor's accelerator
 	})
 	return s
 }
@@ -156,8 +140,8 @@ func readDirectory(root host.Root, hostPath string, files []string, steps chan<-
 		d.Target = "/" + inside
 	}
 	for _, name := range linkNames {
-		if target, err := os.Readlink(filepath.Join(dir, name)); err == nil {
-			d.Links[name] = path.Base(target)
+		if target := host.LinkName(dir, name); target != "" {
+			d.Links[name] = target
 		}
 	}
 	steps <- d

@@ -3,10 +3,7 @@ package tracing
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"net"
-	"net/url"
 	"os"
 	"strings"
 	"time"
@@ -19,11 +16,12 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"go.opentelemetry.io/otel/trace/noop"
 
+	"rbln-npu-operator/pkg/internal/rbln"
 	"rbln-npu-operator/pkg/internal/version"
 )
 
 const (
-	scope = "rbln-node"
+	scope = rbln.Agent
 	// flushTimeout is all that a dead collector can add to the agent's exit.
 	flushTimeout = 500 * time.Millisecond
 )
@@ -40,7 +38,7 @@ func New(ctx context.Context, endpoint, node string) (tracer trace.Tracer, flush
 	}
 	var options []otlptracegrpc.Option
 	if endpoint != "" {
-		target, err := endpointURL(endpoint)
+		target, err := rbln.CollectorURL(endpoint)
 		if err != nil {
 			return tracer, flush, err
 		}
@@ -63,21 +61,6 @@ func New(ctx context.Context, endpoint, node string) (tracer trace.Tracer, flush
 		_ = provider.Shutdown(ctx) // the last spans are lost with a dead collector
 	}, nil
 }
-
-// endpointURL reads host:port as plain gRPC, as collectors inside a cluster usually speak it.
-func endpointURL(endpoint string) (string, error) {
-	if _, _, err := net.SplitHostPort(endpoint); err == nil && !strings.Contains(endpoint, "/") {
-		endpoint = "http://" + endpoint
-	}
-	parsed, err := url.Parse(endpoint)
-	if err != nil || parsed.Hostname() == "" || parsed.Scheme != "http" && parsed.Scheme != "https" {
-		// The value is not repeated: a URL can hold a password.
-		return "", errEndpoint
-	}
-	return parsed.String(), nil
-}
-
-var errEndpoint = errors.New("devicePlugin.otlpEndpoint must be host:port or an http:// or https:// URL, such as collector.monitoring:4317")
 
 // Child starts a span below the one in ctx. Outside a traced call it records nothing.
 func Child(ctx context.Context, name string, attributes ...attribute.KeyValue) (context.Context, trace.Span) {

@@ -28,7 +28,7 @@ func Unused(root host.Root, addresses ...npu.Address) error {
 			if node, err := root.Node(GroupNode(link(root, address, "iommu_group"))); err == nil {
 				reached = append(reached, node)
 			}
-		case nativeDriver:
+		case host.Module:
 			native = true
 		}
 	}
@@ -63,7 +63,7 @@ func nativeNodes(root host.Root) (hostPaths []string) {
 	}
 	names, _ = root.List("/dev/accel")
 	for _, name := range names {
-		if owner, _ := root.Text(path.Join("/sys/class/accel", name, "name")); strings.HasPrefix(owner, "rbln") {
+		if owner, _ := root.Text(path.Join(host.AccelClass, name, "name")); strings.HasPrefix(owner, "rbln") {
 			hostPaths = append(hostPaths, path.Join("/dev/accel", name))
 		}
 	}

@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"os"
 	"path"
-	"path/filepath"
 	"sync"
 	"time"
 
@@ -25,17 +24,14 @@ const (
 	Driver = "vfio-pci"
 	// ControlNode is what a process needs beside the nodes of its IOMMU groups.
 	ControlNode = "/dev/vfio/vfio"
-
-	nativeDriver = "rebellions"
-	bus          = "/sys/bus/pci"
 )
 
 // GroupNode is the device node of an IOMMU group.
 func GroupNode(group string) string { return "/dev/vfio/" + group }
 
-func driverDir(driver string) string { return path.Join(bus, "drivers", driver) }
+func driverDir(driver string) string { return path.Join(host.PCIBus, "drivers", driver) }
 
-func deviceDir(address npu.Address) string { return path.Join(bus, "devices", string(address)) }
+func deviceDir(address npu.Address) string { return path.Join(host.PCIDevices, string(address)) }
 
 // link returns the last element of a link in the device's directory, or nothing if there is none.
 func link(root host.Root, address npu.Address, name string) string {
@@ -43,11 +39,7 @@ func link(root host.Root, address npu.Address, name string) string {
 	if err != nil {
 		return ""
 	}
-	target, err := os.Readlink(filepath.Join(dir, name))
-	if err != nil {
-		return ""
-	}
-	return path.Base(target)
+	return host.LinkName(dir, name)
 }
 
 // IsBound reports whether vfio-pci has the device right now.
@@ -131,10 +123,10 @@ func (b *Binder) Restore(ctx context.Context, address npu.Address) error {
 			return err
 		}
 	}
-	if link(b.Root, address, "driver") != "" || !b.Root.Exists(driverDir(nativeDriver)) {
+	if link(b.Root, address, "driver") != "" || !b.Root.Exists(driverDir(host.Module)) {
 		return nil
 	}
-	return b.move(ctx, address, path.Join(bus, "drivers_probe"), nativeDriver)
+	return b.move(ctx, address, path.Join(host.PCIBus, "drivers_probe"), host.Module)
 }
 
 func (b *Binder) override(ctx context.Context, address npu.Address, driver string) error {

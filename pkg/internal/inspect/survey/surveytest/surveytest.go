@@ -28,7 +28,8 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/inspect/survey"
+	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // The names that the cluster uses.
@@ -66,7 +67,7 @@ type Node struct {
 }
 
 func ours(name, component string) metav1.ObjectMeta {
-	return metav1.ObjectMeta{Namespace: Namespace, Name: name, Labels: map[string]string{survey.NameLabel: survey.Name, survey.ComponentLabel: component}}
+	return metav1.ObjectMeta{Namespace: Namespace, Name: name, Labels: map[string]string{rbln.NameLabel: rbln.Name, rbln.ComponentLabel: component}}
 }
 
 // New returns a cluster with no nodes.
@@ -74,7 +75,7 @@ func New() *Cluster {
 	c := &Cluster{
 		Policy:     &v1beta1.RBLNClusterPolicy{ObjectMeta: metav1.ObjectMeta{Name: "policy"}},
 		Controller: &appsv1.Deployment{ObjectMeta: ours("controller-manager", "rbln-controller"), Status: appsv1.DeploymentStatus{AvailableReplicas: 1}},
-		Agents:     &appsv1.DaemonSet{ObjectMeta: ours(survey.Agent, survey.Agent)},
+		Agents:     &appsv1.DaemonSet{ObjectMeta: ours(rbln.Agent, rbln.Agent)},
 		Class:      &resourcev1.DeviceClass{ObjectMeta: metav1.ObjectMeta{Name: Driver}},
 		Errors:     map[string]error{},
 	}
@@ -92,12 +93,12 @@ func (c *Cluster) AddNode(name string, api v1alpha1.API, chips int) *Node {
 	n := &Node{
 		Object: &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"rebellions.ai/npu.present": "true"}, Annotations: map[string]string{}}},
 		Report: &v1alpha1.RBLNNode{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1alpha1.RBLNNodeSpec{API: api}},
-		Agent:  &corev1.Pod{ObjectMeta: ours("rbln-node-"+name, survey.Agent), Spec: corev1.PodSpec{NodeName: name}},
+		Agent:  &corev1.Pod{ObjectMeta: ours("rbln-node-"+name, rbln.Agent), Spec: corev1.PodSpec{NodeName: name}},
 		Slice:  &resourcev1.ResourceSlice{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: resourcev1.ResourceSliceSpec{Driver: Driver, Pool: resourcev1.ResourcePool{Name: name}}},
 	}
 	n.Object.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 	n.Object.Status.NodeInfo = corev1.NodeSystemInfo{BootID: "boot", KubeletVersion: "v1.36.0"}
-	n.Agent.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: survey.Agent, State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}}
+	n.Agent.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: rbln.Agent, State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}}
 	status := &n.Report.Status
 	*status = v1alpha1.RBLNNodeStatus{BootID: "boot", Product: "RBLN-CA25", DriverVersion: "3.0.0", API: api}
 	n.Condition(v1alpha1.NodeReady, metav1.ConditionTrue, "Ready", "")
@@ -174,7 +175,7 @@ func (c *Cluster) Reader() client.Reader {
 	index := func(field func(client.Object) string) client.IndexerFunc {
 		return func(object client.Object) []string { return []string{field(object)} }
 	}
-	scheme := survey.Scheme()
+	scheme := cluster.Scheme()
 	builder := fake.NewClientBuilder().WithScheme(scheme).
 		WithObjectTracker(clienttesting.NewObjectTracker(scheme, serializer.NewCodecFactory(scheme).UniversalDecoder())).
 		WithIndex(&corev1.Node{}, "metadata.name", index(client.Object.GetName)).

@@ -1,0 +1,94 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/apis/v1beta1"
+)
+
+// Scheme knows the kinds that the controller, its hooks and the kubectl plugin use.
+func Scheme() *runtime.Scheme {
+	scheme := runtime.NewScheme()
+	kinds := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, coordinationv1.AddToScheme, resourcev1.AddToScheme, v1alpha1.AddToScheme, v1beta1.AddToScheme)
+	utilruntime.Must(kinds.AddToScheme(scheme))
+	return scheme
+}
+
+// Connect returns a client without a cache, which writes as that field manager.
+func Connect(config *rest.Config, fieldOwner string) (client.Client, error) {
+	c, err := client.New(config, client.Options{Scheme: Scheme(), FieldOwner: fieldOwner})
+	if err != nil {
+		return nil, fmt.Errorf("connect to the cluster: %w", err)
+	}
+	return c, nil
+}
+
+// Absent says whether an error means that the cluster lacks an object, or its whole API.
+func Absent(err error) bool { return meta.IsNoMatchError(err) || apierrors.IsNotFound(err) }
+
+// IgnoreAbsent drops such an error.
+func IgnoreAbsent(err error) error {
+	if Absent(err) {
+		return nil
+	}
+	return err
+}
+
+// ListOf is a pointer to the list type L.
+type ListOf[L any] interface {
+	*L
+	client.ObjectList
+}
+
+// Pages lists size objects at a time. An error comes with an empty page, which is the last.
+func Pages[L any, P ListOf[L]](ctx context.Context, reader client.Reader, size int64, options ...client.ListOption) iter.Seq2[P, error] {
+	return func(yield func(P, error) bool) {
+		for next := ""; ; {
+			page := P(new(L))
+			err := reader.List(ctx, page, append(slices.Clip(options), client.Limit(size), client.Continue(next))...)
+			if next = page.GetContinue(); !yield(page, err) || err != nil || next == "" {
+				return
+			}
+		}
+	}
+}
+
+// Await polls until check is true or fails, and returns its last answer. The timeout is no error, and cuts no check short.
+func Await(ctx context.Context, timeout time.Duration, check func() (bool, error)) (done bool, err error) {
+	deadline := time.Now().Add(timeout)
+	err = wait.PollUntilContextCancel(ctx, 500*time.Millisecond, true, func(context.Context) (stop bool, err error) {
+		done, err = check()
+		return done || time.Now().After(deadline), err
+	})
+	return done, err
+}
+
+// Withdraw sets the reason for which a node offers no NPU, and returns its RBLNNode's new generation.
+// An empty reason ends the withdrawal. A node without an RBLNNode offers none as it is.
+func Withdraw(ctx context.Context, c client.Writer, node, reason string) (generation int64, err error) {
+	report := &v1alpha1.RBLNNode{ObjectMeta: metav1.ObjectMeta{Name: node}}
+	patch := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"spec":{"withdrawal":%q}}`, reason))
+	if err := c.Patch(ctx, report, patch); IgnoreAbsent(err) != nil {
+		return 0, fmt.Errorf("write RBLNNode %s: %w", node, err)
+	}
+	return report.Generation, nil
+}

@@ -1,0 +1,36 @@
+package cluster
+
+import (
+	corev1 "k8s.io/api/core/v1"
+
+	"rbln-npu-operator/pkg/internal/rbln"
+)
+
+// What package upgrade writes on a Node, and others read.
+const (
+	// UpgradePrefix begins its labels and annotations.
+	UpgradePrefix = rbln.Prefix + "npu-driver-upgrade"
+	// UpgradeTaint is the key of the NoSchedule taint that closes the node. A cordon would not do:
+	// an administrator's cordon of a cordoned node leaves no trace, so we could lift theirs.
+	UpgradeTaint = UpgradePrefix
+	// UpgradeStateLabel has the vendor's name and values.
+	UpgradeStateLabel = UpgradePrefix + "-state"
+	// UpgradeMessageAnnotation says what the node waits for, or why it has failed.
+	UpgradeMessageAnnotation = UpgradePrefix + "-message"
+)
+
+// The values of UpgradeStateLabel in which no step is being taken.
+const (
+	UpgradeDone     = "upgrade-done"
+	UpgradeRequired = "upgrade-required"
+	UpgradeFailed   = "upgrade-failed"
+)
+
+// UpgradeToleration belongs on every pod that an upgrade needs in order to finish.
+var UpgradeToleration = corev1.Toleration{Key: UpgradeTaint, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule}
+
+// Upgrading reports whether a node has been let into an upgrade, and has not come out of it.
+func Upgrading(node *corev1.Node) bool {
+	state := node.Labels[UpgradeStateLabel]
+	return state != "" && state != UpgradeDone && state != UpgradeRequired
+}

@@ -1,0 +1,41 @@
+// Package rbln has the names that the controller, the agent and the kubectl plugin must agree on.
+package rbln
+
+const (
+	// Prefix begins the resources, labels and annotations that the operator writes or obeys.
+	Prefix = "rebellions.ai/"
+	// DRADriver is the DRA driver's name, unless the policy has another.
+	DRADriver = "npu.rebellions.ai"
+	// UnhealthyTaint is the agent's own device taint, which stands for a fault rather than a choice.
+	UnhealthyTaint = DRADriver + "/unhealthy"
+)
+
+// The labels of the operator's objects, and the value of the first.
+const (
+	NameLabel      = "app.kubernetes.io/name"
+	ComponentLabel = "app.kubernetes.io/component"
+	Name           = "rbln-npu-operator"
+)
+
+// The values of ComponentLabel. The first four are also names of ServiceAccounts.
+const (
+	Controller = "rbln-controller"
+	Agent      = "rbln-node"
+	Driver     = "rbln-driver"
+	SMD        = "rbln-smd"
+	Reboot     = "rbln-reboot"
+)
+
+// Where the image has its programs.
+const (
+	ControllerProgram = "/usr/bin/" + Controller
+	AgentProgram      = "/usr/bin/" + Agent
+)
+
+// Labels returns those of a component's objects.
+func Labels(component string) map[string]string {
+	return map[string]string{NameLabel: Name, ComponentLabel: component}
+}
+
+// VendorPlugins names the vendor's DaemonSets that hand out NPUs, and the one that unbinds them as it ends.
+var VendorPlugins = []string{"rbln-device-plugin", "rbln-dra-kubelet-plugin", "rbln-sandbox-device-plugin", "rbln-vfio-manager"}
