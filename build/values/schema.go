@@ -74,7 +74,7 @@ func definitions() map[string]*schema {
 	shape.Type = []string{"number", "string", "object"}
 	return map[string]*schema{
 		"any": {}, "string": of("string"), "text": of("string", "number"), "boolean": boolean, "list": of("array"),
-		"count":      {Type: whole, Pattern: `^[0-9]*$`, Minimum: new(0)},
+		"count":      {Type: whole, Pattern: `^[0-9]{0,9}$`, Minimum: new(0), Maximum: new(999_999_999)},
 		"port":       {Type: whole, Pattern: `^(-?[0-9]+)?$`, Maximum: new(65535)},
 		"share":      {Type: whole, Pattern: `^([0-9]+|(100|[0-9]{1,2})%)?$`, Minimum: new(0)},
 		"level":      {Type: whole, Pattern: `^((?i:panic|error|warn|warning|info|debug|trace)|[0-9]{1,3})?$`, Minimum: new(0), Maximum: new(127)},

@@ -29,6 +29,7 @@ and the cluster's DeviceClass are. It refuses a canary that would harm another r
   {{- if has $root.Release.Namespace (list (dig "metadata" "annotations" "meta.helm.sh/release-namespace" "" .) (dig "status" "namespace" "" .)) }}
   {{- fail (printf "the namespace %s is the operator's, and a canary is a second release in a namespace of its own: unset canary.node, or use helm install --namespace rbln-canary --create-namespace" $root.Release.Namespace) }}
   {{- end }}
+  {{- include "rbln.refuseRDS" $root }}
   {{- $theirs := dig "spec" "draKubeletPlugin" "enabled" false . | ternary "dra" "device-plugin" }}
   {{- if and $api (ne $api $theirs) }}
   {{- fail (printf "the vendor's operator uses the API %s, and a canary must too: unset devicePlugin.enabled and draKubeletPlugin.enabled" $theirs) }}

@@ -15,6 +15,12 @@
 {{- end }}
 {{- end }}
 
+{{- define "rbln.refuseRDS" -}}
+{{- if .Values.rds.enabled }}
+{{- fail "rds.enabled is true, and this chart has no such component: the CDI names rebellions.ai/rds would go with the vendor's toolkit, and containers that use them could not restart. Set it to false once no pod does" }}
+{{- end }}
+{{- end }}
+
 {{/* Gives something while the cluster has the vendor's CRD of the policy. */}}
 {{- define "rbln.vendorCRDs" -}}
 {{- range dig "spec" "versions" list (lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "rblnclusterpolicies.rebellions.ai") }}

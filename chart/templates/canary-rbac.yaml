@@ -3,6 +3,10 @@
   resources: [nodes]
   resourceNames: [{{ include "rbln.canary" . | quote }}]
   verbs: [get]
+# To see whether the agent's pod fits on the node.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list]
 - apiGroups: [rebellions.ai]
   resources: [rblnnodes]
   verbs: [create]

@@ -54,6 +54,7 @@
 {{- with $subchart }}
 {{- fail (printf "not taking over, because this chart has no Node Feature Discovery subchart and the upgrade would remove the vendor's (%s). Its node labels would go, and with them the pods that select on them, the vendor's driver pods included. Install Node Feature Discovery as a release of its own, upgrade the vendor's chart with nfd.enabled=false, and then take over with that value" .) }}
 {{- end }}
+{{- include "rbln.refuseRDS" . }}
 {{- if .Values.handBack }}
 {{- fail "handBack is true, but this release is the vendor's already: unset it to take over" }}
 {{- end }}

@@ -38,6 +38,7 @@ func TestDriverRefusals(t *testing.T) {
 		{drivers + "upgradePolicy: {drain: {enabled: true}}", "'/driver/upgradePolicy/drain': additional properties 'enabled'"},
 		{drivers + "upgradePolicy: {drain: {podSelector: {a: b}}}", "'/driver/upgradePolicy/drain/podSelector': got object"},
 		{drivers + "upgradePolicy: {maxParallelUpgrades: -1}", "'/driver/upgradePolicy/maxParallelUpgrades': minimum"},
+		{drivers + "upgradePolicy: {drain: {timeoutSeconds: 99999999999}}", "'/driver/upgradePolicy/drain/timeoutSeconds': maximum"},
 		{drivers + "upgradePolicy: {drain: {timeoutSeconds: 5m}}", "'/driver/upgradePolicy/drain/timeoutSeconds': '5m'"},
 	} {
 		if out, err := template(t, tc.values); err == nil || !strings.Contains(out, tc.want) {

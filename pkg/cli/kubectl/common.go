@@ -11,8 +11,6 @@ import (
 	"strings"
 	"time"
 
-	"rbln-npu-operator/pkg/internal/control/cluster"
-
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,6 +19,8 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
+
+	"rbln-npu-operator/pkg/internal/control/cluster"
 )
 
 // completionTimeout keeps a cluster that does not answer from hanging the shell.

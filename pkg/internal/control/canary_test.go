@@ -16,6 +16,7 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -138,7 +139,17 @@ func (s *site) testCanary(t *testing.T) {
 		t.Error("the agent started before the node was given")
 	}
 
+	allow := func(pods string) {
+		must(t, s.Status().Patch(t.Context(), node, client.RawPatch(types.MergePatchType, []byte(`{"status":{"allocatable":{"pods":"`+pods+`"}}}`))))
+	}
+	allow("1")
 	s.patch(t, node, `{"metadata":{"labels":{"rebellions.ai/npu.deploy.skip":"true"}}}`)
+	<-passes
+	<-passes
+	if s.Get(t.Context(), client.ObjectKeyFromObject(agent), agent) == nil {
+		t.Error("the agent started on a full node")
+	}
+	allow("110")
 	s.await(t, report, func() bool { return report.Spec.API == v1alpha1.APIDRA && report.Spec.Withdrawal == "" })
 	s.await(t, agent, exists)
 	if terms := agent.Spec.Template.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms; len(terms) != 1 ||

@@ -74,6 +74,7 @@ func TestTakeover(t *testing.T) {
 			s.playVendor(t)
 			if tc.helm == oldest {
 				s.refused(t, "nfd.enabled is true", "nfd.enabled=true")
+				s.refused(t, "rds.enabled is true", "rds.enabled=true")
 				s.refused(t, "the vendor's CRDs", "crds.upgrade.enabled=false")
 				s.refused(t, "pod "+jobs+"/job on npu uses the API device-plugin", "draKubeletPlugin.enabled=true")
 				must(t, s.Get(t.Context(), client.ObjectKey{Namespace: namespace, Name: "controller-manager"}, &appsv1.Deployment{}))
@@ -216,10 +217,12 @@ func (s vendorSite) playVendor(t *testing.T) {
 			s.await(t, live, exists)
 			set.ObjectMeta = live.ObjectMeta
 			must(t, s.Update(t.Context(), set))
-		case "rbln-container-toolkit":
+		case "rbln-container-toolkit", "prefix-toolkit":
 			set.Spec.Template.Spec.NodeSelector = labels.Set{cluster.DeployPrefix + "container-toolkit": "true"}
-			fallthrough
-		default:
+		case "rbln-metrics-exporter":
+			set.Spec.Template.Spec.NodeSelector = labels.Set{cluster.SkipLabel: "true"}
+		}
+		if name != smdSet {
 			must(t, s.Create(t.Context(), set))
 		}
 		if s.theirs[name] = set.UID; account == "" {
@@ -237,12 +240,14 @@ func (s vendorSite) playVendor(t *testing.T) {
 	add(smdSet, "rbln-smd", "repo.rebellions.ai/rebellions/rbln-smd:3.2.2", labels.Merge(shared, labels.Set{rbln.ComponentLabel: "rbln-smd"}), byDriver)
 	add("rbln-device-plugin", "", "vendor", labels.Set{"app": "plugin"}, byPolicy)
 	add("rbln-container-toolkit", "", "vendor", labels.Set{"app": "toolkit"}, nil)
+	add("prefix-toolkit", "", "vendor", labels.Set{"app": "renamed"}, byPolicy)
 	add("rbln-metrics-exporter", "", "vendor", labels.Set{"app": "the-users-own"}, nil)
 }
 
 func (s vendorSite) testAdoption(t *testing.T) {
-	s.awaitGone(t, poolSet("rbln-device-plugin"))
-	s.awaitGone(t, poolSet("rbln-container-toolkit"))
+	for _, name := range []string{"rbln-device-plugin", "rbln-container-toolkit", "prefix-toolkit"} {
+		s.awaitGone(t, poolSet(name))
+	}
 	// No agent has reported yet.
 	for _, set := range []*appsv1.DaemonSet{poolSet(atomSet), poolSet(smdSet)} {
 		s.await(t, set, func() bool { return set.Spec.Template.Annotations[driverpool.VersionAnnotation] != "" })

@@ -124,6 +124,13 @@ func (k *keeper) keep(ctx context.Context) (state string, err error) {
 		if !s.given(node) {
 			return fmt.Sprintf("waiting for the label %s=true or %s%s=false on node %s", cluster.SkipLabel, cluster.DeployPrefix, s.plugin(), s.node), nil
 		}
+		var pods corev1.PodList
+		if err := k.client.List(ctx, &pods, client.MatchingFields{"spec.nodeName": s.node}); err != nil {
+			return "", fmt.Errorf("list the pods of node %s: %w", s.node, err)
+		}
+		if err := policy.RoomForAgent(&s.spec, node, pods.Items); err != nil {
+			return "", fmt.Errorf("not starting yet, since a pod would be preempted: %w", err)
+		}
 		before := client.MergeFrom(s.source.DeepCopy())
 		metav1.SetMetaDataAnnotation(&s.source.ObjectMeta, sinceAnnotation, time.Now().UTC().Format(time.RFC3339))
 		if err := k.client.Patch(ctx, s.source, before); err != nil {

@@ -6,7 +6,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1beta1"
 )
 
-// AdmissionAnnotation, on the policy, says whether the chart has the admission policy. The vendor's chart never sets it.
+// AdmissionAnnotation is on the policy, and says whether the chart has the admission policy. The vendor's chart never sets it.
 const AdmissionAnnotation = "rebellions.ai/admission-policy"
 
 // ActivePolicy returns the oldest policy that is not being deleted, or nil. Names break ties,

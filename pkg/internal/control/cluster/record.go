@@ -15,11 +15,9 @@ import (
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
-const (
-	// RecordName names the ConfigMap that holds the cluster's choice of API. It has no owner
-	// and Helm does not render it, so that it outlasts the policy and the release.
-	RecordName = "rbln-api-choice"
-)
+// RecordName names the ConfigMap that holds the cluster's choice of API. It has no owner
+// and Helm does not render it, so that it outlasts the policy and the release.
+const RecordName = "rbln-api-choice"
 
 // ErrBadRecord means that the record was edited into something that names no API.
 var ErrBadRecord = errors.New("ConfigMap " + RecordName + " names no API: set its key api to dra or device-plugin")

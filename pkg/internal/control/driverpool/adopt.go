@@ -146,7 +146,7 @@ func (r *driverReconciler) mark(ctx context.Context, driver *v1alpha1.RBLNDriver
 }
 
 // ownFields makes every field of a DaemonSet ours, so that an apply removes those that we do not set.
-// The hook's stay, since Helm may not have read them yet.
+// Those of the takeover hook stay, since Helm may not have read them yet.
 func (r *driverReconciler) ownFields(ctx context.Context, key client.ObjectKey) error {
 	set := &appsv1.DaemonSet{}
 	if err := r.live.Get(ctx, key, set); err != nil {

@@ -39,7 +39,7 @@ type record struct {
 	// Basis is a digest of the boot and of what the node said about itself.
 	Basis string `json:"basis,omitempty"`
 	// PreInstalled says that the node's label of that value is ours, and not a user's.
-	PreInstalled bool `json:"cluster.PreInstalled,omitempty"`
+	PreInstalled bool `json:"preInstalled,omitempty"`
 }
 
 // assignment is the decision about one node.

@@ -263,3 +263,13 @@ func TestValidateSpec(t *testing.T) {
 		}
 	}
 }
+
+// Nodes keep this annotation from one release to the next.
+func TestStoredRecord(t *testing.T) {
+	const stored = `{"owner":"uid-1","platform":{"family":"atom","os":"ubuntu","osVersion":"22.04","kernel":"6.8.0"},"basis":"b1","preInstalled":true}`
+	want := record{Owner: "uid-1", Platform: platform{"atom", "ubuntu", "22.04", "6.8.0"}, Basis: "b1", PreInstalled: true}
+	var got record
+	if err := json.Unmarshal([]byte(stored), &got); err != nil || got != want {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}

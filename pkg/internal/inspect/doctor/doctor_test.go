@@ -142,7 +142,9 @@ func TestEachProblemGivesOneFinding(t *testing.T) {
 		{"taking over", "warning node-withdrawn", "vendor's plugins", func(w *world) { w.dra.Condition("Ready", metav1.ConditionFalse, "TakingOver", "") }},
 		{"standing by", "fault vendor", "off the node", func(w *world) { w.dra.Condition("Ready", metav1.ConditionFalse, "VendorPluginRunning", "") }},
 		{"wrong capacity", "fault node-offer", "the Node has 3", func(w *world) { w.plugin.Allocatable(3) }},
+		{"another plugin's VMs", "", "", func(w *world) { w.plugin.Object.Status.Allocatable["rebellions.ai/ATOM_PT"] = resource.MustParse("1") }},
 		{"VMs and virtual functions", "", "", func(w *world) {
+			w.plugin.Report.Status.Workload = v1alpha1.WorkloadVMPassthrough
 			w.plugin.Object.Status.Allocatable = corev1.ResourceList{
 				"rebellions.ai/RBLN-CA25_PF": resource.MustParse("2"), "rebellions.ai/RBLN-CA25_VF": resource.MustParse("1"),
 				"rebellions.ai/npu-vf1": resource.MustParse("1"), "example.com/NIC_VF": resource.MustParse("8"),

@@ -20,10 +20,8 @@ import (
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
-const (
-	// stuckAfter is longer than any step of an upgrade that has a time limit by default.
-	stuckAfter = time.Hour
-)
+// stuckAfter is longer than any step of an upgrade that has a time limit by default.
+const stuckAfter = time.Hour
 
 // upgradeClocks are the annotations of which one holds the start of a node's upgrade state.
 var upgradeClocks = []string{"-state-start-time", "-wait-for-pod-completion-start-time", "-reboot-requested-at", "-reboot-post-start-time", "-validation-start-time"}
@@ -182,7 +180,8 @@ func (e *exam) checkOffer(node survey.Node, published sets.Set[string]) {
 	}
 	var allocatable int64
 	for resource, amount := range node.Object.Status.Allocatable {
-		if rbln.IsResource(string(resource)) {
+		// On a container node, resources for virtual machines are another plugin's.
+		if name := string(resource); rbln.IsContainerResource(name) || rbln.IsVMResource(name) && node.Report.Status.Workload == v1alpha1.WorkloadVMPassthrough {
 			allocatable += amount.Value()
 		}
 	}

@@ -3,6 +3,7 @@ package why
 import (
 	"fmt"
 	"strings"
+	"unicode"
 
 	"rbln-npu-operator/pkg/internal/prose"
 )
@@ -119,7 +120,7 @@ func (a *Answer) tidy() {
 }
 
 func plain(text string) string {
-	return prose.Shorten(strings.Join(strings.Fields(prose.Printable(text)), " "), maxText)
+	return prose.Shorten(strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }), " "), maxText)
 }
 
 func npus(count int) string { return prose.Count(count, "NPU") }

@@ -22,10 +22,8 @@ import (
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
-const (
-	// patience bounds the work on selectors that are costly by design.
-	patience = 20 * time.Second
-)
+// patience bounds the work on selectors that are costly by design.
+const patience = 20 * time.Second
 
 // rank orders verdicts by how near the node is to taking the pod.
 type rank int

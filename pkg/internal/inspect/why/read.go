@@ -22,9 +22,7 @@ import (
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
-const (
-	pageSize = 500
-)
+const pageSize = 500
 
 // skip records something that the answer lacks.
 func (q *inquiry) skip(text string) {

@@ -16,6 +16,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/cdi"
+	"rbln-npu-operator/pkg/internal/node/custody"
 	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
@@ -35,7 +36,7 @@ type takeover struct {
 	pending error
 	// outdated says that it may have changed what the ledger has from an earlier takeover.
 	outdated bool
-	// checked is when a pass first found nothing amiss, and stuck when the last one met what it cannot adopt.
+	// checked is when a pass first found nothing amiss, and stuck when the last one failed.
 	checked, stuck time.Time
 }
 
@@ -91,6 +92,11 @@ func (a *agent) takeOver(ctx context.Context) {
 	if ctx.Err() != nil {
 		return
 	}
+	if a.vendorWasHere && last.blocker() == nil && next.blocker() == nil {
+		if err := a.dra.DropVendorCheckpoint(); err != nil {
+			klog.FromContext(ctx).V(1).Info("Cannot remove the vendor's checkpoint", "reason", err.Error())
+		}
+	}
 	a.takeover.Store(&next)
 	if fmt.Sprint(next.blocker()) == fmt.Sprint(last.blocker()) && next.outdated == last.outdated {
 		return
@@ -124,7 +130,10 @@ func (a *agent) adopt(ctx context.Context, last takeover) takeover {
 			return takeover{pending: err, outdated: last.outdated}
 		}
 	}
-	if err := errors.Join(a.devicePlugin.Adopt(withLogger(ctx, a.Loggers.DevicePlugin), bound), a.dra.Adopt(withLogger(ctx, a.Loggers.DRA))); err != nil {
+	err = errors.Join(a.devicePlugin.Adopt(withLogger(ctx, a.Loggers.DevicePlugin), bound), a.dra.Adopt(withLogger(ctx, a.Loggers.DRA)))
+	if errors.Is(err, custody.ErrUnchecked) {
+		return takeover{pending: err, outdated: last.outdated, stuck: time.Now()}
+	} else if err != nil {
 		return takeover{pending: fmt.Errorf("waiting for what cannot be adopted to end: %w", err), stuck: time.Now()}
 	}
 	switch settle := a.Patience / 2; {

@@ -193,6 +193,9 @@ func TestTakeoverOfClaims(t *testing.T) {
 	r.wantNoGroupChanges()
 	_, err := r.tryPrepare(r.claim(2))
 	wantError(t, err, waiting.Name)
+	checkpoint := filepath.Join(r.config.PluginsDir, driverName, "checkpoint.json")
+	_, err = os.Stat(checkpoint)
+	must(t, err)
 
 	// Each claim's name is now another chip's, and the kubelet adds the new answer to the old.
 	exit()
@@ -226,6 +229,30 @@ func TestTakeoverOfClaims(t *testing.T) {
 	}
 	r.awaitOffered(upTo(8)...)
 	r.awaitNoSpecs()
+	eventually(t, func() error {
+		if _, err := os.Stat(checkpoint); err == nil {
+			return errors.New("the vendor's checkpoint still lists a claim")
+		}
+		return nil
+	})
+}
+
+func TestTakeoverOfAClaimInTheDefaultGroup(t *testing.T) {
+	r := vendorRig(t, v1alpha1.APIDRA, sim.CA22x8())
+	shared := r.vendorClaim(0, 1)
+	r.pod(uses(shared.Name))
+	replayed := r.vendorPrepare(shared, 0, 0, 1)
+	must(t, r.host.ResetCalls())
+	r.start()
+	r.awaitOffered(allBut(0, 1)...)
+	for _, answer := range []prepared{replayed, r.prepare(shared)} {
+		_, err := r.inject(answer)
+		wantError(t, err, "which is the default group")
+	}
+	r.wantNoGroupChanges()
+
+	r.reboot()
+	r.wantExactly(append(replayed, r.prepare(shared)...), 0, 1)
 }
 
 func TestTakeoverWaitsForWhatItCannotAdopt(t *testing.T) {
@@ -254,7 +281,11 @@ func TestTakeoverOfTheDriverRoot(t *testing.T) {
 	r := vendorRig(t, v1alpha1.APIDRA, hardware)
 	r.config.ValidationsDir = filepath.Join(r.host.Root(), filepath.Dir(rbln.DriverReadyMarker))
 	plugin := r.vendorPlugin("rbln-dra-kubelet-plugin")
+	// A module that was left on the host has not been loaded in place of the pod's.
+	r.write(r.host.Root()+"/proc/sys/kernel/osrelease", "6.8.0")
+	r.write(r.host.Root()+"/lib/modules/6.8.0/modules.dep", "updates/dkms/rebellions.ko:\n")
 	r.start()
+	r.awaitStatus("a container's driver", func(s v1alpha1.RBLNNodeStatus) bool { return s.Driver.Source == v1alpha1.DriverFromContainer })
 	r.awaitReason(v1alpha1.NodeReady, "VendorPluginRunning")
 	must(t, os.Remove(r.host.Root()+rbln.DriverReadyMarker))
 	must(t, r.Delete(t.Context(), plugin))
@@ -332,7 +363,16 @@ func TestSecondTakeover(t *testing.T) {
 		r.pod(uses(other.Name))
 		answers := []prepared{r.vendorPrepare(moved, 1, 3), r.vendorPrepare(other, 2, 0)}
 		must(t, r.host.ResetCalls())
+		tap := r.tap()
+		tap.noClaimList.Store(true)
 		r.restart()
+		eventually(t, func() error {
+			if !strings.Contains(r.awaitReason(v1alpha1.NodeReady, "TakingOver"), "claims") {
+				return os.ErrNotExist
+			}
+			return nil
+		})
+		tap.noClaimList.Store(false)
 		r.awaitOffered(allBut(0, 3)...)
 		r.wantExactly(answers[0], 3)
 		r.wantExactly(answers[1], 0)

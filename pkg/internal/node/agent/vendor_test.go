@@ -116,14 +116,16 @@ func (r *rig) vendorClaim(chips ...int) *claim {
 // vendorPrepare returns the answer that the kubelet goes on replaying.
 func (r *rig) vendorPrepare(c *claim, group int, chips ...int) (answer prepared) {
 	r.t.Helper()
-	must(r.t, r.host.CreateGroup(group, r.addresses(chips...)...))
+	if group > 0 {
+		must(r.t, r.host.CreateGroup(group, r.addresses(chips...)...))
+	}
 	spec := func(name string, devices ...string) {
 		r.write(r.config.CDIDir+"/k8s.npu.rebellions.ai-npu_"+name+".yaml",
 			`{"cdiVersion":"0.5.0","kind":"k8s.npu.rebellions.ai/npu","devices":[`+strings.Join(devices, ",")+`]}`)
 	}
 	var devices []string
 	for _, name := range vendorNames(chips...) {
-		devices = append(devices, fmt.Sprintf(`{"name":"%s-%s","containerEdits":{"deviceNodes":[{"path":"/dev/%[2]s"}]}}`, c.UID, name))
+		devices = append(devices, fmt.Sprintf(`{"name":"%s-%s","containerEdits":{"deviceNodes":[{"path":"/dev/%[2]s"},{"path":"/dev/rsd0","hostPath":"/dev/rsd%d"}]}}`, c.UID, name, group))
 		answer = append(answer, cdiNames("k8s.npu.rebellions.ai/npu=common", fmt.Sprintf("k8s.npu.rebellions.ai/npu=%s-%s", c.UID, name))...)
 	}
 	spec("common", `{"name":"common","containerEdits":{`+vendorHook+`}}`)

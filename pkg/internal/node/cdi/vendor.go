@@ -1,6 +1,7 @@
 package cdi
 
 import (
+	"cmp"
 	"fmt"
 	"io/fs"
 	"os"
@@ -12,26 +13,49 @@ import (
 	"sigs.k8s.io/yaml"
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
+	"rbln-npu-operator/pkg/internal/node/host"
 	"rbln-npu-operator/pkg/internal/node/libs"
+	"rbln-npu-operator/pkg/internal/npu"
 )
 
 // VendorSpec is the file in which the vendor's container toolkit lists the driver's files.
 const VendorSpec = "rbln.yaml"
 
+// readForeign reads a spec that someone else wrote.
+func readForeign(dir, name string) (spec specs.Spec, err error) {
+	data, err := os.ReadFile(filepath.Join(dir, name))
+	if err != nil {
+		return spec, err
+	}
+	if isInherited(data) {
+		return spec, fs.ErrNotExist // ours, which only repeats what was found elsewhere
+	}
+	// Not the CDI library's parser, which refuses the way that the toolkit spells hookName.
+	if err := yaml.Unmarshal(data, &spec); err != nil {
+		return spec, fmt.Errorf("read the vendor's CDI spec %s: %w", name, err)
+	}
+	return spec, nil
+}
+
+// VendorGave reports whether the vendor's spec of a claim has this node of the host as the containers' group.
+func (s *Specs) VendorGave(claim string, group npu.Node) bool {
+	spec, _ := readForeign(s.dir, VendorClaim(claim).name) // one that cannot be read gives nothing
+	nodes := spec.ContainerEdits.DeviceNodes
+	for _, device := range spec.Devices {
+		nodes = append(nodes, device.ContainerEdits.DeviceNodes...)
+	}
+	return slices.ContainsFunc(nodes, func(n *specs.DeviceNode) bool {
+		return n != nil && n.Path == host.GroupNode && cmp.Or(n.HostPath, n.Path) == group.Path &&
+			(n.Major == 0 || n.Major == int64(group.Major) && n.Minor == int64(group.Minor))
+	})
+}
+
 // VendorFiles reads the mounts of the vendor's spec in dir, and the further names that its hook
 // would link to each file. Its device nodes and hooks are never used.
 func VendorFiles(dir string) (mounts []libs.Mount, aliases map[string][]string, err error) {
-	data, err := os.ReadFile(filepath.Join(dir, VendorSpec))
+	spec, err := readForeign(dir, VendorSpec)
 	if err != nil {
 		return nil, nil, err
-	}
-	if isInherited(data) {
-		return nil, nil, fs.ErrNotExist // ours, which only repeats what was found elsewhere
-	}
-	// Not the CDI library's parser, which refuses the way that the toolkit spells hookName.
-	var spec specs.Spec
-	if err := yaml.Unmarshal(data, &spec); err != nil {
-		return nil, nil, fmt.Errorf("read the vendor's CDI spec %s: %w", VendorSpec, err)
 	}
 	edits := []specs.ContainerEdits{spec.ContainerEdits}
 	for _, name := range []string{"runtime", "all"} {

@@ -11,11 +11,15 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/cdi"
+	"rbln-npu-operator/pkg/internal/node/host"
 	"rbln-npu-operator/pkg/internal/node/inventory"
 	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/node/libs"
 	"rbln-npu-operator/pkg/internal/npu"
 )
+
+// ErrUnchecked marks a failure to adopt that may have left records which the vendor's plugins have outdated.
+var ErrUnchecked = errors.New("cannot tell yet what they have handed out")
 
 // Locate finds the device that the vendor's plugins would now call name.
 func (c *Custody) Locate(name string) (npu.Address, error) {
@@ -83,9 +87,20 @@ func (c *Custody) inheritGroups(ctx context.Context, record *ledger.Record) erro
 			*record = record.WithVendorGroup(groups[id], id)
 		}
 	}
+	if record.Kind != v1alpha1.HolderClaim || len(record.Groups) > 0 {
+		return nil
+	}
+	// Its running containers have group 0, and would lose their devices to any other.
+	if shared, err := c.Root.Node(host.GroupNode); err == nil && c.specs.VendorGave(record.ID, shared) {
+		record.Grants = slices.Clone(record.Grants)
+		for i := range record.Grants {
+			record.Grants[i].VendorGroup = ledger.DefaultGroup
+		}
+		return nil
+	}
 	// The kubelet does not prepare a claim again for a container's restart, so one whose group was lost
 	// needs another now, unless its devices are at work without.
-	if record.Kind == v1alpha1.HolderClaim && len(record.Groups) == 0 && c.Idle(*record) == nil {
+	if c.Idle(*record) == nil {
 		record.Groups = []npu.Set{held}
 	}
 	return nil
@@ -93,7 +108,12 @@ func (c *Custody) inheritGroups(ctx context.Context, record *ledger.Record) erro
 
 // Disown drops the record of an adopted holder that the vendor's plugin has since ended or served
 // anew. It leaves the groups, which may be a successor's by now.
-func (c *Custody) Disown(ctx context.Context, id string) error {
+func (c *Custody) Disown(ctx context.Context, id string) (err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("%w: %w", ErrUnchecked, err)
+		}
+	}()
 	endTurn, err := c.turns.take(ctx, id)
 	if err != nil {
 		return err
@@ -167,7 +187,7 @@ func (c *Custody) deliverInherited(record ledger.Record, snapshot inventory.Snap
 	}
 	var devices []cdi.Device
 	for _, grant := range record.Grants {
-		device := cdiDevice(record, grant, snapshot, groupNodes)
+		device := c.cdiDevice(record, grant, snapshot, groupNodes)
 		device.VendorName = grant.VendorName
 		devices = append(devices, device)
 	}

@@ -5,7 +5,6 @@
 package custody
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,7 +16,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
-	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/cdi"
 	"rbln-npu-operator/pkg/internal/node/host"
 	"rbln-npu-operator/pkg/internal/node/inventory"
@@ -249,58 +247,6 @@ func (c *Custody) build(ctx context.Context, record ledger.Record) error {
 	c.forgetPlacement(record.ID) // the containers to come get the nodes as they are now
 	_, err = c.deliver(record, snapshot, nodes)
 	return err
-}
-
-// deliver points the runtime at the devices' and groups' present nodes.
-func (c *Custody) deliver(record ledger.Record, snapshot inventory.Snapshot, groupNodes []npu.Node) (changed bool, err error) {
-	if err := fits(record, snapshot.Passthrough); err != nil {
-		return false, err
-	}
-	if record.Passthrough {
-		return c.deliverToVM(record, snapshot)
-	}
-	mounts, err := c.Libraries(snapshot)
-	if err != nil {
-		return false, err
-	}
-	c.notePlacement(record, groupNodes, snapshot)
-	if record.Adopted() {
-		if changed, err = c.deliverInherited(record, snapshot, groupNodes, mounts); err != nil || record.Kind == v1alpha1.HolderPod {
-			return changed, err
-		}
-	}
-	if record.Kind == v1alpha1.HolderPod {
-		held := record.Held()
-		devices := slices.DeleteFunc(slices.Clone(snapshot.Devices), func(d npu.Device) bool { return !held.Has(d.Address) })
-		return c.Links.Write(record.ID, devices, cmp.Or(groupNodes...), mounts)
-	}
-	var devices []cdi.Device
-	for _, grant := range record.Grants {
-		device := cdiDevice(record, grant, snapshot, groupNodes)
-		for device.Reboots = range record.Reboots + 1 {
-			if !slices.Contains(devices, device) {
-				devices = append(devices, device)
-			}
-		}
-	}
-	rewritten, err := c.specs.Write(record.ID, devices, mounts)
-	return changed || rewritten, err
-}
-
-func cdiDevice(record ledger.Record, grant ledger.Grant, snapshot inventory.Snapshot, groupNodes []npu.Node) cdi.Device {
-	found, _ := snapshot.Device(grant.Address)
-	device := cdi.Device{Address: grant.Address, Admin: grant.Admin, Node: found.Node}
-	for i, group := range record.Groups {
-		if group.Has(grant.Address) && !grant.Admin {
-			device.Group = groupNodes[i]
-		}
-	}
-	return device
-}
-
-// retract undoes deliver, so that no more containers start for the holder.
-func (c *Custody) retract(id string) error {
-	return errors.Join(c.specs.Remove(id), c.Links.Remove(id), c.Metadata.Remove(id))
 }
 
 // Release takes back a holder's devices. It needs neither the driver nor the API server, and an

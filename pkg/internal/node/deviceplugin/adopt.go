@@ -14,6 +14,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/node/custody"
 	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/npu"
 	"rbln-npu-operator/pkg/internal/podinfo"
@@ -47,12 +48,12 @@ func (p *Plugin) VendorTraces() (traces []string) {
 func (p *Plugin) Adopt(ctx context.Context, bound []*corev1.Pod) error {
 	checkpoint, err := p.readCheckpoint()
 	if err != nil {
-		return err
+		return fmt.Errorf("%w: %w", custody.ErrUnchecked, err)
 	}
 	theirs := slices.DeleteFunc(checkpoint.PodDeviceEntries, func(a allocation) bool { return !p.isVendors(a) })
 	live, err := p.livePods(ctx, theirs, bound)
 	if err != nil {
-		return err
+		return fmt.Errorf("%w: %w", custody.ErrUnchecked, err)
 	}
 	var errs []error
 	for _, record := range p.Custody.Records() {

@@ -22,11 +22,9 @@ import (
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
-const (
-	// socketCheck is how soon a restarted kubelet is noticed. Polling works where inotify has run
-	// out, and after a reboot every moment without the plugin can fail a pod for good.
-	socketCheck = 250 * time.Millisecond
-)
+// socketCheck is how soon a restarted kubelet is noticed. Polling works where inotify has run
+// out, and after a reboot every moment without the plugin can fail a pod for good.
+const socketCheck = 250 * time.Millisecond
 
 // Config is what the plugin needs.
 type Config struct {

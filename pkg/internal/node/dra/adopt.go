@@ -14,12 +14,14 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/cdi"
+	"rbln-npu-operator/pkg/internal/node/custody"
+	"rbln-npu-operator/pkg/internal/node/host"
 	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
-// vendorCheckpoint is where the vendor's driver of the same name lists its prepared claims. It is only
-// ever read, so that the driver finds it intact if it comes back.
+// vendorCheckpoint is where the vendor's driver of the same name lists its prepared claims. It has a
+// checksum, and stays as it is while it lists a claim that the driver would need if it came back.
 const vendorCheckpoint = "checkpoint.json"
 
 // VendorRan returns when the vendor's driver last wrote its checkpoint, if it ever did.
@@ -31,16 +33,32 @@ func (p *Plugin) VendorRan() (time.Time, bool) {
 	return info.ModTime(), true
 }
 
-// vendorPrepared reports whether the vendor's driver has left a sign of having prepared the claim.
-func (p *Plugin) vendorPrepared(uid string) bool {
+func (p *Plugin) vendorClaims() map[string]json.RawMessage {
 	var checkpoint struct {
 		V1 struct{ PreparedClaims map[string]json.RawMessage }
 	}
 	if data, err := os.ReadFile(filepath.Join(p.dir(), vendorCheckpoint)); err == nil {
-		_ = json.Unmarshal(data, &checkpoint) // the CDI spec tells too
+		_ = json.Unmarshal(data, &checkpoint) // the CDI specs tell too
 	}
-	_, listed := checkpoint.V1.PreparedClaims[uid]
+	return checkpoint.V1.PreparedClaims
+}
+
+// vendorPrepared reports whether the vendor's driver has left a sign of having prepared the claim.
+func (p *Plugin) vendorPrepared(uid string) bool {
+	_, listed := p.vendorClaims()[uid]
 	return listed || slices.Contains(cdi.VendorClaims(p.Custody.CDIDir), uid)
+}
+
+// DropVendorCheckpoint removes that file once no adopted claim is prepared. Call it only after Adopt.
+// A driver that came back would answer for a named claim from it, with devices and specs that are gone.
+func (p *Plugin) DropVendorCheckpoint() error {
+	adopted := func(record ledger.Record) bool {
+		return record.Adopted() && record.Kind == v1alpha1.HolderClaim && !record.Dormant()
+	}
+	if slices.ContainsFunc(p.Custody.Records(), adopted) || len(p.vendorClaims()) == 0 {
+		return nil
+	}
+	return host.RemoveFile(filepath.Join(p.dir(), vendorCheckpoint))
 }
 
 // recordOf finds the devices that a claim has by the vendor's names in its record, since those names
@@ -66,7 +84,7 @@ func (p *Plugin) Adopt(ctx context.Context) error {
 	specs, recorded := cdi.VendorClaims(p.Custody.CDIDir), p.Custody.Records()
 	claims, err := p.allocated(ctx)
 	if err != nil {
-		return err
+		return fmt.Errorf("%w: %w", custody.ErrUnchecked, err)
 	}
 	allocated := map[string]*resourceapi.ResourceClaim{}
 	for _, claim := range claims {

@@ -81,10 +81,11 @@ func (p *Plugin) plan(ctx context.Context, claim *resourceapi.ResourceClaim, kno
 			record.Reboots++
 		}
 	}
+	staysShared := record.InDefaultGroup() && record.BootID == p.BootID // a container of this boot may have group 0
 	if record.BootID = p.BootID; err != nil || len(record.Held()) == 0 {
 		return record, err
 	}
-	ungrouped := record.Adopted() && len(record.Groups) == 0
+	ungrouped := record.Adopted() && len(record.Groups) == 0 && !staysShared
 	if err := p.Admit(ctx, recorded); err != nil || recorded && !ungrouped || record.Passthrough {
 		return record, err
 	}

@@ -8,6 +8,9 @@ import (
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
+// DefaultGroup is the VendorGroup of a device that the vendor's driver left in group 0, as it does when a group command fails.
+const DefaultGroup = -1
+
 // AdoptedPodID is the ID of a pod that has devices from the vendor's device plugin.
 func AdoptedPodID(uid string) string { return podPrefix + uid }
 
@@ -26,11 +29,16 @@ func (r Record) Dormant() bool {
 // VendorGroup returns the ID that the vendor's plugin gave one of the holder's groups, or zero.
 func (r Record) VendorGroup(group npu.Set) int {
 	for _, grant := range r.Grants {
-		if group.Has(grant.Address) && grant.VendorGroup != 0 {
+		if group.Has(grant.Address) && grant.VendorGroup > 0 {
 			return grant.VendorGroup
 		}
 	}
 	return 0
+}
+
+// InDefaultGroup reports whether the vendor's driver left the holder's devices in group 0.
+func (r Record) InDefaultGroup() bool {
+	return slices.ContainsFunc(r.Grants, func(grant Grant) bool { return grant.VendorGroup == DefaultGroup })
 }
 
 // WithVendorGroup returns the record with this group in place of those that it overlaps.

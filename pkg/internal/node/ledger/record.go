@@ -69,7 +69,7 @@ type Grant struct {
 	// IOMMUGroup is the group that the sandbox device plugin named to the kubelet, which never asks again.
 	IOMMUGroup string `json:"iommuGroup,omitempty"`
 	// VendorName is the rblnN by which the kubelet knows a device that the vendor's plugin handed out.
-	// After a reboot it may be another chip's. VendorGroup is the ID of the RSD group that came with it.
+	// After a reboot it may be another chip's. VendorGroup is the ID of the RSD group that came with it, or [DefaultGroup].
 	VendorName  string `json:"vendorName,omitempty"`
 	VendorGroup int    `json:"vendorGroup,omitempty"`
 }

@@ -60,7 +60,7 @@ func (f *Finder) settled() time.Time { return time.Now().Add(-f.settle) }
 // install, or a driver container's root.
 //
 // Unusable files and missing dependencies are logged and left out. With no
-// librbln library at all, the error wraps errNone. While the files are
+// librbln library at all, it fails. While the files are
 // unchanged, a call only stats them.
 func (f *Finder) Find(driverRoot string) ([]Mount, error) {
 	f.mu.Lock()

@@ -62,7 +62,7 @@ func (m Module) last() (driver Driver) {
 func (m Module) State() v1alpha1.NodeDriver {
 	state := v1alpha1.NodeDriver{Source: v1alpha1.DriverFromNowhere}
 	switch last, loaded := m.last(), m.Root.Exists(host.ModuleDir); {
-	case m.Root.HasHostDriver(), loaded && last.ID == "" && m.Root.HasHostModule(host.Module):
+	case m.Root.HasHostDriver(), loaded && last.ID == "" && m.Root.HasHostModule(host.Module) && !m.Root.HasUnmarkedRoot():
 		state.Source = v1alpha1.DriverFromHost
 	case loaded:
 		state.Source, state.ID, state.Version = v1alpha1.DriverFromContainer, last.ID, last.Version

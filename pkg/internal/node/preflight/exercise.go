@@ -95,9 +95,8 @@ func (e exercise) run(ctx context.Context) error {
 	made, err := e.try(ctx, highestID, -1)
 	if errors.Is(err, errNotMade) && !errors.Is(err, smi.ErrTimeout) {
 		e.step("%v", err)
-		refused := made
 		if _, err = e.try(ctx, 1, 1); e.Group > 0 {
-			e.RefusedID = refused
+			e.RefusedID = made
 		}
 	}
 	return err

@@ -4,13 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"syscall"
 	"time"
 
-	"rbln-npu-operator/pkg/internal/node/host"
-
 	"k8s.io/apimachinery/pkg/util/wait"
+
+	"rbln-npu-operator/pkg/internal/node/host"
 )
 
 // VendorLock is the advisory lock that the vendor's tools take around group changes.
@@ -31,7 +32,9 @@ func (m *Manager) lock(ctx context.Context) (unlock func(), err error) {
 	if waited {
 		m.readAt = time.Time{} // its holder was changing groups
 	}
-	if err != nil {
+	if errors.As(err, new(*fs.PathError)) {
+		release = func() {} // many who change groups ignore this lock, so it is the read after each change that protects us
+	} else if err != nil {
 		<-m.turn
 		return nil, err
 	}
@@ -42,16 +45,17 @@ func (m *Manager) lock(ctx context.Context) (unlock func(), err error) {
 }
 
 // Lock takes the [VendorLock], and reports whether another had it first. Its file stays, since
-// whoever has opened it meanwhile would otherwise lock another than those who come later.
+// whoever has opened it meanwhile would otherwise lock a different file from those who come later.
 func Lock(ctx context.Context, root host.Root, patience time.Duration) (unlock func(), waited bool, err error) {
 	path, err := root.Path(VendorLock)
 	if err != nil {
 		return nil, false, err
 	}
 	file, err := os.OpenFile(path, os.O_RDONLY|os.O_CREATE, 0o644)
-	if err != nil {
-		// Many who change groups ignore this lock, so it is the read after each change that protects us.
-		return func() {}, false, nil
+	if errors.Is(err, fs.ErrNotExist) {
+		return func() {}, false, nil // with no such directory, nobody else has the lock either
+	} else if err != nil {
+		return nil, false, fmt.Errorf("take the vendor's lock: %w", err)
 	}
 	err = wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, patience, true, func(context.Context) (bool, error) {
 		err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)

@@ -22,7 +22,7 @@ func deafHost(t *testing.T) (binder *vfio.Binder, bus string) {
 	bus = filepath.Join(root, "sys/bus/pci")
 	var errs []error
 	for _, file := range []string{"drivers/rebellions/unbind", "drivers/vfio-pci/bind", "devices/" + address + "/driver_override"} {
-		errs = append(errs, os.MkdirAll(filepath.Dir(filepath.Join(host.PCIBus, file)), 0o755), os.WriteFile(filepath.Join(host.PCIBus, file), nil, 0o644))
+		errs = append(errs, os.MkdirAll(filepath.Dir(filepath.Join(bus, file)), 0o755), os.WriteFile(filepath.Join(bus, file), nil, 0o644))
 	}
 	if err := errors.Join(append(errs, os.Symlink("../../drivers/rebellions", bus+"/devices/"+address+"/driver"))...); err != nil {
 		t.Fatal(err)

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
@@ -26,6 +27,12 @@ type scene struct {
 func (s *scene) claim(device string) {
 	s.rules.Spec.DevicePlugin.Enabled = new(false)
 	s.held[0].Holds[0] = holders.Hold{Devices: []string{device}}
+}
+
+// fill has the driver pod request some of the node's one CPU.
+func (s *scene) fill(cpu, maxPods string) {
+	s.node.Status.Allocatable = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1"), corev1.ResourcePods: resource.MustParse(maxPods)}
+	s.driverPod.Spec.Containers[0].Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(cpu)}
 }
 
 func TestJudge(t *testing.T) {
@@ -58,6 +65,13 @@ func TestJudge(t *testing.T) {
 		{"skipped", label(cluster.SkipLabel, "true"), "no agent"},
 		{"out of scope", func(s *scene) { s.rules.Spec.Agent.NodeSelector = map[string]string{"a": "b"} }, "agent.nodeSelector"},
 		{"tainted", func(s *scene) { s.node.Spec.Taints = []corev1.Taint{{Key: "a", Effect: corev1.TaintEffectNoSchedule}} }, "tolerations"},
+		{"room", func(s *scene) { s.fill("950m", "110") }, ""},
+		{"no room", func(s *scene) { s.fill("951m", "110") }, "pod ml/job on npu could be preempted, because the agent's pod needs cpu=50m, and the node has 49m left"},
+		{"no room needed", func(s *scene) {
+			s.fill("1", "110")
+			s.rules.Spec.Agent.Resources = &corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("0")}}
+		}, ""},
+		{"pod limit", func(s *scene) { s.fill("0", "1") }, "needs pods=1"},
 		{"upgraded", label(cluster.UpgradeStateLabel, "upgrade-done"), ""},
 		{"upgrading", label(cluster.UpgradeStateLabel, "drain-required"), "node npu is in a driver upgrade"},
 		{"left paused", label(cluster.DeployPrefix+"rbln-smd", cluster.Paused), ""},

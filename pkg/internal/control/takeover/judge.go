@@ -1,0 +1,133 @@
+package takeover
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/driverpool"
+	"rbln-npu-operator/pkg/internal/control/holders"
+	"rbln-npu-operator/pkg/internal/control/nodes"
+	"rbln-npu-operator/pkg/internal/control/policy"
+	"rbln-npu-operator/pkg/internal/podinfo"
+	"rbln-npu-operator/pkg/internal/rbln"
+)
+
+// judge returns a line for the node if it is in the way, and one for each of its holders that is.
+func (ch change) judge(node *corev1.Node, held []holders.Holder, pods []corev1.Pod) (problems []string) {
+	driverPods := slices.DeleteFunc(slices.Clone(pods), func(pod corev1.Pod) bool { return pod.Namespace != ch.namespace || !driverpool.IsVendorsDriver(&pod) })
+	if why := upgrading(node, driverPods); why != "" {
+		problems = append(problems, fmt.Sprintf("node %s is in a driver upgrade (%s): let the vendor's operator finish it", node.Name, why))
+	}
+	lost, replaced := ch.driverProblems(node, driverPods)
+	if replaced != "" && len(held) == 0 { // an upgrade may also drain or reboot
+		problems = append(problems, fmt.Sprintf("node %s would be upgraded at once %s", node.Name, replaced))
+	} else if replaced != "" {
+		replaced = "would be evicted " + replaced
+	}
+	shared := cmp.Or(ch.agentProblem(node, pods), lost, replaced)
+	for _, holder := range held {
+		why := ""
+		for _, hold := range holder.Holds {
+			why = cmp.Or(why, deviceProblem(node, hold), shared, ch.apiProblem(node, hold))
+		}
+		if why != "" {
+			problems = append(problems, fmt.Sprintf("pod %s/%s on %s %s", holder.Pod.Namespace, holder.Pod.Name, node.Name, why))
+		}
+	}
+	return problems
+}
+
+// upgrading returns the labels that show an upgrade, which has cordoned the node or taken its components away.
+func upgrading(node *corev1.Node, driverPods []corev1.Pod) string {
+	if cluster.Upgrading(node) {
+		return cluster.UpgradeStateLabel + "=" + node.Labels[cluster.UpgradeStateLabel]
+	}
+	// With its pod ready no driver-manager is at work, so one that was killed has left any paused labels.
+	if !slices.ContainsFunc(driverPods, func(pod corev1.Pod) bool { return !podinfo.Ready(&pod) }) {
+		return ""
+	}
+	paused := maps.Clone(node.Labels)
+	maps.DeleteFunc(paused, func(key, value string) bool {
+		return !strings.HasPrefix(key, cluster.DeployPrefix) || value != cluster.Paused
+	})
+	return labels.Set(paused).String()
+}
+
+func (ch change) agentProblem(node *corev1.Node, pods []corev1.Pod) string {
+	switch {
+	case node.Labels[cluster.SkipLabel] == "true":
+		return "would have no agent: the node has the label " + cluster.SkipLabel + "=true"
+	case !cluster.InScope(ch.rules.Spec, node):
+		return "would have no agent: the node does not match agent.nodeSelector or a component's affinity"
+	case !nodes.AgentCanRun(node, cluster.AgentTolerations(ch.rules.Spec)):
+		return "would have no agent: add the node's taints to podDefaults.tolerations"
+	case ch.rules.Workload(node) != v1alpha1.WorkloadContainer:
+		return "is on a node that would serve virtual machines: keep workloadType as it is"
+	}
+	if err := policy.RoomForAgent(ch.rules.Spec, node, pods); err != nil {
+		return "could be preempted, because " + err.Error()
+	}
+	return ""
+}
+
+// driverProblems says why the node would lose its driver pod, or why that would be replaced.
+func (ch change) driverProblems(node *corev1.Node, driverPods []corev1.Pod) (lost, replaced string) {
+	upgrades := ch.rules.Spec.Driver.UpgradePolicy
+	for i := range driverPods {
+		pod := &driverPods[i]
+		switch stays, current := driverpool.Successor(node, pod, ch.drivers); {
+		case pod.DeletionTimestamp != nil:
+		case !stays:
+			lost = fmt.Sprintf("would lose driver pod %s: keep driver.enabled, the instances and their selectors as they are", pod.Name)
+		case !current && upgrades != nil && upgrades.AutoUpgrade:
+			replaced = fmt.Sprintf("to replace the driver %s: keep that in driver.image, or turn driver.upgradePolicy.autoUpgrade off", pod.Spec.Containers[0].Image)
+		}
+	}
+	return lost, replaced
+}
+
+// partitionLabel is how the vendor is asked for virtual functions.
+const partitionLabel = "rebellions.ai/npu.partition"
+
+var wholeChip = regexp.MustCompile(`^rbln\d+$`)
+
+// deviceProblem finds what is not a whole chip in a container, which is all that the agent can adopt.
+func deviceProblem(node *corev1.Node, hold holders.Hold) string {
+	const why = "holds %s: a VFIO device or a virtual function cannot be taken over while it is in use"
+	for _, device := range slices.Concat(hold.Devices, hold.AdminDevices) {
+		if !wholeChip.MatchString(device) {
+			return fmt.Sprintf(why, device)
+		}
+	}
+	if hold.ByPlugin && (strings.HasPrefix(node.Labels[partitionLabel], "vf") || !rbln.IsChipResource(hold.Name)) {
+		return fmt.Sprintf(why, hold.Name)
+	}
+	return ""
+}
+
+func (ch change) apiProblem(node *corev1.Node, hold holders.Hold) string {
+	spec, used := ch.rules.Spec, v1alpha1.APIDRA
+	if hold.ByPlugin {
+		used = v1alpha1.APIDevicePlugin
+	}
+	generic := ptr.Deref(spec.DevicePlugin.UseGenericResourceName, true)
+	switch choice := ch.rules.ForNode(node, ""); {
+	case choice.API != used:
+		return fmt.Sprintf("uses the API %s, and the node would get %s (%s): change the API after the takeover", used, choice.API, choice.Reason)
+	case used == v1alpha1.APIDRA && spec.DRAKubeletPlugin.DriverName != ch.draDriver:
+		return fmt.Sprintf("has a claim of the driver %s: keep that in draKubeletPlugin.driverName", ch.draDriver)
+	case used == v1alpha1.APIDevicePlugin && generic != (hold.Name == rbln.Resource):
+		return fmt.Sprintf("holds %s, which is not offered with devicePlugin.useGenericResourceName=%t", hold.Name, generic)
+	}
+	return ""
+}
