@@ -17,6 +17,8 @@ export IMAGE VERSION ARCH PLATFORMS
 DEV_IMAGE := example.com/rbln/rbln-npu-operator:dev
 BUILD_IMAGE := go run ./build/image -version "$$VERSION"
 LAB := go run ./tests/lab/cmd/lab
+# A cluster's tests mostly wait, so two clusters run at a time. These take about as long as the others.
+E2E_HALF := ^Test(DRA|Drivers|FeatureGates)$$
 
 .PHONY: help generate lint lint-generated test test-unit test-e2e bench soak soak-model plugin image push release demo demo-down clean prerequisites
 
@@ -44,9 +46,10 @@ test: prerequisites test-unit test-e2e ## Run all tests (needs root)
 test-unit: ## Run the unit tests with the race detector
 	packages=$$(go list ./... | grep -Ev '/tests/(e2e(/|$$)|lab$$)'); CGO_ENABLED=1 go test -race -parallel 4 -timeout 30m $$packages
 
-test-e2e: prerequisites ## Run the end-to-end tests on a local cluster (needs root)
+test-e2e: prerequisites ## Run the end-to-end tests on two local clusters (needs root)
 	$(BUILD_IMAGE) -image $(DEV_IMAGE)
-	go test -p 1 -count=1 -timeout 60m ./tests/lab/... ./tests/e2e/...
+	go test -p 1 -count=1 ./tests/lab/...
+	printf '%s\n' '-run $(E2E_HALF) -cluster e2e' '-skip $(E2E_HALF) -cluster e2e2' | xargs -L 1 -P 2 go test ./tests/e2e -count=1 -timeout 60m
 
 bench: prerequisites ## Print each performance figure beside its baseline (needs root): [BENCH=<regexp of benchmark names>]
 	$(BUILD_IMAGE) -image $(DEV_IMAGE)

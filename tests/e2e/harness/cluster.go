@@ -83,8 +83,8 @@ func StartBare(t testing.TB, config lab.Config) *Cluster {
 	oneCluster.Lock()
 	t.Cleanup(oneCluster.Unlock)
 	removeAfter(t)
-	config.Name = clusterName
-	Check(t, lab.Down(clusterName))
+	config.Name = *clusterName
+	Check(t, lab.Down(*clusterName))
 	c.Cluster, err = lab.Up(t.Context(), config)
 	Check(t, err)
 	c.API = NewClient(t, c.RESTConfig())

@@ -24,20 +24,21 @@ import (
 )
 
 const (
-	// clusterName differs from the demo's, which may stay up meanwhile.
-	clusterName = "e2e"
-	// sweeperVariable turns the test binary into the sweeper.
+	// sweeperVariable names a cluster, and turns the test binary into its sweeper.
 	sweeperVariable = "RBLN_E2E_SWEEPER"
 	// patience only ends a test that has failed, so it allows for a very slow machine.
 	patience = 90 * time.Second
 )
 
+// The default differs from the demo's, which may stay up meanwhile.
+var clusterName = flag.String("cluster", "e2e", "name of the lab's cluster; runs at the same time need one each")
+
 // Main is the TestMain of a package that uses the harness.
 func Main(m *testing.M) {
-	if os.Getenv(sweeperVariable) != "" {
+	if name := os.Getenv(sweeperVariable); name != "" {
 		_, _ = io.Copy(io.Discard, os.Stdin)
-		if err := lab.Down(clusterName); err != nil {
-			fmt.Fprintf(os.Stderr, "%v: run `%s`\n", err, lab.CommandLine(clusterName, "down"))
+		if err := lab.Down(name); err != nil {
+			fmt.Fprintf(os.Stderr, "%v: run `%s`\n", err, lab.CommandLine(name, "down"))
 			os.Exit(1)
 		}
 		return
@@ -57,7 +58,7 @@ func removeAfter(t testing.TB) {
 	self, err := os.Executable()
 	Check(t, err)
 	sweeper := exec.Command(self)
-	sweeper.Env = append(os.Environ(), sweeperVariable+"=true")
+	sweeper.Env = append(os.Environ(), sweeperVariable+"="+*clusterName)
 	sweeper.Stderr = os.Stderr
 	sweeper.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // out of Ctrl-C's reach
 	input, err := sweeper.StdinPipe()
