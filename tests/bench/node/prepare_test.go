@@ -102,7 +102,7 @@ func (n *node) burst(claims []*drapb.Claim, bare floor, groupDelay time.Duration
 	for _, way := range ways {
 		figure.Figure{
 			Work: fmt.Sprintf("%d one-chip claims at once in %s, %s added to a group change, median of %d", len(claims), way.name, groupDelay, rounds),
-			Measured: fmt.Sprintf("%.0f ms, %.3f x the floor; at most %d rbln-smi calls and %d group changes",
+			Measured: fmt.Sprintf("%.0f ms, %.3f x the baseline; at most %d rbln-smi calls and %d group changes",
 				milliseconds(median(way.took)), median(way.ratios), way.calls, way.changes),
 			Baseline: fmt.Sprintf("%.0f ms for %d times group -c and -g -j", milliseconds(median(floors)), len(claims)),
 			Target:   fmt.Sprintf("at most %.2f x, 66 calls and one change a claim", limit),
