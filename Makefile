@@ -48,7 +48,7 @@ test-unit: ## Run the unit tests with the race detector
 
 test-e2e: prerequisites ## Run the end-to-end tests on two local clusters (needs root)
 	$(BUILD_IMAGE) -image $(DEV_IMAGE)
-	go test -p 1 -count=1 ./tests/lab/...
+	go test -p 1 -count=1 -timeout 60m ./tests/lab/...
 	printf '%s\n' '-run $(E2E_HALF) -cluster e2e' '-skip $(E2E_HALF) -cluster e2e2' | xargs -L 1 -P 2 go test ./tests/e2e -count=1 -timeout 60m
 
 bench: prerequisites ## Print each performance figure beside its baseline (needs root): [BENCH=<regexp of benchmark names>]
