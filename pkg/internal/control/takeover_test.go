@@ -196,7 +196,7 @@ func (s vendorSite) playVendor(t *testing.T) {
 	node := &corev1.Node{ObjectMeta: named("npu")}
 	node.Labels = labels.Set{
 		cluster.PresentLabel: "true", "rebellions.ai/npu.family": "atom", driverpool.OwnerLabel: "rbln-driver",
-		cluster.DeployPrefix + "driver": "true", driverpool.DeploySMDLabel: "true", cluster.UpgradeStateLabel: "upgrade-done",
+		rbln.DeployPrefix + "driver": "true", driverpool.DeploySMDLabel: "true", cluster.UpgradeStateLabel: "upgrade-done",
 		nfd + "system-os_release.ID": "ubuntu", nfd + "system-os_release.VERSION_ID": "22.04", nfd + "kernel-version.full": "6.8.0-90-generic",
 	}
 	node.Status.NodeInfo = corev1.NodeSystemInfo{BootID: "boot-1", KernelVersion: "6.8.0-90-generic"}
@@ -218,7 +218,7 @@ func (s vendorSite) playVendor(t *testing.T) {
 			set.ObjectMeta = live.ObjectMeta
 			must(t, s.Update(t.Context(), set))
 		case "rbln-container-toolkit", "prefix-toolkit":
-			set.Spec.Template.Spec.NodeSelector = labels.Set{cluster.DeployPrefix + "container-toolkit": "true"}
+			set.Spec.Template.Spec.NodeSelector = labels.Set{rbln.DeployPrefix + "container-toolkit": "true"}
 		case "rbln-metrics-exporter":
 			set.Spec.Template.Spec.NodeSelector = labels.Set{cluster.SkipLabel: "true"}
 		}

@@ -4,6 +4,8 @@ package rbln
 const (
 	// Prefix begins the resources, labels and annotations that the operator writes or obeys.
 	Prefix = "rebellions.ai/"
+	// DeployPrefix begins the vendor's labels that turn one component off on one node.
+	DeployPrefix = Prefix + "npu.deploy."
 	// DRADriver is the DRA driver's name, unless the policy has another.
 	DRADriver = "npu.rebellions.ai"
 	// UnhealthyTaint is the agent's own device taint, which stands for a fault rather than a choice.

@@ -21,6 +21,7 @@ import (
 	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/pkg/internal/control/nodes"
 	"rbln-npu-operator/pkg/internal/control/policy"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 const (
@@ -120,16 +121,17 @@ func (k *keeper) keep(ctx context.Context) (state string, err error) {
 		return "", fmt.Errorf("node %s serves virtual machines: choose one that serves containers", s.node)
 	}
 	if s.since.IsZero() {
-		// An agent that ran any earlier would step in whenever the vendor's plugin restarts.
-		if !s.given(node) {
-			return fmt.Sprintf("waiting for the label %s=true or %s%s=false on node %s", cluster.SkipLabel, cluster.DeployPrefix, s.plugin(), s.node), nil
-		}
+		// This comes first, so that the log tells before the labels have sent the vendor's plugin away.
 		var pods corev1.PodList
 		if err := k.client.List(ctx, &pods, client.MatchingFields{"spec.nodeName": s.node}); err != nil {
 			return "", fmt.Errorf("list the pods of node %s: %w", s.node, err)
 		}
 		if err := policy.RoomForAgent(&s.spec, node, pods.Items); err != nil {
 			return "", fmt.Errorf("not starting yet, since a pod would be preempted: %w", err)
+		}
+		// An agent that ran any earlier would step in whenever the vendor's plugin restarts.
+		if !s.given(node) {
+			return fmt.Sprintf("waiting for the label %s=true or %s%s=false on node %s", cluster.SkipLabel, rbln.DeployPrefix, s.plugin(), s.node), nil
 		}
 		before := client.MergeFrom(s.source.DeepCopy())
 		metav1.SetMetaDataAnnotation(&s.source.ObjectMeta, sinceAnnotation, time.Now().UTC().Format(time.RFC3339))

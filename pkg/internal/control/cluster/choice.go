@@ -80,7 +80,7 @@ func (r Rules) ForNode(node *corev1.Node, current v1alpha1.API) Choice {
 }
 
 func turnedOff(node *corev1.Node, component string) Choice {
-	return Choice{v1alpha1.APINone, TurnedOff + DeployPrefix + component + "=" + node.Labels[DeployPrefix+component]}
+	return Choice{v1alpha1.APINone, TurnedOff + rbln.DeployPrefix + component + "=" + node.Labels[rbln.DeployPrefix+component]}
 }
 
 func (r Rules) choose(node *corev1.Node, current v1alpha1.API) Choice {

@@ -24,10 +24,8 @@ const (
 
 // Which of the operator's parts a Node has.
 const (
-	// DeployPrefix begins the vendor's labels that turn one component off on one node.
-	DeployPrefix = rbln.Prefix + "npu.deploy."
 	// SkipLabel takes our pods off a node if it is "true".
-	SkipLabel = DeployPrefix + "skip"
+	SkipLabel = rbln.DeployPrefix + "skip"
 	// AgentLabel is "true" on the NPU nodes that have the agent, and keeps it there whatever else
 	// changes. The controller removes it once the node is withdrawn.
 	AgentLabel = rbln.Prefix + "npu.agent"
@@ -39,6 +37,6 @@ const (
 
 // Deployed says whether a node's labels allow one of the vendor's components.
 func Deployed(node *corev1.Node, component string) bool {
-	value := node.Labels[DeployPrefix+component]
+	value := node.Labels[rbln.DeployPrefix+component]
 	return value == "" || value == Paused || strings.EqualFold(value, "true")
 }

@@ -14,10 +14,11 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 const (
-	deployDriverLabel = cluster.DeployPrefix + "driver"
+	deployDriverLabel = rbln.DeployPrefix + "driver"
 
 	nfdPrefix          = "feature.node.kubernetes.io/"
 	osLabel            = nfdPrefix + "system-os_release.ID"

@@ -11,7 +11,7 @@ const (
 	// NodePoolLabel names the node's pool. The pool's DaemonSet and its pods have that in PoolLabel.
 	NodePoolLabel = "rebellions.ai/npu.driver.pool"
 	// DeploySMDLabel is "true" on a node that is to have RSMD.
-	DeploySMDLabel = cluster.DeployPrefix + "rbln-smd"
+	DeploySMDLabel = rbln.DeployPrefix + "rbln-smd"
 
 	InstanceLabel = "rebellions.ai/driver-instance"
 	PoolLabel     = "rebellions.ai/driver-node-pool"

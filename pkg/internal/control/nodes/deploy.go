@@ -8,6 +8,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // components are the vendor's names, in its deploy labels, of the parts of the agent, each with the
@@ -31,12 +32,12 @@ func deploy(policy *v1beta1.RBLNClusterPolicySpec, node *corev1.Node, report *v1
 	workload := cluster.Rules{Spec: policy}.Workload(node)
 	for component, only := range components {
 		// Any other value is the user's.
-		key := cluster.DeployPrefix + component
+		key := rbln.DeployPrefix + component
 		if have, set := node.Labels[key]; !set || have == "true" || have == cluster.Paused {
 			labels[key] = trueIf(found == present && wanted && (only == "" || only == workload))
 		}
 	}
-	labels[cluster.DeployPrefix+"rbln-daemon"] = ""
+	labels[rbln.DeployPrefix+"rbln-daemon"] = ""
 
 	spec.KeepRuntime = !cluster.Deployed(node, "container-toolkit")
 	spec.NoMetrics = !cluster.Deployed(node, "metrics-exporter")

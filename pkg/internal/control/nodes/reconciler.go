@@ -25,6 +25,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // workers overlaps the round trips to the API server when many nodes change at once.
@@ -132,7 +133,7 @@ func (r *reconciler) label(ctx context.Context, node *corev1.Node, patch cluster
 	}
 	patch.Metadata.ResourceVersion = ""
 	for key := range patch.Metadata.Labels {
-		if strings.HasPrefix(key, cluster.DeployPrefix) {
+		if strings.HasPrefix(key, rbln.DeployPrefix) {
 			patch.Metadata.ResourceVersion = node.ResourceVersion // a value that a user has just set must not be overwritten
 		}
 	}

@@ -25,7 +25,7 @@ func isVendors(set *appsv1.DaemonSet) bool {
 	named := slices.Contains(vendorSets, set.Name)
 	owned := slices.ContainsFunc(set.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.Kind == "RBLNClusterPolicy" })
 	selects := slices.ContainsFunc(vendorSets, func(name string) bool {
-		return set.Spec.Template.Spec.NodeSelector[cluster.DeployPrefix+strings.TrimPrefix(name, "rbln-")] == "true"
+		return set.Spec.Template.Spec.NodeSelector[rbln.DeployPrefix+strings.TrimPrefix(name, "rbln-")] == "true"
 	})
 	return owned && (named || selects) || named && selects && len(set.OwnerReferences) == 0
 }

@@ -58,7 +58,7 @@ func upgrading(node *corev1.Node, driverPods []corev1.Pod) string {
 	}
 	paused := maps.Clone(node.Labels)
 	maps.DeleteFunc(paused, func(key, value string) bool {
-		return !strings.HasPrefix(key, cluster.DeployPrefix) || value != cluster.Paused
+		return !strings.HasPrefix(key, rbln.DeployPrefix) || value != cluster.Paused
 	})
 	return labels.Set(paused).String()
 }

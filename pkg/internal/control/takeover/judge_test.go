@@ -54,7 +54,7 @@ func TestJudge(t *testing.T) {
 		{"DRA", func(s *scene) { s.claim("rbln12") }, ""},
 		{"to DRA", label(cluster.APILabel, "dra"), "pod ml/job on npu uses the API device-plugin, and the node would get dra"},
 		{"from DRA", func(s *scene) { s.claim("rbln0"); s.rules.Spec.DevicePlugin.Enabled = new(true) }, "uses the API dra"},
-		{"turned off", label(cluster.DeployPrefix+"device-plugin", "false"), "would get none"},
+		{"turned off", label(rbln.DeployPrefix+"device-plugin", "false"), "would get none"},
 		{"another DRA driver", func(s *scene) { s.claim("rbln0"); s.draDriver = "old" }, "driver old"},
 		{"to family names", func(s *scene) { s.rules.Spec.DevicePlugin.UseGenericResourceName = new(false) }, "holds rebellions.ai/npu, which"},
 		{"from family names", func(s *scene) { s.held[0].Holds[0].Name = "rebellions.ai/ATOM" }, "holds rebellions.ai/ATOM, which"},
@@ -74,9 +74,9 @@ func TestJudge(t *testing.T) {
 		{"pod limit", func(s *scene) { s.fill("0", "1") }, "needs pods=1"},
 		{"upgraded", label(cluster.UpgradeStateLabel, "upgrade-done"), ""},
 		{"upgrading", label(cluster.UpgradeStateLabel, "drain-required"), "node npu is in a driver upgrade"},
-		{"left paused", label(cluster.DeployPrefix+"rbln-smd", cluster.Paused), ""},
+		{"left paused", label(rbln.DeployPrefix+"rbln-smd", cluster.Paused), ""},
 		{"paused", func(s *scene) {
-			s.node.Labels[cluster.DeployPrefix+"rbln-smd"], s.driverPod.Status.Conditions = cluster.Paused, nil
+			s.node.Labels[rbln.DeployPrefix+"rbln-smd"], s.driverPod.Status.Conditions = cluster.Paused, nil
 		}, "node npu is in a driver upgrade (rebellions.ai/npu.deploy.rbln-smd=paused-for-driver-upgrade)"},
 		{"driver pod restarts", func(s *scene) { s.driverPod.Status.Conditions = nil }, ""},
 		{"new driver", func(s *scene) { s.drivers[0].Spec.Version = "4" }, "would be evicted"},

@@ -60,7 +60,7 @@ func strip(node *corev1.Node) bool {
 			return false
 		}
 		return strings.HasPrefix(key, cluster.VersionPrefix) ||
-			strings.HasPrefix(key, cluster.DeployPrefix) && slices.Contains([]string{"true", cluster.PreInstalled, cluster.Paused}, value)
+			strings.HasPrefix(key, rbln.DeployPrefix) && slices.Contains([]string{"true", cluster.PreInstalled, cluster.Paused}, value)
 	})
 	maps.DeleteFunc(node.Annotations, func(key, _ string) bool {
 		return strings.HasPrefix(key, rbln.Prefix+"npu") && key != v1alpha1.OutOfServiceAnnotation

@@ -68,10 +68,12 @@ func TestTakeoverWaitsForTheVendorsPlugins(t *testing.T) {
 	if message := r.awaitReason(v1alpha1.NodeReady, "VendorPluginRunning"); !strings.Contains(message, pod.Name) || !r.manager.plugin(resourceName).gone {
 		t.Errorf("message = %q, or the plugin has registered", message)
 	}
+	r.vendorPlugin("gpu-device-plugin")
+	r.vendorPlugin("own-monitor", "rebellions.ai/npu.deploy.device-plugin")
 	must(t, r.Delete(t.Context(), pod))
 	r.awaitListed()
 
-	r.vendorPlugin("rbln-dra-kubelet-plugin")
+	r.vendorPlugin("renamed-dra-kubelet-plugin", "rebellions.ai/npu.deploy.dra-kubelet-plugin")
 	r.awaitReason(v1alpha1.NodeReady, "VendorPluginRunning")
 	eventually(t, func() error {
 		if _, err := os.Stat(socket); err == nil || !r.manager.plugin(resourceName).gone {
@@ -242,17 +244,46 @@ func TestTakeoverOfAClaimInTheDefaultGroup(t *testing.T) {
 	shared := r.vendorClaim(0, 1)
 	r.pod(uses(shared.Name))
 	replayed := r.vendorPrepare(shared, 0, 0, 1)
-	must(t, r.host.ResetCalls())
+	must(t, errors.Join(r.host.StartProcess(r.address(0), 4242), r.host.ResetCalls()))
 	r.start()
 	r.awaitOffered(allBut(0, 1)...)
+	r.awaitStatus("the claim as the only holder", func(s v1alpha1.RBLNNodeStatus) bool {
+		return s.Free == 6 && len(s.Holders) == 1 && s.Holders[0].Name == shared.Name
+	})
+	must(t, r.host.StopProcess(4242))
 	for _, answer := range []prepared{replayed, r.prepare(shared)} {
 		_, err := r.inject(answer)
 		wantError(t, err, "which is the default group")
 	}
 	r.wantNoGroupChanges()
 
+	// Without the record, our version of the vendor's spec still tells.
+	r.stop()
+	must(t, os.RemoveAll(r.config.StateDir))
+	r.restart()
+	r.awaitReason(v1alpha1.NodeReady, "Ready")
+	r.wantNoGroupChanges()
+
 	r.reboot()
 	r.wantExactly(append(replayed, r.prepare(shared)...), 0, 1)
+}
+
+func TestTakeoverOfAContainerWithTwoClaimsInTheDefaultGroup(t *testing.T) {
+	r := vendorRig(t, v1alpha1.APIDRA, sim.CA22x8())
+	first, second := r.vendorClaim(0), r.vendorClaim(1)
+	r.pod(uses(first.Name, second.Name))
+	r.vendorPrepare(first, 0, 0)
+	r.vendorPrepare(second, 0, 1)
+	r.start()
+	r.awaitOffered(allBut(0, 1)...)
+
+	r.reboot()
+	r.wantExactly(r.prepare(first, second), 0, 1)
+	r.unprepare(first, second)
+	if groups := r.host.Groups(); len(groups) > 0 {
+		t.Errorf("unprepare left the groups %v", groups)
+	}
+	r.wantExactly(r.prepare(first, second), 0, 1)
 }
 
 func TestTakeoverWaitsForWhatItCannotAdopt(t *testing.T) {

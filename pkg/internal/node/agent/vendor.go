@@ -7,6 +7,7 @@ import (
 	"net"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -46,7 +47,7 @@ func (a *agent) findRival(ctx context.Context) error {
 func vendorPod(bound []*corev1.Pod) error {
 	var names []string
 	for _, pod := range bound {
-		if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && owner.Kind == "DaemonSet" && slices.Contains(rbln.VendorPlugins, owner.Name) && !podinfo.Finished(pod) {
+		if isVendorsPlugin(pod) && !podinfo.Finished(pod) {
 			names = append(names, "pod "+pod.Namespace+"/"+pod.Name)
 		}
 	}
@@ -54,6 +55,16 @@ func vendorPod(bound []*corev1.Pod) error {
 		return nil
 	}
 	return fmt.Errorf("%w to go, as it does once its DaemonSet is deleted or the node's deploy labels turn it off", waitingFor(names))
+}
+
+// isVendorsPlugin goes by the DaemonSet's name. If the vendor's nameOverride has changed how that begins,
+// the plugin's deploy label in the selector tells it from another maker's.
+func isVendorsPlugin(pod *corev1.Pod) bool {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	return owner != nil && owner.Kind == "DaemonSet" && slices.ContainsFunc(rbln.VendorPlugins, func(name string) bool {
+		component := strings.TrimPrefix(name, "rbln-")
+		return owner.Name == name || strings.HasSuffix(owner.Name, "-"+component) && pod.Spec.NodeSelector[rbln.DeployPrefix+component] == "true"
+	})
 }
 
 // isVendorsDriver finds a driver pod from the vendor's template, which reloads the module as it starts.

@@ -34,14 +34,18 @@ func (r *rig) write(path, content string) {
 	must(r.t, os.Rename(path+".new", path))
 }
 
-// vendorPlugin binds a pod of that DaemonSet to the node.
-func (r *rig) vendorPlugin(daemonSet string) *corev1.Pod {
+// vendorPlugin binds a pod of that DaemonSet to the node, which selects on these labels.
+func (r *rig) vendorPlugin(daemonSet string, selects ...string) *corev1.Pod {
 	r.t.Helper()
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: r.name, GenerateName: daemonSet + "-", OwnerReferences: []metav1.OwnerReference{
 			{APIVersion: "apps/v1", Kind: "DaemonSet", Name: daemonSet, UID: "1", Controller: new(true)},
 		}},
 		Spec: corev1.PodSpec{NodeName: r.name, TerminationGracePeriodSeconds: new(int64(0)), Containers: []corev1.Container{{Name: "plugin", Image: "none"}}},
+	}
+	pod.Spec.NodeSelector = map[string]string{}
+	for _, label := range selects {
+		pod.Spec.NodeSelector[label] = "true"
 	}
 	must(r.t, r.Create(r.t.Context(), pod))
 	return pod

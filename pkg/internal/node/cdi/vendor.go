@@ -21,25 +21,22 @@ import (
 // VendorSpec is the file in which the vendor's container toolkit lists the driver's files.
 const VendorSpec = "rbln.yaml"
 
-// readForeign reads a spec that someone else wrote.
-func readForeign(dir, name string) (spec specs.Spec, err error) {
+// readVendors reads one of the vendor's specs, and says whether it is our version of it.
+func readVendors(dir, name string) (spec specs.Spec, inherited bool, err error) {
 	data, err := os.ReadFile(filepath.Join(dir, name))
 	if err != nil {
-		return spec, err
-	}
-	if isInherited(data) {
-		return spec, fs.ErrNotExist // ours, which only repeats what was found elsewhere
+		return spec, false, err
 	}
 	// Not the CDI library's parser, which refuses the way that the toolkit spells hookName.
 	if err := yaml.Unmarshal(data, &spec); err != nil {
-		return spec, fmt.Errorf("read the vendor's CDI spec %s: %w", name, err)
+		return spec, false, fmt.Errorf("read the vendor's CDI spec %s: %w", name, err)
 	}
-	return spec, nil
+	return spec, isInherited(data), nil
 }
 
-// VendorGave reports whether the vendor's spec of a claim has this node of the host as the containers' group.
+// VendorGave reports whether the vendor's spec of a claim, or our version of it, has this node of the host as the containers' group.
 func (s *Specs) VendorGave(claim string, group npu.Node) bool {
-	spec, _ := readForeign(s.dir, VendorClaim(claim).name) // one that cannot be read gives nothing
+	spec, _, _ := readVendors(s.dir, VendorClaim(claim).name) // one that cannot be read gives nothing
 	nodes := spec.ContainerEdits.DeviceNodes
 	for _, device := range spec.Devices {
 		nodes = append(nodes, device.ContainerEdits.DeviceNodes...)
@@ -53,9 +50,12 @@ func (s *Specs) VendorGave(claim string, group npu.Node) bool {
 // VendorFiles reads the mounts of the vendor's spec in dir, and the further names that its hook
 // would link to each file. Its device nodes and hooks are never used.
 func VendorFiles(dir string) (mounts []libs.Mount, aliases map[string][]string, err error) {
-	spec, err := readForeign(dir, VendorSpec)
+	spec, inherited, err := readVendors(dir, VendorSpec)
 	if err != nil {
 		return nil, nil, err
+	}
+	if inherited {
+		return nil, nil, fs.ErrNotExist // ours only repeats what was found elsewhere
 	}
 	edits := []specs.ContainerEdits{spec.ContainerEdits}
 	for _, name := range []string{"runtime", "all"} {

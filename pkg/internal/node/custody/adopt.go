@@ -82,7 +82,9 @@ func (c *Custody) inheritGroups(ctx context.Context, record *ledger.Record) erro
 	if err != nil {
 		return err
 	}
+	grouped := false
 	for _, id := range slices.Sorted(maps.Keys(groups)) {
+		grouped = grouped || held.Overlaps(groups[id])
 		if held.Contains(groups[id]) {
 			*record = record.WithVendorGroup(groups[id], id)
 		}
@@ -91,7 +93,7 @@ func (c *Custody) inheritGroups(ctx context.Context, record *ledger.Record) erro
 		return nil
 	}
 	// Its running containers have group 0, and would lose their devices to any other.
-	if shared, err := c.Root.Node(host.GroupNode); err == nil && c.specs.VendorGave(record.ID, shared) {
+	if shared, err := c.Root.Node(host.GroupNode); err == nil && !grouped && c.specs.VendorGave(record.ID, shared) {
 		record.Grants = slices.Clone(record.Grants)
 		for i := range record.Grants {
 			record.Grants[i].VendorGroup = ledger.DefaultGroup

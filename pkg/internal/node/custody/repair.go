@@ -209,9 +209,10 @@ func (c *Custody) findStrays(ctx context.Context, reachable, verify bool) error 
 			return fmt.Errorf("look for other users of the NPUs: %w", err)
 		}
 		guard := c.guard()
+		shared := ledger.HeldBy(slices.DeleteFunc(c.ledger.Records(), func(r ledger.Record) bool { return !r.InDefaultGroup() || len(r.Groups) > 0 }))
 		for _, group := range groups {
 			var busy *busyGroup
-			if !errors.As(guard(group), &busy) {
+			if group.ID == 0 && shared.Contains(group.Members) || !errors.As(guard(group), &busy) {
 				continue
 			}
 			stray := ledger.Record{Kind: v1alpha1.HolderForeign, Name: fmt.Sprintf("%s in RSD group %d", busy.user, group.ID)}

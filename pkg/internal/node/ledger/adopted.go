@@ -26,6 +26,11 @@ func (r Record) Dormant() bool {
 	return r.Adopted() && r.Kind == v1alpha1.HolderClaim && r.BootID == ""
 }
 
+// awaitsPrepare reports whether the holder is an adopted claim whose groups a prepare in that boot has yet to decide.
+func (r Record) awaitsPrepare(bootID string) bool {
+	return r.Adopted() && r.Kind == v1alpha1.HolderClaim && len(r.Groups) == 0 && (r.Dormant() || bootID != "" && r.BootID != bootID)
+}
+
 // VendorGroup returns the ID that the vendor's plugin gave one of the holder's groups, or zero.
 func (r Record) VendorGroup(group npu.Set) int {
 	for _, grant := range r.Grants {

@@ -19,6 +19,9 @@ func findConflict(record Record, others []Record) error {
 		if taken := held.Without(held.Without(theirs)); len(taken) > 0 {
 			return fmt.Errorf("%s is held by %s, which has not released it yet", taken, other)
 		}
+		if record.awaitsPrepare(other.BootID) || other.awaitsPrepare(record.BootID) {
+			continue // no container has its devices yet, so another claim of its pod may have them in a group
+		}
 		for _, group := range other.Groups {
 			if slices.ContainsFunc(record.Groups, group.Equal) {
 				theirs = theirs.Without(group)

@@ -60,6 +60,7 @@ func trim(object any) (any, error) {
 		},
 		Spec: corev1.PodSpec{
 			InitContainers: containers(pod.Spec.InitContainers), Containers: containers(pod.Spec.Containers), ResourceClaims: pod.Spec.ResourceClaims,
+			NodeSelector: pod.Spec.NodeSelector,
 		},
 		Status: corev1.PodStatus{
 			Phase: pod.Status.Phase, Conditions: pod.Status.Conditions,
