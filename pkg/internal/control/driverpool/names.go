@@ -2,7 +2,7 @@
 // driver DaemonSet for each of their pools and one for RSMD. It replaces no pod: see package upgrade.
 package driverpool
 
-import "rbln-npu-operator/pkg/internal/control/cluster"
+import "rbln-npu-operator/pkg/internal/rbln"
 
 // Labels that tie a node to its driver DaemonSet.
 const (

@@ -11,7 +11,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
