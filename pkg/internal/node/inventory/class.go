@@ -23,6 +23,8 @@ type entry struct {
 	nodePath string
 	pulse    pulse
 	glance   glance
+	// gone says that the entry went between its listing and its reading. Nothing else is then set.
+	gone bool
 
 	cardName, serial, uuid, firmware, driverVersion string
 	memory                                          int64
@@ -61,7 +63,9 @@ func readEntry(root host.Root, hostPath string) entry {
 		e.memory = memory
 	}
 	e.glance = newGlance(root, e) // first, so that a change during the pulse shows afterwards
-	e.pulse = e.readPulse(root)
+	if e.pulse = e.readPulse(root); e.pulse.inode == 0 {
+		return entry{gone: true} // or it would pass for that of a driver without attributes
+	}
 	return e
 }
 

@@ -163,7 +163,7 @@ func (inv *Inventory) Run(ctx context.Context, interval time.Duration) {
 
 func (inv *Inventory) unchanged(last *scanned) bool {
 	outline, err := inv.readOutline()
-	if err != nil || !reflect.DeepEqual(outline, last.outline) || len(last.hung) > 0 || inv.supplement.stale(last.poll) {
+	if err != nil || !reflect.DeepEqual(outline, last.outline) || len(last.hung) > 0 || last.torn || inv.supplement.stale(last.poll) {
 		return false
 	}
 	addresses := make(npu.Set, len(last.Devices))

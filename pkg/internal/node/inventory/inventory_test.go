@@ -133,6 +133,26 @@ func TestCurrentAndThePollSeeAChange(t *testing.T) {
 	}
 }
 
+// A rebinding can remove a class entry between its listing and its reading, while "pools" still names it.
+func TestAnEntryThatGoesDuringTheScanIsNoHealthyDevice(t *testing.T) {
+	spec := sim.CA22x8()
+	address := npu.Address(spec.Chips[2].Address)
+	machine := sim.NewHost(t, spec)
+	dir, err := host.Root(machine.Root()).Path(host.RebellionsClass + "/" + machine.Devices()[2].Name)
+	must(t, err)
+	must(t, os.Rename(dir, dir+".away"))
+	inv := open(t, machine)
+	current, err := inv.Current(t.Context(), npu.Set{address})
+	must(t, err)
+	if device, _ := current.Device(address); device.Problem == "" {
+		t.Fatalf("a device without its entry is healthy: %+v", device)
+	}
+	must(t, os.Rename(dir+".away", dir))
+	if device, _ := pollUntilChanged(t, inv).Device(address); device.Problem != "" {
+		t.Errorf("the entry is back, but %s", device.Problem)
+	}
+}
+
 // pollUntilChanged gives up before the full scan of each minute, which would find anything.
 func pollUntilChanged(t *testing.T, inv *inventory.Inventory) inventory.Snapshot {
 	t.Helper()

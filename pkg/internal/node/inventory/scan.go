@@ -27,6 +27,8 @@ type scanned struct {
 	entries   map[npu.Address]entry
 	// hung lists the entries and PCI addresses that did not answer.
 	hung []string
+	// torn says that an entry went during the scan. Its successor may have the same name.
+	torn bool
 	// poll says that only rbln-smi knows the health of some device.
 	poll bool
 }
@@ -40,13 +42,14 @@ func (inv *Inventory) scan(ctx context.Context, last *scanned) (*scanned, error)
 	next.Passthrough = outline.passthrough
 	next.Driver, next.DriverError, next.DriverVersion = outline.driver, outline.driverError, outline.moduleVersion
 
+	// Entries come first: if a name moves before "pools" is read, the entry's pulse shows it afterwards.
+	entries := readAll(&inv.guard, outline.entries, func(path string) entry { return readEntry(inv.root, path) })
 	functions := readAll(&inv.guard, outline.addresses, func(name string) function {
 		if outline.passthrough {
 			return readForVMs(inv.root, name)
 		}
 		return readFunction(inv.root, name)
 	})
-	entries := readAll(&inv.guard, outline.entries, func(path string) entry { return readEntry(inv.root, path) })
 	for _, name := range outline.addresses {
 		if f, answered := functions[name]; !answered {
 			next.hung = append(next.hung, name)
@@ -58,6 +61,8 @@ func (inv *Inventory) scan(ctx context.Context, last *scanned) (*scanned, error)
 	for _, path := range outline.entries {
 		if e, answered := entries[path]; !answered {
 			next.hung = append(next.hung, path)
+		} else if e.gone {
+			next.torn = true
 		} else if e.name != "" {
 			bindings = append(bindings, fmt.Sprint(e.name, e.pulse.address, e.pulse.inode))
 		}
