@@ -21,7 +21,7 @@ import (
 )
 
 var (
-	programs = []string{"rbln-controller", "rbln-node"}
+	programs = []string{"rbln-controller", "rbln-hook", "rbln-node"}
 	// epoch stands for every time in the image, to make its bytes reproducible.
 	epoch = time.Unix(0, 0).UTC()
 )

@@ -92,8 +92,8 @@ func checkImage(t *testing.T, image v1.Image, arch, version string) map[string]s
 			t.Errorf("%s is not static and stripped", header.Name)
 		}
 	}
-	if len(files) != 2 || files["usr/bin/rbln-node"] == "" || files["usr/bin/rbln-controller"] == "" {
-		t.Fatalf("the image has %d files, want the two programs in /usr/bin", len(files))
+	if len(files) != 3 || files["usr/bin/rbln-hook"] == "" || files["usr/bin/rbln-node"] == "" || files["usr/bin/rbln-controller"] == "" {
+		t.Fatalf("the image has %d files, want the three programs in /usr/bin", len(files))
 	}
 	return files
 }

@@ -79,6 +79,7 @@ func newRunCommand() *cobra.Command {
 	flags.BoolVar(&config.GenericResourceName, "use-generic-resource-name", config.GenericResourceName, "offer rebellions.ai/npu, not a resource for each family")
 	flags.StringVar(&config.OTLPEndpoint, "otlp-endpoint", "", "OTLP gRPC collector for traces: host:port or a URL")
 	flags.StringVar(&config.ValidationsDir, "validations-dir", config.ValidationsDir, "directory of the vendor's ready files")
+	flags.StringVar(&config.HookProgram, "hook-program", config.HookProgram, "rbln-hook, which is copied to the host to check each container with a claim")
 	flags.BoolVar(&config.ContainerToolkit, "container-toolkit", config.ContainerToolkit, "switch CDI on in the container runtime where DRA needs it; if false, also take the libraries from the vendor's CDI spec")
 	flags.StringVar(&config.RuntimeSocket, "rbln-ctk-daemon-socket", "", "host path of containerd's socket, if it is not found")
 	flags.StringVar(&config.RuntimeConfigPath, "rbln-ctk-daemon-config-path", "", "host path of the container runtime's configuration, if it is not found")

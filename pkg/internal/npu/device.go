@@ -10,12 +10,6 @@ import (
 // NoNUMA is the NUMA node of a device that has no affinity.
 const NoNUMA = -1
 
-// Node is a character device on the host.
-type Node struct {
-	Path         string
-	Major, Minor uint32
-}
-
 // Obstacle is something about the machine that keeps a device from virtual machines.
 type Obstacle string
 

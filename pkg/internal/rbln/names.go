@@ -32,7 +32,14 @@ const (
 const (
 	ControllerProgram = "/usr/bin/" + Controller
 	AgentProgram      = "/usr/bin/" + Agent
+	HookProgram       = "/usr/bin/" + Hook
 )
+
+// Hook names the program that checks each container with a claim before it starts.
+const Hook = "rbln-hook"
+
+// HookRefusal begins what the hook prints when it refuses a start. The reason follows.
+const HookRefusal = "the NPU driver refused to start the container: "
 
 // Labels returns those of a component's objects.
 func Labels(component string) map[string]string {

@@ -16,6 +16,7 @@ const usage = `usage: npu-probe [COMMAND]
   once                   print the report
   json                   print it as JSON
   open DEVICE...         print "allowed" or "denied" for each PATH or MAJOR:MINOR; numbers need CAP_MKNOD
+  imitate NUMBER NAME    make a /dev/rsd0 with that MAJOR:MINOR, take that process name, then wait for SIGTERM
   run CMD...             run a command found on PATH
   pause                  wait for SIGTERM`
 
@@ -25,6 +26,7 @@ const usage = `usage: npu-probe [COMMAND]
 //	npu-probe once                   print it and end
 //	npu-probe json                   print it as JSON
 //	npu-probe open DEVICE...         print Allowed or Denied for each PATH or MAJOR:MINOR, or fail
+//	npu-probe imitate NUMBER NAME    look like a user of another container's RSD group
 //	npu-probe run CMD...             become a command found on PATH
 //	npu-probe pause                  be a pod's sandbox
 func Main(args []string) error {
@@ -47,6 +49,8 @@ func Main(args []string) error {
 			}
 		}
 		return nil
+	case command == "imitate" && len(rest) == 2:
+		return imitate(rest[0], rest[1])
 	case command == "run" && len(rest) > 0:
 		path, err := exec.LookPath(rest[0])
 		if err != nil {
@@ -83,5 +87,26 @@ func printAccess(device string) error {
 		return fmt.Errorf("open %s: %s", device, access)
 	}
 	fmt.Println(access)
+	return nil
+}
+
+// imitate does all that a container with no NPU can do to look like a user of an RSD group.
+func imitate(number, name string) error {
+	stop := stopSignal()
+	var major, minor uint32
+	if _, err := fmt.Sscanf(number, "%d:%d", &major, &minor); err != nil {
+		return fmt.Errorf("%q is not MAJOR:MINOR: %w", number, err)
+	}
+	if err := unix.Mknod(groupPath, unix.S_IFCHR|0o666, int(unix.Mkdev(major, minor))); err != nil {
+		return fmt.Errorf("create %s (it takes root with CAP_MKNOD): %w", groupPath, err)
+	}
+	// The device cgroup does not check O_PATH, so the node shows among the process's open files.
+	if _, err := unix.Open(groupPath, unix.O_PATH, 0); err != nil {
+		return err
+	}
+	if err := os.WriteFile("/proc/self/comm", []byte(name), 0); err != nil {
+		return err
+	}
+	<-stop
 	return nil
 }

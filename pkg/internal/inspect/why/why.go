@@ -84,9 +84,12 @@ func (q *inquiry) explain(ctx context.Context) *Answer {
 // settled answers for a pod that is past waiting.
 func (q *inquiry) settled() *Answer {
 	status := q.pod.Status
+	refused := q.refusedStart()
 	switch {
 	case q.pod.DeletionTimestamp != nil:
 		return &Answer{Reason: NotWaiting, Summary: "It does not wait: it is being deleted."}
+	case refused != nil:
+		return refused
 	case status.Phase == corev1.PodFailed && (status.Reason == "UnexpectedAdmissionError" || strings.HasPrefix(status.Reason, "OutOf")):
 		return &Answer{
 			Reason: Rejected, Summary: fmt.Sprintf("The kubelet of node %s refused it, and will not try again.", q.pod.Spec.NodeName),
@@ -128,8 +131,12 @@ func (q *inquiry) bound(ctx context.Context, wanted *demand) *Answer {
 			Details: details, Fix: "If it does not start, see `" + q.describe() + "`.",
 		}
 	}
+	details = []string{failure}
+	if strings.Contains(failure, "CDI device") {
+		details = append(details, q.whyNoCDIDevice(ctx))
+	}
 	return &Answer{
-		Reason: PrepareFailed, Summary: fmt.Sprintf("Node %s could not prepare its NPUs.", node), Details: []string{failure},
+		Reason: PrepareFailed, Summary: fmt.Sprintf("Node %s could not prepare its NPUs.", node), Details: details,
 		Fix: "Remove that cause; `kubectl rbln doctor` checks the node. The kubelet keeps trying, and a new pod may get other NPUs.",
 	}
 }

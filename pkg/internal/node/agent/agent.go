@@ -64,7 +64,7 @@ type agent struct {
 	tasks        *errgroup.Group
 	binding      binding
 
-	offerDue, repairDue, auditDue, validateDue, reportDue, bindDue, takeoverDue wake.Signal
+	offerDue, repairDue, auditDue, validateDue, reportDue, bindDue, takeoverDue, regroupDue wake.Signal
 
 	watchPods sync.Once
 	// servesDRA is set from before the DRA plugin has its sockets until they have gone.
@@ -84,13 +84,15 @@ type agent struct {
 	// These belong to the audit loop.
 	auditError string
 	warned     map[warning]bool
+	// This belongs to the regroup loop.
+	regroupError string
 }
 
 // Run is the node agent. It returns when ctx ends, or with an error that it cannot get past.
 func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 	a := &agent{
 		Config: config, offerDue: wake.New(), repairDue: wake.New(), auditDue: wake.New(), validateDue: wake.New(),
-		reportDue: wake.New(), bindDue: wake.New(), takeoverDue: wake.New(),
+		reportDue: wake.New(), bindDue: wake.New(), takeoverDue: wake.New(), regroupDue: wake.New(),
 	}
 	root := host.Root(config.HostRoot)
 	var err error
@@ -120,6 +122,7 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 	a.custody, err = custody.Open(custody.Config{
 		Root: root, SMI: rblnSMI, Inventory: a.inventory, Patience: config.Patience, Changed: a.offerDue.Send,
 		StateDir: config.StateDir, RunDir: config.RunDir, CDIDir: config.CDIDir, OtherPods: a.otherPluginsPods,
+		HookProgram: config.HookProgram, PodDevices: a.podDevices, Kill: root.Kill, Stopped: a.announceStop,
 		VendorLibraries: !config.ContainerToolkit, RefreshInterval: config.RefreshInterval,
 		Metadata: cdi.Metadata{Dir: filepath.Join(config.RunDir, "metadata"), Driver: config.DriverName, Pool: config.NodeName, Attributes: dra.Attributes},
 	})
@@ -149,7 +152,7 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 
 	a.client, a.active = client, readActiveAPI(config.StateDir)
 	a.health = health.NewTracker(config.RunDir, config.HoldDown)
-	a.pods = pods.New(client, config.NodeName, func() { a.auditDue.Send(); a.takeoverDue.Send() })
+	a.pods = pods.New(client, config.NodeName, func() { a.auditDue.Send(); a.takeoverDue.Send(); a.regroupDue.Send() })
 	a.exporter = a.newExporter()
 	defer a.exporter.Wait()
 	a.devicePlugin = deviceplugin.New(deviceplugin.Config{
@@ -159,8 +162,8 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 	})
 	a.dra = dra.New(dra.Config{
 		DriverName: config.DriverName, NodeName: config.NodeName, BootID: a.bootID, RegistrarDir: config.RegistrarDir, PluginsDir: config.PluginsDir,
-		Client: client, Admit: a.admitClaim, Events: a.events, Pods: a.pods, Custody: a.custody, Tracer: tracer, Changed: a.offerDue.Send,
-		Prepared: a.exporter.Prepares(v1alpha1.APIDRA),
+		Client: client, Admit: a.admitClaim, Pods: a.pods, Custody: a.custody, Tracer: tracer, Changed: a.offerDue.Send,
+		Prepared: a.exporter.Prepares(v1alpha1.APIDRA), Unprepared: a.regroupDue.Send,
 	})
 	return a.run(ctx)
 }
@@ -186,6 +189,8 @@ func (a *agent) run(ctx context.Context) error {
 	a.spawn(func() { a.offerDue.Loop(ctx, a.RepairInterval, a.offer) })
 	a.spawn(func() { a.bindDue.Loop(ctx, a.RepairInterval, a.bind) })
 	a.spawn(func() { a.auditDue.Loop(ctx, a.RepairInterval, a.unlessOutdated(a.audit)) })
+	a.spawn(func() { a.regroupDue.Loop(ctx, a.RepairInterval, a.unlessOutdated(a.regroup)) })
+	a.spawn(func() { a.listenToHook(ctx) })
 	a.spawn(func() { a.takeoverDue.Loop(ctx, a.RepairInterval, a.takeOver) })
 	a.spawn(func() { a.validateDue.Loop(ctx, a.RepairInterval, a.validate) })
 	a.spawn(func() { a.reportDue.Loop(ctx, stalled, a.report) }) // each offer wakes it

@@ -25,6 +25,8 @@ type Config struct {
 	PodResourcesDir  string
 
 	ValidationsDir string
+	// HookProgram is rbln-hook, which the agent copies to the host.
+	HookProgram string
 
 	// ContainerToolkit lets the agent switch CDI on in the container runtime. Without it, the driver's
 	// files also come from the vendor's CDI spec.
@@ -82,6 +84,7 @@ func Defaults() Config {
 		PodResourcesDir:     "/var/lib/kubelet/pod-resources",
 		GenericResourceName: true,
 		ValidationsDir:      rbln.ValidationsDir,
+		HookProgram:         rbln.HookProgram,
 		ContainerToolkit:    true,
 		RefreshInterval:     5 * time.Second,
 		HealthPort:          -1,

@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -55,7 +54,7 @@ type warning struct {
 	reason, message string
 }
 
-// warnHolders tells each pod once of a fault in its devices, and of devices that have moved under it.
+// warnHolders tells each pod once of a fault in its devices, and of anything else that keeps its containers from starting.
 func (a *agent) warnHolders() {
 	v := a.view.Load()
 	if v == nil {
@@ -81,11 +80,8 @@ func (a *agent) warnHolders() {
 		if len(faults) > 0 {
 			warn("NPUUnhealthy", strings.Join(faults, "; "))
 		}
-		if moves := a.custody.Moves(record.ID); moves > 0 && record.Passthrough {
-			warn("NPUMoved", fmt.Sprintf("%s were bound anew and have other VFIO nodes (change %d): restart the virtual machine.", record.Held(), moves))
-		} else if moves > 0 {
-			warn("NPUMoved", fmt.Sprintf("The driver was reloaded or an RSD group was lost, and %s now have other device numbers (change %d). "+
-				"A container that was running keeps the old ones: restart it.", record.Held(), moves))
+		if err := a.custody.Unrepaired(record.ID); err != nil && len(faults) == 0 {
+			warn("NPUUnavailable", "No container can start with the pod's NPUs at present: "+err.Error())
 		}
 	}
 	a.warned = warned

@@ -138,6 +138,9 @@ func (a *agent) checkRuntime(ctx context.Context, v *view, last *runtimeCheck) {
 		Root: host.Root(a.HostRoot), StateDir: a.StateDir, CDIDir: a.CDIDir, Socket: a.RuntimeSocket, ConfigPath: a.RuntimeConfigPath,
 		Configure: a.ContainerToolkit && !v.spec.KeepRuntime, RestartTimeout: runtimeRestartTimeout,
 	}.Ensure(ctx, node.Status.NodeInfo.ContainerRuntimeVersion)
+	if err == nil {
+		err = a.custody.CheckHook()
+	}
 	if errors.Is(err, containerruntime.ErrNoAnswer) && last != nil && last.err == nil {
 		return // a runtime that does not answer starts no container, and is asked again at once
 	}

@@ -1,5 +1,5 @@
 // Package cdi writes the Container Device Interface specs that give a claim's containers their
-// devices, group and libraries. The specs declare everything and have no hooks.
+// devices, group and libraries. The specs declare everything. Their only hook is our own check.
 package cdi
 
 import (
@@ -16,6 +16,7 @@ import (
 	"tags.cncf.io/container-device-interface/pkg/parser"
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
+	"rbln-npu-operator/pkg/internal/node/hook"
 	"rbln-npu-operator/pkg/internal/node/host"
 	"rbln-npu-operator/pkg/internal/node/libs"
 	"rbln-npu-operator/pkg/internal/npu"
@@ -28,12 +29,44 @@ const (
 	extension = ".json"
 )
 
+// Claim is the content of one claim's spec.
+type Claim struct {
+	UID string
+	// Reboots counts the boots before this one in which the claim was prepared. The kubelet has CDI IDs from each.
+	Reboots int
+	Devices []Device
+	Mounts  []libs.Mount
+	Hook    Hook
+}
+
+// Hook is the check of each container that gets any of a claim's devices.
+type Hook struct {
+	// Program and RunDir are host paths.
+	Program, RunDir string
+	// Staged also runs the program when a container has ended.
+	Staged bool
+}
+
+// edits returns what every container of the claim gets, whichever of its devices it has.
+func (c Claim) edits() specs.ContainerEdits {
+	run := func(stage, command string) *specs.Hook {
+		return &specs.Hook{
+			HookName: stage, Path: c.Hook.Program, Args: hook.Args(command, c.Hook.RunDir, c.UID), Timeout: new(int(hook.Timeout.Seconds())),
+			// The runtime would otherwise pass on its own environment, or the container's.
+			Env: []string{"GOMAXPROCS=1"},
+		}
+	}
+	edits := specs.ContainerEdits{Mounts: readOnlyAll(c.Mounts), Hooks: []*specs.Hook{run(cdi.CreateRuntimeHook, hook.CommandCheck)}}
+	if c.Hook.Staged {
+		edits.Hooks = append(edits.Hooks, run(cdi.PoststopHook, hook.CommandStopped))
+	}
+	return edits
+}
+
 // Device is one NPU as a container gets it.
 type Device struct {
 	Address npu.Address
 	Admin   bool
-	// Reboots says which of the claim's prepares the entry is for.
-	Reboots int
 	Node    npu.Node
 	// Group is the node of its RSD group, or zero if the container gets none through this device.
 	Group npu.Node
@@ -48,13 +81,15 @@ type Device struct {
 // qemuUser is the user and group that KubeVirt's launcher runs as.
 const qemuUser uint32 = 107
 
-// ID returns a device's CDI ID. It is the device's own, which the kubelet's health reporting needs,
-// and it has the claim's UID in it, so a runtime's outdated cache can never match.
-func (d Device) ID(claim string) string { return parser.QualifiedName(vendor, class, d.name(claim)) }
+// ID returns a device's CDI ID after so many reboots. It is the device's own, which the kubelet's health
+// reporting needs, and it has the claim's UID in it, so a runtime's outdated cache can never match.
+func (d Device) ID(claim string, reboots int) string {
+	return parser.QualifiedName(vendor, class, d.name(claim, reboots))
+}
 
-func (d Device) name(claim string) string {
-	if d.Reboots > 0 {
-		claim += fmt.Sprintf("-boot%d", d.Reboots)
+func (d Device) name(claim string, reboots int) string {
+	if reboots > 0 {
+		claim += fmt.Sprintf("-boot%d", reboots)
 	}
 	if d.Admin {
 		claim += "-admin"
@@ -73,9 +108,13 @@ type Specs struct {
 
 // rendered is a claim's spec with what it was made from, which spares each repair making it again.
 type rendered struct {
-	devices []Device
-	mounts  []libs.Mount
-	data    []byte
+	Claim
+	data []byte
+}
+
+func (r rendered) isOf(claim Claim) bool {
+	return r.data != nil && r.Reboots == claim.Reboots && r.Hook == claim.Hook &&
+		slices.Equal(r.Devices, claim.Devices) && slices.Equal(r.Mounts, claim.Mounts)
 }
 
 // New returns the specs in dir.
@@ -91,21 +130,25 @@ func New(dir string) (*Specs, error) {
 }
 
 // Write makes a claim's spec say this, and reports whether it had to change the file.
-// It keeps both slices: do not change them.
-func (s *Specs) Write(claim string, devices []Device, mounts []libs.Mount) (changed bool, err error) {
+// It keeps the claim's slices: do not change them.
+func (s *Specs) Write(claim Claim) (changed bool, err error) {
+	name := prefix + claim.UID + extension
+	if len(claim.Devices) == 0 {
+		return false, host.RemoveFile(filepath.Join(s.dir, name)) // runtimes refuse a spec with no device
+	}
 	s.mu.Lock()
-	spec := s.last[claim]
+	spec := s.last[claim.UID]
 	s.mu.Unlock()
-	if spec.data == nil || !slices.Equal(spec.devices, devices) || !slices.Equal(spec.mounts, mounts) {
-		spec = rendered{devices: devices, mounts: mounts}
-		if spec.data, err = render(claim, devices, mounts); err != nil {
+	if !spec.isOf(claim) {
+		spec = rendered{Claim: claim}
+		if spec.data, err = render(claim); err != nil {
 			return false, fmt.Errorf("make the CDI spec: %w", err)
 		}
 		s.mu.Lock()
-		s.last[claim] = spec
+		s.last[claim.UID] = spec
 		s.mu.Unlock()
 	}
-	return s.writeFile(prefix+claim+extension, spec.data)
+	return s.writeFile(name, spec.data)
 }
 
 func (s *Specs) writeFile(name string, data []byte) (changed bool, err error) {
@@ -117,9 +160,9 @@ func (s *Specs) writeFile(name string, data []byte) (changed bool, err error) {
 	return changed, nil
 }
 
-func render(claim string, devices []Device, mounts []libs.Mount) (data []byte, err error) {
-	spec := &specs.Spec{Kind: vendor + "/" + class}
-	for _, device := range devices {
+func render(claim Claim) (data []byte, err error) {
+	spec := &specs.Spec{Kind: vendor + "/" + class, ContainerEdits: claim.edits()}
+	for _, device := range claim.Devices {
 		edits := specs.ContainerEdits{DeviceNodes: device.nodes()}
 		if device.Control != (npu.Node{}) {
 			edits.DeviceNodes = append(edits.DeviceNodes, deviceNode(device.Control, device.Control.Path))
@@ -128,9 +171,10 @@ func render(claim string, devices []Device, mounts []libs.Mount) (data []byte, e
 			}
 			edits.Mounts = []*specs.Mount{readOnly(device.Metadata)}
 		}
-		spec.Devices = append(spec.Devices, specs.Device{Name: device.name(claim), ContainerEdits: edits})
+		for reboots := range claim.Reboots + 1 {
+			addDevice(spec, device.name(claim.UID, reboots), edits)
+		}
 	}
-	spec.ContainerEdits.Mounts = readOnlyAll(mounts)
 	// containerd 1.7.2 refuses anything newer than 0.5.0, so never stamp the library's own version.
 	if spec.Version, err = specs.MinimumRequiredVersion(spec); err != nil {
 		return nil, err
@@ -142,6 +186,13 @@ func render(claim string, devices []Device, mounts []libs.Mount) (data []byte, e
 		}
 	}
 	return json.Marshal(spec)
+}
+
+// addDevice skips a name that the spec has, as when two admin requests of a claim have the same device.
+func addDevice(spec *specs.Spec, name string, edits specs.ContainerEdits) {
+	if !slices.ContainsFunc(spec.Devices, func(d specs.Device) bool { return d.Name == name }) {
+		spec.Devices = append(spec.Devices, specs.Device{Name: name, ContainerEdits: edits})
+	}
 }
 
 func (d Device) nodes() []*specs.DeviceNode {

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	specs "tags.cncf.io/container-device-interface/specs-go"
@@ -67,15 +66,16 @@ func (s *Specs) RemoveInherited(file VendorFile) error {
 }
 
 // WriteInherited is Write for the names that the vendor's DRA driver gave a claim's devices.
-func (s *Specs) WriteInherited(claim string, devices []Device, mounts []libs.Mount) (changed bool, err error) {
-	spec := &specs.Spec{Kind: vendorClaimKind, ContainerEdits: specs.ContainerEdits{Mounts: readOnlyAll(mounts)}}
-	for _, device := range devices {
-		name := claim + "-" + device.VendorName
-		if !slices.ContainsFunc(spec.Devices, func(d specs.Device) bool { return d.Name == name }) {
-			spec.Devices = append(spec.Devices, specs.Device{Name: name, ContainerEdits: specs.ContainerEdits{DeviceNodes: device.nodes()}})
-		}
+func (s *Specs) WriteInherited(claim Claim) (changed bool, err error) {
+	file := VendorClaim(claim.UID).name
+	if len(claim.Devices) == 0 {
+		return false, host.RemoveFile(filepath.Join(s.dir, file))
 	}
-	return s.writeInherited(VendorClaim(claim).name, spec)
+	spec := &specs.Spec{Kind: vendorClaimKind, ContainerEdits: claim.edits()}
+	for _, device := range claim.Devices {
+		addDevice(spec, claim.UID+"-"+device.VendorName, specs.ContainerEdits{DeviceNodes: device.nodes()})
+	}
+	return s.writeInherited(file, spec)
 }
 
 func (s *Specs) writeInherited(file string, spec *specs.Spec) (changed bool, err error) {

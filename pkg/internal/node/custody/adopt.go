@@ -12,9 +12,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/cdi"
 	"rbln-npu-operator/pkg/internal/node/host"
-	"rbln-npu-operator/pkg/internal/node/inventory"
 	"rbln-npu-operator/pkg/internal/node/ledger"
-	"rbln-npu-operator/pkg/internal/node/libs"
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
@@ -34,11 +32,11 @@ func (c *Custody) Locate(name string) (npu.Address, error) {
 // Adopt records a holder that one of the vendor's plugins has served, with the groups that its devices
 // are in. It changes no group that exists, and does nothing for a holder that is recorded.
 func (c *Custody) Adopt(ctx context.Context, record ledger.Record) error {
-	endTurn, err := c.turns.take(ctx, record.ID)
+	unlock, err := c.locks.Lock(ctx, record.ID)
 	if err != nil {
 		return err
 	}
-	defer endTurn()
+	defer unlock()
 	if _, recorded := c.ledger.Get(record.ID); recorded {
 		return nil
 	}
@@ -116,19 +114,19 @@ func (c *Custody) Disown(ctx context.Context, id string) (err error) {
 			err = fmt.Errorf("%w: %w", ErrUnchecked, err)
 		}
 	}()
-	endTurn, err := c.turns.take(ctx, id)
+	unlock, err := c.locks.Lock(ctx, id)
 	if err != nil {
 		return err
 	}
-	defer endTurn()
+	defer unlock()
 	defer c.Changed()
-	if err := c.specs.RemoveOwn(id); err != nil {
+	if err := errors.Join(c.specs.RemoveOwn(id), c.removeHookFile(id)); err != nil {
 		return err
 	}
 	if err := c.ledger.Delete(id); err != nil {
 		return err
 	}
-	c.forgetPlacement(id)
+	c.forgetServed(id)
 	c.groups.Forget(c.wantedGroups())
 	return nil
 }
@@ -151,18 +149,19 @@ func (c *Custody) Unprepare(ctx context.Context, id string) error {
 	if record, _ := c.ledger.Get(id); !record.Adopted() {
 		return c.Release(ctx, id)
 	}
-	endTurn, err := c.turns.take(ctx, id)
+	unlock, err := c.locks.Lock(ctx, id)
 	if err != nil {
 		return err
 	}
-	defer endTurn()
+	defer unlock()
 	defer c.Changed()
 	record, found := c.ledger.Get(id)
 	if err := c.retract(id); err != nil || !found {
 		return err
 	}
 	dormant := record
-	dormant.BootID, dormant.Reboots, dormant.Groups, dormant.Grants = "", 0, nil, slices.Clone(record.Grants)
+	dormant.BootID, dormant.Reboots, dormant.Grants = "", 0, slices.Clone(record.Grants)
+	dormant.Groups, dormant.Closed, dormant.Staged = nil, nil, false
 	for i := range dormant.Grants {
 		dormant.Grants[i].VendorGroup = 0
 	}
@@ -171,13 +170,13 @@ func (c *Custody) Unprepare(ctx context.Context, id string) error {
 		klog.FromContext(ctx).Error(err, "Cannot note that a claim is unprepared", "holder", record.String())
 		return nil
 	}
-	c.forgetPlacement(id)
+	c.forgetServed(id)
 	c.vacate(ctx, id, ownGroups(record))
 	return nil
 }
 
 // deliverInherited keeps the CDI names resolving that the kubelet has for an adopted holder.
-func (c *Custody) deliverInherited(record ledger.Record, snapshot inventory.Snapshot, groupNodes []npu.Node, mounts []libs.Mount) (changed bool, err error) {
+func (c *Custody) deliverInherited(record ledger.Record, spec cdi.Claim) (changed bool, err error) {
 	c.sharing.Lock()
 	defer c.sharing.Unlock()
 	c.mayShare = true
@@ -185,18 +184,12 @@ func (c *Custody) deliverInherited(record ledger.Record, snapshot inventory.Snap
 		if c.VendorLibraries && c.specs.IsForeign(cdi.Runtime) {
 			return false, nil // it is the administrator's
 		}
-		return c.specs.WriteLibraries(cdi.Runtime, mounts)
+		return c.specs.WriteLibraries(cdi.Runtime, spec.Mounts)
 	}
-	var devices []cdi.Device
-	for _, grant := range record.Grants {
-		device := c.cdiDevice(record, grant, snapshot, groupNodes)
-		device.VendorName = grant.VendorName
-		devices = append(devices, device)
-	}
-	if changed, err = c.specs.WriteLibraries(cdi.Common, mounts); err != nil {
+	if changed, err = c.specs.WriteLibraries(cdi.Common, spec.Mounts); err != nil {
 		return changed, err
 	}
-	rewritten, err := c.specs.WriteInherited(record.ID, devices, mounts)
+	rewritten, err := c.specs.WriteInherited(spec)
 	return changed || rewritten, err
 }
 

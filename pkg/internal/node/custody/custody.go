@@ -16,9 +16,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
+	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/cdi"
+	"rbln-npu-operator/pkg/internal/node/hook"
 	"rbln-npu-operator/pkg/internal/node/host"
 	"rbln-npu-operator/pkg/internal/node/inventory"
+	"rbln-npu-operator/pkg/internal/node/keyedlock"
 	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/node/libs"
 	"rbln-npu-operator/pkg/internal/node/links"
@@ -45,6 +48,13 @@ type Config struct {
 	Metadata cdi.Metadata
 	// OtherPods returns the pods that have devices from another plugin, by rblnN name.
 	OtherPods func() map[string]string
+	// HookProgram is the agent's own copy of rbln-hook.
+	HookProgram string
+	// PodDevices returns all the devices of a pod, by its UID. It must not wait for the API server.
+	PodDevices func(uid string) (devices npu.Set, known bool)
+	// Kill ends a container's process, as [host.Root.Kill] does. Stopped is told of each container that was ended so.
+	Kill    func(host.User) (killed bool, err error)
+	Stopped func(podUID, container, reason string)
 	// Changed is called when Holders or Problems may have a new answer.
 	Changed func()
 }
@@ -57,8 +67,10 @@ type Custody struct {
 	ledger *ledger.Ledger
 	groups *rsd.Manager
 	specs  *cdi.Specs
+	hook   *hook.Installer
 	files  files
-	turns  turns
+	// locks has one for each holder, by ID.
+	locks  keyedlock.Locks
 	sweeps sync.WaitGroup
 
 	// sharing guards the specs that adopted holders share. mayShare is false once there are known to be none.
@@ -70,18 +82,28 @@ type Custody struct {
 	hardware  string
 	strayMark string
 	strayAt   time.Time
+	bindings  map[npu.Address]inventory.Binding
+	// watchedAt is when the repair last looked at the running containers, which it does each time before watchUntil.
+	watchedAt, watchUntil time.Time
 
-	mu         sync.Mutex
-	doubts     map[string]error
-	strays     []ledger.Record
-	recheck    bool
-	sealed     bool
-	forVMs     bool
-	acquiring  int
-	surveyed   bool
-	problems   []error
-	placements map[string]placement
-	repairs    map[string]int
+	// lookingAtContainers lets one caller at a time look for stale containers. It is taken before the groups' lock.
+	lookingAtContainers sync.Mutex
+
+	mu        sync.Mutex
+	doubts    map[string]error
+	strays    []ledger.Record
+	recheck   bool
+	sealed    bool
+	forVMs    bool
+	acquiring int
+	surveyed  bool
+	problems  []error
+	reachable reachable
+	// unrepaired says, by ID, why the last repair took a holder's CDI spec or links away.
+	unrepaired map[string]error
+	// servedAt is when each holder was last given its devices, or first seen by this agent.
+	servedAt map[string]time.Time
+	repairs  map[string]int
 	// interrupt ends the observation under way, if there is one.
 	interrupt context.CancelFunc
 }
@@ -96,12 +118,14 @@ func Open(config Config) (*Custody, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Custody{Config: config, Links: links.New(config.RunDir), ledger: records, specs: specs, files: files{finder: libs.NewFinder(string(config.Root))}, doubts: records.Damaged(), placements: map[string]placement{}}
+	c := &Custody{Config: config, Links: links.New(config.RunDir), ledger: records, specs: specs, files: files{finder: libs.NewFinder(string(config.Root))}, doubts: records.Damaged(), servedAt: map[string]time.Time{}}
+	c.hook = &hook.Installer{Source: config.HookProgram, Dirs: []string{config.StateDir, config.RunDir}}
 	c.repairs = map[string]int{repairedRecord: 0, repairedGroup: 0, repairedSpec: 0}
 	c.groups = rsd.New(config.Root, config.SMI, config.RunDir, c.wantedGroups())
 	c.groups.Patience, c.mayShare = config.Patience, true
 	for _, record := range records.Records() {
 		c.reserveGroups(record)
+		c.servedAt[record.ID] = time.Now()
 	}
 	// Specs and links are written after their record and removed before it, so lone ones mean a lost record.
 	for _, id := range slices.Concat(specs.Claims(), c.Links.Holders()) {
@@ -109,6 +133,7 @@ func Open(config Config) (*Custody, error) {
 			c.doubts[id] = fmt.Errorf("the ledger record %s has been deleted", id)
 		}
 	}
+	c.removeUnusedHookFiles()
 	return c, nil
 }
 
@@ -128,17 +153,23 @@ func (c *Custody) Records() []ledger.Record { return c.ledger.Records() }
 func (c *Custody) Holders() []ledger.Record {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return append(c.ledger.Records(), c.strays...)
+	holders := append(c.ledger.Records(), c.strays...)
+	for _, container := range c.reachable.holders {
+		if unheld := container.Held().Without(ledger.HeldBy(holders)); len(unheld) > 0 {
+			holders = append(holders, standIn(container.Name, unheld))
+		}
+	}
+	return holders
 }
 
 // Acquire gives a holder the devices and groups of its record, or says why it cannot.
 // Repeating it repairs whatever is missing.
 func (c *Custody) Acquire(ctx context.Context, record ledger.Record) error {
-	endTurn, err := c.turns.take(ctx, record.ID)
+	unlock, err := c.locks.Lock(ctx, record.ID)
 	if err != nil {
 		return err
 	}
-	defer endTurn()
+	defer unlock()
 	defer c.Changed()
 	leave, err := c.enter(record)
 	if err != nil {
@@ -153,7 +184,7 @@ func (c *Custody) Acquire(ctx context.Context, record ledger.Record) error {
 			return err
 		}
 	}
-	if err := c.patiently(ctx, func() error { return c.admit(ctx, &record) }); err != nil {
+	if err := c.patiently(ctx, func() error { return c.admit(ctx, &record, !existed && !inDoubt) }); err != nil {
 		return err
 	}
 	if inDoubt {
@@ -176,8 +207,8 @@ func (c *Custody) Acquire(ctx context.Context, record ledger.Record) error {
 	return err
 }
 
-// admit checks that the devices can be handed over and writes the record.
-func (c *Custody) admit(ctx context.Context, record *ledger.Record) error {
+// admit checks that the devices can be handed over and writes the record. isNew says that no container has them from this holder.
+func (c *Custody) admit(ctx context.Context, record *ledger.Record, isNew bool) error {
 	snapshot, err := c.usable(ctx, *record)
 	if err != nil {
 		return err
@@ -190,6 +221,15 @@ func (c *Custody) admit(ctx context.Context, record *ledger.Record) error {
 			return err
 		}
 	}
+	if isNew {
+		if err := c.checkUnreachable(ctx, *record, snapshot); err != nil {
+			return err
+		}
+	}
+	stored, found := c.ledger.Get(record.ID)
+	if found && keepsGroups(stored, *record) {
+		record.Groups, record.Closed, record.Staged = stored.Groups, stored.Closed, stored.Staged
+	}
 	var groups []npu.Set
 	for _, group := range record.Groups {
 		group = slices.DeleteFunc(slices.Clone(group), func(address npu.Address) bool {
@@ -201,10 +241,17 @@ func (c *Custody) admit(ctx context.Context, record *ledger.Record) error {
 		}
 	}
 	record.Groups = groups
-	if stored, found := c.ledger.Get(record.ID); found && reflect.DeepEqual(stored, *record) {
+	if found && reflect.DeepEqual(stored, *record) {
 		return nil
 	}
 	return c.ledger.Put(*record)
+}
+
+// keepsGroups reports whether a claim is being prepared again. Only Regroup changes its groups then,
+// because containers may be running in them. An adopted claim may have had none so far.
+func keepsGroups(stored, record ledger.Record) bool {
+	awaitsGroups := stored.Adopted() && len(stored.Groups) == 0
+	return stored.Kind == v1alpha1.HolderClaim && stored.Held().Equal(record.Held()) && !awaitsGroups
 }
 
 // usable reads the record's devices afresh. One that it only sees, or only shares a group with, may
@@ -234,6 +281,9 @@ func (c *Custody) usable(ctx context.Context, record ledger.Record) (inventory.S
 func (c *Custody) build(ctx context.Context, record ledger.Record) error {
 	nodes := make([]npu.Node, len(record.Groups))
 	for i, group := range record.Groups {
+		if record.IsClosed(group) {
+			continue
+		}
 		var err error
 		if nodes[i], err = c.groups.Ensure(ctx, group, c.guard()); err != nil {
 			return err
@@ -244,7 +294,7 @@ func (c *Custody) build(ctx context.Context, record ledger.Record) error {
 	if err != nil {
 		return err
 	}
-	c.forgetPlacement(record.ID) // the containers to come get the nodes as they are now
+	c.noteServed(record.ID)
 	_, err = c.deliver(record, snapshot, nodes)
 	return err
 }
@@ -252,11 +302,11 @@ func (c *Custody) build(ctx context.Context, record ledger.Record) error {
 // Release takes back a holder's devices. It needs neither the driver nor the API server, and an
 // unknown ID is no error.
 func (c *Custody) Release(ctx context.Context, id string) error {
-	endTurn, err := c.turns.take(ctx, id)
+	unlock, err := c.locks.Lock(ctx, id)
 	if err != nil {
 		return err
 	}
-	defer endTurn()
+	defer unlock()
 	defer c.Changed()
 	record, _ := c.ledger.Get(id)
 	return c.release(ctx, id, ownGroups(record))
@@ -275,7 +325,7 @@ func (c *Custody) release(ctx context.Context, id string, vacated []npu.Set) err
 		return err
 	}
 	c.settleDoubt(id)
-	c.forgetPlacement(id)
+	c.forgetServed(id)
 	c.vacate(ctx, id, vacated)
 	return nil
 }

@@ -25,45 +25,53 @@ func (c *Custody) deliver(record ledger.Record, snapshot inventory.Snapshot, gro
 	if err != nil {
 		return false, err
 	}
-	c.notePlacement(record, groupNodes, snapshot)
-	if record.Adopted() {
-		if changed, err = c.deliverInherited(record, snapshot, groupNodes, mounts); err != nil || record.Kind == v1alpha1.HolderPod {
-			return changed, err
-		}
+	if record.Kind == v1alpha1.HolderPod && record.Adopted() {
+		return c.deliverInherited(record, cdi.Claim{Mounts: mounts})
 	}
 	if record.Kind == v1alpha1.HolderPod {
 		held := record.Held()
 		devices := slices.DeleteFunc(slices.Clone(snapshot.Devices), func(d npu.Device) bool { return !held.Has(d.Address) })
 		return c.Links.Write(record.ID, devices, cmp.Or(groupNodes...), mounts)
 	}
-	var devices []cdi.Device
+	spec := cdi.Claim{UID: record.ID, Reboots: record.Reboots, Mounts: mounts}
+	if spec.Hook, err = c.writeHookFile(record, snapshot, groupNodes); err != nil {
+		return false, err
+	}
 	for _, grant := range record.Grants {
-		device := c.cdiDevice(record, grant, snapshot, groupNodes)
-		for device.Reboots = range record.Reboots + 1 {
-			if !slices.Contains(devices, device) {
-				devices = append(devices, device)
-			}
+		if device, startable := c.cdiDevice(record, grant, snapshot, groupNodes); startable {
+			spec.Devices = append(spec.Devices, device)
 		}
 	}
-	rewritten, err := c.specs.Write(record.ID, devices, mounts)
+	if record.Adopted() {
+		if changed, err = c.deliverInherited(record, spec); err != nil {
+			return changed, err
+		}
+	}
+	rewritten, err := c.specs.Write(spec)
 	return changed || rewritten, err
 }
 
-func (c *Custody) cdiDevice(record ledger.Record, grant ledger.Grant, snapshot inventory.Snapshot, groupNodes []npu.Node) cdi.Device {
+// cdiDevice reports false for a device whose group is being replaced. Without its CDI name the runtime
+// cannot create a container, and the kubelet keeps trying.
+func (c *Custody) cdiDevice(record ledger.Record, grant ledger.Grant, snapshot inventory.Snapshot, groupNodes []npu.Node) (_ cdi.Device, startable bool) {
 	found, _ := snapshot.Device(grant.Address)
-	device := cdi.Device{Address: grant.Address, Admin: grant.Admin, Node: found.Node}
-	if grant.VendorGroup == ledger.DefaultGroup && len(record.Groups) == 0 {
-		device.Group, _ = c.Root.Node(host.GroupNode) // without it, as without a group, the runtime finds no NPU
+	device := cdi.Device{Address: grant.Address, Admin: grant.Admin, Node: found.Node, VendorName: grant.VendorName}
+	if !needsGroup(record, grant, found) {
+		if grant.VendorGroup == ledger.DefaultGroup {
+			device.Group, _ = c.Root.Node(host.GroupNode) // without it, as without a group, the runtime finds no NPU
+		}
+		return device, true
 	}
 	for i, group := range record.Groups {
-		if group.Has(grant.Address) && !grant.Admin {
+		if group.Has(grant.Address) && !record.IsClosed(group) {
 			device.Group = groupNodes[i]
+			return device, true
 		}
 	}
-	return device
+	return device, false
 }
 
 // retract undoes deliver, so that no more containers start for the holder.
 func (c *Custody) retract(id string) error {
-	return errors.Join(c.specs.Remove(id), c.Links.Remove(id), c.Metadata.Remove(id))
+	return errors.Join(c.specs.Remove(id), c.removeHookFile(id), c.Links.Remove(id), c.Metadata.Remove(id))
 }

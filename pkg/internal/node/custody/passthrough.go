@@ -72,7 +72,6 @@ func (c *Custody) deliverToVM(record ledger.Record, snapshot inventory.Snapshot)
 		byRequest[grant.Request] = append(byRequest[grant.Request], device)
 	}
 	if record.FromDevicePlugin() {
-		c.notePlacement(record, nil, snapshot)
 		return c.Links.WriteVFIO(record.ID, byRequest[record.Grants[0].Request])
 	}
 	files := map[string]libs.Mount{}
@@ -83,16 +82,15 @@ func (c *Custody) deliverToVM(record ledger.Record, snapshot inventory.Snapshot)
 		}
 		changed = changed || rewritten
 	}
-	c.notePlacement(record, nil, snapshot)
-	var devices []cdi.Device
+	spec := cdi.Claim{UID: record.ID, Reboots: record.Reboots}
+	if spec.Hook, err = c.writeHookFile(record, snapshot, nil); err != nil {
+		return changed, err
+	}
 	for _, grant := range record.Grants {
 		found, _ := snapshot.Device(grant.Address)
-		device := cdi.Device{Address: grant.Address, Node: found.Node, Control: snapshot.Control, Metadata: files[grant.Request]}
-		for device.Reboots = range record.Reboots + 1 {
-			devices = append(devices, device)
-		}
+		spec.Devices = append(spec.Devices, cdi.Device{Address: grant.Address, Node: found.Node, Control: snapshot.Control, Metadata: files[grant.Request]})
 	}
-	rewritten, err := c.specs.Write(record.ID, devices, nil)
+	rewritten, err := c.specs.Write(spec)
 	return changed || rewritten, err
 }
 

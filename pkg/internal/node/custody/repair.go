@@ -63,9 +63,15 @@ func (c *Custody) Repair(ctx context.Context) {
 		_, _ = c.groups.Dialect(ctx) // only to save the first claim the wait; that claim reports a failure
 	}
 	c.hardware = hardware
-	pass := &repairPass{verify: verify}
+	c.suspectReboundGroups(snapshot)
+	pass := c.repairHolders(ctx, verify)
+	stopped, err := c.watchContainers(ctx, verify || pass.changed || len(pass.failures) > 0)
+	if stopped {
+		pass = c.repairHolders(ctx, verify) // a group that a stale container was in can now be made anew
+	}
+	problems = append(problems, err)
 	for _, record := range c.ledger.Records() {
-		if err := c.repairHolder(ctx, record.ID, pass); err != nil {
+		if err := pass.failures[record.ID]; err != nil {
 			problems = append(problems, fmt.Errorf("%s: %w", record, err))
 		}
 	}
@@ -86,7 +92,7 @@ func (c *Custody) Repair(ctx context.Context) {
 
 	c.mu.Lock()
 	changed := !c.surveyed || fmt.Sprint(problems) != fmt.Sprint(c.problems)
-	c.problems, c.surveyed = problems, true
+	c.problems, c.unrepaired, c.surveyed = problems, pass.failures, true
 	c.mu.Unlock()
 	if changed {
 		for _, problem := range problems {
@@ -111,17 +117,52 @@ type repairPass struct {
 	verify bool
 	// unreadable is the first failure to read the groups. The pass does not wait for another.
 	unreadable error
+	// changed says that some holder was pointed at its devices anew, and failures says by ID why others were not.
+	changed  bool
+	failures map[string]error
+}
+
+// suspectReboundGroups distrusts the groups of the devices that have been bound anew since the last repair.
+// Such a device has left its group, although the group's node looks intact.
+func (c *Custody) suspectReboundGroups(snapshot inventory.Snapshot) {
+	rebound := func(address npu.Address) bool {
+		before, known := c.bindings[address]
+		return known && before.Inode != snapshot.Bindings[address].Inode
+	}
+	for _, group := range c.wantedGroups() {
+		if slices.ContainsFunc(group, rebound) {
+			c.groups.Suspect(group)
+		}
+	}
+	c.bindings = snapshot.Bindings
+}
+
+func (c *Custody) repairHolders(ctx context.Context, verify bool) *repairPass {
+	pass := &repairPass{verify: verify, failures: map[string]error{}}
+	for _, record := range c.ledger.Records() {
+		if err := c.repairHolder(ctx, record.ID, pass); err != nil {
+			pass.failures[record.ID] = err
+		}
+	}
+	return pass
+}
+
+// Unrepaired says why a holder's containers cannot start at present, if that is so.
+func (c *Custody) Unrepaired(id string) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.unrepaired[id]
 }
 
 func (c *Custody) repairHolder(ctx context.Context, id string, pass *repairPass) error {
-	endTurn, _ := c.turns.try(id)
-	if endTurn == nil {
+	unlock := c.locks.TryLock(id)
+	if unlock == nil {
 		if pass.verify {
 			c.hardware = "" // it is being handed over or released right now; look again next time
 		}
 		return nil
 	}
-	defer endTurn()
+	defer unlock()
 	record, found := c.ledger.Get(id)
 	if !found {
 		return nil
@@ -130,6 +171,7 @@ func (c *Custody) repairHolder(ctx context.Context, id string, pass *repairPass)
 	if changed {
 		klog.FromContext(ctx).Info("Pointed a holder at its devices anew", "holder", record.String())
 		c.countRepair(repairedSpec)
+		pass.changed = true
 	}
 	if err != nil {
 		// What the spec or links name may now be someone else's. Without them a container fails to start, and
@@ -158,6 +200,9 @@ func (c *Custody) rebuild(ctx context.Context, record ledger.Record, pass *repai
 	}
 	nodes := make([]npu.Node, len(record.Groups))
 	for i, group := range record.Groups {
+		if record.IsClosed(group) {
+			continue // no container starts in it, so its node is not needed
+		}
 		if nodes[i], err = c.repairGroup(ctx, group, pass); err != nil {
 			return false, err
 		}

@@ -15,11 +15,11 @@ import (
 // replays the vendor's answer, which names the devices' nodes and groupPath on the host. Those cannot
 // be pointed elsewhere, so the start is refused unless they lead to the pod's own devices and group.
 func (c *Custody) Resume(ctx context.Context, id string, names []string, groupPath string) error {
-	endTurn, err := c.turns.take(ctx, id)
+	unlock, err := c.locks.Lock(ctx, id)
 	if err != nil {
 		return err
 	}
-	defer endTurn()
+	defer unlock()
 	defer c.Changed()
 	record, found := c.ledger.Get(id)
 	if !found {

@@ -2,6 +2,7 @@ package custody
 
 import (
 	"context"
+	"time"
 
 	"rbln-npu-operator/pkg/internal/node/ledger"
 )
@@ -34,11 +35,11 @@ func (c *Custody) Name(id, namespace, name string) error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), c.Patience)
 	defer cancel()
-	endTurn, _ := c.turns.take(ctx, id)
-	if endTurn == nil {
+	unlock, _ := c.locks.Lock(ctx, id)
+	if unlock == nil {
 		return nil
 	}
-	defer endTurn()
+	defer unlock()
 	record, found := c.ledger.Get(id)
 	if !found {
 		return nil
@@ -46,4 +47,26 @@ func (c *Custody) Name(id, namespace, name string) error {
 	defer c.Changed()
 	record.Namespace, record.Name = namespace, name
 	return c.ledger.Put(record)
+}
+
+// startPatience is how many times Patience a container may take from its hand-over to its first process.
+const startPatience = 24
+
+// IsRecent reports whether the holder's container may be starting, and so not be a process yet.
+func (c *Custody) IsRecent(id string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return time.Since(c.servedAt[id]) < startPatience*c.Patience
+}
+
+func (c *Custody) noteServed(id string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.servedAt[id] = time.Now()
+}
+
+func (c *Custody) forgetServed(id string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.servedAt, id)
 }

@@ -2,7 +2,6 @@ package custody
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -137,21 +136,4 @@ func findUser(list func() ([]host.User, error), nodes []npu.Node) (string, error
 		}
 	}
 	return "", err
-}
-
-// Idle returns an error while a process on the host has one of the record's groups. It is the last
-// word before a release that the kubelet did not ask for.
-func (c *Custody) Idle(record ledger.Record) error {
-	// Monitors open devices too, so those count only where there is no group to go by.
-	nodes := deviceNodes(c.Inventory.Snapshot(), record.Held().Without(record.Grouped()))
-	for _, group := range record.Groups {
-		if node, _ := c.groups.Known(group); node.Path != "" {
-			nodes = append(nodes, node)
-		}
-	}
-	user, err := findUser(c.Root.Users, nodes)
-	if user != "" {
-		return errors.New(record.Held().String() + " is still in use by " + user)
-	}
-	return err
 }

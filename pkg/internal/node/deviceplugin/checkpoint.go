@@ -29,7 +29,7 @@ type checkpoint struct {
 
 // allocation is what one container has of one resource. It may outlast its pod.
 type allocation struct {
-	PodUID, ResourceName string
+	PodUID, ContainerName, ResourceName string
 	// DeviceIDs is keyed by NUMA node.
 	DeviceIDs map[string][]string
 	AllocResp []byte

@@ -175,6 +175,9 @@ func (s *socket) PreStartContainer(ctx context.Context, request *api.PreStartCon
 }
 
 func (p *Plugin) start(ctx context.Context, resource string, ids []string) error {
+	if err := p.checkPodSpec(ctx, resource, ids); err != nil {
+		return err
+	}
 	if vendors, err := p.resume(ctx, resource, ids); vendors {
 		return err
 	}

@@ -17,7 +17,6 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/ledger"
-	"rbln-npu-operator/pkg/internal/npu"
 	"rbln-npu-operator/pkg/internal/podinfo"
 )
 
@@ -31,7 +30,6 @@ func (p *Plugin) Audit(ctx context.Context) error {
 	if doubts := slices.DeleteFunc(p.Custody.Doubts(), ledger.IsPodID); len(doubts) > 0 {
 		errs = append(errs, p.settleDoubts(ctx, doubts))
 	}
-	p.warnMisfits()
 	used := map[types.NamespacedName]bool{}
 	for _, pod := range slices.DeleteFunc(p.Pods.List(), podinfo.Finished) {
 		for _, name := range claimNames(pod) {
@@ -51,40 +49,6 @@ func (p *Plugin) PodsOf(record ledger.Record) []*corev1.Pod {
 	return slices.DeleteFunc(p.Pods.List(), func(pod *corev1.Pod) bool {
 		return pod.Namespace != record.Namespace || podinfo.Finished(pod) || !slices.Contains(claimNames(pod), record.Name)
 	})
-}
-
-// warnMisfits tells a pod that joins prepared claims in a way that their groups do not serve.
-// The kubelet starts such a pod without asking us.
-func (p *Plugin) warnMisfits() {
-	records := p.Custody.Records()
-	warned := map[types.UID]bool{}
-	for _, pod := range p.Pods.List() {
-		if warned[pod.UID] = p.warned[pod.UID]; warned[pod.UID] || podinfo.Finished(pod) {
-			continue
-		}
-		names := claimNames(pod)
-		if len(names) == 0 {
-			continue
-		}
-		claims := map[string]ledger.Record{}
-		var groups []npu.Set
-		for _, record := range records {
-			if record.Kind == v1alpha1.HolderClaim && !record.Dormant() && record.Namespace == pod.Namespace && slices.Contains(names, record.Name) {
-				claims[record.Name], groups = record, append(groups, record.Groups...)
-			}
-		}
-		view := viewOf(pod, claims)
-		if len(claims) < len(names) {
-			// A claim that is not prepared yet may supply the rest of a group.
-			view.owns = npu.NewSet(slices.Concat(groups...)...)
-		}
-		if warned[pod.UID] = !view.fits(groups); warned[pod.UID] {
-			p.Events.Event(pod, corev1.EventTypeWarning, "RSDGroupMismatch",
-				"The NPUs of a shared claim were grouped for an earlier pod that combines its claims differently, so /dev/rsd0 does not "+
-					"match this pod's NPUs. Give pods that share a claim the same claims in the same containers.")
-		}
-	}
-	p.warned = warned
 }
 
 // releaseIfAbandoned frees a claim that the kubelet has forgotten, once the cluster has let go of
@@ -115,7 +79,7 @@ func (p *Plugin) settleDoubts(ctx context.Context, doubts []string) error {
 			errs = append(errs, p.Custody.Release(ctx, id))
 			continue
 		}
-		record, err := p.plan(ctx, claims[i], map[types.NamespacedName]*resourceapi.ResourceClaim{})
+		record, err := p.plan(ctx, claims[i], claims[i:i+1])
 		if err == nil && !record.Adopted() { // planning has recorded such a one
 			err = p.Custody.Acquire(ctx, record)
 		}

@@ -14,16 +14,15 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/tools/record"
 	"k8s.io/dynamic-resource-allocation/kubeletplugin"
 	"k8s.io/klog/v2"
 	drapb "k8s.io/kubelet/pkg/apis/dra/v1"
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
 	"rbln-npu-operator/pkg/internal/node/custody"
+	"rbln-npu-operator/pkg/internal/node/keyedlock"
 	"rbln-npu-operator/pkg/internal/node/pods"
 	"rbln-npu-operator/pkg/internal/node/wake"
 )
@@ -41,7 +40,6 @@ type Config struct {
 	RegistrarDir, PluginsDir string
 
 	Client  kubernetes.Interface
-	Events  record.EventRecorder
 	Pods    *pods.Watcher
 	Custody *custody.Custody
 	Tracer  trace.Tracer
@@ -49,6 +47,8 @@ type Config struct {
 	Admit func(ctx context.Context, recorded bool) error
 	// Changed is called when Ready may have a new answer.
 	Changed func()
+	// Unprepared is called when Regroup may have work, because a claim has left a group that it shared.
+	Unprepared func()
 	// Prepared is told of each hand-over that the kubelet has asked for.
 	Prepared func(took time.Duration, failed bool)
 }
@@ -59,7 +59,9 @@ type Plugin struct {
 	republish wake.Signal
 	failed    chan error
 	calls     atomic.Int32
-	warned    map[types.UID]bool
+	states    *podStates
+	// namespaces has a lock for each, which is held to plan and change its groups. It is taken before custody's locks.
+	namespaces keyedlock.Locks
 
 	mu            sync.Mutex
 	offer         *offer
@@ -73,7 +75,7 @@ type Plugin struct {
 
 // New returns a plugin that offers nothing yet.
 func New(config Config) *Plugin {
-	p := &Plugin{Config: config, republish: wake.New(), failed: make(chan error, 1), healthChanged: make(chan struct{})}
+	p := &Plugin{Config: config, states: newPodStates(), republish: wake.New(), failed: make(chan error, 1), healthChanged: make(chan struct{})}
 	p.unregistered, p.unpublished = p.errUnregistered(), errUnpublished
 	return p
 }

@@ -26,15 +26,11 @@ import (
 func (p *Plugin) PrepareResourceClaims(ctx context.Context, claims []*resourceapi.ResourceClaim) (map[types.UID]kubeletplugin.PrepareResult, error) {
 	ctx, span := p.Tracer.Start(ctx, "NodePrepareResources")
 	defer span.End()
-	known := map[types.NamespacedName]*resourceapi.ResourceClaim{}
-	for _, claim := range claims {
-		known[types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}] = claim
-	}
 	// Plan all before acquiring any: claims of one container then enter the ledger together, and
 	// the slice does not drop the second one's devices as mere members of the first one's group.
 	records, errs := make([]ledger.Record, len(claims)), make([]error, len(claims))
 	for i, claim := range claims {
-		records[i], errs[i] = p.plan(ctx, claim, known)
+		records[i], errs[i] = p.plan(ctx, claim, claims)
 	}
 	var acquiring sync.WaitGroup
 	for i, record := range records {
@@ -59,7 +55,7 @@ func (p *Plugin) PrepareResourceClaims(ctx context.Context, claims []*resourceap
 		for _, grant := range records[i].Grants {
 			devices = append(devices, kubeletplugin.Device{
 				Requests: []string{grant.Request}, PoolName: p.NodeName, DeviceName: cmp.Or(grant.VendorName, grant.Address.Name()),
-				CDIDeviceIDs: []string{cdi.Device{Address: grant.Address, Admin: grant.Admin, Reboots: records[i].Reboots}.ID(records[i].ID)},
+				CDIDeviceIDs: []string{cdi.Device{Address: grant.Address, Admin: grant.Admin}.ID(records[i].ID, records[i].Reboots)},
 			})
 		}
 		klog.FromContext(ctx).Info("Prepared claim", "claim", klog.KObj(claim), "devices", records[i].Seen().Names())
@@ -68,58 +64,71 @@ func (p *Plugin) PrepareResourceClaims(ctx context.Context, claims []*resourceap
 	return results, nil
 }
 
-// plan returns the claim's record. Its groups are decided once, at the first prepare.
-// known caches the claims that have been read.
-func (p *Plugin) plan(ctx context.Context, claim *resourceapi.ResourceClaim, known map[types.NamespacedName]*resourceapi.ResourceClaim) (ledger.Record, error) {
+// plan returns the claim's record, with the groups that its pods need first. batch has the claims that
+// the kubelet has sent with it, which spares reading them again.
+func (p *Plugin) plan(ctx context.Context, claim *resourceapi.ResourceClaim, batch []*resourceapi.ResourceClaim) (ledger.Record, error) {
 	record, err := p.recordOf(claim)
 	if err == nil && record.Adopted() {
 		err = p.adopt(ctx, record)
 	}
-	stored, recorded := p.Custody.Record(record.ID)
-	if recorded = recorded && sameDevices(stored, record); recorded {
-		if record = stored; record.BootID != p.BootID && !stored.Dormant() {
-			record.Reboots++
-		}
-	}
-	staysShared := record.InDefaultGroup() && record.BootID == p.BootID // a container of this boot may have group 0
-	if record.BootID = p.BootID; err != nil || len(record.Held()) == 0 {
+	if err != nil {
 		return record, err
 	}
-	ungrouped := record.Adopted() && len(record.Groups) == 0 && !staysShared
-	if err := p.Admit(ctx, recorded); err != nil || recorded && !ungrouped || record.Passthrough {
+	stored, found := p.Custody.Record(record.ID)
+	recorded := found && sameDevices(stored, record)
+	rebooted := recorded && stored.BootID != p.BootID && !stored.Dormant()
+	if recorded {
+		record = stored
+	}
+	if rebooted {
+		record.Reboots++
+	}
+	staysInDefaultGroup := record.InDefaultGroup() && len(record.Groups) == 0 && record.BootID == p.BootID
+	record.BootID = p.BootID
+	if len(record.Held()) == 0 {
+		return record, nil
+	}
+	if err := p.Admit(ctx, recorded); err != nil || record.Passthrough || staysInDefaultGroup {
 		return record, err
 	}
 	consumers, err := p.consumers(ctx, claim)
 	if err != nil {
 		return record, err
 	}
-	var views []podView
 	for _, pod := range consumers {
-		claims := map[string]ledger.Record{}
-		for _, name := range claimNames(pod) {
-			key := types.NamespacedName{Namespace: pod.Namespace, Name: name}
-			if known[key] == nil {
-				other, err := p.Client.ResourceV1().ResourceClaims(key.Namespace).Get(ctx, name, metav1.GetOptions{})
-				if err != nil {
-					return record, fmt.Errorf("read the other claims of pod %s: %w", pod.Name, err)
-				}
-				known[key] = other
-			}
-			if claims[name], err = p.recordOf(known[key]); err != nil {
-				return record, fmt.Errorf("pod %s: %w", pod.Name, err)
-			}
-		}
-		views = append(views, viewOf(pod, claims))
+		p.expect(pod, batch, rebooted)
 	}
-	record.Groups, err = planGroups(record.Held(), views)
-	return record, err
+	plan, err := p.regroup(ctx, claim.Namespace, []ledger.Record{record})
+	if err != nil {
+		return record, err
+	}
+	// A refusal here has the kubelet try again, where the hook's would end a pod that never restarts.
+	isServed := func(pod *corev1.Pod) bool { return plan.unserved[pod.Name] == nil }
+	if len(consumers) > 0 && !recorded && !slices.ContainsFunc(consumers, isServed) {
+		return record, plan.unserved[consumers[0].Name]
+	}
+	return plan.Apply(record), nil
+}
+
+// expect has the plans to come count a pod that the kubelet is about to start, whether or not the cache has it.
+func (p *Plugin) expect(pod *corev1.Pod, batch []*resourceapi.ResourceClaim, rebooted bool) {
+	p.states.expect(pod)
+	p.states.forgetUnreserved(pod.UID)
+	for _, claim := range batch {
+		if claim.Namespace == pod.Namespace && slices.Contains(claimNames(pod), claim.Name) {
+			_, _ = p.noteClaim(pod, claim) // a plan leaves out a pod that lacks a reservation
+		}
+	}
+	if rebooted {
+		p.states.setLastStart(pod.UID, containerStart{}) // its init containers run again, whatever its status says
+	}
 }
 
 // consumers returns the pods that the claim is reserved for and that can still run.
 func (p *Plugin) consumers(ctx context.Context, claim *resourceapi.ResourceClaim) ([]*corev1.Pod, error) {
 	var found []*corev1.Pod
 	for _, consumer := range claim.Status.ReservedFor {
-		if consumer.APIGroup != "" || consumer.Resource != "pods" {
+		if isPodGroup(consumer) {
 			// A group of pods has the reservation, and only its pods on this node matter.
 			local, err := p.Pods.Fresh(ctx, claim.Namespace)
 			if err != nil {
@@ -154,9 +163,11 @@ func (p *Plugin) UnprepareResourceClaims(ctx context.Context, claims []kubeletpl
 	errs := make([]error, len(claims))
 	var releasing sync.WaitGroup
 	for i, claim := range claims {
+		p.states.stopExpecting(claim.Namespace, claim.Name)
 		releasing.Go(func() { errs[i] = p.Custody.Unprepare(ctx, string(claim.UID)) })
 	}
 	releasing.Wait()
+	p.Unprepared()
 	results := map[types.UID]error{}
 	for i, claim := range claims {
 		logger := klog.FromContext(ctx).WithValues("claim", klog.KRef(claim.Namespace, claim.Name))

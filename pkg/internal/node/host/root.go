@@ -65,6 +65,19 @@ func (r Root) Node(hostPath string) (npu.Node, error) {
 	return node, err
 }
 
+// Inode returns the inode number of a host file.
+func (r Root) Inode(hostPath string) (uint64, error) {
+	file, err := r.Path(hostPath)
+	if err != nil {
+		return 0, err
+	}
+	var stat unix.Stat_t
+	if err := unix.Stat(file, &stat); err != nil {
+		return 0, fmt.Errorf("%s: %w", hostPath, err)
+	}
+	return stat.Ino, nil
+}
+
 // NodeChanged is Node, with the time in nanoseconds at which the node was made or last changed.
 func (r Root) NodeChanged(hostPath string) (npu.Node, int64, error) {
 	file, err := r.Path(hostPath)

@@ -81,15 +81,8 @@ func (e entry) readPulse(root host.Root) pulse {
 	}
 	status, err := host.ReadText(filepath.Join(e.dir, "status"))
 	p.hasStatus = !errors.Is(err, fs.ErrNotExist)
-	switch {
-	case !p.hasStatus:
-	case err != nil:
-		p.problem = "its status cannot be read: " + cmp.Or(errors.Unwrap(err), err).Error()
-	case status == "1":
-		p.problem = "it is being reset"
-	case status != "0":
-		// Drivers agree only on 0 and 1, so the rest cannot be named.
-		p.problem = fmt.Sprintf("the driver reports a fault or a reset (status %.20q)", status)
+	if p.hasStatus {
+		p.problem = npu.StatusProblem(status, err)
 	}
 	if p.node, err = checkedNode(root, e.nodePath, attribute(e.dir, "dev")); err != nil {
 		p.problem = cmp.Or(p.problem, err.Error())

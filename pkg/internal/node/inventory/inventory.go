@@ -43,9 +43,18 @@ type Snapshot struct {
 	SMIPaused bool
 	// Incomplete says that some PCI function did not answer, so there may be more devices.
 	Incomplete bool
-	// Bindings changes when a device is bound anew. That takes it out of its group, even if it comes
-	// back under the same name before a scan has missed it.
-	Bindings string
+	// Bindings has an entry for each device that the driver describes in sysfs.
+	Bindings map[npu.Address]Binding
+}
+
+// Binding identifies one binding of a device to the driver. It changes when the device is bound anew,
+// which takes it out of its group, even if it comes back under the same name before a scan has missed it.
+type Binding struct {
+	// Entry is the host path of the device's class directory, and Inode is that directory's.
+	Entry string
+	Inode uint64
+	// HasStatus is false for a driver that does not show the device's health there.
+	HasStatus bool
 }
 
 // Device finds a device by its address.

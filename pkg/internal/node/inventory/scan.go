@@ -110,8 +110,11 @@ func (inv *Inventory) scan(ctx context.Context, last *scanned) (*scanned, error)
 	next.rememberMissing(last)
 	next.Incomplete = len(next.hung) > 0
 	npu.Order(next.Devices)
+	next.Bindings = map[npu.Address]Binding{}
 	for _, device := range next.Devices {
-		next.Bindings += fmt.Sprintln(next.entries[device.Address].pulse.inode)
+		if e, described := next.entries[device.Address]; described {
+			next.Bindings[device.Address] = Binding{Entry: e.path, Inode: e.pulse.inode, HasStatus: e.pulse.hasStatus}
+		}
 		if device.Name != "" {
 			next.DriverVersion = cmp.Or(next.DriverVersion, device.DriverVersion)
 		}

@@ -132,7 +132,9 @@ func (l *Ledger) Damaged() map[string]error {
 }
 
 // Put stores a record durably, unless that would give a device or a group two holders.
-func (l *Ledger) Put(record Record) error {
+func (l *Ledger) Put(record Record) error { return l.put(record, nil) }
+
+func (l *Ledger) put(record Record, batch []Record) error {
 	data, err := encode(record)
 	if err != nil {
 		return fmt.Errorf("record %s: %w", record, err)
@@ -142,7 +144,7 @@ func (l *Ledger) Put(record Record) error {
 
 	// Taking the devices in memory first lets different records be written side by side.
 	l.mu.Lock()
-	if err := findConflict(record, l.records()); err != nil {
+	if err := l.checkPut(record, batch); err != nil {
 		l.mu.Unlock()
 		return err
 	}

@@ -31,6 +31,10 @@ type Record struct {
 	// Groups are the RSD groups that the devices belong in. A group follows a container, so it
 	// may have members that another claim of the same pod holds.
 	Groups []npu.Set `json:"groups,omitempty"`
+	// Closed are those of the groups that are to be replaced once their containers have ended. No container
+	// starts in one meanwhile. Staged says that a group is to be replaced once an init container has started.
+	Closed []npu.Set `json:"closed,omitempty"`
+	Staged bool      `json:"staged,omitempty"`
 	// BootID is the boot of a claim's last prepare, and Reboots counts the boots that had one before it.
 	// The kubelet adds each boot's answer to the earlier ones, and with ResourceHealthStatus a CDI ID
 	// that it has twice makes the pod's status invalid. So each boot has IDs of its own.

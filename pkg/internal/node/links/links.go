@@ -1,8 +1,8 @@
 // Package links keeps the paths that the device plugin gives the kubelet.
 //
 // The kubelet replays an Allocate answer after restarts and reboots, when rblnN, rsdG and the
-// libraries' versions may all have changed. So the answer names symbolic links of our own, which
-// the container runtime follows each time it creates the container.
+// libraries' versions may all have changed. So the answer names symbolic links and device nodes
+// of our own, which the container runtime looks at each time it creates the container.
 package links
 
 import (
@@ -27,12 +27,12 @@ func New(runDir string) *Links {
 	return &Links{holders: filepath.Join(runDir, "devices"), files: filepath.Join(runDir, "files")}
 }
 
-// Device is the link to one of a holder's NPUs.
+// Device is the node of one of a holder's NPUs.
 func (l *Links) Device(holder string, address npu.Address) string {
 	return filepath.Join(l.holders, holder, address.Name())
 }
 
-// Group is the link to a holder's RSD group.
+// Group is the node of a holder's RSD group.
 func (l *Links) Group(holder string) string { return filepath.Join(l.holders, holder, "group") }
 
 // IOMMUGroup is the link to the VFIO node of a holder's NPU. The container has it under the group's
@@ -60,24 +60,24 @@ func (l *Links) File(containerPath string) string {
 	return filepath.Join(l.files, url.PathEscape(containerPath))
 }
 
-// Write points a holder's links at these nodes and files, and reports whether a node's link changed.
+// Write gives a holder these nodes and files, and reports whether a node changed.
 // group is zero for devices that have none.
 func (l *Links) Write(holder string, devices []npu.Device, group npu.Node, mounts []libs.Mount) (changed bool, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	files, nodes := map[string]string{}, map[string]string{}
+	files, nodes := map[string]string{}, map[string]npu.Node{}
 	for _, mount := range mounts {
 		files[l.File(mount.ContainerPath)] = mount.HostPath
 	}
 	for _, device := range devices {
-		nodes[l.Device(holder, device.Address)] = device.Node.Path
+		nodes[l.Device(holder, device.Address)] = device.Node
 	}
 	if group.Path != "" {
-		nodes[l.Group(holder)] = group.Path
+		nodes[l.Group(holder)] = group
 	}
 	// Files first: a container cannot start without its nodes, but would without its libraries.
 	if _, err = point(l.files, files); err == nil {
-		changed, err = point(filepath.Join(l.holders, holder), nodes)
+		changed, err = makeNodes(filepath.Join(l.holders, holder), nodes)
 	}
 	if err != nil {
 		return changed, fmt.Errorf("link the container's devices and libraries: %w", err)

@@ -82,6 +82,16 @@ func (w *Watcher) Get(namespace, name string) *corev1.Pod {
 	return pod
 }
 
+// GetByUID returns a cached pod, or nil.
+func (w *Watcher) GetByUID(uid string) *corev1.Pod {
+	for _, pod := range w.List() {
+		if string(pod.UID) == uid {
+			return pod
+		}
+	}
+	return nil
+}
+
 // List returns the cached pods.
 func (w *Watcher) List() []*corev1.Pod {
 	var pods []*corev1.Pod

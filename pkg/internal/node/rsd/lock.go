@@ -17,13 +17,13 @@ import (
 // VendorLock is the advisory lock that the vendor's tools take around group changes.
 const VendorLock = "/var/run/rbln-rsd-group.lock"
 
-// lock waits for the turn to change groups.
+// lock waits for the turn to change groups. Its errors are [ErrUnreadable], since they tell nothing about any group.
 func (m *Manager) lock(ctx context.Context) (unlock func(), err error) {
 	queuedAt := time.Now()
 	select {
 	case m.turn <- struct{}{}:
 	case <-ctx.Done():
-		return nil, fmt.Errorf("other group changes on this node are taking too long: %w", context.Cause(ctx))
+		return nil, fmt.Errorf("%w: other group changes on this node are taking too long: %w", ErrUnreadable, context.Cause(ctx))
 	}
 	if m.life = reportLife; m.readAt.After(queuedAt) {
 		m.life = queuedReportLife
@@ -36,7 +36,7 @@ func (m *Manager) lock(ctx context.Context) (unlock func(), err error) {
 		release = func() {} // many who change groups ignore this lock, so it is the read after each change that protects us
 	} else if err != nil {
 		<-m.turn
-		return nil, err
+		return nil, fmt.Errorf("%w: %w", ErrUnreadable, err)
 	}
 	return func() {
 		release()

@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"rbln-npu-operator/pkg/internal/npu"
+	"rbln-npu-operator/pkg/internal/prose"
 )
 
 // Unknown stands for an index or group that rbln-smi did not give.
@@ -40,7 +41,8 @@ type Context struct {
 	PID, Process string
 }
 
-func (c Context) String() string { return fmt.Sprintf("process %.20s (%.40s)", c.PID, c.Process) }
+// String quotes the process's name, which a tenant chooses and other tenants read in their Events.
+func (c Context) String() string { return fmt.Sprintf("process %.20s (%.40q)", prose.Printable(c.PID), c.Process) }
 
 // scalar is a JSON string, number or null: releases of rbln-smi differ in which they print.
 type scalar string

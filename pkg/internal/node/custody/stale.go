@@ -1,0 +1,263 @@
+package custody
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/node/host"
+	"rbln-npu-operator/pkg/internal/node/inventory"
+	"rbln-npu-operator/pkg/internal/node/ledger"
+	"rbln-npu-operator/pkg/internal/node/rsd"
+	"rbln-npu-operator/pkg/internal/npu"
+)
+
+// A running container keeps the device numbers that it started with. After a rebind or a reload of the
+// module they may lead to other chips, or nowhere. Such a container is stale, and is stopped: the kubelet
+// then starts it with the present numbers. Until it has gone, the chips that it can reach get no new holder.
+
+// reachable is what the last look at the running containers found.
+type reachable struct {
+	// hardware describes the hardware at that look.
+	hardware string
+	// holders has a stand-in for each container that is stale, or whose pod is not known, with the chips that it can reach.
+	holders []ledger.Record
+}
+
+// runningContainer is a container that has NPUs, with its processes.
+type runningContainer struct {
+	*host.Container
+	processes []host.User
+	// chips are those that its device nodes lead to now.
+	chips npu.Set
+}
+
+func (c *Custody) runningContainers(snapshot inventory.Snapshot) ([]*runningContainer, error) {
+	users, err := c.Root.Users()
+	var containers []*runningContainer
+	byID := map[string]*runningContainer{}
+	for _, user := range users {
+		if user.Container == nil {
+			continue
+		}
+		container := byID[user.Container.ID]
+		if container == nil {
+			container = &runningContainer{Container: user.Container}
+			for _, device := range snapshot.Devices {
+				if container.Allows(device.Node) {
+					container.chips = container.chips.Union(npu.Set{device.Address})
+				}
+			}
+			byID[container.ID], containers = container, append(containers, container)
+		}
+		container.processes = append(container.processes, user)
+	}
+	return containers, err
+}
+
+// stopStaleContainers looks at every running container, and reports whether it has stopped any.
+func (c *Custody) stopStaleContainers(ctx context.Context) (stopped bool, err error) {
+	c.lookingAtContainers.Lock()
+	defer c.lookingAtContainers.Unlock()
+	snapshot := c.Inventory.Snapshot()
+	containers, err := c.runningContainers(snapshot)
+	if err != nil {
+		return false, fmt.Errorf("look at the running containers: %w", err)
+	}
+	judge := staleCheck{c, snapshot, sync.OnceValues(func() (map[int]npu.Set, error) { return c.groups.List(ctx) })}
+	found := reachable{hardware: describeHardware(snapshot)}
+	for _, container := range containers {
+		own, known := c.PodDevices(container.PodUID)
+		if known {
+			reason := judge.reason(container, own)
+			if reason == "" {
+				continue
+			}
+			stopErr := c.stop(ctx, container, reason)
+			if stopErr == nil {
+				stopped = true
+				continue
+			}
+			err = errors.Join(err, fmt.Errorf("cannot stop a container although %s: %w", reason, stopErr))
+		}
+		if len(container.chips) > 0 && (known || container.IsWorkload()) {
+			found.holders = append(found.holders, standIn(container.processes[0].String(), container.chips))
+		}
+	}
+	c.mu.Lock()
+	changed := !slices.EqualFunc(c.reachable.holders, found.holders, func(a, b ledger.Record) bool { return a.Held().Equal(b.Held()) })
+	c.reachable = found
+	c.mu.Unlock()
+	if changed {
+		c.Changed()
+	}
+	return stopped, err
+}
+
+// standIn represents, among the holders, a user of devices that has no record.
+func standIn(user string, devices npu.Set) ledger.Record {
+	record := ledger.Record{Kind: v1alpha1.HolderForeign, Name: user}
+	for _, address := range devices {
+		record.Grants = append(record.Grants, ledger.Grant{Address: address})
+	}
+	return record
+}
+
+// stop kills a container's processes and waits for them to go. A grace period would let it go on using another's chip.
+func (c *Custody) stop(ctx context.Context, container *runningContainer, reason string) error {
+	announced := false
+	var failure error
+	err := wait.PollUntilContextTimeout(ctx, c.Patience/100, c.Patience, true, func(context.Context) (bool, error) {
+		alive := false
+		for _, process := range container.processes {
+			killed, err := c.Kill(process)
+			alive, failure = alive || killed, errors.Join(failure, err)
+		}
+		if alive && !announced {
+			announced = true
+			klog.FromContext(ctx).Info("Stopped a container", "pod", container.PodUID, "container", container.Name, "reason", reason)
+			c.Stopped(container.PodUID, container.Name, reason)
+		}
+		return !alive, failure
+	})
+	if err != nil && failure == nil {
+		return fmt.Errorf("%s does not end, and may be stuck in the driver", container.processes[0])
+	}
+	return err
+}
+
+// staleCheck judges the containers of one look.
+type staleCheck struct {
+	*Custody
+	snapshot inventory.Snapshot
+	// listGroups runs rbln-smi, at most once and only for a container whose group is in doubt.
+	listGroups func() (map[int]npu.Set, error)
+}
+
+// reason says why a container is stale, or returns nothing. own has the chips of its pod. Stopping a sound
+// job is costly, so whatever cannot be read counts as sound.
+func (s staleCheck) reason(container *runningContainer, own npu.Set) string {
+	if others := container.chips.Without(own); len(others) > 0 {
+		return fmt.Sprintf("its device nodes now lead to %s, which its pod does not have", others)
+	}
+	// A restart cures a node that leads nowhere only when the chips are back. Until then, they count as dead.
+	curable := true
+	for _, address := range own {
+		device, found := s.snapshot.Device(address)
+		curable = curable && found && device.Problem == ""
+	}
+	if container.HasGroup() {
+		if reason := s.groupReason(container, own, curable); reason != "" {
+			return reason
+		}
+	}
+	for _, node := range container.Devices {
+		if curable && node.Path != host.GroupNode && host.MayBeNPU(node.Path) && s.leadsNowhere(node) {
+			return fmt.Sprintf("its %s no longer leads to an NPU, after a rebind or a reload of the driver", node.Path)
+		}
+	}
+	return ""
+}
+
+// leadsNowhere spares the node of another maker's device, which may have a path like an NPU's.
+func (s staleCheck) leadsNowhere(node npu.Node) bool {
+	isChip := slices.ContainsFunc(s.snapshot.Devices, func(device npu.Device) bool { return device.Node.SameDevice(node) })
+	onHost, _ := s.Root.Node(node.Path)
+	return !isChip && !onHost.SameDevice(node)
+}
+
+func (s staleCheck) groupReason(container *runningContainer, own npu.Set, curable bool) string {
+	if defaultGroup, _ := s.Root.Node(host.GroupNode); defaultGroup.SameDevice(container.Group) {
+		return "" // the vendor's plugin left it there
+	}
+	recorded := s.wantedGroups()
+	for _, members := range recorded {
+		node, intact := s.groups.Known(members)
+		if intact && node.SameDevice(container.Group) && own.Contains(members) {
+			return ""
+		}
+	}
+	if !driverLoaded(s.snapshot) || s.isSealed() {
+		return ""
+	}
+	groups, err := s.listGroups()
+	if err != nil {
+		return ""
+	}
+	var members npu.Set
+	for id := range groups {
+		node, err := s.Root.Node(rsd.Group{ID: id}.NodePath())
+		if err != nil {
+			curable = false // this may be the container's group
+		} else if node.SameDevice(container.Group) {
+			members = groups[id]
+		}
+	}
+	switch {
+	case !own.Contains(members):
+		return fmt.Sprintf("its RSD group has %s, which its pod does not have", members.Without(own))
+	case !curable:
+		return ""
+	case len(members) == 0:
+		return "its RSD group has been destroyed"
+	case !members.Contains(container.chips) && !slices.ContainsFunc(recorded, members.Equal):
+		return fmt.Sprintf("%s has left its RSD group, after a rebind", container.chips.Without(members))
+	}
+	return ""
+}
+
+// checkUnreachable refuses a new holder a chip that a running container can reach. It looks at the
+// containers only if the hardware has changed since the last look, or if that look found such a container.
+func (c *Custody) checkUnreachable(ctx context.Context, record ledger.Record, snapshot inventory.Snapshot) error {
+	find := func() (user string, current bool) {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		for _, holder := range c.reachable.holders {
+			if holder.Held().Overlaps(record.Held()) {
+				user = holder.Name
+			}
+		}
+		return user, c.reachable.hardware == describeHardware(snapshot)
+	}
+	if user, current := find(); user == "" && current {
+		return nil
+	}
+	_, err := c.stopStaleContainers(ctx)
+	user, current := find()
+	switch {
+	case user != "":
+		return fmt.Errorf("%s is still in use by %s", record.Held(), user)
+	case !current:
+		return errors.Join(errors.New("the node's NPUs are being bound anew"), err)
+	}
+	return nil
+}
+
+// watchContainers is the repair's part. disturbed says that devices or groups have changed.
+func (c *Custody) watchContainers(ctx context.Context, disturbed bool) (stopped bool, err error) {
+	// A container that the kubelet was just starting has the old numbers, and shows only a little later.
+	period := strayPatience * c.Patience
+	if disturbed {
+		c.watchUntil = time.Now().Add(period)
+	}
+	c.mu.Lock()
+	suspects := len(c.reachable.holders) > 0
+	c.mu.Unlock()
+	recentlyDisturbed := time.Now().Before(c.watchUntil) && len(c.ledger.Records()) > 0
+	if !disturbed && !recentlyDisturbed && (!suspects || time.Since(c.watchedAt) < period) {
+		return false, nil
+	}
+	c.watchedAt = time.Now()
+	stopped, err = c.stopStaleContainers(ctx)
+	if err != nil {
+		c.watchUntil = time.Now().Add(period)
+	}
+	return stopped, err
+}

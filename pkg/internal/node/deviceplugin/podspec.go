@@ -1,0 +1,97 @@
+package deviceplugin
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"rbln-npu-operator/pkg/internal/node/ledger"
+	"rbln-npu-operator/pkg/internal/npu"
+	"rbln-npu-operator/pkg/internal/podinfo"
+)
+
+// The kubelet does not say whose a container is, but its checkpoint has the pod of each set of devices.
+
+// checkPodSpec refuses a container that would not find its own RSD group at /dev/rsd0. The device plugin
+// has no hook in the container runtime, so it goes by the pod's spec.
+func (p *Plugin) checkPodSpec(ctx context.Context, resource string, ids []string) error {
+	checkpoint, _ := p.readCheckpoint() // a kubelet that cannot keep its checkpoint admits no pod
+	for _, a := range checkpoint.PodDeviceEntries {
+		if a.ResourceName != resource || !slices.Equal(a.ids(), sorted(ids)) || a.groupPath() == "" {
+			continue
+		}
+		pod, err := p.findPod(ctx, a.PodUID)
+		if err != nil && !p.hasStartedBefore(a) {
+			return fmt.Errorf("check the pod's volumes: %w", err)
+		}
+		// The checkpoint also has pods that have ended, and static pods, which the API server has under another UID.
+		if pod == nil || podinfo.Finished(pod) {
+			continue
+		}
+		if err := npu.CheckGroupPath(mountPaths(pod, a.ContainerName), !ptr.Deref(pod.Spec.HostUsers, true)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// hasStartedBefore lets a container restart while the API server is down.
+func (p *Plugin) hasStartedBefore(a allocation) bool {
+	addresses, _ := parseIDs(a.ids(), p.aliases.current())
+	_, own := p.Custody.Record(ledger.PodID(addresses))
+	_, adopted := p.Custody.Record(ledger.AdoptedPodID(a.PodUID))
+	return own || adopted
+}
+
+// findPod asks the API server only for a pod that the cache lacks. It returns nil if there is no such pod.
+func (p *Plugin) findPod(ctx context.Context, uid string) (*corev1.Pod, error) {
+	if pod := p.Pods.GetByUID(uid); pod != nil {
+		return pod, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, kubeletTimeout)
+	defer cancel()
+	bound, err := p.Pods.Fresh(ctx, metav1.NamespaceAll)
+	for _, pod := range bound {
+		if string(pod.UID) == uid {
+			return pod, nil
+		}
+	}
+	return nil, err
+}
+
+func mountPaths(pod *corev1.Pod, name string) (paths []string) {
+	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		if container.Name != name {
+			continue
+		}
+		for _, mount := range container.VolumeMounts {
+			paths = append(paths, path.Join("/", mount.MountPath))
+		}
+	}
+	return paths
+}
+
+// PodDevices returns the devices that the kubelet has given a pod from a device plugin. known is false if it has
+// given none, or any that the plugin cannot place.
+func (p *Plugin) PodDevices(uid string) (devices npu.Set, known bool) {
+	if adopted, found := p.Custody.Record(ledger.AdoptedPodID(uid)); found {
+		return adopted.Held(), true
+	}
+	checkpoint, _ := p.readCheckpoint() // without it, no pod is known
+	for _, a := range checkpoint.PodDeviceEntries {
+		if a.PodUID != uid {
+			continue
+		}
+		addresses, unknown := parseIDs(a.ids(), p.aliases.current())
+		if len(unknown) > 0 {
+			return nil, false
+		}
+		devices = devices.Union(addresses)
+	}
+	return devices, len(devices) > 0
+}

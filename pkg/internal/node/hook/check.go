@@ -1,0 +1,162 @@
+package hook
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"rbln-npu-operator/pkg/internal/node/ocibundle"
+	"rbln-npu-operator/pkg/internal/npu"
+)
+
+// sysfsTimeout is how long a container's devices may take over their reads before one counts as hung.
+const sysfsTimeout = 2 * time.Second
+
+// unusableError is a fault of a device, which may pass in a moment, as a reset does.
+type unusableError struct {
+	address npu.Address
+	problem string
+}
+
+func (e *unusableError) Error() string {
+	return fmt.Sprintf("%s cannot be used: %s", e.address.Name(), e.problem)
+}
+
+// check returns nil if the container has working devices of its claims, in a group of exactly those.
+func (h Hook) check(container ocibundle.Config, claims []Claim) error {
+	var devices []Device
+	var groups []Group
+	for _, claim := range claims {
+		given := slices.DeleteFunc(slices.Clone(claim.Devices), func(d Device) bool { return !container.Allows(d.Node) })
+		if len(given) == 0 {
+			return fmt.Errorf("the NPUs of claim %s have got other device numbers since the container was created", claim.Name)
+		}
+		devices, groups = append(devices, given...), append(groups, claim.Groups...)
+	}
+	// A container may have one device both to hold and with admin access. Its group then tells which counts.
+	var seen, grouped, watched npu.Set
+	for _, device := range devices {
+		seen = seen.Union(npu.Set{device.Address})
+		if device.Admin {
+			watched = watched.Union(npu.Set{device.Address})
+		} else if device.NeedsGroup {
+			grouped = grouped.Union(npu.Set{device.Address})
+		}
+	}
+	var group Group
+	if i := slices.IndexFunc(groups, func(g Group) bool { return container.HasGroup() && g.Node.SameDevice(container.Group) }); i >= 0 {
+		group = groups[i]
+	}
+	grouped, watched = grouped.Without(watched).Union(group.Members), watched.Without(group.Members)
+
+	if err := h.checkDevices(devices, watched); err != nil {
+		return err
+	}
+	if container.HasGroup() {
+		if err := npu.CheckGroupPath(container.MountPaths, container.UserNamespace); err != nil {
+			return err
+		}
+	}
+	if !group.Members.Equal(grouped) || !seen.Contains(grouped) {
+		return wrongGroup(seen.Without(watched), group.Members)
+	}
+	if len(group.Members) > 0 && !h.nodeUnchanged(group.Node, group.Inode) {
+		return fmt.Errorf("the RSD group of %s has been destroyed, and the node's agent has not made it again yet", group.Members)
+	}
+	return nil
+}
+
+func wrongGroup(own, members npu.Set) error {
+	if len(members) == 0 {
+		return fmt.Errorf("the RSD group of %s has changed since the container was created", own)
+	}
+	return fmt.Errorf("the container has %s, but its RSD group would have %s. An NPU is in one group at a time, "+
+		"so containers that share NPUs must have the same claims and requests: change the pod, or end the other one", own, members)
+}
+
+// checkDevices asks less of the devices in watched, which the container only monitors: they may be faulty.
+func (h Hook) checkDevices(devices []Device, watched npu.Set) error {
+	deadline := time.After(sysfsTimeout)
+	for _, device := range devices {
+		if watched.Has(device.Address) {
+			continue
+		}
+		// A read that hangs in the driver cannot be cancelled, so it gets a goroutine that can be left behind.
+		answer := make(chan string, 1)
+		go func() { answer <- h.problemOf(device) }()
+		select {
+		case problem := <-answer:
+			if problem != "" {
+				return &unusableError{device.Address, problem}
+			}
+		case <-deadline:
+			return &unusableError{device.Address, "it does not answer: reads of its sysfs files hang"}
+		}
+	}
+	return nil
+}
+
+const problemRebound = "it has been unbound from the driver since its RSD group was made"
+
+// problemOf says why a device cannot be used right now, or returns nothing.
+func (h Hook) problemOf(device Device) string {
+	if device.Problem != "" {
+		return device.Problem
+	}
+	if _, err := os.Lstat(filepath.Join(h.Root, "/sys/bus/pci/devices", string(device.Address))); err != nil {
+		return "it has left the PCI bus"
+	}
+	if !h.nodeUnchanged(device.Node, 0) {
+		return "its device node " + device.Node.Path + " has gone or leads elsewhere"
+	}
+	if device.Entry == "" {
+		return ""
+	}
+	entry := filepath.Join(h.Root, device.Entry)
+	var stat unix.Stat_t
+	if err := unix.Stat(entry, &stat); err != nil || stat.Ino != device.EntryInode {
+		return problemRebound
+	}
+	if function, err := os.Readlink(filepath.Join(entry, "device")); err == nil {
+		if address, err := npu.ParseAddress(filepath.Base(function)); err == nil && address != device.Address {
+			return problemRebound
+		}
+	}
+	status, err := readAttribute(filepath.Join(entry, "status"))
+	if errors.Is(err, fs.ErrNotExist) {
+		return ""
+	}
+	return npu.StatusProblem(status, err)
+}
+
+// nodeUnchanged reports whether the host's node has the same number and, unless inode is zero, is the same file.
+func (h Hook) nodeUnchanged(node npu.Node, inode uint64) bool {
+	var stat unix.Stat_t
+	if err := unix.Stat(filepath.Join(h.Root, node.Path), &stat); err != nil {
+		return false
+	}
+	present := npu.Node{Major: unix.Major(stat.Rdev), Minor: unix.Minor(stat.Rdev)}
+	return present.SameDevice(node) && (inode == 0 || inode == stat.Ino)
+}
+
+// readAttribute avoids package os, whose poller would wait for ever on the EAGAIN that a rebinding driver returns.
+func readAttribute(file string) (string, error) {
+	fd, err := unix.Open(file, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = unix.Close(fd) }() // nothing was written
+	var buffer [64]byte
+	n, err := unix.Read(fd, buffer[:])
+	if err != nil {
+		return "", err
+	}
+	return strings.Trim(string(buffer[:n]), " \t\r\n\x00"), nil
+}

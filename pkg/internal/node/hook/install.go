@@ -1,0 +1,71 @@
+package hook
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/google/renameio/v2"
+	"golang.org/x/sys/unix"
+
+	"rbln-npu-operator/pkg/internal/rbln"
+)
+
+// Installer keeps a copy of the hook on the host, where the container runtime can run it.
+// It is safe for concurrent use.
+type Installer struct {
+	// Source is the program in the agent's image.
+	Source string
+	// Dirs are host directories, which the agent has at the same paths. The first that can hold a program
+	// gets the copy: hardened hosts mount /var with noexec, and many others /run.
+	Dirs []string
+
+	mu        sync.Mutex
+	installed string
+}
+
+// Path returns the host path of the copy. It makes the copy at the first call, and again if it has gone.
+func (i *Installer) Path() (string, error) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if i.installed != "" && unix.Access(i.installed, unix.X_OK) == nil {
+		return i.installed, nil
+	}
+	program, err := os.ReadFile(i.Source)
+	if err != nil {
+		return "", fmt.Errorf("read the container hook; check HOOK_PROGRAM (--hook-program): %w", err)
+	}
+	var errs []error
+	for _, dir := range i.Dirs {
+		path := filepath.Join(dir, rbln.Hook)
+		if err := install(path, program); err != nil {
+			errs = append(errs, err)
+			continue
+		}
+		i.installed = path
+		return path, nil
+	}
+	return "", fmt.Errorf("cannot put the container hook on the host; one of %v must be writable, have free space "+
+		"and be mounted without noexec: %w", i.Dirs, errors.Join(errs...))
+}
+
+func install(path string, program []byte) error {
+	dir := filepath.Dir(path)
+	var mount unix.Statfs_t
+	if err := unix.Statfs(dir, &mount); err == nil && mount.Flags&unix.ST_NOEXEC != 0 {
+		return fmt.Errorf("%s is mounted with noexec", dir)
+	}
+	present, _ := os.ReadFile(path) // a copy that cannot be read is written again
+	if bytes.Equal(present, program) && unix.Access(path, unix.X_OK) == nil {
+		return nil
+	}
+	leftovers, _ := filepath.Glob(filepath.Join(dir, "."+rbln.Hook+"*")) // the pattern is sound
+	for _, leftover := range leftovers {
+		_ = os.Remove(leftover) // a write that a crash cut short; harmless if it stays
+	}
+	// Renaming leaves a hook that is running untouched.
+	return renameio.WriteFile(path, program, 0o755, renameio.WithTempDir(dir), renameio.WithStaticPermissions(0o755))
+}

@@ -1,0 +1,173 @@
+package host
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"rbln-npu-operator/pkg/internal/node/ocibundle"
+	"rbln-npu-operator/pkg/internal/npu"
+)
+
+// Container is a running container, as the runtime has configured it.
+type Container struct {
+	ID string
+	ocibundle.Config
+}
+
+// IsWorkload reports whether the container is confined to its devices and can run work on them, because
+// it has an RSD group or an IOMMU group. A monitor has neither. A nil container is no workload.
+func (c *Container) IsWorkload() bool {
+	if c == nil || c.Privileged {
+		return false
+	}
+	isVFIO := func(node npu.Node) bool { return vfioNode.MatchString(node.Path) }
+	return c.HasGroup() || slices.ContainsFunc(c.Devices, isVFIO)
+}
+
+func (c *Container) hasNPUNodes() bool {
+	return c.Group != (npu.Node{}) || slices.ContainsFunc(c.Devices, func(node npu.Node) bool { return MayBeNPU(node.Path) })
+}
+
+// containerID finds a container's ID in the path of a cgroup. CRI-O's monitor, conmon, has a cgroup with
+// the same ID, and is not part of the container.
+var containerID = regexp.MustCompile(`(conmon-)?([0-9a-f]{64})`)
+
+// containerdRootFS matches the mount of a container's root in its bundle, wherever containerd keeps its state.
+var containerdRootFS = regexp.MustCompile(` (/\S*/io\.containerd\.runtime\.v[12]\.\w+/[^/ ]+/([0-9a-f]{64}))/rootfs `)
+
+// otherBundles are where CRI-O and Docker keep bundles. Neither mounts anything there.
+var otherBundles = []string{
+	"/run/containers/storage/overlay-containers/%s/userdata",
+	"/run/containerd/io.containerd.runtime.v2.task/moby/%s",
+	"/run/containerd/io.containerd.runtime.v1.linux/moby/%s",
+}
+
+// containerFinder tells which container a process is in. It reads each container's bundle once.
+type containerFinder struct {
+	root Root
+	// containerdBundles returns the host paths of containerd's bundles, by container ID.
+	containerdBundles func() map[string]string
+	// found has nil for an ID with no bundle.
+	found map[string]*Container
+}
+
+func (r Root) newContainerFinder(proc string) *containerFinder {
+	return &containerFinder{root: r, found: map[string]*Container{}, containerdBundles: sync.OnceValue(func() map[string]string {
+		mounts, _ := os.ReadFile(filepath.Join(proc, "1", "mountinfo")) // without it, processes are judged by their open files
+		bundles := map[string]string{}
+		for line := range strings.Lines(string(mounts)) {
+			if !strings.Contains(line, "/rootfs ") {
+				continue
+			}
+			if match := containerdRootFS.FindStringSubmatch(line); match != nil {
+				bundles[match[2]] = match[1]
+			}
+		}
+		return bundles
+	})}
+}
+
+// find takes a process's directory in /proc, and returns nil for a process of the host.
+func (f *containerFinder) find(process string) *Container {
+	for _, id := range containerIDs(process) {
+		container, known := f.found[id]
+		if !known {
+			container = f.read(id)
+			f.found[id] = container
+		}
+		if container != nil {
+			return container
+		}
+	}
+	return nil
+}
+
+func (f *containerFinder) read(id string) *Container {
+	var candidates []string
+	if bundle := f.containerdBundles()[id]; bundle != "" {
+		candidates = append(candidates, bundle)
+	}
+	for _, pattern := range otherBundles {
+		candidates = append(candidates, fmt.Sprintf(pattern, id))
+	}
+	for _, hostPath := range candidates {
+		dir, err := f.root.Path(hostPath)
+		if err != nil {
+			continue
+		}
+		if config, err := ocibundle.Read(dir); err == nil {
+			return &Container{ID: id, Config: config}
+		}
+	}
+	return nil
+}
+
+// containerIDs returns the IDs in a process's cgroup path, outermost first. A container can add
+// cgroups below its own, but cannot leave it.
+func containerIDs(process string) []string {
+	ids := cgroupIDs(process)
+	if len(ids) > 0 {
+		return ids
+	}
+	// Under cgroup v1, a process whose first thread has ended shows no cgroup, and also has no root.
+	if _, err := os.Readlink(filepath.Join(process, "root")); err == nil {
+		return nil
+	}
+	threads, _ := os.ReadDir(filepath.Join(process, "task"))
+	for _, thread := range threads {
+		if ids = cgroupIDs(filepath.Join(process, "task", thread.Name())); len(ids) > 0 {
+			break
+		}
+	}
+	return ids
+}
+
+func cgroupIDs(task string) (ids []string) {
+	cgroups, _ := ReadText(filepath.Join(task, "cgroup"))
+	for line := range strings.Lines(cgroups) {
+		for _, match := range containerID.FindAllStringSubmatch(line, -1) {
+			if match[1] == "" {
+				ids = append(ids, match[2])
+			}
+		}
+		if len(ids) > 0 {
+			break // every hierarchy has the same path
+		}
+	}
+	return ids
+}
+
+// Kill ends a container's process, and reports false if it had already ended. The caller must be in the
+// host's PID namespace.
+func (r Root) Kill(user User) (killed bool, err error) {
+	dir, err := r.Path(path.Join("/proc", strconv.Itoa(user.PID)))
+	if err != nil {
+		return false, err
+	}
+	process, err := os.Open(dir)
+	if err != nil {
+		return false, nil
+	}
+	defer process.Close()
+	// The open directory stands for one process, so the signal cannot reach a later one with the same PID.
+	if !slices.Contains(containerIDs(dir), user.Container.ID) {
+		return false, nil
+	}
+	err = unix.PidfdSendSignal(int(process.Fd()), unix.SIGKILL, nil, 0)
+	if errors.Is(err, unix.ESRCH) {
+		return false, nil
+	} else if err != nil {
+		return false, fmt.Errorf("kill %s: %w", user, err)
+	}
+	return true, nil
+}
