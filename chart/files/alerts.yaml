@@ -59,7 +59,7 @@ groups:
           summary: "{{ $labels.hostname }} gives no temperature, power or utilization"
           description: >-
             Pods still get NPUs, but a hot chip would go unseen. The log of the node's rbln-node pod has the error.
-            Restart RSMD there, or check that rbln-smi answers.
+            Check that `rbln-smi -j` answers there.
   - name: rbln-operator
     rules:
       - alert: RBLNControllerDown

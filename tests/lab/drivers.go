@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -14,8 +15,6 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
 
 	"rbln-npu-operator/tests/lab/internal/linked"
 	"rbln-npu-operator/tests/lab/internal/standin"
@@ -114,13 +113,13 @@ func (r DriverRelease) layer(root string, install func(root string) error) (v1.L
 
 // SMDVersion asks the stand-in rbln-smd on the node's port 50051 for its version.
 func (n *Node) SMDVersion(ctx context.Context) (string, error) {
-	conn, err := grpc.NewClient("passthrough:///"+net.JoinHostPort(n.IP(), standin.SMDPort), grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
-			return n.cluster.DialContext(ctx, "tcp", address)
-		}))
+	conn, err := n.cluster.DialContext(ctx, "tcp", net.JoinHostPort(n.IP(), standin.SMDPort))
 	if err != nil {
 		return "", err
 	}
 	defer func() { _ = conn.Close() }()
-	return sim.RSMDVersion(ctx, conn)
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	defer stop()
+	version, err := io.ReadAll(conn)
+	return string(version), err
 }

@@ -118,6 +118,9 @@ func (h *Host) Calls() []string {
 	return calls
 }
 
+// Faults returns the faults in force. A CommandFault is gone from them once it has hit its Times.
+func (h *Host) Faults() Faults { return must(h.kernel.Read()).Faults }
+
 // ResetCalls empties Calls.
 func (h *Host) ResetCalls() error { return h.kernel.ResetCalls() }
 

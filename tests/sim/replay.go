@@ -154,7 +154,7 @@ func (c *capture) layout(s *Spec) {
 		names = append(names, "pools")
 	}
 	names = append(names, c.driverDir("/sys/class/rebellions/rsd").Names...)
-	for _, name := range []string{"status", "kernel_version", "card_name", "unique_id", "serial_id", "fw_ver", "smc_ver", "dram_total", "dev", "uevent", "pools", "rsd_group"} {
+	for _, name := range []string{"status", "kernel_version", "card_name", "unique_id", "serial_id", "fw_ver", "smc_ver", "dram_total", "dram_used", "dev", "uevent", "pools", "rsd_group"} {
 		if !slices.Contains(names, name) {
 			s.OmitAttributes = append(s.OmitAttributes, name)
 		}

@@ -38,8 +38,6 @@ type (
 	Mode = kernel.Mode
 	// Readings are what a chip's sensors say.
 	Readings = kernel.Readings
-	// RSMDBehaviour varies the daemon's units, and makes it hang or fail.
-	RSMDBehaviour = kernel.RSMDBehaviour
 	// AdminChange is a change of groups by an administrator.
 	AdminChange = kernel.AdminChange
 )

@@ -37,7 +37,7 @@ func TestRealServers(t *testing.T) {
 					pci + "/vendor": "0x1eff", pci + "/device": tt.id, pci + "/class": "0x120000",
 					pci + "/numa_node": strconv.Itoa(i / tt.onNUMA0), class + "/status": "0",
 					class + "/card_name": tt.product, class + "/dram_total": tt.memory, class + "/pci_addr": address,
-					class + "/dev": nodeNumber(t, h, "dev/"+name).String(),
+					class + "/dev": nodeNumber(t, h, "dev/"+name).String(), class + "/dram_used": "0",
 				} {
 					equal(t, path, read(t, h, path), want)
 				}

@@ -85,7 +85,6 @@ func newRunCommand() *cobra.Command {
 	flags.DurationVar(&config.RefreshInterval, "rbln-ctk-daemon-refresh-interval", config.RefreshInterval, "how often running holders' libraries are brought up to date; 0s for never")
 	flags.IntVar(&config.HealthPort, "healthcheck-port", config.HealthPort, "TCP port of /healthz, /readyz and gRPC health; 0 or less for none")
 	flags.IntVar(&config.MetricsPort, "metrics-port", config.MetricsPort, "TCP port of /metrics; 0 or less for none")
-	flags.StringVar(&config.RSMDAddress, "rsmd-address", "", "host or host:port of RSMD, which metrics try before rbln-smi; the port defaults to 50051")
 	flags.DurationVar(&config.ScanInterval, "device-scan-interval", config.ScanInterval, "how often devices are checked for a change")
 	flags.DurationVar(&config.HoldDown, "health-hold-down", config.HoldDown, "how long a device must be without a fault before it is offered again")
 	flags.StringVar(&logLevel, "log-level", "info", "error, warning, info, debug or trace")

@@ -88,7 +88,7 @@ func (s *site) testInstall(t *testing.T) {
 		"CDI_ROOT":                         "/var/run/cdi",
 		"KUBELET_REGISTRAR_DIRECTORY_PATH": "/var/lib/kubelet/plugins_registry", "KUBELET_PLUGINS_DIRECTORY_PATH": "/var/lib/kubelet/plugins",
 		"KUBELET_DEVICE_PLUGINS_DIRECTORY_PATH": "/var/lib/kubelet/device-plugins", "KUBELET_POD_RESOURCES_DIRECTORY_PATH": "/var/lib/kubelet/pod-resources",
-		"USE_GENERIC_RESOURCE_NAME": "true", "HEALTHCHECK_PORT": "51515", "METRICS_PORT": "9090", "RSMD_ADDRESS": "", "RUN_DIR": "/run/rbln-npu",
+		"USE_GENERIC_RESOURCE_NAME": "true", "HEALTHCHECK_PORT": "51515", "METRICS_PORT": "9090", "RUN_DIR": "/run/rbln-npu",
 	}, env); diff != "" {
 		t.Errorf("agent's environment (-want +got):\n%s", diff)
 	}

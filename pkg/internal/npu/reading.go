@@ -13,13 +13,13 @@ type Reading struct {
 
 // The limits of what a sensor can truly say, with room to spare.
 const (
-	MaxCelsius   = 200
-	MaxCardWatts = 5000
+	maxCelsius   = 200
+	maxCardWatts = 5000
 	maxMemory    = 1 << 44
 )
 
-// Plausible drops the values that no working sensor gives. Sources report a missing value as zero,
-// which a running chip's temperature, power and memory size never are.
+// Plausible drops the values that no working sensor gives. A running chip's temperature, power
+// and memory size are never zero, so a zero there counts as missing.
 func (r Reading) Plausible() Reading {
 	within := func(value *float64, low, high float64) *float64 {
 		if value != nil && *value >= low && *value <= high { // also false for NaN
@@ -27,7 +27,7 @@ func (r Reading) Plausible() Reading {
 		}
 		return nil
 	}
-	r.Celsius, r.CardWatts = within(r.Celsius, 1, MaxCelsius), within(r.CardWatts, 0.1, MaxCardWatts)
+	r.Celsius, r.CardWatts = within(r.Celsius, 1, maxCelsius), within(r.CardWatts, 0.1, maxCardWatts)
 	if r.MemoryTotal = within(r.MemoryTotal, 1, maxMemory); r.MemoryTotal != nil {
 		r.MemoryUsed = within(r.MemoryUsed, 0, *r.MemoryTotal)
 	} else {

@@ -140,10 +140,6 @@ func settingsEnv(spec *v1beta1.RBLNClusterPolicySpec) (env []corev1.EnvVar) {
 	logs("RBLN_DRA_DRIVER", spec.DRAKubeletPlugin.Logging)
 	logs("RBLN_NPU_FEATURE_DISCOVERY", spec.NPUFeatureDiscovery.Logging)
 	logs("RBLN_METRICS_EXPORTER", spec.MetricsExporter.Logging)
-	if servesMetrics(spec) {
-		// RSMD is on the host's network, and the agent is not.
-		env = append(env, corev1.EnvVar{Name: "RSMD_ADDRESS", ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{APIVersion: "v1", FieldPath: "status.hostIP"}}})
-	}
 	for _, source := range envSources(spec) {
 		for _, variable := range source.variables {
 			if !cluster.ManagesEnv(variable.Name) {

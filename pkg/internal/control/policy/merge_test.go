@@ -38,7 +38,7 @@ agent: {env: [{name: B, value: agent}], resources: {limits: {cpu: 1}}}`)
 	}
 	requests := resources(spec).Requests
 	got := fmt.Sprint(podMetadata(spec, nil).Labels, env, requests.Cpu(), requests.Memory())
-	if want := "map[a:default b:toolkit c:plugin] [RBLN_DEVICE_PLUGIN_LOG_LEVEL=debug RSMD_ADDRESS= A=validator RBLN_CTK_DAEMON_REFRESH_INTERVAL=1s B=agent] 1 64Mi"; got != want {
+	if want := "map[a:default b:toolkit c:plugin] [RBLN_DEVICE_PLUGIN_LOG_LEVEL=debug A=validator RBLN_CTK_DAEMON_REFRESH_INTERVAL=1s B=agent] 1 64Mi"; got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
 }

@@ -187,12 +187,7 @@ func TestEnvironmentFollowsTheSpec(t *testing.T) {
 	for _, variable := range agentContainer(cluster.Install{}, spec).Env {
 		env[variable.Name] = variable.Value
 		spec.Agent.Env = []corev1.EnvVar{variable}
-		if variable.Name == "RSMD_ADDRESS" { // the user's replaces ours
-			spec.Agent.Env = []corev1.EnvVar{{Name: variable.Name, Value: "$(NODE_NAME):50052"}}
-			if got := settingsEnv(spec); len(got) != 2 || got[1] != spec.Agent.Env[0] {
-				t.Errorf("with the user's address: %v", got)
-			}
-		} else if cluster.Validate(&v1beta1.RBLNClusterPolicySpec{Agent: spec.Agent}) == nil {
+		if cluster.Validate(&v1beta1.RBLNClusterPolicySpec{Agent: spec.Agent}) == nil {
 			t.Errorf("agent.env may repeat %s", variable.Name)
 		}
 	}

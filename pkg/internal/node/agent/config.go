@@ -44,8 +44,6 @@ type Config struct {
 	HealthPort int
 	// MetricsPort serves /metrics; zero or less serves none.
 	MetricsPort int
-	// RSMDAddress is the host, or host:port, of the daemon that is asked for readings before rbln-smi.
-	RSMDAddress string
 	// ReadingsMaxAge is how long one scrape's readings serve the next ones.
 	ReadingsMaxAge time.Duration
 	// ScanInterval is how often the devices are checked for a change.

@@ -17,7 +17,6 @@ import (
 	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/node/metrics"
 	"rbln-npu-operator/pkg/internal/node/podresources"
-	"rbln-npu-operator/pkg/internal/node/rsmd"
 	"rbln-npu-operator/pkg/internal/node/smi"
 	"rbln-npu-operator/pkg/internal/npu"
 	"rbln-npu-operator/pkg/internal/podinfo"
@@ -27,10 +26,10 @@ const metricsPattern = "GET /metrics"
 
 func (a *agent) newExporter() *metrics.Exporter {
 	return metrics.New(metrics.Config{
-		NodeName: a.NodeName, RSMD: rsmd.Daemon(a.RSMDAddress), Kubelet: podresources.Kubelet(a.PodResourcesDir), MaxAge: a.ReadingsMaxAge,
+		NodeName: a.NodeName, Kubelet: podresources.Kubelet(a.PodResourcesDir), MaxAge: a.ReadingsMaxAge,
 		// A runner of its own, so that calls stuck in the driver do not use up those of hand-overs.
 		SMI:  smi.Client{Runner: &host.SMI{Root: host.Root(a.HostRoot)}},
-		Node: a.metricsNode, Users: a.users, Observe: a.custody.Observe,
+		Node: a.metricsNode, Users: a.users, Observe: a.custody.Observe, MemoryUsed: a.inventory.MemoryUsed,
 	})
 }
 

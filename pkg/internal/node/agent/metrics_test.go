@@ -1,8 +1,8 @@
 package agent_test
 
 import (
+	"errors"
 	"fmt"
-	"maps"
 	"net"
 	"os"
 	"path/filepath"
@@ -22,53 +22,40 @@ import (
 func TestMetricsReadings(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, defaultServer, sim.Cards("1250", 2))
-	rsmd := r.withMetrics()
+	r.withMetrics()
 	r.start()
 	r.awaitReason(v1alpha1.NodeReady, "Ready")
-	if calls := rsmd.Calls(); len(calls) > 0 {
-		t.Errorf("before any scrape RSMD got %v", calls)
-	}
 	must(t, r.host.SetReadings(r.address(1), sim.Readings{Celsius: 57, Watts: 212.5, MemoryUsed: 3 << 29, Utilization: 81.5}))
-	must(t, r.host.SetReadings(r.address(4), sim.Readings{Celsius: 90, Watts: 90, Utilization: 90, Failed: true}))
+	must(t, r.host.SetReadings(r.address(4), sim.Readings{Celsius: 90, Watts: 90, MemoryUsed: 4096, Utilization: 90, Failed: true}))
 	chip := r.host.Spec().Chips[1]
 	labels := fmt.Sprintf(" name=rbln1 card=RBLN-CA25 deviceID=1250 uuid=%s hostname=%s driver_version=%s firmware_version=%[3]s namespace= pod= container=",
 		chip.UUID, r.name, r.host.Spec().DriverVersion)
-	from := func(source string) {
-		t.Helper()
-		want := series{
-			"rbln_node_readings_up": "1", "rbln_node_readings_up source=" + source: "1",
-			"rbln_card_power_watts": "212.5 18.5", "rbln_npu_utilization name=rbln0": "0", "rbln_npu_memory_used name=rbln0": "0",
-			"rbln_npu_health name=rbln4": "0", "rbln_npu_info name=rbln1 position=1 device=" + r.deviceName(1) + " sid=" + chip.Serial: "1",
-		}
-		for _, metric := range [][3]string{
-			{"temperature", "TEMPERATURE", "57"}, {"power", "CARD_POWER", "212.5"}, {"utilization", "UTILIZATION", "81.5"},
-			{"memory_used", "DRAM_USED", "1610612736"}, {"memory_total", "DRAM_TOTAL", fmt.Sprint(chip.Memory)},
-		} {
-			for _, name := range []string{"rbln_npu_" + metric[0], "RBLN_DEVICE_STATUS:" + metric[1]} {
-				want[name+labels], want[name+" name=rbln4"] = metric[2], ""
-			}
-		}
-		r.awaitSeries(want)
+	want := series{
+		"rbln_node_readings_up": "1", "rbln_node_readings_up source=rbln-smi": "1",
+		"rbln_card_power_watts": "212.5 18.5", "rbln_npu_utilization name=rbln0": "0", "rbln_npu_memory_used name=rbln0": "0",
+		"rbln_npu_health name=rbln4": "0", "rbln_npu_info name=rbln1 position=1 device=" + r.deviceName(1) + " sid=" + chip.Serial: "1",
 	}
-	from("rsmd")
-	must(t, r.host.SetRSMD(sim.RSMDBehaviour{OldUnits: true}))
-	from("rsmd")
-	must(t, r.host.SetRSMD(sim.RSMDBehaviour{BreakOff: true}))
-	from("rbln-smi")
+	// Of the chip that rbln-smi cannot read, only what sysfs has is left.
+	for _, metric := range []struct{ name, defaultName, sound, failed string }{
+		{"temperature", "TEMPERATURE", "57", ""},
+		{"power", "CARD_POWER", "212.5", ""},
+		{"utilization", "UTILIZATION", "81.5", ""},
+		{"memory_used", "DRAM_USED", "1610612736", "4096"},
+		{"memory_total", "DRAM_TOTAL", fmt.Sprint(chip.Memory), fmt.Sprint(chip.Memory)},
+	} {
+		for _, name := range []string{"rbln_npu_" + metric.name, "RBLN_DEVICE_STATUS:" + metric.defaultName} {
+			want[name+labels], want[name+" name=rbln4"] = metric.sound, metric.failed
+		}
+	}
+	r.awaitSeries(want)
 
-	must(t, r.host.SetRSMD(sim.RSMDBehaviour{}))
 	must(t, r.host.Remove(r.address(7)))
 	must(t, r.host.SetStatus(r.address(6), sim.Fault))
 	r.awaitSeries(series{
 		"rbln_npu_health": "0 0 0 0 0 0 1 1", "RBLN_DEVICE_STATUS:HEALTH name=rbln7": "1", "rbln_npu_temperature name=rbln7": "",
 		"rbln_node_devices state=faulty": "2", "rbln_node_devices state=free": "6", "rbln_node_largest_free_shape": "4",
 	})
-	if methods := slices.Collect(maps.Keys(rsmd.Calls())); !slices.Equal(methods, []string{"getTotalInfo"}) {
-		t.Errorf("RSMD got %v", methods)
-	}
 
-	rsmd.Close()
-	r.awaitSeries(series{"rbln_node_readings_up source=rbln-smi": "1", "rbln_npu_temperature name=rbln1": "57"})
 	must(t, r.host.SetFaults(sim.Faults{Query: sim.CommandFault{Mode: sim.Garbage}}))
 	r.awaitSeries(series{"rbln_node_readings_up": "0", "rbln_npu_temperature": "", "rbln_card_power_watts": "", "rbln_npu_health name=rbln1": "0"})
 
@@ -78,8 +65,41 @@ func TestMetricsReadings(t *testing.T) {
 	}
 }
 
+func TestMetricsTakeMemoryFromSysfs(t *testing.T) {
+	t.Parallel()
+	const size = "16877879296"
+	for name, tt := range map[string]struct {
+		layout     sim.Layout
+		omit       []string
+		idle, busy string
+	}{
+		"both files":    {idle: "0", busy: "4096"},
+		"accel class":   {layout: sim.LayoutAccel, idle: "0", busy: "4096"},
+		"no dram_total": {omit: []string{"dram_total"}, idle: "0", busy: "4096"},
+		"no dram_used":  {omit: []string{"dram_used"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			hardware := sim.Cards("1220", 2)
+			hardware.Layout, hardware.OmitAttributes = tt.layout, tt.omit
+			r := newRig(t, defaultServer, hardware)
+			r.withMetrics()
+			r.start()
+			r.awaitReason(v1alpha1.NodeReady, "Ready")
+			must(t, r.host.SetReadings(r.address(1), sim.Readings{Celsius: 40, Watts: 50, MemoryUsed: 4096}))
+			r.awaitSeries(series{"rbln_npu_memory_used": "0 4096", "rbln_npu_memory_total": size + " " + size})
+
+			must(t, r.host.SetFaults(sim.Faults{Query: sim.CommandFault{Mode: sim.Fail}}))
+			r.awaitSeries(series{
+				"rbln_node_readings_up": "0", "rbln_npu_temperature": "", "rbln_npu_memory_total": size + " " + size,
+				"rbln_npu_memory_used name=rbln0": tt.idle, "rbln_npu_memory_used name=rbln1": tt.busy,
+			})
+		})
+	}
+}
+
 func TestMetricsOfHolders(t *testing.T) {
-	inBothAPIs(t, func(r *rig) { r.withMetrics() }, func(t *testing.T, r *rig) {
+	inBothAPIs(t, (*rig).withMetrics, func(t *testing.T, r *rig) {
 		r.awaitAvailable(upTo(8)...)
 		api := " api=" + string(r.object().Spec.API)
 		r.awaitSeries(series{
@@ -124,13 +144,11 @@ func TestMetricsOfHolders(t *testing.T) {
 	})
 }
 
-func TestMetricsNeverHoldUpAPod(t *testing.T) {
+func TestMetricsWaitForTheirPort(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, defaultServer, sim.CA22x8())
-	rsmd := r.withMetrics()
 	squatter := listen(t)
-	r.config.MetricsPort, r.config.ReadingsMaxAge = squatter.Addr().(*net.TCPAddr).Port, time.Hour
-	must(t, r.host.SetRSMD(sim.RSMDBehaviour{Hang: true}))
+	r.config.MetricsPort = squatter.Addr().(*net.TCPAddr).Port
 	r.start()
 	r.awaitReason(v1alpha1.NodeReady, "Ready")
 	r.hold(0)
@@ -138,23 +156,35 @@ func TestMetricsNeverHoldUpAPod(t *testing.T) {
 		t.Error("the log does not say that the port is taken")
 	}
 	must(t, squatter.Close())
+	r.awaitSeries(series{"rbln_npu_temperature name=rbln0": "31"})
+}
 
-	eventually(t, func() error {
-		s, err := r.scrape("0.1")
-		if err != nil {
-			return err
-		}
-		return s.check(series{"rbln_node_readings_up source=rsmd": "0", "rbln_npu_temperature": "", "rbln_npu_health name=rbln0": "0"})
-	})
+func TestMetricsNeverHoldUpAPod(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, defaultServer, sim.CA22x8())
+	r.withMetrics()
+	r.config.ReadingsMaxAge = time.Hour
+	r.start()
+	r.awaitReason(v1alpha1.NodeReady, "Ready")
+	must(t, r.host.ResetCalls())
+
+	r.hangCollection()
+	impatient, err := r.scrape("0.1")
+	must(t, err)
+	must(t, impatient.check(series{
+		"rbln_node_readings_up source=rbln-smi": "0", "rbln_npu_temperature": "", "rbln_npu_health name=rbln0": "0",
+	}))
 	var scrapers sync.WaitGroup
 	for range 4 {
 		scrapers.Go(func() { _, _ = r.scrape("10") })
 	}
 	r.hold(1)
+	must(t, r.host.SetFaults(sim.Faults{}))
 	scrapers.Wait()
-	r.awaitSeries(series{"rbln_node_readings_up source=rbln-smi": "1", "rbln_npu_temperature name=rbln0": "31", "rbln_node_ready": "1"})
-	if calls := rsmd.Calls()["getTotalInfo"]; calls != 1 {
-		t.Errorf("the scrapes made %d calls, want one for all", calls)
+	r.awaitSeries(series{"rbln_node_readings_up": "0", "rbln_npu_memory_used name=rbln0": "0", "rbln_node_ready": "1"})
+	collections := slices.DeleteFunc(r.host.Calls(), func(call string) bool { return call != "-j" })
+	if len(collections) != 1 {
+		t.Errorf("the scrapes ran rbln-smi %d times, want once for all", len(collections))
 	}
 }
 
@@ -163,31 +193,30 @@ func TestMetricsLeaveASealedDriverAlone(t *testing.T) {
 	hardware := sim.CA22x8()
 	hardware.Driver = sim.DriverContainer
 	r := newRig(t, defaultServer, hardware)
-	rsmd := r.withMetrics()
+	r.withMetrics()
 	r.config.HealthPort = r.config.MetricsPort // a policy may have chosen 9090 for the probes
 	r.start()
 	eventually(t, r.startDriverPod(oldDriver, alreadyLoaded))
-	r.awaitSeries(series{"rbln_node_readings_up source=rsmd": "1", "rbln_node_devices state=free": "8"})
+	r.awaitSeries(series{"rbln_node_readings_up source=rbln-smi": "1", "rbln_node_devices state=free": "8"})
 	r.setFence("driver upgrade", "")
 	r.awaitReason(v1alpha1.NodeWithdrawn, "Withdrawn")
 
-	must(t, r.host.SetRSMD(sim.RSMDBehaviour{Hang: true}))
-	_, err := r.scrape("0.1")
-	must(t, err)
+	r.hangCollection()
 	r.setFence("driver upgrade", "new")
 	eventually(t, func() error {
-		if r.step(newDriver).Permitted() == "" || rsmd.Connections() > 0 {
-			return fmt.Errorf("no permit, or RSMD has %d connections", rsmd.Connections())
+		if r.step(newDriver).Permitted() == "" {
+			return errors.New("no permit")
 		}
 		return nil
 	})
-	must(t, r.host.SetRSMD(sim.RSMDBehaviour{}))
 	must(t, r.host.ResetCalls())
-	before := rsmd.Calls()
-	r.awaitSeries(series{"rbln_node_readings_up": "", "rbln_npu_temperature": "", "rbln_node_devices state=withheld": "8", "rbln_node_ready": "0"})
-	if !maps.Equal(before, rsmd.Calls()) || len(r.host.Calls()) > 0 {
-		t.Errorf("while sealed, RSMD's calls went from %v to %v, and rbln-smi ran %v", before, rsmd.Calls(), r.host.Calls())
+	r.awaitSeries(series{
+		"rbln_node_readings_up": "", "rbln_npu_temperature": "", "rbln_npu_memory_used": "",
+		"rbln_node_devices state=withheld": "8", "rbln_node_ready": "0",
+	})
+	if len(r.host.Calls()) > 0 {
+		t.Errorf("while sealed, rbln-smi ran %v", r.host.Calls())
 	}
 	r.setFence("", "")
-	r.awaitSeries(series{"rbln_node_readings_up source=rsmd": "1"})
+	r.awaitSeries(series{"rbln_node_readings_up source=rbln-smi": "1"})
 }

@@ -1,6 +1,7 @@
 package agent_test
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -20,14 +21,24 @@ func listen(t testing.TB) net.Listener {
 	return listener
 }
 
-// withMetrics gives a node that has not started a port for its metrics, and an RSMD.
-func (r *rig) withMetrics() *sim.RSMD {
-	free, daemon := listen(r.t), listen(r.t)
+// withMetrics gives a node that has not started a port for its metrics.
+func (r *rig) withMetrics() {
+	free := listen(r.t)
 	must(r.t, free.Close())
-	r.config.MetricsPort, r.config.RSMDAddress, r.config.ReadingsMaxAge = free.Addr().(*net.TCPAddr).Port, daemon.Addr().String(), 0
-	rsmd := sim.ServeRSMD(r.host.Root(), "", daemon)
-	r.t.Cleanup(rsmd.Close)
-	return rsmd
+	r.config.MetricsPort, r.config.ReadingsMaxAge = free.Addr().(*net.TCPAddr).Port, 0
+}
+
+// hangCollection starts a collection whose rbln-smi hangs until it is killed or the faults are set again.
+func (r *rig) hangCollection() {
+	r.t.Helper()
+	must(r.t, r.host.SetFaults(sim.Faults{Query: sim.CommandFault{Mode: sim.Hang, Times: 1}}))
+	eventually(r.t, func() error {
+		_, err := r.scrape("0.1")
+		if err == nil && r.host.Faults().Query.Mode == sim.Hang {
+			return errors.New("rbln-smi has not been run")
+		}
+		return err
+	})
 }
 
 type scraped map[string]*dto.MetricFamily

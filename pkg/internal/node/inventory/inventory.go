@@ -64,6 +64,8 @@ type Inventory struct {
 	changed    func()
 	guard      guard
 	supplement supplement
+	// memoryGuard is apart from guard, so that a reading that hangs does not make its device count as hung.
+	memoryGuard guard
 
 	paused, passthrough atomic.Bool
 

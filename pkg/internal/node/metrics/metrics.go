@@ -6,7 +6,6 @@ import (
 	"context"
 	"net/http"
 	"strconv"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -14,7 +13,6 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/podresources"
-	"rbln-npu-operator/pkg/internal/node/rsmd"
 	"rbln-npu-operator/pkg/internal/node/smi"
 	"rbln-npu-operator/pkg/internal/npu"
 )
@@ -63,10 +61,10 @@ type Node struct {
 // Config is what the exporter needs.
 type Config struct {
 	NodeName string
-	// RSMD is tried before SMI, unless it is empty.
-	RSMD    rsmd.Daemon
-	SMI     smi.Client
-	Kubelet podresources.Kubelet
+	SMI      smi.Client
+	Kubelet  podresources.Kubelet
+	// MemoryUsed reads the bytes in use from sysfs, and leaves out the chips for which it cannot.
+	MemoryUsed func(npu.Set) map[npu.Address]int64
 	// MaxAge is how long the answers of those three are reused.
 	MaxAge time.Duration
 	// Node returns nil while the agent is starting.
@@ -87,8 +85,6 @@ type Exporter struct {
 
 	sensors    reused[collection]
 	containers reused[[]podresources.Container]
-	// trying is the source that a collection last turned to.
-	trying atomic.Pointer[string]
 	// logged belongs to the collection under way.
 	logged collection
 }
@@ -174,8 +170,8 @@ func (e *Exporter) scrape(ctx, waiting context.Context, node *Node) *scrape {
 		}).await(waiting)
 	}
 	sensors, inTime := collecting.await(waiting)
-	if source := e.trying.Load(); !inTime && source != nil {
-		sensors.source = *source
+	if !inTime {
+		sensors = collection{tried: true}
 	}
 	s := &scrape{hostname: e.NodeName}
 	s.addChips(node.Chips, sensors.readings, e.Users(containers))

@@ -4,80 +4,95 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"time"
 
 	"k8s.io/klog/v2"
 
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
-const (
-	sourceRSMD = "rsmd"
-	sourceSMI  = "rbln-smi"
-	// rsmdTimeout leaves rbln-smi its 5 seconds within a scrape's usual 10.
-	rsmdTimeout = 3 * time.Second
-)
+// sourceSMI is the value of the label "source".
+const sourceSMI = "rbln-smi"
 
-var errNoChips = errors.New("it has a reading for none of the node's NPUs")
+var errNoChips = errors.New("rbln-smi has a reading for none of the node's NPUs")
 
-// collection is the outcome of one look at the sensors. It has no source if none was tried.
+// collection is the outcome of one look at the sensors.
 type collection struct {
-	source   string
-	up       bool
-	readings map[npu.Address]npu.Reading
+	// tried says that rbln-smi was run, and up that it gave readings. Sysfs does not count, because it
+	// has no temperature: a node with only its readings could overheat unseen.
+	tried, up bool
+	readings  map[npu.Address]npu.Reading
 }
 
-// collect asks RSMD, and failing that rbln-smi. Only one runs at a time.
+// collect runs rbln-smi, and takes from sysfs the memory figures that it lacks. Only one runs at a time.
 func (e *Exporter) collect(ctx context.Context, chips []Chip) collection {
-	if !slices.ContainsFunc(chips, func(chip Chip) bool { return chip.Name != "" }) {
-		return collection{} // there is no driver to ask
+	named := slices.DeleteFunc(slices.Clone(chips), func(chip Chip) bool { return chip.Name == "" })
+	if len(named) == 0 {
+		return collection{} // There is no driver to ask.
 	}
 	ctx, done, allowed := e.Observe(ctx)
 	if !allowed {
 		return collection{}
 	}
 	defer done()
-	logger := klog.FromContext(ctx)
 
-	var c collection
-	var rsmdErr, err error
-	if e.RSMD != "" {
-		e.trying.Store(new(sourceRSMD))
-		limited, cancel := context.WithTimeout(ctx, rsmdTimeout)
-		c, rsmdErr = readFrom(limited, sourceRSMD, e.RSMD.Read, chips)
-		cancel()
-	}
-	if !c.up && ctx.Err() == nil {
-		e.trying.Store(new(sourceSMI))
-		c, err = readFrom(ctx, sourceSMI, e.SMI.Readings, chips)
-	}
-	switch {
-	case ctx.Err() != nil:
+	readings, err := e.readSMI(ctx, named)
+	if ctx.Err() != nil {
 		return collection{}
-	case c.source == e.logged.source && c.up == e.logged.up:
-		logger.V(1).Info("Collected readings", "source", c.source, "err", errors.Join(rsmdErr, err))
-	case !c.up:
-		logger.Error(errors.Join(rsmdErr, err), "Cannot read the NPUs' sensors")
-	case rsmdErr != nil:
-		logger.Info("Reading the NPUs' sensors", "source", c.source, "reason", rsmdErr.Error())
-	default:
-		logger.Info("Reading the NPUs' sensors", "source", c.source)
 	}
-	e.logged = collection{source: c.source, up: c.up}
+	e.fillMemory(readings, named)
+	c := collection{tried: true, up: err == nil, readings: readings}
+
+	logger := klog.FromContext(ctx)
+	switch {
+	case e.logged.tried && e.logged.up == c.up:
+		logger.V(1).Info("Collected readings", "err", err)
+	case c.up:
+		logger.Info("Reading the NPUs' sensors")
+	default:
+		logger.Error(err, "Cannot read the NPUs' sensors")
+	}
+	e.logged = collection{tried: true, up: c.up}
 	return c
 }
 
-// readFrom joins on the name, as UUIDs may repeat, and keeps the address, as names may move.
-func readFrom(ctx context.Context, source string, read func(context.Context) (map[string]npu.Reading, error), chips []Chip) (collection, error) {
-	byName, err := read(ctx)
-	c := collection{source: source, readings: map[npu.Address]npu.Reading{}}
+// readSMI joins on the name, as UUIDs may repeat, and keeps the address, as names may move.
+// The map that it returns is never nil.
+func (e *Exporter) readSMI(ctx context.Context, chips []Chip) (map[npu.Address]npu.Reading, error) {
+	readings := map[npu.Address]npu.Reading{}
+	byName, err := e.SMI.Readings(ctx)
+	if err != nil {
+		return readings, err
+	}
 	for _, chip := range chips {
-		if reading, found := byName[chip.Name]; found && chip.Name != "" && reading != (npu.Reading{}) {
-			c.readings[chip.Address] = reading
+		reading := byName[chip.Name]
+		if reading != (npu.Reading{}) {
+			readings[chip.Address] = reading
 		}
 	}
-	if c.up = len(c.readings) > 0; !c.up && err == nil {
-		err = errNoChips
+	if len(readings) == 0 {
+		return readings, errNoChips
 	}
-	return c, err
+	return readings, nil
+}
+
+// fillMemory adds the memory figures that the readings lack. The size never changes, so the inventory's will do.
+func (e *Exporter) fillMemory(readings map[npu.Address]npu.Reading, chips []Chip) {
+	var lacking npu.Set
+	for _, chip := range chips {
+		if readings[chip.Address].MemoryUsed == nil {
+			lacking = append(lacking, chip.Address)
+		}
+	}
+	used := e.MemoryUsed(lacking)
+	for _, chip := range chips {
+		reading := readings[chip.Address]
+		if reading.MemoryTotal == nil {
+			reading.MemoryTotal = new(float64(chip.Memory))
+		}
+		bytes, found := used[chip.Address]
+		if found {
+			reading.MemoryUsed = new(float64(bytes))
+		}
+		readings[chip.Address] = reading.Plausible()
+	}
 }

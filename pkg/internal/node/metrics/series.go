@@ -35,7 +35,7 @@ var (
 	devices      = describe("rbln_node_devices", "The node's chips by state.", "state")
 	largestShape = describe("rbln_node_largest_free_shape", "The NPUs in the largest aligned block that is wholly free.")
 	ready        = describe("rbln_node_ready", "1 if the node's RBLNNode is Ready, 0 if not.")
-	readingsUp   = describe("rbln_node_readings_up", "1 if the source last tried gave the sensors' readings, 0 if not.", "source")
+	readingsUp   = describe("rbln_node_readings_up", "1 if rbln-smi gave the sensors' readings, 0 if not.", "source")
 	repairs      = describe("rbln_node_repairs_total", "What the agent has mended for running holders.", "kind")
 	buildInfo    = describe("rbln_node_build_info", "The agent's version.", "version")
 )
@@ -106,8 +106,8 @@ func (s *scrape) addNode(node *Node, sensors collection) {
 	for kind, count := range node.Repairs {
 		s.add(repairs, prometheus.CounterValue, float64(count), kind)
 	}
-	if sensors.source != "" {
-		s.gauge(readingsUp, oneIf(sensors.up), sensors.source)
+	if sensors.tried {
+		s.gauge(readingsUp, oneIf(sensors.up), sourceSMI)
 	}
 	s.gauge(largestShape, float64(largestFreeShape(node.Chips)))
 	s.gauge(ready, oneIf(node.Ready))

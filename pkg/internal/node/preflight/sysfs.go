@@ -24,7 +24,7 @@ const sysfsTimeout = 2 * time.Second
 // Only files known to be harmless are read: reading another could wake or reset a device. The rest are listed.
 var (
 	pciFiles   = []string{"vendor", "device", "class", "numa_node", "current_link_speed", "current_link_width", "sriov_numvfs", "sriov_totalvfs", "driver_override", "pools"}
-	entryFiles = []string{"name", "status", "kernel_version", "card_name", "unique_id", "serial_id", "fw_ver", "smc_ver", "dram_total", "pci_addr", "dev", "uevent", "topology", "ctx_info"}
+	entryFiles = []string{"name", "status", "kernel_version", "card_name", "unique_id", "serial_id", "fw_ver", "smc_ver", "dram_total", "dram_used", "pci_addr", "dev", "uevent", "topology", "ctx_info"}
 	linkNames  = []string{"driver", "device", "physfn", "iommu_group"}
 
 	nodeName = regexp.MustCompile(`^(rbln|rsd|accel)[a-z]*[0-9-]+$`)

@@ -84,7 +84,8 @@ func driver(ctx context.Context) error {
 	return nil
 }
 
-// smd holds the module, and serves the simulator's RSMD.
+// smd holds the module, and writes its version as plain text to whoever connects. That is the lab's own
+// invention, which lets a test see which image has the host port.
 func smd(ctx context.Context) error {
 	version, err := os.ReadFile(VersionFile)
 	if err != nil {
@@ -99,10 +100,19 @@ func smd(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer sim.ServeRSMD("/", string(version), listener).Close()
+	context.AfterFunc(ctx, func() { _ = listener.Close() })
 	fmt.Printf("rbln-smd %s listens on %s\n", version, listener.Addr())
-	<-ctx.Done()
-	return nil
+	for {
+		conn, err := listener.Accept()
+		if ctx.Err() != nil {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		_, _ = conn.Write(version) // A caller that has gone needs no answer.
+		_ = conn.Close()
+	}
 }
 
 // reboot only asks: the kernel is the machine's.

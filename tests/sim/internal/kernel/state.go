@@ -67,7 +67,6 @@ type State struct {
 	// Loads and Creates count module loads and group creations, to vary device numbers.
 	Loads, Creates uint32
 	Faults         Faults
-	RSMD           RSMDBehaviour
 	// Epoch changes whenever the faults are set, which ends hangs.
 	Epoch int
 }

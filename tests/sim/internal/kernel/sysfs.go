@@ -73,7 +73,6 @@ func (s *State) allFiles() tree {
 			t.dir(dir)
 		}
 		t.file(moduleDir+"/version", s.Spec.DriverVersion)
-		t.file(telemetryFile, s.telemetry())
 		t.file(moduleDir+"/initstate", "live")
 		t.file(moduleDir+"/refcnt", strconv.Itoa(users))
 		t.file(rblnClass+"/smc0/uevent", "")
@@ -154,6 +153,7 @@ func (s *State) boundFiles(t tree, d *Device, pciDir string) {
 		attribute(dir, "unique_id", d.UUID)
 		attribute(dir, "serial_id", d.Serial)
 		attribute(dir, "dram_total", strconv.FormatInt(d.Memory, 10))
+		attribute(dir, "dram_used", strconv.FormatInt(d.Sensors().MemoryUsed, 10))
 		attribute(dir, "pci_addr", d.Address)
 		attribute(dir, "dev", n.String())
 		attribute(dir, "uevent", uevent(node, n))
