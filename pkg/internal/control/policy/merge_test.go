@@ -78,7 +78,9 @@ func TestVMComponentsCountOnlyWhenEnabled(t *testing.T) {
 		"affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: vms, operator: Exists}]}]}}}"
 	for _, enabled := range []bool{false, true} {
 		spec := specOf(t, fmt.Sprintf("sandboxDevicePlugin: {enabled: %t, %s}", enabled, settings))
-		tolerates, logs := cluster.AgentTolerations(spec)[0].Key == "vms", settingsEnv(spec)[0].Value == "debug"
+		tolerates := cluster.AgentTolerations(spec)[0].Key == "vms"
+		env := settingsEnv(spec)
+		logs := len(env) > 0 && env[0].Value == "debug"
 		if inScope := cluster.InScope(spec, &corev1.Node{}); tolerates != enabled || logs != enabled || !inScope {
 			t.Errorf("enabled %t: tolerates %t, logs %t, container node in scope %t", enabled, tolerates, logs, inScope)
 		}
