@@ -38,7 +38,7 @@ agent: {env: [{name: B, value: agent}], resources: {limits: {cpu: 1}}}`)
 	}
 	requests := resources(spec).Requests
 	got := fmt.Sprint(podMetadata(spec, nil).Labels, env, requests.Cpu(), requests.Memory())
-	if want := "map[a:default b:toolkit c:plugin] [RBLN_DEVICE_PLUGIN_LOG_LEVEL=debug RSMD_ADDRESS= A=validator RBLN_CTK_DAEMON_REFRESH_INTERVAL=1s B=agent] 1 64Mi"; got != want {
+	if want := "map[a:default b:toolkit c:plugin] [RBLN_DEVICE_PLUGIN_LOG_LEVEL=debug A=validator RBLN_CTK_DAEMON_REFRESH_INTERVAL=1s B=agent] 1 64Mi"; got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
 }
@@ -78,7 +78,9 @@ func TestVMComponentsCountOnlyWhenEnabled(t *testing.T) {
 		"affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: vms, operator: Exists}]}]}}}"
 	for _, enabled := range []bool{false, true} {
 		spec := specOf(t, fmt.Sprintf("sandboxDevicePlugin: {enabled: %t, %s}", enabled, settings))
-		tolerates, logs := cluster.AgentTolerations(spec)[0].Key == "vms", settingsEnv(spec)[0].Value == "debug"
+		tolerates := cluster.AgentTolerations(spec)[0].Key == "vms"
+		env := settingsEnv(spec)
+		logs := len(env) > 0 && env[0].Value == "debug"
 		if inScope := cluster.InScope(spec, &corev1.Node{}); tolerates != enabled || logs != enabled || !inScope {
 			t.Errorf("enabled %t: tolerates %t, logs %t, container node in scope %t", enabled, tolerates, logs, inScope)
 		}
