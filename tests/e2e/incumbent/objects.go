@@ -9,7 +9,13 @@ spec:
     metadata: {labels: {app: %[1]s}}
     spec:
       nodeSelector: {rebellions.ai/npu.deploy.%[1]s: "true"}
-      containers: [{name: main, image: %[2]q, args: [pause]}]
+      containers:
+        - name: main
+          image: %[2]q
+          args: [pause]
+          volumeMounts: [{name: validations, mountPath: /run/rbln/validations}]
+      volumes:
+        - {name: validations, hostPath: {path: /run/rbln/validations, type: DirectoryOrCreate}}
 `
 
 const exporterService = `

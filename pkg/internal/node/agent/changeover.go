@@ -120,7 +120,7 @@ func (v *vacancy) settle(period time.Duration, meanwhile error) {
 
 func (a *agent) devicePluginVacant(ctx context.Context) error {
 	// The cache first, since holders may take days to finish.
-	if err := a.limitsHolders(a.pods.List()); err != nil {
+	if err := a.limitsHolders(ctx, a.pods.List()); err != nil {
 		return err
 	}
 	// The node before its pods: once the scheduler sees no NPUs there, no more pods come.
@@ -130,7 +130,7 @@ func (a *agent) devicePluginVacant(ctx context.Context) error {
 	}
 	bound, err := a.pods.Fresh(ctx, metav1.NamespaceAll)
 	if err == nil {
-		err = a.limitsHolders(bound)
+		err = a.limitsHolders(ctx, bound)
 	}
 	if err != nil {
 		return err
@@ -153,12 +153,13 @@ func (a *agent) countsResource(name string) bool {
 	return rbln.IsContainerResource(name)
 }
 
-func (a *agent) limitsHolders(bound []*corev1.Pod) error {
+func (a *agent) limitsHolders(ctx context.Context, bound []*corev1.Pod) error {
 	holders := append(a.recorded(v1alpha1.HolderPod), a.recorded(v1alpha1.HolderVM)...)
-	for _, pod := range bound {
-		if !podinfo.Finished(pod) && len(podinfo.PluginResources(pod, a.countsResource)) > 0 {
-			holders = append(holders, fmt.Sprintf("%s %s/%s", v1alpha1.HolderPod, pod.Namespace, pod.Name))
-		}
+	asking := slices.DeleteFunc(slices.Clone(bound), func(pod *corev1.Pod) bool {
+		return podinfo.Finished(pod) || len(podinfo.PluginResources(pod, a.countsResource)) == 0
+	})
+	for _, pod := range a.devicePlugin.WithDevices(ctx, asking) {
+		holders = append(holders, fmt.Sprintf("%s %s/%s", v1alpha1.HolderPod, pod.Namespace, pod.Name))
 	}
 	if len(holders) > 0 {
 		return waitingFor(holders)

@@ -46,7 +46,7 @@ func TestChangeOverToDRA(t *testing.T) {
 	r := pluginRig(t, sim.CA22x8())
 	r.advertise(8)
 	running, end := r.runLimitsPod(0, 1)
-	pending := r.pod(container{limit: 1}) // bound, but the kubelet has not started it
+	pending := r.schedule(r.pod(container{limit: 1})) // bound, but the kubelet has not started it
 	r.setAPI(v1alpha1.APIDRA)
 	r.awaitWaiting(pending.Name)
 

@@ -345,7 +345,9 @@ func TestTakeoverForgetsOurEarlierDriverPod(t *testing.T) {
 	r.awaitStatus("our driver", func(s v1alpha1.RBLNNodeStatus) bool { return s.Driver.ID == "ours" })
 	must(t, r.Create(t.Context(), &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: r.name, Name: "their-driver"},
-		Spec:       corev1.PodSpec{NodeName: r.name, Containers: []corev1.Container{{Name: "rbln-driver-container", Image: "none"}}},
+		Spec: corev1.PodSpec{NodeName: r.name, Containers: []corev1.Container{{
+			Name: "rbln-driver-container", Image: "none", SecurityContext: &corev1.SecurityContext{Privileged: new(true)},
+		}}},
 	}))
 	r.awaitStatus("an unknown driver", func(s v1alpha1.RBLNNodeStatus) bool { return s.Driver.ID == "" })
 	r.awaitReason(v1alpha1.NodeReady, "Ready")

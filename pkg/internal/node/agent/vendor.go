@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"rbln-npu-operator/pkg/internal/node/podresources"
 	"rbln-npu-operator/pkg/internal/podinfo"
@@ -61,7 +62,10 @@ func vendorPod(bound []*corev1.Pod) error {
 // the plugin's deploy label in the selector tells it from another maker's.
 func isVendorsPlugin(pod *corev1.Pod) bool {
 	owner := metav1.GetControllerOfNoCopy(pod)
-	return owner != nil && owner.Kind == "DaemonSet" && slices.ContainsFunc(rbln.VendorPlugins, func(name string) bool {
+	if owner == nil || owner.Kind != "DaemonSet" || !hasHostAccess(pod) {
+		return false
+	}
+	return slices.ContainsFunc(rbln.VendorPlugins, func(name string) bool {
 		component := strings.TrimPrefix(name, "rbln-")
 		return owner.Name == name || strings.HasSuffix(owner.Name, "-"+component) && pod.Spec.NodeSelector[rbln.DeployPrefix+component] == "true"
 	})
@@ -72,7 +76,20 @@ func isVendorsDriver(pod *corev1.Pod) bool {
 	has := func(containers []corev1.Container, name string) bool {
 		return slices.ContainsFunc(containers, func(c corev1.Container) bool { return c.Name == name })
 	}
-	return has(pod.Spec.Containers, "rbln-driver-container") && !has(pod.Spec.InitContainers, "driver-init") && !podinfo.Finished(pod)
+	fromTheirTemplate := has(pod.Spec.Containers, "rbln-driver-container") && !has(pod.Spec.InitContainers, "driver-init")
+	return fromTheirTemplate && hasHostAccess(pod) && !podinfo.Finished(pod)
+}
+
+// hasHostAccess reports whether a pod has a hostPath volume or a privileged container. No plugin or driver
+// works without either, and the Pod Security level baseline refuses both. Any tenant can copy a name or a label.
+func hasHostAccess(pod *corev1.Pod) bool {
+	isHostPath := func(volume corev1.Volume) bool { return volume.HostPath != nil }
+	isPrivileged := func(container corev1.Container) bool {
+		return container.SecurityContext != nil && ptr.Deref(container.SecurityContext.Privileged, false)
+	}
+	return slices.ContainsFunc(pod.Spec.Volumes, isHostPath) ||
+		slices.ContainsFunc(pod.Spec.InitContainers, isPrivileged) ||
+		slices.ContainsFunc(pod.Spec.Containers, isPrivileged)
 }
 
 // otherPluginsPods returns the pods that have NPUs from the vendor's plugins, by the rblnN names

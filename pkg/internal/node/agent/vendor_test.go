@@ -37,6 +37,15 @@ func (r *rig) write(path, content string) {
 // vendorPlugin binds a pod of that DaemonSet to the node, which selects on these labels.
 func (r *rig) vendorPlugin(daemonSet string, selects ...string) *corev1.Pod {
 	r.t.Helper()
+	pod := r.daemonSetPod(daemonSet, selects...)
+	kubelet := &corev1.HostPathVolumeSource{Path: "/var/lib/kubelet/device-plugins"}
+	pod.Spec.Volumes = []corev1.Volume{{Name: "kubelet", VolumeSource: corev1.VolumeSource{HostPath: kubelet}}}
+	must(r.t, r.Create(r.t.Context(), pod))
+	return pod
+}
+
+// daemonSetPod describes a pod of that DaemonSet which has no access to the host.
+func (r *rig) daemonSetPod(daemonSet string, selects ...string) *corev1.Pod {
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: r.name, GenerateName: daemonSet + "-", OwnerReferences: []metav1.OwnerReference{
 			{APIVersion: "apps/v1", Kind: "DaemonSet", Name: daemonSet, UID: "1", Controller: new(true)},
@@ -47,7 +56,6 @@ func (r *rig) vendorPlugin(daemonSet string, selects ...string) *corev1.Pod {
 	for _, label := range selects {
 		pod.Spec.NodeSelector[label] = "true"
 	}
-	must(r.t, r.Create(r.t.Context(), pod))
 	return pod
 }
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
@@ -13,20 +12,6 @@ import (
 	"rbln-npu-operator/pkg/internal/podinfo"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
-
-// uses reports whether a pod that has not finished gets NPUs from a device plugin.
-func uses(pod *corev1.Pod) bool {
-	return !podinfo.Finished(pod) && len(podinfo.PluginResources(pod, rbln.IsResource)) > 0
-}
-
-// initialising reports whether a pod may have an init container with devices, which the kubelet does not list.
-func initialising(pod *corev1.Pod) bool {
-	return uses(pod) && len(pod.Spec.InitContainers) > 0 && !podinfo.Has(pod, corev1.PodInitialized)
-}
-
-func hasNPUInitContainer(pod *corev1.Pod) bool {
-	return uses(&corev1.Pod{Spec: corev1.PodSpec{InitContainers: pod.Spec.InitContainers}, Status: pod.Status})
-}
 
 // Audit learns from the kubelet whose each record is and which have been released: the device
 // plugin API has a call for neither.
@@ -68,20 +53,17 @@ func (p *Plugin) auditOwn(ctx context.Context) error {
 }
 
 func (p *Plugin) release(ctx context.Context, records []ledger.Record, starts uint64) error {
-	if slices.ContainsFunc(p.Pods.List(), initialising) {
+	records = p.withoutInitContainers(records, p.Pods.List())
+	if len(records) == 0 {
 		return nil
 	}
 	// The kubelet may know of a pod before our cache does.
 	bound, err := p.Pods.Fresh(ctx, metav1.NamespaceAll)
-	if err != nil || slices.ContainsFunc(bound, initialising) {
+	if err != nil {
 		return err
 	}
-	// An init container runs again when its pod's sandbox is made anew, and the pod's status may not
-	// say so. Until it shows among the host's processes, only its recent start protects it.
-	mayRerun := slices.ContainsFunc(bound, hasNPUInitContainer)
-	records = slices.DeleteFunc(records, func(record ledger.Record) bool {
-		return mayRerun && p.Custody.IsRecent(record.ID) || p.Custody.Idle(record) != nil
-	})
+	records = p.withoutInitContainers(records, bound)
+	records = slices.DeleteFunc(records, func(record ledger.Record) bool { return p.Custody.Idle(record) != nil })
 	if !p.starting.TryLock() {
 		return nil
 	}

@@ -41,34 +41,6 @@ func OnAnyChange(changed func()) cache.ResourceEventHandler {
 	}
 }
 
-// trim keeps memory small, and other people's environment variables out of it.
-func trim(object any) (any, error) {
-	pod, ok := object.(*corev1.Pod)
-	if !ok {
-		return object, nil
-	}
-	containers := func(all []corev1.Container) (trimmed []corev1.Container) {
-		for _, c := range all {
-			trimmed = append(trimmed, corev1.Container{Name: c.Name, Resources: c.Resources})
-		}
-		return trimmed
-	}
-	return &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion, DeletionTimestamp: pod.DeletionTimestamp,
-			OwnerReferences: pod.OwnerReferences,
-		},
-		Spec: corev1.PodSpec{
-			InitContainers: containers(pod.Spec.InitContainers), Containers: containers(pod.Spec.Containers), ResourceClaims: pod.Spec.ResourceClaims,
-			NodeSelector: pod.Spec.NodeSelector,
-		},
-		Status: corev1.PodStatus{
-			Phase: pod.Status.Phase, Conditions: pod.Status.Conditions,
-			ResourceClaimStatuses: pod.Status.ResourceClaimStatuses, ExtendedResourceClaimStatus: pod.Status.ExtendedResourceClaimStatus,
-		},
-	}, nil
-}
-
 // Run watches until ctx ends.
 func (w *Watcher) Run(ctx context.Context) { w.informer.RunWithContext(ctx) }
 
