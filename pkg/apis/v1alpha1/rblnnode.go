@@ -46,6 +46,9 @@ const (
 // NodeReady is the condition that is true while a node offers its NPUs as its spec asks.
 const NodeReady = "Ready"
 
+// ReasonStateDirUnwritable is the reason of [NodeReady] while the agent's state directory is read-only or full.
+const ReasonStateDirUnwritable = "StateDirUnwritable"
+
 // NodeDegraded is the condition that is true while a device is unhealthy or a repair is pending.
 const NodeDegraded = "Degraded"
 

@@ -47,6 +47,9 @@ var notReady = map[string]diagnosis{
 	"BindingFailed":       {Fault, "node-not-ready", "Some NPUs are not bound to rebellions or, on a VM node, to vfio-pci", "Run 'lspci -k -d 1eff:' on the node, then bind them or reboot."},
 	"SMIFailed":           {Fault, "node-not-ready", "rbln-smi fails", "Run it on the node, and check that its version is the loaded driver's."},
 	"CDIUnavailable":      {Fault, "node-not-ready", "The container runtime does not honour CDI", "Turn CDI on as the message says, or label the node " + cluster.APILabel + "=device-plugin."},
+
+	v1alpha1.ReasonStateDirUnwritable: {Fault, "node-not-ready", "The agent's state directory is read-only or full, so the node offers no free NPU",
+		"Free some space on the file system of " + rbln.StateDir + ", or repair it and mount it writable. The node recovers by itself."},
 }
 
 func (e *exam) agentLog() string {

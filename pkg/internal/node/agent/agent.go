@@ -63,6 +63,7 @@ type agent struct {
 	events       record.EventRecorder
 	tasks        *errgroup.Group
 	binding      binding
+	stateDir     stateDirWatch
 
 	offerDue, repairDue, auditDue, validateDue, reportDue, bindDue, takeoverDue wake.Signal
 
@@ -176,6 +177,7 @@ func (a *agent) run(ctx context.Context) error {
 
 	a.tasks, ctx = errgroup.WithContext(ctx)
 	a.tasks.Go(func() error { return a.serveProbes(ctx) })
+	a.watchStateDir(ctx)
 	a.spawn(func() { a.serveMetrics(withLogger(ctx, a.Loggers.Metrics)) })
 	a.spawn(func() { a.node.run(ctx) })
 	a.spawn(func() { a.devicePlugin.Run(withLogger(ctx, a.Loggers.DevicePlugin)) })

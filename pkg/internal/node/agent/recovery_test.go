@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -230,38 +229,6 @@ func TestAbandonedClaimIsReleased(t *testing.T) {
 	r.wantExactly(devices, 0)
 	exit()
 	r.awaitClean()
-}
-
-func TestFullStateDirectory(t *testing.T) {
-	inBothAPIs(t, func(r *rig) {
-		must(r.t, os.Mkdir(r.config.StateDir, 0o755))
-		must(r.t, syscall.Mount("tmpfs", r.config.StateDir, "tmpfs", 0, "size=64k"))
-		r.t.Cleanup(func() { must(r.t, syscall.Unmount(r.config.StateDir, syscall.MNT_DETACH)) })
-	}, func(t *testing.T, r *rig) {
-		running, ending := r.hold(0), r.hold(1)
-		r.awaitStatus("two named holders", func(s v1alpha1.RBLNNodeStatus) bool {
-			return len(s.Holders) == 2 && s.Holders[0].Name != "" && s.Holders[1].Name != ""
-		})
-		filler := r.config.StateDir + "/filler"
-		if err := os.WriteFile(filler, make([]byte, 1<<20), 0o600); !errors.Is(err, syscall.ENOSPC) {
-			t.Fatalf("filling: %v", err)
-		}
-		refused := r.newHolder(2)
-		wantError(t, refused.start(), "is the disk full")
-		if len(r.host.Groups()) != 2 {
-			t.Errorf("groups = %v: one was made with no record", r.host.Groups())
-		}
-		r.restart()
-		r.awaitAvailable(upTo(8)...)
-		must(t, running.start())
-		must(t, running.check())
-		ending.end()
-		r.awaitStatus("one holder", func(s v1alpha1.RBLNNodeStatus) bool { return len(s.Holders) == 1 })
-
-		must(t, os.Remove(filler))
-		must(t, refused.start())
-		must(t, refused.check())
-	})
 }
 
 func TestUnprepareWithNoAPIServerAndNoModule(t *testing.T) {

@@ -105,6 +105,8 @@ func (v *view) readiness() metav1.Condition {
 		return not("Withdrawn", fmt.Sprintf("%s: %v", v.spec.Withdrawal, v.draining))
 	case !v.withdrawnAt.IsZero():
 		return not("Withdrawn", v.spec.Withdrawal+": "+validation.Message)
+	case v.stateDirError != nil && len(v.devices) > 0:
+		return not(v1alpha1.ReasonStateDirUnwritable, fmt.Sprintf("Offering no free NPU, since %v", v.stateDirError))
 	case v.changing != nil && v.changesWorkload():
 		return not("ChangingWorkload", fmt.Sprintf("Offering no NPU until the node can change to %s: %v", cmp.Or(v.spec.Workload, v1alpha1.WorkloadContainer), v.changing))
 	case v.workload.ForVMs && v.spec.KeepBinding && v.spec.API == v1alpha1.APINone:

@@ -29,6 +29,8 @@ type view struct {
 	problems []error
 	// filesError says why containers cannot be given the driver's files.
 	filesError error
+	// stateDirError says why no new holder can be recorded.
+	stateDirError error
 	// runtimeError says why the container runtime would not give containers their devices.
 	runtimeError error
 	// annotationError names the entries of the out-of-service list that match no device.
@@ -112,6 +114,9 @@ func (v *view) assess(verdicts map[npu.Address]health.Verdict) {
 			d.withheld = cmp.Or(d.withheld, "the driver pod is down")
 		} else if v.snapshot.SMIBroken && !d.held {
 			d.withheld = cmp.Or(d.withheld, "rbln-smi keeps failing, so no RSD group can be made")
+		}
+		if v.stateDirError != nil && !d.held {
+			d.withheld = cmp.Or(d.withheld, "the state directory cannot be written")
 		}
 		if v.runtimeError != nil && v.active != v1alpha1.APIDevicePlugin {
 			d.withheld = cmp.Or(d.withheld, "the CDI check has not passed")

@@ -39,7 +39,9 @@ func (p *Plugin) Audit(ctx context.Context) error {
 		}
 	}
 	for _, record := range p.Custody.Records() {
-		if record.Kind == v1alpha1.HolderClaim && !used[types.NamespacedName{Namespace: record.Namespace, Name: record.Name}] {
+		// A record from an earlier boot may be that of a deleted claim whose name a pod now uses for another.
+		inUse := record.BootID == p.BootID && used[types.NamespacedName{Namespace: record.Namespace, Name: record.Name}]
+		if record.Kind == v1alpha1.HolderClaim && !inUse {
 			errs = append(errs, p.releaseIfAbandoned(ctx, record))
 		}
 	}

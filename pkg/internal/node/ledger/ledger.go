@@ -26,6 +26,7 @@ const extension = ".json"
 // goroutines at once; otherwise it is safe for concurrent use.
 type Ledger struct {
 	durable, spare string
+	tombstoneDir   string
 	lock           *os.File
 
 	// files is held shared to change one record's files, and exclusively to go over them all.
@@ -33,6 +34,8 @@ type Ledger struct {
 	mu      sync.Mutex
 	entries map[string]entry
 	damaged map[string]error
+	// tombstones has the IDs of the deleted records whose durable copies could not be removed.
+	tombstones map[string]bool
 }
 
 type entry struct {
@@ -46,6 +49,7 @@ func Open(stateDir, runDir string) (*Ledger, error) {
 	l := &Ledger{
 		durable: filepath.Join(stateDir, "ledger"), spare: filepath.Join(runDir, "ledger"),
 		entries: map[string]entry{}, damaged: map[string]error{},
+		tombstoneDir: filepath.Join(runDir, "ledger-deleted"), tombstones: map[string]bool{},
 	}
 	var err error
 	if l.lock, err = os.Open(stateDir); err != nil {
@@ -55,7 +59,7 @@ func Open(stateDir, runDir string) (*Ledger, error) {
 		l.lock.Close()
 		return nil, fmt.Errorf("another agent is using %s; only one may run on a node: %w", stateDir, err)
 	}
-	if err := errors.Join(l.load(l.durable), l.load(l.spare)); err != nil {
+	if err := errors.Join(l.loadTombstones(), l.load(l.durable), l.load(l.spare)); err != nil {
 		l.lock.Close()
 		return nil, fmt.Errorf("read the ledger: %w", err)
 	}
@@ -85,6 +89,9 @@ func (l *Ledger) load(dir string) error {
 		id, isRecord := strings.CutSuffix(file.Name(), extension)
 		if _, loaded := l.entries[id]; loaded || !isRecord || !idPattern.MatchString(id) {
 			continue
+		}
+		if dir == l.durable && l.tombstones[id] {
+			continue // A holder that has been recorded again since has a spare copy.
 		}
 		var record Record
 		data, err := os.ReadFile(path)
@@ -168,35 +175,38 @@ func (l *Ledger) Put(record Record) error {
 	return fmt.Errorf("cannot record %s in the node's ledger; is the disk full? %w", record, err)
 }
 
-// Delete removes a record, readable or not. It needs no free space, and an unknown ID is no error.
+// Delete removes a record, readable or not. An unknown ID is no error. Nor is a state directory that cannot
+// be written, since that must not keep a pod from terminating: [Ledger.Mend] finishes the job later.
 func (l *Ledger) Delete(id string) error {
 	if !idPattern.MatchString(id) {
 		return nil
 	}
 	l.files.RLock()
 	defer l.files.RUnlock()
-	for _, dir := range []string{l.spare, l.durable} {
-		if err := os.RemoveAll(filepath.Join(dir, id+extension)); err != nil {
-			return fmt.Errorf("delete ledger record: %w", err)
-		}
+	if err := os.RemoveAll(filepath.Join(l.spare, id+extension)); err != nil {
+		return fmt.Errorf("delete ledger record: %w", err)
 	}
-	if err := syncDir(l.durable); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("delete ledger record %s: %w", id, err)
+	copyStays := l.removeDurable(id) != nil
+	if copyStays {
+		_ = l.writeTombstone(id) // Mend retries and reports both failures.
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if copyStays {
+		l.tombstones[id] = true
+	}
 	delete(l.entries, id)
 	delete(l.damaged, id)
 	return nil
 }
 
 // Mend rewrites each copy that is missing or differs from the record, and returns the IDs whose
-// durable copy it restored.
+// durable copy it restored. It also removes the copies that [Ledger.Delete] had to leave.
 func (l *Ledger) Mend() ([]string, error) {
 	l.files.Lock()
 	defer l.files.Unlock()
 	var restored []string
-	var errs []error
+	errs := []error{l.finishDeletes()}
 	for id, e := range l.entries { // only holders of files change the map
 		for _, dir := range []string{l.durable, l.spare} {
 			if host.HasContent(filepath.Join(dir, id+extension), e.data) {
