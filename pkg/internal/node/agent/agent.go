@@ -73,7 +73,7 @@ type agent struct {
 	takeover     atomic.Pointer[takeover]
 	view         atomic.Pointer[view]
 	runtimeCheck atomic.Pointer[runtimeCheck]
-	drain        atomic.Pointer[drain]
+	drain        atomic.Pointer[vacancy]
 	vacancy      atomic.Pointer[vacancy]
 
 	// These belong to the offer loop. active is the API whose holders the node may have.

@@ -36,9 +36,10 @@ func readActiveAPI(stateDir string) v1alpha1.API {
 	return ""
 }
 
-// vacancy is the audit's answer to whether the node may take up the API of one generation of its spec.
+// vacancy is the audit's answer to whether the node is empty enough for one change or withdrawal.
 type vacancy struct {
-	generation int64
+	// began identifies that change or withdrawal. The spec's generation would not, since a recreated RBLNNode counts from 1 again.
+	began time.Time
 	// since is when the node was first seen vacant, and blocker why it is not yet.
 	since   time.Time
 	blocker error
@@ -47,13 +48,21 @@ type vacancy struct {
 var errChecking = errors.New("checking that no pod uses the other API or workload")
 
 // changeOver switches to the wanted workload and API if the node has been found vacant, and otherwise says what it waits for.
-func (a *agent) changeOver(ctx context.Context, v *view) error {
+func (a *agent) changeOver(ctx context.Context, last, v *view) error {
+	if last != nil && last.changing != nil && last.spec == v.spec {
+		v.changeBegan = last.changeBegan
+	} else {
+		v.changeBegan = v.at
+	}
 	found := a.vacancy.Load()
-	if found == nil || found.generation != v.generation {
+	if found == nil || !found.began.Equal(v.changeBegan) {
 		return errChecking
 	}
 	if found.blocker != nil {
 		return found.blocker
+	}
+	if holders := a.recordedByOtherAPI(v.spec.API); len(holders) > 0 {
+		return waitingFor(holders) // They have come since the audit looked.
 	}
 	if (v.spec.API == v1alpha1.APIDRA || v.changesWorkload()) && !a.devicePlugin.Retire() {
 		return errors.New("waiting for the kubelet to drop the device plugin")
@@ -84,8 +93,8 @@ func (a *agent) checkVacancy(ctx context.Context) {
 	if v == nil || v.changing == nil {
 		return
 	}
-	found := &vacancy{generation: v.generation}
-	if last := a.vacancy.Load(); last != nil && last.generation == v.generation {
+	found := &vacancy{began: v.changeBegan}
+	if last := a.vacancy.Load(); last != nil && last.began.Equal(v.changeBegan) {
 		found.since = last.since
 	}
 	switch {
@@ -154,7 +163,7 @@ func (a *agent) countsResource(name string) bool {
 }
 
 func (a *agent) limitsHolders(ctx context.Context, bound []*corev1.Pod) error {
-	holders := append(a.recorded(v1alpha1.HolderPod), a.recorded(v1alpha1.HolderVM)...)
+	holders := a.recordedByOtherAPI(v1alpha1.APIDRA)
 	asking := slices.DeleteFunc(slices.Clone(bound), func(pod *corev1.Pod) bool {
 		return podinfo.Finished(pod) || len(podinfo.PluginResources(pod, a.countsResource)) == 0
 	})
@@ -182,6 +191,14 @@ func (a *agent) draVacant(ctx context.Context) error {
 		return err
 	}
 	return waitingFor(claims)
+}
+
+// recordedByOtherAPI names the holders in the ledger that keep the node from offering this API.
+func (a *agent) recordedByOtherAPI(api v1alpha1.API) []string {
+	if api == v1alpha1.APIDRA {
+		return append(a.recorded(v1alpha1.HolderPod), a.recorded(v1alpha1.HolderVM)...)
+	}
+	return a.recorded(v1alpha1.HolderClaim)
 }
 
 func (a *agent) recorded(kind v1alpha1.HolderKind) (holders []string) {

@@ -51,7 +51,7 @@ func (a *agent) offer(ctx context.Context) {
 	}
 	if hasWork && takeover.blocker() == nil {
 		if wanted := v.spec.API; v.changesWorkload() || wanted != a.active && wanted != "" && wanted != v1alpha1.APINone {
-			v.changing = a.changeOver(ctx, v)
+			v.changing = a.changeOver(ctx, last, v)
 		}
 		if v.spec.API == a.active && a.active != "" && v.changing == nil && !v.outdated() {
 			v.api = a.active
@@ -68,7 +68,7 @@ func (a *agent) offer(ctx context.Context) {
 	}
 
 	a.view.Store(v)
-	if v.changing != nil && (last == nil || last.changing == nil || last.generation != v.generation) {
+	if v.changing != nil && v.changeBegan.Equal(v.at) {
 		a.auditDue.Send()
 	}
 	if last == nil || last.validation() != v.validation() || last.takeover.rival != nil && takeover.rival == nil {
@@ -127,7 +127,7 @@ func (a *agent) standBy() {
 
 func (a *agent) offerDevicePlugin(v *view) {
 	found := a.vacancy.Load()
-	retiring := v.changing != nil && found != nil && found.generation == v.generation && found.blocker == nil
+	retiring := v.changing != nil && found != nil && found.began.Equal(v.changeBegan) && found.blocker == nil
 	switch {
 	case v.active != v1alpha1.APIDevicePlugin || retiring || v.outdated():
 	case v.api == v1alpha1.APIDevicePlugin:

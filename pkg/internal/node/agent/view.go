@@ -44,6 +44,8 @@ type view struct {
 	// active is the API whose holders the node may have, and changing what a change from it waits for.
 	active   v1alpha1.API
 	changing error
+	// changeBegan is when the agent saw the present change of API or workload begin.
+	changeBegan time.Time
 	// workload is the one whose holders it may have, and obstructions what keeps devices from its driver.
 	workload     *workload
 	obstructions obstructions

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
@@ -15,13 +14,6 @@ import (
 
 // A withdrawal is the fence around a change of driver: no new holders and, once the last has gone,
 // no use of the driver at all.
-
-// drain is the audit's answer to whether the cluster has anything left on a withdrawn node.
-type drain struct {
-	// began identifies the withdrawal.
-	began time.Time
-	vacancy
-}
 
 var errDraining = errors.New("checking that no pod has been given an NPU")
 
@@ -67,7 +59,7 @@ func (a *agent) checkDrain(ctx context.Context) {
 	if v == nil || v.withdrawnAt.IsZero() || v.takeover.blocker() != nil {
 		return
 	}
-	found := &drain{began: v.withdrawnAt}
+	found := &vacancy{began: v.withdrawnAt}
 	if last != nil && last.began.Equal(v.withdrawnAt) {
 		if last.blocker == nil {
 			return // nothing is offered, so nothing more can come

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
@@ -26,7 +27,9 @@ func (p *Plugin) auditOwn(ctx context.Context) error {
 	if len(records)+len(doubts) == 0 {
 		return nil
 	}
-	inUse, err := p.listContainers(ctx)
+	inUse, err := p.listInUse(ctx, func(id string) bool {
+		return slices.Contains(doubts, id) || slices.ContainsFunc(records, func(r ledger.Record) bool { return r.ID == id })
+	})
 	if err != nil {
 		return err
 	}
@@ -79,20 +82,49 @@ func (p *Plugin) release(ctx context.Context, records []ledger.Record, starts ui
 	return errors.Join(errs...)
 }
 
-// listContainers returns, by ID, a record for each container that the kubelet has given our devices.
-func (p *Plugin) listContainers(ctx context.Context) (map[string]ledger.Record, error) {
+// listInUse returns, by ID, a record for each container of an unfinished pod that the kubelet has given our
+// devices. An older kubelet also lists finished pods. isHeld tells the IDs that the caller would release.
+func (p *Plugin) listInUse(ctx context.Context, isHeld func(id string) bool) (map[string]ledger.Record, error) {
 	containers, err := p.Kubelet.List(ctx)
-	records := map[string]ledger.Record{}
+	if err != nil {
+		return nil, err
+	}
+	inUse := map[string]ledger.Record{}
+	var finished []ledger.Record
 	for _, container := range containers {
-		if known := p.Pods.Get(container.Namespace, container.Pod); known != nil && podinfo.Finished(known) {
-			continue
-		}
 		for resource, ids := range container.Resources {
-			if record, foreign := recordOf(resource, ids, p.aliases.current()); foreign == nil && rbln.IsResource(resource) {
-				record.Namespace, record.Name = container.Namespace, container.Pod
-				records[record.ID] = record
+			record, foreign := recordOf(resource, ids, p.aliases.current())
+			if foreign != nil || !rbln.IsResource(resource) {
+				continue
+			}
+			record.Namespace, record.Name = container.Namespace, container.Pod
+			if cached := p.Pods.Get(record.Namespace, record.Name); cached != nil && podinfo.Finished(cached) {
+				finished = append(finished, record)
+			} else {
+				inUse[record.ID] = record
 			}
 		}
 	}
-	return records, err
+	finished = slices.DeleteFunc(finished, func(record ledger.Record) bool {
+		_, found := inUse[record.ID]
+		return found || !isHeld(record.ID)
+	})
+	if len(finished) == 0 {
+		return inUse, nil
+	}
+	// The kubelet gives only names, and the cache may still have a finished pod whose successor of the same
+	// name is starting. So only the API server's word lets a listed container's devices go.
+	bound, err := p.Pods.Fresh(ctx, metav1.NamespaceAll)
+	if err != nil {
+		return nil, err
+	}
+	for _, record := range finished {
+		confirmed := slices.ContainsFunc(bound, func(pod *corev1.Pod) bool {
+			return pod.Namespace == record.Namespace && pod.Name == record.Name && podinfo.Finished(pod)
+		})
+		if !confirmed {
+			inUse[record.ID] = record
+		}
+	}
+	return inUse, nil
 }

@@ -26,5 +26,5 @@ func (p *Plugin) Forgotten() error {
 // Prune has the kubelet drop the allocations of pods that have gone, which it does as it lists pods'
 // devices. While it keeps one, it treats the resource as a device plugin's.
 func (p *Plugin) Prune(ctx context.Context) {
-	_, _ = p.listContainers(ctx) // a node that uses only claims must not depend on this socket
+	_, _ = p.Kubelet.List(ctx) // a node that uses only claims must not depend on this socket
 }
