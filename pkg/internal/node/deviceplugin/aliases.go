@@ -71,7 +71,7 @@ type aliases struct {
 func openAliases(stateDir string, records []ledger.Record) *aliases {
 	s := &aliases{file: filepath.Join(stateDir, aliasFile), usedAt: time.Now(), dropped: aliasTable{}}
 	if data, err := os.ReadFile(s.file); err == nil {
-		_ = json.Unmarshal(data, &s.table) // the adopted pods' are in the ledger too
+		_ = json.Unmarshal(data, &s.table) // The ledger and the kubelet's checkpoint have them too.
 	}
 	for _, record := range slices.DeleteFunc(records, func(r ledger.Record) bool { return !isAdoptedPod(r) }) {
 		s.table = s.table.withRecord(record)
@@ -89,17 +89,34 @@ func (s *aliases) store(table aliasTable) error {
 	if maps.Equal(table, s.table) {
 		return nil
 	}
+	if err := s.write(table); err != nil {
+		return err
+	}
+	s.table = table
+	return nil
+}
+
+func (s *aliases) write(table aliasTable) error {
 	data, err := json.Marshal(table)
 	if len(table) == 0 {
 		err = host.RemoveFile(s.file)
 	} else if err == nil {
-		err = host.WriteFile(s.file, data, 0o600)
+		_, err = host.KeepFile(s.file, data, 0o600)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot record the vendor's device IDs; is the disk full? %w", err)
 	}
-	s.table = table
 	return nil
+}
+
+// restoreFile writes the table again if its file has been lost or damaged.
+func (s *aliases) restoreFile() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.table) == 0 {
+		return nil
+	}
+	return s.write(s.table)
 }
 
 // add lists an adopted pod's devices under the vendor's IDs.

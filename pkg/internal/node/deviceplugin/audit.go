@@ -17,7 +17,7 @@ import (
 // Audit learns from the kubelet whose each record is and which have been released: the device
 // plugin API has a call for neither.
 func (p *Plugin) Audit(ctx context.Context) error {
-	return errors.Join(p.auditAdopted(ctx), p.auditOwn(ctx))
+	return errors.Join(p.auditAdopted(ctx), p.auditOwn(ctx), p.aliases.restoreFile())
 }
 
 func (p *Plugin) auditOwn(ctx context.Context) error {

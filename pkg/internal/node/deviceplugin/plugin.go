@@ -78,10 +78,12 @@ var errStarting = errors.New("the device plugin has not registered with the kube
 
 // New returns a plugin that offers nothing yet.
 func New(config Config) *Plugin {
-	return &Plugin{
+	p := &Plugin{
 		Config: config, due: wake.New(), aliases: openAliases(config.Custody.StateDir, config.Custody.Records()),
 		updated: make(chan struct{}), unready: errStarting, answered: map[npu.Address]string{},
 	}
+	p.aliases.table = p.recoverAliases(p.aliases.table)
+	return p
 }
 
 // Offer sets the devices that the kubelet is told of. One with a Problem is unhealthy.
