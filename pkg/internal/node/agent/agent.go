@@ -167,7 +167,7 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 }
 
 func (a *agent) run(ctx context.Context) error {
-	a.inventory.Expect(a.expectedDevices())
+	a.resumeRoster()
 	if err := a.inventory.Scan(ctx); err != nil {
 		return err
 	}

@@ -249,5 +249,7 @@ func TestVanishedDeviceIsRememberedAcrossRestarts(t *testing.T) {
 	must(t, r.host.Reboot())
 	r.clearRunDirs()
 	vanish()
-	r.awaitStatus("only the held one as dead", func(s v1alpha1.RBLNNodeStatus) bool { return s.NPUs == 7 && s.Devices[1].DeadSince != nil })
+	r.awaitStatus("only the held one as dead", func(s v1alpha1.RBLNNodeStatus) bool {
+		return s.NPUs == 7 && s.Devices[1].DeadSince != nil && s.Devices[6].Position == 7
+	})
 }

@@ -15,22 +15,29 @@ import (
 type roster struct {
 	BootID  string       `json:"bootID"`
 	Devices []npu.Device `json:"devices"`
+	// EmptySlots are the chips of the cards that were missing after a reboot.
+	EmptySlots []npu.Device `json:"emptySlots,omitempty"`
 }
 
 func (a *agent) rosterPath() string { return filepath.Join(a.StateDir, "devices.json") }
 
-// expectedDevices returns the last agent's devices. Across a reboot, when cards are taken out on
-// purpose, only those count that still have a holder.
-func (a *agent) expectedDevices() []npu.Device {
+// resumeRoster tells the inventory of the last agent's devices. All of them keep their positions. Across a
+// reboot, when cards are taken out on purpose, only those are expected that still have a holder.
+func (a *agent) resumeRoster() {
 	var last roster
-	if data, err := os.ReadFile(a.rosterPath()); err != nil || json.Unmarshal(data, &last) != nil {
-		return nil
+	data, err := os.ReadFile(a.rosterPath())
+	if err != nil || json.Unmarshal(data, &last) != nil {
+		return
+	}
+	damaged := func(d npu.Device) bool {
+		_, err := npu.ParseAddress(string(d.Address))
+		return err != nil
 	}
 	held := ledger.HeldBy(a.custody.Records())
-	return slices.DeleteFunc(last.Devices, func(d npu.Device) bool {
-		_, err := npu.ParseAddress(string(d.Address))
-		return err != nil || last.BootID != a.bootID && !held.Has(d.Address)
-	})
+	a.inventory.Expect(slices.DeleteFunc(slices.Clone(last.Devices), func(d npu.Device) bool {
+		return damaged(d) || last.BootID != a.bootID && !held.Has(d.Address)
+	}))
+	a.inventory.KeepPositions(slices.DeleteFunc(slices.Concat(last.Devices, last.EmptySlots), damaged))
 }
 
 func (a *agent) writeRoster(v *view) error {
@@ -39,7 +46,7 @@ func (a *agent) writeRoster(v *view) error {
 		d := &devices[i]
 		d.Name, d.Node, d.Unbound, d.Problem = "", npu.Node{}, false, "" // or each fault would cost a write
 	}
-	data, err := json.Marshal(roster{a.bootID, devices})
+	data, err := json.Marshal(roster{BootID: a.bootID, Devices: devices, EmptySlots: v.snapshot.EmptySlots})
 	if err != nil {
 		return err
 	}

@@ -79,9 +79,12 @@ func (v *view) status(bootID string, conditions []metav1.Condition) v1alpha1.RBL
 }
 
 func (v *view) blocks() (all []v1alpha1.Blocks) {
+	// Empty slots count, so that every block keeps its number.
+	slots := append(v.selectDevices(func(assessed) bool { return true }), v.snapshot.EmptySlots...)
+	slices.SortFunc(slots, func(a, b npu.Device) int { return cmp.Compare(a.Position, b.Position) })
 	for level, size := range npu.BlockSizes {
 		blocks := v1alpha1.Blocks{NPUs: int32(size)}
-		for _, device := range v.devices {
+		for _, device := range slots {
 			if device.Blocks[level] == len(blocks.Starts) {
 				blocks.Starts = append(blocks.Starts, int32(device.Position))
 			}

@@ -26,6 +26,8 @@ const fullScanInterval = time.Minute
 type Snapshot struct {
 	// Devices are in topology order, and include those that cannot be used.
 	Devices []npu.Device
+	// EmptySlots are the chips of the cards that went while the node was off. They only keep their positions.
+	EmptySlots []npu.Device
 	// Passthrough says that the devices are described for virtual machines. Nothing is then said of
 	// the rebellions driver, and Control is the node that goes with every IOMMU group's.
 	Passthrough bool

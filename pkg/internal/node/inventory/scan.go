@@ -25,6 +25,8 @@ type scanned struct {
 	outline   outline
 	functions map[npu.Address]function
 	entries   map[npu.Address]entry
+	// layout has the devices and empty slots that the last agent knew.
+	layout []npu.Device
 	// hung lists the entries and PCI addresses that did not answer.
 	hung []string
 	// torn says that an entry went during the scan. Its successor may have the same name.
@@ -39,7 +41,7 @@ func (inv *Inventory) scan(ctx context.Context, last *scanned) (*scanned, error)
 		return nil, err
 	}
 	next := &scanned{outline: outline, functions: map[npu.Address]function{}, entries: map[npu.Address]entry{}}
-	next.Passthrough = outline.passthrough
+	next.Passthrough, next.layout = outline.passthrough, last.layout
 	next.Driver, next.DriverError, next.DriverVersion = outline.driver, outline.driverError, outline.moduleVersion
 
 	// Entries come first: if a name moves before "pools" is read, the entry's pulse shows it afterwards.
@@ -109,7 +111,7 @@ func (inv *Inventory) scan(ctx context.Context, last *scanned) (*scanned, error)
 	}
 	next.rememberMissing(last)
 	next.Incomplete = len(next.hung) > 0
-	npu.Order(next.Devices)
+	next.order()
 	for _, device := range next.Devices {
 		next.Bindings += fmt.Sprintln(next.entries[device.Address].pulse.inode)
 		if device.Name != "" {
