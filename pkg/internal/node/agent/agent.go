@@ -63,6 +63,7 @@ type agent struct {
 	events       record.EventRecorder
 	tasks        *errgroup.Group
 	binding      binding
+	stateDir     stateDirWatch
 
 	offerDue, repairDue, auditDue, validateDue, reportDue, bindDue, takeoverDue, regroupDue wake.Signal
 
@@ -72,7 +73,7 @@ type agent struct {
 	takeover     atomic.Pointer[takeover]
 	view         atomic.Pointer[view]
 	runtimeCheck atomic.Pointer[runtimeCheck]
-	drain        atomic.Pointer[drain]
+	drain        atomic.Pointer[vacancy]
 	vacancy      atomic.Pointer[vacancy]
 
 	// These belong to the offer loop. active is the API whose holders the node may have.
@@ -169,7 +170,7 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 }
 
 func (a *agent) run(ctx context.Context) error {
-	a.inventory.Expect(a.expectedDevices())
+	a.resumeRoster()
 	if err := a.inventory.Scan(ctx); err != nil {
 		return err
 	}
@@ -179,6 +180,7 @@ func (a *agent) run(ctx context.Context) error {
 
 	a.tasks, ctx = errgroup.WithContext(ctx)
 	a.tasks.Go(func() error { return a.serveProbes(ctx) })
+	a.watchStateDir(ctx)
 	a.spawn(func() { a.serveMetrics(withLogger(ctx, a.Loggers.Metrics)) })
 	a.spawn(func() { a.node.run(ctx) })
 	a.spawn(func() { a.devicePlugin.Run(withLogger(ctx, a.Loggers.DevicePlugin)) })

@@ -79,9 +79,12 @@ func (v *view) status(bootID string, conditions []metav1.Condition) v1alpha1.RBL
 }
 
 func (v *view) blocks() (all []v1alpha1.Blocks) {
+	// Empty slots count, so that every block keeps its number.
+	slots := append(v.selectDevices(func(assessed) bool { return true }), v.snapshot.EmptySlots...)
+	slices.SortFunc(slots, func(a, b npu.Device) int { return cmp.Compare(a.Position, b.Position) })
 	for level, size := range npu.BlockSizes {
 		blocks := v1alpha1.Blocks{NPUs: int32(size)}
-		for _, device := range v.devices {
+		for _, device := range slots {
 			if device.Blocks[level] == len(blocks.Starts) {
 				blocks.Starts = append(blocks.Starts, int32(device.Position))
 			}
@@ -105,6 +108,8 @@ func (v *view) readiness() metav1.Condition {
 		return not("Withdrawn", fmt.Sprintf("%s: %v", v.spec.Withdrawal, v.draining))
 	case !v.withdrawnAt.IsZero():
 		return not("Withdrawn", v.spec.Withdrawal+": "+validation.Message)
+	case v.stateDirError != nil && len(v.devices) > 0:
+		return not(v1alpha1.ReasonStateDirUnwritable, fmt.Sprintf("Offering no free NPU, since %v", v.stateDirError))
 	case v.changing != nil && v.changesWorkload():
 		return not("ChangingWorkload", fmt.Sprintf("Offering no NPU until the node can change to %s: %v", cmp.Or(v.spec.Workload, v1alpha1.WorkloadContainer), v.changing))
 	case v.workload.ForVMs && v.spec.KeepBinding && v.spec.API == v1alpha1.APINone:
