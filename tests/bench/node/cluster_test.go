@@ -52,7 +52,8 @@ func newCluster(b *testing.B) *cluster {
 	c := &cluster{auditLog: filepath.Join(dir, "audit.log"), program: filepath.Join(dir, "rbln-node")}
 
 	// The flags are those of build/image.
-	build := exec.CommandContext(b.Context(), "go", "build", "-trimpath", "-buildvcs=false", "-tags=grpcnotrace", "-ldflags=-s -w", "-o", c.program, "./cmd/rbln-node")
+	build := exec.CommandContext(b.Context(), "go", "build", "-trimpath", "-buildvcs=false", "-tags=grpcnotrace", "-ldflags=-s -w", "-o", dir+"/",
+		"./cmd/rbln-node", "./cmd/rbln-hook")
 	build.Dir, build.Env, build.Stderr = moduleRoot, append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
 	must(b, build.Run())
 

@@ -87,7 +87,7 @@ func (c *cluster) startNode(b *testing.B, name string, host *sim.Host, flags ...
 func (n *node) run(flags []string, logFile string) {
 	log, err := os.Create(logFile)
 	must(n.b, err)
-	agent := exec.Command(n.program, append([]string{"run"}, flags...)...)
+	agent := exec.Command(n.program, append([]string{"run", "--hook-program=" + filepath.Join(filepath.Dir(n.program), "rbln-hook")}, flags...)...)
 	agent.Env, agent.Stdout, agent.Stderr = []string{}, log, log
 	agent.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	must(n.b, agent.Start())

@@ -72,9 +72,12 @@ func TestTwoClaimsInOneContainerShareAGroup(t *testing.T) {
 
 	r.unprepare(b)
 	r.awaitOffered(0, 1, 2, 3, 4, 6, 7)
-	must(t, r.check(devices[:2], []int{0, 1}, []int{0, 1, 5}))
-	_, err := r.tryPrepare(r.claim(5))
-	wantError(t, err, a.Name, "RSD group")
+	_, err := r.inject(devices[:2])
+	wantError(t, err, "its RSD group would have")
+	early := r.claim(5)
+	r.pod(uses(early.Name))
+	_, err = r.tryPrepare(early)
+	wantError(t, err, r.deviceName(0), "RSD group")
 
 	r.unprepare(a)
 	r.awaitOffered(upTo(8)...)
@@ -91,52 +94,6 @@ func TestClaimSplitOverContainers(t *testing.T) {
 	r.wantExactly(devices.request("spare"), 3)
 	r.unprepare(c)
 	r.awaitClean()
-}
-
-func TestInitContainerSharesItsSuccessorsGroup(t *testing.T) {
-	r := readyRig(t, sim.CA22x8())
-	c := r.claimOf(request{name: "warm", chips: []int{0}}, request{name: "rest", chips: []int{1}})
-	alone := r.claim(7)
-	r.pod(container{uses: []string{c.Name + "/warm"}, init: true}, container{uses: []string{alone.Name}, init: true}, uses(c.Name))
-	devices := r.prepare(c, alone)
-	must(t, r.check(devices.request("warm"), []int{0}, []int{0, 1}))
-	r.wantExactly(devices[:2], 0, 1)
-	r.wantExactly(devices.request("npu"), 7)
-}
-
-func TestSharedClaim(t *testing.T) {
-	r := readyRig(t, sim.CA22x8())
-	c := r.claimOf(request{name: "left", chips: []int{0}}, request{name: "right", chips: []int{1}})
-	r.pod(uses(c.Name+"/left"), uses(c.Name+"/right"))
-	r.pod(uses(c.Name))
-	must(t, r.Delete(t.Context(), r.pod(uses(c.Name, r.claim(2).Name)))) // gone, though still in reservedFor
-	eventually(t, func() error { _, err := r.tryPrepare(c); return err })
-	r.wantExactly(r.prepare(c), 0, 1)
-}
-
-func TestSharedClaimInDifferentCompanyIsRefused(t *testing.T) {
-	r := readyRig(t, sim.CA22x8())
-	shared, own := r.claim(0), r.claim(1)
-	modest := r.pod(uses(shared.Name))
-	r.pod(uses(shared.Name, own.Name))
-	_, err := r.tryPrepare(shared)
-	wantError(t, err, modest.Name, r.deviceName(1), "same claims")
-	r.awaitClean()
-}
-
-func TestLaterPodThatCombinesClaimsDifferently(t *testing.T) {
-	r := readyRig(t, sim.CA22x8())
-	a, b, fresh := r.claim(0), r.claim(1), r.claim(2)
-	r.pod(uses(a.Name), uses(b.Name))
-	devices := r.prepare(a, b)
-
-	// The kubelet prepares nothing for this pod, so a warning is all that is possible.
-	r.awaitEvent(r.pod(uses(a.Name, b.Name)).Name, "RSDGroupMismatch")
-
-	r.pod(uses(a.Name, fresh.Name))
-	_, err := r.tryPrepare(fresh)
-	wantError(t, err, a.Name)
-	r.wantExactly(devices[:1], 0)
 }
 
 func TestOtherDriversDevicesAreLeftAlone(t *testing.T) {

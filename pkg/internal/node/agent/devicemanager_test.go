@@ -19,6 +19,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/node/runtimetest"
+	"rbln-npu-operator/pkg/internal/npu"
 )
 
 const resourceName = "rebellions.ai/npu"
@@ -203,23 +205,26 @@ func (r *rig) preStart(chips ...int) error {
 
 // follow resolves an answer's paths on the host, as the container runtime does.
 func (r *rig) follow(a allocation) (sight, error) {
-	resolve := func(link string) (stat unix.Stat_t, err error) {
-		target, err := os.Readlink(link)
-		if err == nil {
-			err = unix.Stat(filepath.Join(r.host.Root(), target), &stat)
+	resolve := func(path string) (stat unix.Stat_t, err error) {
+		if target, err := os.Readlink(path); err == nil {
+			path = filepath.Join(r.host.Root(), target)
 		}
+		err = unix.Stat(path, &stat)
 		return stat, err
 	}
-	spec := &oci.Spec{Linux: &oci.Linux{}}
+	var nodes []npu.Node
 	for _, device := range a.Devices {
 		stat, err := resolve(device.HostPath)
 		if err != nil {
 			return sight{}, err
 		}
-		spec.Linux.Devices = append(spec.Linux.Devices, oci.LinuxDevice{
-			Path: device.ContainerPath, Major: int64(unix.Major(stat.Rdev)), Minor: int64(unix.Minor(stat.Rdev)),
-		})
+		// The container's node gets the same mode.
+		if stat.Mode&0o006 != 0o006 {
+			return sight{}, fmt.Errorf("%s has the mode %o, so only some users can open it", device.ContainerPath, stat.Mode)
+		}
+		nodes = append(nodes, npu.Node{Path: device.ContainerPath, Major: unix.Major(stat.Rdev), Minor: unix.Minor(stat.Rdev)})
 	}
+	spec := runtimetest.NewSpec("", "", nodes...)
 	for _, mount := range a.Mounts {
 		if _, err := resolve(mount.HostPath); err != nil || !mount.ReadOnly {
 			return sight{}, fmt.Errorf("mount %v: %w", mount, err)

@@ -10,9 +10,11 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/node/runtimetest"
 	"rbln-npu-operator/tests/sim"
 )
 
@@ -51,9 +53,12 @@ func allBut(chips ...int) []int {
 
 // holder is a pod with some chips, through either API.
 type holder struct {
-	r     *rig
-	pod   string
-	chips []int
+	r      *rig
+	pod    string
+	podUID types.UID
+	chips  []int
+	// booking is a limits pod's entry for the kubelet's checkpoint.
+	booking booking
 	// start does what the kubelet does before the pod's first container, and see what the runtime does for each.
 	start func() error
 	see   func() (sight, error)
@@ -68,7 +73,7 @@ func (r *rig) newHolder(chips ...int) *holder {
 		c := r.claim(chips...)
 		pod := r.pod(uses(c.Name))
 		var devices prepared
-		h.pod = pod.Name
+		h.pod, h.podUID = pod.Name, pod.UID
 		h.start = func() (err error) { devices, err = r.tryPrepare(c); return err }
 		h.see = func() (sight, error) { return r.inject(devices) }
 		h.end = func() { r.unprepare(c) }
@@ -81,7 +86,9 @@ func (r *rig) newHolder(chips ...int) *holder {
 		return nil
 	})
 	a := r.allocate(chips...)
-	h.pod = r.pod(container{limit: int64(len(chips))}).Name
+	pod := r.pod(container{limit: int64(len(chips))})
+	h.pod, h.podUID = pod.Name, pod.UID
+	h.booking = r.booking(pod, r.deviceNames(chips...), a.ContainerAllocateResponse)
 	r.list(h.pod, chips...)
 	h.start = func() error { return r.preStart(chips...) }
 	h.see = func() (sight, error) { return r.follow(a) }
@@ -112,7 +119,8 @@ func (h *holder) run() (exit func()) {
 	h.r.t.Helper()
 	s, err := h.see()
 	must(h.r.t, err)
-	return h.r.runContainer(s.groupNumber)
+	s.spec.Annotations = runtimetest.NewSpec(string(h.podUID), "c0").Annotations
+	return h.r.runSpec(s.spec)
 }
 
 // records returns the files of the ledger in dir.

@@ -7,18 +7,19 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"time"
 
 	oci "github.com/opencontainers/runtime-spec/specs-go"
-	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
+	"k8s.io/apimachinery/pkg/types"
 	drapb "k8s.io/kubelet/pkg/apis/dra/v1"
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 	"tags.cncf.io/container-device-interface/pkg/cdi"
 
+	"rbln-npu-operator/pkg/internal/node/runtimetest"
+	"rbln-npu-operator/pkg/internal/npu"
 	"rbln-npu-operator/tests/sim"
 )
 
@@ -127,30 +128,50 @@ type sight struct {
 	npus, group []string
 	groupNumber sim.Number
 	mounts      []string
+	spec        *oci.Spec
 }
 
-// inject resolves the devices with the real CDI library, as the container runtime does.
-func (r *rig) inject(devices prepared) (sight, error) {
+// create resolves the devices with the real CDI library, as the container runtime does for a container of a pod.
+func (r *rig) create(podUID types.UID, name string, devices prepared) (runtimetest.Container, error) {
+	created := r.newContainer(runtimetest.NewSpec(string(podUID), name))
 	cache, err := cdi.NewCache(cdi.WithSpecDirs(r.config.CDIDir), cdi.WithAutoRefresh(false))
 	if err != nil {
-		return sight{}, err
+		return created, err
 	}
 	var ids []string
 	for _, device := range devices {
 		ids = append(ids, device.CdiDeviceIds...)
 	}
-	spec := &oci.Spec{Process: &oci.Process{}, Linux: &oci.Linux{}}
-	if _, err := cache.InjectDevices(spec, ids...); err != nil {
+	_, err = cache.InjectDevices(created.Spec, ids...)
+	return created, err
+}
+
+func (r *rig) newContainer(spec *oci.Spec) runtimetest.Container {
+	return runtimetest.Container{Root: r.host.Root(), PID: 1000 + int(r.serial.Add(1)), Spec: spec}
+}
+
+// inject starts a container that ends at once, and returns what it had.
+func (r *rig) inject(devices prepared) (sight, error) {
+	created, err := r.create("", "", devices)
+	if err != nil {
 		return sight{}, err
 	}
-	if spec.Hooks != nil {
-		return sight{}, fmt.Errorf("the container gets hooks: %+v", spec.Hooks)
+	if hooks := created.Spec.Hooks; hooks == nil && len(created.Spec.Linux.Devices) > 0 {
+		return sight{}, errors.New("nothing checks the container")
+	} else if hooks != nil && len(hooks.CreateContainer)+len(hooks.StartContainer) > 0 {
+		return sight{}, fmt.Errorf("hooks run in the container's namespaces: %+v", hooks)
 	}
-	return r.identify(spec)
+	if err := created.Start(); err != nil {
+		return sight{}, err
+	}
+	if err := created.Stop(); err != nil {
+		return sight{}, err
+	}
+	return r.identify(created.Spec)
 }
 
 func (r *rig) identify(spec *oci.Spec) (sight, error) {
-	var s sight
+	s := sight{spec: spec}
 	for _, mount := range spec.Mounts {
 		s.mounts = append(s.mounts, mount.Destination)
 	}
@@ -199,9 +220,12 @@ func (r *rig) wantExactly(devices prepared, chips ...int) {
 // runContainer shows in the host's /proc a process whose container has that group at /dev/rsd0.
 func (r *rig) runContainer(group sim.Number) (exit func()) {
 	r.t.Helper()
-	process := filepath.Join(r.host.Root(), "proc", strconv.Itoa(1000+int(r.serial.Add(1))))
-	must(r.t, os.MkdirAll(process+"/root/dev", 0o755))
-	must(r.t, os.WriteFile(process+"/comm", []byte("trainer\n"), 0o644))
-	must(r.t, unix.Mknod(process+"/root/dev/rsd0", unix.S_IFCHR|0o666, int(unix.Mkdev(group.Major, group.Minor))))
-	return func() { must(r.t, os.RemoveAll(process)) }
+	return r.runSpec(runtimetest.NewSpec("", "", npu.Node{Path: npu.GroupPath, Major: group.Major, Minor: group.Minor}))
+}
+
+func (r *rig) runSpec(spec *oci.Spec) (exit func()) {
+	r.t.Helper()
+	running := r.newContainer(spec)
+	must(r.t, running.Create())
+	return func() { must(r.t, running.Stop()) }
 }

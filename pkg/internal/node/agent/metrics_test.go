@@ -131,7 +131,7 @@ func TestMetricsOfHolders(t *testing.T) {
 
 		if r.usesDRA() {
 			shared := r.claimOf(request{name: "a", chips: []int{4}}, request{name: "b", chips: []int{5}})
-			pod := r.pod(container{uses: []string{shared.Name}, init: true}, uses(shared.Name+"/a"), uses(shared.Name))
+			pod := r.pod(container{uses: []string{shared.Name}, init: true}, uses(shared.Name+"/a"), uses(shared.Name+"/b"))
 			watcher := r.claimOf(request{name: "all", chips: []int{4, 6}, admin: true})
 			r.pod(uses(watcher.Name))
 			r.prepare(shared)

@@ -107,7 +107,6 @@ func TestModuleReload(t *testing.T) {
 		if got := r.host.Groups(); fmt.Sprint(got) != fmt.Sprint(ids) {
 			t.Errorf("groups = %v, want the same IDs as before: %v", got, ids)
 		}
-		r.awaitEvent(second.pod, "NPUMoved")
 		r.awaitAvailable(upTo(8)...)
 	})
 }

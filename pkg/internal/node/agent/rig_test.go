@@ -65,6 +65,8 @@ func newRig(t testing.TB, server *apiServer, hardware sim.Spec) *rig {
 	c.RegistrarDir, c.PluginsDir = filepath.Join(dir, "registry"), filepath.Join(dir, "plugins")
 	c.ScanInterval, c.RepairInterval, c.Patience = 50*time.Millisecond, 100*time.Millisecond, 500*time.Millisecond
 	c.RefreshInterval, c.ValidationsDir = c.RepairInterval, filepath.Join(dir, "validations")
+	c.HookProgram = filepath.Join(dir, "hook") // package runtimetest runs the hook's code in this process
+	must(t, os.WriteFile(c.HookProgram, []byte("a program"), 0o755))
 	c.HoldDown = 200 * time.Millisecond
 	c.DevicePluginsDir, c.PodResourcesDir = filepath.Join(dir, "device-plugins"), filepath.Join(dir, "pod-resources")
 	for _, kubeletDir := range []string{c.ValidationsDir, c.RegistrarDir, c.DevicePluginsDir, c.PodResourcesDir} {
@@ -258,7 +260,7 @@ func (r *rig) awaitClean() {
 	r.t.Helper()
 	eventually(r.t, func() error {
 		var left []string
-		for _, pattern := range []string{r.config.CDIDir + "/*.json", r.config.StateDir + "/ledger/*", r.config.RunDir + "/ledger/*", r.config.RunDir + "/devices/*"} {
+		for _, pattern := range []string{r.config.CDIDir + "/*.json", r.config.StateDir + "/ledger/*", r.config.RunDir + "/ledger/*", r.config.RunDir + "/devices/*", r.config.RunDir + "/claims/*"} {
 			files, _ := filepath.Glob(pattern)
 			left = append(left, files...)
 		}

@@ -61,15 +61,15 @@ func (r *rig) daemonSetPod(daemonSet string, selects ...string) *corev1.Pod {
 
 // booking is an entry of the kubelet's checkpoint.
 type booking struct {
-	PodUID, ResourceName string
-	DeviceIDs            map[int][]string
-	AllocResp            []byte
+	PodUID, ContainerName, ResourceName string
+	DeviceIDs                           map[int][]string
+	AllocResp                           []byte
 }
 
 func (r *rig) booking(pod *corev1.Pod, ids []string, answer *api.ContainerAllocateResponse) booking {
 	data, err := proto.Marshal(answer)
 	must(r.t, err)
-	return booking{string(pod.UID), resourceName, map[int][]string{0: ids}, data}
+	return booking{string(pod.UID), "c0", resourceName, map[int][]string{0: ids}, data}
 }
 
 // vendorBooking is a container that the vendor's device plugin gave these chips and that group.

@@ -154,12 +154,12 @@ func (c *Custody) Holders() []ledger.Record {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	holders := append(c.ledger.Records(), c.strays...)
-	for _, container := range c.reachable.holders {
-		if unheld := container.Held().Without(ledger.HeldBy(holders)); len(unheld) > 0 {
-			holders = append(holders, standIn(container.Name, unheld))
-		}
-	}
-	return holders
+	return append(holders, c.reachable.standIns(holders)...)
+}
+
+// AwaitFree waits a little for any other holder of the record's devices to release them, and otherwise names it.
+func (c *Custody) AwaitFree(ctx context.Context, record ledger.Record) error {
+	return c.patiently(ctx, func() error { return ledger.FindOtherHolder(record, c.ledger.Records()) })
 }
 
 // Acquire gives a holder the devices and groups of its record, or says why it cannot.

@@ -12,10 +12,13 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sys/unix"
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/cdi"
+	"rbln-npu-operator/pkg/internal/node/host"
+	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/node/smi"
 	"rbln-npu-operator/pkg/internal/npu"
 	"rbln-npu-operator/tests/sim"
@@ -43,7 +46,7 @@ func (m *model) check() {
 	}
 	view := m.look()
 	for pid, p := range m.processes {
-		if view.groups[p.group] == nil {
+		if view.groups[p.group] == nil && !p.disturbed {
 			m.fail("the group of process %d was destroyed", pid)
 		}
 	}
@@ -97,14 +100,17 @@ var errUnserved = errors.New("it has no spec or links")
 // resolve follows a holder's spec or links as a runtime would, and says how they differ from its record.
 func (m *model) resolve(h *holder, v view) error {
 	nodes, err := m.delivered(h)
-	if err != nil {
+	if errors.Is(err, errUnserved) && len(h.startable()) == 0 {
+		return nil
+	} else if err != nil {
 		return err
 	}
-	if len(nodes) != len(h.Grants) {
-		return fmt.Errorf("it gets %d devices, want %d", len(nodes), len(h.Grants))
+	grants := h.startable()
+	if len(nodes) != len(grants) {
+		return fmt.Errorf("it gets %d devices, want %d", len(nodes), len(grants))
 	}
-	for _, grant := range h.Grants {
-		got := nodes[cdi.Device{Address: grant.Address, Admin: grant.Admin}.ID(h.ID)]
+	for _, grant := range grants {
+		got := nodes[cdi.Device{Address: grant.Address, Admin: grant.Admin}.ID(h.ID, 0)]
 		if len(got) == 0 || v.npus[got[0]] != grant.Address {
 			return fmt.Errorf("for %s it gets the nodes %v, but the NPUs are %v", grant.Address, got, v.npus)
 		}
@@ -118,12 +124,24 @@ func (m *model) resolve(h *holder, v view) error {
 			return fmt.Errorf("for %s it gets a group of [%s], want [%s]", grant.Address, group, want)
 		}
 		for pid, p := range m.processes {
-			if p.group == got[1] && (p.owner == nil || !slices.ContainsFunc(p.owner.Groups, want.Equal)) {
+			if p.group == got[1] && !slices.ContainsFunc(p.owners, func(owner *holder) bool { return owner.HasGroup(want) }) {
 				return fmt.Errorf("it gets the group that process %d uses", pid)
 			}
 		}
 	}
 	return nil
+}
+
+// startable returns the devices that a container can start with, which leaves out those whose groups are being replaced.
+func (h *holder) startable() []ledger.Grant {
+	open := h.Grouped().Without(npu.NewSet(slices.Concat(h.Closed...)...))
+	return slices.DeleteFunc(slices.Clone(h.Grants), func(grant ledger.Grant) bool { return !grant.Admin && !open.Has(grant.Address) })
+}
+
+// numberOf is zero for a node that does not exist.
+func numberOf(path string) sim.Number {
+	node, _ := host.Root("/").Node(path)
+	return sim.Number{Major: node.Major, Minor: node.Minor}
 }
 
 // delivered returns the node of each of a holder's devices, and then that of its group, by CDI ID.
@@ -135,13 +153,9 @@ func (m *model) delivered(h *holder) (map[string][]sim.Number, error) {
 		if err != nil {
 			return nil, errUnserved
 		}
-		follow := func(link string) sim.Number {
-			target, _ := os.Readlink(link) // a missing link leads to no node
-			return m.number(target)
-		}
 		for _, link := range links {
 			if address, err := npu.ParseName(link.Name()); err == nil {
-				nodes[cdi.Device{Address: address}.ID(h.ID)] = []sim.Number{follow(m.c.Links.Device(h.ID, address)), follow(group)}
+				nodes[cdi.Device{Address: address}.ID(h.ID, 0)] = []sim.Number{numberOf(m.c.Links.Device(h.ID, address)), numberOf(group)}
 			}
 		}
 		return nodes, nil
@@ -206,7 +220,8 @@ func (m *model) servable(h *holder) bool {
 	v := m.look()
 	for _, p := range m.processes {
 		group := v.groups[p.group]
-		ours := p.owner != nil && p.owner.served && !p.owner.lost && slices.ContainsFunc(h.Groups, group.Equal)
+		unsure := slices.ContainsFunc(p.owners, func(owner *holder) bool { return !owner.served || owner.lost || owner.IsClosed(group) })
+		ours := len(p.owners) > 0 && !unsure && h.HasGroup(group)
 		if group.Overlaps(h.Grouped()) && !ours {
 			return false
 		}
@@ -261,6 +276,8 @@ func (r *runner) Run(ctx context.Context, args ...string) ([]byte, error) {
 type file struct {
 	mode    fs.FileMode
 	content string
+	// number is a device node's.
+	number sim.Number
 }
 
 func (m *model) dirs() []string { return []string{m.config.StateDir, m.config.RunDir, m.config.CDIDir} }
@@ -275,6 +292,8 @@ func (m *model) files() map[string]file {
 				if f.mode.IsRegular() {
 					data, _ := os.ReadFile(path)
 					f.content = string(data)
+				} else if f.mode&fs.ModeDevice != 0 {
+					f.number = numberOf(path)
 				} else {
 					f.content, _ = os.Readlink(path)
 				}
@@ -295,7 +314,9 @@ func (m *model) restore(files map[string]file) {
 		case f.mode.IsDir():
 			m.must(os.Mkdir(path, 0o755))
 		case f.mode.IsRegular():
-			m.must(os.WriteFile(path, []byte(f.content), 0o600))
+			m.must(os.WriteFile(path, []byte(f.content), 0o700))
+		case f.mode&fs.ModeDevice != 0:
+			m.must(unix.Mknod(path, unix.S_IFCHR|0o666, int(unix.Mkdev(f.number.Major, f.number.Minor))))
 		default:
 			m.must(os.Symlink(f.content, path))
 		}

@@ -1,6 +1,7 @@
 package custody
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -11,17 +12,37 @@ import (
 	"rbln-npu-operator/tests/sim"
 )
 
-// disturb opens the window of those who have one of the devices, and ends processes whose group has gone.
+// disturb opens the window of those who have one of the devices. Their containers run on, with the old numbers.
 func (m *model) disturb(devices ...npu.Address) {
+	devices = npu.NewSet(devices...)
 	for _, h := range m.holders {
 		if h.devices().Overlaps(devices) {
 			h.window = open
 		}
 	}
-	m.endProcesses(func(p process) bool {
+	for _, p := range m.processes {
+		p.disturbed = p.disturbed || p.chips.Overlaps(devices)
+	}
+	m.endProcesses(func(p *process) bool {
 		_, found := m.host.GroupOf(p.group)
-		return !found
+		return !found && len(p.owners) == 0
 	})
+}
+
+// stepSwap unbinds two chips and binds them in the other order, so that each gets the other's number.
+func (m *model) stepSwap() bool {
+	bound := m.host.Devices()
+	if len(bound) < 2 {
+		return false
+	}
+	first, second := pick(m, bound...), pick(m, bound...)
+	if first.Number.Minor >= second.Number.Minor {
+		return false
+	}
+	m.note("swap %s and %s", first.Address, second.Address)
+	m.must(errors.Join(m.host.Unbind(first.Address), m.host.Unbind(second.Address), m.host.Bind(second.Address), m.host.Bind(first.Address)))
+	m.disturb(npu.Address(first.Address), npu.Address(second.Address))
+	return true
 }
 
 func (m *model) stepDevice() bool {
@@ -139,7 +160,7 @@ func (m *model) stepAdministrator() bool {
 	m.must(m.host.CreateGroup(id, members...))
 	number, _ := m.host.GroupNumber(id)
 	if m.foreign[number] = true; m.oneIn(2) {
-		m.startProcess(process{group: number})
+		m.startAdministratorsProcess(number)
 	}
 	return true
 }
@@ -203,7 +224,7 @@ func (m *model) stepCrash() bool {
 	m.runner.fuse = 1 + m.rand.IntN(6)
 	m.note("the agent is to die at edge %d of rbln-smi's runs", m.runner.fuse)
 	for taken := false; !taken; {
-		taken = pick(m, m.stepPrepare, m.stepPrepare, m.stepRelease, m.stepRepair)()
+		taken = pick(m, m.stepPrepare, m.stepPrepare, m.stepRelease, m.stepRepair, m.stepRegroup)()
 	}
 	if m.runner.fuse = 0; m.runner.dead() {
 		m.counts["crashed"]++
@@ -221,7 +242,7 @@ func (m *model) stepReboot() bool {
 	m.must(m.host.Reboot())
 	m.must(os.RemoveAll(m.config.RunDir))
 	m.must(os.RemoveAll(m.config.CDIDir))
-	m.endProcesses(func(process) bool { return true })
+	m.endProcesses(func(*process) bool { return true })
 	m.faults, m.faulty, m.loaded = sim.Faults{}, false, true
 	clear(m.removed)
 	clear(m.foreign)

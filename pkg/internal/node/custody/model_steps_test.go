@@ -3,13 +3,7 @@ package custody
 import (
 	"context"
 	"fmt"
-	"maps"
-	"os"
-	"path/filepath"
 	"slices"
-	"strconv"
-
-	"golang.org/x/sys/unix"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/ledger"
@@ -28,8 +22,13 @@ func (m *model) pickStep() func() bool {
 		{22, m.stepPrepare}, {4, m.stepSuccessor}, {6, m.stepRetry}, {17, m.stepRelease}, {10, m.stepRepair}, {3, m.stepAudit}, {4, m.stepExit},
 		{5, m.stepDevice}, {8, m.stepHeal}, {3, m.stepCommandFault}, {4, m.stepAdministrator}, {1, m.stepModule},
 		{4, m.stepDamage}, {6, m.stepCrash}, {2, m.stepRestart}, {1, m.stepReboot},
+		{14, m.stepStart}, {8, m.stepRegroup}, {2, m.stepSwap}, {1, m.stepImitate},
 	}
-	for n := m.rand.IntN(100); ; steps = steps[1:] {
+	total := 0
+	for _, step := range steps {
+		total += step.weight
+	}
+	for n := m.rand.IntN(total); ; steps = steps[1:] {
 		if n -= steps[0].weight; n < 0 {
 			return steps[0].take
 		}
@@ -57,7 +56,7 @@ func (m *model) free() npu.Set {
 
 func (m *model) newHolder(kind v1alpha1.HolderKind, held, admin npu.Set, groups ...npu.Set) *holder {
 	m.serial++
-	h := &holder{Record: ledger.Record{Kind: kind, ID: fmt.Sprint("claim", m.serial), Groups: groups}, spoiled: map[string]bool{}}
+	h := &holder{Record: ledger.Record{Kind: kind, ID: fmt.Sprint("claim", m.serial), Namespace: m.tenant, Groups: groups}, spoiled: map[string]bool{}}
 	if kind == v1alpha1.HolderPod {
 		h.ID = ledger.PodID(held)
 	}
@@ -90,6 +89,7 @@ func (m *model) stepPrepare() bool {
 	if len(from) == 0 {
 		return false
 	}
+	m.tenant = pick(m, tenants...)
 	set := m.some(from, 3)
 	left, right := set[:len(set)/2], set[len(set)/2:]
 	var h *holder
@@ -123,7 +123,7 @@ func (m *model) stepSuccessor() bool {
 	earlier := pick(m, pods...)
 	if !m.oneIn(3) {
 		m.note("the container %s ends", earlier.ID)
-		m.endProcesses(func(p process) bool { return p.owner == earlier })
+		m.endProcesses(func(p *process) bool { return p.belongsTo(earlier) })
 	}
 	set := m.some(earlier.Held(), 2).Union(m.some(m.free(), 1))
 	m.prepare(m.newHolder(v1alpha1.HolderPod, set, nil, set))
@@ -163,8 +163,8 @@ func (m *model) crossesTheUnknowable(h *holder) bool {
 
 func (m *model) handOver(h *holder, call func(context.Context, ledger.Record) error) {
 	_, existed := m.c.Record(h.ID)
-	conflict := m.inConflict(h)
-	due := !conflict && !h.lost && m.servable(h) && (h.Kind != v1alpha1.HolderPod || !m.runs(h))
+	conflict, wasGranted := m.inConflict(h), h.granted
+	due := !conflict && !h.lost && m.servable(h) && !m.reachedByOthers(h) && (h.Kind != v1alpha1.HolderPod || !m.runs(h))
 	m.note("prepare %s: holds %v, sees %v, groups %v", h.ID, []npu.Address(h.Held()), []npu.Address(h.Seen()), h.Groups)
 	// A caller that gives up early spares a refusal most of its tries.
 	ctx, cancel := context.WithTimeout(m.t.Context(), m.config.Patience/100)
@@ -197,11 +197,18 @@ func (m *model) handOver(h *holder, call func(context.Context, ledger.Record) er
 		}
 		h.granted, h.served, h.window = true, true, closed
 		m.check()
-		if !m.runs(h) && !m.oneIn(4) {
-			for _, group := range h.Groups {
-				number, _ := m.host.GroupNumber(m.device(group[0]).Group)
-				m.startProcess(process{h, number})
-			}
+		if !existed && !wasGranted && m.reachedByOthers(h) {
+			m.fail("%s was given a chip that another container can reach", h.ID)
+		}
+		if m.runs(h) || m.oneIn(4) {
+			return
+		}
+		if h.Kind == v1alpha1.HolderPod {
+			m.startWithLimits(h)
+			return
+		}
+		for _, group := range h.Groups {
+			m.startWithClaims(group)
 		}
 		return
 	case due:
@@ -226,7 +233,7 @@ func (m *model) stepRelease() bool {
 
 func (m *model) release(h *holder) {
 	m.note("release %s", h.ID)
-	m.endProcesses(func(p process) bool { return p.owner == h })
+	m.endProcesses(func(p *process) bool { return p.belongsTo(h) })
 	h.granted, h.served, h.lost = false, false, false
 	m.must(m.c.Release(m.t.Context(), h.ID))
 	m.settle()
@@ -261,41 +268,4 @@ func (m *model) audit() {
 			m.release(h)
 		}
 	}
-}
-
-func (m *model) processDir(pid int) string {
-	return filepath.Join(m.host.Root(), "proc", strconv.Itoa(pid))
-}
-
-func (m *model) startProcess(p process) {
-	m.serial++
-	m.note("  process %d starts in the group %s", m.serial, p.group)
-	dev := filepath.Join(m.processDir(m.serial), "root/dev")
-	m.must(os.MkdirAll(dev, 0o755))
-	m.must(unix.Mknod(dev+"/rsd0", unix.S_IFCHR|0o666, int(unix.Mkdev(p.group.Major, p.group.Minor))))
-	m.processes[m.serial] = p
-}
-
-func (m *model) endProcesses(which func(process) bool) {
-	for pid, p := range m.processes {
-		if which(p) {
-			m.must(os.RemoveAll(m.processDir(pid)))
-			delete(m.processes, pid)
-		}
-	}
-}
-
-func (m *model) runs(h *holder) bool {
-	return slices.ContainsFunc(slices.Collect(maps.Values(m.processes)), func(p process) bool { return p.owner == h })
-}
-
-func (m *model) stepExit() bool {
-	if len(m.processes) == 0 {
-		return false
-	}
-	pid := pick(m, slices.Sorted(maps.Keys(m.processes))...)
-	m.note("process %d ends", pid)
-	ended := m.processes[pid]
-	m.endProcesses(func(p process) bool { return p == ended })
-	return true
 }

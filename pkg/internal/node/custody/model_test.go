@@ -23,6 +23,7 @@ import (
 	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/node/smi"
 	"rbln-npu-operator/pkg/internal/npu"
+	"rbln-npu-operator/pkg/internal/rbln"
 	"rbln-npu-operator/tests/sim"
 )
 
@@ -33,6 +34,8 @@ var (
 
 // episode is the number of steps after which the node is emptied and checked for leaks.
 const episode = 100
+
+var tenants = []string{"red", "blue"}
 
 // window says how far a holder's spec or links may be wrong, because of what was done to the hardware.
 type window int
@@ -56,15 +59,11 @@ type holder struct {
 	// spoiled has the directories in which its record is damaged or gone. With no copy at a start, it is lost.
 	spoiled map[string]bool
 	lost    bool
+	// regrouped says that the ledger may have other groups for it than the model.
+	regrouped bool
 }
 
 func (h *holder) devices() npu.Set { return h.Seen().Union(h.Grouped()) }
-
-// process has a group at its /dev/rsd0. Without an owner it is an administrator's.
-type process struct {
-	owner *holder
-	group sim.Number
-}
 
 // model plays the kubelet, the hardware and an administrator against the real custody.
 type model struct {
@@ -78,7 +77,8 @@ type model struct {
 	c      *Custody
 
 	holders   []*holder
-	processes map[int]process
+	processes map[int]*process
+	imitators []*process
 	// foreign are the groups that an administrator made.
 	foreign map[sim.Number]bool
 	removed map[npu.Address]bool
@@ -86,6 +86,8 @@ type model struct {
 	faulty  bool
 	loaded  bool
 
+	// tenant is the namespace of the holders that the present step makes.
+	tenant       string
 	step, serial int
 	trace        []string
 	counts       map[string]int
@@ -102,7 +104,7 @@ func TestModel(t *testing.T) {
 	}
 	m := &model{
 		seed: *modelSeed, host: sim.NewHost(t, sim.Cards("1220", 6)), loaded: true,
-		processes: map[int]process{}, foreign: map[sim.Number]bool{}, removed: map[npu.Address]bool{}, counts: map[string]int{},
+		processes: map[int]*process{}, foreign: map[sim.Number]bool{}, removed: map[npu.Address]bool{}, counts: map[string]int{},
 	}
 	if m.seed == 0 {
 		m.seed = rand.Uint64()
@@ -116,6 +118,11 @@ func TestModel(t *testing.T) {
 	m.config = Config{
 		Root: host.Root(m.host.Root()), StateDir: filepath.Join(dir, "state"), RunDir: filepath.Join(dir, "run"), CDIDir: filepath.Join(dir, "cdi"),
 		Patience: time.Second, OtherPods: func() map[string]string { return nil }, Changed: func() {},
+		HookProgram: filepath.Join(dir, "hook"), PodDevices: m.podDevices, Kill: m.kill,
+		Stopped: func(pod, _, reason string) { m.note("  process %s is stopped: %s", pod, reason) },
+	}
+	if err := os.WriteFile(m.config.HookProgram, nil, 0o755); err != nil {
+		t.Fatal(err)
 	}
 	synctest.Test(t, func(t *testing.T) {
 		m.t = t
@@ -136,7 +143,11 @@ func TestModel(t *testing.T) {
 	for _, outcome := range slices.Sorted(maps.Keys(m.counts)) {
 		t.Logf("%7d %s", m.counts[outcome], outcome)
 	}
-	for _, outcome := range []string{"granted", "refused a conflict", "shared a group", "succeeded a container", "crashed", "lost a record"} {
+	for _, outcome := range []string{
+		"granted", "refused a conflict", "shared a group", "succeeded a container", "crashed", "lost a record",
+		"started a container", "refused a container", "stopped a stale container",
+		"regrouped with nothing in the way: true", "regrouped with nothing in the way: false",
+	} {
 		if *modelSteps >= 600 && m.counts[outcome] == 0 && !t.Failed() {
 			t.Errorf("no step had the outcome %q, so the run shows little", outcome)
 		}
@@ -184,6 +195,7 @@ func (m *model) start() {
 		m.t.Fatalf("seed %d, step %d: %v", m.seed, m.step, err)
 	}
 	m.c = c
+	m.followRegrouping()
 	for _, h := range m.holders {
 		if _, found := c.Record(h.ID); !found && !h.lost && (h.granted || c.inDoubt(h.ID)) {
 			if len(h.spoiled) < 2 {
@@ -217,6 +229,7 @@ func (m *model) repair() {
 		}
 	}
 	m.check()
+	m.checkNoStaleContainers()
 	for _, h := range m.holders {
 		if h.granted && !h.served && !h.lost && m.servable(h) {
 			m.fail("the repair left %s without its devices, with nothing in the way", h.ID)
@@ -228,7 +241,11 @@ func (m *model) repair() {
 func (m *model) drain() {
 	m.note("clear all faults and release everything")
 	m.setFaults(sim.Faults{}, false)
-	m.endProcesses(func(process) bool { return true })
+	m.endProcesses(func(*process) bool { return true })
+	for _, imitator := range m.imitators {
+		m.must(imitator.Stop())
+	}
+	m.imitators = nil
 	for number := range m.foreign {
 		if id, found := m.host.GroupOf(number); found {
 			m.destroyGroup(id)
@@ -245,11 +262,12 @@ func (m *model) drain() {
 		m.release(m.holders[0])
 	}
 	m.audit()
+	time.Sleep(strayPatience * m.config.Patience) // containers that could not be stopped are looked for this often
 	m.repair()
 	var left []string
 	for path, file := range m.files() {
 		name := filepath.Base(path)
-		if !file.mode.IsDir() && filepath.Base(filepath.Dir(path)) != "files" && (name != "groups.json" || file.content != "{}") {
+		if !file.mode.IsDir() && filepath.Base(filepath.Dir(path)) != "files" && name != rbln.Hook && (name != "groups.json" || file.content != "{}") {
 			left = append(left, path+": "+file.content)
 		}
 	}

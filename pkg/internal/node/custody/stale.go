@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -27,8 +28,29 @@ import (
 type reachable struct {
 	// hardware describes the hardware at that look.
 	hardware string
-	// holders has a stand-in for each container that is stale, or whose pod is not known, with the chips that it can reach.
-	holders []ledger.Record
+	suspects []suspect
+}
+
+// suspect is a container that is stale and has not ended, or whose pod is not known.
+type suspect struct {
+	process string
+	// chips are those that it can reach, and others those among them that are known not to be its pod's.
+	chips, others npu.Set
+}
+
+// standIns represents the suspects among the holders. A suspect may be the container of a chip's own holder.
+func (r reachable) standIns(holders []ledger.Record) (standIns []ledger.Record) {
+	held := ledger.HeldBy(holders)
+	for _, suspect := range r.suspects {
+		record := ledger.Record{Kind: v1alpha1.HolderForeign, Name: suspect.process}
+		for _, address := range suspect.chips.Without(held).Union(suspect.others) {
+			record.Grants = append(record.Grants, ledger.Grant{Address: address})
+		}
+		if len(record.Grants) > 0 {
+			standIns = append(standIns, record)
+		}
+	}
+	return standIns
 }
 
 // runningContainer is a container that has NPUs, with its processes.
@@ -74,40 +96,34 @@ func (c *Custody) stopStaleContainers(ctx context.Context) (stopped bool, err er
 	judge := staleCheck{c, snapshot, sync.OnceValues(func() (map[int]npu.Set, error) { return c.groups.List(ctx) })}
 	found := reachable{hardware: describeHardware(snapshot)}
 	for _, container := range containers {
+		doubted := suspect{process: container.processes[0].String(), chips: container.chips}
 		own, known := c.PodDevices(container.PodUID)
-		if known {
-			reason := judge.reason(container, own)
-			if reason == "" {
-				continue
+		if !known {
+			if container.IsWorkload() && len(container.chips) > 0 {
+				found.suspects = append(found.suspects, doubted)
 			}
-			stopErr := c.stop(ctx, container, reason)
-			if stopErr == nil {
-				stopped = true
-				continue
-			}
+			continue
+		}
+		reason := judge.reason(container, own)
+		if reason == "" {
+			continue
+		}
+		if stopErr := c.stop(ctx, container, reason); stopErr != nil {
 			err = errors.Join(err, fmt.Errorf("cannot stop a container although %s: %w", reason, stopErr))
+			doubted.others = container.chips.Without(own)
+			found.suspects = append(found.suspects, doubted)
+			continue
 		}
-		if len(container.chips) > 0 && (known || container.IsWorkload()) {
-			found.holders = append(found.holders, standIn(container.processes[0].String(), container.chips))
-		}
+		stopped = true
 	}
 	c.mu.Lock()
-	changed := !slices.EqualFunc(c.reachable.holders, found.holders, func(a, b ledger.Record) bool { return a.Held().Equal(b.Held()) })
+	changed := !reflect.DeepEqual(c.reachable.suspects, found.suspects)
 	c.reachable = found
 	c.mu.Unlock()
 	if changed {
 		c.Changed()
 	}
 	return stopped, err
-}
-
-// standIn represents, among the holders, a user of devices that has no record.
-func standIn(user string, devices npu.Set) ledger.Record {
-	record := ledger.Record{Kind: v1alpha1.HolderForeign, Name: user}
-	for _, address := range devices {
-		record.Grants = append(record.Grants, ledger.Grant{Address: address})
-	}
-	return record
 }
 
 // stop kills a container's processes and waits for them to go. A grace period would let it go on using another's chip.
@@ -219,9 +235,9 @@ func (c *Custody) checkUnreachable(ctx context.Context, record ledger.Record, sn
 	find := func() (user string, current bool) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		for _, holder := range c.reachable.holders {
-			if holder.Held().Overlaps(record.Held()) {
-				user = holder.Name
+		for _, suspect := range c.reachable.suspects {
+			if suspect.chips.Overlaps(record.Held()) {
+				user = suspect.process
 			}
 		}
 		return user, c.reachable.hardware == describeHardware(snapshot)
@@ -248,7 +264,7 @@ func (c *Custody) watchContainers(ctx context.Context, disturbed bool) (stopped 
 		c.watchUntil = time.Now().Add(period)
 	}
 	c.mu.Lock()
-	suspects := len(c.reachable.holders) > 0
+	suspects := len(c.reachable.suspects) > 0
 	c.mu.Unlock()
 	recentlyDisturbed := time.Now().Before(c.watchUntil) && len(c.ledger.Records()) > 0
 	if !disturbed && !recentlyDisturbed && (!suspects || time.Since(c.watchedAt) < period) {

@@ -91,6 +91,10 @@ func (p *Plugin) plan(ctx context.Context, claim *resourceapi.ResourceClaim, bat
 	if err := p.Admit(ctx, recorded); err != nil || record.Passthrough || staysInDefaultGroup {
 		return record, err
 	}
+	// The plan would otherwise regroup the other holder's devices, and blame a shared claim.
+	if err := p.Custody.AwaitFree(ctx, record); err != nil {
+		return record, err
+	}
 	consumers, err := p.consumers(ctx, claim)
 	if err != nil {
 		return record, err

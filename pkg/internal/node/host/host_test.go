@@ -154,20 +154,22 @@ func TestUsers(t *testing.T) {
 	for name, c := range map[string]struct {
 		node, program           string
 		deleted, found, monitor bool
+		flags                   int
 	}{
 		"a device":       {node: "rbln3", program: "trainer", found: true},
 		"a group":        {node: "rsd12", program: "trainer", found: true},
 		"an accel node":  {node: "accel/accel4", program: "trainer", found: true},
 		"a deleted node": {node: "rsd1", program: "trainer", deleted: true, found: true},
+		"only its path":  {node: "rsd1", program: "trainer", flags: unix.O_PATH},
 		"another device": {node: "ttyS0", program: "trainer"},
 		"a monitor":      {node: "rbln3", program: "rbln-smd", found: true, monitor: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			dir, node := t.TempDir(), npu.Node{Major: 120, Minor: 4100}
+			dir, node := t.TempDir(), npu.Node{Major: 1, Minor: 3} // /dev/null, since a node with no driver cannot be opened
 			path := filepath.Join(dir, "dev", c.node)
 			must(t, os.MkdirAll(filepath.Dir(path), 0o755))
 			must(t, unix.Mknod(path, unix.S_IFCHR|0o600, int(unix.Mkdev(node.Major, node.Minor))))
-			file, err := os.OpenFile(path, unix.O_PATH, 0) // no driver is behind the node
+			file, err := os.OpenFile(path, c.flags, 0)
 			must(t, err)
 			must(t, os.Symlink(sleep, filepath.Join(dir, c.program)))
 			cmd := exec.Command(filepath.Join(dir, c.program), "600")

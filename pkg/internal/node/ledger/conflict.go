@@ -10,15 +10,15 @@ import (
 // findConflict keeps the ledger's two rules: a device has one holder, and two holders' groups are
 // either the same group or have no member in common.
 func findConflict(record Record, others []Record) error {
+	if err := FindOtherHolder(record, others); err != nil {
+		return err
+	}
 	held, grouped := record.Held(), record.Grouped()
 	for _, other := range others {
 		if other.ID == record.ID {
 			continue
 		}
 		theirs := other.Held()
-		if taken := held.Without(held.Without(theirs)); len(taken) > 0 {
-			return fmt.Errorf("%s is held by %s, which has not released it yet", taken, other)
-		}
 		if record.awaitsPrepare(other.BootID) || other.awaitsPrepare(record.BootID) {
 			continue // no container has its devices yet, so another claim of its pod may have them in a group
 		}
@@ -31,6 +31,18 @@ func findConflict(record Record, others []Record) error {
 		}
 		if theirs.Overlaps(grouped) {
 			return groupedDifferently(other, theirs)
+		}
+	}
+	return nil
+}
+
+// FindOtherHolder returns an error that names another holder of one of the record's devices, if there is one.
+func FindOtherHolder(record Record, others []Record) error {
+	held := record.Held()
+	for _, other := range others {
+		taken := held.Without(held.Without(other.Held()))
+		if other.ID != record.ID && len(taken) > 0 {
+			return fmt.Errorf("%s is held by %s, which has not released it yet", taken, other)
 		}
 	}
 	return nil

@@ -117,7 +117,9 @@ func (n *Node) showRealSysfs() error {
 			return err
 		}
 	}
-	return unmount(sysfs)
+	// The kernel lets a pod with hostUsers: false mount its /sys and /proc only where the node has both with
+	// nothing mounted over them. So that sysfs stays, and a second proc goes beside it.
+	return mountAt("proc", n.path("run/lab/proc"), "proc", 0, "")
 }
 
 // maskSysctls puts private files over the boot ID, and over the machine-wide
