@@ -106,7 +106,9 @@ func (m *model) resolve(h *holder, v view) error {
 		return err
 	}
 	grants := h.startable()
-	if len(nodes) != len(grants) {
+	if len(nodes) < len(grants) && h.Kind == v1alpha1.HolderClaim {
+		return errUnserved // a regrouping has not finished
+	} else if len(nodes) != len(grants) {
 		return fmt.Errorf("it gets %d devices, want %d", len(nodes), len(grants))
 	}
 	for _, grant := range grants {

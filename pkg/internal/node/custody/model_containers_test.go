@@ -275,7 +275,8 @@ func (m *model) stepRegroup() bool {
 		record, _ := m.c.Record(claim.ID)
 		records = append(records, record)
 	}
-	if len(records) == 0 {
+	// An agent that has the pods to plan for also audits its lost records.
+	if len(records) == 0 || slices.ContainsFunc(m.holders, func(h *holder) bool { return h.lost }) {
 		return false
 	}
 	var wanted Grouping
@@ -283,13 +284,15 @@ func (m *model) stepRegroup() bool {
 		group := m.some(rest, 4)
 		wanted.Groups, rest = append(wanted.Groups, group), rest.Without(group)
 	}
-	// A record that a crash left of an unfinished prepare may be in the way too.
-	unhindered := !slices.ContainsFunc(m.holders, func(h *holder) bool { return !h.granted || h.lost })
-	for _, claim := range claims {
-		unhindered = unhindered && m.servable(claim) && claim.window == closed && !m.runs(claim) && !m.reachedByOthers(claim)
+	if m.oneIn(2) {
+		m.note("the tenant's containers end")
+		m.endProcesses(func(p *process) bool { return slices.ContainsFunc(claims, p.belongsTo) })
 	}
-	if slices.ContainsFunc(m.holders, func(h *holder) bool { return h.lost }) {
-		return false // the audit comes first, as soon as the agent has the pods
+	unhindered := true
+	for _, claim := range claims {
+		// A claim whose prepare has not finished takes no part, and may have a group in common with these.
+		sharesWithUnprepared := slices.ContainsFunc(m.holders, func(h *holder) bool { return !h.granted && h.devices().Overlaps(claim.devices()) })
+		unhindered = unhindered && !sharesWithUnprepared && m.servable(claim) && claim.served && claim.window == closed && !m.runs(claim) && !m.reachedByOthers(claim)
 	}
 	m.note("regroup as %v", wanted.Groups)
 	err := m.c.Regroup(m.t.Context(), records, wanted)

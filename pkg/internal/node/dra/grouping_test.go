@@ -14,8 +14,8 @@ import (
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
-// sets reads "ab cd" as two sets of two devices.
-func sets(text string) (all []npu.Set) {
+// readSets reads "ab cd" as two sets of two devices.
+func readSets(text string) (all []npu.Set) {
 	for word := range strings.FieldsSeq(text) {
 		var set npu.Set
 		for _, letter := range word {
@@ -42,7 +42,7 @@ func spell(all ...npu.Set) string {
 func demandOf(name, text string) demand {
 	d := demand{pod: &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name}}}
 	for groups := range strings.SplitSeq(text, ">") {
-		d.stages = append(d.stages, stage{groups: sets(groups)})
+		d.stages = append(d.stages, stage{groups: readSets(groups)})
 	}
 	return d
 }
@@ -72,7 +72,7 @@ func TestPlanGroups(t *testing.T) {
 			for i, text := range c.pods {
 				demands = append(demands, demandOf(fmt.Sprint(i), text))
 			}
-			plan := planGroups(sets(c.claims), sets(c.present), demands)
+			plan := planGroups(readSets(c.claims), readSets(c.present), demands)
 			var unserved string
 			for pod := range plan.unserved {
 				unserved += pod
@@ -87,7 +87,7 @@ func TestPlanGroups(t *testing.T) {
 // A plan that changed at the next pass would regroup for ever.
 func TestPlansAreExactAndSettle(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 0))
-	claims := sets("ab c def")
+	claims := readSets("ab c def")
 	for range 2000 {
 		var demands []demand
 		for i := range random.IntN(4) {

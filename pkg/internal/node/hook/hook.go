@@ -108,7 +108,7 @@ func (h Hook) checkPatiently(runDir string, config ocibundle.Config, claimUIDs [
 			staged = staged || claims[i].Staged
 		}
 		err = h.check(config, claims)
-		if !errors.As(err, new(*unusableError)) || time.Now().After(deadline) {
+		if !errors.As(err, new(*unusableError)) || !time.Now().Before(deadline) {
 			return staged, err
 		}
 		time.Sleep(h.DeviceWait / 50)
