@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"rbln-npu-operator/pkg/internal/control/evictor"
 	"rbln-npu-operator/pkg/internal/control/holders"
 	"rbln-npu-operator/pkg/internal/podinfo"
 	"rbln-npu-operator/pkg/internal/rbln"
@@ -74,7 +75,7 @@ func (r *reconciler) needs(pod *corev1.Pod) bool {
 // drained returns all that kubectl drain could remove. Which of them may go is for obstacle to say,
 // because a holder can have its consent from podDeletion.
 func (r *reconciler) drained(ctx context.Context, f *facts) (pods []*corev1.Pod, err error) {
-	helper := r.drainer(ctx)
+	helper := &drain.Helper{Ctx: ctx, Client: r.clientset, Out: io.Discard, ErrOut: io.Discard}
 	helper.PodSelector, helper.IgnoreAllDaemonSets, helper.Force, helper.DeleteEmptyDirData = f.rules.drainSelector, true, true, true
 	list, errs := helper.GetPodsForDeletion(f.node.Name)
 	if len(errs) > 0 {
@@ -88,15 +89,11 @@ func (r *reconciler) drained(ctx context.Context, f *facts) (pods []*corev1.Pod,
 	return pods, nil
 }
 
-func (r *reconciler) drainer(ctx context.Context) *drain.Helper {
-	return &drain.Helper{Ctx: ctx, Client: r.clientset, GracePeriodSeconds: -1, Out: io.Discard, ErrOut: io.Discard}
-}
-
 // evict asks once for each pod's eviction, waits for none to end, and returns the refusals.
 func (r *reconciler) evict(ctx context.Context, pods []*corev1.Pod) []string {
-	version, err := drain.CheckEvictionSupport(r.clientset)
+	evictions, err := evictor.Discover(r.clientset)
 	if err != nil {
-		return []string{"find the eviction API: " + err.Error()}
+		return []string{err.Error()}
 	}
 	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
 	defer cancel()
@@ -107,10 +104,10 @@ func (r *reconciler) evict(ctx context.Context, pods []*corev1.Pod) []string {
 		group.Go(func() error {
 			ctx, cancel := context.WithTimeout(ctx, evictionTimeout)
 			defer cancel()
-			switch err := r.drainer(ctx).EvictPod(*pod, version); {
+			switch err := evictions.Evict(ctx, pod); {
 			case err == nil:
 				log.FromContext(ctx).Info("Evicted pod", "pod", nameOf(pod))
-			case !apierrors.IsNotFound(err):
+			case !errors.Is(err, evictor.ErrGone):
 				refusals[i] = fmt.Sprintf("pod %s: %s", nameOf(pod), refusal(err))
 			}
 			return nil
