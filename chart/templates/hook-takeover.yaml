@@ -43,8 +43,13 @@
 {{- end }}
 {{- if include "rbln.takeover" . }}
 {{- $subchart := ternary "nfd.enabled is true" "" .Values.nfd.enabled }}
-{{- range $kind := list "DaemonSet" "Deployment" }}
-{{- range (lookup "apps/v1" $kind "" "").items }}
+{{- /*
+A tenant can put Helm's annotations on its own objects, so other namespaces are not searched. A subchart
+that runs in another namespace shows by its ClusterRole.
+*/}}
+{{- range $kind := list "ClusterRole" "DaemonSet" "Deployment" }}
+{{- $api := eq $kind "ClusterRole" | ternary "rbac.authorization.k8s.io/v1" "apps/v1" }}
+{{- range (lookup $api $kind (eq $kind "ClusterRole" | ternary "" $.Release.Namespace) "").items }}
 {{- $names := print (trimPrefix $.Release.Name .metadata.name) " " (dig "metadata" "labels" "app.kubernetes.io/name" "" .) }}
 {{- if and (include "rbln.owned" (list $ .)) (regexMatch `node-feature-discovery|\bnfd\b` $names) }}
 {{- $subchart = printf "%s %s belongs to this release" $kind .metadata.name }}

@@ -72,6 +72,10 @@ func TestTakeover(t *testing.T) {
 				s.testAfterFailedAttempt(t, vendor)
 			}
 			s.playVendor(t)
+			// A tenant can give its own Deployment the name and the annotations of the vendor's subchart.
+			s.run(t, s.kubectl, "create", "deployment", "nfd", "--image=nfd", "-n", jobs)
+			s.run(t, s.kubectl, "annotate", "deployment", "nfd", "-n", jobs,
+				"meta.helm.sh/release-name="+release, "meta.helm.sh/release-namespace="+namespace)
 			if tc.helm == oldest {
 				s.refused(t, "nfd.enabled is true", "nfd.enabled=true")
 				s.refused(t, "rds.enabled is true", "rds.enabled=true")
