@@ -411,8 +411,12 @@ claimTemplates:
 # See docs/health.md.
 health:
   eviction:
-    # Evicts the pods on an NPU that stays dead, honouring their disruption budgets.
-    enabled: false
+    # Evicts the pods on an NPU that stays dead, if a controller will replace them, honouring
+    # their disruption budgets.
+    enabled: true
+    # Also evicts pods that nothing may replace: bare pods, those of a Job with no retry left,
+    # and virtual machines.
+    force: false
     # How long the NPU must have been dead, such as 90s, 5m or 1h30m.
     # @type text
     after: 5m
@@ -420,8 +424,9 @@ health:
   removeStartupTaint: false
 
 admissionPolicy:
-  # Confines each agent to its own node's ResourceSlices and RBLNNode. Unset: on from
-  # Kubernetes 1.30. Without a cluster, give `helm template` --kube-version or set this.
+  # Confines each agent to its own node's ResourceSlices and RBLNNode, and lets eviction move a
+  # named claim off a dead NPU. Unset: on from Kubernetes 1.30. Without a cluster, give
+  # `helm template` --kube-version or set this.
   # @type boolean
   enabled: null
 

@@ -3219,10 +3219,12 @@ spec:
                     type: object
                 type: object
               health:
+                default: {}
                 description: Health says what the controller does about the state
                   of NPUs, beyond not offering unhealthy ones.
                 properties:
                   eviction:
+                    default: {}
                     description: Eviction moves pods off NPUs that stay dead.
                     properties:
                       after:
@@ -3232,8 +3234,13 @@ spec:
                         pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                         type: string
                       enabled:
-                        description: Enabled evicts such pods, honouring their disruption
-                          budgets.
+                        default: true
+                        description: Enabled evicts the pods that a controller will
+                          replace, honouring their disruption budgets.
+                        type: boolean
+                      force:
+                        description: Force also evicts pods that nothing may replace,
+                          such as those without a controller.
                         type: boolean
                     type: object
                   removeStartupTaint:

@@ -15,7 +15,7 @@ groups:
         annotations:
           summary: "NPU {{ $labels.name }} on {{ $labels.hostname }} is faulty"
           description: >-
-            No new pod gets it.{{ if $labels.pod }} Pod {{ $labels.namespace }}/{{ $labels.pod }} holds it: delete that pod to move its work.{{ end }}
+            No new pod gets it.{{ if $labels.pod }} Pod {{ $labels.namespace }}/{{ $labels.pod }} holds it: its Events say whether it is evicted.{{ end }}
             `kubectl describe rblnnode {{ $labels.hostname }}` gives the reason. If the chip does not recover, reset it or replace its card.
       - alert: RBLNNodeNotReady
         expr: max by (hostname) (rbln_node_ready) == 0
@@ -102,6 +102,15 @@ groups:
           description: >-
             `kubectl get nodes -l 'rebellions.ai/npu.deploy.driver=true,!rebellions.ai/npu.driver.owner'` lists them.
             Make exactly one RBLNDriver's nodeSelector the best match for each.
+      - alert: RBLNEvictionPaused
+        expr: max(rbln_operator_eviction_paused) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: So many NPUs are dead at once that their pods are not evicted
+          description: >-
+            `kubectl get rblnnodes` shows the nodes. Look for a common cause, such as a new driver or firmware.
+            Eviction resumes by itself once at most a third of the NPUs are dead.
       - alert: RBLNDriverUpgradeFailed
         expr: max(rbln_operator_driver_upgrade_nodes{state="upgrade-failed"}) > 0
         for: 1m

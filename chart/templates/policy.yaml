@@ -103,6 +103,9 @@ spec:
   health:
     eviction:
       enabled: {{ $eviction.enabled }}
+      {{- if $eviction.force }}
+      force: true
+      {{- end }}
       after: {{ include "rbln.duration" (list "health.eviction.after" $eviction.after) | default "5m" | quote }}
     removeStartupTaint: {{ include "rbln.removeStartupTaint" . }}
   driver:

@@ -113,7 +113,7 @@ func TestValuesReachThePolicy(t *testing.T) {
 	manifest := render(t, image+`
 podDefaults: {labels: {gpu: false}, annotations: {note: "a: b"}, tolerations: [{operator: Exists}], priorityClassName: high}
 deviceClasses: {perFamily: true}
-health: {eviction: {enabled: "True", after: " 1H 30m"}, removeStartupTaint: true}
+health: {eviction: {enabled: "True", force: "true", after: " 1H 30m"}, removeStartupTaint: true}
 agent: {env: [{name: A, value: true}, {name: B, value: null}, {name: C, valueFrom: {secretKeyRef: {name: s, key: k}}}]}
 devicePlugin: {enabled: true, useGenericResourceName: false, otlpEndpoint: " [::1]:4317 ", kubeletDevicePluginsDirectoryPath: /k/d, kubeletPodResourcesDirectoryPath: /k/o}
 draKubeletPlugin: {enabled: "False", driverName: npu.example.com, healthcheckPort: 0, kubeletRegistrarDirectoryPath: /k/r, kubeletPluginsDirectoryPath: /k/p}
@@ -123,7 +123,7 @@ draKubeletPlugin: {enabled: "False", driverName: npu.example.com, healthcheckPor
 workloadType: container
 podDefaults: {labels: {gpu: "false"}, annotations: {note: "a: b"}, tolerations: [{operator: Exists}], priorityClassName: high}
 deviceClasses: {perFamily: true}
-health: {eviction: {enabled: true, after: 90m}, removeStartupTaint: true}
+health: {eviction: {enabled: true, force: true, after: 90m}, removeStartupTaint: true}
 agent:
   env: [{name: A, value: "true"}, {name: B}, {name: C, valueFrom: {secretKeyRef: {name: s, key: k}}}]
   updateStrategy: {type: RollingUpdate, rollingUpdate: {maxUnavailable: 10%}}
@@ -165,11 +165,19 @@ func TestUntidyValuesFiles(t *testing.T) {
 	}
 }
 
-func TestHealthIsOptIn(t *testing.T) {
+func TestHealthDefaults(t *testing.T) {
 	manifest := render(t, image)
 	health := objects[v1beta1.RBLNClusterPolicy](t, manifest, "RBLNClusterPolicy")[0].Spec.Health
-	if health.Eviction.Enabled || health.RemoveStartupTaint || health.Eviction.After.Minutes() != 5 {
+	if !*health.Eviction.Enabled || health.Eviction.Force || health.RemoveStartupTaint || health.Eviction.After.Minutes() != 5 {
 		t.Errorf("defaults: %+v", health)
+	}
+	// helm upgrade --reuse-values gives the templates an earlier chart's values, which lack force.
+	for _, off := range []string{"false", `"False"`} {
+		manifest = render(t, image+"health: {eviction: {force: null, enabled: "+off+"}}")
+		eviction := objects[v1beta1.RBLNClusterPolicy](t, manifest, "RBLNClusterPolicy")[0].Spec.Health.Eviction
+		if *eviction.Enabled || eviction.Force {
+			t.Errorf("enabled: %s gave %+v", off, eviction)
+		}
 	}
 	manifest = render(t, image+"  tolerations: [{key: own}]\nhealth: {removeStartupTaint: true}")
 	got := objects[appsv1.Deployment](t, manifest, "Deployment")[0].Spec.Template.Spec.Tolerations

@@ -53,7 +53,7 @@ func TestFeatureGates(t *testing.T) {
 	together(t, c, "out-of-service", onEach(both, testOutOfService))
 	together(t, c, "kubelet-restart", onEach(both, testKubeletRestart))
 	t.Run("upgrade-and-evict", func(t *testing.T) {
-		evicting := slices.Concat(values, []string{"--set", "health.eviction.enabled=true,health.eviction.after=1s,podDefaults.annotations.release=next"})
+		evicting := slices.Concat(values, []string{"--set", "health.eviction.after=1s,podDefaults.annotations.release=next"})
 		t.Run("agent-upgrade", func(t *testing.T) { testAgentUpgrade(t, c, dra, plugin, evicting) })
 		together(t, c, "eviction", onEach(both, testEviction))
 	})

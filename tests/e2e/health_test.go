@@ -10,7 +10,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
@@ -198,25 +197,4 @@ func testOutOfService(t *testing.T, c *harness.Cluster, node npuNode) {
 	expectUndisturbed(t, ns, "holder", npus)
 	ns.Delete("holder")
 	expectAvoidedUntil(t, c, ns, node, npus.Addresses[0], func() { annotate("-") })
-}
-
-// testEviction needs health.eviction, with a short wait.
-func testEviction(t *testing.T, c *harness.Cluster, node npuNode) {
-	ns, host := c.Namespace(t), c.Hardware(t, node.name)
-	node.create(ns, "neighbour", 2)
-	address := node.run(t, ns, "victim", 2).Addresses[1]
-	neighbour := node.await(t, ns, "neighbour", 2)
-
-	harness.Check(t, host.SetStatus(address, sim.Fault))
-	harness.Eventually(t, "the pod to be evicted", func(ctx context.Context) error {
-		err := c.API.Get(ctx, client.ObjectKey{Namespace: ns.Name, Name: "victim"}, &corev1.Pod{})
-		if apierrors.IsNotFound(err) {
-			return nil
-		}
-		return errors.Join(errors.New("it is still there"), err)
-	})
-	awaitEvent(t, c, ns.Name, "victim", "NPUEvicted", harness.DeviceName(address))
-	expectUndisturbed(t, ns, "neighbour", neighbour)
-	harness.Check(t, host.SetStatus(address, sim.Ready))
-	node.awaitOffered(t, c, 0)
 }

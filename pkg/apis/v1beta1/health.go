@@ -7,6 +7,7 @@ const StartupTaint = "rebellions.ai/npu-not-ready"
 
 // Health says what the controller does about the state of NPUs, beyond not offering unhealthy ones.
 type Health struct {
+	// +kubebuilder:default={}
 	Eviction Eviction `json:"eviction,omitempty,omitzero"`
 	// RemoveStartupTaint removes the taint rebellions.ai/npu-not-ready from a node whose NPUs are usable.
 	RemoveStartupTaint bool `json:"removeStartupTaint,omitempty"`
@@ -14,8 +15,11 @@ type Health struct {
 
 // Eviction moves pods off NPUs that stay dead.
 type Eviction struct {
-	// Enabled evicts such pods, honouring their disruption budgets.
-	Enabled bool `json:"enabled,omitempty"`
+	// Enabled evicts the pods that a controller will replace, honouring their disruption budgets.
+	// +kubebuilder:default=true
+	Enabled *bool `json:"enabled,omitempty"`
+	// Force also evicts pods that nothing may replace, such as those without a controller.
+	Force bool `json:"force,omitempty"`
 	// After is how long an NPU must have been dead, such as 90s, 5m or 1h30m.
 	// +kubebuilder:default="5m"
 	// +kubebuilder:validation:Type=string

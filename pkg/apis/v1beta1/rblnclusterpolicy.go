@@ -56,6 +56,8 @@ const (
 	PolicySettingsInEffect = "SettingsInEffect"
 	// PolicyAgentsConfined says whether the chart installed the admission policy. It is absent from a policy written by hand.
 	PolicyAgentsConfined = "AgentsConfined"
+	// PolicyEvictionPaused is true while so many NPUs are dead at once that no pod is evicted. It is absent otherwise.
+	PolicyEvictionPaused = "EvictionPaused"
 	// PolicyHandedBack is true once the release may be rolled back to the vendor's. It is absent unless the chart's handBack is set.
 	PolicyHandedBack = "HandedBack"
 )
@@ -82,8 +84,9 @@ type RBLNClusterPolicySpec struct {
 	PodDefaults   PodDefaults   `json:"podDefaults,omitempty,omitzero"`
 	Agent         Agent         `json:"agent,omitempty,omitzero"`
 	DeviceClasses DeviceClasses `json:"deviceClasses,omitempty,omitzero"`
-	Health        Health        `json:"health,omitempty,omitzero"`
-	DevicePlugin  DevicePlugin  `json:"devicePlugin,omitempty,omitzero"`
+	// +kubebuilder:default={}
+	Health       Health       `json:"health,omitempty,omitzero"`
+	DevicePlugin DevicePlugin `json:"devicePlugin,omitempty,omitzero"`
 	// +kubebuilder:default={}
 	DRAKubeletPlugin    DRAKubeletPlugin `json:"draKubeletPlugin,omitempty,omitzero"`
 	MetricsExporter     LoggingComponent `json:"metricsExporter,omitempty,omitzero"`

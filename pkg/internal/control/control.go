@@ -99,7 +99,7 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 		mgr.Add(watcher),
 		policy.Register(mgr, watcher, options.Install, fleet),
 		nodes.Register(mgr, watcher, options.Install.Namespace),
-		eviction.Register(mgr),
+		eviction.Register(mgr, fleet),
 		upgrade.Register(ctx, mgr, options.Install),
 		driverpool.Register(ctx, mgr, fleet, driverpool.Options{Install: options.Install, Registries: options.Registries, OpenShift: openShift}),
 	); err != nil {

@@ -160,8 +160,9 @@ func (s *site) startController(t *testing.T) (stop func()) {
 			response, err := next.RoundTrip(request)
 			s.mu.Lock()
 			defer s.mu.Unlock()
-			ownPods := call == "GET /api/v1/namespaces/"+namespace+"/pods" // the cache of driver pods
-			if strings.Contains(call, "/pods") && !ownPods || strings.Contains(call, "/resourceclaims") {
+			ownPods := call == "GET /api/v1/namespaces/"+namespace+"/pods"     // the cache of driver pods
+			allClaims := call == "GET /apis/resource.k8s.io/v1/resourceclaims" // once, at the start
+			if strings.Contains(call, "/pods") && !ownPods || strings.Contains(call, "/resourceclaims") && !allClaims {
 				s.podCalls = append(s.podCalls, call)
 			}
 			if err == nil && response.StatusCode == http.StatusForbidden {

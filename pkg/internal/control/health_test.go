@@ -40,14 +40,20 @@ func TestHealth(t *testing.T) {
 				gates = []string{"DRAExtendedResource=true"}
 			}
 			s := newSite(t, version, gates...)
-			s.startController(t)
+			stop := s.startController(t)
 			must(t, s.Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: jobs, Labels: map[string]string{resourcev1.DRAAdminNamespaceLabelKey: "true"}}}))
 			t.Run("out of service", s.testOutOfService)
 			t.Run("startup taint", s.testStartupTaint)
 			t.Run("eviction", s.testEviction)
 			if version == tools.DefaultKubernetes {
 				t.Run("claims", s.testClaimHolders)
+				t.Run("adopted claim", s.testAdoptedClaim)
+				t.Run("named claim", func(t *testing.T) { s.testNamedClaim(t, stop) })
+				s.startController(t)
 			}
+			t.Run("refused start", s.testRefusedStart)
+			t.Run("namesake", s.testNamesake)
+			t.Run("pause", s.testEvictionPause)
 		})
 	}
 }
@@ -130,8 +136,23 @@ func limits(name corev1.ResourceName, count string) []corev1.Container {
 // addPod makes a running pod, or one in the phase that status names.
 func (s *site) addPod(t *testing.T, node, name string, spec corev1.PodSpec, status corev1.PodStatus) {
 	t.Helper()
+	s.addOwnedPod(t, nil, node, name, spec, status)
+}
+
+// addReplica is addPod for a ReplicaSet's pod.
+func (s *site) addReplica(t *testing.T, node, name string, spec corev1.PodSpec, status corev1.PodStatus) *corev1.Pod {
+	t.Helper()
+	owner := metav1.OwnerReference{APIVersion: "apps/v1", Kind: "ReplicaSet", Name: "set", UID: "set", Controller: new(true)}
+	return s.addOwnedPod(t, []metav1.OwnerReference{owner}, node, name, spec, status)
+}
+
+func (s *site) addOwnedPod(
+	t *testing.T, owners []metav1.OwnerReference, node, name string, spec corev1.PodSpec, status corev1.PodStatus,
+) *corev1.Pod {
+	t.Helper()
 	spec.NodeName, spec.Containers = node, append(spec.Containers, corev1.Container{Name: "main", Image: "job"})
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: jobs, Name: name, Labels: map[string]string{"app": name}}, Spec: spec}
+	pod.OwnerReferences = owners
 	must(t, s.Create(t.Context(), pod))
 	if status.Phase == "" {
 		status.Phase = corev1.PodRunning
@@ -139,6 +160,7 @@ func (s *site) addPod(t *testing.T, node, name string, spec corev1.PodSpec, stat
 	status.QOSClass, status.Conditions = pod.Status.QOSClass, []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
 	pod.Status = status
 	must(t, s.Status().Update(t.Context(), pod))
+	return pod
 }
 
 // awaitEvicted waits until exactly these pods of the nodes are terminating, as they stay without a kubelet.
@@ -186,10 +208,14 @@ func (s *site) testEviction(t *testing.T) {
 		s.addNode(t, node)
 	}
 	npu := corev1.PodSpec{Containers: limits("rebellions.ai/npu", "1")}
-	for name, node := range map[string]string{"guarded": "sick", "plain": "sick", "sound": "sick", "elsewhere": "other"} {
-		s.addPod(t, node, name, npu, corev1.PodStatus{})
-	}
-	s.addPod(t, "forger", "no-npus", corev1.PodSpec{}, corev1.PodStatus{})
+	s.addReplica(t, "sick", "guarded", npu, corev1.PodStatus{})
+	s.addReplica(t, "sick", "plain", npu, corev1.PodStatus{})
+	s.addReplica(t, "sick", "sound", npu, corev1.PodStatus{})
+	s.addReplica(t, "other", "elsewhere", npu, corev1.PodStatus{})
+	s.addPod(t, "sick", "bare", npu, corev1.PodStatus{})
+	s.addOwnedPod(t, s.addJob(t, "retried", 1), "sick", "retried", npu, corev1.PodStatus{})
+	s.addOwnedPod(t, s.addJob(t, "once", 0), "sick", "once", npu, corev1.PodStatus{})
+	s.addReplica(t, "forger", "no-npus", corev1.PodSpec{}, corev1.PodStatus{})
 	budget := &unstructured.Unstructured{}
 	must(t, yaml.Unmarshal([]byte(`{kind: PodDisruptionBudget, metadata: {namespace: jobs, name: guarded}, spec: {minAvailable: 1, selector: {matchLabels: {app: guarded}}}}`), &budget.Object))
 	mapping, err := s.RESTMapper().RESTMapping(schema.GroupKind{Group: "policy", Kind: budget.GetKind()})
@@ -202,28 +228,32 @@ func (s *site) testEviction(t *testing.T) {
 	}
 	allow(0)
 
-	status := faultStatus("guarded", "plain")
+	status := faultStatus("guarded", "plain", "bare", "retried", "once")
 	status.Holders = append(status.Holders, v1alpha1.Holder{Kind: v1alpha1.HolderPod, Namespace: jobs, Name: "sound", Devices: []string{soundNPU}})
 	s.report(t, "sick", status)
 	s.report(t, "forger", faultStatus("elsewhere", "no-npus"))
-	s.setSpec(t, `{"health":{"eviction":{"after":"0s"}}}`)
+	s.setSpec(t, `{"health":{"eviction":{"enabled":false,"after":"0s"}}}`)
 	s.wantRest(t, "with eviction off")
-	s.setSpec(t, `{"health":{"eviction":{"enabled":true,"after":null}}}`)
+	s.setSpec(t, `{"health":null}`)
 	s.wantRest(t, "before the default five minutes had passed")
 
 	s.setSpec(t, `{"health":{"eviction":{"after":"1s"}}}`)
 	s.awaitEvent(t, "plain", "NPUEvicted", deadNPU)
 	s.awaitEvent(t, "guarded", "NPUEvictionBlocked", "disruption budget")
-	s.awaitEvicted(t, nodes, "plain")
+	s.awaitEvent(t, "bare", "NPUEvictionSkipped", "health.eviction.force")
+	s.awaitEvent(t, "once", "NPUEvictionSkipped", "backoffLimit")
+	s.awaitEvicted(t, nodes, "plain", "retried")
 	allow(1)
-	s.awaitEvent(t, "guarded", "NPUEvicted", deadNPU)
+	s.setSpec(t, `{"health":{"eviction":{"force":true}}}`)
+	s.awaitEvicted(t, nodes, "bare", "guarded", "once", "plain", "retried")
+	s.setSpec(t, `{"health":{"eviction":{"force":null}}}`)
 
 	// The device stays dead and its holders go.
-	status.Holders = status.Holders[2:]
+	status.Holders = status.Holders[5:]
 	s.report(t, "sick", status)
 	s.report(t, "forger", readyStatus())
 	s.awaitQuiet(t)
-	s.awaitEvicted(t, nodes, "guarded", "plain")
+	s.awaitEvicted(t, nodes, "bare", "guarded", "once", "plain", "retried")
 	s.mu.Lock()
 	s.podCalls = nil
 	s.mu.Unlock()
@@ -231,6 +261,7 @@ func (s *site) testEviction(t *testing.T) {
 	s.report(t, "sick", status)
 	s.patch(t, &corev1.Node{ObjectMeta: named("sick")}, `{"metadata":{"annotations":{"touched":"yes"}}}`)
 	s.wantRest(t, "at rest")
+	s.report(t, "sick", readyStatus())
 
 	for _, after := range []string{"5", "-5m", "1d", "9999999999h"} {
 		patch := client.RawPatch(types.MergePatchType, []byte(`{"spec":{"health":{"eviction":{"after":"`+after+`"}}}}`))
@@ -263,24 +294,24 @@ func (s *site) testClaimHolders(t *testing.T) {
 		return corev1.PodSpec{ResourceClaims: []corev1.PodResourceClaim{{Name: "npu", ResourceClaimName: &claim}}}
 	}
 	for _, claim := range []string{"dead", "sound", "admin", "gpu", "far", "missing"} {
-		s.addPod(t, node, "named-"+claim, naming(claim), corev1.PodStatus{})
+		s.addReplica(t, node, "named-"+claim, naming(claim), corev1.PodStatus{})
 	}
-	s.addPod(t, node, "template", corev1.PodSpec{ResourceClaims: []corev1.PodResourceClaim{{Name: "npu", ResourceClaimTemplateName: new("one")}}},
+	s.addReplica(t, node, "template", corev1.PodSpec{ResourceClaims: []corev1.PodResourceClaim{{Name: "npu", ResourceClaimTemplateName: new("one")}}},
 		corev1.PodStatus{ResourceClaimStatuses: []corev1.PodResourceClaimStatus{{Name: "npu", ResourceClaimName: new("dead")}}})
 	npu := corev1.PodSpec{Containers: limits("rebellions.ai/npu", "1")}
 	for _, claim := range []string{"dead", "sound"} {
-		s.addPod(t, node, "extended-"+claim, npu, corev1.PodStatus{ExtendedResourceClaimStatus: &corev1.PodExtendedResourceClaimStatus{
+		s.addReplica(t, node, "extended-"+claim, npu, corev1.PodStatus{ExtendedResourceClaimStatus: &corev1.PodExtendedResourceClaimStatus{
 			ResourceClaimName: claim,
 			RequestMappings:   []corev1.ContainerExtendedResourceRequest{{ContainerName: "npu", ResourceName: "rebellions.ai/npu", RequestName: "npu"}},
 		}})
 	}
-	s.addPod(t, node, "limits", npu, corev1.PodStatus{})
-	s.addPod(t, node, "init", corev1.PodSpec{InitContainers: limits("rebellions.ai/ATOM", "1")}, corev1.PodStatus{Phase: corev1.PodPending})
-	s.addPod(t, node, "zero", corev1.PodSpec{Containers: limits("rebellions.ai/npu", "0")}, corev1.PodStatus{})
-	s.addPod(t, node, "gpu", corev1.PodSpec{Containers: limits("example.com/gpu", "1")}, corev1.PodStatus{})
-	s.addPod(t, node, "succeeded", naming("dead"), corev1.PodStatus{Phase: corev1.PodSucceeded})
-	s.addPod(t, node, "failed", npu, corev1.PodStatus{Phase: corev1.PodFailed})
-	s.addPod(t, "far", "far", naming("dead"), corev1.PodStatus{})
+	s.addReplica(t, node, "limits", npu, corev1.PodStatus{})
+	s.addReplica(t, node, "init", corev1.PodSpec{InitContainers: limits("rebellions.ai/ATOM", "1")}, corev1.PodStatus{Phase: corev1.PodPending})
+	s.addReplica(t, node, "zero", corev1.PodSpec{Containers: limits("rebellions.ai/npu", "0")}, corev1.PodStatus{})
+	s.addReplica(t, node, "gpu", corev1.PodSpec{Containers: limits("example.com/gpu", "1")}, corev1.PodStatus{})
+	s.addReplica(t, node, "succeeded", naming("dead"), corev1.PodStatus{Phase: corev1.PodSucceeded})
+	s.addReplica(t, node, "failed", npu, corev1.PodStatus{Phase: corev1.PodFailed})
+	s.addReplica(t, "far", "far", naming("dead"), corev1.PodStatus{})
 
 	found, err := holders.Find(t.Context(), s, node, npuDriver)
 	must(t, err)
@@ -302,10 +333,12 @@ func (s *site) testClaimHolders(t *testing.T) {
 		t.Errorf("holders (-want +got):\n%s", diff)
 	}
 
+	must(t, s.reserve(t, "dead", "extended-dead", "named-dead", "template"))
 	// Nothing but the passing of time starts these evictions.
-	s.setSpec(t, `{"health":{"eviction":{"enabled":true,"after":"3s"}}}`)
+	s.setSpec(t, `{"health":{"eviction":{"after":"3s"}}}`)
 	s.report(t, node, faultStatus("init", "named-sound", "named-admin", "named-gpu", "extended-sound", "zero", "gpu", "far"))
 	s.awaitEvent(t, "template", "NPUEvicted", deadNPU)
 	s.awaitQuiet(t)
 	s.awaitEvicted(t, []string{node, "far"}, "extended-dead", "init", "named-dead", "template")
+	s.report(t, node, readyStatus())
 }

@@ -21,6 +21,7 @@ tests:
       - {series: rbln_operator_clusterpolicy_reconcile_status, values: 2+0x70}
       - {series: 'rbln_operator_driver_reconcile_status{name="stuck"}', values: 1+0x70}
       - {series: 'rbln_operator_driver_reconcile_status{name="well"}', values: 0+0x70}
+      - {series: rbln_operator_eviction_paused, values: 1+0x70}
       - {series: rbln_operator_driver_uncovered_nodes, values: 1+0x70}
       - {series: 'rbln_operator_driver_upgrade_nodes{state="upgrade-failed"}', values: 1+0x70}
       - {series: 'rbln_operator_driver_upgrade_nodes{state="upgrade-done"}', values: 5+0x70}
@@ -39,6 +40,7 @@ tests:
           - {value: 1, labels: '{alertname="RBLNPolicyNotReady"}'}
           - {value: 1, labels: '{alertname="RBLNDriverNotReady",name="stuck"}'}
           - {value: 1, labels: '{alertname="RBLNNodesWithoutDriver"}'}
+          - {value: 1, labels: '{alertname="RBLNEvictionPaused"}'}
           - {value: 1, labels: '{alertname="RBLNDriverUpgradeFailed"}'}
   - name: an upgrade that makes progress raises nothing
     interval: 1m

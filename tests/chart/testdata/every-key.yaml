@@ -153,7 +153,7 @@ claimTemplates:
   namespaces: [default, kube-public]
   shapes: [2, {npus: 8, product: RBLN-CA25}, {npus: 4, family: atom, name: one-card}]
 health:
-  eviction: {enabled: true, after: 10m}
+  eviction: {enabled: true, force: true, after: 10m}
   removeStartupTaint: true
 admissionPolicy:
   enabled: true

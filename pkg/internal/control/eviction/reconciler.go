@@ -1,20 +1,19 @@
-// Package eviction evicts the pods on NPUs that stay dead, where the policy asks for that.
+// Package eviction evicts the pods on NPUs that stay dead, so that their controllers replace them on sound NPUs.
 package eviction
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/client-go/util/workqueue"
-	"k8s.io/kubectl/pkg/drain"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
@@ -29,6 +28,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/pkg/internal/control/holders"
+	"rbln-npu-operator/pkg/internal/control/metrics"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
@@ -42,23 +42,34 @@ const (
 	// requestTimeout keeps a slow webhook or budget from tying up a worker.
 	requestTimeout = 5 * time.Second
 	nodeTimeout    = 2 * time.Minute
+	// defaultAfter is the CRD's default. An older release's CRD does not apply it to a policy without health.eviction.
+	defaultAfter = 5 * time.Minute
 )
 
 type reconciler struct {
 	cache, live client.Reader
 	clientset   kubernetes.Interface
 	events      events.EventRecorder
+	claims      *claimCloser
+	pause       *pauseReporter
 }
 
 // Register adds the reconciler to a manager whose cache keeps the dead devices of RBLNNodes, and their holders.
-func Register(mgr manager.Manager) error {
+func Register(mgr manager.Manager, fleet *metrics.Fleet) error {
 	config := rest.CopyConfig(mgr.GetConfig())
 	config.Timeout = requestTimeout
 	clientset, err := kubernetes.NewForConfig(config)
 	if err != nil {
 		return fmt.Errorf("create eviction client: %w", err)
 	}
-	r := &reconciler{cache: mgr.GetClient(), live: mgr.GetAPIReader(), clientset: clientset, events: mgr.GetEventRecorder(rbln.Controller)}
+	r := &reconciler{
+		cache: mgr.GetClient(), live: mgr.GetAPIReader(), clientset: clientset, events: mgr.GetEventRecorder(rbln.Controller),
+		claims: &claimCloser{client: mgr.GetClient(), live: mgr.GetAPIReader(), closed: map[closedClaim]bool{}},
+		pause:  &pauseReporter{client: mgr.GetClient(), events: cluster.Recorder(mgr), fleet: fleet},
+	}
+	if err := errors.Join(mgr.Add(r.claims), r.pause.register(mgr)); err != nil {
+		return err
+	}
 	return builder.ControllerManagedBy(mgr).Named("eviction").
 		WithOptions(controller.Options{
 			MaxConcurrentReconciles: workers,
@@ -72,6 +83,9 @@ func Register(mgr manager.Manager) error {
 }
 
 func faultsChanged(e event.UpdateEvent) bool {
+	if e.ObjectOld.GetGeneration() != e.ObjectNew.GetGeneration() {
+		return true // The end of a driver upgrade makes dead devices count again.
+	}
 	before, now := &e.ObjectOld.(*v1alpha1.RBLNNode).Status, &e.ObjectNew.(*v1alpha1.RBLNNode).Status
 	return before.BootID != now.BootID || !equality.Semantic.DeepEqual(before.Devices, now.Devices) || !equality.Semantic.DeepEqual(before.Holders, now.Holders)
 }
@@ -93,15 +107,23 @@ func (r *reconciler) faultyNodes(ctx context.Context, _ client.Object) (requests
 	return requests
 }
 
-func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+// activePolicy returns the cache's own object, which must not be changed, or nil.
+func activePolicy(ctx context.Context, cache client.Reader) (*v1beta1.RBLNClusterPolicy, error) {
 	var policies v1beta1.RBLNClusterPolicyList
-	if err := r.cache.List(ctx, &policies, client.UnsafeDisableDeepCopy); err != nil {
-		return reconcile.Result{}, fmt.Errorf("list policies: %w", err)
+	if err := cache.List(ctx, &policies, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, fmt.Errorf("list policies: %w", err)
 	}
-	policy := cluster.ActivePolicy(policies.Items)
-	// After is nil only without the CRD's default.
-	if policy == nil || !policy.Spec.Health.Eviction.Enabled || policy.Spec.Health.Eviction.After == nil || cluster.Validate(&policy.Spec) != nil {
-		return reconcile.Result{}, nil
+	return cluster.ActivePolicy(policies.Items), nil
+}
+
+func evicts(policy *v1beta1.RBLNClusterPolicy) bool {
+	return policy != nil && ptr.Deref(policy.Spec.Health.Eviction.Enabled, true) && cluster.Validate(&policy.Spec) == nil
+}
+
+func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	policy, err := activePolicy(ctx, r.cache)
+	if err != nil || !evicts(policy) {
+		return reconcile.Result{}, err
 	}
 	node, report := &corev1.Node{}, &v1alpha1.RBLNNode{}
 	for _, object := range []client.Object{node, report} {
@@ -109,61 +131,51 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 			return reconcile.Result{}, client.IgnoreNotFound(err)
 		}
 	}
-	if report.Status.BootID != node.Status.NodeInfo.BootID {
-		return reconcile.Result{}, nil // the reboot may have cured the device
+	if !isOfThisBoot(report, node) {
+		return reconcile.Result{}, nil
 	}
-	dead, next := overdueAt(time.Now(), report.Status.Devices, policy.Spec.Health.Eviction.After.Duration)
+	after := defaultAfter
+	if set := policy.Spec.Health.Eviction.After; set != nil {
+		after = set.Duration
+	}
+	dead, next := overdueAt(time.Now(), deadDevices(report), after)
 	if len(dead) == 0 {
 		return reconcile.Result{RequeueAfter: next}, nil
 	}
 
-	found, err := holders.Find(ctx, r.live, node.Name, policy.Spec.DRAKubeletPlugin.DriverName)
+	again, err := r.heal(ctx, &policy.Spec, faults{node: node.Name, dead: dead, after: after, reported: report.Status.Holders})
 	if err != nil {
 		return reconcile.Result{}, err
-	}
-	again := dead.held(report.Status.Holders)
-	var evictions errgroup.Group
-	evictions.SetLimit(podsAtOnce)
-	for _, holder := range found {
-		if device := dead.reasonToEvict(holder, report.Status.Holders); device != "" {
-			again = true
-			fault := fmt.Sprintf("NPU %s of node %s has been dead since %s", device, node.Name, dead[device].UTC().Format(time.RFC3339))
-			evictions.Go(func() error { return r.evict(ctx, holder.Pod, fault) })
-		}
 	}
 	if again && (next == 0 || next > retryInterval) {
 		next = retryInterval
 	}
-	if err := evictions.Wait(); err != nil {
-		return reconcile.Result{}, err
-	}
 	return reconcile.Result{RequeueAfter: next}, nil
 }
 
-// evict asks once. A refusal is not an error: the pod gets an Event, and the next round asks again.
-func (r *reconciler) evict(ctx context.Context, pod *corev1.Pod, fault string) error {
-	version, err := drain.CheckEvictionSupport(r.clientset)
+// heal makes one round of evictions on a node, and says whether another round is needed.
+func (r *reconciler) heal(ctx context.Context, spec *v1beta1.RBLNClusterPolicySpec, f faults) (again bool, err error) {
+	if r.pause.paused.Load() {
+		return true, nil
+	}
+	// The reporter lags by its batch delay, which must not let the first evictions of an outage through.
+	current, err := readOutage(ctx, r.cache)
+	if err != nil || current.pausesEviction() {
+		return true, err
+	}
+	driver := spec.DRAKubeletPlugin.DriverName
+	found, err := holders.Find(ctx, r.live, f.node, driver)
 	if err != nil {
-		return fmt.Errorf("discover the Eviction API: %w", err)
+		return true, err
 	}
-	// The library evicts by name alone, and the name may have passed to another pod since the list.
-	current := &corev1.Pod{}
-	if err := r.live.Get(ctx, client.ObjectKeyFromObject(pod), current); client.IgnoreNotFound(err) != nil {
-		return fmt.Errorf("read pod %s/%s: %w", pod.Namespace, pod.Name, err)
+	targets := f.targets(found)
+	if len(targets) == 0 {
+		return f.mayGainTargets(found), nil
 	}
-	if current.UID != pod.UID {
-		return nil
+	jobs, err := readJobs(ctx, r.clientset, targets)
+	if err != nil {
+		return true, err
 	}
-	helper := drain.Helper{Ctx: ctx, Client: r.clientset, GracePeriodSeconds: -1} // the pod's own
-	logger := log.FromContext(ctx).WithValues("pod", client.ObjectKeyFromObject(pod), "fault", fault)
-	switch err := helper.EvictPod(*pod, version); {
-	case err == nil:
-		logger.Info("Evicted pod")
-		r.events.Eventf(pod, nil, corev1.EventTypeWarning, "NPUEvicted", "Evict", "Evicted because %s", fault)
-	case !apierrors.IsNotFound(err):
-		logger.V(1).Info("Cannot evict pod yet", "reason", err)
-		// An Event's note holds 1 KiB.
-		r.events.Eventf(pod, nil, corev1.EventTypeWarning, "NPUEvictionBlocked", "Evict", "%s. The pod's eviction failed and will be retried: %.400s", fault, err.Error())
-	}
-	return nil
+	decide(targets, jobs, spec.Health.Eviction.Force)
+	return true, r.evictAll(ctx, f, targets, driver)
 }

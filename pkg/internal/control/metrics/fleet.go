@@ -56,17 +56,18 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 }
 
 var (
-	policyStatus = describe("clusterpolicy_reconcile_status", "The active RBLNClusterPolicy: 0 ready, 1 not ready, 2 missing, refused or not applied.")
-	driverStatus = describe("driver_reconcile_status", "An RBLNDriver: 0 ready, 1 not ready, 2 refused or not applied.", "name")
-	passes       = describe("reconcile_total", "Passes over the policy or a driver.", "controller")
-	failedPasses = describe("reconcile_failed_total", "Passes that ended not ready.", "controller")
-	npuNodes     = describe("npu_nodes", "NPU nodes.", "workload")
-	coverage     = describe("workload_coverage_state", "0 no nodes, 1 ready, 2 progressing, 3 no API offers the NPUs.", "workload")
-	poolRatio    = describe("driver_pool_ready_ratio", "The share of a pool's nodes that are ready, or 0 if it has none.", "driver", "pool")
-	ownedNodes   = describe("driver_owned_nodes", "Nodes that an RBLNDriver owns.", "driver")
-	disputed     = describe("driver_selector_conflict_nodes", "Nodes on which an RBLNDriver's selector ties with another's.", "driver")
-	uncovered    = describe("driver_uncovered_nodes", "Nodes that need a driver and have no RBLNDriver.")
-	upgradeNodes = describe("driver_upgrade_nodes", "Nodes in each state of a driver upgrade.", "state")
+	policyStatus  = describe("clusterpolicy_reconcile_status", "The active RBLNClusterPolicy: 0 ready, 1 not ready, 2 missing, refused or not applied.")
+	driverStatus  = describe("driver_reconcile_status", "An RBLNDriver: 0 ready, 1 not ready, 2 refused or not applied.", "name")
+	passes        = describe("reconcile_total", "Passes over the policy or a driver.", "controller")
+	failedPasses  = describe("reconcile_failed_total", "Passes that ended not ready.", "controller")
+	npuNodes      = describe("npu_nodes", "NPU nodes.", "workload")
+	coverage      = describe("workload_coverage_state", "0 no nodes, 1 ready, 2 progressing, 3 no API offers the NPUs.", "workload")
+	poolRatio     = describe("driver_pool_ready_ratio", "The share of a pool's nodes that are ready, or 0 if it has none.", "driver", "pool")
+	ownedNodes    = describe("driver_owned_nodes", "Nodes that an RBLNDriver owns.", "driver")
+	disputed      = describe("driver_selector_conflict_nodes", "Nodes on which an RBLNDriver's selector ties with another's.", "driver")
+	uncovered     = describe("driver_uncovered_nodes", "Nodes that need a driver and have no RBLNDriver.")
+	upgradeNodes  = describe("driver_upgrade_nodes", "Nodes in each state of a driver upgrade.", "state")
+	evictionPause = describe("eviction_paused", "1 while so many NPUs are dead at once that no pod is evicted from them.")
 
 	coverageScale = map[v1beta1.WorkloadState]int{v1beta1.WorkloadEmpty: 0, v1beta1.WorkloadReady: 1, v1beta1.WorkloadProgressing: 2, v1beta1.WorkloadUncovered: 3}
 )
@@ -90,6 +91,7 @@ type Fleet struct {
 	workloads                  []v1beta1.WorkloadStatus
 	drivers                    map[string]Driver
 	nodes                      func() Nodes
+	evictionPaused             float64
 }
 
 // NewFleet returns a Fleet that reports each of these upgrade states, and any other as unknown.
@@ -121,6 +123,16 @@ func (f *Fleet) ForgetDriver(name string) {
 	delete(f.drivers, name)
 }
 
+// SetEvictionPaused records whether eviction from dead NPUs is paused.
+func (f *Fleet) SetEvictionPaused(paused bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.evictionPaused = 0
+	if paused {
+		f.evictionPaused = 1
+	}
+}
+
 // CountNodesWith names the function that each scrape asks.
 func (f *Fleet) CountNodesWith(count func() Nodes) {
 	f.mu.Lock()
@@ -130,7 +142,7 @@ func (f *Fleet) CountNodesWith(count func() Nodes) {
 
 // Describe implements prometheus.Collector.
 func (*Fleet) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{policyStatus, driverStatus, passes, failedPasses, npuNodes, coverage, poolRatio, ownedNodes, disputed, uncovered, upgradeNodes} {
+	for _, desc := range []*prometheus.Desc{policyStatus, driverStatus, passes, failedPasses, npuNodes, coverage, poolRatio, ownedNodes, disputed, uncovered, upgradeNodes, evictionPause} {
 		out <- desc
 	}
 }
@@ -150,6 +162,7 @@ func (f *Fleet) Collect(out chan<- prometheus.Metric) {
 		out <- prometheus.MustNewConstMetric(failedPasses, prometheus.CounterValue, float64(count.failed), controller)
 	}
 	gauge(policyStatus, float64(f.policy))
+	gauge(evictionPause, f.evictionPaused)
 	for name, driver := range f.drivers {
 		gauge(driverStatus, float64(driver.Outcome), name)
 		gauge(ownedNodes, float64(driver.Owned), name)

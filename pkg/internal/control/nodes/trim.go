@@ -106,7 +106,7 @@ func onlyDead(status *v1alpha1.RBLNNodeStatus) (devices []v1alpha1.Device, holde
 	for _, device := range status.Devices {
 		if device.DeadSince != nil {
 			dead[device.Name] = true
-			devices = append(devices, v1alpha1.Device{Name: device.Name, DeadSince: device.DeadSince})
+			devices = append(devices, v1alpha1.Device{Name: device.Name, Card: device.Card, DeadSince: device.DeadSince})
 		}
 		if mode := (v1alpha1.Device{PartitionMode: device.PartitionMode}); device.PartitionMode != "" && !slices.Contains(devices, mode) {
 			devices = append(devices, mode)

@@ -1,0 +1,89 @@
+package eviction
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"rbln-npu-operator/pkg/internal/control/evictor"
+	"rbln-npu-operator/pkg/internal/prose"
+)
+
+// evictAll evicts the targets that are to go, and gives every target an Event. A refusal is not
+// an error: it holds up no other pod, and the next round asks again.
+func (r *reconciler) evictAll(ctx context.Context, f faults, targets []*target, driver string) error {
+	evictions, err := evictor.Discover(r.clientset)
+	if err != nil {
+		return err
+	}
+	// Claims are closed one after another, because the pods that share a claim would conflict over it.
+	closed := map[client.ObjectKey][]types.UID{}
+	var group errgroup.Group
+	group.SetLimit(podsAtOnce)
+	for _, t := range targets {
+		fault := f.describe(t.device)
+		if err := r.closeClaims(ctx, t, f.node, driver, closed); err != nil {
+			r.announce(ctx, t.pod, fault, err)
+			continue
+		}
+		if t.stays != "" {
+			r.warn(t.pod, "NPUEvictionSkipped", fault+". The pod is not evicted, because "+t.stays)
+			continue
+		}
+		group.Go(func() error {
+			r.announce(ctx, t.pod, fault, evictions.Evict(ctx, t.pod))
+			return nil
+		})
+	}
+	return group.Wait()
+}
+
+// closeClaims closes the named claims of a target that is to go. It makes the target stay if its replacement
+// could get the same dead device. closed has the evictable pods of each claim that this round has closed.
+func (r *reconciler) closeClaims(
+	ctx context.Context, t *target, node, driver string, closed map[client.ObjectKey][]types.UID,
+) error {
+	for name, device := range t.namedClaims {
+		if t.stays != "" {
+			break
+		}
+		key := client.ObjectKey{Namespace: t.pod.Namespace, Name: name}
+		if _, done := closed[key]; !done {
+			pods, err := r.claims.close(ctx, closedClaim{key: key, node: node, device: device}, driver)
+			if err != nil {
+				return err
+			}
+			closed[key] = pods
+		}
+		if !slices.Contains(closed[key], t.pod.UID) {
+			t.stays = fmt.Sprintf("its replacement would get the same NPU through claim %s. "+
+				"Scale the claim's workloads to zero, and up again once their pods have gone", name)
+		}
+	}
+	return nil
+}
+
+// announce tells the pod's owner how an attempt to evict the pod has ended.
+func (r *reconciler) announce(ctx context.Context, pod *corev1.Pod, fault string, err error) {
+	logger := log.FromContext(ctx).WithValues("pod", client.ObjectKeyFromObject(pod), "fault", fault)
+	switch {
+	case err == nil:
+		logger.Info("Evicted pod")
+		r.warn(pod, "NPUEvicted", "Evicted because "+fault)
+	case !errors.Is(err, evictor.ErrGone):
+		logger.V(1).Info("Cannot evict pod yet", "reason", err)
+		r.warn(pod, "NPUEvictionBlocked", fault+". The pod's eviction failed and will be retried: "+err.Error())
+	}
+}
+
+func (r *reconciler) warn(pod *corev1.Pod, reason, note string) {
+	const maxNoteLength = 1024
+	r.events.Eventf(pod, nil, corev1.EventTypeWarning, reason, "Evict", "%s", prose.Shorten(note, maxNoteLength))
+}

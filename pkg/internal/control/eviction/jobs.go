@@ -1,0 +1,96 @@
+package eviction
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/utils/ptr"
+)
+
+// evictionExitCodes are those of a container that SIGKILL or SIGTERM has ended.
+var evictionExitCodes = []int32{137, 143}
+
+func isJob(owner *metav1.OwnerReference) bool {
+	return owner.Kind == "Job" && owner.APIVersion == batchv1.SchemeGroupVersion.String()
+}
+
+// readJobs returns the Jobs that own the targets, by their UID.
+func readJobs(ctx context.Context, clientset kubernetes.Interface, targets []*target) (map[types.UID]*batchv1.Job, error) {
+	jobs := map[types.UID]*batchv1.Job{}
+	for _, t := range targets {
+		owner := metav1.GetControllerOf(t.pod)
+		if owner == nil || !isJob(owner) || jobs[owner.UID] != nil {
+			continue
+		}
+		// A pod's author can write any text as its owner's name. The client would refuse to ask for
+		// a malformed name, and that error would hold up the other pods of the node.
+		if len(validation.IsDNS1123Subdomain(owner.Name)) > 0 {
+			continue
+		}
+		job, err := clientset.BatchV1().Jobs(t.pod.Namespace).Get(ctx, owner.Name, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			continue
+		}
+		if err != nil {
+			return nil, fmt.Errorf("read Job %s/%s: %w", t.pod.Namespace, owner.Name, err)
+		}
+		jobs[job.UID] = job
+	}
+	return jobs, nil
+}
+
+// jobRetries says whether a Job goes on after so many of its pods, this one among them, are evicted.
+// The Job controller counts an evicted pod as a failed one.
+func jobRetries(job *batchv1.Job, pod *corev1.Pod, evicted int32) bool {
+	switch evictionAction(job.Spec.PodFailurePolicy) {
+	case batchv1.PodFailurePolicyActionIgnore:
+		return true
+	case batchv1.PodFailurePolicyActionFailJob, batchv1.PodFailurePolicyActionFailIndex:
+		return false
+	}
+	if limit := job.Spec.BackoffLimitPerIndex; limit != nil {
+		failures, _ := strconv.Atoi(pod.Annotations[batchv1.JobIndexFailureCountAnnotation]) // Absent means none.
+		if failures >= int(*limit) {
+			return false
+		}
+	}
+	failures := job.Status.Failed + evicted
+	if uncounted := job.Status.UncountedTerminatedPods; uncounted != nil {
+		failures += int32(len(uncounted.Failed))
+	}
+	// With this policy, a pod that was evicted a moment ago counts as failed only once it has ended.
+	if ptr.Deref(job.Spec.PodReplacementPolicy, "") == batchv1.Failed {
+		failures += ptr.Deref(job.Status.Terminating, 0)
+	}
+	return failures <= ptr.Deref(job.Spec.BackoffLimit, 0)
+}
+
+// evictionAction returns what a Job's failure policy does about an evicted pod. The first rule that matches
+// decides. The exit code is not known beforehand, so a rule on it counts only if it could fail the Job.
+func evictionAction(policy *batchv1.PodFailurePolicy) batchv1.PodFailurePolicyAction {
+	isDisruption := func(pattern batchv1.PodFailurePolicyOnPodConditionsPattern) bool {
+		return pattern.Type == corev1.DisruptionTarget && pattern.Status == corev1.ConditionTrue
+	}
+	for _, rule := range ptr.Deref(policy, batchv1.PodFailurePolicy{}).Rules {
+		fatal := rule.Action == batchv1.PodFailurePolicyActionFailJob || rule.Action == batchv1.PodFailurePolicyActionFailIndex
+		if slices.ContainsFunc(rule.OnPodConditions, isDisruption) || fatal && matchesEviction(rule.OnExitCodes) {
+			return rule.Action
+		}
+	}
+	return batchv1.PodFailurePolicyActionCount
+}
+
+func matchesEviction(codes *batchv1.PodFailurePolicyOnExitCodesRequirement) bool {
+	return codes != nil && slices.ContainsFunc(evictionExitCodes, func(code int32) bool {
+		return slices.Contains(codes.Values, code) == (codes.Operator == batchv1.PodFailurePolicyOnExitCodesOpIn)
+	})
+}

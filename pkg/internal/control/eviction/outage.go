@@ -1,0 +1,106 @@
+package eviction
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+)
+
+const (
+	// chipsPerCard is that of the largest card. A card whose serial number is unknown looks like so many cards.
+	chipsPerCard = 4
+	// maxNPUsPerNode is the most that an agent lists. It keeps one false count from hiding an outage.
+	maxNPUsPerNode = 128
+)
+
+// outage sums up the dead NPUs of the fleet.
+type outage struct {
+	npus, nodes                    int
+	deadNPUs, deadCards, deadNodes int
+}
+
+// pausesEviction says whether so much looks dead at once that a common cause, such as a bad driver, is likelier
+// than broken chips. Evictions would then stop work that may recover, and its pods would have nowhere to go.
+func (o outage) pausesEviction() bool {
+	oneCard := o.deadCards <= 1 || o.deadNPUs <= chipsPerCard
+	// This also keeps one node's report from stopping evictions on the other nodes.
+	oneNodeOfSeveral := o.deadNodes == 1 && o.nodes > 1
+	overAThird := 3*o.deadNPUs > o.npus
+	return overAThird && !oneCard && !oneNodeOfSeveral
+}
+
+// measureOutage counts the NPUs of the nodes that are up and have reported since they booted.
+func measureOutage(nodes []corev1.Node, reports []v1alpha1.RBLNNode) outage {
+	byName := make(map[string]*corev1.Node, len(nodes))
+	for i := range nodes {
+		byName[nodes[i].Name] = &nodes[i]
+	}
+	var o outage
+	for i := range reports {
+		report := &reports[i]
+		node := byName[report.Name]
+		if node == nil || isDown(node) || !isOfThisBoot(report, node) || report.Status.NPUs == 0 {
+			continue
+		}
+		o.nodes++
+		o.npus += min(int(report.Status.NPUs), maxNPUsPerNode)
+		cards := map[string]bool{}
+		for _, device := range deadDevices(report) {
+			o.deadNPUs++
+			cards[device.Card] = true
+		}
+		o.deadCards += len(cards)
+		if len(cards) > 0 {
+			o.deadNodes++
+		}
+	}
+	return o
+}
+
+// deadDevices returns none for a node whose driver may be unloaded for an upgrade, as no chip answers then.
+func deadDevices(report *v1alpha1.RBLNNode) (dead []v1alpha1.Device) {
+	if report.Spec.Withdrawal != "" && report.Spec.PermittedDriver != "" {
+		return nil
+	}
+	for _, device := range report.Status.Devices {
+		if device.DeadSince != nil {
+			dead = append(dead, device)
+		}
+	}
+	return dead
+}
+
+// isOfThisBoot is false for a report from before a reboot, which may have cured its devices.
+func isOfThisBoot(report *v1alpha1.RBLNNode, node *corev1.Node) bool {
+	return report.Status.BootID == node.Status.NodeInfo.BootID
+}
+
+func isDown(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Status.Conditions, func(condition corev1.NodeCondition) bool {
+		return condition.Type == corev1.NodeReady && condition.Status != corev1.ConditionTrue
+	})
+}
+
+func readOutage(ctx context.Context, cache client.Reader) (outage, error) {
+	var nodes corev1.NodeList
+	var reports v1alpha1.RBLNNodeList
+	if err := cache.List(ctx, &reports, client.UnsafeDisableDeepCopy); err != nil {
+		return outage{}, fmt.Errorf("list RBLNNodes: %w", err)
+	}
+	anyDead := false
+	for i := range reports.Items {
+		anyDead = anyDead || len(deadDevices(&reports.Items[i])) > 0
+	}
+	if !anyDead {
+		return outage{}, nil // A sound fleet is spared the list of its nodes.
+	}
+	if err := cache.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
+		return outage{}, fmt.Errorf("list nodes: %w", err)
+	}
+	return measureOutage(nodes.Items, reports.Items), nil
+}
