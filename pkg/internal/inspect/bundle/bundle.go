@@ -33,7 +33,7 @@ const maxEvents = 2000
 var eventFilters = []client.MatchingFields{
 	{"involvedObject.kind": "Node"}, {"involvedObject.kind": "RBLNClusterPolicy"}, {"involvedObject.kind": "RBLNDriver"},
 	{"reason": "FailedPrepareDynamicResources"}, {"reason": "UnexpectedAdmissionError"},
-	{"reason": "NPUUnhealthy"}, {"reason": "NPUEvicted"}, {"reason": "NPUEvictionBlocked"},
+	{"reason": "NPUUnhealthy"}, {"reason": "NPUEvicted"}, {"reason": "NPUEvictionBlocked"}, {"reason": "NPUEvictionSkipped"},
 }
 
 // Source is what a bundle is made from.
@@ -172,9 +172,24 @@ func (s Source) events(ctx context.Context, workloads, nodes []client.Object) (e
 	}
 	events = slices.SortedFunc(maps.Values(found), func(a, b *corev1.Event) int { return lastSeen(a).Compare(lastSeen(b)) })
 	if extra := len(events) - maxEvents; extra > 0 {
-		events, omitted = events[extra:], append(omitted, fmt.Sprintf("events: the oldest %d", extra))
+		events = dropFromBusiest(events, extra)
+		omitted = append(omitted, fmt.Sprintf("events: the oldest %d of the busiest namespaces", extra))
 	}
 	return events, omitted
+}
+
+// dropFromBusiest drops so many of the events, which are sorted from old to new. It takes the oldest of
+// the namespaces that have the most, so that one tenant's Events cannot displace the others.
+func dropFromBusiest(events []*corev1.Event, count int) []*corev1.Event {
+	newerInNamespace, seen := map[*corev1.Event]int{}, map[string]int{}
+	for _, event := range slices.Backward(events) {
+		newerInNamespace[event] = seen[event.Namespace]
+		seen[event.Namespace]++
+	}
+	slices.SortStableFunc(events, func(a, b *corev1.Event) int { return newerInNamespace[b] - newerInNamespace[a] })
+	kept := events[count:]
+	slices.SortStableFunc(kept, func(a, b *corev1.Event) int { return lastSeen(a).Compare(lastSeen(b)) })
+	return kept
 }
 
 func lastSeen(event *corev1.Event) time.Time {

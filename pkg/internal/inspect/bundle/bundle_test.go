@@ -140,3 +140,27 @@ func TestLogsAreLimited(t *testing.T) {
 		t.Errorf("omitted.txt is %q", omitted)
 	}
 }
+
+func TestTenantCrowdsNothingOut(t *testing.T) {
+	c := surveytest.New()
+	c.AddNode("n", v1alpha1.APIDRA, 4)
+	c.AddLookalikes("a-team", "n")
+	addEvent := func(namespace, name string, second int64) {
+		c.Others = append(c.Others, &corev1.Event{
+			ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}, Reason: "NPUEvicted", LastTimestamp: metav1.Unix(second, 0),
+		})
+	}
+	addEvent("b-team", "the-oldest", 1)
+	for i := range maxEvents {
+		addEvent("a-team", fmt.Sprint("noise-", i), 2)
+	}
+	files := unpacked(t, c, func(string) (string, error) { return "", nil })
+	if !strings.Contains(files["resources/events.yaml"], "the-oldest") {
+		t.Error("one namespace's Events have displaced another's")
+	}
+	for name, text := range files {
+		if name != "resources/events.yaml" && strings.Contains(name+text, "a-team") {
+			t.Errorf("%s has a tenant's object", name)
+		}
+	}
+}

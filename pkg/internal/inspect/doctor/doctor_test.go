@@ -96,6 +96,9 @@ func TestEachProblemGivesOneFinding(t *testing.T) {
 		{"no policy", "fault policy", "no RBLNClusterPolicy", func(w *world) { w.Policy = nil }},
 		{"invalid policy", "fault policy", "the cause", func(w *world) { w.Policy.Status.Conditions = notTrue("Ready", "InvalidSpec") }},
 		{"unused values", "warning policy", "the cause", func(w *world) { w.Policy.Status.Conditions = notTrue("SettingsInEffect", "Unused") }},
+		{"eviction paused", "fault policy", "is paused", func(w *world) {
+			w.Policy.Status.Conditions = []metav1.Condition{{Type: v1beta1.PolicyEvictionPaused, Status: metav1.ConditionTrue}}
+		}},
 		{"second policy", "warning policy", "rblnclusterpolicy/second", func(w *world) {
 			w.Others = append(w.Others, &v1beta1.RBLNClusterPolicy{ObjectMeta: metav1.ObjectMeta{Name: "second"}})
 		}},
@@ -115,6 +118,17 @@ func TestEachProblemGivesOneFinding(t *testing.T) {
 		{"old CRD", "warning version-skew", "no blocks", func(w *world) { w.dra.Report.Status.Blocks = nil }},
 		{"vendor's plugin", "fault vendor", "daemonset/kube-system/npus", func(w *world) { w.vendorPlugin(nil) }},
 		{"vendor's plugin elsewhere", "warning vendor", "", func(w *world) { w.vendorPlugin(map[string]string{"pool": "old"}) }},
+		{"others that mount the host", "fault controller, fault vendor, fault vendor", "daemonset/vendor/", func(w *world) {
+			w.AddLookalikes("vendor", "dra")
+			pod := w.dra.Agent.DeepCopy() // It mounts a host path.
+			pod.Namespace, pod.Labels = "vendor", nil
+			w.Others = append(w.Others, pod)
+		}},
+		{"a tenant's look-alikes", "", "", func(w *world) { w.AddLookalikes("a-team", "dra") }},
+		{"a tenant's pod for a missing agent", "fault node-report", "tolerations", func(w *world) {
+			w.dra.Agent = nil
+			w.AddLookalikes("a-team", "dra")
+		}},
 		{"no RBLNNode", "fault node-report", "node/plugin", func(w *world) { w.plugin.Report = nil }},
 		{"skipped node", "", "", func(w *world) { w.plugin.Report, w.plugin.Object.Labels["rebellions.ai/npu.deploy.skip"] = nil, "true" }},
 		{"no report", "fault node-report", "not reported", func(w *world) { w.dra.Report.Status = v1alpha1.RBLNNodeStatus{} }},

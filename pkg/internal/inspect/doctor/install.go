@@ -4,10 +4,8 @@ import (
 	"fmt"
 	"path"
 	"slices"
-	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -23,11 +21,7 @@ import (
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
-var (
-	crds = []survey.Resource{survey.Reports, survey.Policies, survey.Drivers}
-	// vendorImages are the ends of the repositories of the vendor's programs that hand out NPUs.
-	vendorImages = []string{"rebellions/k8s-device-plugin", "rebellions/sandbox-device-plugin", "k8s-dra-driver-npu"}
-)
+var crds = []survey.Resource{survey.Reports, survey.Policies, survey.Drivers}
 
 // checkReads reports the lists that failed, and whether there is an installation to look at.
 func (e *exam) checkReads() bool {
@@ -65,15 +59,6 @@ func subject(kind string, object metav1.Object) string {
 	return path.Join(kind, object.GetNamespace(), object.GetName())
 }
 
-// splitImage returns an image's repository and its tag, which may be empty.
-func splitImage(image string) (repository, tag string) {
-	image, _, _ = strings.Cut(image, "@")
-	if colon := strings.LastIndex(image, ":"); colon > strings.LastIndex(image, "/") {
-		return image[:colon], image[colon+1:]
-	}
-	return image, ""
-}
-
 func (e *exam) checkController(pluginVersion string) {
 	controllers := slices.DeleteFunc(slices.Clone(e.Deployments), func(d *appsv1.Deployment) bool { return !survey.IsController(d) })
 	if len(controllers) == 0 && e.Knows(survey.Deployments) {
@@ -98,7 +83,7 @@ func (e *exam) checkController(pluginVersion string) {
 	if len(controllers) != 1 {
 		return
 	}
-	_, tag := splitImage(controllers[0].Spec.Template.Spec.Containers[0].Image)
+	_, tag := survey.SplitImage(controllers[0].Spec.Template.Spec.Containers[0].Image)
 	installed, installedErr := version.ParseSemantic(tag)
 	plugin, pluginErr := version.ParseSemantic(pluginVersion)
 	if installedErr == nil && pluginErr == nil && (installed.Major() != plugin.Major() || installed.Minor() != plugin.Minor()) {
@@ -126,6 +111,8 @@ func (e *exam) checkPolicies() {
 	for _, condition := range e.Policy.Status.Conditions {
 		d := diagnosis{Warning, "policy", "The policy's condition " + condition.Type + " is False", "Change the values or labels that the message names."}
 		switch {
+		case condition.Type == v1beta1.PolicyEvictionPaused:
+			d = diagnosis{Fault, "policy", "Eviction from dead NPUs is paused", "Repair the NPUs, and it resumes by itself."}
 		// The checks of the agents and the nodes say more than WorkloadProgressing does.
 		case condition.Status != metav1.ConditionFalse, condition.Type == v1beta1.PolicyDRAAvailable, condition.Reason == "WorkloadProgressing":
 			continue
@@ -217,23 +204,16 @@ func (e *exam) checkDrivers() {
 	}
 }
 
-func hasImage(pod corev1.PodSpec, repositories ...string) bool {
-	return slices.ContainsFunc(pod.Containers, func(container corev1.Container) bool {
-		repository, _ := splitImage(container.Image)
-		return slices.ContainsFunc(repositories, func(end string) bool { return strings.HasSuffix(repository, end) })
-	})
-}
-
 func (e *exam) checkVendor() {
 	for _, deployment := range e.Deployments {
-		if !survey.IsController(deployment) && hasImage(deployment.Spec.Template.Spec, "rbln-npu-operator") && ptr.Deref(deployment.Spec.Replicas, 1) > 0 {
+		if survey.IsVendorsOperator(deployment) && ptr.Deref(deployment.Spec.Replicas, 1) > 0 {
 			e.add(diagnosis{Fault, "vendor", "The vendor's operator is installed, and acts on the same resources and labels",
 				"Take over from it by upgrading its release, or uninstall it while no pod holds an NPU."}, subject("deployment", deployment), "")
 		}
 	}
 	for _, set := range e.DaemonSets {
 		pod := set.Spec.Template.Spec
-		if !slices.Contains(rbln.VendorPlugins, set.Name) && !hasImage(pod, vendorImages...) {
+		if !survey.IsVendorsPlugin(set) {
 			continue
 		}
 		d := diagnosis{Warning, "vendor", "A plugin of the vendor's is installed, though not on the operator's nodes", "Remove it once no node needs it."}

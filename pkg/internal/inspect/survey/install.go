@@ -50,7 +50,7 @@ type Install struct {
 	Nodes   []Node
 	// Unreported are the Nodes that have no RBLNNode.
 	Unreported []*corev1.Node
-	// Pods are the operator's. Deployments and DaemonSets are others' too.
+	// Pods are the operator's. Deployments and DaemonSets are the vendor's too. None is a tenant's.
 	Pods        []*corev1.Pod
 	Deployments []*appsv1.Deployment
 	DaemonSets  []*appsv1.DaemonSet
@@ -93,12 +93,11 @@ func Read(ctx context.Context, reader client.Reader) *Install {
 	}
 	group.Wait()
 
-	in.Nodes = Join(reports, objects, in.Pods, in.Knows(Pods))
 	reported := map[string]bool{}
 	for _, report := range reports {
 		reported[report.Name] = true
 	}
-	in.Unreported = slices.DeleteFunc(objects, func(node *corev1.Node) bool { return reported[node.Name] })
+	in.Unreported = slices.DeleteFunc(slices.Clone(objects), func(node *corev1.Node) bool { return reported[node.Name] })
 	var policies []v1beta1.RBLNClusterPolicy
 	for _, policy := range in.Policies {
 		policies = append(policies, *policy)
@@ -108,6 +107,8 @@ func Read(ctx context.Context, reader client.Reader) *Install {
 	}
 	in.DriverName = cmp.Or(in.DriverName, rbln.DRADriver)
 	in.dropOtherDrivers()
+	in.dropLookalikes(ctx, reader)
+	in.Nodes = Join(reports, objects, in.Pods, in.Knows(Pods))
 	return in
 }
 

@@ -53,7 +53,8 @@ func Join(reports []*v1alpha1.RBLNNode, objects []*corev1.Node, pods []*corev1.P
 		byName[object.Name] = object
 	}
 	for _, pod := range pods {
-		if pod.Labels[rbln.ComponentLabel] == rbln.Agent && !running(agents[pod.Spec.NodeName]) {
+		isAgent := pod.Labels[rbln.ComponentLabel] == rbln.Agent && mountsHost(pod)
+		if isAgent && !running(agents[pod.Spec.NodeName]) {
 			agents[pod.Spec.NodeName] = pod
 		}
 	}

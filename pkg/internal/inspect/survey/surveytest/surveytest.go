@@ -79,6 +79,7 @@ func New() *Cluster {
 		Class:      &resourcev1.DeviceClass{ObjectMeta: metav1.ObjectMeta{Name: Driver}},
 		Errors:     map[string]error{},
 	}
+	c.Policy.Status.Namespace = Namespace
 	c.Controller.Labels["control-plane"] = "controller-manager"
 	c.Controller.Spec.Template.Spec.Containers = []corev1.Container{{Image: "example.com:5000/npu:v0.2.0", Command: []string{"/usr/bin/rbln-controller"}}}
 	c.Agents.Spec.Template.Spec.Containers = []corev1.Container{{Image: "example.com:5000/npu:v0.2.0", Command: []string{"/usr/bin/rbln-node"}}}
@@ -98,6 +99,7 @@ func (c *Cluster) AddNode(name string, api v1alpha1.API, chips int) *Node {
 	}
 	n.Object.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 	n.Object.Status.NodeInfo = corev1.NodeSystemInfo{BootID: "boot", KubeletVersion: "v1.36.0"}
+	n.Agent.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/"}}}}
 	n.Agent.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: rbln.Agent, State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}}
 	status := &n.Report.Status
 	*status = v1alpha1.RBLNNodeStatus{BootID: "boot", Product: "RBLN-CA25", DriverVersion: "3.0.0", API: api}
@@ -164,6 +166,23 @@ func (c *Cluster) AddClaim(name, node string, positions ...int) *resourcev1.Reso
 	}
 	c.Others = append(c.Others, claim)
 	return claim
+}
+
+// AddLookalikes adds objects with our names, labels and images, and the vendor's, as a tenant can make them.
+// Their pod runs on the node.
+func (c *Cluster) AddLookalikes(namespace, node string) {
+	controller, operator, agents, plugin := c.Controller.DeepCopy(), c.Controller.DeepCopy(), c.Agents.DeepCopy(), c.Agents.DeepCopy()
+	operator.Name, operator.Spec.Template.Spec.Containers = "operator", []corev1.Container{{Image: "rebellions/rbln-npu-operator"}}
+	agents.Spec.Template.Spec.Containers[0].Image = "other"
+	plugin.Name, plugin.Labels, plugin.Status.CurrentNumberScheduled = "rbln-device-plugin", nil, 1
+	pod := &corev1.Pod{ObjectMeta: ours("lookalike", rbln.Agent), Spec: corev1.PodSpec{NodeName: node}}
+	pod.Status.ContainerStatuses = []corev1.ContainerStatus{
+		{Name: rbln.Agent, State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}},
+	}
+	for _, object := range []client.Object{controller, operator, agents, plugin, pod} {
+		object.SetNamespace(namespace)
+		c.Others = append(c.Others, object)
+	}
 }
 
 // Reader serves the cluster as it is now, in pages as an API server does.
