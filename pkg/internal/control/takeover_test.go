@@ -85,6 +85,7 @@ func TestTakeover(t *testing.T) {
 			}
 
 			s.upgrade(t)
+			s.run(t, s.kubectl, "delete", "deployment", "nfd", "-n", jobs)
 			stop := s.startController(t)
 			s.testAdoption(t)
 			s.upgrade(t)
