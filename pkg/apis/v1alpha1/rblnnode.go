@@ -49,6 +49,10 @@ const NodeReady = "Ready"
 // ReasonStateDirUnwritable is the reason of [NodeReady] while the agent's state directory is read-only or full.
 const ReasonStateDirUnwritable = "StateDirUnwritable"
 
+// ReasonVirtualFunctionMissing is the reason of [NodeReady] on a node for virtual machines while a virtual function
+// has a holder, and the host has not made it again after a reboot.
+const ReasonVirtualFunctionMissing = "VirtualFunctionMissing"
+
 // NodeDegraded is the condition that is true while a device is unhealthy or a repair is pending.
 const NodeDegraded = "Degraded"
 

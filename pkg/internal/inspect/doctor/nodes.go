@@ -50,6 +50,8 @@ var notReady = map[string]diagnosis{
 
 	v1alpha1.ReasonStateDirUnwritable: {Fault, "node-not-ready", "The agent's state directory is read-only or full, so the node offers no free NPU",
 		"Free some space on the file system of " + rbln.StateDir + ", or repair it and mount it writable. The node recovers by itself."},
+	v1alpha1.ReasonVirtualFunctionMissing: {Fault, "node-not-ready", "A virtual function has a holder and is missing",
+		"Make the chip's virtual functions again on the host, or stop the VM that holds it."},
 }
 
 func (e *exam) agentLog() string {

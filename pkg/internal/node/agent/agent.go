@@ -64,6 +64,7 @@ type agent struct {
 	tasks        *errgroup.Group
 	binding      binding
 	stateDir     stateDirWatch
+	vfParents    vfParents
 
 	offerDue, repairDue, auditDue, validateDue, reportDue, bindDue, takeoverDue wake.Signal
 

@@ -11,6 +11,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/node/vfio"
 	"rbln-npu-operator/pkg/internal/npu"
@@ -53,8 +54,7 @@ func (a *agent) bind(ctx context.Context) {
 	logger, snapshot := klog.FromContext(ctx), a.inventory.Snapshot()
 	if w.KeepBinding && !snapshot.Passthrough { // those that an administrator has given back are theirs to bind again
 		w.Returning = slices.DeleteFunc(slices.Clone(w.Returning), func(address npu.Address) bool {
-			device, _ := snapshot.Device(address)
-			return device.IsUp()
+			return vfio.IsReleased(b.binder.Root, address)
 		})
 	}
 	if err := a.recordWorkload(w); err != nil {
@@ -64,7 +64,7 @@ func (a *agent) bind(ctx context.Context) {
 	if w.ForVMs {
 		move = b.binder.Bind
 		for _, device := range snapshot.Devices {
-			if device.Unbound && device.Obstacle == "" {
+			if device.Unbound && device.Obstacle == "" && v.missingVF(device.Address) == "" {
 				pending = append(pending, device.Address)
 			}
 		}
@@ -121,7 +121,8 @@ func (a *agent) bind(ctx context.Context) {
 
 // awaitsBinding reports whether the bind loop has yet to move the device.
 func (v *view) awaitsBinding(device npu.Device) bool {
-	return device.Unbound && device.Obstacle == "" && (v.workload.ForVMs || v.workload.Returning.Has(device.Address))
+	mayMove := device.Obstacle == "" && v.missingVF(device.Address) == ""
+	return device.Unbound && mayMove && (v.workload.ForVMs || v.workload.Returning.Has(device.Address))
 }
 
 // isBinding reports whether devices are yet to be moved, and nothing is known to stand in the way.
@@ -134,10 +135,12 @@ func (v *view) bindingFailure() *check {
 	if v.outdated() {
 		return &check{"Rebinding", "Binding check: the NPUs are being bound for " + string(v.workload.name())}
 	}
-	var blocked, waiting []npu.Device
+	var blocked, undivided, waiting []npu.Device
 	for _, device := range v.snapshot.Devices {
 		if device.Obstacle != "" {
 			blocked = append(blocked, device)
+		} else if v.workload.ForVMs && v.missingVF(device.Address) != "" {
+			undivided = append(undivided, device)
 		} else if v.awaitsBinding(device) {
 			waiting = append(waiting, device)
 		}
@@ -149,6 +152,8 @@ func (v *view) bindingFailure() *check {
 	switch {
 	case len(blocked) > 0:
 		return failure(string(blocked[0].Obstacle), blocked, blocked[0].Address, blocked[0].Problem)
+	case len(undivided) > 0:
+		return failure(v1alpha1.ReasonVirtualFunctionMissing, undivided, undivided[0].Address, v.missingVF(undivided[0].Address))
 	case len(waiting) == 0:
 		return nil
 	case v.spec.KeepBinding:

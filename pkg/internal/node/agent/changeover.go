@@ -16,6 +16,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/host"
+	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/podinfo"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
@@ -101,9 +102,9 @@ func (a *agent) checkVacancy(ctx context.Context) {
 	case v.changesWorkload():
 		found.blocker = a.unheld(ctx, v)
 	case v.spec.API == v1alpha1.APIDRA:
-		found.blocker = a.devicePluginVacant(ctx)
+		found.blocker = a.devicePluginVacant(ctx, a.countsResource)
 	default:
-		found.blocker = a.draVacant(ctx)
+		found.blocker = a.draVacant(ctx, anyClaim)
 	}
 	if v.active != "" {
 		found.settle(a.Patience/2, errChecking)
@@ -127,9 +128,10 @@ func (v *vacancy) settle(period time.Duration, meanwhile error) {
 	}
 }
 
-func (a *agent) devicePluginVacant(ctx context.Context) error {
+// devicePluginVacant waits for the pods that have a blocking resource, and for the Node to advertise no NPU.
+func (a *agent) devicePluginVacant(ctx context.Context, blocking func(resource string) bool) error {
 	// The cache first, since holders may take days to finish.
-	if err := a.limitsHolders(ctx, a.pods.List()); err != nil {
+	if err := a.limitsHolders(ctx, a.pods.List(), blocking); err != nil {
 		return err
 	}
 	// The node before its pods: once the scheduler sees no NPUs there, no more pods come.
@@ -139,7 +141,7 @@ func (a *agent) devicePluginVacant(ctx context.Context) error {
 	}
 	bound, err := a.pods.Fresh(ctx, metav1.NamespaceAll)
 	if err == nil {
-		err = a.limitsHolders(ctx, bound)
+		err = a.limitsHolders(ctx, bound, blocking)
 	}
 	if err != nil {
 		return err
@@ -162,10 +164,10 @@ func (a *agent) countsResource(name string) bool {
 	return rbln.IsContainerResource(name)
 }
 
-func (a *agent) limitsHolders(ctx context.Context, bound []*corev1.Pod) error {
+func (a *agent) limitsHolders(ctx context.Context, bound []*corev1.Pod, blocking func(resource string) bool) error {
 	holders := a.recordedByOtherAPI(v1alpha1.APIDRA)
 	asking := slices.DeleteFunc(slices.Clone(bound), func(pod *corev1.Pod) bool {
-		return podinfo.Finished(pod) || len(podinfo.PluginResources(pod, a.countsResource)) == 0
+		return podinfo.Finished(pod) || len(podinfo.PluginResources(pod, blocking)) == 0
 	})
 	for _, pod := range a.devicePlugin.WithDevices(ctx, asking) {
 		holders = append(holders, fmt.Sprintf("%s %s/%s", v1alpha1.HolderPod, pod.Namespace, pod.Name))
@@ -176,7 +178,10 @@ func (a *agent) limitsHolders(ctx context.Context, bound []*corev1.Pod) error {
 	return nil
 }
 
-func (a *agent) draVacant(ctx context.Context) error {
+func anyClaim(ledger.Record) bool { return true }
+
+// draVacant waits for the recorded claims, for the slice to go, and for the blocking claims that are allocated here.
+func (a *agent) draVacant(ctx context.Context, blocking func(claim ledger.Record) bool) error {
 	if holders := a.recorded(v1alpha1.HolderClaim); len(holders) > 0 {
 		return waitingFor(holders)
 	}
@@ -186,7 +191,7 @@ func (a *agent) draVacant(ctx context.Context) error {
 	if !a.dra.Withdrawn() {
 		return errors.New("waiting for the ResourceSlice to go")
 	}
-	claims, err := a.dra.Holding(ctx)
+	claims, err := a.dra.Holding(ctx, blocking)
 	if err != nil || len(claims) == 0 {
 		return err
 	}

@@ -18,7 +18,8 @@ func (a *agent) offer(ctx context.Context) {
 	snapshot, holders := a.inventory.Snapshot(), a.custody.Holders()
 	v := &view{at: time.Now(), snapshot: snapshot, holders: holders, problems: a.custody.Problems(), api: v1alpha1.APINone, takeover: takeover}
 	_, v.filesError = a.custody.Libraries(snapshot)
-	v.stateDirError = a.stateDir.err()
+	a.vfParents.note(snapshot.Devices)
+	v.stateDirError, v.heldVFs = a.stateDir.err(), a.vfParents.held(holders)
 	last := a.view.Load()
 	if last != nil {
 		v.spec, v.generation, v.nodeUID = last.spec, last.generation, last.nodeUID // while the RBLNNode is being recreated

@@ -17,6 +17,8 @@ type roster struct {
 	Devices []npu.Device `json:"devices"`
 	// EmptySlots are the chips of the cards that were missing after a reboot.
 	EmptySlots []npu.Device `json:"emptySlots,omitempty"`
+	// HeldVFs maps each virtual function that has a holder to its chip, also while the function is missing.
+	HeldVFs map[npu.Address]npu.Address `json:"heldVFs,omitempty"`
 }
 
 func (a *agent) rosterPath() string { return filepath.Join(a.StateDir, "devices.json") }
@@ -29,6 +31,8 @@ func (a *agent) resumeRoster() {
 	if err != nil || json.Unmarshal(data, &last) != nil {
 		return
 	}
+	a.vfParents.byVF = last.HeldVFs
+	a.vfParents.note(last.Devices)
 	damaged := func(d npu.Device) bool {
 		_, err := npu.ParseAddress(string(d.Address))
 		return err != nil
@@ -46,7 +50,7 @@ func (a *agent) writeRoster(v *view) error {
 		d := &devices[i]
 		d.Name, d.Node, d.Unbound, d.Problem = "", npu.Node{}, false, "" // or each fault would cost a write
 	}
-	data, err := json.Marshal(roster{BootID: a.bootID, Devices: devices, EmptySlots: v.snapshot.EmptySlots})
+	data, err := json.Marshal(roster{BootID: a.bootID, Devices: devices, EmptySlots: v.snapshot.EmptySlots, HeldVFs: v.heldVFs})
 	if err != nil {
 		return err
 	}

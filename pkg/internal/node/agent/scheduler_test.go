@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"rbln-npu-operator/pkg/internal/npu"
 )
 
 type claim = resourceapi.ResourceClaim
@@ -19,7 +21,9 @@ type claim = resourceapi.ResourceClaim
 type request struct {
 	name  string
 	chips []int
-	admin bool
+	// addresses names devices that are not in the list of chips, such as virtual functions.
+	addresses []string
+	admin     bool
 	// driver is set for another driver's devices.
 	driver string
 	// class is set for another DeviceClass than that of containers.
@@ -44,8 +48,12 @@ func (r *rig) claimOf(requests ...request) *claim {
 			admin = new(true)
 		}
 		c.Spec.Devices.Requests = append(c.Spec.Devices.Requests, resourceapi.DeviceRequest{
-			Name: request.name, Exactly: &resourceapi.ExactDeviceRequest{DeviceClassName: cmp.Or(request.class, driverName), Count: int64(len(request.chips)), AdminAccess: admin},
+			Name: request.name, Exactly: &resourceapi.ExactDeviceRequest{DeviceClassName: cmp.Or(request.class, driverName), Count: int64(len(request.chips) + len(request.addresses)), AdminAccess: admin},
 		})
+		for _, address := range request.addresses {
+			result := resourceapi.DeviceRequestAllocationResult{Request: request.name, Driver: driverName, Pool: r.name, Device: npu.Address(address).Name()}
+			allocation.Devices.Results = append(allocation.Devices.Results, result)
+		}
 		for _, chip := range request.chips {
 			result := resourceapi.DeviceRequestAllocationResult{Request: request.name, Driver: driverName, Pool: r.name, Device: r.deviceName(chip), AdminAccess: admin}
 			if request.vendors {
@@ -66,9 +74,10 @@ func (r *rig) claimOf(requests ...request) *claim {
 // container lists what a container refers to: "claim1" or "claim1/request".
 type container struct {
 	uses []string
-	// limit is its count of rebellions.ai/npu.
-	limit int64
-	init  bool
+	// limit is its count of rebellions.ai/npu, or of resource if that is set.
+	limit    int64
+	resource corev1.ResourceName
+	init     bool
 }
 
 func uses(references ...string) container { return container{uses: references} }
@@ -84,7 +93,7 @@ func (r *rig) pod(containers ...container) *corev1.Pod {
 	for i, c := range containers {
 		spec := corev1.Container{Name: fmt.Sprintf("c%d", i), Image: "none"}
 		if c.limit > 0 {
-			spec.Resources.Limits = corev1.ResourceList{"rebellions.ai/npu": *resource.NewQuantity(c.limit, resource.DecimalSI)}
+			spec.Resources.Limits = corev1.ResourceList{cmp.Or(c.resource, resourceName): *resource.NewQuantity(c.limit, resource.DecimalSI)}
 		}
 		for _, reference := range c.uses {
 			name, request, _ := strings.Cut(reference, "/")

@@ -27,6 +27,8 @@ type view struct {
 	devices  []assessed
 	holders  []ledger.Record
 	problems []error
+	// heldVFs maps each virtual function that has a holder to its chip.
+	heldVFs map[npu.Address]npu.Address
 	// filesError says why containers cannot be given the driver's files.
 	filesError error
 	// stateDirError says why no new holder can be recorded.
@@ -109,7 +111,7 @@ func (v *view) assess(verdicts map[npu.Address]health.Verdict) {
 	}
 	for _, device := range v.snapshot.Devices[:min(len(v.snapshot.Devices), maxDevices)] {
 		d := assessed{Device: device, verdict: verdicts[device.Address], held: recorded.Has(device.Address), withheld: withheld[device.Address]}
-		d.adopted = adopted.Has(d.Address)
+		d.adopted, d.withheld = adopted.Has(d.Address), cmp.Or(d.withheld, v.missingVF(d.Address))
 		if d.Problem = d.verdict.Problem; v.filesError != nil {
 			d.Problem = cmp.Or(d.Problem, "the driver's files are missing")
 		} else if v.snapshot.Driver.Orphaned && !d.held {

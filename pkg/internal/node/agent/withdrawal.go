@@ -66,9 +66,9 @@ func (a *agent) checkDrain(ctx context.Context) {
 		}
 		found.since = last.since
 	}
-	found.blocker = a.draVacant(ctx)
+	found.blocker = a.draVacant(ctx, anyClaim)
 	if found.blocker == nil && v.active != v1alpha1.APIDRA {
-		found.blocker = a.devicePluginVacant(ctx)
+		found.blocker = a.devicePluginVacant(ctx, a.countsResource)
 	}
 	found.settle(a.Patience/2, errDraining)
 	a.drain.Store(found)

@@ -14,8 +14,10 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/host"
+	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/node/vfio"
 	"rbln-npu-operator/pkg/internal/npu"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // A node has one workload at a time. It changes as the API does, once the last holder has gone. The
@@ -113,14 +115,23 @@ func (a *agent) changeWorkload(ctx context.Context, v *view) error {
 }
 
 // unheld returns nil once nobody has a device in any way. It runs in the audit loop.
+//
+// It does not wait for a pod or claim that the node is about to serve, since only the change lets that go on.
+// A node whose state was lost has such holders, and their lost records can be written again only afterwards.
 func (a *agent) unheld(ctx context.Context, v *view) error {
-	if err := a.noHolders(a.custody.Holders()); err != nil {
+	if holders := a.custody.Holders(); len(holders) > 0 {
+		return a.noHolders(holders)
+	}
+	toVMs := !v.workload.ForVMs
+	blockingClaim := func(claim ledger.Record) bool { return v.spec.API != v1alpha1.APIDRA || claim.Passthrough != toVMs }
+	if err := a.draVacant(ctx, blockingClaim); err != nil {
 		return err
 	}
-	if err := a.draVacant(ctx); err != nil {
-		return err
+	blockingResource := func(name string) bool {
+		aboutToBeServed := v.spec.API == v1alpha1.APIDevicePlugin && rbln.IsVMResource(name) == toVMs
+		return rbln.IsResource(name) && !aboutToBeServed
 	}
-	if err := a.devicePluginVacant(ctx); err != nil {
+	if err := a.devicePluginVacant(ctx, blockingResource); err != nil {
 		return err
 	}
 	// A device that already has the driver to come stays as it is, and so may its user.

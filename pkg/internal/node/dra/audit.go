@@ -127,12 +127,13 @@ func (p *Plugin) settleDoubts(ctx context.Context, doubts []string) error {
 }
 
 // Holding names the claims that the scheduler has given devices of this node, prepared or not.
-func (p *Plugin) Holding(ctx context.Context) ([]string, error) {
+// It leaves out those that counts rejects.
+func (p *Plugin) Holding(ctx context.Context, counts func(ledger.Record) bool) ([]string, error) {
 	claims, err := p.allocated(ctx)
 	var names []string
 	for _, claim := range claims {
 		// A claim that cannot be read may be the vendor's driver's, and holds devices all the same.
-		if record, unread := p.recordOf(claim); unread != nil || len(record.Held()) > 0 {
+		if record, unread := p.recordOf(claim); unread != nil || len(record.Held()) > 0 && counts(record) {
 			names = append(names, record.String())
 		}
 	}

@@ -22,6 +22,13 @@ func ReadText(file string) (string, error) {
 	return string(bytes.Trim(page[:n], " \t\r\n\x00")), err
 }
 
+// ReadStart reads at most the first size bytes of a binary file.
+func ReadStart(file string, size int) ([]byte, error) {
+	data := make([]byte, size)
+	n, err := readOnce(file, data)
+	return data[:n], err
+}
+
 // buffers spares each repair making garbage of every holder's files.
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
 

@@ -168,16 +168,23 @@ func (inv *Inventory) unchanged(last *scanned) bool {
 	if err != nil || !reflect.DeepEqual(outline, last.outline) || len(last.hung) > 0 || last.torn || inv.supplement.stale(last.poll) {
 		return false
 	}
-	addresses := make(npu.Set, len(last.Devices))
-	for i, device := range last.Devices {
+	return inv.steady(last, last.addresses(), true)
+}
+
+func (s *scanned) addresses() []npu.Address {
+	addresses := make([]npu.Address, len(s.Devices))
+	for i, device := range s.Devices {
 		addresses[i] = device.Address
 	}
-	return inv.steady(last, addresses, true)
+	return addresses
 }
 
 // steady reports whether the devices are bound, named and healthy as they were at the last scan.
 // A glance serves the poll, but not a hand-over.
 func (inv *Inventory) steady(last *scanned, addresses npu.Set, glance bool) bool {
+	if last.Passthrough && !inv.linksSteady(last, addresses) {
+		return false
+	}
 	keys, owners := make([]string, 0, len(addresses)), make(map[string]npu.Address, len(addresses))
 	for _, address := range addresses {
 		key := last.entries[address].path

@@ -25,6 +25,8 @@ type scanned struct {
 	outline   outline
 	functions map[npu.Address]function
 	entries   map[npu.Address]entry
+	// links has the health of the functions that vfio-pci has.
+	links map[npu.Address]linkState
 	// layout has the devices and empty slots that the last agent knew.
 	layout []npu.Device
 	// hung lists the entries and PCI addresses that did not answer.
@@ -108,6 +110,9 @@ func (inv *Inventory) scan(ctx context.Context, last *scanned) (*scanned, error)
 				next.Devices = append(next.Devices, inv.describe(f, next, last, report))
 			}
 		}
+	}
+	if next.Passthrough {
+		inv.checkLinks(next, last)
 	}
 	next.rememberMissing(last)
 	next.Incomplete = len(next.hung) > 0

@@ -47,6 +47,19 @@ func IsBound(root host.Root, address npu.Address) bool {
 	return link(root, address, "driver") == Driver
 }
 
+// IsReleased reports whether nothing is left for [Binder.Restore] to do, because the device is with the rebellions
+// driver, has left the bus, or waits for that module with no driver.
+func IsReleased(root host.Root, address npu.Address) bool {
+	override, _ := root.Text(path.Join(deviceDir(address), "driver_override")) // A device that has gone has none.
+	switch link(root, address, "driver") {
+	case host.Module:
+		return true
+	case "":
+		return override != Driver && (!root.Exists(deviceDir(address)) || !root.Exists(driverDir(host.Module)))
+	}
+	return false
+}
+
 // Binder moves one device at a time. Only [Binder.Settled] may be called beside another method.
 type Binder struct {
 	Root host.Root
@@ -126,7 +139,23 @@ func (b *Binder) Restore(ctx context.Context, address npu.Address) error {
 	if link(b.Root, address, "driver") != "" || !b.Root.Exists(driverDir(host.Module)) {
 		return nil
 	}
-	return b.move(ctx, address, path.Join(host.PCIBus, "drivers_probe"), host.Module)
+	return b.bindNative(ctx, address)
+}
+
+// bindNative names the driver, since drivers_probe gives the device back to a vfio-pci that has its IDs.
+func (b *Binder) bindNative(ctx context.Context, address npu.Address) error {
+	bindFile := path.Join(driverDir(host.Module), "bind")
+	if link(b.Root, address, "physfn") == "" {
+		return b.move(ctx, address, bindFile, host.Module)
+	}
+	// With sriov_drivers_autoprobe=0, the kernel binds a virtual function only while it has an override.
+	if err := b.override(ctx, address, host.Module); err != nil {
+		return err
+	}
+	if err := b.move(ctx, address, bindFile, host.Module); err != nil {
+		return err
+	}
+	return b.override(ctx, address, "")
 }
 
 func (b *Binder) override(ctx context.Context, address npu.Address, driver string) error {

@@ -143,7 +143,7 @@ func (s Spec) Validate() error {
 		return fmt.Errorf("smi.scalars %q must be empty, strings or numbers", s.SMI.Scalars)
 	}
 	optional := []string{"status", "kernel_version", "card_name", "unique_id", "serial_id", "fw_ver", "smc_ver",
-		"dram_total", "dev", "uevent", "name", "pci_addr", "pools", "rsd_group"}
+		"dram_total", "dev", "uevent", "name", "pci_addr", "pools", "rsd_group", "config", "aer_dev_fatal"}
 	for _, name := range s.OmitAttributes {
 		if !slices.Contains(optional, name) {
 			return fmt.Errorf("omitAttributes: %q is not one of %v", name, optional)

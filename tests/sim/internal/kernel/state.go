@@ -64,6 +64,10 @@ type State struct {
 	// VFIOLoaded is for vfio-pci, and Rebinds lists what writes to the binding files have done.
 	VFIOLoaded bool     `json:",omitempty"`
 	Rebinds    []string `json:",omitempty"`
+	// VFIOHasIDs says that the NPUs' IDs were written to new_id of vfio-pci, which a probe then tries first.
+	VFIOHasIDs bool `json:",omitempty"`
+	// NoVFAutoprobe is sriov_drivers_autoprobe=0: a virtual function gets a driver only through its driver_override.
+	NoVFAutoprobe bool `json:",omitempty"`
 	// Loads and Creates count module loads and group creations, to vary device numbers.
 	Loads, Creates uint32
 	Faults         Faults
@@ -75,6 +79,7 @@ type State struct {
 // Device is a chip and what the driver knows about it.
 type Device struct {
 	Chip
+	Link    Link    `json:",omitzero"`
 	Removed bool    `json:",omitempty"`
 	Bound   bool    `json:",omitempty"`
 	N       int     `json:",omitempty"`
@@ -209,7 +214,7 @@ func (s *State) Bind(d *Device) error {
 			n++
 		}
 	}
-	if *d = (Device{Chip: d.Chip, Parent: d.Parent, Override: d.Override, Bound: true, N: n, Status: Ready}); d.Parent != "" {
+	if *d = (Device{Chip: d.Chip, Link: d.Link, Parent: d.Parent, Override: d.Override, Bound: true, N: n, Status: Ready}); d.Parent != "" {
 		s.nameVF(d)
 	}
 	return nil
@@ -218,7 +223,7 @@ func (s *State) Bind(d *Device) error {
 // Unbind takes a device from the driver, and from its group, which ends with its last member.
 func (s *State) Unbind(d *Device) {
 	group := d.Group
-	*d = Device{Chip: d.Chip, Parent: d.Parent, Override: d.Override, Removed: d.Removed}
+	*d = Device{Chip: d.Chip, Link: d.Link, Parent: d.Parent, Override: d.Override, Removed: d.Removed}
 	if len(s.Members(group)) == 0 {
 		delete(s.Groups, group)
 	}

@@ -61,6 +61,7 @@ func (s *State) allFiles() tree {
 		dir := t.function(d.Function)
 		t.file(dir+"/current_link_speed", s.Spec.Text(d.Address, "current_link_speed", "32.0 GT/s PCIe"))
 		t.file(dir+"/current_link_width", s.Spec.Text(d.Address, "current_link_width", "16"))
+		s.linkFiles(t, d, dir)
 		s.iommuFiles(t, d, dir)
 		s.sriovFiles(t, d, dir)
 		if d.Bound {

@@ -89,13 +89,17 @@ func (s *State) LoadVFIO() error {
 	return nil
 }
 
-// attach binds a free device if the driver matches it. vfio-pci has no device IDs of its own, so it needs the override.
+// attach binds a free device if the driver matches it. vfio-pci has no device IDs of its own, so it needs the
+// override or new_id.
 func (s *State) attach(d *Device, driver string) {
 	matches := s.Loaded && d.matchesNative()
 	if driver == vfioDriver {
-		matches = s.VFIOLoaded && d.Override == vfioDriver && !s.Spec.NoIOMMU
+		wanted := d.Override == vfioDriver || d.Override == "" && s.VFIOHasIDs
+		matches = s.VFIOLoaded && wanted && !s.Spec.NoIOMMU
 	}
 	switch {
+	case d.Parent != "" && s.NoVFAutoprobe && d.Override == "":
+		return // Linux checks this for a write to a driver's bind file too.
 	case !matches || d.Removed || d.DriverOf() != "" || slices.Contains(s.Faults.RefuseBind, d.Address):
 		return
 	case slices.Contains(s.Faults.StallBind, d.Address):
@@ -126,6 +130,9 @@ func (s *State) control(file, address string) {
 	d, err := s.Find(address)
 	switch driver := path.Base(path.Dir(file)); {
 	case err != nil:
+	case file == probeFile && s.VFIOHasIDs:
+		s.attach(d, vfioDriver)
+		s.attach(d, nativeDriver)
 	case file == probeFile:
 		s.attach(d, nativeDriver)
 		s.attach(d, vfioDriver)
