@@ -48,6 +48,11 @@ func (s *site) testVMNode(t *testing.T) {
 	}
 
 	s.setSpec(t, `{"vfioManager":{"enabled":true}}`)
+	// An agent that reports no workload is too old to know of VMs, and would offer the NPUs to containers.
+	awaitSpec("vm-passthrough none false")
+	upgraded := *before.DeepCopy()
+	upgraded.Workload = v1alpha1.WorkloadContainer
+	s.report(t, "npu1", upgraded)
 	awaitSpec("vm-passthrough dra false")
 	awaitVMs(v1beta1.WorkloadProgressing)
 	s.await(t, whole, exists)

@@ -92,6 +92,9 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		if choice := rules.ForNode(node, report.Spec.API); choice.API != "" {
 			// Together, since the workload gives the API its meaning.
 			spec.API, spec.APIReason, spec.Workload = choice.API, choice.Reason, rules.Workload(node)
+			if spec.Workload == v1alpha1.WorkloadVMPassthrough && ignoresWorkload(&report.Status) {
+				spec.API, spec.APIReason = v1alpha1.APINone, "the node is for virtual machines, and its agent has yet to be upgraded to serve them"
+			}
 			spec.KeepBinding = rules.KeepBinding(node, spec.KeepBinding)
 			if found == present {
 				wanted.annotations[cluster.KeptAnnotation] = rules.Kept(node, choice.API)
@@ -125,6 +128,12 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		reportErr = r.create(ctx, node, spec)
 	}
 	return reconcile.Result{}, errors.Join(labelErr, taintErr, reportErr)
+}
+
+// ignoresWorkload reports whether the status is from an agent that does not know of workloads. Such an agent
+// runs until the rollout reaches its node, and offers the NPUs to containers through whatever API it is given.
+func ignoresWorkload(status *v1alpha1.RBLNNodeStatus) bool {
+	return status.BootID != "" && status.Workload == ""
 }
 
 func (r *reconciler) label(ctx context.Context, node *corev1.Node, patch cluster.NodePatch) error {
