@@ -82,7 +82,6 @@ type Custody struct {
 	hardware  string
 	strayMark string
 	strayAt   time.Time
-	bindings  map[npu.Address]inventory.Binding
 	// watchedAt is when the repair last looked at the running containers, which it does each time before watchUntil.
 	watchedAt, watchUntil time.Time
 
@@ -99,6 +98,8 @@ type Custody struct {
 	surveyed  bool
 	problems  []error
 	reachable reachable
+	// groupedAs has the binding that each device had when its group was last read back.
+	groupedAs map[npu.Address]inventory.Binding
 	// unrepaired says, by ID, why the last repair took a holder's CDI spec or links away.
 	unrepaired map[string]error
 	// servedAt is when each holder was last given its devices, or first seen by this agent.
@@ -119,6 +120,7 @@ func Open(config Config) (*Custody, error) {
 		return nil, err
 	}
 	c := &Custody{Config: config, Links: links.New(config.RunDir), ledger: records, specs: specs, files: files{finder: libs.NewFinder(string(config.Root))}, doubts: records.Damaged(), servedAt: map[string]time.Time{}}
+	c.groupedAs = map[npu.Address]inventory.Binding{}
 	c.hook = &hook.Installer{Source: config.HookProgram, Dirs: []string{config.StateDir, config.RunDir}}
 	c.repairs = map[string]int{repairedRecord: 0, repairedGroup: 0, repairedSpec: 0}
 	c.groups = rsd.New(config.Root, config.SMI, config.RunDir, c.wantedGroups())
@@ -127,13 +129,12 @@ func Open(config Config) (*Custody, error) {
 		c.reserveGroups(record)
 		c.servedAt[record.ID] = time.Now()
 	}
-	// Specs and links are written after their record and removed before it, so lone ones mean a lost record.
-	for _, id := range slices.Concat(specs.Claims(), c.Links.Holders()) {
+	// These files are written after their record and removed before it, so lone ones mean a lost record.
+	for _, id := range slices.Concat(specs.Claims(), claimsWithHookFiles(config.RunDir), c.Links.Holders()) {
 		if _, recorded := records.Get(id); !recorded && c.doubts[id] == nil {
 			c.doubts[id] = fmt.Errorf("the ledger record %s has been deleted", id)
 		}
 	}
-	c.removeUnusedHookFiles()
 	return c, nil
 }
 
@@ -285,7 +286,7 @@ func (c *Custody) build(ctx context.Context, record ledger.Record) error {
 			continue
 		}
 		var err error
-		if nodes[i], err = c.groups.Ensure(ctx, group, c.guard()); err != nil {
+		if nodes[i], err = c.ensureGroup(ctx, group); err != nil {
 			return err
 		}
 	}
@@ -297,6 +298,31 @@ func (c *Custody) build(ctx context.Context, record ledger.Record) error {
 	c.noteServed(record.ID)
 	_, err = c.deliver(record, snapshot, nodes)
 	return err
+}
+
+// ensureGroup makes or verifies a group, and notes its members' bindings.
+func (c *Custody) ensureGroup(ctx context.Context, members npu.Set) (npu.Node, error) {
+	bindings := c.Inventory.Snapshot().Bindings
+	node, err := c.groups.Ensure(ctx, members, c.guard())
+	if err != nil {
+		return node, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, address := range members {
+		c.groupedAs[address] = bindings[address]
+	}
+	return node, nil
+}
+
+// hasReboundMember reports whether a member has been bound anew, and so has left the group, since it was read back.
+func (c *Custody) hasReboundMember(members npu.Set, snapshot inventory.Snapshot) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.ContainsFunc(members, func(address npu.Address) bool {
+		grouped, known := c.groupedAs[address]
+		return known && grouped.Inode != snapshot.Bindings[address].Inode
+	})
 }
 
 // Release takes back a holder's devices. It needs neither the driver nor the API server, and an

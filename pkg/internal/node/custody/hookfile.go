@@ -74,14 +74,16 @@ func (c *Custody) removeHookFile(id string) error {
 	return host.RemoveFile(hook.ClaimFile(c.RunDir, id))
 }
 
-// removeUnusedHookFiles deletes what a crash has left: files that are half written, or whose claim is released.
-func (c *Custody) removeUnusedHookFiles() {
-	dir := hook.ClaimsDir(c.RunDir)
+// claimsWithHookFiles also deletes the files whose writing a crash cut short.
+func claimsWithHookFiles(runDir string) (ids []string) {
+	dir := hook.ClaimsDir(runDir)
 	files, _ := os.ReadDir(dir) // no directory, no files
 	for _, file := range files {
-		id := strings.TrimSuffix(file.Name(), filepath.Ext(file.Name()))
-		if _, recorded := c.ledger.Get(id); !recorded && c.doubts[id] == nil {
-			_ = os.Remove(filepath.Join(dir, file.Name())) // harmless if it stays, since no CDI spec names it
+		if strings.HasPrefix(file.Name(), ".") {
+			_ = os.Remove(filepath.Join(dir, file.Name())) // harmless if it stays
+			continue
 		}
+		ids = append(ids, strings.TrimSuffix(file.Name(), filepath.Ext(file.Name())))
 	}
+	return ids
 }

@@ -208,7 +208,8 @@ func (m *model) inConflict(h *holder) bool {
 		if _, recorded := m.c.Record(other.ID); other == h || !recorded && !other.granted {
 			return false
 		}
-		return other.Held().Overlaps(h.Held()) || slices.ContainsFunc(other.Groups, func(group npu.Set) bool {
+		awaitsGroup := other.Held().Without(other.Grouped())
+		return other.Held().Overlaps(h.Held()) || awaitsGroup.Overlaps(h.Grouped()) || slices.ContainsFunc(other.Groups, func(group npu.Set) bool {
 			return group.Overlaps(h.Grouped()) && !slices.ContainsFunc(h.Groups, group.Equal)
 		})
 	})
@@ -224,7 +225,7 @@ func (m *model) servable(h *holder) bool {
 		group := v.groups[p.group]
 		unsure := slices.ContainsFunc(p.owners, func(owner *holder) bool { return !owner.served || owner.lost || owner.IsClosed(group) })
 		ours := len(p.owners) > 0 && !unsure && h.HasGroup(group)
-		if group.Overlaps(h.Grouped()) && !ours {
+		if group.Union(p.reaches(v)).Overlaps(h.Grouped()) && !ours {
 			return false
 		}
 	}

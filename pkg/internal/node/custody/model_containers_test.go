@@ -45,6 +45,14 @@ func (p *process) own() (chips npu.Set) {
 	return chips
 }
 
+// watched returns the chips to which its pod has admin access.
+func (p *process) watched() (chips npu.Set) {
+	for _, owner := range p.owners {
+		chips = chips.Union(owner.Seen().Without(owner.Held()))
+	}
+	return chips
+}
+
 // reaches returns the chips that its nodes lead to now.
 func (p *process) reaches(v view) (chips npu.Set) {
 	for _, number := range p.nodes {
@@ -204,6 +212,26 @@ func (m *model) runs(h *holder) bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(m.processes)), func(p *process) bool { return p.belongsTo(h) })
 }
 
+// canUseItsChips reports whether a container of the holder runs and still reaches a chip of its own, or its group.
+func (m *model) canUseItsChips(h *holder) bool {
+	v := m.look()
+	for _, p := range m.processes {
+		if p.belongsTo(h) && (p.reaches(v).Overlaps(h.Held()) || v.groups[p.group].Equal(h.Held())) {
+			return true
+		}
+	}
+	return false
+}
+
+// disown leaves the containers of a holder running, as those of a pod that was deleted by force.
+func (m *model) disown(h *holder) {
+	for _, p := range m.processes {
+		if p.belongsTo(h) {
+			p.owners, p.hidden = nil, true
+		}
+	}
+}
+
 func (m *model) stepExit() bool {
 	if len(m.processes) == 0 {
 		return false
@@ -255,11 +283,16 @@ func (m *model) checkNoStaleContainers() {
 	}
 }
 
-// reachedByOthers reports whether a container that is not the holder's can reach any of its chips.
-func (m *model) reachedByOthers(h *holder) bool {
+// reachedByOthers reports whether a container that is not the holder's can reach any of the chips.
+func (m *model) reachedByOthers(h *holder, chips npu.Set) bool {
 	v := m.look()
 	for _, p := range m.processes {
-		if !p.belongsTo(h) && p.reaches(v).Overlaps(h.Held()) {
+		// A pod with admin access to a chip may reach it, if the agent knows that it has.
+		reaches := p.reaches(v)
+		if !p.hidden {
+			reaches = reaches.Without(p.watched())
+		}
+		if !p.belongsTo(h) && reaches.Overlaps(chips) {
 			return true
 		}
 	}
@@ -292,7 +325,7 @@ func (m *model) stepRegroup() bool {
 	for _, claim := range claims {
 		// A claim whose prepare has not finished takes no part, and may have a group in common with these.
 		sharesWithUnprepared := slices.ContainsFunc(m.holders, func(h *holder) bool { return !h.granted && h.devices().Overlaps(claim.devices()) })
-		unhindered = unhindered && !sharesWithUnprepared && m.servable(claim) && claim.served && claim.window == closed && !m.runs(claim) && !m.reachedByOthers(claim)
+		unhindered = unhindered && !sharesWithUnprepared && m.servable(claim) && claim.served && claim.window == closed && !m.runs(claim) && !m.reachedByOthers(claim, claim.Held())
 	}
 	m.note("regroup as %v", wanted.Groups)
 	err := m.c.Regroup(m.t.Context(), records, wanted)

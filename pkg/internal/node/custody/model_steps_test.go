@@ -156,15 +156,16 @@ func (m *model) crossesTheUnknowable(h *holder) bool {
 		shares := func(other *holder) bool {
 			return other != lost && other != h && other.Grouped().Overlaps(lost.Grouped())
 		}
-		return lost != h && lost.lost && lost.Grouped().Overlaps(h.Grouped()) &&
-			(!lost.served || lost.window != closed || slices.ContainsFunc(m.holders, shares))
+		regrouping := len(lost.startable()) < len(lost.Grants)
+		return lost != h && lost.lost && lost.Held().Union(lost.Grouped()).Overlaps(h.Grouped()) &&
+			(!lost.served || regrouping || lost.window != closed || slices.ContainsFunc(m.holders, shares))
 	})
 }
 
 func (m *model) handOver(h *holder, call func(context.Context, ledger.Record) error) {
 	_, existed := m.c.Record(h.ID)
 	conflict, wasGranted := m.inConflict(h), h.granted
-	due := !conflict && !h.lost && m.servable(h) && !m.reachedByOthers(h) && (h.Kind != v1alpha1.HolderPod || !m.runs(h))
+	due := !conflict && !h.lost && m.servable(h) && !m.reachedByOthers(h, h.Held()) && (h.Kind != v1alpha1.HolderPod || !m.runs(h))
 	m.note("prepare %s: holds %v, sees %v, groups %v", h.ID, []npu.Address(h.Held()), []npu.Address(h.Seen()), h.Groups)
 	// A caller that gives up early spares a refusal most of its tries.
 	ctx, cancel := context.WithTimeout(m.t.Context(), m.config.Patience/100)
@@ -174,8 +175,9 @@ func (m *model) handOver(h *holder, call func(context.Context, ledger.Record) er
 	m.note("  = %v", err)
 	for _, earlier := range slices.Clone(m.holders) {
 		// The kubelet gives a container's devices to another only when it has done with the first.
-		if earlier != h && h.Kind == v1alpha1.HolderPod && earlier.Kind == h.Kind && earlier.Held().Overlaps(h.Held()) && !m.runs(earlier) && !earlier.lost {
+		if earlier != h && h.Kind == v1alpha1.HolderPod && earlier.Kind == h.Kind && earlier.Held().Overlaps(h.Held()) && !m.canUseItsChips(earlier) && !earlier.lost {
 			if _, found := m.c.Record(earlier.ID); !found && earlier.granted {
+				m.disown(earlier)
 				earlier.granted, earlier.served = false, false
 				m.counts["succeeded a container"]++
 			}
@@ -197,7 +199,7 @@ func (m *model) handOver(h *holder, call func(context.Context, ledger.Record) er
 		}
 		h.granted, h.served, h.window = true, true, closed
 		m.check()
-		if !existed && !wasGranted && m.reachedByOthers(h) {
+		if !existed && !wasGranted && m.reachedByOthers(h, h.Held()) {
 			m.fail("%s was given a chip that another container can reach", h.ID)
 		}
 		if m.runs(h) || m.oneIn(4) {

@@ -63,7 +63,6 @@ func (c *Custody) Repair(ctx context.Context) {
 		_, _ = c.groups.Dialect(ctx) // only to save the first claim the wait; that claim reports a failure
 	}
 	c.hardware = hardware
-	c.suspectReboundGroups(snapshot)
 	pass := c.repairHolders(ctx, verify)
 	stopped, err := c.watchContainers(ctx, verify || pass.changed || len(pass.failures) > 0)
 	if stopped {
@@ -122,21 +121,6 @@ type repairPass struct {
 	failures map[string]error
 }
 
-// suspectReboundGroups distrusts the groups of the devices that have been bound anew since the last repair.
-// Such a device has left its group, although the group's node looks intact.
-func (c *Custody) suspectReboundGroups(snapshot inventory.Snapshot) {
-	rebound := func(address npu.Address) bool {
-		before, known := c.bindings[address]
-		return known && before.Inode != snapshot.Bindings[address].Inode
-	}
-	for _, group := range c.wantedGroups() {
-		if slices.ContainsFunc(group, rebound) {
-			c.groups.Suspect(group)
-		}
-	}
-	c.bindings = snapshot.Bindings
-}
-
 func (c *Custody) repairHolders(ctx context.Context, verify bool) *repairPass {
 	pass := &repairPass{verify: verify, failures: map[string]error{}}
 	for _, record := range c.ledger.Records() {
@@ -187,7 +171,7 @@ func (c *Custody) rebuild(ctx context.Context, record ledger.Record, pass *repai
 	}
 	snapshot := c.Inventory.Snapshot()
 	for _, group := range record.Groups {
-		if len(deviceNodes(snapshot, group)) < len(group) {
+		if len(deviceNodes(snapshot, group)) < len(group) || c.hasReboundMember(group, snapshot) {
 			c.groups.Suspect(group) // a member that comes back is not in it, though its node looks intact
 		}
 	}
@@ -213,7 +197,7 @@ func (c *Custody) rebuild(ctx context.Context, record ledger.Record, pass *repai
 func (c *Custody) repairGroup(ctx context.Context, group npu.Set, pass *repairPass) (npu.Node, error) {
 	known, intact := c.groups.Known(group)
 	if pass.unreadable == nil && (pass.verify || !intact) {
-		node, err := c.groups.Ensure(ctx, group, c.guard())
+		node, err := c.ensureGroup(ctx, group)
 		if err == nil && (!intact || node != known) {
 			c.countRepair(repairedGroup)
 		}

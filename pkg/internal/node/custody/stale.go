@@ -130,7 +130,7 @@ func (c *Custody) stopStaleContainers(ctx context.Context) (stopped bool, err er
 func (c *Custody) stop(ctx context.Context, container *runningContainer, reason string) error {
 	announced := false
 	var failure error
-	err := wait.PollUntilContextTimeout(ctx, c.Patience/100, c.Patience, true, func(context.Context) (bool, error) {
+	err := wait.PollUntilContextTimeout(ctx, c.Patience/1000, c.Patience, true, func(context.Context) (bool, error) {
 		alive := false
 		for _, process := range container.processes {
 			killed, err := c.Kill(process)

@@ -40,7 +40,6 @@ func (h Hook) check(container ocibundle.Config, claims []Claim) error {
 		}
 		devices, groups = append(devices, given...), append(groups, claim.Groups...)
 	}
-	// A container may have one device both to hold and with admin access. Its group then tells which counts.
 	var seen, grouped, watched npu.Set
 	for _, device := range devices {
 		seen = seen.Union(npu.Set{device.Address})
@@ -50,11 +49,18 @@ func (h Hook) check(container ocibundle.Config, claims []Claim) error {
 			grouped = grouped.Union(npu.Set{device.Address})
 		}
 	}
+	// Claims may list a device both to hold and for admin access. The container holds it if it was given its group.
+	grouped = grouped.Without(watched)
 	var group Group
-	if i := slices.IndexFunc(groups, func(g Group) bool { return container.HasGroup() && g.Node.SameDevice(container.Group) }); i >= 0 {
-		group = groups[i]
+	for _, given := range groups {
+		if !container.Allows(given.Node) {
+			continue
+		}
+		grouped, watched = grouped.Union(given.Members), watched.Without(given.Members)
+		if given.Node.SameDevice(container.Group) {
+			group = given
+		}
 	}
-	grouped, watched = grouped.Without(watched).Union(group.Members), watched.Without(group.Members)
 
 	if err := h.checkDevices(devices, watched); err != nil {
 		return err
