@@ -64,8 +64,13 @@ func testInitContainers(t *testing.T, c *harness.Cluster) {
 	pod.Spec.InitContainers = []corev1.Container{harness.InitContainer("overlapping", "npus/first"), harness.InitContainer("apart", "own")}
 	ns.Run(pod)
 	ns.ExpectNPUs("job", "main", ns.Allocated("npus"))
-	// An NPU is in one group only, so containers that overlap share theirs.
-	ns.ExpectReport("overlapping", ns.Logged("job", "overlapping"), ns.Allocated("npus/first"), ns.Allocated("npus"))
+	// The container's log shows which group it had. That group has been replaced since, for the main container.
+	overlapping := ns.Logged("job", "overlapping")
+	if overlapping.Group == nil || overlapping.Group.Number() == ns.Probe("job", "main").Group.Number() {
+		t.Errorf("the init container with one NPU had the group %+v, want one of its own", overlapping.Group)
+	}
+	overlapping.Group = nil
+	ns.ExpectReport("overlapping", overlapping, ns.Allocated("npus/first"), harness.None(atomNode))
 	ns.ExpectReport("apart", ns.Logged("job", "apart"), ns.Allocated("own"), ns.Allocated("own"))
 }
 

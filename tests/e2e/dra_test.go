@@ -40,6 +40,7 @@ func TestDRA(t *testing.T) {
 		{"two-claims", on(atomNode, testTwoClaims)},
 		{"split-claim", testSplitClaim},
 		{"init-containers", testInitContainers},
+		{"init-then-halves", on(atomNode, testInitContainerThenTwoHalves)},
 		{"shared-claim", testSharedClaim},
 		{"selectors", testSelectors},
 		{"libraries-ca25", on(atomNode, testLibraries)},
@@ -50,6 +51,11 @@ func TestDRA(t *testing.T) {
 		{"reuse", on(rebelNode, testReuse)},
 		{"admin-access", on(atomNode, testAdminAccess)},
 	})
+	together(t, c, "claims-combined-differently", []subtest{
+		{"together-then-alone", on(atomNode, testClaimsTogetherThenAlone)},
+		{"alone-then-together", on(rebelNode, testClaimsAloneThenTogether)},
+	})
+	t.Run("restart-without-the-agent", func(t *testing.T) { testRestartWithoutTheAgent(t, c, rebelNode) })
 	t.Run("two-claims-cr13", func(t *testing.T) { testTwoClaims(t, c, rebelNode) })
 	together(t, c, "fault", []subtest{
 		{"chip", on(rebelNode, testFaultWithoutTaints)},

@@ -50,6 +50,11 @@ func TestFeatureGates(t *testing.T) {
 	t.Run("scheduling", func(t *testing.T) { testScheduling(t, c) })
 	t.Run("status-and-doctor", func(t *testing.T) { testStatusAndDoctor(t, c, dra, plugin) })
 	together(t, c, "fault", onEach(both, testFault))
+	together(t, c, "dead-chip", onEach(both, testNoStartOnADeadChip))
+	together(t, c, "host-group", onEach(both, testHostGroupIsRefused))
+	together(t, c, "not-root", onEach(both, testUserOtherThanRoot))
+	together(t, c, "imitated-group", onEach(both, testImitatedGroup))
+	together(t, c, "swapped-chips", onEach(both, testSwappedChips))
 	together(t, c, "out-of-service", onEach(both, testOutOfService))
 	together(t, c, "kubelet-restart", onEach(both, testKubeletRestart))
 	t.Run("upgrade-and-evict", func(t *testing.T) {

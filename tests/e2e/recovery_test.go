@@ -143,6 +143,15 @@ func runtimeID(pod *corev1.Pod, container string) string {
 	return strings.TrimPrefix(harness.StatusOf(pod, container).ContainerID, "containerd://")
 }
 
+// probeByID reports what a container sees, without the kubelet or the API server.
+func probeByID(ctx context.Context, c *harness.Cluster, pod *corev1.Pod, id string) (report probe.Report, err error) {
+	out, err := ctr(ctx, c, pod, "tasks", "exec", fmt.Sprint("--exec-id=probe", time.Now().UnixNano()), id, "npu-probe", "json")
+	if err == nil {
+		err = json.Unmarshal([]byte(out), &report)
+	}
+	return report, err
+}
+
 func testAPIServerDown(t *testing.T, c *harness.Cluster, nodes []npuNode) {
 	ns := c.Namespace(t)
 	for _, node := range nodes {
@@ -168,11 +177,8 @@ func testAPIServerDown(t *testing.T, c *harness.Cluster, nodes []npuNode) {
 			if err != nil || id == "" {
 				return errors.Join(errors.New("there is none"), err)
 			}
-			out, err := ctr(ctx, c, pod, "tasks", "exec", "--exec-id=probe", strings.TrimSpace(id), "npu-probe", "json")
-			if err != nil {
-				return err
-			}
-			return json.Unmarshal([]byte(out), &report)
+			report, err = probeByID(ctx, c, pod, strings.TrimSpace(id))
+			return err
 		})
 		ns.ExpectReport(pod.Name, report, npus, npus)
 	}

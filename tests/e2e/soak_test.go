@@ -3,18 +3,17 @@
 package e2e_test
 
 import (
+	"context"
+	"errors"
 	"flag"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	resourcev1 "k8s.io/api/resource/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/tests/e2e/harness"
@@ -29,29 +28,33 @@ var (
 
 const (
 	soakStep = 500 * time.Millisecond
-	// soakPods pods of one to three NPUs sometimes ask for more than a node has.
-	soakPods = 5
+	// soakJobs jobs of one to three NPUs sometimes ask for more than a node has.
+	soakJobs = 5
 )
 
 // soak is one node's share of TestSoak.
 type soak struct {
 	npuNode
-	t      *testing.T
-	c      *harness.Cluster
-	ns     *harness.Namespace
-	host   *sim.Host
-	random *rand.Rand
+	t       *testing.T
+	c       *harness.Cluster
+	tenants []*harness.Namespace
+	host    *sim.Host
+	random  *rand.Rand
 
-	// pods are those that have not been deleted, oldest first.
-	pods    []string
+	// jobs are those that have not been deleted, oldest first.
+	jobs    []*soakJob
 	created int
-	// started has the container of each pod that was seen to run.
-	started map[string]string
-	killed  types.UID
-	counts  map[string]int
+	// running has the containers that were seen to run, by runtime ID, until the test disturbs them.
+	running map[string]soakContainer
+	// checked has the IDs of all containers that were seen to run.
+	checked map[string]bool
+	// faultySince has the chips that have a fault now.
+	faultySince map[string]time.Time
+	killed      types.UID
+	counts      map[string]int
 }
 
-// TestSoak has pods come and go on a node of each API while things fail. Run it with `make soak`.
+// TestSoak has two tenants' pods come and go on a node of each API while things fail. Run it with `make soak`.
 // The seed fixes the actions, but not how far the cluster gets between them.
 func TestSoak(t *testing.T) {
 	seed := *soakSeed
@@ -67,16 +70,16 @@ func TestSoak(t *testing.T) {
 	c := harness.Start(t, config, shortHoldDown...)
 	together(t, c, "churn", onEach(nodes, func(t *testing.T, c *harness.Cluster, node npuNode) {
 		s := &soak{
-			npuNode: node, t: t, c: c, ns: c.Namespace(t), host: c.Hardware(t, node.name),
+			npuNode: node, t: t, c: c, tenants: []*harness.Namespace{c.Namespace(t), c.Namespace(t)}, host: c.Hardware(t, node.name),
 			random:  rand.New(rand.NewPCG(seed, uint64(slices.Index(nodes, node)))),
-			started: map[string]string{}, counts: map[string]int{},
+			running: map[string]soakContainer{}, checked: map[string]bool{}, faultySince: map[string]time.Time{}, counts: map[string]int{},
 		}
 		for end := time.Now().Add(*soakDuration); time.Now().Before(end) && !t.Failed(); time.Sleep(soakStep) {
 			s.act()
 			s.check()
 		}
-		t.Logf("%d pods were created and %d ran: %v", s.created, len(s.started), s.counts)
-		if len(s.started) == 0 {
+		t.Logf("%d jobs were created and %d containers ran: %v", s.created, len(s.checked), s.counts)
+		if len(s.checked) == 0 {
 			t.Error("no pod ran, so nothing was checked")
 		}
 		s.finish()
@@ -92,13 +95,17 @@ func (s *soak) did(action string, details ...string) {
 
 func (s *soak) act() {
 	switch roll := s.random.IntN(100); {
-	case roll < 40:
+	case roll < 30:
 		s.churn()
+	case roll < 40: // nothing, so that some pods get far
 	case roll < 45:
 		chips := s.host.Devices()
 		address := chips[s.random.IntN(len(chips))].Address
 		s.did("device fault", address)
 		harness.Check(s.t, s.host.SetStatus(address, sim.Fault))
+		if s.faultySince[address].IsZero() {
+			s.faultySince[address] = time.Now()
+		}
 	case roll < 55:
 		s.healDevices()
 	case roll < 60:
@@ -112,30 +119,17 @@ func (s *soak) act() {
 	case roll < 65:
 		s.did("kubelet restart")
 		harness.Check(s.t, s.c.Node(s.name).RestartKubelet(s.t.Context()))
+	case roll < 80:
+		s.endContainer()
+	case roll < 82:
+		s.imitate()
+	case roll < 84:
+		s.swapChips()
 	}
-}
-
-// churn waits for neither the old pod nor the new one, so that faults strike in mid-step.
-func (s *soak) churn() {
-	if len(s.pods) == soakPods {
-		i := s.random.IntN(len(s.pods) - 1)
-		object := metav1.ObjectMeta{Namespace: s.ns.Name, Name: s.pods[i]}
-		s.did("delete", object.Name)
-		harness.Check(s.t, s.c.API.Delete(s.t.Context(), &corev1.Pod{ObjectMeta: object}))
-		if s.api == v1alpha1.APIDRA {
-			harness.Check(s.t, s.c.API.Delete(s.t.Context(), &resourcev1.ResourceClaim{ObjectMeta: object}))
-		}
-		s.pods = slices.Delete(s.pods, i, i+1)
-		return
-	}
-	s.created++
-	name := fmt.Sprint("job-", s.created)
-	s.did("create", name)
-	s.create(s.ns, name, 1+s.random.IntN(3))
-	s.pods = append(s.pods, name)
 }
 
 func (s *soak) healDevices() {
+	clear(s.faultySince)
 	for _, device := range s.host.Devices() {
 		if device.Status != sim.Ready {
 			s.did("device recovery", device.Address)
@@ -158,43 +152,41 @@ func (s *soak) killAgent() {
 	harness.Check(s.t, s.c.API.Delete(s.t.Context(), agent))
 }
 
-// check looks into every running container. Those that answer ran at the same time, when they were listed.
-func (s *soak) check() {
-	var pods corev1.PodList
-	harness.Check(s.t, s.c.API.List(s.t.Context(), &pods, client.InNamespace(s.ns.Name)))
-	holders := map[string]string{}
-	for _, pod := range pods.Items {
-		status, ending := harness.StatusOf(&pod, "main"), pod.DeletionTimestamp != nil
-		id, ran := s.started[pod.Name]
-		if ran && !ending && (status.ContainerID != id || status.State.Running == nil) {
-			s.t.Fatalf("pod %s was disturbed: %+v", pod.Name, pod.Status)
-		}
-		if status.State.Running == nil {
-			continue
-		}
-		report, err := s.c.Probe(s.t.Context(), s.ns.Name, pod.Name, "main")
-		if err != nil && ending {
-			continue
-		} else if err != nil {
-			s.ns.AwaitReachable(pod.Name, "main")
-			report = s.ns.Probe(pod.Name, "main")
-		}
-		for _, npu := range report.NPUs {
-			if other, held := holders[npu.Number()]; held {
-				s.t.Errorf("pods %s and %s both have device %s", other, pod.Name, npu.Number())
+// endContainer has the kubelet restart a container, or go on from an init container to the next.
+func (s *soak) endContainer() {
+	ids := slices.Sorted(maps.Keys(s.running))
+	if len(ids) == 0 {
+		return
+	}
+	ended := s.running[ids[s.random.IntN(len(ids))]]
+	s.did("container end", ended.String())
+	delete(s.running, ended.id)
+	if _, err := ctr(s.t.Context(), s.c, ended.pod, "tasks", "kill", ended.id); err != nil {
+		s.t.Log("it had ended already:", err)
+	}
+}
+
+// swapChips rebinds two chips so that each gets the other's number, and waits until no container has the old ones.
+func (s *soak) swapChips() {
+	s.healDevices()
+	chips := s.host.Devices()
+	slices.SortFunc(chips, func(a, b sim.Device) int { return int(a.Number.Minor) - int(b.Number.Minor) })
+	i := s.random.IntN(len(chips) - 1)
+	lower, higher := chips[i].Address, chips[i+1+s.random.IntN(len(chips)-1-i)].Address
+	s.did("swap", lower, higher)
+	harness.Check(s.t, errors.Join(s.host.Unbind(lower), s.host.Unbind(higher), s.host.Bind(higher), s.host.Bind(lower)))
+	maps.DeleteFunc(s.running, func(_ string, c soakContainer) bool {
+		return slices.Contains(c.npus.Addresses, lower) || slices.Contains(c.npus.Addresses, higher)
+	})
+	// A container that was just starting shows in its pod's status a little later.
+	for range 3 {
+		time.Sleep(time.Second)
+		harness.Eventually(s.t, "the containers with the old numbers to be stopped", func(context.Context) (err error) {
+			for _, container := range s.probeAll() {
+				err = errors.Join(err, s.wrongNPUs(container))
 			}
-			holders[npu.Number()] = pod.Name
-		}
-		if ending {
-			continue // its group may rightly have gone since it answered
-		}
-		npus := s.given(s.ns, pod.Name)
-		s.ns.ExpectReport(pod.Name, report, npus, npus)
-		if !ran {
-			s.ns.ExpectNPUs(pod.Name, "main", npus)
-			s.started[pod.Name] = status.ContainerID
-		}
-		s.counts["container check"]++
+			return err
+		})
 	}
 }
 
@@ -202,11 +194,14 @@ func (s *soak) check() {
 func (s *soak) finish() {
 	s.healDevices()
 	harness.Check(s.t, s.host.SetFaults(sim.Faults{}))
-	s.ns.Delete(s.pods...)
+	for len(s.jobs) > 0 {
+		s.deleteOldestPod(0)
+	}
 	s.c.ExpectNothingLeft(s.t, s.name)
 	s.awaitOffered(s.t, s.c, 0)
 	count := len(s.host.Devices())
-	s.create(s.ns, "all", count)
-	awaitRetry(s.t, s.c, s.ns, "all", "")
-	s.await(s.t, s.ns, "all", count)
+	ns := s.tenants[0]
+	s.create(ns, "all", count)
+	awaitRetry(s.t, s.c, ns, "all", "")
+	s.await(s.t, ns, "all", count)
 }

@@ -86,6 +86,22 @@ func testInitContainerThenTwoHalves(t *testing.T, c *harness.Cluster, node strin
 	ns.ExpectNPUs("job", "right", ns.Allocated("npus/right"))
 }
 
+// testRestartWithoutTheAgent stops the agent's process, so that its pod stays and nothing replaces it.
+func testRestartWithoutTheAgent(t *testing.T, c *harness.Cluster, name string) {
+	ns, node := c.Namespace(t), npuNode{name, v1alpha1.APIDRA}
+	npus := node.run(t, ns, "job", 2)
+	agent, err := c.Agent(t.Context(), name)
+	harness.Check(t, err)
+	signal := func(name string) {
+		_, err := ctr(context.Background(), c, agent, "tasks", "kill", "--signal="+name, runtimeID(agent, "rbln-node"))
+		harness.Check(t, err)
+	}
+	signal("SIGSTOP")
+	defer signal("SIGCONT")
+	ns.AwaitRunning("job", "main", ns.Stop("job", "main"))
+	ns.ExpectNPUs("job", "main", npus)
+}
+
 func testNoStartOnADeadChip(t *testing.T, c *harness.Cluster, node npuNode) {
 	ns, host := c.Namespace(t), c.Hardware(t, node.name)
 	npus := node.run(t, ns, "job", 2)
@@ -121,7 +137,11 @@ func testHostGroupIsRefused(t *testing.T, c *harness.Cluster, node npuNode) {
 	mounting.Spec.Volumes = []corev1.Volume{{Name: "dev", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/dev"}}}}
 	mounting.Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "dev", MountPath: "/dev"}}
 	ns.Create(mounting)
+	ownUsers := node.podWith(ns, "own-users")
+	ownUsers.Spec.HostUsers = new(false)
+	ns.Create(ownUsers)
 	expectRefused(t, c, ns, "host-dev", "mounts a volume at /dev")
+	expectRefused(t, c, ns, "own-users", "with hostUsers: false")
 }
 
 func testUserOtherThanRoot(t *testing.T, c *harness.Cluster, node npuNode) {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"testing"
 
+	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/tests/e2e/harness"
 )
 
@@ -31,7 +32,7 @@ func testSwappedChips(t *testing.T, c *harness.Cluster, node npuNode) {
 	// A limits pod keeps the paths that it was admitted with.
 	paths := map[string]string{}
 	for _, device := range host.Devices() {
-		if node.api != "dra" {
+		if node.api == v1alpha1.APIDevicePlugin {
 			paths[device.Address] = device.Node
 		}
 	}

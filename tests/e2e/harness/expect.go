@@ -134,6 +134,8 @@ type Traces struct {
 	Groups map[int][]string
 	// CDIFiles, Records and SpareRecords are file names. The ledger keeps each record twice.
 	CDIFiles, Records, SpareRecords []string
+	// HookFiles describe claims to the hook.
+	HookFiles []string
 	// Links are the directories of the paths that the device plugin gave the kubelet.
 	Links []string
 	// Holders are those in the RBLNNode, as "Kind namespace/name".
@@ -162,7 +164,7 @@ func (c *Cluster) Traces(ctx context.Context, node string) (Traces, error) {
 	traces := Traces{
 		Groups: host.Groups(), CDIFiles: files("/run/cdi"), Links: files("/run/rbln-npu/devices"),
 		Records: files("/var/lib/rbln-npu/ledger"), SpareRecords: files("/run/rbln-npu/ledger"),
-		Taken: int(status.Healthy - status.Free),
+		HookFiles: files("/run/rbln-npu/claims"), Taken: int(status.Healthy - status.Free),
 	}
 	for _, holder := range status.Holders {
 		traces.Holders = append(traces.Holders, fmt.Sprintf("%s %s/%s", holder.Kind, holder.Namespace, holder.Name))

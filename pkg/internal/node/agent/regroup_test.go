@@ -216,3 +216,15 @@ func TestFirstOfTwoPodsThatShareAClaimDecides(t *testing.T) {
 		return r.check(slices.Concat(devices, more), []int{0, 1}, []int{0, 1})
 	})
 }
+
+func TestEarlyUnprepareLeavesARunningContainerItsGroup(t *testing.T) {
+	r := readyRig(t, sim.CA22x8())
+	c := r.claim(0, 1)
+	running := r.mustStart(r.pod(uses(c.Name)), "c0", r.prepare(c), 0, 1)
+	r.unprepare(c)
+	r.awaitOffered(allBut(0, 1)...)
+	r.wantRunningWith(running, 0, 1)
+	must(t, running.Stop())
+	r.awaitClean()
+	r.awaitOffered(upTo(8)...)
+}

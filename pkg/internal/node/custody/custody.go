@@ -98,6 +98,8 @@ type Custody struct {
 	surveyed  bool
 	problems  []error
 	reachable reachable
+	// groupLost says that a prepare has made a holder's group anew since the last repair.
+	groupLost bool
 	// groupedAs has the binding that each device had when its group was last read back.
 	groupedAs map[npu.Address]inventory.Binding
 	// unrepaired says, by ID, why the last repair took a holder's CDI spec or links away.
@@ -193,6 +195,9 @@ func (c *Custody) Acquire(ctx context.Context, record ledger.Record) error {
 			c.groups.Trust(group)
 		}
 		c.settleDoubt(record.ID)
+	}
+	if existed || inDoubt {
+		c.noteLostGroups(record)
 	}
 	if err = c.build(ctx, record); err == nil {
 		return nil
@@ -364,7 +369,10 @@ func (c *Custody) vacate(ctx context.Context, id string, vacated []npu.Set) {
 		defer close(swept)
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*c.Patience)
 		defer cancel()
-		if err := c.sweep(ctx, vacated); err != nil {
+		// Some kubelets unprepare a claim under the second pod that uses it, if it is not that pod's first claim.
+		check := c.newIdleCheck()
+		idle := slices.DeleteFunc(vacated, func(members npu.Set) bool { return check.group(members) != nil })
+		if err := c.sweep(ctx, idle); err != nil {
 			klog.FromContext(ctx).Error(err, "Cannot destroy an RSD group yet", "id", id)
 		}
 	})

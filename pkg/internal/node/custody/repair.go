@@ -184,8 +184,12 @@ func (c *Custody) rebuild(ctx context.Context, record ledger.Record, pass *repai
 	}
 	nodes := make([]npu.Node, len(record.Groups))
 	for i, group := range record.Groups {
+		// No container starts in a closed group, so it is read back only if it is opened again.
 		if record.IsClosed(group) {
-			continue // no container starts in it, so its node is not needed
+			if pass.verify {
+				c.groups.Suspect(group)
+			}
+			continue
 		}
 		if nodes[i], err = c.repairGroup(ctx, group, pass); err != nil {
 			return false, err

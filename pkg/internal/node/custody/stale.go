@@ -256,16 +256,28 @@ func (c *Custody) checkUnreachable(ctx context.Context, record ledger.Record, sn
 	return nil
 }
 
+// noteLostGroups has the next repair look at the containers, if a prepare is about to replace a group that they may have.
+func (c *Custody) noteLostGroups(record ledger.Record) {
+	for _, group := range record.Groups {
+		if _, intact := c.groups.Known(group); !intact {
+			c.mu.Lock()
+			c.groupLost = true
+			c.mu.Unlock()
+		}
+	}
+}
+
 // watchContainers is the repair's part. disturbed says that devices or groups have changed.
 func (c *Custody) watchContainers(ctx context.Context, disturbed bool) (stopped bool, err error) {
 	// A container that the kubelet was just starting has the old numbers, and shows only a little later.
 	period := strayPatience * c.Patience
+	c.mu.Lock()
+	suspects := len(c.reachable.suspects) > 0
+	disturbed, c.groupLost = disturbed || c.groupLost, false
+	c.mu.Unlock()
 	if disturbed {
 		c.watchUntil = time.Now().Add(period)
 	}
-	c.mu.Lock()
-	suspects := len(c.reachable.suspects) > 0
-	c.mu.Unlock()
 	recentlyDisturbed := time.Now().Before(c.watchUntil) && len(c.ledger.Records()) > 0
 	if !disturbed && !recentlyDisturbed && (!suspects || time.Since(c.watchedAt) < period) {
 		return false, nil
