@@ -39,6 +39,7 @@ import (
 	"rbln-npu-operator/pkg/internal/node/tracing"
 	"rbln-npu-operator/pkg/internal/node/vfio"
 	"rbln-npu-operator/pkg/internal/node/wake"
+	"rbln-npu-operator/pkg/internal/npu"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
@@ -79,6 +80,8 @@ type agent struct {
 	active  v1alpha1.API
 	health  *health.Tracker
 	stopDRA context.CancelFunc
+	// lastOffer is what lastOfferFile lists.
+	lastOffer npu.Set
 	// These belong to the takeover loop. isNew says that no agent has served the node before.
 	isNew, vendorWasHere bool
 	// These belong to the audit loop.
@@ -148,6 +151,7 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 	defer flush()
 
 	a.client, a.active = client, readActiveAPI(config.StateDir)
+	a.lastOffer = readLastOffer(config.RunDir)
 	a.health = health.NewTracker(config.RunDir, config.HoldDown)
 	a.pods = pods.New(client, config.NodeName, func() { a.auditDue.Send(); a.takeoverDue.Send() })
 	a.exporter = a.newExporter()
@@ -166,6 +170,9 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 }
 
 func (a *agent) run(ctx context.Context) error {
+	a.tasks, ctx = errgroup.WithContext(ctx)
+	// Free chips wait for the spec, so it is fetched while the first scan runs rbln-smi.
+	a.spawn(func() { a.node.run(ctx) })
 	a.inventory.Expect(a.expectedDevices())
 	if err := a.inventory.Scan(ctx); err != nil {
 		return err
@@ -174,10 +181,8 @@ func (a *agent) run(ctx context.Context) error {
 	snapshot := a.inventory.Snapshot()
 	klog.FromContext(withLogger(ctx, a.Loggers.Discovery)).Info("Scanned the node", "npus", len(snapshot.Devices), "driverVersion", snapshot.DriverVersion, "holders", len(a.custody.Records()))
 
-	a.tasks, ctx = errgroup.WithContext(ctx)
 	a.tasks.Go(func() error { return a.serveProbes(ctx) })
 	a.spawn(func() { a.serveMetrics(withLogger(ctx, a.Loggers.Metrics)) })
-	a.spawn(func() { a.node.run(ctx) })
 	a.spawn(func() { a.devicePlugin.Run(withLogger(ctx, a.Loggers.DevicePlugin)) })
 	a.spawn(func() { a.inventory.Run(withLogger(ctx, a.Loggers.Discovery), a.ScanInterval) })
 	a.spawn(func() {

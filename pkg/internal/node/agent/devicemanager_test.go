@@ -34,6 +34,10 @@ type deviceManager struct {
 	plugins map[string]*registered
 	pods    map[string]*podresources.PodResources
 	lists   int
+	// everHealthy has the ID of each device that a plugin has called healthy.
+	everHealthy sync.Map
+	// listing is held by a test that keeps PodResources from answering.
+	listing sync.RWMutex
 }
 
 type registered struct {
@@ -92,6 +96,11 @@ func (m *deviceManager) Register(ctx context.Context, request *api.RegisterReque
 		for err == nil {
 			var list *api.ListAndWatchResponse
 			list, err = stream.Recv()
+			for _, device := range list.GetDevices() {
+				if device.Health == api.Healthy {
+					m.everHealthy.Store(device.ID, true)
+				}
+			}
 			m.mu.Lock()
 			plugin.devices, plugin.gone = list.GetDevices(), err != nil
 			m.mu.Unlock()
@@ -101,6 +110,8 @@ func (m *deviceManager) Register(ctx context.Context, request *api.RegisterReque
 }
 
 func (m *deviceManager) List(context.Context, *podresources.ListPodResourcesRequest) (*podresources.ListPodResourcesResponse, error) {
+	m.listing.RLock()
+	defer m.listing.RUnlock()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.lists++

@@ -63,8 +63,9 @@ func (a *agent) offer(ctx context.Context) {
 		a.standBy()
 	} else {
 		a.offerDRA(ctx, v, surveyed)
-		a.offerDevicePlugin(v)
+		a.offerDevicePlugin(v, surveyed)
 	}
+	a.updateLastOffer(ctx, v, surveyed)
 
 	a.view.Store(v)
 	if v.changing != nil && (last == nil || last.changing == nil || last.generation != v.generation) {
@@ -124,14 +125,20 @@ func (a *agent) standBy() {
 	}
 }
 
-func (a *agent) offerDevicePlugin(v *view) {
+func (a *agent) offerDevicePlugin(v *view, surveyed bool) {
 	found := a.vacancy.Load()
 	retiring := v.changing != nil && found != nil && found.generation == v.generation && found.blocker == nil
 	switch {
 	case v.active != v1alpha1.APIDevicePlugin || retiring || v.outdated():
 	case v.api == v1alpha1.APIDevicePlugin:
-		a.devicePlugin.Offer(v.forDevicePlugin(func(d assessed) bool { return d.withheld == "" }))
+		a.devicePlugin.Offer(v.forDevicePlugin(func(d assessed) bool {
+			checked := surveyed || d.held || a.lastOffer.Has(d.Address)
+			return checked && d.withheld == ""
+		}))
 		v.apiError, v.apiSummary = a.devicePlugin.Ready(), "NPUs are offered through the device plugin"
+		if v.apiError == nil && !surveyed {
+			v.apiError = errNotSurveyed
+		}
 		if v.workload.ForVMs {
 			v.apiSummary = "NPUs are offered to virtual machines through the sandbox device plugin"
 		}

@@ -1,0 +1,75 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"k8s.io/klog/v2"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/npu"
+)
+
+// A free chip is offered only after a look for its foreign users. A restarted agent cannot wait for
+// its own look: the Node still advertises what the last agent offered, and the kubelet fails a pod whose
+// chips are not healthy. So the last agent's look stands until then. If a foreign user has come in
+// between, PreStartContainer refuses the chip.
+
+// lastOfferFile lists the chips that the device plugin offers. It is in the run directory, so after a
+// reboot only the holders' chips are offered before the first look.
+const lastOfferFile = "offered"
+
+var errNotSurveyed = errors.New("looking for other users of the NPUs")
+
+// readLastOffer returns the chips that the last agent offered. Without the file they wait for the first look.
+func readLastOffer(runDir string) npu.Set {
+	data, _ := os.ReadFile(filepath.Join(runDir, lastOfferFile))
+	var addresses []npu.Address
+	for name := range strings.FieldsSeq(string(data)) {
+		address, err := npu.ParseName(name)
+		if err == nil {
+			addresses = append(addresses, address)
+		}
+	}
+	return npu.NewSet(addresses...)
+}
+
+// recordOffer notes for the next agent which chips the device plugin offers to new pods.
+func (a *agent) recordOffer(ctx context.Context, offered npu.Set) {
+	if offered.Equal(a.lastOffer) {
+		return
+	}
+	err := keepFile(filepath.Join(a.RunDir, lastOfferFile), strings.Join(offered.Names(), "\n"), len(offered) > 0)
+	if err != nil {
+		klog.FromContext(ctx).V(1).Info("Cannot record the offered NPUs", "reason", err.Error())
+		return
+	}
+	a.lastOffer = offered
+}
+
+// updateLastOffer keeps lastOfferFile current. Before the first look it only forgets the last agent's
+// offer, and only if the vendor's plugins may have handed out chips since.
+func (a *agent) updateLastOffer(ctx context.Context, v *view, surveyed bool) {
+	switch {
+	case v.takeover.pending != nil:
+		a.recordOffer(ctx, nil)
+	case surveyed && v.instructed():
+		a.recordOffer(ctx, v.offeredByDevicePlugin())
+	}
+}
+
+func (v *view) offeredByDevicePlugin() npu.Set {
+	if v.api != v1alpha1.APIDevicePlugin {
+		return nil
+	}
+	var addresses []npu.Address
+	for _, device := range v.devices {
+		if device.Problem == "" && device.withheld == "" {
+			addresses = append(addresses, device.Address)
+		}
+	}
+	return npu.NewSet(addresses...)
+}
