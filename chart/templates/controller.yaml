@@ -41,8 +41,9 @@ spec:
       {{- $tolerations = append $tolerations (dict "key" "rebellions.ai/npu-not-ready" "operator" "Exists") }}
       {{- end }}
       tolerations:
-        # Only the controller lifts this taint, and every node may have it.
+        # Only the controller lifts these taints, and every node may have them.
         - {key: rebellions.ai/npu-driver-upgrade, operator: Exists, effect: NoSchedule}
+        - {key: rebellions.ai/npu-agent-restart, operator: Exists, effect: NoSchedule}
       {{- with $tolerations }}
         {{- toYaml . | nindent 8 }}
       {{- end }}

@@ -173,7 +173,8 @@ func TestHealthIsOptIn(t *testing.T) {
 	}
 	manifest = render(t, image+"  tolerations: [{key: own}]\nhealth: {removeStartupTaint: true}")
 	got := objects[appsv1.Deployment](t, manifest, "Deployment")[0].Spec.Template.Spec.Tolerations
-	if len(got) != 3 || got[1].Key != "own" || got[2].Key != v1beta1.StartupTaint || got[2].Operator != "Exists" {
+	if len(got) != 4 || got[1].Key != "rebellions.ai/npu-agent-restart" || got[2].Key != "own" ||
+		got[3].Key != v1beta1.StartupTaint || got[3].Operator != "Exists" {
 		t.Errorf("the controller tolerates %v", got)
 	}
 }
@@ -202,7 +203,7 @@ func TestController(t *testing.T) {
 	}, env); diff != "" {
 		t.Errorf("environment (-want +got):\n%s", diff)
 	}
-	if container.Image != reference || *deployment.Spec.Replicas != 2 || len(pod.ImagePullSecrets) != 2 || len(pod.Tolerations) != 2 {
+	if container.Image != reference || *deployment.Spec.Replicas != 2 || len(pod.ImagePullSecrets) != 2 || len(pod.Tolerations) != 3 {
 		t.Errorf("values did not arrive: %+v", deployment.Spec)
 	}
 	security := container.SecurityContext

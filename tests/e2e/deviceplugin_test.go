@@ -20,12 +20,15 @@ import (
 // TestDevicePlugin runs on the last release without DRA, with a custom kubelet root and the startup taint.
 func TestDevicePlugin(t *testing.T) {
 	c := testWithoutDRA(t, tools.KubernetesWithoutDRA, startOnCustomRoot)
+	t.Run("agent-deletion", func(t *testing.T) { testAgentDeletion(t, c) })
+	t.Run("agent-crash", func(t *testing.T) { testAgentCrash(t, c) })
 	t.Run("family-names", func(t *testing.T) { testFamilyNames(t, c) })
 }
 
 // TestOldestKubernetes does the same with the chart's default values and a runtime that has no CDI.
 func TestOldestKubernetes(t *testing.T) {
-	testWithoutDRA(t, tools.OldestKubernetes, func(t *testing.T, config lab.Config) *harness.Cluster { return harness.Start(t, config) })
+	c := testWithoutDRA(t, tools.OldestKubernetes, func(t *testing.T, config lab.Config) *harness.Cluster { return harness.Start(t, config) })
+	t.Run("helm-upgrade", func(t *testing.T) { testHelmUpgradeUnderLoad(t, c) })
 }
 
 func testWithoutDRA(t *testing.T, version string, start func(*testing.T, lab.Config) *harness.Cluster) *harness.Cluster {

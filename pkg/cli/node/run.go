@@ -88,6 +88,7 @@ func newRunCommand() *cobra.Command {
 	flags.StringVar(&config.RSMDAddress, "rsmd-address", "", "host or host:port of RSMD, which metrics try before rbln-smi; the port defaults to 50051")
 	flags.DurationVar(&config.ScanInterval, "device-scan-interval", config.ScanInterval, "how often devices are checked for a change")
 	flags.DurationVar(&config.HoldDown, "health-hold-down", config.HoldDown, "how long a device must be without a fault before it is offered again")
+	flags.DurationVar(&config.ShutdownTimeout, "shutdown-timeout", 0, "how long the device plugin may serve on after SIGTERM, until the controller has closed the node")
 	flags.StringVar(&logLevel, "log-level", "info", "error, warning, info, debug or trace")
 	flags.StringVar(&logFormat, "log-format", "json", "json or text")
 	flags.StringVar(&kubeconfig.ExplicitPath, "kubeconfig", "", "kubeconfig file, for use outside a pod")

@@ -27,10 +27,10 @@ import (
 // pageSize is how many objects of a kind are in memory untrimmed. A Node takes about 50 KiB then.
 const pageSize = 50
 
-// cacheOptions confine the cache to what the reconcilers read. Of pods, that leaves out even the agent's.
+// cacheOptions confine the cache to what the reconcilers read. Of pods, those are the operator's own on the nodes.
 func cacheOptions(namespace string) (cache.Options, error) {
 	components, err := labels.NewRequirement(rbln.ComponentLabel, selection.In,
-		[]string{rbln.Driver, rbln.SMD, rbln.Reboot})
+		[]string{rbln.Agent, rbln.Driver, rbln.SMD, rbln.Reboot})
 	if err != nil {
 		return cache.Options{}, fmt.Errorf("select the operator's pods: %w", err)
 	}

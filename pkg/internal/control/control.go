@@ -23,6 +23,7 @@ import (
 	"rbln-npu-operator/pkg/internal/control/metrics"
 	"rbln-npu-operator/pkg/internal/control/nodes"
 	"rbln-npu-operator/pkg/internal/control/policy"
+	"rbln-npu-operator/pkg/internal/control/restart"
 	"rbln-npu-operator/pkg/internal/control/uninstall"
 	"rbln-npu-operator/pkg/internal/control/upgrade"
 )
@@ -99,6 +100,7 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 		mgr.Add(watcher),
 		policy.Register(mgr, watcher, options.Install, fleet),
 		nodes.Register(mgr, watcher, options.Install.Namespace),
+		restart.Register(mgr),
 		eviction.Register(mgr),
 		upgrade.Register(ctx, mgr, options.Install),
 		driverpool.Register(ctx, mgr, fleet, driverpool.Options{Install: options.Install, Registries: options.Registries, OpenShift: openShift}),

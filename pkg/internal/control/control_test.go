@@ -89,6 +89,7 @@ func (s *site) testInstall(t *testing.T) {
 		"KUBELET_REGISTRAR_DIRECTORY_PATH": "/var/lib/kubelet/plugins_registry", "KUBELET_PLUGINS_DIRECTORY_PATH": "/var/lib/kubelet/plugins",
 		"KUBELET_DEVICE_PLUGINS_DIRECTORY_PATH": "/var/lib/kubelet/device-plugins", "KUBELET_POD_RESOURCES_DIRECTORY_PATH": "/var/lib/kubelet/pod-resources",
 		"USE_GENERIC_RESOURCE_NAME": "true", "HEALTHCHECK_PORT": "51515", "METRICS_PORT": "9090", "RSMD_ADDRESS": "", "RUN_DIR": "/run/rbln-npu",
+		"SHUTDOWN_TIMEOUT": "20s",
 	}, env); diff != "" {
 		t.Errorf("agent's environment (-want +got):\n%s", diff)
 	}

@@ -249,7 +249,9 @@ func TestUninstall(t *testing.T) {
 		node.Labels = maps.Clone(users)
 		node.Labels["rebellions.ai/npu.deploy.rbln-smd"], node.Labels["rebellions.ai/npu.driver.owner"] = "true", "rbln-driver"
 		node.Annotations = map[string]string{v1alpha1.OutOfServiceAnnotation: "npu-1", "rebellions.ai/npu.detected-family": "atom"}
-		node.Spec.Taints = append([]corev1.Taint{{Key: cluster.UpgradeTaint, Effect: corev1.TaintEffectNoSchedule}}, taints...)
+		node.Spec.Taints = append([]corev1.Taint{
+			{Key: cluster.UpgradeTaint, Effect: corev1.TaintEffectNoSchedule}, {Key: rbln.RestartTaint, Effect: corev1.TaintEffectNoSchedule},
+		}, taints...)
 		must(t, s.Update(t.Context(), node))
 
 		out, err := run(hook, uninstall.Options{DriverName: "npu.rebellions.ai", Timeout: time.Second})

@@ -305,11 +305,13 @@ func (s vendorSite) testHandBack(t *testing.T) {
 	}
 	report := &v1alpha1.RBLNNode{ObjectMeta: named("npu")}
 	s.patch(t, report, `{"spec":{"withdrawal":null}}`)
+	s.run(t, s.kubectl, "taint", "node", "npu", "--overwrite", rbln.RestartTaint+":NoSchedule")
 	s.handBack = true
 	stop := s.startController(t)
 	defer stop()
 	s.awaitCondition(t, v1beta1.PolicyHandedBack, "HandingBack", jobs+"/job on npu")
 	s.await(t, report, func() bool { return report.Spec.Withdrawal == cluster.HandingBack })
+	s.awaitRestartTaint(t, "npu", false)
 	s.await(t, agentSet(), exists)
 
 	must(t, s.DeleteAllOf(t.Context(), &corev1.Pod{}, client.InNamespace(jobs), client.GracePeriodSeconds(0)))

@@ -10,6 +10,9 @@ const (
 	DRADriver = "npu.rebellions.ai"
 	// UnhealthyTaint is the agent's own device taint, which stands for a fault rather than a choice.
 	UnhealthyTaint = DRADriver + "/unhealthy"
+	// RestartTaint is the key of the NoSchedule taint that closes a device-plugin node while its agent
+	// restarts. The controller sets it, and an agent that is told to stop waits for it.
+	RestartTaint = Prefix + "npu-agent-restart"
 )
 
 // The labels of the operator's objects, and the value of the first.

@@ -11,6 +11,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 const (
@@ -60,7 +61,11 @@ func AgentTolerations(spec *v1beta1.RBLNClusterPolicySpec) []corev1.Toleration {
 			}
 		}
 	}
-	return append(all, UpgradeToleration, corev1.Toleration{Key: v1beta1.StartupTaint, Operator: corev1.TolerationOpExists})
+	return append(all,
+		UpgradeToleration,
+		corev1.Toleration{Key: v1beta1.StartupTaint, Operator: corev1.TolerationOpExists},
+		corev1.Toleration{Key: rbln.RestartTaint, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule},
+	)
 }
 
 // AgentScope returns the terms that select the nodes on which the agent is wanted: those that are

@@ -126,7 +126,8 @@ var keptOffBy = []string{corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable, 
 func (s situation) noPod(kind string) wait {
 	tolerated := tolerations(&s.owner.Spec, s.defaults)
 	for _, taint := range s.node.Spec.Taints {
-		if taint.Effect == corev1.TaintEffectPreferNoSchedule ||
+		// The restart taint goes within seconds, so it needs no toleration.
+		if taint.Effect == corev1.TaintEffectPreferNoSchedule || taint.Key == rbln.RestartTaint ||
 			schedulinghelper.TolerationsTolerateTaint(logr.Discard(), tolerated, &taint, true) {
 			continue
 		}

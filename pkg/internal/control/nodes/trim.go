@@ -133,10 +133,17 @@ func ifNotReady(all []corev1.NodeCondition) []corev1.NodeCondition {
 }
 
 func onlyNPUs(all corev1.ResourceList) corev1.ResourceList {
-	if quantity, ok := all[rbln.Resource]; ok {
-		return corev1.ResourceList{rbln.Resource: quantity}
+	var kept corev1.ResourceList
+	for name, quantity := range all {
+		if !rbln.IsResource(string(name)) {
+			continue
+		}
+		if kept == nil {
+			kept = corev1.ResourceList{}
+		}
+		kept[cluster.Shared(name)] = quantity
 	}
-	return nil
+	return kept
 }
 
 func onlyOurs(all map[string]string) map[string]string {

@@ -3,6 +3,7 @@ package policy
 import (
 	"cmp"
 	"path"
+	"slices"
 	"strconv"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -16,15 +17,20 @@ import (
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
+// shutdownTimeoutEnv lets a stopping agent wait for the restart taint. The time outlasts the 15-second
+// lease of a controller that has crashed, and leaves a third of the pod's default grace period.
+var shutdownTimeoutEnv = corev1.EnvVar{Name: "SHUTDOWN_TIMEOUT", Value: "20s"}
+
 // daemonSet returns the agent's DaemonSet for a spec that has the CRD's defaults.
 // It sets only fields that Kubernetes 1.20 knows, because server-side apply refuses others.
 func daemonSet(install cluster.Install, spec *v1beta1.RBLNClusterPolicySpec) *appsv1.DaemonSet {
 	selector := rbln.Labels(rbln.Agent)
 	pod := corev1.PodSpec{
 		ServiceAccountName: rbln.Agent,
-		// The sandbox's first process then reaps the children that a killed rbln-smi leaves.
-		ShareProcessNamespace: ptr.To(true),
-		PriorityClassName:     cmp.Or(spec.PodDefaults.PriorityClassName, "system-node-critical"),
+		// The agent signals the processes of containers whose device nodes lead to another chip.
+		// The host also reaps the children that a killed rbln-smi leaves.
+		HostPID:           true,
+		PriorityClassName: cmp.Or(spec.PodDefaults.PriorityClassName, "system-node-critical"),
 		// The DaemonSet controller adds the tolerations for node conditions and cordons.
 		Tolerations:      cluster.AgentTolerations(spec),
 		NodeSelector:     map[string]string{corev1.LabelOSStable: "linux"},
@@ -49,11 +55,14 @@ func daemonSet(install cluster.Install, spec *v1beta1.RBLNClusterPolicySpec) *ap
 }
 
 // DaemonSetOn returns the agent's DaemonSet for one node, whatever that node's labels.
+// Its agent stops at once, because a canary's controller sets no taint that it could wait for.
 func DaemonSetOn(install cluster.Install, node string, spec *v1beta1.RBLNClusterPolicySpec) *appsv1.DaemonSet {
 	set := daemonSet(install, spec)
 	set.Spec.Template.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms = []corev1.NodeSelectorTerm{{
 		MatchFields: []corev1.NodeSelectorRequirement{{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{node}}},
 	}}
+	agent := &set.Spec.Template.Spec.Containers[0]
+	agent.Env = slices.DeleteFunc(agent.Env, func(variable corev1.EnvVar) bool { return variable == shutdownTimeoutEnv })
 	return set
 }
 
@@ -81,6 +90,7 @@ func agentContainer(install cluster.Install, spec *v1beta1.RBLNClusterPolicySpec
 			{Name: "HEALTHCHECK_PORT", Value: strconv.Itoa(int(port))},
 			{Name: "CONTAINER_TOOLKIT", Value: strconv.FormatBool(ptr.Deref(spec.ContainerToolkit.Enabled, true))},
 			{Name: "VALIDATIONS_DIR", Value: rbln.ValidationsDir},
+			shutdownTimeoutEnv,
 		},
 		Resources:                resources(spec),
 		SecurityContext:          &corev1.SecurityContext{Privileged: ptr.To(true), RunAsUser: ptr.To[int64](0), RunAsGroup: ptr.To[int64](0)},

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 	"strings"
 	"testing"
 
@@ -174,6 +175,26 @@ func TestDaemonSetFollowsTheSpec(t *testing.T) {
 		"/var/lib/kubelet/device-plugins /var/lib/kubelet/device-plugins false", "/k/pod-resources /k/pod-resources false",
 	}, mounts); diff != "" {
 		t.Errorf("mounts (-want +got):\n%s", diff)
+	}
+}
+
+func TestAgentSeesTheHostsProcesses(t *testing.T) {
+	// The API server refuses a pod that has both settings.
+	pod := daemonSet(cluster.Install{}, customSpec()).Spec.Template.Spec
+	if !pod.HostPID || pod.ShareProcessNamespace != nil {
+		t.Errorf("hostPID = %t, shareProcessNamespace = %v", pod.HostPID, pod.ShareProcessNamespace)
+	}
+}
+
+func TestOnlyACanaryStopsWithoutWaitingForTheTaint(t *testing.T) {
+	waits := func(set *appsv1.DaemonSet) bool {
+		return slices.Contains(set.Spec.Template.Spec.Containers[0].Env, shutdownTimeoutEnv)
+	}
+	if !waits(daemonSet(cluster.Install{}, customSpec())) {
+		t.Error("the agent does not wait for the taint")
+	}
+	if waits(DaemonSetOn(cluster.Install{}, "canary", customSpec())) {
+		t.Error("a canary's agent waits for a taint that nobody sets")
 	}
 }
 

@@ -65,6 +65,13 @@ func (u *uninstaller) handBack(ctx context.Context) (done bool, err error) {
 	if err != nil {
 		return false, err
 	}
+	// No reconciler is left to lift this taint, and the wait for the holders may take days.
+	if !u.restartTaintsLifted {
+		if err := u.cleanNodes(ctx, stripRestartTaint); err != nil {
+			return false, err
+		}
+		u.restartTaintsLifted = true
+	}
 	reports, err := u.reports(ctx)
 	if err != nil {
 		return false, err

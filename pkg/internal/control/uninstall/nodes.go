@@ -66,5 +66,13 @@ func strip(node *corev1.Node) bool {
 		return strings.HasPrefix(key, rbln.Prefix+"npu") && key != v1alpha1.OutOfServiceAnnotation
 	})
 	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == cluster.UpgradeTaint })
+	stripRestartTaint(node)
 	return written(node) != before
+}
+
+// stripRestartTaint removes the taint of an agent's restart, and reports whether the Node had it.
+func stripRestartTaint(node *corev1.Node) bool {
+	before := len(node.Spec.Taints)
+	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == rbln.RestartTaint })
+	return len(node.Spec.Taints) != before
 }

@@ -64,6 +64,8 @@ type uninstaller struct {
 	policy *v1beta1.RBLNClusterPolicy
 	// down holds the nodes that are not Ready, which nothing waits for.
 	down map[string]bool
+	// restartTaintsLifted spares the later passes of a hand-back a list of all nodes.
+	restartTaintsLifted bool
 }
 
 func newUninstaller(config *rest.Config, options Options, reason string) (*uninstaller, error) {

@@ -233,6 +233,8 @@ func taintedNode(node *corev1.Node, taint corev1.Taint, otherwise verdict) verdi
 		v.Fix = "The node is cordoned. When the work on it is done: `kubectl uncordon " + node.Name + "`."
 	case strings.HasPrefix(taint.Key, "node.kubernetes.io/"):
 		v.Fix = "Kubernetes sets this taint on a node in trouble: see `kubectl describe node " + node.Name + "`."
+	case taint.Key == rbln.RestartTaint:
+		v.Fix = "The node's agent is restarting, and the taint goes within seconds. If it stays, run `kubectl rbln doctor`."
 	case taint.Key == v1beta1.StartupTaint:
 		v.Fix = "With health.removeStartupTaint=true it goes once the node's NPUs are ready: run `kubectl rbln doctor`."
 	}

@@ -75,6 +75,8 @@ type agent struct {
 	runtimeCheck atomic.Pointer[runtimeCheck]
 	drain        atomic.Pointer[drain]
 	vacancy      atomic.Pointer[vacancy]
+	// stopping is set once the agent has been told to stop.
+	stopping atomic.Bool
 
 	// These belong to the offer loop. active is the API whose holders the node may have.
 	active  v1alpha1.API
@@ -89,12 +91,14 @@ type agent struct {
 	warned     map[warning]bool
 }
 
-// Run is the node agent. It returns when ctx ends, or with an error that it cannot get past.
+// Run is the node agent. It returns at most ShutdownTimeout after ctx ends, or with an error that it cannot get past.
 func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 	a := &agent{
 		Config: config, offerDue: wake.New(), repairDue: wake.New(), auditDue: wake.New(), validateDue: wake.New(),
 		reportDue: wake.New(), bindDue: wake.New(), takeoverDue: wake.New(),
 	}
+	ctx, stop := a.delayShutdown(ctx)
+	defer stop()
 	root := host.Root(config.HostRoot)
 	var err error
 	if a.bootID, err = root.BootID(); err != nil {

@@ -56,6 +56,9 @@ type Config struct {
 	HoldDown time.Duration
 	// Patience is how long a hand-over waits for a device that is about to be ready.
 	Patience time.Duration
+	// ShutdownTimeout is how long the device plugin may go on serving after the agent is told to stop,
+	// while it waits for the controller to close the node. Zero stops it at once.
+	ShutdownTimeout time.Duration
 }
 
 // Loggers are those of the parts that the vendor runs as pods of their own. A zero one means the agent's.

@@ -30,6 +30,8 @@ func (a *agent) ready() error {
 	switch v := a.view.Load(); {
 	case v == nil:
 		return errors.New("starting")
+	case a.stopping.Load():
+		return errors.New("stopping") // so that the controller also closes the node for a pod that is not deleted
 	case !v.instructed() && len(v.devices) > 0:
 		return errors.New("waiting for the controller to write this node's RBLNNode")
 	case v.takeover.rival != nil && !isRival(v.takeover.rival):
