@@ -20,6 +20,9 @@ import (
 const attribute = `device.attributes["npu.rebellions.ai"].`
 
 func TestExplain(t *testing.T) {
+	refusal := &corev1.ContainerStateTerminated{
+		Reason: "StartError", Message: "error running createRuntime hook #0: stderr: " + rbln.HookRefusal + "npu-1 is dead\n: unknown",
+	}
 	taint := func(key string) corev1.Taint { return corev1.Taint{Key: key, Effect: corev1.TaintEffectNoSchedule} }
 	waiting := func(reason, message string) []corev1.ContainerStatus {
 		return []corev1.ContainerStatus{{Name: "main", State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: reason, Message: message}}}}
@@ -173,6 +176,25 @@ func TestExplain(t *testing.T) {
 			w.boundClaim()
 			w.event("FailedPrepareDynamicResources", "no\x1b[2J\r\ngroup\u009b\u202e!")
 		}, PrepareFailed, []string{"  no [2J group !\n"}},
+		"a start that the hook refused": {func(w *world) {
+			w.boundClaim()
+			w.pod.Status.ContainerStatuses = waiting("CrashLoopBackOff", "back-off 10s")
+			w.pod.Status.ContainerStatuses[0].LastTerminationState.Terminated = refusal
+		}, PrepareFailed, []string{"refused to start", "  npu-1 is dead\n", "keeps trying"}},
+		"a refusal that ended the pod": {func(w *world) {
+			w.pod.Status.Phase = corev1.PodFailed
+			w.pod.Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Terminated: refusal}}}
+		}, PrepareFailed, []string{"npu-1 is dead", "create the pod anew"}},
+		"a refusal that has passed": {func(w *world) {
+			running := corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}
+			w.pod.Status.Phase = corev1.PodRunning
+			w.pod.Status.ContainerStatuses = []corev1.ContainerStatus{{State: running, LastTerminationState: corev1.ContainerState{Terminated: refusal}}}
+		}, NotWaiting, nil},
+		"a CDI spec that the agent took away": {func(w *world) {
+			w.boundClaim()
+			w.pod.Status.ContainerStatuses = waiting("CreateContainerError", "unresolvable CDI devices")
+			w.event("NPUUnavailable", "the group is lost")
+		}, PrepareFailed, []string{"the group is lost"}},
 		"a namesake's failure": {func(w *world) {
 			w.boundClaim()
 			w.event("FailedPrepareDynamicResources", "old").InvolvedObject.UID = "former"

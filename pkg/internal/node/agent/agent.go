@@ -39,6 +39,7 @@ import (
 	"rbln-npu-operator/pkg/internal/node/tracing"
 	"rbln-npu-operator/pkg/internal/node/vfio"
 	"rbln-npu-operator/pkg/internal/node/wake"
+	"rbln-npu-operator/pkg/internal/npu"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
@@ -76,11 +77,15 @@ type agent struct {
 	runtimeCheck atomic.Pointer[runtimeCheck]
 	drain        atomic.Pointer[vacancy]
 	vacancy      atomic.Pointer[vacancy]
+	// stopping is set once the agent has been told to stop.
+	stopping atomic.Bool
 
 	// These belong to the offer loop. active is the API whose holders the node may have.
 	active  v1alpha1.API
 	health  *health.Tracker
 	stopDRA context.CancelFunc
+	// lastOffer is what lastOfferFile lists.
+	lastOffer npu.Set
 	// These belong to the takeover loop. isNew says that no agent has served the node before.
 	isNew, vendorWasHere bool
 	// These belong to the audit loop.
@@ -90,12 +95,14 @@ type agent struct {
 	regroupError string
 }
 
-// Run is the node agent. It returns when ctx ends, or with an error that it cannot get past.
+// Run is the node agent. It returns at most ShutdownTimeout after ctx ends, or with an error that it cannot get past.
 func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 	a := &agent{
 		Config: config, offerDue: wake.New(), repairDue: wake.New(), auditDue: wake.New(), validateDue: wake.New(),
 		reportDue: wake.New(), bindDue: wake.New(), takeoverDue: wake.New(), regroupDue: wake.New(),
 	}
+	ctx, stop := a.delayShutdown(ctx)
+	defer stop()
 	root := host.Root(config.HostRoot)
 	var err error
 	if a.bootID, err = root.BootID(); err != nil {
@@ -153,6 +160,7 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 	defer flush()
 
 	a.client, a.active = client, readActiveAPI(config.StateDir)
+	a.lastOffer = readLastOffer(config.RunDir)
 	a.health = health.NewTracker(config.RunDir, config.HoldDown)
 	a.pods = pods.New(client, config.NodeName, func() { a.auditDue.Send(); a.takeoverDue.Send(); a.regroupDue.Send() })
 	a.exporter = a.newExporter()
@@ -171,6 +179,9 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 }
 
 func (a *agent) run(ctx context.Context) error {
+	a.tasks, ctx = errgroup.WithContext(ctx)
+	// Free chips wait for the spec, so it is fetched while the first scan runs rbln-smi.
+	a.spawn(func() { a.node.run(ctx) })
 	a.resumeRoster()
 	if err := a.inventory.Scan(ctx); err != nil {
 		return err
@@ -179,11 +190,9 @@ func (a *agent) run(ctx context.Context) error {
 	snapshot := a.inventory.Snapshot()
 	klog.FromContext(withLogger(ctx, a.Loggers.Discovery)).Info("Scanned the node", "npus", len(snapshot.Devices), "driverVersion", snapshot.DriverVersion, "holders", len(a.custody.Records()))
 
-	a.tasks, ctx = errgroup.WithContext(ctx)
 	a.tasks.Go(func() error { return a.serveProbes(ctx) })
 	a.watchStateDir(ctx)
 	a.spawn(func() { a.serveMetrics(withLogger(ctx, a.Loggers.Metrics)) })
-	a.spawn(func() { a.node.run(ctx) })
 	a.spawn(func() { a.devicePlugin.Run(withLogger(ctx, a.Loggers.DevicePlugin)) })
 	a.spawn(func() { a.inventory.Run(withLogger(ctx, a.Loggers.Discovery), a.ScanInterval) })
 	a.spawn(func() {
