@@ -1,6 +1,9 @@
 {{- define "rbln.checkTakeoverRules" }}
 - apiGroups: [""]
-  resources: [nodes, pods]
+  resources: [nodes]
+  verbs: [get, list]
+- apiGroups: [""]
+  resources: [pods]
   verbs: [list]
 - apiGroups: [resource.k8s.io]
   resources: [resourceclaims]

@@ -312,6 +312,10 @@ func (s *site) testClaimHolders(t *testing.T) {
 	s.addReplica(t, node, "succeeded", naming("dead"), corev1.PodStatus{Phase: corev1.PodSucceeded})
 	s.addReplica(t, node, "failed", npu, corev1.PodStatus{Phase: corev1.PodFailed})
 	s.addReplica(t, "far", "far", naming("dead"), corev1.PodStatus{})
+	// A tenant can bind a pod by hand, and the kubelet ignores a limit on a resource that the node lacks.
+	s.addReplica(t, node, "pretender", corev1.PodSpec{Containers: limits("rebellions.ai/REBEL", "1")}, corev1.PodStatus{})
+	capacity := `{"status":{"capacity":{"pods":"110","rebellions.ai/npu":"8","rebellions.ai/ATOM":"0"}}}`
+	must(t, s.Status().Patch(t.Context(), &corev1.Node{ObjectMeta: named(node)}, client.RawPatch(types.MergePatchType, []byte(capacity))))
 
 	found, err := holders.Find(t.Context(), s, node, npuDriver)
 	must(t, err)

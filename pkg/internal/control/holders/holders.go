@@ -35,11 +35,15 @@ type Holder struct {
 }
 
 // Find returns the holders on a node. The reader must ask the API server, not a cache, and driver
-// is the DRA driver's name. It costs one list of the node's pods and one read of each claim they name.
+// is the DRA driver's name. It costs a read of the Node, one list of its pods and one read of each claim they name.
 func Find(ctx context.Context, reader client.Reader, node, driver string) ([]Holder, error) {
 	var pods corev1.PodList
 	if err := reader.List(ctx, &pods, client.MatchingFields{"spec.nodeName": node}); err != nil {
 		return nil, fmt.Errorf("list the pods of node %s: %w", node, err)
+	}
+	mayServe, err := pluginResources(ctx, reader, node)
+	if err != nil {
+		return nil, err
 	}
 	claims := map[client.ObjectKey]*resourcev1.ResourceClaim{}
 	var found []Holder
@@ -49,7 +53,7 @@ func Find(ctx context.Context, reader client.Reader, node, driver string) ([]Hol
 			continue
 		}
 		var holds []Hold
-		for _, resource := range podinfo.PluginResources(pod, rbln.HasPrefix) {
+		for _, resource := range podinfo.PluginResources(pod, mayServe) {
 			holds = append(holds, Hold{ByPlugin: true, Name: resource})
 		}
 		for _, hold := range claimsOf(pod) {
@@ -70,6 +74,21 @@ func Find(ctx context.Context, reader client.Reader, node, driver string) ([]Hol
 		}
 	}
 	return found, nil
+}
+
+// pluginResources returns a test for the resources that a device plugin may have served on the node. The kubelet
+// runs a pod with a limit on any other, without devices, and such a pod must not hold up the node's other tenants.
+// A resource stays in the Node's capacity, at zero, after its plugin has gone.
+func pluginResources(ctx context.Context, reader client.Reader, name string) (func(resource string) bool, error) {
+	var node corev1.Node
+	if err := reader.Get(ctx, client.ObjectKey{Name: name}, &node); client.IgnoreNotFound(err) != nil {
+		return nil, fmt.Errorf("read node %s: %w", name, err)
+	}
+	return func(resource string) bool {
+		_, listed := node.Status.Capacity[corev1.ResourceName(resource)]
+		unreported := len(node.Status.Capacity) == 0
+		return rbln.HasPrefix(resource) && (listed || unreported)
+	}, nil
 }
 
 // claimsOf returns a Hold without devices for each claim of a pod, whatever its driver.

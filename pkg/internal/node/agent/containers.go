@@ -10,9 +10,7 @@ import (
 
 	"rbln-npu-operator/pkg/internal/node/hook"
 	"rbln-npu-operator/pkg/internal/npu"
-	"rbln-npu-operator/pkg/internal/podinfo"
 	"rbln-npu-operator/pkg/internal/prose"
-	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // regroup has a loop of its own, since it may wait both for the API server and for rbln-smi.
@@ -44,12 +42,10 @@ func (a *agent) podDevices(uid string) (devices npu.Set, known bool) {
 		return nil, false
 	}
 	fromPlugin, pluginKnows := a.devicePlugin.PodDevices(uid)
-	if !pluginKnows && len(podinfo.PluginResources(pod, rbln.HasPrefix)) > 0 {
-		return nil, false
-	}
-	fromClaims, known := a.dra.PodDevices(pod)
+	fromClaims, claimsKnown := a.dra.PodDevices(pod)
 	devices = fromPlugin.Union(fromClaims)
-	return devices, known && len(devices) > 0
+	// A pod with none may be missing from a checkpoint that was lost, or have had its devices from elsewhere.
+	return devices, pluginKnows && claimsKnown && len(devices) > 0
 }
 
 // announceStop tells a pod why one of its containers has been stopped.

@@ -77,12 +77,12 @@ func mountPaths(pod *corev1.Pod, name string) (paths []string) {
 }
 
 // PodDevices returns the devices that the kubelet has given a pod from a device plugin. known is false if it has
-// given none, or any that the plugin cannot place.
+// given any that the plugin cannot place.
 func (p *Plugin) PodDevices(uid string) (devices npu.Set, known bool) {
 	if adopted, found := p.Custody.Record(ledger.AdoptedPodID(uid)); found {
 		return adopted.Held(), true
 	}
-	checkpoint, _ := p.readCheckpoint() // without it, no pod is known
+	checkpoint, _ := p.readCheckpoint() // without it, no pod has any
 	for _, a := range checkpoint.PodDeviceEntries {
 		if a.PodUID != uid {
 			continue
@@ -93,5 +93,5 @@ func (p *Plugin) PodDevices(uid string) (devices npu.Set, known bool) {
 		}
 		devices = devices.Union(addresses)
 	}
-	return devices, len(devices) > 0
+	return devices, true
 }
