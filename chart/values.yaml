@@ -424,8 +424,9 @@ health:
   removeStartupTaint: false
 
 admissionPolicy:
-  # Confines each agent to its own node's ResourceSlices and RBLNNode, and lets eviction move a
-  # named claim off a dead NPU. Unset: on from Kubernetes 1.30. Without a cluster, give
+  # Confines each agent to its own node's ResourceSlices and RBLNNode, keeps tenants from deleting
+  # a claim under a running pod, and lets eviction move a named claim off a dead NPU.
+  # Unset: on from Kubernetes 1.30. Without a cluster, give
   # `helm template` --kube-version or set this.
   # @type boolean
   enabled: null

@@ -42,6 +42,7 @@ func TestDRA(t *testing.T) {
 		{"init-containers", testInitContainers},
 		{"init-then-halves", on(atomNode, testInitContainerThenTwoHalves)},
 		{"shared-claim", testSharedClaim},
+		{"claim-keeps-its-finalizer", testClaimKeepsItsFinalizer},
 		{"selectors", testSelectors},
 		{"libraries-ca25", on(atomNode, testLibraries)},
 		{"libraries-cr13", on(rebelNode, testLibraries)},

@@ -81,13 +81,15 @@ func (f *fleet) node(t *testing.T, name string) *corev1.Node {
 	return &node
 }
 
-// isClosed reports whether anything but the node's own condition keeps new pods away.
+// isClosed reports whether anything but the node's own condition, or a restart of its agent, keeps new pods away.
 func isClosed(node *corev1.Node) bool {
 	return node.Spec.Unschedulable || hasUpgradeTaint(node)
 }
 
 func hasUpgradeTaint(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return strings.HasPrefix(taint.Key, "rebellions.ai/") })
+	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
+		return strings.HasPrefix(taint.Key, "rebellions.ai/") && taint.Key != "rebellions.ai/npu-agent-restart"
+	})
 }
 
 func (f *fleet) moduleLoads(t *testing.T) map[string]int {

@@ -54,6 +54,7 @@ func TestFeatureGates(t *testing.T) {
 	together(t, c, "host-group", onEach(both, testHostGroupIsRefused))
 	together(t, c, "not-root", onEach(both, testUserOtherThanRoot))
 	together(t, c, "imitated-group", onEach(both, testImitatedGroup))
+	together(t, c, "force-deleted", onEach(both, testForceDeletedPod))
 	together(t, c, "swapped-chips", onEach(both, testSwappedChips))
 	together(t, c, "out-of-service", onEach(both, testOutOfService))
 	together(t, c, "kubelet-restart", onEach(both, testKubeletRestart))

@@ -3,9 +3,13 @@ package e2e_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
+	"strings"
 	"testing"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/tests/e2e/harness"
@@ -52,11 +56,18 @@ func testSwappedChips(t *testing.T, c *harness.Cluster, node npuNode) {
 		ns.Delete("job")
 	}
 	c.ExpectNothingLeft(t, node.name)
-	harness.Check(t, errors.Join(host.Unbind(lower), host.Unbind(higher), host.Bind(lower), host.Bind(higher)))
-	harness.Eventually(t, "the chips to be back in service", func(ctx context.Context) error {
-		status, err := c.Status(ctx, node.name)
-		return errors.Join(err, differs(status.NPUs, status.Free))
-	})
+	// Later tests expect the old names, so the agent must see the chips go before it sees them return.
+	awaitUnusable := func(count int32) {
+		harness.Eventually(t, fmt.Sprint(count, " chips to be unusable"), func(ctx context.Context) error {
+			status, err := c.Status(ctx, node.name)
+			return errors.Join(err, differs(count, status.NPUs-status.Free))
+		})
+	}
+	awaitUnusable(0)
+	harness.Check(t, errors.Join(host.Unbind(lower), host.Unbind(higher)))
+	awaitUnusable(2)
+	harness.Check(t, errors.Join(host.Bind(lower), host.Bind(higher)))
+	awaitUnusable(0)
 	node.awaitOffered(t, c, 0)
 }
 
@@ -75,4 +86,37 @@ func testImitatedGroup(t *testing.T, c *harness.Cluster, node npuNode) {
 	ns.ExpectNPUs("job", "main", npus)
 	ns.Delete("job")
 	c.ExpectNothingLeft(t, node.name)
+}
+
+// testForceDeletedPod has a tenant give its NPUs back to the cluster, while its container means to run on for a day.
+func testForceDeletedPod(t *testing.T, c *harness.Cluster, node npuNode) {
+	ns := c.Namespace(t)
+	pod := node.podWith(ns, "job")
+	pod.Spec.TerminationGracePeriodSeconds = new(int64(24 * 60 * 60))
+	pod.Spec.Containers[0].Args = []string{"linger"}
+	ns.Run(pod)
+	harness.Check(t, c.API.Delete(t.Context(), pod, client.GracePeriodSeconds(0)))
+	c.ExpectNothingLeft(t, node.name)
+}
+
+// testClaimKeepsItsFinalizer has a tenant try to delete a claim under its running pod.
+func testClaimKeepsItsFinalizer(t *testing.T, c *harness.Cluster) {
+	ns := c.Namespace(t)
+	npuNode{atomNode, v1alpha1.APIDRA}.run(t, ns, "job", 1)
+	ns.Claim("unused", harness.Request("npus", 1))
+	kubectl := func(args ...string) error {
+		_, err := c.Kubectl(t.Context(), append(args, "--namespace="+ns.Name)...)
+		return err
+	}
+	harness.Check(t, kubectl("create", "rolebinding", "tenant", "--clusterrole=edit", "--user=tenant"))
+	const patch = `--patch={"metadata":{"finalizers":null,"labels":{"edited":"true"}}}`
+	harness.Eventually(t, "the tenant to have its role", func(context.Context) error {
+		return kubectl("patch", "resourceclaim", "unused", "--as=tenant", "--type=merge", patch)
+	})
+	err := kubectl("patch", "resourceclaim", "job", "--as=tenant", "--type=merge", patch)
+	if err == nil || !strings.Contains(err.Error(), "delete its pods first") {
+		t.Errorf("removing the finalizer gave %v", err)
+	}
+	harness.Check(t, kubectl("label", "resourceclaim", "job", "--as=tenant", "edited=true"))
+	harness.Check(t, kubectl("patch", "resourceclaim", "job", "--dry-run=server", "--type=merge", patch))
 }

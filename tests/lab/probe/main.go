@@ -17,6 +17,7 @@ const usage = `usage: npu-probe [COMMAND]
   json                   print it as JSON
   open DEVICE...         print "allowed" or "denied" for each PATH or MAJOR:MINOR; numbers need CAP_MKNOD
   imitate NUMBER NAME    make a /dev/rsd0 with that MAJOR:MINOR, take that process name, then wait for SIGTERM
+  linger                 ignore SIGTERM
   run CMD...             run a command found on PATH
   pause                  wait for SIGTERM`
 
@@ -27,6 +28,7 @@ const usage = `usage: npu-probe [COMMAND]
 //	npu-probe json                   print it as JSON
 //	npu-probe open DEVICE...         print Allowed or Denied for each PATH or MAJOR:MINOR, or fail
 //	npu-probe imitate NUMBER NAME    look like a user of another container's RSD group
+//	npu-probe linger                 ignore SIGTERM
 //	npu-probe run CMD...             become a command found on PATH
 //	npu-probe pause                  be a pod's sandbox
 func Main(args []string) error {
@@ -51,6 +53,11 @@ func Main(args []string) error {
 		return nil
 	case command == "imitate" && len(rest) == 2:
 		return imitate(rest[0], rest[1])
+	case command == "linger" && len(rest) == 0:
+		for range stopSignal() {
+			fmt.Println("ignoring a signal")
+		}
+		return nil
 	case command == "run" && len(rest) > 0:
 		path, err := exec.LookPath(rest[0])
 		if err != nil {

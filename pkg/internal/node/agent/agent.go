@@ -64,6 +64,7 @@ type agent struct {
 	events       record.EventRecorder
 	tasks        *errgroup.Group
 	binding      binding
+	blockers     blockers
 	stateDir     stateDirWatch
 	vfParents    vfParents
 
@@ -131,7 +132,7 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 	a.custody, err = custody.Open(custody.Config{
 		Root: root, SMI: rblnSMI, Inventory: a.inventory, Patience: config.Patience, Changed: a.offerDue.Send,
 		StateDir: config.StateDir, RunDir: config.RunDir, CDIDir: config.CDIDir, OtherPods: a.otherPluginsPods,
-		HookProgram: config.HookProgram, PodDevices: a.podDevices, Kill: root.Kill, Stopped: a.announceStop,
+		HookProgram: config.HookProgram, PodDevices: a.podDevices, Kill: root.Kill, Stopped: a.announceStop, Blocked: a.blockers.add,
 		VendorLibraries: !config.ContainerToolkit, RefreshInterval: config.RefreshInterval,
 		Metadata: cdi.Metadata{Dir: filepath.Join(config.RunDir, "metadata"), Driver: config.DriverName, Pool: config.NodeName, Attributes: dra.Attributes},
 	})
@@ -221,7 +222,7 @@ func (a *agent) audit(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, auditTimeout)
 	defer cancel()
 	a.warnHolders()
-	err := errors.Join(a.dra.Audit(withLogger(ctx, a.Loggers.DRA)), a.devicePlugin.Audit(withLogger(ctx, a.Loggers.DevicePlugin)))
+	err := errors.Join(a.dra.Audit(withLogger(ctx, a.Loggers.DRA)), a.devicePlugin.Audit(withLogger(ctx, a.Loggers.DevicePlugin)), a.stopOrphans(ctx))
 	if err != nil && !errors.Is(err, context.Canceled) && err.Error() != a.auditError {
 		klog.FromContext(ctx).Error(err, "Cannot check the ledger against the cluster")
 	}

@@ -194,3 +194,22 @@ func TestPodIsToldWhyNoContainerCanStart(t *testing.T) {
 		t.Errorf("message = %q", message)
 	}
 }
+
+func TestRebindWhileTheAgentIsDownIsSeenWithoutSMI(t *testing.T) {
+	r := readyRig(t, sim.CA22x8())
+	h := r.hold(0, 1)
+	r.stop()
+	// The kernel never uses an inode number twice in sysfs. This keeps the test's file system from doing so.
+	entry, err := os.Open(r.host.Root() + "/sys/class/rebellions/rbln1")
+	must(t, err)
+	defer entry.Close()
+	must(t, errors.Join(r.host.Unbind(r.address(1)), r.host.Bind(r.address(1))))
+	must(t, r.host.SetFaults(sim.Faults{Query: sim.CommandFault{Mode: sim.Fail}}))
+	r.restart()
+	r.awaitReason(v1alpha1.NodeDegraded, "RepairPending")
+	if _, err := h.see(); err == nil {
+		t.Error("a container started in a group that lacks one of its chips")
+	}
+	must(t, r.host.SetFaults(sim.Faults{}))
+	eventually(t, h.check)
+}

@@ -105,7 +105,7 @@ func TestNewNodeWithAReadOnlyStateDirectory(t *testing.T) {
 }
 
 func TestRecordThatCouldNotBeDeletedHoldsNothingAfterAReboot(t *testing.T) {
-	inBothAPIs(t, (*rig).mountStateDir, func(t *testing.T, r *rig) {
+	inBothAPIs(t, (*rig).mountStateDir, func(_ *testing.T, r *rig) {
 		ended := r.hold(1)
 		r.awaitHolders(1)
 		undo := r.makeStateDirReadOnly()

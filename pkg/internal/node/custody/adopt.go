@@ -76,11 +76,11 @@ func (c *Custody) inheritGroups(ctx context.Context, record *ledger.Record) erro
 	if len(held) == 0 {
 		return nil
 	}
-	groups, err := c.groups.List(ctx)
+	report, err := c.groups.Read(ctx)
 	if err != nil {
 		return err
 	}
-	grouped := false
+	groups, grouped := report.Groups(), false
 	for _, id := range slices.Sorted(maps.Keys(groups)) {
 		grouped = grouped || held.Overlaps(groups[id])
 		if held.Contains(groups[id]) {

@@ -11,6 +11,7 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -55,6 +56,8 @@ type Config struct {
 	// Kill ends a container's process, as [host.Root.Kill] does. Stopped is told of each container that was ended so.
 	Kill    func(host.User) (killed bool, err error)
 	Stopped func(podUID, container, reason string)
+	// Blocked is told of a container that keeps a holder from being released. It must not wait.
+	Blocked func(*host.Container)
 	// Changed is called when Holders or Problems may have a new answer.
 	Changed func()
 }
@@ -80,11 +83,14 @@ type Custody struct {
 	// repairing guards what the last repair saw.
 	repairing sync.Mutex
 	hardware  string
+	failures  string
 	strayMark string
 	strayAt   time.Time
 	// watchedAt is when the repair last looked at the running containers, which it does each time before watchUntil.
 	watchedAt, watchUntil time.Time
 
+	// findsContainers is set once the agent has found its own container's bundle.
+	findsContainers atomic.Bool
 	// lookingAtContainers lets one caller at a time look for stale containers. It is taken before the groups' lock.
 	lookingAtContainers sync.Mutex
 
@@ -102,6 +108,8 @@ type Custody struct {
 	groupLost bool
 	// groupedAs has the binding that each device had when its group was last read back.
 	groupedAs map[npu.Address]inventory.Binding
+	// closedUsers has the last process that was found in each closed group, by the group's first member.
+	closedUsers map[npu.Address]*inUseError
 	// unrepaired says, by ID, why the last repair took a holder's CDI spec or links away.
 	unrepaired map[string]error
 	// servedAt is when each holder was last given its devices, or first seen by this agent.
@@ -122,7 +130,7 @@ func Open(config Config) (*Custody, error) {
 		return nil, err
 	}
 	c := &Custody{Config: config, Links: links.New(config.RunDir), ledger: records, specs: specs, files: files{finder: libs.NewFinder(string(config.Root))}, doubts: records.Damaged(), servedAt: map[string]time.Time{}}
-	c.groupedAs = map[npu.Address]inventory.Binding{}
+	c.groupedAs, c.closedUsers = map[npu.Address]inventory.Binding{}, map[npu.Address]*inUseError{}
 	c.hook = &hook.Installer{Source: config.HookProgram, Dirs: []string{config.StateDir, config.RunDir}}
 	c.repairs = map[string]int{repairedRecord: 0, repairedGroup: 0, repairedSpec: 0}
 	c.groups = rsd.New(config.Root, config.SMI, config.RunDir, c.wantedGroups())
@@ -130,6 +138,7 @@ func Open(config Config) (*Custody, error) {
 	for _, record := range records.Records() {
 		c.reserveGroups(record)
 		c.servedAt[record.ID] = time.Now()
+		c.recallBindings(record.ID)
 	}
 	// These files are written after their record and removed before it, so lone ones mean a lost record.
 	for _, id := range slices.Concat(specs.Claims(), claimsWithHookFiles(config.RunDir), c.Links.Holders()) {

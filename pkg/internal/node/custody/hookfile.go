@@ -61,6 +61,17 @@ func (c *Custody) writeHookFile(record ledger.Record, snapshot inventory.Snapsho
 	return cdi.Hook{Program: program, RunDir: c.RunDir, Staged: record.Staged}, nil
 }
 
+// recallBindings notes the bindings with which the last agent verified a claim's groups. A chip that was bound
+// anew while no agent ran is then known to have left its group, even if rbln-smi cannot be read.
+func (c *Custody) recallBindings(id string) {
+	claim, _ := hook.ReadClaim(c.RunDir, id) // without the file, no container starts before a repair
+	for _, device := range claim.Devices {
+		if device.NeedsGroup {
+			c.groupedAs[device.Address] = inventory.Binding{Entry: device.Entry, Inode: device.EntryInode}
+		}
+	}
+}
+
 // needsGroup reports whether a container can use one of a claim's devices only through a group of ours.
 func needsGroup(record ledger.Record, grant ledger.Grant, device npu.Device) bool {
 	staysInDefaultGroup := grant.VendorGroup == ledger.DefaultGroup && len(record.Groups) == 0

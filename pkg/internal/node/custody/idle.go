@@ -1,6 +1,7 @@
 package custody
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -15,13 +16,20 @@ import (
 // Idle returns an error while a process on the host has one of the record's groups, or while that cannot
 // be told. It is the last word before a release that the kubelet did not ask for.
 func (c *Custody) Idle(record ledger.Record) error {
-	check := c.newIdleCheck()
-	for _, group := range record.Groups {
-		if err := check.group(group); err != nil {
-			return err
-		}
+	err := c.newIdleCheck().record(record)
+	if inUse, found := errors.AsType[*inUseError](err); found && inUse.user.Container.IsWorkload() {
+		c.Blocked(inUse.user.Container)
 	}
-	return check.devices(record.Held().Without(record.Grouped()))
+	return err
+}
+
+type inUseError struct {
+	devices npu.Set
+	user    host.User
+}
+
+func (e *inUseError) Error() string {
+	return fmt.Sprintf("%s is still in use by %s", e.devices, e.user)
 }
 
 // idleCheck looks for the users of groups and devices. It lists the host's processes at most once.
@@ -33,6 +41,15 @@ type idleCheck struct {
 
 func (c *Custody) newIdleCheck() idleCheck {
 	return idleCheck{groups: c.groups, snapshot: c.Inventory.Snapshot(), users: sync.OnceValues(c.Root.Users)}
+}
+
+func (k idleCheck) record(record ledger.Record) error {
+	for _, group := range record.Groups {
+		if err := k.group(group); err != nil {
+			return err
+		}
+	}
+	return k.devices(record.Held().Without(record.Grouped()))
 }
 
 // group ignores a monitor that has the members open, unless the group's own node is not known.
@@ -65,7 +82,7 @@ func (k idleCheck) devices(addresses npu.Set) error {
 func (k idleCheck) noUser(addresses npu.Set, uses func(host.User) bool) error {
 	users, err := k.users()
 	if i := slices.IndexFunc(users, uses); i >= 0 {
-		return fmt.Errorf("%s is still in use by %s", addresses, users[i])
+		return &inUseError{addresses, users[i]}
 	}
 	return err
 }

@@ -191,9 +191,7 @@ func (m *model) run(p *process, chips npu.Set) {
 	}
 	p.chips, p.hidden = chips, m.oneIn(8)
 	v := m.look()
-	// A group that an agent could not read after its start may have lost a member while no agent ran.
-	p.disturbed = slices.ContainsFunc(p.owners, func(h *holder) bool { return h.window == blind }) && !p.isSound(v)
-	if !p.isSound(v) && !p.disturbed || !m.healthy().Contains(chips) {
+	if !p.isSound(v) || !m.healthy().Contains(chips) {
 		m.fail("process %d started with [%s] in a group of [%s]; the healthy chips are %s", p.PID, p.reaches(v), v.groups[p.group], m.healthy())
 	}
 	m.processes[p.PID] = p

@@ -118,7 +118,7 @@ func TestModel(t *testing.T) {
 	m.config = Config{
 		Root: host.Root(m.host.Root()), StateDir: filepath.Join(dir, "state"), RunDir: filepath.Join(dir, "run"), CDIDir: filepath.Join(dir, "cdi"),
 		Patience: time.Second, OtherPods: func() map[string]string { return nil }, Changed: func() {},
-		HookProgram: filepath.Join(dir, "hook"), PodDevices: m.podDevices, Kill: m.kill,
+		HookProgram: filepath.Join(dir, "hook"), Blocked: func(*host.Container) {}, PodDevices: m.podDevices, Kill: m.kill,
 		Stopped: func(pod, _, reason string) { m.note("  process %s is stopped: %s", pod, reason) },
 	}
 	if err := os.WriteFile(m.config.HookProgram, nil, 0o755); err != nil {

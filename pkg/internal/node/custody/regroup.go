@@ -92,11 +92,14 @@ func (c *Custody) closeGroups(ctx context.Context, records []ledger.Record, want
 
 // dropIdleGroups destroys the closed groups that no container has.
 func (c *Custody) dropIdleGroups(ctx context.Context, records []ledger.Record) error {
+	if err := c.checkContainers(); err != nil {
+		return err
+	}
 	var idle []npu.Set
 	check := c.newIdleCheck()
 	for _, record := range records {
 		for _, group := range record.Closed {
-			if check.group(group) == nil {
+			if c.isVacant(group, check) {
 				idle = append(idle, group)
 			}
 		}
@@ -109,6 +112,26 @@ func (c *Custody) dropIdleGroups(ctx context.Context, records []ledger.Record) e
 		return err
 	}
 	return c.sweep(ctx, idle)
+}
+
+// isVacant reports whether a closed group has no user. An init container may run for hours, so the host's
+// processes are listed again only when the one that was last found in the group has ended.
+func (c *Custody) isVacant(members npu.Set, check idleCheck) bool {
+	first := members[0] // a chip is in one group at a time
+	c.mu.Lock()
+	user, known := c.closedUsers[first]
+	c.mu.Unlock()
+	if known && user.devices.Equal(members) && c.Root.IsRunning(user.user) {
+		return false
+	}
+	err := check.group(members)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.closedUsers, first)
+	if inUse, found := errors.AsType[*inUseError](err); found && inUse.user.Container.IsWorkload() {
+		c.closedUsers[first] = inUse
+	}
+	return err == nil
 }
 
 // addGroups makes the wanted groups that no closed group is in the way of.

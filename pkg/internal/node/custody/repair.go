@@ -64,11 +64,13 @@ func (c *Custody) Repair(ctx context.Context) {
 	}
 	c.hardware = hardware
 	pass := c.repairHolders(ctx, verify)
-	stopped, err := c.watchContainers(ctx, verify || pass.changed || len(pass.failures) > 0)
+	failures := fmt.Sprint(pass.failures)
+	stopped, err := c.watchContainers(ctx, verify || pass.changed || failures != c.failures)
+	c.failures = failures
 	if stopped {
 		pass = c.repairHolders(ctx, verify) // a group that a stale container was in can now be made anew
 	}
-	problems = append(problems, err)
+	problems = append(problems, err, c.checkContainers())
 	for _, record := range c.ledger.Records() {
 		if err := pass.failures[record.ID]; err != nil {
 			problems = append(problems, fmt.Errorf("%s: %w", record, err))

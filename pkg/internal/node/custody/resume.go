@@ -36,7 +36,7 @@ func (c *Custody) Resume(ctx context.Context, id string, names []string, groupPa
 	}
 	var groupID int
 	if _, err := fmt.Sscanf(groupPath, "/dev/rsd%d", &groupID); err == nil && groupID > 0 {
-		if record, err = c.regroup(ctx, record, devices, groupID); err != nil {
+		if record, err = c.recordVendorGroup(ctx, record, devices, groupID); err != nil {
 			return err
 		}
 	}
@@ -66,9 +66,9 @@ func (c *Custody) unmoved(ctx context.Context, record ledger.Record, devices npu
 	return nil
 }
 
-// regroup records the group that a container's answer names, if the pod has no such group: it may have
+// recordVendorGroup records the group that a container's answer names, if the pod has no such group: it may have
 // been lost, or made over for another of the pod's containers.
-func (c *Custody) regroup(ctx context.Context, record ledger.Record, devices npu.Set, id int) (ledger.Record, error) {
+func (c *Custody) recordVendorGroup(ctx context.Context, record ledger.Record, devices npu.Set, id int) (ledger.Record, error) {
 	var former []npu.Set
 	for _, group := range record.Groups {
 		if group.Equal(devices) && record.VendorGroup(group) == id {

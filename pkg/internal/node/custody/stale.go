@@ -17,6 +17,7 @@ import (
 	"rbln-npu-operator/pkg/internal/node/inventory"
 	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/node/rsd"
+	"rbln-npu-operator/pkg/internal/node/smi"
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
@@ -84,6 +85,16 @@ func (c *Custody) runningContainers(snapshot inventory.Snapshot) ([]*runningCont
 	return containers, err
 }
 
+// checkContainers returns an error on a host where running containers cannot be told from idle processes.
+func (c *Custody) checkContainers() error {
+	if c.findsContainers.Load() {
+		return nil
+	}
+	err := c.Root.CheckContainers()
+	c.findsContainers.Store(err == nil)
+	return err
+}
+
 // stopStaleContainers looks at every running container, and reports whether it has stopped any.
 func (c *Custody) stopStaleContainers(ctx context.Context) (stopped bool, err error) {
 	c.lookingAtContainers.Lock()
@@ -93,7 +104,7 @@ func (c *Custody) stopStaleContainers(ctx context.Context) (stopped bool, err er
 	if err != nil {
 		return false, fmt.Errorf("look at the running containers: %w", err)
 	}
-	judge := staleCheck{c, snapshot, sync.OnceValues(func() (map[int]npu.Set, error) { return c.groups.List(ctx) })}
+	judge := staleCheck{c, snapshot, sync.OnceValues(func() (smi.Report, error) { return c.groups.Read(ctx) })}
 	found := reachable{hardware: describeHardware(snapshot)}
 	for _, container := range containers {
 		doubted := suspect{process: container.processes[0].String(), chips: container.chips}
@@ -126,6 +137,17 @@ func (c *Custody) stopStaleContainers(ctx context.Context) (stopped bool, err er
 	return stopped, err
 }
 
+// StopContainer ends the container with that ID, if it still runs.
+func (c *Custody) StopContainer(ctx context.Context, id, reason string) error {
+	containers, err := c.runningContainers(c.Inventory.Snapshot())
+	for _, container := range containers {
+		if container.ID == id {
+			return c.stop(ctx, container, reason)
+		}
+	}
+	return err
+}
+
 // stop kills a container's processes and waits for them to go. A grace period would let it go on using another's chip.
 func (c *Custody) stop(ctx context.Context, container *runningContainer, reason string) error {
 	announced := false
@@ -153,8 +175,8 @@ func (c *Custody) stop(ctx context.Context, container *runningContainer, reason 
 type staleCheck struct {
 	*Custody
 	snapshot inventory.Snapshot
-	// listGroups runs rbln-smi, at most once and only for a container whose group is in doubt.
-	listGroups func() (map[int]npu.Set, error)
+	// readGroups runs rbln-smi, at most once and only for a container whose group is in doubt.
+	readGroups func() (smi.Report, error)
 }
 
 // reason says why a container is stale, or returns nothing. own has the chips of its pod. Stopping a sound
@@ -203,11 +225,12 @@ func (s staleCheck) groupReason(container *runningContainer, own npu.Set, curabl
 	if !driverLoaded(s.snapshot) || s.isSealed() {
 		return ""
 	}
-	groups, err := s.listGroups()
-	if err != nil {
+	report, err := s.readGroups()
+	if err != nil || !placesAll(report, container.chips) {
 		return ""
 	}
 	var members npu.Set
+	groups := report.Groups()
 	for id := range groups {
 		node, err := s.Root.Node(rsd.Group{ID: id}.NodePath())
 		if err != nil {
@@ -227,6 +250,17 @@ func (s staleCheck) groupReason(container *runningContainer, own npu.Set, curabl
 		return fmt.Sprintf("%s has left its RSD group, after a rebind", container.chips.Without(members))
 	}
 	return ""
+}
+
+// placesAll reports whether rbln-smi has named every device that it lists, and the group of each of these chips.
+func placesAll(report smi.Report, chips npu.Set) bool {
+	if _, nameless := report.Device(""); nameless {
+		return false
+	}
+	return !slices.ContainsFunc(chips, func(address npu.Address) bool {
+		device, listed := report.Device(address)
+		return !listed || device.Group == smi.Unknown
+	})
 }
 
 // checkUnreachable refuses a new holder a chip that a running container can reach. It looks at the

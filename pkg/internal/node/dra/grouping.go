@@ -14,8 +14,9 @@ import (
 // demand is what one pod needs of the groups.
 type demand struct {
 	pod *corev1.Pod
-	// stages begins with that of the next container to start.
-	stages []stage
+	// stages begins with that of the next container to start. pastInit says that an earlier one has started.
+	stages   []stage
+	pastInit bool
 }
 
 // groupPlan is how the claims of one namespace should be grouped now.
@@ -26,8 +27,8 @@ type groupPlan struct {
 }
 
 // planGroups decides the groups. A container needs a group of exactly its devices, and a device is in one
-// group at a time, so pods that share a claim can ask for groups that exclude each other. The pods that the
-// present groups serve then come first, and after them the oldest.
+// group at a time, so pods that share a claim can ask for groups that exclude each other. The pods that are
+// under way then come first, and after them the oldest.
 //
 // claims has the devices of each claim that is prepared or being prepared.
 func planGroups(claims, present []npu.Set, demands []demand) groupPlan {
@@ -103,14 +104,24 @@ func clash(groups []npu.Set, members npu.Set) npu.Set {
 	return nil
 }
 
-// rank is lower for a pod whose next containers have their groups already.
+// rank is lower for a pod that has more to lose. Only the first kind may have containers that are running,
+// and a pod of the second kind would have run its init container in vain.
 func (d demand) rank(present []npu.Set) int {
-	for _, group := range d.stages[0].groups {
-		if !slices.ContainsFunc(present, group.Equal) {
-			return 1
-		}
+	hasBegun := d.pastInit || len(d.stages) == 1
+	switch hasGroups := d.isServedBy(present); {
+	case hasBegun && hasGroups:
+		return 0
+	case d.pastInit:
+		return 1
+	case hasGroups:
+		return 2
 	}
-	return 0
+	return 3
+}
+
+// isServedBy reports whether the pod's next containers can start with these groups.
+func (d demand) isServedBy(groups []npu.Set) bool {
+	return !slices.ContainsFunc(d.stages[0].groups, func(group npu.Set) bool { return !slices.ContainsFunc(groups, group.Equal) })
 }
 
 func (d demand) devices() (all npu.Set) {

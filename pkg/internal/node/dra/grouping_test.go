@@ -38,9 +38,10 @@ func spell(all ...npu.Set) string {
 	return strings.Join(words, " ")
 }
 
-// demandOf reads "abcd > ab cd" as a pod with two stages. Pods are as old as their names sort.
+// demandOf reads "abcd > ab cd" as a pod with two stages, and "! ab cd" as one past its init container. Pods are as old as their names sort.
 func demandOf(name, text string) demand {
 	d := demand{pod: &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name}}}
+	text, d.pastInit = strings.CutPrefix(text, "!")
 	for groups := range strings.SplitSeq(text, ">") {
 		d.stages = append(d.stages, stage{groups: readSets(groups)})
 	}
@@ -62,6 +63,7 @@ func TestPlanGroups(t *testing.T) {
 		"after an init container":         {claims: "abcd", present: "abcd", pods: []string{"ab cd"}, groups: "ab cd"},
 		"the older pod first":             {claims: "ab cd", pods: []string{"ab", "abcd"}, groups: "ab cd", unserved: "1"},
 		"the pod that has its groups":     {claims: "ab cd", present: "abcd", pods: []string{"ab", "abcd"}, groups: "abcd", unserved: "0"},
+		"the pod that is past its init":   {claims: "abcd", present: "abcd", pods: []string{"abcd > ab cd", "! ab cd"}, groups: "ab cd", unserved: "0"},
 		"containers that overlap":         {claims: "ab", pods: []string{"a > ab b"}, groups: "ab", unserved: "0"},
 		"a group that nobody asks for":    {claims: "ab cd", present: "abcd", groups: "abcd"},
 		"a claim that has been given up":  {claims: "ab", present: "abcd", groups: "ab"},
@@ -102,7 +104,7 @@ func TestPlansAreExactAndSettle(t *testing.T) {
 			t.Fatalf("%v: the groups %q do not have each device once", demands, spell(plan.Groups...))
 		}
 		for _, d := range demands {
-			if served := d.rank(plan.Groups) == 0; !served && plan.unserved[d.pod.Name] == nil {
+			if served := d.isServedBy(plan.Groups); !served && plan.unserved[d.pod.Name] == nil {
 				t.Fatalf("%v: pod %s has neither its groups nor a reason", demands, d.pod.Name)
 			}
 		}

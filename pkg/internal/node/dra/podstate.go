@@ -15,6 +15,9 @@ import (
 // cacheLag is far longer than the cache of pods takes to show a pod that the kubelet has.
 const cacheLag = time.Minute
 
+// reservationRecheck keeps pods that can never start from using up the agent's requests to the API server.
+const reservationRecheck = 30 * time.Second
+
 // podStates remembers, for each pod, what the cache of pods does not show. It is safe for concurrent use.
 type podStates struct {
 	mu     sync.Mutex
@@ -25,8 +28,10 @@ type podStates struct {
 type podState struct {
 	// claims has, by name, the claims that were read from the API server. An allocation cannot change while
 	// the claim is reserved for the pod. One that is not reserved for it is nil.
-	claims    map[string]*ledger.Record
-	lastStart *containerStart
+	claims map[string]*ledger.Record
+	// unreservedAt is when a claim was last found not to be reserved. A pod that was bound by hand gets its reservations later.
+	unreservedAt time.Time
+	lastStart    *containerStart
 }
 
 // unseenPod is a pod that a prepare has read, and that the cache may not have yet.
@@ -50,14 +55,19 @@ func (s *podStates) of(uid types.UID) *podState {
 func (s *podStates) claim(uid types.UID, name string) (record *ledger.Record, known bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	record, known = s.of(uid).claims[name]
-	return record, known
+	state := s.of(uid)
+	record, known = state.claims[name]
+	return record, known && (record != nil || time.Since(state.unreservedAt) < reservationRecheck)
 }
 
 func (s *podStates) setClaim(uid types.UID, name string, record *ledger.Record) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.of(uid).claims[name] = record
+	state := s.of(uid)
+	state.claims[name] = record
+	if record == nil {
+		state.unreservedAt = time.Now()
+	}
 }
 
 // forgetUnreserved has the claims read again that were not reserved for the pod when they were last read.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -38,11 +39,12 @@ func (p *Plugin) Regroup(ctx context.Context) error {
 			namespaces = append(namespaces, record.Namespace)
 		}
 	}
-	var errs []error
-	for _, namespace := range namespaces {
-		_, err := p.regroup(ctx, namespace, nil)
-		errs = append(errs, err)
+	errs := make([]error, len(namespaces))
+	var regrouping sync.WaitGroup
+	for i, namespace := range namespaces {
+		regrouping.Go(func() { _, errs[i] = p.regroup(ctx, namespace, nil) })
 	}
+	regrouping.Wait()
 	return errors.Join(errs...)
 }
 
@@ -120,7 +122,8 @@ func (p *Plugin) demands(ctx context.Context, namespace string, records []ledger
 			return nil, err
 		}
 		stages := stagesOf(pod, claims, needsGroup)
-		demands = append(demands, demand{pod, stages[nextStage(pod, stages, p.states.lastStart(pod.UID)):]})
+		next := nextStage(pod, stages, p.states.lastStart(pod.UID))
+		demands = append(demands, demand{pod: pod, stages: stages[next:], pastInit: next > 0})
 	}
 	return demands, nil
 }

@@ -31,38 +31,11 @@ func (e *unusableError) Error() string {
 
 // check returns nil if the container has working devices of its claims, in a group of exactly those.
 func (h Hook) check(container ocibundle.Config, claims []Claim) error {
-	var devices []Device
-	var groups []Group
-	for _, claim := range claims {
-		given := slices.DeleteFunc(slices.Clone(claim.Devices), func(d Device) bool { return !container.Allows(d.Node) })
-		if len(given) == 0 {
-			return fmt.Errorf("the NPUs of claim %s have got other device numbers since the container was created", claim.Name)
-		}
-		devices, groups = append(devices, given...), append(groups, claim.Groups...)
+	has, err := holdingsOf(container, claims)
+	if err != nil {
+		return err
 	}
-	var seen, grouped, watched npu.Set
-	for _, device := range devices {
-		seen = seen.Union(npu.Set{device.Address})
-		if device.Admin {
-			watched = watched.Union(npu.Set{device.Address})
-		} else if device.NeedsGroup {
-			grouped = grouped.Union(npu.Set{device.Address})
-		}
-	}
-	// Claims may list a device both to hold and for admin access. The container holds it if it was given its group.
-	grouped = grouped.Without(watched)
-	var group Group
-	for _, given := range groups {
-		if !container.Allows(given.Node) {
-			continue
-		}
-		grouped, watched = grouped.Union(given.Members), watched.Without(given.Members)
-		if given.Node.SameDevice(container.Group) {
-			group = given
-		}
-	}
-
-	if err := h.checkDevices(devices, watched); err != nil {
+	if err := h.checkDevices(has.devices, has.watched); err != nil {
 		return err
 	}
 	if container.HasGroup() {
@@ -70,13 +43,55 @@ func (h Hook) check(container ocibundle.Config, claims []Claim) error {
 			return err
 		}
 	}
-	if !group.Members.Equal(grouped) || !seen.Contains(grouped) {
-		return wrongGroup(seen.Without(watched), group.Members)
+	if !has.group.Members.Equal(has.grouped) || !has.seen.Contains(has.grouped) {
+		return wrongGroup(has.seen.Without(has.watched), has.group.Members)
 	}
-	if len(group.Members) > 0 && !h.nodeUnchanged(group.Node, group.Inode) {
-		return fmt.Errorf("the RSD group of %s has been destroyed, and the node's agent has not made it again yet", group.Members)
+	if len(has.grouped) > 0 && !h.nodeUnchanged(has.group.Node, has.group.Inode) {
+		return fmt.Errorf("the RSD group of %s has been destroyed, and the node's agent has not made it again yet", has.grouped)
 	}
 	return nil
+}
+
+// holdings is what the runtime has given a container of its claims.
+type holdings struct {
+	devices []Device
+	// seen has the addresses of all those devices. The container uses the ones in grouped through an RSD
+	// group, and only monitors the ones in watched.
+	seen, grouped, watched npu.Set
+	// group is the one at its /dev/rsd0, or zero if that is none of the claims' groups.
+	group Group
+}
+
+func holdingsOf(container ocibundle.Config, claims []Claim) (has holdings, err error) {
+	var inGivenGroups, admin, needGroup npu.Set
+	for _, claim := range claims {
+		given := slices.DeleteFunc(slices.Clone(claim.Devices), func(d Device) bool { return !container.Allows(d.Node) })
+		if len(given) == 0 {
+			return has, fmt.Errorf("the NPUs of claim %s have got other device numbers since the container was created", claim.Name)
+		}
+		has.devices = append(has.devices, given...)
+		for _, group := range claim.Groups {
+			if container.Allows(group.Node) {
+				inGivenGroups = inGivenGroups.Union(group.Members)
+			}
+			if group.Node.SameDevice(container.Group) {
+				has.group = group
+			}
+		}
+	}
+	for _, device := range has.devices {
+		address := npu.Set{device.Address}
+		has.seen = has.seen.Union(address)
+		if device.Admin {
+			admin = admin.Union(address)
+		} else if device.NeedsGroup {
+			needGroup = needGroup.Union(address)
+		}
+	}
+	// Claims may list a device both to hold and for admin access. The container holds it if it was given its group.
+	has.watched = admin.Without(inGivenGroups)
+	has.grouped = needGroup.Without(admin).Union(inGivenGroups)
+	return has, nil
 }
 
 func wrongGroup(own, members npu.Set) error {

@@ -59,7 +59,8 @@ func ClaimsDir(runDir string) string { return filepath.Join(runDir, "claims") }
 // ClaimFile is the file of the claim with that UID.
 func ClaimFile(runDir, uid string) string { return filepath.Join(ClaimsDir(runDir), uid+".json") }
 
-func readClaim(runDir, uid string) (Claim, error) {
+// ReadClaim reads the file of the claim with that UID.
+func ReadClaim(runDir, uid string) (Claim, error) {
 	var claim Claim
 	data, err := os.ReadFile(ClaimFile(runDir, uid))
 	if err == nil {

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"path/filepath"
+	"slices"
 	"time"
 
 	oci "github.com/opencontainers/runtime-spec/specs-go"
@@ -96,21 +98,30 @@ func (h Hook) checkAndTell(runDir string, config ocibundle.Config, claimUIDs []s
 	return err
 }
 
-// checkPatiently repeats the check while a device is unusable. staged says that one of the claims is.
+// checkPatiently repeats the check while a device is unusable or the agent is repairing a claim.
+// staged says that one of the claims is staged.
 func (h Hook) checkPatiently(runDir string, config ocibundle.Config, claimUIDs []string) (staged bool, err error) {
 	deadline := time.Now().Add(h.DeviceWait)
 	for {
-		claims := make([]Claim, len(claimUIDs))
-		for i, uid := range claimUIDs {
-			if claims[i], err = readClaim(runDir, uid); err != nil {
-				return false, err
-			}
-			staged = staged || claims[i].Staged
+		claims, err := readClaims(runDir, claimUIDs)
+		if err == nil {
+			err = h.check(config, claims)
 		}
-		err = h.check(config, claims)
-		if !errors.As(err, new(*unusableError)) || !time.Now().Before(deadline) {
-			return staged, err
+		mayPass := errors.As(err, new(*unusableError)) || errors.Is(err, fs.ErrNotExist)
+		if !mayPass || !time.Now().Before(deadline) {
+			return slices.ContainsFunc(claims, func(claim Claim) bool { return claim.Staged }), err
 		}
 		time.Sleep(h.DeviceWait / 50)
 	}
+}
+
+func readClaims(runDir string, uids []string) (claims []Claim, err error) {
+	for _, uid := range uids {
+		claim, err := ReadClaim(runDir, uid)
+		if err != nil {
+			return nil, err
+		}
+		claims = append(claims, claim)
+	}
+	return claims, nil
 }

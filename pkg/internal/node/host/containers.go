@@ -42,39 +42,76 @@ func (c *Container) hasNPUNodes() bool {
 // the same ID, and is not part of the container.
 var containerID = regexp.MustCompile(`(conmon-)?([0-9a-f]{64})`)
 
-// containerdRootFS matches the mount of a container's root in its bundle, wherever containerd keeps its state.
-var containerdRootFS = regexp.MustCompile(` (/\S*/io\.containerd\.runtime\.v[12]\.\w+/[^/ ]+/([0-9a-f]{64}))/rootfs `)
+// These match a mount point that shows where a runtime keeps its bundles, whatever its configuration: containerd
+// mounts each container's root in its bundle, and CRI-O each pod's shared memory in the sandbox's.
+var (
+	containerdMount = regexp.MustCompile(`^(/.*/io\.containerd\.runtime\.v[12]\.\w+/[^/]+)/[0-9a-f]{64}/rootfs$`)
+	crioMount       = regexp.MustCompile(`^(/.*/\w+-containers)/[0-9a-f]{64}/userdata/shm$`)
+)
 
-// otherBundles are where CRI-O and Docker keep bundles. Neither mounts anything there.
-var otherBundles = []string{
-	"/run/containers/storage/overlay-containers/%s/userdata",
-	"/run/containerd/io.containerd.runtime.v2.task/moby/%s",
-	"/run/containerd/io.containerd.runtime.v1.linux/moby/%s",
+// bundleDir is a host directory that has a container's bundle at <dir>/<ID>/<below>.
+type bundleDir struct{ dir, below string }
+
+// usualBundleDirs are for Docker, which mounts nothing there, and for a runtime with a mount namespace of its own.
+var usualBundleDirs = []bundleDir{
+	{dir: "/run/containerd/io.containerd.runtime.v2.task/k8s.io"},
+	{dir: "/run/containers/storage/overlay-containers", below: "userdata"},
+	{dir: "/run/containerd/io.containerd.runtime.v2.task/moby"},
+	{dir: "/run/containerd/io.containerd.runtime.v1.linux/moby"},
+}
+
+func findBundleDirs(proc string) []bundleDir {
+	dirs := slices.Clone(usualBundleDirs)
+	mounts, _ := os.ReadFile(filepath.Join(proc, "1", "mountinfo")) // without it, only the usual places are known
+	for line := range strings.Lines(string(mounts)) {
+		// Only the mount point counts. The field before it is a bind mount's source, which a tenant chooses with subPath.
+		fields := strings.Fields(line)
+		if len(fields) < 5 {
+			continue
+		}
+		var found bundleDir
+		if match := containerdMount.FindStringSubmatch(fields[4]); match != nil {
+			found = bundleDir{dir: match[1]}
+		} else if match := crioMount.FindStringSubmatch(fields[4]); match != nil {
+			found = bundleDir{dir: match[1], below: "userdata"}
+		}
+		if found.dir != "" && !slices.Contains(dirs, found) {
+			dirs = append(dirs, found)
+		}
+	}
+	return dirs
 }
 
 // containerFinder tells which container a process is in. It reads each container's bundle once.
 type containerFinder struct {
-	root Root
-	// containerdBundles returns the host paths of containerd's bundles, by container ID.
-	containerdBundles func() map[string]string
+	root       Root
+	bundleDirs func() []bundleDir
 	// found has nil for an ID with no bundle.
 	found map[string]*Container
 }
 
 func (r Root) newContainerFinder(proc string) *containerFinder {
-	return &containerFinder{root: r, found: map[string]*Container{}, containerdBundles: sync.OnceValue(func() map[string]string {
-		mounts, _ := os.ReadFile(filepath.Join(proc, "1", "mountinfo")) // without it, processes are judged by their open files
-		bundles := map[string]string{}
-		for line := range strings.Lines(string(mounts)) {
-			if !strings.Contains(line, "/rootfs ") {
-				continue
-			}
-			if match := containerdRootFS.FindStringSubmatch(line); match != nil {
-				bundles[match[2]] = match[1]
-			}
-		}
-		return bundles
-	})}
+	return &containerFinder{root: r, found: map[string]*Container{}, bundleDirs: sync.OnceValue(func() []bundleDir { return findBundleDirs(proc) })}
+}
+
+// CheckContainers returns an error if the agent cannot find the bundle of its own container, and so of any other.
+func (r Root) CheckContainers() error {
+	proc, err := r.Path("/proc")
+	if err != nil {
+		return err
+	}
+	self := filepath.Join(proc, "self")
+	if len(containerIDs(self)) > 0 && r.newContainerFinder(proc).find(self) == nil {
+		return errors.New("cannot find the container runtime's OCI bundles, so no RSD group is replaced after an init container " +
+			"and no container is stopped after a rebind: use containerd or CRI-O, with its state in the usual directory")
+	}
+	return nil
+}
+
+// IsRunning reports whether a container's process is still there.
+func (r Root) IsRunning(user User) bool {
+	dir, err := r.Path(path.Join("/proc", strconv.Itoa(user.PID)))
+	return err == nil && slices.Contains(containerIDs(dir), user.Container.ID)
 }
 
 // find takes a process's directory in /proc, and returns nil for a process of the host.
@@ -93,15 +130,8 @@ func (f *containerFinder) find(process string) *Container {
 }
 
 func (f *containerFinder) read(id string) *Container {
-	var candidates []string
-	if bundle := f.containerdBundles()[id]; bundle != "" {
-		candidates = append(candidates, bundle)
-	}
-	for _, pattern := range otherBundles {
-		candidates = append(candidates, fmt.Sprintf(pattern, id))
-	}
-	for _, hostPath := range candidates {
-		dir, err := f.root.Path(hostPath)
+	for _, candidate := range f.bundleDirs() {
+		dir, err := f.root.Path(path.Join(candidate.dir, id, candidate.below))
 		if err != nil {
 			continue
 		}

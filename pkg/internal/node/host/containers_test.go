@@ -90,6 +90,7 @@ func TestContainersOfEveryRuntimeAreFound(t *testing.T) {
 		"a cgroup of its own":  {containerd, byContainerd, "cgroup", "0::/kubepods/" + id + "/" + inner, false},
 		"first thread ended":   {containerd, byContainerd, "task/8/cgroup", "9:name=systemd:/\n4:devices:/k8s.io/" + id, false},
 		"CRI-O":                {crio, byCRIO, "cgroup", "0::/kubepods.slice/crio-" + id + ".scope/container", false},
+		"CRI-O, elsewhere":     {"/data/crio/overlay-containers/" + id + "/userdata", byCRIO, "cgroup", "0::/crio-" + id + ".scope", false},
 		"the monitor of CRI-O": {crio, byCRIO, "cgroup", "0::/kubepods.slice/crio-conmon-" + id + ".scope", true},
 		"Docker": {
 			"/run/containerd/io.containerd.runtime.v2.task/moby/" + id,
@@ -99,7 +100,13 @@ func TestContainersOfEveryRuntimeAreFound(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			root := t.TempDir()
-			writeFile(t, root+"/proc/1/mountinfo", "812 29 0:70 / "+containerd+"/rootfs rw,relatime shared:1 - overlay overlay rw\n")
+			forged := "/var/lib/kubelet/pods/1/volumes/scratch/io.containerd.runtime.v2.task/k8s.io/" + id
+			writeFile(t, root+forged+"/config.json", "{}")
+			writeFile(t, root+"/proc/1/mountinfo", strings.Join([]string{
+				"811 29 8:1 " + forged + "/rootfs /var/lib/kubelet/pods/1/volume-subpaths/scratch/main/0 rw - ext4 /dev/sda1 rw",
+				"812 29 0:70 / " + containerd + "/rootfs rw,relatime shared:1 - overlay overlay rw",
+				"813 29 0:71 / /data/crio/overlay-containers/" + inner + "/userdata/shm rw - tmpfs shm rw",
+			}, "\n"))
 			writeFile(t, root+"/proc/7/"+c.cgroupFile, c.cgroup+"\n")
 			writeFile(t, root+"/proc/7/comm", "\x1b[2Jtrainer\n")
 			writeFile(t, root+c.bundle+"/config.json", c.config)
@@ -115,5 +122,15 @@ func TestContainersOfEveryRuntimeAreFound(t *testing.T) {
 				t.Errorf("the user is called %s, want %s", got, want)
 			}
 		})
+	}
+}
+
+func TestUnknownRuntimeIsReported(t *testing.T) {
+	own := runtimetest.Container{Root: t.TempDir(), PID: 7, Spec: runtimetest.NewSpec("uid", "agent")}
+	must(t, errors.Join(own.Create(), os.Symlink("7", own.Root+"/proc/self")))
+	must(t, host.Root(own.Root).CheckContainers())
+	must(t, os.RemoveAll(own.Root+"/run"))
+	if err := host.Root(own.Root).CheckContainers(); err == nil {
+		t.Error("a runtime whose bundles are elsewhere went unnoticed")
 	}
 }

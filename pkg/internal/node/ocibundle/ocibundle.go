@@ -98,7 +98,8 @@ func (f configFile) podUID() string {
 }
 
 // allowedDevices goes by the device cgroup's rules, because a privileged container is given a node for
-// every device of the host, but a rule of its own only for those that it asked for.
+// every device of the host, but a rule of its own only for those that CDI adds. One with NPUs from a device
+// plugin has no such rule.
 func (f configFile) allowedDevices() (nodes []npu.Node, wildcard bool) {
 	for _, rule := range f.Linux.Resources.Devices {
 		if !rule.Allow || rule.Type == "b" || !strings.ContainsAny(rule.Access, "rw") {

@@ -99,15 +99,14 @@ func (m *Manager) Reserve(id int, members npu.Set) {
 	}
 }
 
-// List reads the members of every group but the default one.
-func (m *Manager) List(ctx context.Context) (map[int]npu.Set, error) {
+// Read asks rbln-smi which group each device is in.
+func (m *Manager) Read(ctx context.Context) (smi.Report, error) {
 	unlock, err := m.lock(ctx)
 	if err != nil {
-		return nil, err
+		return smi.Report{}, err
 	}
 	defer unlock()
-	report, err := m.read(ctx)
-	return report.Groups(), err
+	return m.read(ctx)
 }
 
 func (m *Manager) spendTrust(members npu.Set) bool {

@@ -42,7 +42,9 @@ type Context struct {
 }
 
 // String quotes the process's name, which a tenant chooses and other tenants read in their Events.
-func (c Context) String() string { return fmt.Sprintf("process %.20s (%.40q)", prose.Printable(c.PID), c.Process) }
+func (c Context) String() string {
+	return fmt.Sprintf("process %.20s (%.40q)", prose.Printable(c.PID), c.Process)
+}
 
 // scalar is a JSON string, number or null: releases of rbln-smi differ in which they print.
 type scalar string
