@@ -161,6 +161,7 @@ func testReplay(t *testing.T, c *harness.Cluster) {
 	npus := ns.FromPlugin("job", "main")
 	npus.Paths = pathsOn(host)
 	groups := slices.Collect(maps.Keys(host.Groups()))
+	first := harness.StatusOf(ns.Pod("job"), "main").ContainerID
 	if len(groups) != 1 {
 		t.Fatalf("the groups are %v, want one", groups)
 	}
@@ -180,6 +181,9 @@ func testReplay(t *testing.T, c *harness.Cluster) {
 			t.Fatalf("%s is still %s", address, path)
 		}
 	}
+	// The agent stops the container, whose nodes now lead nowhere.
+	ns.AwaitRunning("job", "main", first)
+	expectEquipped(t, ns, "job", "main", npus)
 	harness.Check(t, node.RestartKubelet(t.Context()))
 	ns.AwaitReachable("job", "main")
 	id := ns.AwaitRunning("job", "main", ns.Stop("job", "main"))
