@@ -44,6 +44,14 @@ func TestDrivers(t *testing.T) {
 }
 
 func startFleet(t *testing.T) *fleet {
+	f := startBareFleet(t)
+	harness.Check(t, f.Apply(t.Context(), "default", stateGate))
+	f.Install(t, driverValues(firstVersion)...)
+	return f
+}
+
+// startBareFleet returns nodes that have the driver images, and no chart.
+func startBareFleet(t *testing.T) *fleet {
 	atom, rebel, installed := sim.Cards("1220", 4), sim.CR13x4(), sim.Cards("1220", 2)
 	atom.Driver, rebel.Driver = sim.DriverNone, sim.DriverNone
 	installed.DriverVersion = hostVersion
@@ -72,8 +80,6 @@ func startFleet(t *testing.T) *fleet {
 		releases = append(releases, release)
 	}
 	harness.Check(t, f.ImportDrivers(t.Context(), releases...))
-	harness.Check(t, f.Apply(t.Context(), "default", stateGate))
-	f.Install(t, driverValues(firstVersion)...)
 	return f
 }
 

@@ -71,9 +71,7 @@ func StartBare(t testing.TB, config lab.Config) *Cluster {
 	} else if err != nil {
 		t.Skip(err)
 	}
-	goMod, err := exec.CommandContext(t.Context(), "go", "env", "GOMOD").Output()
-	Check(t, err)
-	c := &Cluster{Repository: filepath.Dir(strings.TrimSpace(string(goMod)))}
+	c := &Cluster{Repository: repositoryDir(t)}
 	c.buildPlugin = sync.OnceValues(c.pluginDir)
 	archive := filepath.Join(c.Repository, "dist", "image.tar")
 	if _, err := os.Stat(archive); err != nil {
@@ -85,6 +83,7 @@ func StartBare(t testing.TB, config lab.Config) *Cluster {
 	removeAfter(t)
 	config.Name = *clusterName
 	Check(t, lab.Down(*clusterName))
+	var err error
 	c.Cluster, err = lab.Up(t.Context(), config)
 	Check(t, err)
 	c.API = NewClient(t, c.RESTConfig())
@@ -95,6 +94,13 @@ func StartBare(t testing.TB, config lab.Config) *Cluster {
 	})
 	Check(t, c.ImportImage(t.Context(), archive))
 	return c
+}
+
+func repositoryDir(t testing.TB) string {
+	t.Helper()
+	goMod, err := exec.CommandContext(t.Context(), "go", "env", "GOMOD").Output()
+	Check(t, err)
+	return filepath.Dir(strings.TrimSpace(string(goMod)))
 }
 
 // NewClient returns a client that knows the custom resources.
@@ -110,19 +116,19 @@ func NewClient(t testing.TB, config *rest.Config) client.Client {
 // Install runs the helm install of the documentation, with any further arguments.
 func (c *Cluster) Install(t testing.TB, helmArgs ...string) {
 	t.Helper()
-	c.deploy(t, "install", append([]string{"--create-namespace"}, helmArgs...))
+	c.deploy(t, "install", c.Repository, tag, append([]string{"--create-namespace"}, helmArgs...))
 }
 
 // Upgrade runs helm upgrade. Values that are not given go back to their defaults.
 func (c *Cluster) Upgrade(t testing.TB, helmArgs ...string) {
 	t.Helper()
-	c.deploy(t, "upgrade", helmArgs)
+	c.deploy(t, "upgrade", c.Repository, tag, helmArgs)
 }
 
-func (c *Cluster) deploy(t testing.TB, verb string, args []string) {
+func (c *Cluster) deploy(t testing.TB, verb, tree, tag string, args []string) {
 	t.Helper()
 	_, err := c.Helm(context.Background(), append([]string{
-		verb, release, filepath.Join(c.Repository, "chart"), "-n", SystemNamespace,
+		verb, release, filepath.Join(tree, "chart"), "-n", SystemNamespace,
 		"--set", "operator.image.registry=" + registry,
 		"--set", "operator.image.repository=" + repository,
 		"--set", "operator.image.tag=" + tag,

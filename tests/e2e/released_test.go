@@ -1,0 +1,86 @@
+package e2e_test
+
+import (
+	"fmt"
+	"os"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"rbln-npu-operator/tests/e2e/harness"
+)
+
+// TestUpgradeFromTheLastRelease upgrades to this tree and rolls back, each time under pods that the other side started.
+func TestUpgradeFromTheLastRelease(t *testing.T) {
+	released := harness.ReleasedTree(t)
+	f := startBareFleet(t)
+	f.InstallReleased(t, released, driverValues(firstVersion)...)
+	for _, step := range []struct {
+		name   string
+		change func(testing.TB)
+	}{
+		{"upgrade", f.UpgradeFromReleased},
+		{"rollback", f.rollBack},
+	} {
+		if !t.Run(step.name, func(t *testing.T) { testChangeOfRelease(t, f, step.change) }) {
+			return
+		}
+	}
+}
+
+// rollBack also removes the hook's files. The last release does not know them, so they would stay until a reboot.
+func (f *fleet) rollBack(t testing.TB) {
+	f.RollBackToReleased(t)
+	harness.Check(t, os.RemoveAll(f.Node(claimsNode).Root()+"/run/rbln-npu/claims"))
+}
+
+func testChangeOfRelease(t *testing.T, f *fleet, change func(testing.TB)) {
+	const shapePod = "with-shape"
+	f.awaitVersion(t, firstVersion)
+	h := f.runHolders(t)
+	h.Shape("--npus=2")
+	h.Run(harness.PodFrom(shapePod, claimsNode, "npu-2"))
+	h.containers[shapePod] = harness.StatusOf(h.Pod(shapePod), "main").ContainerID
+	given := map[string]harness.NPUs{claimPod: h.claimed, limitsPod: h.limited, shapePod: h.Allocated(h.ClaimOf(shapePod))}
+	before := f.driverState(t)
+
+	change(t)
+	f.awaitVersion(t, firstVersion)
+	for pod, npus := range given {
+		h.expectPodServed(pod, npus, firstVersion)
+		h.Stop(pod, "main")
+	}
+	for pod, npus := range given {
+		h.containers[pod] = h.AwaitRunning(pod, "main", h.containers[pod])
+		h.expectPodServed(pod, npus, firstVersion)
+		if restarts := harness.StatusOf(h.Pod(pod), "main").RestartCount; restarts != 1 {
+			t.Errorf("pod %s took %d restarts, want 1", pod, restarts)
+		}
+	}
+	if diff := cmp.Diff(before, f.driverState(t)); diff != "" {
+		t.Errorf("the drivers and groups (-before +after):\n%s", diff)
+	}
+
+	h.Delete(claimPod, limitsPod, shapePod)
+	f.ExpectNothingLeft(t, managedNodes...)
+}
+
+// driverState describes, by node, what a change of release must leave alone.
+func (f *fleet) driverState(t *testing.T) map[string][]string {
+	t.Helper()
+	state := map[string][]string{}
+	for _, node := range managedNodes {
+		host := f.Hardware(t, node)
+		pod, err := f.ReadyPod(t.Context(), harness.DriverComponent, node)
+		harness.Check(t, err)
+		state[node] = []string{
+			fmt.Sprintf("driver pod %s, restarted %d times", pod.UID, pod.Status.ContainerStatuses[0].RestartCount),
+			fmt.Sprint("module loads: ", host.ModuleLoads()),
+		}
+		for _, device := range host.Devices() {
+			number, _ := host.GroupNumber(device.Group)
+			state[node] = append(state[node], fmt.Sprintf("%s in group %d (%s)", device.Address, device.Group, number))
+		}
+	}
+	return state
+}
