@@ -62,6 +62,7 @@ func (c *Cluster) controlPlaneServices() []boot.Service {
 			"--service-account-issuer=https://kubernetes.default.svc",
 			"--service-account-key-file=accounts.key", "--service-account-signing-key-file=accounts.key",
 			"--kubelet-preferred-address-types=InternalIP",
+			"--enable-aggregator-routing", // With no kube-proxy, it must call a webhook's pods by their own addresses.
 		}},
 		{Name: controllerManager, Manual: true, Command: []string{
 			c.programs.kubernetes(controllerManager), gates, "--kubeconfig=kubeconfig", "--leader-elect=false",

@@ -79,6 +79,7 @@ func TestCluster(t *testing.T) {
 	t.Run("configuration", func(t *testing.T) { testConfiguration(t, c, release) })
 	t.Run("probe", func(t *testing.T) { testProbe(t, c) })
 	t.Run("network", func(t *testing.T) { testNetwork(t, c) })
+	t.Run("hardware-commands", func(t *testing.T) { testHardwareCommands(t, c) })
 	t.Run("restarts", func(t *testing.T) { testRestarts(t, c) })
 	t.Run("reboot", func(t *testing.T) { testReboot(t, c) })
 
@@ -196,8 +197,7 @@ func testReboot(t *testing.T, c *Cluster) {
 func TestDownAfterKilledStart(t *testing.T) {
 	const name = "self-test-killed"
 	needLab(t, name)
-	program := filepath.Join(t.TempDir(), "lab")
-	must(output(exec.CommandContext(t.Context(), "go", "build", "-o", program, "./cmd/lab")))(t)
+	program := buildLabCommand(t)
 	must(fetchPrograms(t.Context(), tools.DefaultKubernetes))(t)
 	up := exec.CommandContext(t.Context(), program, "--name", name, "up", "--nodes=none")
 	check(t, up.Start())

@@ -49,6 +49,9 @@ func (n *Node) rootLink() string { return n.machine.path("root") }
 // Hardware returns the node's simulated hardware, until its next reboot.
 func (n *Node) Hardware() (*sim.Host, error) { return sim.Open(n.Root()) }
 
+// HasNPUs reports whether the node has simulated hardware.
+func (n *Node) HasNPUs() bool { return n.config.Hardware != nil }
+
 // join registers the node and boots it for the first time.
 func (n *Node) join(ctx context.Context) error {
 	// A kubelet may not give itself every label, so the object is there before it.
@@ -143,6 +146,9 @@ func (n *Node) services() []boot.Service {
 	}
 	if version.MustParseSemantic(config.Kubernetes).LessThan(version.MajorMinor(1, 24)) {
 		kubelet = append(kubelet, "--container-runtime=remote") // The default was Docker.
+	}
+	if version.MustParseSemantic(config.Kubernetes).AtLeast(version.MajorMinor(1, 35)) {
+		kubelet = append(kubelet, "--fail-cgroupv1=false") // The machine may still have cgroup v1.
 	}
 	return []boot.Service{
 		{Name: "containerd", Command: []string{"/opt/containerd/bin/containerd"}},

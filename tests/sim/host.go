@@ -82,6 +82,17 @@ func (h *Host) Devices() []Device {
 	return devices
 }
 
+// Removed returns the PCI addresses of the NPUs that Remove has taken off the bus.
+func (h *Host) Removed() []string {
+	var addresses []string
+	for _, d := range must(h.kernel.Read()).Devices {
+		if d.Removed {
+			addresses = append(addresses, d.Address)
+		}
+	}
+	return addresses
+}
+
 // Groups returns the ascending PCI addresses of the members of each group but 0.
 func (h *Host) Groups() map[int][]string {
 	groups := map[int][]string{}

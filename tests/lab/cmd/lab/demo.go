@@ -60,7 +60,12 @@ func demoCommand(clusterName *string) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return d.status(cmd.Context())
+		if err := d.status(cmd.Context()); err != nil {
+			return err
+		}
+		fmt.Printf("\nNow break a chip, and run that command again:\n\n  %s\n  %s\n",
+			lab.CommandLine(*clusterName, "fault node1 rbln0"), lab.CommandLine(*clusterName, "heal node1"))
+		return nil
 	}
 	return cmd
 }

@@ -65,6 +65,7 @@ func rootCommand() *cobra.Command {
 	root.AddCommand(
 		upCommand(name),
 		demoCommand(name),
+		driversCommand(name),
 		&cobra.Command{
 			Use: "down", Short: "Remove the cluster", Args: cobra.NoArgs,
 			RunE: func(*cobra.Command, []string) error { return lab.Down(*name) },
@@ -80,6 +81,7 @@ func rootCommand() *cobra.Command {
 		onCluster(&cobra.Command{Use: "reboot NODE", Short: "Cut a node's power and boot it", Args: cobra.ExactArgs(1)}, reboot),
 		onCluster(&cobra.Command{Use: "import ARCHIVE", Short: "Load an image archive on every node", Args: cobra.ExactArgs(1)}, importImage),
 	)
+	root.AddCommand(hardwareCommands(name)...)
 	return root
 }
 

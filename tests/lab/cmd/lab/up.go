@@ -18,7 +18,7 @@ func upCommand(name *string) *cobra.Command {
 	cmd := &cobra.Command{Use: "up", Short: "Start a cluster", Args: cobra.NoArgs}
 	flags := cmd.Flags()
 	kubernetes := flags.String("kubernetes", tools.DefaultKubernetes, "the Kubernetes release")
-	servers := flags.StringSlice("nodes", []string{"ca25", "cr13"}, "each node's NPUs: ca22, ca25, cr13 or none")
+	servers := flags.StringSlice("nodes", []string{"ca25", "cr13"}, "each node's NPUs: ca22, ca25, cr13 or none; ca25:no-driver starts without a kernel driver")
 	gates := flags.StringToString("feature-gates", nil, "feature gates for every component, as NAME=true,...")
 	apis := flags.StringToString("runtime-config", nil, "APIs to turn on or off, as GROUP/VERSION=true,...")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
@@ -45,7 +45,8 @@ func upCommand(name *string) *cobra.Command {
 func nodesWith(servers ...string) ([]lab.NodeConfig, error) {
 	nodes := make([]lab.NodeConfig, len(servers))
 	for i, server := range servers {
-		switch strings.ToLower(strings.TrimSpace(server)) {
+		model, noDriver := strings.CutSuffix(strings.ToLower(strings.TrimSpace(server)), ":no-driver")
+		switch model {
 		case "ca22":
 			nodes[i].Hardware = new(sim.CA22x8())
 		case "ca25":
@@ -54,7 +55,14 @@ func nodesWith(servers ...string) ([]lab.NodeConfig, error) {
 			nodes[i].Hardware = new(sim.CR13x4())
 		case "none":
 		default:
-			return nil, fmt.Errorf("--nodes: %q is not ca22, ca25, cr13 or none", server)
+			return nil, fmt.Errorf("--nodes: %q is not ca22, ca25, cr13 or none, with or without :no-driver", server)
+		}
+		if noDriver && nodes[i].Hardware == nil {
+			return nil, fmt.Errorf("--nodes: %q has no NPUs, so leave out :no-driver", server)
+		}
+		if noDriver {
+			nodes[i].Hardware.Driver = sim.DriverNone
+			nodes[i].Labels = map[string]string{kernelLabel: standInKernel}
 		}
 	}
 	return nodes, nil
