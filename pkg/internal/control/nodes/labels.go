@@ -44,9 +44,6 @@ func metadataOf(node *corev1.Node, status *v1alpha1.RBLNNodeStatus, found presen
 		labels[cluster.PresentLabel], labels[cluster.FamilyLabel] = "false", ""
 		wanted.annotations[cluster.FamilyAnnotation] = ""
 		return wanted
-	case emptyNFD:
-		labels[cluster.PresentLabel] = "false"
-		return wanted
 	}
 
 	if status.BootID == "" && status.NPUs == 0 {

@@ -28,20 +28,15 @@ const (
 	present
 	// emptyScan means that the agent found none during the current boot.
 	emptyScan
-	// emptyNFD means that Node Feature Discovery found none.
-	emptyNFD
 )
-
-func (p presence) absent() bool { return p == emptyScan || p == emptyNFD }
 
 // presenceOf weighs the evidence, strongest first. The status is empty if the node has no RBLNNode.
 func presenceOf(node *corev1.Node, status *v1alpha1.RBLNNodeStatus) presence {
 	bootID, label := node.Status.NodeInfo.BootID, node.Labels[cluster.PresentLabel]
-	nfdScanned, nfdFound := nfdVerdict(node.Labels)
 	switch {
 	case len(status.Holders) > 0: // they cannot terminate without the agent
 		return present
-	case status.NPUs > 0, nfdFound:
+	case status.NPUs > 0, nfdFoundNPUs(node.Labels):
 		return present
 	case bootID != "" && status.BootID == bootID:
 		return emptyScan
@@ -49,30 +44,27 @@ func presenceOf(node *corev1.Node, status *v1alpha1.RBLNNodeStatus) presence {
 		return emptyScan
 	case label == "true": // set by hand, or by us before the RBLNNode was lost: only a scan overrules it
 		return present
-	case nfdScanned:
-		return emptyNFD
 	default:
 		return unknown
 	}
 }
 
-// nfdVerdict reads Node Feature Discovery's PCI labels. Its other labels prove nothing,
-// since its PCI source can be off.
-func nfdVerdict(labels map[string]string) (scanned, found bool) {
+// nfdFoundNPUs reads Node Feature Discovery's PCI labels. A missing label proves nothing, because it
+// labels only the PCI classes in its configuration, and NVIDIA's operator leaves the NPUs' class out.
+func nfdFoundNPUs(labels map[string]string) bool {
 	for key, value := range labels {
 		device, isPCI := strings.CutPrefix(key, nfdPCIPrefix)
 		if !isPCI {
 			continue
 		}
-		scanned = true
 		// NFD's configuration picks the fields, which come in the order class, vendor, device.
 		device, isPresence := strings.CutSuffix(device, ".present")
 		device = strings.TrimPrefix(device, "1200_")
 		if isPresence && value == "true" && (device == "1eff" || strings.HasPrefix(device, "1eff_")) {
-			found = true
+			return true
 		}
 	}
-	return scanned, found
+	return false
 }
 
 // AgentCanRun says whether the agent's DaemonSet reaches a node. Kubernetes' own taints for node

@@ -86,7 +86,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	spec.OutOfService, tooLong = OutOfService(node.Annotations[v1alpha1.OutOfServiceAnnotation], spec.OutOfService)
 	// With a refused policy, or no choice yet, the node keeps its API and workload.
 	valid := cluster.Validate(&policy.Spec) == nil
-	unwanted := found.absent()
+	unwanted := found == emptyScan
 	if valid {
 		rules := cluster.Rules{Spec: &policy.Spec, Capabilities: r.cluster.Capabilities(), Recorded: recorded}
 		if choice := rules.ForNode(node, report.Spec.API); choice.API != "" {
