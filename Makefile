@@ -6,24 +6,22 @@ SHELL := bash
 # One setting for lint, vet, builds and the end-to-end tests lets them share
 # Go's build cache. Only the race detector needs cgo.
 export CGO_ENABLED := 0
-export GOFLAGS := $(sort $(or $(GOFLAGS),$(shell go env GOFLAGS 2>/dev/null)) -trimpath)
+export GOFLAGS := $(sort $(or $(GOFLAGS),$(shell go env GOFLAGS 2>/dev/null)) -trimpath -tags=grpcnotrace)
 
 # A cache shared between checkouts replays findings under paths whose nolint comments it cannot read.
 export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
 
 # Recipes read these from the environment, so the shell never parses them.
-export IMAGE VERSION ARCH PLATFORMS
+export IMAGE VERSION ARCH PLATFORMS LANES
 
 DEV_IMAGE := example.com/rbln/rbln-npu-operator:dev
 BUILD_IMAGE := go run ./build/image -version "$$VERSION"
 LAB := go run ./tests/lab/cmd/lab
-# A cluster's tests mostly wait, so two clusters run at a time. These take about as long as the others.
-E2E_HALF := ^Test(DRA|Drivers|FeatureGates)$$
 
-.PHONY: help generate lint lint-generated test test-unit test-e2e bench soak soak-model plugin image push release demo demo-down clean prerequisites
+.PHONY: help generate lint lint-generated test test-quick test-unit test-e2e test-releases bench soak soak-model plugin image push release demo demo-down clean prerequisites
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 generate: ## Regenerate the CRDs and generated Go code
 	go generate ./...
@@ -41,15 +39,20 @@ lint-generated:
 	diff -ru --no-dereference -x .git -x dist -x bin . "$$copy" || \
 		{ echo "Generated files are out of date: run 'make generate'." >&2; exit 1; }
 
-test: prerequisites test-unit test-e2e ## Run all tests (needs root)
+test: prerequisites ## Run the unit and end-to-end tests (needs root)
+	@tests/run.sh all
 
-test-unit: ## Run the unit tests with the race detector
-	packages=$$(go list ./... | grep -Ev '/tests/(e2e(/|$$)|lab$$)'); CGO_ENABLED=1 go test -race -parallel 4 -timeout 30m $$packages
+test-quick: ## Run the tests that start no API server, without the race detector
+	@tests/run.sh quick
 
-test-e2e: prerequisites ## Run the end-to-end tests on two local clusters (needs root)
-	$(BUILD_IMAGE) -image $(DEV_IMAGE)
-	go test -p 1 -count=1 -timeout 60m ./tests/lab/...
-	printf '%s\n' '-run $(E2E_HALF) -cluster e2e' '-skip $(E2E_HALF) -cluster e2e2' | xargs -L 1 -P 2 go test ./tests/e2e -count=1 -timeout 60m
+test-unit: ## Run the unit tests
+	@tests/run.sh unit
+
+test-e2e: prerequisites ## Run the end-to-end tests on local clusters (needs root): [LANES=<clusters at a time; default: 3>]
+	@tests/run.sh e2e
+
+test-releases: prerequisites ## Run the main tests on the Kubernetes releases that test-e2e leaves out (needs root)
+	@tests/run.sh releases
 
 bench: prerequisites ## Print each performance figure beside its baseline (needs root): [BENCH=<regexp of benchmark names>]
 	$(BUILD_IMAGE) -image $(DEV_IMAGE)
@@ -58,7 +61,7 @@ bench: prerequisites ## Print each performance figure beside its baseline (needs
 
 soak: soak-model ## Run soak-model, then pod churn with faults on a local cluster (needs root): [DURATION=10m] [SEED=<default: random>]
 	$(BUILD_IMAGE) -image $(DEV_IMAGE)
-	go test -count=1 -v -timeout 0 -tags soak -run '^TestSoak$$' ./tests/e2e -soak.duration "$${DURATION:-10m}" -soak.seed "$${SEED:-0}"
+	go test -count=1 -v -timeout 0 -tags grpcnotrace,soak -run '^TestSoak$$' ./tests/e2e -soak.duration "$${DURATION:-10m}" -soak.seed "$${SEED:-0}"
 
 soak-model: prerequisites ## Run the node's model test at length (needs root): [STEPS=100000] [SEED=<default: random>]
 	go test -count=1 -v -timeout 60m -run '^TestModel$$' ./pkg/internal/node/custody -model.steps "$${STEPS:-100000}" -model.seed "$${SEED:-0}"

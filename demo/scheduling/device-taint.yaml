@@ -1,6 +1,6 @@
-# Keeps claims off one chip of the node ca25. Kubernetes 1.34 serves this version with the feature gate
-# DRADeviceTaints and --runtime-config=resource.k8s.io/v1alpha3; `kubectl api-resources` shows your cluster's.
-apiVersion: resource.k8s.io/v1alpha3
+# Keeps claims off one chip of the node ca25. Kubernetes serves this version from 1.37. Earlier releases need
+# feature gates and another version, such as v1alpha3; `kubectl api-resources` shows your cluster's.
+apiVersion: resource.k8s.io/v1
 kind: DeviceTaintRule
 metadata:
   name: burn-in

@@ -97,7 +97,7 @@ func testChangeToDevicePlugin(t *testing.T, c *harness.Cluster, node string) {
 	ns.Create(harness.Pod("next", node, harness.Limited("main", harness.Resource, count)))
 	expectUndisturbed(t, ns, "by-claim", byClaim)
 	ns.Delete("by-claim")
-	harness.Consistently(t, "the node to wait for the last claim", func(ctx context.Context) error {
+	c.ThroughPasses(t, []string{node}, "the node to wait for the last claim", func(ctx context.Context) error {
 		return errors.Join(waitsFor(ctx, c, node, generated), unscheduled(ns, "next"))
 	})
 	expectUndisturbed(t, ns, "by-limits", byLimits)
@@ -123,35 +123,15 @@ func testChangeToDRA(t *testing.T, c *harness.Cluster, node string) {
 	}
 	harness.Eventually(t, "the node to wait for the pod", waiting)
 	ns.Create(harness.Pod("by-limits", node, harness.Limited("main", harness.Resource, 2)))
-	harness.Consistently(t, "the node to keep waiting", waiting)
+	c.ThroughPasses(t, []string{node}, "the node to keep waiting", waiting)
 	expectUndisturbed(t, ns, "old", old)
 
 	ns.Delete("old")
 	awaitAPI(t, c, node, v1alpha1.APIDRA)
 	ns.AwaitReady("by-claim")
 
-	// This kubelet would fail the pod with limits while it remembers the plugin, also after a restart.
-	remembered := func(ctx context.Context) error {
-		status, err := c.Status(ctx, node)
-		if err == nil && !meta.IsStatusConditionFalse(status.Conditions, v1alpha1.NodeDevicePluginGone) {
-			err = fmt.Errorf("the conditions are %v", status.Conditions)
-		}
-		return errors.Join(err, unscheduled(ns, "by-limits"))
-	}
-	harness.Check(t, remembered(t.Context()))
-	harness.Check(t, kubelet.RestartKubelet(t.Context()))
-	harness.Consistently(t, "the pod with limits to wait, and the node to say why", remembered)
-	if *waitForKubelet {
-		harness.EventuallyAfter(t, kubeletMemory, "the pod with limits to be scheduled", func(context.Context) error {
-			if unscheduled(ns, "by-limits") == nil {
-				return errors.New("it has no node")
-			}
-			return nil
-		})
-	} else {
-		harness.Check(t, kubelet.StopKubelet(t.Context()))
-		harness.Check(t, os.Remove(kubelet.Root()+harness.KubeletCheckpoint))
-		harness.Check(t, kubelet.StartKubelet(t.Context()))
+	if !c.AtLeast(t, 35) {
+		awaitPluginForgotten(t, c, ns, node)
 	}
 	ns.AwaitReady("by-limits")
 	byLimits := ns.FromDRA("by-limits", "main")
@@ -165,4 +145,32 @@ func testChangeToDRA(t *testing.T, c *harness.Cluster, node string) {
 	ns.Run(harness.Pod("later", node, harness.Limited("main", harness.Resource, 2)))
 	expectEquipped(t, ns, "later", "main", ns.FromDRA("later", "main"))
 	expectUndisturbed(t, ns, "by-limits", byLimits)
+}
+
+// awaitPluginForgotten checks that the pod "by-limits" waits while the kubelet remembers the device plugin,
+// also after a restart. A 1.34 kubelet would fail the pod until then.
+func awaitPluginForgotten(t *testing.T, c *harness.Cluster, ns *harness.Namespace, node string) {
+	kubelet := c.Node(node)
+	remembered := func(ctx context.Context) error {
+		status, err := c.Status(ctx, node)
+		if err == nil && !meta.IsStatusConditionFalse(status.Conditions, v1alpha1.NodeDevicePluginGone) {
+			err = fmt.Errorf("the conditions are %v", status.Conditions)
+		}
+		return errors.Join(err, unscheduled(ns, "by-limits"))
+	}
+	harness.Check(t, remembered(t.Context()))
+	harness.Check(t, kubelet.RestartKubelet(t.Context()))
+	c.ThroughPasses(t, []string{node}, "the pod with limits to wait, and the node to say why", remembered)
+	if *waitForKubelet {
+		harness.EventuallyAfter(t, kubeletMemory, "the pod with limits to be scheduled", func(context.Context) error {
+			if unscheduled(ns, "by-limits") == nil {
+				return errors.New("it has no node")
+			}
+			return nil
+		})
+	} else {
+		harness.Check(t, kubelet.StopKubelet(t.Context()))
+		harness.Check(t, os.Remove(kubelet.Root()+harness.KubeletCheckpoint))
+		harness.Check(t, kubelet.StartKubelet(t.Context()))
+	}
 }

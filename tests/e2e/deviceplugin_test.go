@@ -123,7 +123,7 @@ func testLongInitContainer(t *testing.T, c *harness.Cluster) {
 	first, host := ns.FromPlugin("job", "init"), c.Hardware(t, atomNode)
 	expectCount(t, first, 4, atomNode)
 	// The kubelet does not list an init container's devices, so they look released.
-	harness.Consistently(t, "the init container to keep its group", func(context.Context) error {
+	c.ThroughPasses(t, []string{atomNode}, "the init container to keep its group", func(context.Context) error {
 		if groups := host.Groups(); !slices.ContainsFunc(slices.Collect(maps.Values(groups)), func(g []string) bool { return slices.Equal(g, first.Addresses) }) {
 			return fmt.Errorf("the groups are %v", groups)
 		}
@@ -173,10 +173,15 @@ func testReplay(t *testing.T, c *harness.Cluster) {
 	}
 	harness.Check(t, host.LoadModule())
 	harness.Check(t, host.CreateGroup(groups[0], host.Devices()[0].Address))
+	for _, address := range npus.Addresses {
+		awaitEvent(t, c, ns.Name, "job", "NPUUnhealthy", harness.DeviceName(address))
+	}
 	for _, address := range slices.Backward(npus.Addresses) {
 		harness.Check(t, host.Return(address))
 	}
 	for _, address := range npus.Addresses {
+		// A kubelet that restarts before this would fail the pod for its unhealthy devices.
+		awaitEvent(t, c, "", atomNode, "NPURecovered", harness.DeviceName(address))
 		if path := pathsOn(host)[address]; path == npus.Paths[address] {
 			t.Fatalf("%s is still %s", address, path)
 		}

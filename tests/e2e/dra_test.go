@@ -68,6 +68,7 @@ func TestDRA(t *testing.T) {
 	})
 	t.Run("family-classes", func(t *testing.T) { testFamilyClasses(t, c) })
 	t.Run("demo", func(t *testing.T) { testDemo(t, c) })
+	t.Run("released-docs", func(t *testing.T) { testReleasedPodExample(t, c) })
 	t.Run("reboot", func(t *testing.T) { testReboot(t, c, npuNode{atomNode, v1alpha1.APIDRA}) })
 	t.Run("nothing-left", func(t *testing.T) { c.ExpectNothingLeft(t, atomNode, rebelNode) })
 }

@@ -180,7 +180,7 @@ func testUpgradeByHand(t *testing.T, f *fleet) {
 	}
 	harness.Eventually(t, "the nodes to offer nothing", f.offerNothing)
 	expectWhyUpgrade(t, f.Cluster, h.Name+"/", npuNode{claimsNode, v1alpha1.APIDRA}, npuNode{limitsNode, v1alpha1.APIDevicePlugin})
-	harness.Consistently(t, "the old module to stay", func(context.Context) error {
+	f.ThroughPasses(t, managedNodes, "the old module to stay", func(context.Context) error {
 		if now := f.moduleLoads(t); !cmp.Equal(now, loads) {
 			return fmt.Errorf("its loads went from %v to %v", loads, now)
 		}

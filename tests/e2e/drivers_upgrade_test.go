@@ -148,7 +148,8 @@ func testBadVersion(t *testing.T, f *fleet) {
 	})
 	f.awaitWaiting(t, failed, "upgrade-failed")
 	f.KillController(t)
-	harness.Consistently(t, "the rollout to stay stopped", func(context.Context) error {
+	f.AwaitControllerPasses(t, "upgrade", len(f.Nodes()))
+	f.ThroughPasses(t, managedNodes, "the rollout to stay stopped", func(context.Context) error {
 		if state := f.node(t, spared).Labels[upgradeState]; state != "upgrade-required" || !isClosed(f.node(t, failed)) {
 			return fmt.Errorf("%s is in %q, or %s is open", spared, state, failed)
 		}

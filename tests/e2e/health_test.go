@@ -147,7 +147,7 @@ func expectAvoidedUntil(t *testing.T, c *harness.Cluster, ns *harness.Namespace,
 	harness.Check(t, differs([]string{address}, node.await(t, ns, "last", 1).Addresses))
 }
 
-// testFault needs the gates DRADeviceTaints and ResourceHealthStatus.
+// testFault needs device taints, and the health of devices in a pod's status.
 func testFault(t *testing.T, c *harness.Cluster, node npuNode) {
 	ns, host := c.Namespace(t), c.Hardware(t, node.name)
 	npus := node.run(t, ns, "holder", 3)

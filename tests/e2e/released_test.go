@@ -3,11 +3,15 @@ package e2e_test
 import (
 	"fmt"
 	"os"
+	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 
 	"rbln-npu-operator/tests/e2e/harness"
+	"rbln-npu-operator/tests/lab"
+	"rbln-npu-operator/tests/lab/tools"
 )
 
 // TestUpgradeFromTheLastRelease upgrades to this tree and rolls back, each time under pods that the other side started.
@@ -83,4 +87,17 @@ func (f *fleet) driverState(t *testing.T) map[string][]string {
 		}
 	}
 	return state
+}
+
+// testReleasedPodExample runs the one whole manifest in the last release's docs. The chart's tests cover its demo/.
+func testReleasedPodExample(t *testing.T, c *harness.Cluster) {
+	page, err := os.ReadFile(filepath.Join(harness.ReleasedTree(t), "docs", "requesting.md"))
+	harness.Check(t, err)
+	manifest := strings.Replace(tools.YAMLBlocks(page)[0], "registry.example.com/serve:1", lab.ProbeImage, 1)
+	ns := c.Namespace(t)
+	harness.Check(t, c.Apply(t.Context(), ns.Name, manifest))
+	ns.AwaitReady("serve")
+	npus := ns.Allocated(ns.ClaimOf("serve"))
+	expectCount(t, npus, 4, atomNode)
+	ns.ExpectNPUs("serve", "serve", npus)
 }

@@ -3,7 +3,9 @@ package e2e_test
 import (
 	"context"
 	"fmt"
+	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
@@ -41,11 +43,7 @@ func testClaimsContend(t *testing.T, c *harness.Cluster) {
 	ns, first := c.Namespace(t), chipsOf(t, c, atomNode)[0]
 	applyDemo(t, c, ns, "scheduling/batch-claim.yaml")
 	ns.AwaitReady("batch-claim")
-	applyDemo(t, c, ns, "scheduling/device-taint.yaml")
-	t.Cleanup(func() {
-		_, err := c.Kubectl(context.Background(), "delete", "--filename="+filepath.Join(c.Repository, "demo/scheduling/device-taint.yaml"))
-		harness.Check(t, err)
-	})
+	applyDeviceTaint(t, c)
 
 	applyDemo(t, c, ns, "scheduling/urgent-claim.yaml")
 	mapped := harness.Pod("urgent-limits", atomNode, harness.Limited("main", harness.Resource, 1))
@@ -76,6 +74,21 @@ func testClaimsContend(t *testing.T, c *harness.Cluster) {
 
 	at("waiter", ns.Allocated(ns.ClaimOf("urgent-claim")).Addresses[0])
 	taintThenFail(t, c, ns, atomNode, "urgent-claim", func() {})
+}
+
+// applyDeviceTaint applies the demo's rule until the test ends, in the version that the cluster serves.
+func applyDeviceTaint(t *testing.T, c *harness.Cluster) {
+	data, err := os.ReadFile(filepath.Join(c.Repository, "demo/scheduling/device-taint.yaml"))
+	harness.Check(t, err)
+	manifest := string(data)
+	if !c.AtLeast(t, 37) {
+		manifest = strings.Replace(manifest, "apiVersion: resource.k8s.io/v1", "apiVersion: resource.k8s.io/v1alpha3", 1)
+	}
+	harness.Check(t, c.Apply(t.Context(), "default", manifest))
+	t.Cleanup(func() {
+		_, err := c.Kubectl(context.Background(), "delete", "devicetaintrule", "burn-in")
+		harness.Check(t, err)
+	})
 }
 
 // taintThenFail takes the pod "waiter", which waits for a holder, past a node taint to a failed

@@ -56,12 +56,12 @@ func testBrokenBlocks(t *testing.T, c *harness.Cluster) {
 		want := slices.DeleteFunc(slices.Clone(before), func(d resourcev1.Device) bool {
 			return slices.Contains(addresses, *d.Attributes["resource.kubernetes.io/pciBusID"].StringValue)
 		})
-		harness.Eventually(t, fmt.Sprint("the slice to be as before, without ", addresses), func(ctx context.Context) error {
+		harness.Eventually(t, fmt.Sprint("the slice's untainted devices to be as before, without ", addresses), func(ctx context.Context) error {
 			found, err := c.Slices(ctx, atomNode)
 			if len(found) != 1 {
 				return errors.Join(fmt.Errorf("there are %d slices", len(found)), err)
 			}
-			return differs(want, found[0].Spec.Devices)
+			return differs(want, slices.DeleteFunc(found[0].Spec.Devices, func(d resourcev1.Device) bool { return len(d.Taints) > 0 }))
 		})
 	}
 	harness.Check(t, host.Remove(gone))

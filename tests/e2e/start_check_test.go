@@ -86,6 +86,28 @@ func testInitContainerThenTwoHalves(t *testing.T, c *harness.Cluster, node strin
 	ns.ExpectNPUs("job", "right", ns.Allocated("npus/right"))
 }
 
+// testLimitsAfterInitContainer is the same with limits. From 1.35 the scheduler gives the init container
+// the chips of the later ones.
+func testLimitsAfterInitContainer(t *testing.T, c *harness.Cluster, node string) {
+	ns := c.Namespace(t)
+	pod := harness.Pod("job", node, harness.Limited("left", harness.Resource, 2), harness.Limited("right", harness.Resource, 2))
+	pod.Spec.InitContainers = []corev1.Container{harness.Limited("compile", harness.Resource, 4)}
+	pod.Spec.RestartPolicy = corev1.RestartPolicyNever
+	ns.Create(pod)
+	expect := func(container string, count int) {
+		npus := ns.FromDRA("job", container)
+		expectCount(t, npus, count, node)
+		ns.ExpectNPUs("job", container, npus)
+	}
+	ns.AwaitRunning("job", "compile", "")
+	expect("compile", 4)
+
+	ns.Stop("job", "compile")
+	ns.AwaitReady("job")
+	expect("left", 2)
+	expect("right", 2)
+}
+
 // testRestartWithoutTheAgent stops the agent's process, so that its pod stays and nothing replaces it.
 func testRestartWithoutTheAgent(t *testing.T, c *harness.Cluster, name string) {
 	ns, node := c.Namespace(t), npuNode{name, v1alpha1.APIDRA}

@@ -135,7 +135,7 @@ func testVFIOClaimAndSwitching(t *testing.T, c *harness.Cluster, chips []string)
 			return errors.Join(err, waitsFor(ctx, c, vmNode), differs(rebinds, host.Rebinds()))
 		}
 		harness.Eventually(t, "the node to wait for "+holder, waiting)
-		harness.Consistently(t, "the node to keep waiting for "+holder, waiting)
+		c.ThroughPasses(t, []string{vmNode}, "the node to keep waiting for "+holder, waiting)
 	}
 
 	label(sandboxLabel + "=false")

@@ -54,6 +54,36 @@ func (n *Node) importImage(ctx context.Context, archive string) error {
 	return nil
 }
 
+// ImportPrograms loads on every node an image that has a directory's static programs on its PATH.
+// It runs as the user nobody.
+func (c *Cluster) ImportPrograms(ctx context.Context, reference, dir string) error {
+	programs, err := os.ReadDir(dir)
+	if err != nil {
+		return err
+	}
+	files := map[string]string{}
+	for _, program := range programs {
+		files["usr/bin/"+program.Name()] = path.Join(dir, program.Name())
+	}
+	layer, err := layerOf(files)
+	if err != nil {
+		return err
+	}
+	image, err := imageOf(v1.Config{User: "65534:65534"}, layer)
+	if err != nil {
+		return err
+	}
+	tag, err := name.NewTag(reference)
+	if err != nil {
+		return err
+	}
+	archive := c.path("programs.tar")
+	if err := tarball.WriteToFile(archive, tag, image); err != nil {
+		return err
+	}
+	return c.ImportImage(ctx, archive)
+}
+
 // Probe reports what a running container of ProbeImage sees.
 func (c *Cluster) Probe(ctx context.Context, namespace, pod, container string) (probe.Report, error) {
 	var report probe.Report
@@ -86,19 +116,21 @@ func (c *Cluster) writeImages(ctx context.Context) error {
 type imageSet map[name.Tag]v1.Image
 
 func (s imageSet) add(reference string, entrypoint []string, layers ...v1.Layer) error {
-	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
-		OS: "linux", Architecture: runtime.GOARCH, RootFS: v1.RootFS{Type: "layers"},
-		Config: v1.Config{Entrypoint: entrypoint, Env: []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}},
-	})
-	if err != nil {
-		return err
-	}
 	tag, err := name.NewTag(reference)
 	if err != nil {
 		return err
 	}
-	s[tag], err = mutate.AppendLayers(image, layers...)
+	s[tag], err = imageOf(v1.Config{Entrypoint: entrypoint}, layers...)
 	return err
+}
+
+func imageOf(config v1.Config, layers ...v1.Layer) (v1.Image, error) {
+	config.Env = []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
+	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, RootFS: v1.RootFS{Type: "layers"}, Config: config})
+	if err != nil {
+		return nil, err
+	}
+	return mutate.AppendLayers(image, layers...)
 }
 
 // probeFiles maps the paths of the image's files to their sources.

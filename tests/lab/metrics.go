@@ -15,7 +15,14 @@ import (
 // SchedulerMetrics returns the scheduler's own metrics, by name.
 func (c *Cluster) SchedulerMetrics(ctx context.Context) (map[string]*dto.MetricFamily, error) {
 	config := rest.AnonymousClientConfig(c.rest)
-	config.Host, config.Dial = "https://"+controlPlaneIP+":10259", c.DialContext
+	config.Host = "https://" + controlPlaneIP + ":10259"
+	return c.Metrics(ctx, config)
+}
+
+// Metrics returns, by name, the metrics of a server in the lab's network, such as a pod.
+func (c *Cluster) Metrics(ctx context.Context, server *rest.Config) (map[string]*dto.MetricFamily, error) {
+	config := rest.CopyConfig(server)
+	config.Dial = c.DialContext
 	httpClient, err := rest.HTTPClientFor(config)
 	if err != nil {
 		return nil, err
@@ -27,7 +34,7 @@ func (c *Cluster) SchedulerMetrics(ctx context.Context) (map[string]*dto.MetricF
 	}
 	text, err := client.RESTClient().Get().AbsPath("/metrics").DoRaw(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("read the scheduler's metrics: %w", err)
+		return nil, fmt.Errorf("read the metrics of %s: %w", config.Host, err)
 	}
 	parser := expfmt.NewTextParser(model.UTF8Validation)
 	return parser.TextToMetricFamilies(bytes.NewReader(text))

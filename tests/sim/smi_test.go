@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -57,6 +59,22 @@ func TestDialects(t *testing.T) {
 	r := runner(executable).exits(t, h, "-j", 0)
 	if r.Stderr == "" || !json.Valid([]byte(r.Stdout)) || !strings.Contains(r.Stdout, `"numa_node":"N/A"`) {
 		t.Errorf("want noise on stderr, and JSON with no NUMA node: %+v", r)
+	}
+}
+
+func TestUnpacking(t *testing.T) {
+	h := newHost(t, func(s *sim.Spec) { s.SMI.Unpacks = true })
+	t.Setenv("TMPDIR", "/scratch")
+	if r := runner(executable).exits(t, h, "-j", 255); !strings.Contains(r.Stderr, "/scratch") {
+		t.Errorf("the error does not name the missing TMPDIR: %s", r.Stderr)
+	}
+
+	scratch := filepath.Join(h.Root(), "scratch")
+	check(t, os.Mkdir(scratch, 0o700))
+	equal(t, "the output", runner(executable).exits(t, h, "-j", 0), runner(inProcess).exits(t, h, "-j", 0))
+	runner(executable).exits(t, h, "--no-such-flag", 2)
+	if left, err := os.ReadDir(scratch); err != nil || len(left) > 0 {
+		t.Errorf("TMPDIR holds %v (error %v)", left, err)
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
@@ -50,6 +51,7 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 	}
 	mgr, err := manager.New(restConfig, manager.Options{
 		Scheme: cluster.Scheme(),
+		Logger: log.FromContext(ctx),
 		Cache:  cached,
 		Client: client.Options{FieldOwner: cluster.FieldOwner},
 		// The names are unique in a manager, but a test process starts several.

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/google/go-cmp/cmp"
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -174,16 +173,6 @@ func (s *site) testHolders(t *testing.T) {
 	s.awaitPolicy(t, policyName, "WorkloadProgressing")
 	s.report(t, "npu1", readyStatus())
 	s.awaitPolicy(t, policyName, "AllActiveWorkloadsReady")
-}
-
-// awaitQuiet waits until the controller has led for a whole renewal of its lease, which
-// is several times the delay with which it batches work.
-func (s *site) awaitQuiet(t *testing.T) {
-	t.Helper()
-	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "91ec02eb.rebellions.ai"}}
-	s.await(t, lease, func() bool { return *lease.Spec.HolderIdentity != "" })
-	until := time.Now().Add(1500 * time.Millisecond)
-	s.await(t, lease, func() bool { return lease.Spec.RenewTime.After(until) })
 }
 
 func (s *site) testRest(t *testing.T) {

@@ -55,6 +55,8 @@ type site struct {
 	handBack bool
 	// metricsAddress is that of the controller that was started last.
 	metricsAddress string
+	// passes are those of the controller that was started last.
+	passes *passes
 
 	mu     sync.Mutex
 	writes []string // by the controller, without its lease
@@ -174,7 +176,8 @@ func (s *site) startController(t *testing.T) (stop func()) {
 			return response, err
 		})
 	})
-	ctx, cancel := context.WithCancel(context.Background())
+	s.passes = &passes{latest: map[string]time.Time{}}
+	ctx, cancel := context.WithCancel(log.IntoContext(context.Background(), logr.New(&passLog{passes: s.passes})))
 	done, listener := make(chan error, 1), s.listenForMetrics(t)
 	go func() {
 		done <- control.Run(ctx, config, control.Options{Metrics: listener, Registries: s.registries, HandBack: s.handBack, Install: cluster.Install{Namespace: namespace, Image: image}})

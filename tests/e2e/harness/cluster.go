@@ -17,6 +17,7 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -134,6 +135,14 @@ func (c *Cluster) deploy(t testing.TB, verb, tree, tag string, args []string) {
 		"--set", "operator.image.tag=" + tag,
 	}, args...)...)
 	Check(t, err)
+}
+
+// AtLeast reports whether the cluster runs that minor release of Kubernetes 1, or a later one.
+func (c *Cluster) AtLeast(t testing.TB, minor uint) bool {
+	t.Helper()
+	server, err := c.Client().Discovery().ServerVersion()
+	Check(t, err)
+	return version.MustParseSemantic(server.GitVersion).AtLeast(version.MajorMinor(1, minor))
 }
 
 // Notes returns what Helm printed after the last install or upgrade.

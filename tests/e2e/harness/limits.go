@@ -72,15 +72,18 @@ func (n *Namespace) FromPlugin(name, container string) NPUs {
 // FromDRA returns the NPUs of the claim that the scheduler made for a container's limits. There must be some.
 func (n *Namespace) FromDRA(pod, container string) NPUs {
 	n.t.Helper()
+	var requests []string
 	if claim := n.Pod(pod).Status.ExtendedResourceClaimStatus; claim != nil {
 		for _, mapping := range claim.RequestMappings {
 			if mapping.ContainerName == container {
-				return n.Allocated(claim.ResourceClaimName + "/" + mapping.RequestName)
+				requests = append(requests, claim.ResourceClaimName+"/"+mapping.RequestName)
 			}
 		}
 	}
-	n.t.Fatalf("the limits of %s/%s did not become a claim", pod, container)
-	return NPUs{}
+	if len(requests) == 0 {
+		n.t.Fatalf("the limits of %s/%s did not become a claim", pod, container)
+	}
+	return n.Allocated(requests...)
 }
 
 // StatusOf returns the status of one of a pod's containers or init containers, which may be empty.

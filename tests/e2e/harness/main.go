@@ -102,14 +102,3 @@ func EventuallyAfter(t testing.TB, delay time.Duration, what string, condition f
 		}
 	}
 }
-
-// Consistently ends the test unless condition keeps returning nil for longer than the agent takes to
-// audit its ledger and to change its API. It is for what must not happen, which gives nothing to wait on.
-func Consistently(t testing.TB, what string, condition func(context.Context) error) {
-	t.Helper()
-	for deadline := time.Now().Add(7 * time.Second); time.Now().Before(deadline); time.Sleep(200 * time.Millisecond) {
-		if err := condition(t.Context()); err != nil {
-			t.Fatalf("expected %s: %v", what, err)
-		}
-	}
-}

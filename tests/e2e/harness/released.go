@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -16,13 +15,14 @@ import (
 	"rbln-npu-operator/tests/lab/tools"
 )
 
+// releasedTag is the tag of tools.ReleasedImageName.
 const releasedTag = "released"
 
-// ReleasedTree returns the source tree of the last release, with its image built. Without the git history,
-// the test is skipped, or fails if CI=true.
+// ReleasedTree returns the source tree of the last release. Without the git history, the test is skipped,
+// or fails if CI=true.
 func ReleasedTree(t testing.TB) string {
 	t.Helper()
-	tree, err := tools.Released(t.Context(), repositoryDir(t), fmt.Sprintf("%s/%s:%s", registry, repository, releasedTag))
+	tree, err := tools.ReleasedSource(t.Context(), repositoryDir(t))
 	if errors.Is(err, tools.ErrNoHistory) && os.Getenv("CI") != "true" {
 		t.Skip(err)
 	}
@@ -33,7 +33,9 @@ func ReleasedTree(t testing.TB) string {
 // InstallReleased is Install with the chart and the image of a ReleasedTree.
 func (c *Cluster) InstallReleased(t testing.TB, tree string, helmArgs ...string) {
 	t.Helper()
-	Check(t, c.ImportImage(t.Context(), filepath.Join(tree, "dist", "image.tar")))
+	archive, err := tools.ReleasedImage(t.Context(), c.Repository)
+	Check(t, err)
+	Check(t, c.ImportImage(t.Context(), archive))
 	c.deploy(t, "install", tree, releasedTag, append([]string{"--create-namespace"}, helmArgs...))
 	c.awaitImage(t, releasedTag)
 }

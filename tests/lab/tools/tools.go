@@ -2,8 +2,9 @@
 // them under the user's cache directory.
 //
 // Kubernetes, Helm, runc and golangci-lint come from conda-forge where micromamba
-// is on PATH, and otherwise from their makers' release downloads. etcd, containerd
-// and the CNI plugins are built from the Go modules pinned in pins/.
+// is on PATH, and otherwise from their makers' release downloads. etcd, containerd,
+// the CNI plugins, Node Feature Discovery and Kubernetes from 1.35, which conda-forge
+// lacks, are built from the Go modules pinned in pins/.
 //
 // Every function may be called from several processes at once, and reports
 // progress on standard error when it has work to do.
@@ -21,6 +22,12 @@ import (
 
 // The Kubernetes releases that the project tests with.
 const (
+	// NewestKubernetes serves limits through DRA and has device taints, with its default gates.
+	NewestKubernetes = "1.37.2"
+	// Kubernetes136 is the first release that serves limits through DRA with its default gates.
+	Kubernetes136 = "1.36.8"
+	// Kubernetes135 is the last release that does not.
+	Kubernetes135 = "1.35.12"
 	// DefaultKubernetes has DRA as resource.k8s.io/v1.
 	DefaultKubernetes = "1.34.3"
 	// KubernetesWithoutDRA is the last minor release that lacks resource.k8s.io/v1.
@@ -44,6 +51,10 @@ func Kubernetes(ctx context.Context, kubernetesVersion string) (dir string, err 
 	v, err := parseKubernetes(kubernetesVersion)
 	if err != nil {
 		return "", err
+	}
+	switch v.String() {
+	case Kubernetes135, Kubernetes136, NewestKubernetes:
+		return kubernetesModule(v).build(ctx)
 	}
 	return kubernetesRelease("https://dl.k8s.io", v.String()).fetch(ctx)
 }

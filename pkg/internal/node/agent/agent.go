@@ -196,17 +196,19 @@ func (a *agent) run(ctx context.Context) error {
 	a.spawn(func() { a.serveMetrics(withLogger(ctx, a.Loggers.Metrics)) })
 	a.spawn(func() { a.devicePlugin.Run(withLogger(ctx, a.Loggers.DevicePlugin)) })
 	a.spawn(func() { a.inventory.Run(withLogger(ctx, a.Loggers.Discovery), a.ScanInterval) })
-	a.spawn(func() {
-		a.repairDue.Loop(ctx, min(a.RepairInterval, cmp.Or(a.RefreshInterval, a.RepairInterval)), a.unlessOutdated(a.custody.Repair))
-	})
-	a.spawn(func() { a.offerDue.Loop(ctx, a.RepairInterval, a.offer) })
-	a.spawn(func() { a.bindDue.Loop(ctx, a.RepairInterval, a.bind) })
-	a.spawn(func() { a.auditDue.Loop(ctx, a.RepairInterval, a.unlessOutdated(a.audit)) })
-	a.spawn(func() { a.regroupDue.Loop(ctx, a.RepairInterval, a.unlessOutdated(a.regroup)) })
 	a.spawn(func() { a.listenToHook(ctx) })
-	a.spawn(func() { a.takeoverDue.Loop(ctx, a.RepairInterval, a.takeOver) })
-	a.spawn(func() { a.validateDue.Loop(ctx, a.RepairInterval, a.validate) })
-	a.spawn(func() { a.reportDue.Loop(ctx, stalled, a.report) }) // each offer wakes it
+	loop := func(name string, due wake.Signal, interval time.Duration, step func(context.Context)) {
+		step = a.exporter.TimePasses(name, step)
+		a.spawn(func() { due.Loop(ctx, interval, step) })
+	}
+	loop("repair", a.repairDue, min(a.RepairInterval, cmp.Or(a.RefreshInterval, a.RepairInterval)), a.unlessOutdated(a.custody.Repair))
+	loop("offer", a.offerDue, a.RepairInterval, a.offer)
+	loop("bind", a.bindDue, a.RepairInterval, a.bind)
+	loop("audit", a.auditDue, a.RepairInterval, a.unlessOutdated(a.audit))
+	loop("regroup", a.regroupDue, a.RepairInterval, a.unlessOutdated(a.regroup))
+	loop("takeover", a.takeoverDue, a.RepairInterval, a.takeOver)
+	loop("validate", a.validateDue, a.RepairInterval, a.validate)
+	loop("report", a.reportDue, stalled, a.report) // Each offer wakes it.
 	return errors.Join(a.tasks.Wait(), a.removeReadyFiles())
 }
 

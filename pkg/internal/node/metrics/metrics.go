@@ -81,6 +81,7 @@ type Exporter struct {
 	registry  *prometheus.Registry
 	durations *prometheus.HistogramVec
 	failures  *prometheus.CounterVec
+	passes    *prometheus.GaugeVec
 	scrapes   chan struct{}
 
 	sensors    reused[collection]
@@ -101,8 +102,11 @@ func New(config Config) *Exporter {
 		failures: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "rbln_node_prepare_errors_total", Help: "Hand-overs of NPUs that failed.", ConstLabels: hostname,
 		}, []string{"api"}),
+		passes: prometheus.NewGaugeVec(prometheus.GaugeOpts{
+			Name: "rbln_node_last_pass_timestamp_seconds", Help: "When the last finished pass of one of the agent's loops began.", ConstLabels: hostname,
+		}, []string{"loop"}),
 	}
-	e.registry.MustRegister(e.durations, e.failures)
+	e.registry.MustRegister(e.durations, e.failures, e.passes)
 	return e
 }
 
@@ -112,6 +116,16 @@ func (e *Exporter) Prepares(api v1alpha1.API) func(took time.Duration, failed bo
 	return func(took time.Duration, failed bool) {
 		durations.Observe(took.Seconds())
 		failures.Add(oneIf(failed))
+	}
+}
+
+// TimePasses returns a loop's step, which now records each pass. The series is 0 until the first has finished.
+func (e *Exporter) TimePasses(loop string, step func(context.Context)) func(context.Context) {
+	lastPass := e.passes.WithLabelValues(loop)
+	return func(ctx context.Context) {
+		began := time.Now()
+		step(ctx)
+		lastPass.Set(float64(began.UnixMilli()) / 1000)
 	}
 }
 

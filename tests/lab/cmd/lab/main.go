@@ -74,6 +74,7 @@ func rootCommand() *cobra.Command {
 			Use: "check", Short: "Say what this machine lacks to run a cluster", Args: cobra.NoArgs,
 			RunE: func(*cobra.Command, []string) error { return lab.Check() },
 		},
+		&cobra.Command{Use: "fetch", Short: "Fetch or build every program that the tests run", Args: cobra.NoArgs, RunE: fetchAll},
 		&cobra.Command{Use: "tool NAME", Short: "Fetch a program and print its path", Args: cobra.ExactArgs(1), RunE: printTool},
 		onCluster(&cobra.Command{Use: "kubectl ARGS...", Short: "Run kubectl on the cluster", DisableFlagParsing: true}, kubectl),
 		onCluster(&cobra.Command{Use: "helm ARGS...", Short: "Run Helm on the cluster", DisableFlagParsing: true}, helm),

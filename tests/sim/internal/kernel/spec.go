@@ -92,6 +92,9 @@ type Dialect struct {
 	Unordered bool `json:"unordered,omitempty"`
 	// StderrNoise writes a warning to stderr on every run.
 	StderrNoise bool `json:"stderrNoise,omitempty"`
+	// Unpacks makes the executable copy itself into TMPDIR and run that copy, as a packed Python
+	// program loads its libraries from there. It fails where TMPDIR is read-only or noexec.
+	Unpacks bool `json:"unpacks,omitempty"`
 }
 
 // Driver says where the driver's files are.

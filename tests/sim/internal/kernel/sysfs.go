@@ -101,6 +101,9 @@ func (t tree) function(f Function) (dir string) {
 	t.file(dir+"/vendor", "0x"+f.Vendor)
 	t.file(dir+"/device", "0x"+f.DeviceID)
 	t.file(dir+"/class", "0x"+f.Class)
+	// Linux gives every function these two. The real values are not published.
+	t.file(dir+"/subsystem_vendor", "0x"+f.Vendor)
+	t.file(dir+"/subsystem_device", "0x"+f.DeviceID)
 	t.file(dir+"/numa_node", strconv.Itoa(f.NUMA))
 	t.link("sys/bus/pci/devices/"+f.Address, dir)
 	return dir

@@ -41,22 +41,30 @@ func main() {
 	case "rblnBandwidthLatencyTest":
 		fmt.Println("rblnBandwidthLatencyTest: simulated NPUs move no data")
 	default:
+		if mustUnpack(k) {
+			os.Exit(runUnpacked(os.Args[1:]))
+		}
 		cmd := smi.Command{Kernel: k, Version: strings.TrimSpace(version), Stdout: os.Stdout, Stderr: os.Stderr, Later: later}
 		os.Exit(cmd.Run(context.Background(), os.Args[1:]))
 	}
 }
 
-func later(delay time.Duration) error {
-	self, err := os.Executable()
+// self returns the path of this program.
+func self() string {
+	path, err := os.Executable()
 	if err != nil {
-		self = "/usr/bin/rbln-smi" // a chroot may have no /proc
+		return "/usr/bin/rbln-smi" // a chroot may have no /proc
 	}
+	return path
+}
+
+func later(delay time.Duration) error {
 	// The child must not hold our caller's pipes, and /dev/null may not be usable.
 	null, err := os.Open("/")
 	if err != nil {
 		return err
 	}
-	_, err = os.StartProcess(self, []string{udev, delay.String()}, &os.ProcAttr{
+	_, err = os.StartProcess(self(), []string{udev, delay.String()}, &os.ProcAttr{
 		Files: []*os.File{null, null, null},
 		Sys:   &syscall.SysProcAttr{Setsid: true},
 	})

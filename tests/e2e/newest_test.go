@@ -15,37 +15,64 @@ import (
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/tests/e2e/harness"
 	"rbln-npu-operator/tests/lab"
+	"rbln-npu-operator/tests/lab/tools"
 	"rbln-npu-operator/tests/sim"
 )
 
 const apiLabel = "rebellions.ai/npu.api"
 
-// TestFeatureGates runs on the default release with the DRA gates that later releases turn on.
-// One node starts on each API, and they end the other way round. Their kubelets have a custom root.
-func TestFeatureGates(t *testing.T) {
-	values := slices.Concat(customRootValues, shortHoldDown)
-	c := harness.Start(t, lab.Config{
-		FeatureGates:  map[string]bool{"DRAExtendedResource": true, "DRADeviceTaints": true, "ResourceHealthStatus": true},
-		RuntimeConfig: map[string]bool{"resource.k8s.io/v1alpha3": true},
-		Nodes: []lab.NodeConfig{
-			{Name: atomNode, Hardware: new(sim.CA25x8()), KubeletRootDir: customRoot},
-			{Name: rebelNode, Hardware: new(sim.CR13x4()), KubeletRootDir: customRoot, Labels: map[string]string{apiLabel: string(v1alpha1.APIDevicePlugin)}},
-		},
-	}, values...)
-	t.Run("one-node-on-each-api", func(t *testing.T) {
-		awaitAPI(t, c, atomNode, v1alpha1.APIDRA)
-		awaitAPI(t, c, rebelNode, v1alpha1.APIDevicePlugin)
-		awaitCapacity(t, c, harness.Resource, atomNode+" <none>", rebelNode+" 4")
-		awaitPolicyCondition(t, c, v1beta1.PolicyLimitsThroughDRA, metav1.ConditionTrue)
-		testSamples(t, c, func(ns *harness.Namespace, pod, container string) harness.NPUs {
-			if ns.Pod(pod).Spec.NodeName == rebelNode {
-				return ns.FromPlugin(pod, container)
-			}
-			return ns.FromDRA(pod, container)
-		})
+// twoNodeValues go with startTwoNodes.
+var twoNodeValues = slices.Concat(customRootValues, shortHoldDown)
+
+// startTwoNodes starts atomNode and rebelNode on the release's default API. Their kubelets have a custom root.
+func startTwoNodes(t *testing.T, config lab.Config) *harness.Cluster {
+	config.Nodes = []lab.NodeConfig{
+		{Name: atomNode, Hardware: new(sim.CA25x8()), KubeletRootDir: customRoot},
+		{Name: rebelNode, Hardware: new(sim.CR13x4()), KubeletRootDir: customRoot},
+	}
+	return harness.Start(t, config, twoNodeValues...)
+}
+
+// testClaimsAndShapes needs both nodes on DRA.
+func testClaimsAndShapes(t *testing.T, c *harness.Cluster) {
+	t.Run("demo", func(t *testing.T) { testDemo(t, c) })
+	together(t, c, "claims", []subtest{
+		{"init-then-halves", on(atomNode, testInitContainerThenTwoHalves)},
+		{"alone-then-together", on(rebelNode, testClaimsAloneThenTogether)},
 	})
-	dra, plugin := npuNode{atomNode, v1alpha1.APIDRA}, npuNode{rebelNode, v1alpha1.APIDevicePlugin}
+	t.Run("broken-blocks", func(t *testing.T) { testBrokenBlocks(t, c) })
+	t.Run("quota", func(t *testing.T) { testTeamQuota(t, c) })
+}
+
+// splitAPIs leaves atomNode on DRA, and changes rebelNode to the device plugin.
+func splitAPIs(t *testing.T, c *harness.Cluster) (dra, plugin npuNode) {
+	askForAPI(t, c, rebelNode, v1alpha1.APIDevicePlugin)
+	awaitAPI(t, c, atomNode, v1alpha1.APIDRA)
+	awaitAPI(t, c, rebelNode, v1alpha1.APIDevicePlugin)
+	awaitCapacity(t, c, harness.Resource, atomNode+" <none>", rebelNode+" 4")
+	return npuNode{atomNode, v1alpha1.APIDRA}, npuNode{rebelNode, v1alpha1.APIDevicePlugin}
+}
+
+// testLimitsOnBothAPIs follows splitAPIs, on a cluster that serves limits through DRA.
+func testLimitsOnBothAPIs(t *testing.T, c *harness.Cluster) {
+	awaitPolicyCondition(t, c, v1beta1.PolicyLimitsThroughDRA, metav1.ConditionTrue)
+	testSamples(t, c, func(ns *harness.Namespace, pod, container string) harness.NPUs {
+		if ns.Pod(pod).Spec.NodeName == rebelNode {
+			return ns.FromPlugin(pod, container)
+		}
+		return ns.FromDRA(pod, container)
+	})
+	testLimitsAfterInitContainer(t, c, atomNode)
+}
+
+// TestNewestKubernetes runs with default gates, which serve limits through DRA and keep device taints.
+// Most of it has one node on each API, and they end the other way round.
+func TestNewestKubernetes(t *testing.T) {
+	c := startTwoNodes(t, lab.Config{Kubernetes: tools.NewestKubernetes})
+	testClaimsAndShapes(t, c)
+	dra, plugin := splitAPIs(t, c)
 	both := []npuNode{dra, plugin}
+	t.Run("limits", func(t *testing.T) { testLimitsOnBothAPIs(t, c) })
 	t.Run("prometheus", func(t *testing.T) { testPrometheus(t, c, dra, plugin) })
 	t.Run("scheduling", func(t *testing.T) { testScheduling(t, c) })
 	t.Run("status-and-doctor", func(t *testing.T) { testStatusAndDoctor(t, c, dra, plugin) })
@@ -59,7 +86,7 @@ func TestFeatureGates(t *testing.T) {
 	together(t, c, "out-of-service", onEach(both, testOutOfService))
 	together(t, c, "kubelet-restart", onEach(both, testKubeletRestart))
 	t.Run("upgrade-and-evict", func(t *testing.T) {
-		evicting := slices.Concat(values, []string{"--set", "health.eviction.after=1s,podDefaults.annotations.release=next"})
+		evicting := slices.Concat(twoNodeValues, []string{"--set", "health.eviction.after=1s,podDefaults.annotations.release=next"})
 		t.Run("agent-upgrade", func(t *testing.T) { testAgentUpgrade(t, c, dra, plugin, evicting) })
 		together(t, c, "eviction", onEach(both, testEviction))
 	})

@@ -1,0 +1,92 @@
+package chart_test
+
+import (
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"sigs.k8s.io/yaml"
+
+	"rbln-npu-operator/tests/lab/tools"
+)
+
+// releasedTree returns the source of the last release. Without the git history the test is skipped, or fails in CI.
+func releasedTree(t *testing.T) string {
+	t.Helper()
+	released, err := tools.ReleasedSource(t.Context(), "../..")
+	if errors.Is(err, tools.ErrNoHistory) && os.Getenv("CI") != "true" {
+		t.Skip(err)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return released
+}
+
+func contentOf(t *testing.T, path ...string) []byte {
+	t.Helper()
+	content, err := os.ReadFile(filepath.Join(path...))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return content
+}
+
+// The chart refuses a key that it does not know, so a file that renders has lost none.
+func TestReleasedValuesStillRender(t *testing.T) {
+	released := releasedTree(t)
+	var defaults tree
+	files := []string{read(t, filepath.Join(released, "chart", "values.yaml"), &defaults), string(contentOf(t, released, "tests/chart/testdata/every-key.yaml"))}
+	pages, err := filepath.Glob(filepath.Join(released, "docs", "*.md"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	isNoValue := func(key string) bool { _, known := defaults[key]; return !known }
+	for _, page := range pages {
+		for _, block := range tools.YAMLBlocks(contentOf(t, page)) {
+			var values tree
+			if yaml.Unmarshal([]byte(block), &values) == nil && !slices.ContainsFunc(slices.Collect(maps.Keys(values)), isNoValue) {
+				files = append(files, block)
+			}
+		}
+	}
+	if len(files) == 2 {
+		t.Fatal("no values were found in the docs")
+	}
+	for _, values := range files {
+		out, err := template(t, values, "--set=operator.image.registry=registry.test,operator.image.repository=npu/operator,operator.image.tag=v1",
+			"--api-versions=resource.k8s.io/v1,monitoring.coreos.com/v1,monitoring.coreos.com/v1/ServiceMonitor,monitoring.coreos.com/v1/PrometheusRule")
+		if err != nil {
+			t.Errorf("%s\nfor these values:\n%s", out, values)
+		}
+	}
+}
+
+// The end-to-end tests run today's demo/, and so the last release's too while the two say the same.
+func TestReleasedDemosAreStillRun(t *testing.T) {
+	released := filepath.Join(releasedTree(t), "demo")
+	comment := regexp.MustCompile(`(?m)^\s*#.*\n`)
+	meaning := func(dir, file string) string {
+		// Kubernetes has since made DeviceTaintRule stable.
+		return strings.ReplaceAll(comment.ReplaceAllString(string(contentOf(t, dir, file)), ""), "resource.k8s.io/v1alpha3", "resource.k8s.io/v1")
+	}
+	err := fs.WalkDir(os.DirFS(released), ".", func(file string, _ fs.DirEntry, err error) error {
+		if filepath.Ext(file) != ".yaml" {
+			return err
+		}
+		if diff := cmp.Diff(meaning(released, file), meaning("../../demo", file)); diff != "" {
+			t.Errorf("demo/%s has changed, so an end-to-end test must run the released one (-released +today):\n%s", file, diff)
+		}
+		return nil
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+}
