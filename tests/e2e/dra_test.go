@@ -33,6 +33,7 @@ func TestDRA(t *testing.T) {
 		{"node-without-npus", testNodeWithoutNPUs},
 		{"agent-token", testAgentToken},
 		{"limits-do-not-run", testLimitsDoNotRun},
+		{"doctor", testDoctorKnowsTheRelease},
 	})
 	// All of these fit the nodes at once, so that none waits for another.
 	together(t, c, "claims", []subtest{

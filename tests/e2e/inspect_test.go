@@ -50,7 +50,7 @@ func testStatusAndDoctor(t *testing.T, c *harness.Cluster, dra, plugin npuNode) 
 	var selected struct{ Summary struct{ NPUs int } }
 	harness.Check(t, json.Unmarshal([]byte(c.Plugin(t, "status", "-o", "json", "-l", apiLabel+"=device-plugin")), &selected))
 	harness.Check(t, differs(4, selected.Summary.NPUs))
-	awaitPlugin(t, c, "doctor", 0, `WARNING kubernetes-release: .* two claims`, `2 NPU nodes .* 0 faults`)
+	awaitPlugin(t, c, "doctor", 0, `2 NPU nodes .* 0 faults, 0 warnings`)
 
 	setStatus := func(status sim.Status) {
 		harness.Check(t, c.Hardware(t, dra.name).SetStatus(claimed.Addresses[0], status))
@@ -71,4 +71,9 @@ func testStatusAndDoctor(t *testing.T, c *harness.Cluster, dra, plugin npuNode) 
 	}
 	setStatus(sim.Ready)
 	awaitPlugin(t, c, "doctor", 0, `0 faults`)
+}
+
+// testDoctorKnowsTheRelease needs the default release, whose kubelet has a bug that later ones lack.
+func testDoctorKnowsTheRelease(t *testing.T, c *harness.Cluster) {
+	awaitPlugin(t, c, "doctor", 0, `WARNING kubernetes-release: .* two claims`)
 }

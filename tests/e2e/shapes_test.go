@@ -139,10 +139,14 @@ func testTeamQuota(t *testing.T, c *harness.Cluster) {
 			Spec:       resourcev1.ResourceClaimSpec{Devices: resourcev1.DeviceClaim{Requests: []resourcev1.DeviceRequest{request}}},
 		}, class+corev1.ResourceClaimsPerClass)
 
-		// Quota counts the implicit names from 1.35 on. Here the key must be ready, and the name lead nowhere.
+		// Quota counts the implicit names from 1.35 on. Before that the key must be ready, and the name lead nowhere.
 		implicit := corev1.ResourceName(resourcev1.ResourceDeviceClassPrefix + class)
 		if limit, found := quota.Status.Hard["requests."+implicit]; !found || !limit.Equal(quota.Status.Hard[corev1.ResourceName(class+corev1.ResourceClaimsPerClass)]) {
 			t.Errorf("the quota does not limit %s as it does the class", implicit)
+		}
+		if c.AtLeast(t, 35) {
+			expectRefused(harness.Pod("more", "", harness.Limited("main", implicit, 9)), "requests."+string(implicit))
+			continue
 		}
 		pod := harness.Pod(fmt.Sprint("implicit-", i), "", harness.Limited("main", implicit, 1))
 		ns.Create(pod)
