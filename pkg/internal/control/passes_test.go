@@ -30,11 +30,16 @@ func (s *site) awaitQuiet(t *testing.T) {
 	}
 }
 
-// wakeReconcilers changes an annotation that nothing reads, and returns the reconcilers that this wakes.
+// wakeReconcilers adds and removes an annotation that nothing reads, and returns the reconcilers that this wakes.
 // The events of one kind arrive in order, so they have then seen every earlier change of those kinds.
 func (s *site) wakeReconcilers(t *testing.T) (woken []string) {
 	t.Helper()
-	touch := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"metadata":{"annotations":{"example.com/woken":"%d"}}}`, time.Now().UnixNano()))
+	touch := func(object client.Object) {
+		for _, value := range []string{`"yes"`, "null"} {
+			patch := client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"annotations":{"example.com/woken":`+value+`}}}`))
+			must(t, client.IgnoreNotFound(s.Patch(t.Context(), object, patch)))
+		}
+	}
 	var (
 		nodes    corev1.NodeList
 		reports  v1alpha1.RBLNNodeList
@@ -44,14 +49,14 @@ func (s *site) wakeReconcilers(t *testing.T) (woken []string) {
 		must(t, s.List(t.Context(), list, client.Limit(1)))
 	}
 	if len(reports.Items) > 0 {
-		must(t, client.IgnoreNotFound(s.Patch(t.Context(), &reports.Items[0], touch)))
+		touch(&reports.Items[0])
 	}
 	if len(nodes.Items) > 0 {
-		must(t, s.Patch(t.Context(), &nodes.Items[0], touch))
+		touch(&nodes.Items[0])
 		woken = append(woken, "node", "driver-node", "upgrade", "agent-restart")
 	}
 	if len(policies.Items) > 0 {
-		must(t, s.Patch(t.Context(), &policies.Items[0], touch))
+		touch(&policies.Items[0])
 		woken = append(woken, "clusterpolicy")
 	}
 	if len(woken) == 0 {

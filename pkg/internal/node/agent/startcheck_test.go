@@ -154,6 +154,12 @@ func TestChipThatAContainerCanReachGoesToNobodyElse(t *testing.T) {
 				p.end()
 				r.deletePod(p.pod)
 				r.awaitAvailable(allBut(1)...)
+				// The other chip of p is out of the container's reach. Only DRA says that p has let it go.
+				if r.usesDRA() {
+					neighbour := r.hold(0)
+					neighbour.end()
+					r.deletePod(neighbour.pod)
+				}
 				next := r.newHolder(1)
 				wantError(t, next.start(), "in use by", "trainer")
 

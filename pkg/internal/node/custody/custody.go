@@ -380,7 +380,7 @@ func (c *Custody) vacate(ctx context.Context, id string, vacated []npu.Set) {
 		defer cancel()
 		// Some kubelets unprepare a claim under the second pod that uses it, if it is not that pod's first claim.
 		check := c.newIdleCheck()
-		idle := slices.DeleteFunc(vacated, func(members npu.Set) bool { return check.group(members) != nil })
+		idle := slices.DeleteFunc(vacated, func(members npu.Set) bool { return check.groupNode(members) != nil })
 		if err := c.sweep(ctx, idle); err != nil {
 			klog.FromContext(ctx).Error(err, "Cannot destroy an RSD group yet", "id", id)
 		}

@@ -65,6 +65,16 @@ func (k idleCheck) group(members npu.Set) error {
 	})
 }
 
+// groupNode asks only whether a process is in the group. A stale container that reaches one member is not,
+// and must not keep the other members from the next holder.
+func (k idleCheck) groupNode(members npu.Set) error {
+	node, _ := k.groups.Known(members)
+	if node.Path == "" {
+		return k.devices(members)
+	}
+	return k.noUser(members, func(user host.User) bool { return user.Uses(node) })
+}
+
 func (k idleCheck) devices(addresses npu.Set) error {
 	if len(addresses) == 0 {
 		return nil

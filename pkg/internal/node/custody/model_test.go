@@ -221,6 +221,9 @@ func (m *model) repair() {
 			continue // only the audit can tell what it had
 		}
 		clear(h.spoiled)
+		if m.faults.Query.Mode != "" && !m.healthy().Contains(h.Grouped()) {
+			h.served = false // A group with a missing member is read back at each repair, which now fails.
+		}
 		if h.window != closed {
 			h.served, h.window = false, closed
 			if m.faults.Query.Mode != "" {

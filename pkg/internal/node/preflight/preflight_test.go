@@ -176,7 +176,7 @@ func TestBesideTheVendor(t *testing.T) {
 	for _, device := range r.Devices {
 		holders = append(holders, strings.Join(device.Holders, ","))
 	}
-	if diff := cmp.Diff([]string{"pod team/serve", "", "", "process 77 (vllm)", "pod team/train", "", "", ""}, holders); diff != "" {
+	if diff := cmp.Diff([]string{"pod team/serve", "", "", `process 77 ("vllm")`, "pod team/train", "", "", ""}, holders); diff != "" {
 		t.Errorf("holders:\n%s", diff)
 	}
 	if got := r.Devices[5]; !r.Servable || len(r.Warnings) > 0 || got.Name != "npu-0000-0d-00-0" || got.Attributes["block4"] != "1" || got.Resource != "rebellions.ai/npu" {
