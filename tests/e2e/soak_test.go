@@ -117,8 +117,7 @@ func (s *soak) act() {
 	case roll < 63:
 		s.killAgent()
 	case roll < 65:
-		s.did("kubelet restart")
-		harness.Check(s.t, s.c.Node(s.name).RestartKubelet(s.t.Context()))
+		s.restartKubelet()
 	case roll < 80:
 		s.endContainer()
 	case roll < 82:
@@ -136,6 +135,17 @@ func (s *soak) healDevices() {
 			harness.Check(s.t, s.host.SetStatus(device.Address, sim.Ready))
 		}
 	}
+}
+
+// restartKubelet first ends the faults of a device-plugin node, whose kubelet would fail every pod that has an unhealthy device.
+func (s *soak) restartKubelet() {
+	if s.api == v1alpha1.APIDevicePlugin {
+		s.healDevices()
+		s.c.AwaitPasses(s.t, s.name)
+		s.awaitOffered(s.t, s.c, 0)
+	}
+	s.did("kubelet restart")
+	harness.Check(s.t, s.c.Node(s.name).RestartKubelet(s.t.Context()))
 }
 
 // killAgent also deletes the agent's pod, or the kubelet's back-off would soon keep it down for minutes.

@@ -30,6 +30,12 @@ func (c *Cluster) ThroughPasses(t testing.TB, nodes []string, what string, condi
 	}
 }
 
+// AwaitPasses returns when a node's agent has acted on all that has happened so far.
+func (c *Cluster) AwaitPasses(t testing.TB, node string) {
+	t.Helper()
+	c.ThroughPasses(t, []string{node}, "", func(context.Context) error { return nil })
+}
+
 func (c *Cluster) passedSince(ctx context.Context, nodes []string, since time.Time) error {
 	const metric = "rbln_node_last_pass_timestamp_seconds"
 	for _, node := range nodes {
