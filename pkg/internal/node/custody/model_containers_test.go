@@ -321,9 +321,14 @@ func (m *model) stepRegroup() bool {
 	}
 	unhindered := true
 	for _, claim := range claims {
-		// A claim whose prepare has not finished takes no part, and may have a group in common with these.
-		sharesWithUnprepared := slices.ContainsFunc(m.holders, func(h *holder) bool { return !h.granted && h.devices().Overlaps(claim.devices()) })
-		unhindered = unhindered && !sharesWithUnprepared && m.servable(claim) && claim.served && claim.window == closed && !m.runs(claim) && !m.reachedByOthers(claim, claim.Held())
+		// Another tenant's claim, or one whose prepare has not finished, takes no part and may have a group in common with these.
+		sharesWithOther := slices.ContainsFunc(m.holders, func(h *holder) bool {
+			if !h.granted {
+				return h.devices().Overlaps(claim.devices())
+			}
+			return !slices.Contains(claims, h) && h.Grouped().Overlaps(claim.devices())
+		})
+		unhindered = unhindered && !sharesWithOther && m.servable(claim) && claim.served && claim.window == closed && !m.runs(claim) && !m.reachedByOthers(claim, claim.Held())
 	}
 	m.note("regroup as %v", wanted.Groups)
 	err := m.c.Regroup(m.t.Context(), records, wanted)
