@@ -171,6 +171,7 @@ func (m *Manager) converge(ctx context.Context, members npu.Set, guard Guard) (i
 			}
 			return id, m.book.set(id, members, live)
 		case group.Members.Overlaps(members):
+			m.Suspect(members) // Its node may look intact, and no container may get it if the change below fails.
 			if err := guard(group); err != nil {
 				return 0, err
 			}
