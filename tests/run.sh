@@ -3,6 +3,9 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
+# Compilers, API servers, Helm and kubectl are all Go programs, and this trades their memory for time.
+export GOGC=${GOGC:-300}
+export GORACE=atexit_sleep_ms=0
 # A cluster's tests mostly wait, so several clusters run at a time.
 lanes=${LANES:-3}
 # These start first, so that no lane is left with a long test at the end.
@@ -25,11 +28,6 @@ unit_packages() { go list ./... | grep -Ev "$needs_cluster"; }
 
 # go_test reads package names. `make lint` does the vetting.
 go_test() { xargs go test -vet=off -count=1 -parallel 4 -timeout 45m "$@"; }
-
-compile_unit() {
-	unit_packages | grep -Ev "$concurrent" | xargs go list -export -test -deps >/dev/null &&
-		unit_packages | grep -E "$concurrent" | CGO_ENABLED=1 xargs go list -race -export -test -deps >/dev/null
-}
 
 test_unit() {
 	local status=0
@@ -87,15 +85,10 @@ releases)
 	phase 'releases' test_releases
 	;;
 all)
-	# Compiling comes first and alone, because it would take the processors from clusters that have deadlines.
-	phase 'tools' go run ./tests/lab/cmd/lab fetch
-	phase 'image and test programs' build_e2e
-	phase 'compiling the unit tests' compile_unit
-	phase 'unit tests' test_unit &
-	unit=$!
+	# One after the other is faster: on busy processors a cluster lives longer, and costs more in polls and heartbeats.
 	status=0
-	phase 'end-to-end tests' test_e2e || status=1
-	wait "$unit" || status=1
+	tests/run.sh unit || status=1
+	tests/run.sh e2e || status=1
 	exit "$status"
 	;;
 cluster)

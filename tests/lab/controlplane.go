@@ -47,13 +47,15 @@ func (c *Cluster) powerOnControlPlane(ctx context.Context) error {
 // are relative to the control plane's directory.
 func (c *Cluster) controlPlaneServices() []boot.Service {
 	gates := "--feature-gates=" + switches(c.config.FeatureGates)
+	// The lab is shorter of processors than of memory.
+	collectLess := []string{"GOGC=300"}
 	return []boot.Service{
-		{Name: "etcd", Command: []string{
+		{Name: "etcd", Env: collectLess, Command: []string{
 			c.programs.Etcd, "--data-dir=etcd", "--unsafe-no-fsync", "--log-level=warn",
 			"--listen-client-urls=http://127.0.0.1:2379", "--advertise-client-urls=http://127.0.0.1:2379",
 			"--listen-peer-urls=http://127.0.0.1:2380",
 		}},
-		{Name: apiServer, Command: []string{
+		{Name: apiServer, Env: collectLess, Command: []string{
 			c.programs.kubernetes(apiServer), gates, "--runtime-config=" + switches(c.config.RuntimeConfig),
 			"--etcd-servers=http://127.0.0.1:2379", "--secure-port=443", "--advertise-address=" + controlPlaneIP,
 			"--service-cluster-ip-range=" + serviceSubnet, "--allow-privileged",
@@ -64,7 +66,7 @@ func (c *Cluster) controlPlaneServices() []boot.Service {
 			"--kubelet-preferred-address-types=InternalIP",
 			"--enable-aggregator-routing", // With no kube-proxy, it must call a webhook's pods by their own addresses.
 		}},
-		{Name: controllerManager, Manual: true, Command: []string{
+		{Name: controllerManager, Manual: true, Env: collectLess, Command: []string{
 			c.programs.kubernetes(controllerManager), gates, "--kubeconfig=kubeconfig", "--leader-elect=false",
 			"--service-account-private-key-file=accounts.key", "--root-ca-file=tls.crt",
 			"--kube-api-qps=200", "--kube-api-burst=400",

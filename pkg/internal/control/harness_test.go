@@ -218,7 +218,7 @@ func must(t *testing.T, err error) {
 func eventually(t *testing.T, check func() error) {
 	t.Helper()
 	var last error
-	if wait.PollUntilContextTimeout(t.Context(), 50*time.Millisecond, 3*time.Minute, true, func(context.Context) (bool, error) {
+	if wait.PollUntilContextTimeout(t.Context(), 100*time.Millisecond, 3*time.Minute, true, func(context.Context) (bool, error) {
 		last = check()
 		return last == nil, nil
 	}) != nil {

@@ -189,7 +189,7 @@ func (f *fleet) testBlockers(t *testing.T) {
 	f.awaitState(t, "n1", "upgrade-failed", "jobs/monitor belongs to DaemonSet", "jobs/inference has an emptyDir")
 	f.expectJobs(t, "guarded", "inference", "monitor")
 	f.kill(t, daemon)
-	f.setPolicy(t, `{"podDeletion":{"deleteEmptyDirData":true},"drain":{"enable":true,"timeoutSeconds":1}}`)
+	f.setPolicy(t, `{"podDeletion":{"deleteEmptyDirData":true},"drain":{"enable":true,"timeoutSeconds":5}}`) // It must outlast the first refusal.
 	f.awaitState(t, "n1", "upgrade-failed", "jobs/guarded", "keep-one")
 	f.expectJobs(t, "guarded")
 	f.expectEvents(t, "DriverUpgradeFailed", "NodeDrainFailed")

@@ -16,7 +16,8 @@ func TestGroupThatWasSeenToBeWrongIsNotKnown(t *testing.T) {
 	machine := sim.NewHost(t, sim.Cards("1220", 2))
 	first, second := machine.Devices()[0].Address, machine.Devices()[1].Address
 	root, members := host.Root(machine.Root()), npu.NewSet(npu.Address(first), npu.Address(second))
-	groups := rsd.New(root, smi.Client{Runner: &host.SMI{Root: root}}, t.TempDir(), nil)
+	client, runDir := smi.Client{Runner: &host.SMI{Root: root}}, t.TempDir()
+	groups := rsd.New(root, client, runDir, nil)
 	unused := func(rsd.Group) error { return nil }
 	if _, err := groups.Ensure(t.Context(), members, unused); err != nil {
 		t.Fatal(err)
@@ -26,6 +27,7 @@ func TestGroupThatWasSeenToBeWrongIsNotKnown(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	groups = rsd.New(root, client, runDir, nil) // The first would reuse its last read for a moment.
 	if _, err := groups.Ensure(t.Context(), members, unused); err == nil {
 		t.Fatal("the group was made anew although the old one cannot be destroyed")
 	}

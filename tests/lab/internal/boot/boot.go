@@ -47,6 +47,8 @@ type Node struct {
 type Service struct {
 	Name    string
 	Command []string
+	// Env is what it gets besides PATH.
+	Env []string
 	// Manual services wait for Start.
 	Manual bool
 }

@@ -118,7 +118,7 @@ func (s *supervisor) startWanted() error {
 			return err
 		}
 		service.pid, err = syscall.ForkExec(service.Command[0], service.Command, &syscall.ProcAttr{
-			Env:   []string{"PATH=" + Path},
+			Env:   append([]string{"PATH=" + Path}, service.Env...),
 			Files: []uintptr{os.Stdin.Fd(), log.Fd(), log.Fd()},
 		})
 		if err := errors.Join(err, log.Close()); err != nil {
