@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -90,6 +91,21 @@ func TestChangeOverToTheDevicePlugin(t *testing.T) {
 	_, err := r.tryPrepare(late)
 	wantError(t, err, "changed to the device plugin")
 	r.unprepare(late)
+}
+
+// The scheduler may still be binding a pod that it placed before the devices were withdrawn.
+func TestChangeOverWatchesAnEmptyNodeForAWhile(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, defaultServer, sim.CA22x8())
+	r.config.Patience = 6 * time.Second
+	r.start()
+	r.awaitOffered(upTo(8)...)
+	asked := time.Now()
+	r.setAPI(v1alpha1.APIDevicePlugin)
+	r.awaitHealthy(resourceName, upTo(8)...)
+	if took, least := time.Since(asked), r.config.Patience/2; took < least {
+		t.Errorf("the node changed over after %s, want at least %s", took, least)
+	}
 }
 
 func TestChangeOverCanBeCalledOff(t *testing.T) {

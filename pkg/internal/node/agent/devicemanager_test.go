@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	oci "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
@@ -40,6 +41,8 @@ type deviceManager struct {
 	everHealthy sync.Map
 	// listing is held by a test that keeps PodResources from answering.
 	listing sync.RWMutex
+	// duringEmptyList, if set, runs once: after PodResources has found no pod, and before its answer arrives.
+	duringEmptyList atomic.Pointer[func()]
 }
 
 type registered struct {
@@ -112,6 +115,10 @@ func (m *deviceManager) Register(ctx context.Context, request *api.RegisterReque
 }
 
 func (m *deviceManager) List(context.Context, *podresources.ListPodResourcesRequest) (*podresources.ListPodResourcesResponse, error) {
+	if meanwhile := m.duringEmptyList.Swap(nil); meanwhile != nil {
+		(*meanwhile)()
+		return &podresources.ListPodResourcesResponse{}, nil
+	}
 	m.listing.RLock()
 	defer m.listing.RUnlock()
 	m.mu.Lock()

@@ -54,6 +54,16 @@ func TestFinishedNamesakeDoesNotReleaseAStartingContainer(t *testing.T) {
 	r.awaitClean()
 }
 
+func TestOutdatedListDoesNotReleaseAStartingContainer(t *testing.T) {
+	r := pluginRig(t, sim.CA22x8())
+	starting, _ := r.runLimitsPod(0)
+	started := make(chan error, 1)
+	r.manager.duringEmptyList.Store(new(func() { started <- r.preStart(0) }))
+	must(t, <-started)
+	r.awaitAudits()
+	must(t, r.checkAllocation(starting))
+}
+
 // tapPodWatch returns a switch. Once it is set, the next agent's watch of its pods delivers nothing more.
 func (r *rig) tapPodWatch() *atomic.Bool {
 	frozen := &atomic.Bool{}

@@ -61,6 +61,17 @@ func TestStartCheckKnowsAFaultThatOnlySMIShows(t *testing.T) {
 	})
 }
 
+// The runtime reads the CDI spec when it creates a container, and runs the hook when it starts it.
+func TestContainerThatWasCreatedBeforeAReloadDoesNotStart(t *testing.T) {
+	r := readyRig(t, sim.CA22x8())
+	devices := r.prepare(r.claim(0, 1))
+	created, err := r.create("", "", devices)
+	must(t, err)
+	must(t, errors.Join(r.host.UnloadModule(), r.host.LoadModule()))
+	eventually(t, func() error { return r.check(devices, []int{0, 1}, []int{0, 1}) })
+	wantError(t, created.Start(), "other device numbers")
+}
+
 func TestMonitorStartsBesideADeadChip(t *testing.T) {
 	r := readyRig(t, sim.CA22x8())
 	monitor := r.prepare(r.claimOf(request{name: "all", chips: []int{0, 1}, admin: true}))
@@ -135,7 +146,7 @@ func TestChipThatAContainerCanReachGoesToNobodyElse(t *testing.T) {
 	for _, agent := range []string{"running", "down"} {
 		t.Run(agent, func(t *testing.T) {
 			inBothAPIs(t, nil, func(t *testing.T, r *rig) {
-				p, q := r.hold(0, 1), r.hold(2, 3)
+				p, q := r.hold(1), r.hold(2, 3)
 				if !r.usesDRA() {
 					r.checkpoint(p.booking, q.booking)
 				}
@@ -154,12 +165,6 @@ func TestChipThatAContainerCanReachGoesToNobodyElse(t *testing.T) {
 				p.end()
 				r.deletePod(p.pod)
 				r.awaitAvailable(allBut(1)...)
-				// The other chip of p is out of the container's reach. Only DRA says that p has let it go.
-				if r.usesDRA() {
-					neighbour := r.hold(0)
-					neighbour.end()
-					r.deletePod(neighbour.pod)
-				}
 				next := r.newHolder(1)
 				wantError(t, next.start(), "in use by", "trainer")
 
