@@ -166,6 +166,11 @@ func testReplay(t *testing.T, c *harness.Cluster) {
 		t.Fatalf("the groups are %v, want one", groups)
 	}
 
+	// From here on the answer comes from the kubelet's checkpoint. This must precede the container's first restart,
+	// after which a starting kubelet may take the pod for one that does not run, and fail it.
+	harness.Check(t, node.RestartKubelet(t.Context()))
+	ns.AwaitReachable("job", "main")
+
 	// The pod's chips come late to a reloaded driver, when others have their names and their group's ID.
 	harness.Check(t, host.UnloadModule())
 	for _, address := range npus.Addresses {
@@ -180,7 +185,6 @@ func testReplay(t *testing.T, c *harness.Cluster) {
 		harness.Check(t, host.Return(address))
 	}
 	for _, address := range npus.Addresses {
-		// A kubelet that restarts before this would fail the pod for its unhealthy devices.
 		awaitEvent(t, c, "", atomNode, "NPURecovered", harness.DeviceName(address))
 		if path := pathsOn(host)[address]; path == npus.Paths[address] {
 			t.Fatalf("%s is still %s", address, path)
@@ -189,8 +193,6 @@ func testReplay(t *testing.T, c *harness.Cluster) {
 	// The agent stops the container, whose nodes now lead nowhere.
 	ns.AwaitRunning("job", "main", first)
 	expectEquipped(t, ns, "job", "main", npus)
-	harness.Check(t, node.RestartKubelet(t.Context()))
-	ns.AwaitReachable("job", "main")
 	id := ns.AwaitRunning("job", "main", ns.Stop("job", "main"))
 	expectEquipped(t, ns, "job", "main", npus)
 
