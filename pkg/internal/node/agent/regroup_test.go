@@ -48,6 +48,18 @@ func (r *rig) stagedPod() (*corev1.Pod, *claim) {
 	return r.pod(container{uses: []string{c.Name}, init: true}, uses(c.Name+"/left"), uses(c.Name+"/right")), c
 }
 
+// A kubelet that has restarted prepares its claims again.
+func TestSecondPrepareLeavesAnInitContainerItsGroup(t *testing.T) {
+	r := readyRig(t, sim.CA22x8())
+	pod, c := r.stagedPod()
+	initial := r.mustStart(pod, "c0", r.prepare(c), 0, 1, 2, 3)
+	devices := r.prepare(c)
+	r.wantRunningWith(initial, 0, 1, 2, 3)
+
+	must(t, initial.Stop())
+	r.awaitExactly(devices.request("left"), 0, 1)
+}
+
 func TestEachContainerAfterAnInitContainerHasItsOwnGroup(t *testing.T) {
 	r := readyRig(t, sim.CA22x8())
 	pod, c := r.stagedPod()

@@ -64,6 +64,22 @@ func TestOutdatedListDoesNotReleaseAStartingContainer(t *testing.T) {
 	must(t, r.checkAllocation(starting))
 }
 
+func TestInitContainerThatTheCacheLacksKeepsItsGroup(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, defaultServer, sim.CA22x8())
+	r.setAPI(v1alpha1.APIDevicePlugin)
+	frozen := r.tapPodWatch()
+	r.start()
+	r.awaitHealthy(resourceName, upTo(8)...)
+
+	frozen.Store(true)
+	r.pod(container{limit: 2, init: true}, container{})
+	initial := r.allocate(0, 1) // PodResources never lists an init container's devices.
+	r.startContainer(initial)
+	r.awaitAudits()
+	must(t, r.checkAllocation(initial))
+}
+
 // tapPodWatch returns a switch. Once it is set, the next agent's watch of its pods delivers nothing more.
 func (r *rig) tapPodWatch() *atomic.Bool {
 	frozen := &atomic.Bool{}

@@ -206,6 +206,19 @@ func TestPodIsToldWhyNoContainerCanStart(t *testing.T) {
 	}
 }
 
+// A chip that is bound anew may get its name and number back, but it has left its group.
+func TestHookSeesARebindThatKeepsTheNumbers(t *testing.T) {
+	r := readyRig(t, sim.CA22x8())
+	h := r.hold(0, 1)
+	r.stop()
+	// The open entry keeps the test's file system from using its inode number again, which sysfs never does.
+	entry, err := os.Open(r.host.Root() + "/sys/class/rebellions/rbln1")
+	must(t, err)
+	defer entry.Close()
+	must(t, errors.Join(r.host.Unbind(r.address(1)), r.host.Bind(r.address(1))))
+	wantError(t, h.check(), "has been unbound")
+}
+
 func TestRebindWhileTheAgentIsDownIsSeenWithoutSMI(t *testing.T) {
 	r := readyRig(t, sim.CA22x8())
 	h := r.hold(0, 1)
