@@ -12,6 +12,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -169,6 +170,29 @@ func TestWithdrawalNamesAdminAccessAndOtherUsers(t *testing.T) {
 	}
 	r.setFence("", "")
 	r.awaitOffered(allBut(3, 4)...)
+}
+
+// Such a claim has no ledger record, so only the API server tells of it.
+func TestNoEarlyPermitWhileAClaimAwaitsItsPrepare(t *testing.T) {
+	r := driverRig(t, v1alpha1.APIDRA)
+	allocated := r.claim(0)
+	r.setFence("driver upgrade", "new")
+	r.awaitStatus("a wait for the claim", func(s v1alpha1.RBLNNodeStatus) bool {
+		withdrawn := meta.FindStatusCondition(s.Conditions, v1alpha1.NodeWithdrawn)
+		return withdrawn != nil && strings.Contains(withdrawn.Message, allocated.Name)
+	})
+	if permit := r.step(newDriver).Permitted(); permit != "" {
+		t.Errorf("the driver %q may unload the module", permit)
+	}
+}
+
+func TestNoPermitOverAHostDriver(t *testing.T) {
+	r := readyRig(t, sim.CA22x8())
+	r.setFence("driver upgrade", "new")
+	r.awaitReason(v1alpha1.NodeWithdrawn, "Withdrawn")
+	if permit := r.step(newDriver).Permitted(); permit != "" {
+		t.Errorf("the driver %q may unload the host's module", permit)
+	}
 }
 
 func TestSameDriverRestartsUnderAHolder(t *testing.T) {
