@@ -42,7 +42,7 @@ lint-generated:
 test: prerequisites ## Run the unit and end-to-end tests (needs root)
 	@tests/run.sh all
 
-test-quick: ## Run the tests that start no API server, without the race detector
+test-quick: ## Run the fast unit tests, without the race detector
 	@tests/run.sh quick
 
 test-unit: ## Run the unit tests
