@@ -1,7 +1,6 @@
 package chart_test
 
 import (
-	"errors"
 	"io/fs"
 	"maps"
 	"os"
@@ -14,21 +13,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"sigs.k8s.io/yaml"
 
+	"rbln-npu-operator/tests/e2e/harness"
 	"rbln-npu-operator/tests/lab/tools"
 )
-
-// releasedTree returns the source of the last release. Without the git history the test is skipped, or fails in CI.
-func releasedTree(t *testing.T) string {
-	t.Helper()
-	released, err := tools.ReleasedSource(t.Context(), "../..")
-	if errors.Is(err, tools.ErrNoHistory) && os.Getenv("CI") != "true" {
-		t.Skip(err)
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
-	return released
-}
 
 func contentOf(t *testing.T, path ...string) []byte {
 	t.Helper()
@@ -41,7 +28,7 @@ func contentOf(t *testing.T, path ...string) []byte {
 
 // The chart refuses a key that it does not know, so a file that renders has lost none.
 func TestReleasedValuesStillRender(t *testing.T) {
-	released := releasedTree(t)
+	released := harness.ReleasedTree(t)
 	var defaults tree
 	files := []string{read(t, filepath.Join(released, "chart", "values.yaml"), &defaults), string(contentOf(t, released, "tests/chart/testdata/every-key.yaml"))}
 	pages, err := filepath.Glob(filepath.Join(released, "docs", "*.md"))
@@ -71,7 +58,7 @@ func TestReleasedValuesStillRender(t *testing.T) {
 
 // The end-to-end tests run today's demo/, and so the last release's too while the two say the same.
 func TestReleasedDemosAreStillRun(t *testing.T) {
-	released := filepath.Join(releasedTree(t), "demo")
+	released := filepath.Join(harness.ReleasedTree(t), "demo")
 	comment := regexp.MustCompile(`(?m)^\s*#.*\n`)
 	meaning := func(dir, file string) string {
 		// Kubernetes has since made DeviceTaintRule stable.

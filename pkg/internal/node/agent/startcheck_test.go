@@ -68,7 +68,7 @@ func TestContainerThatWasCreatedBeforeAReloadDoesNotStart(t *testing.T) {
 	created, err := r.create("", "", devices)
 	must(t, err)
 	must(t, errors.Join(r.host.UnloadModule(), r.host.LoadModule()))
-	eventually(t, func() error { return r.check(devices, []int{0, 1}, []int{0, 1}) })
+	r.awaitExactly(devices, 0, 1)
 	wantError(t, created.Start(), "other device numbers")
 }
 
@@ -206,16 +206,22 @@ func TestPodIsToldWhyNoContainerCanStart(t *testing.T) {
 	}
 }
 
+// rebind unbinds and binds a chip that still has the name it booted with.
+func (r *rig) rebind(chip int) {
+	r.t.Helper()
+	// The kernel never uses an inode number twice in sysfs. This keeps the test's file system from doing so.
+	entry, err := os.Open(fmt.Sprintf("%s/sys/class/rebellions/rbln%d", r.host.Root(), chip))
+	must(r.t, err)
+	r.t.Cleanup(func() { must(r.t, entry.Close()) })
+	must(r.t, errors.Join(r.host.Unbind(r.address(chip)), r.host.Bind(r.address(chip))))
+}
+
 // A chip that is bound anew may get its name and number back, but it has left its group.
 func TestHookSeesARebindThatKeepsTheNumbers(t *testing.T) {
 	r := readyRig(t, sim.CA22x8())
 	h := r.hold(0, 1)
 	r.stop()
-	// The open entry keeps the test's file system from using its inode number again, which sysfs never does.
-	entry, err := os.Open(r.host.Root() + "/sys/class/rebellions/rbln1")
-	must(t, err)
-	defer entry.Close()
-	must(t, errors.Join(r.host.Unbind(r.address(1)), r.host.Bind(r.address(1))))
+	r.rebind(1)
 	wantError(t, h.check(), "has been unbound")
 }
 
@@ -223,11 +229,7 @@ func TestRebindWhileTheAgentIsDownIsSeenWithoutSMI(t *testing.T) {
 	r := readyRig(t, sim.CA22x8())
 	h := r.hold(0, 1)
 	r.stop()
-	// The kernel never uses an inode number twice in sysfs. This keeps the test's file system from doing so.
-	entry, err := os.Open(r.host.Root() + "/sys/class/rebellions/rbln1")
-	must(t, err)
-	defer entry.Close()
-	must(t, errors.Join(r.host.Unbind(r.address(1)), r.host.Bind(r.address(1))))
+	r.rebind(1)
 	must(t, r.host.SetFaults(sim.Faults{Query: sim.CommandFault{Mode: sim.Fail}}))
 	r.restart()
 	r.awaitReason(v1alpha1.NodeDegraded, "RepairPending")
