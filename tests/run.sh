@@ -10,8 +10,8 @@ export GORACE=atexit_sleep_ms=0
 lanes=${LANES:-3}
 # These start first, so that no lane is left with a long test at the end.
 longest=(TestNewestKubernetes TestDrivers TestTakeover TestLifecycle TestDRA TestDevicePlugin)
-# Only these packages run goroutines side by side, and the race detector makes a test several times slower.
-concurrent='/pkg/internal/(node|control)(/|$)|/tests/sim(/|$)'
+# Only these packages' tests run goroutines side by side, and the race detector makes a test several times slower.
+concurrent='/pkg/internal/(node(/|$)|control(/metrics|/upgrade)?$)|/tests/sim(/|$)'
 needs_cluster='/tests/(e2e|bench)(/|$)|/tests/lab$'
 slow='/pkg/internal/control$|/pkg/internal/node/agent$|/build/'
 
@@ -31,7 +31,7 @@ go_test() { xargs go test -vet=off -count=1 -parallel 4 -timeout 45m "$@"; }
 
 test_unit() {
 	local status=0
-	unit_packages | grep -E "$concurrent" | CGO_ENABLED=1 go_test -race || status=1
+	unit_packages | grep -E "$concurrent" | CGO_ENABLED=1 go_test -race -ldflags=-linkmode=internal || status=1
 	unit_packages | grep -Ev "$concurrent" | go_test || status=1
 	return "$status"
 }

@@ -105,8 +105,8 @@ func testRollout(t *testing.T, f *fleet) {
 	})
 	h.Run(harness.Pod("bystander", limitsNode, harness.Container("main")))
 	history := f.record(t)
-	k := f.killIn(t, "upgrade-required", "cordon-required", "wait-for-jobs-required", "pod-deletion-required",
-		"pod-restart-required", "validation-required", "uncordon-required")
+	// The controller's own tests kill it in every state. In these two, real pods are on their way out or in.
+	k := f.killIn(t, "pod-deletion-required", "pod-restart-required")
 	f.Upgrade(t, driverValues(thirdVersion, automatic...)...)
 
 	k.until("the claim's pod to be evicted", func(context.Context) error {
@@ -193,7 +193,7 @@ func testUpgradeWithReboot(t *testing.T, f *fleet) {
 			}
 		}
 	}()
-	k := f.killIn(t, "drain-required", "reboot-required", "reboot-validation-required", "reboot-post-required")
+	k := f.killIn(t, "reboot-required")
 	f.Upgrade(t, driverValues(firstVersion, slices.Concat(automatic, []string{
 		"driver.upgradePolicy.maxParallelUpgrades=2", "driver.upgradePolicy.reboot.enable=true",
 		"driver.upgradePolicy.drain.enable=true", "driver.upgradePolicy.drain.force=true", "driver.upgradePolicy.drain.deleteEmptyDirData=true",

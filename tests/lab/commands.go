@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -11,6 +12,9 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/tools/remotecommand"
 
 	"rbln-npu-operator/tests/lab/tools"
 )
@@ -68,7 +72,23 @@ func (c *Cluster) Apply(ctx context.Context, namespace, manifest string) error {
 // Exec runs a command in a container and returns its standard output. The container's
 // name may be empty for a pod's first.
 func (c *Cluster) Exec(ctx context.Context, namespace, pod, container string, command ...string) (string, error) {
-	return c.Kubectl(ctx, append([]string{"exec", "--namespace=" + namespace, "--container=" + container, pod, "--"}, command...)...)
+	if container == "" {
+		found, err := c.client.CoreV1().Pods(namespace).Get(ctx, pod, metav1.GetOptions{})
+		if err != nil {
+			return "", err
+		}
+		container = found.Spec.Containers[0].Name
+	}
+	// The tests do this about a thousand times, and each start of kubectl would cost more than the command.
+	request := c.client.CoreV1().RESTClient().Post().Namespace(namespace).Resource("pods").Name(pod).SubResource("exec").
+		VersionedParams(&corev1.PodExecOptions{Container: container, Command: command, Stdout: true, Stderr: true}, scheme.ParameterCodec)
+	executor, err := remotecommand.NewSPDYExecutor(c.rest, http.MethodPost, request.URL())
+	if err != nil {
+		return "", err
+	}
+	return capture(command, func(stdout, stderr io.Writer) error {
+		return executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdout: stdout, Stderr: stderr})
+	})
 }
 
 // Logs returns a container's log. Its name may be empty if the pod has only one.

@@ -6,14 +6,17 @@ import (
 	"strings"
 	"testing"
 
+	"rbln-npu-operator/tests/lab/tools"
 	"rbln-npu-operator/tests/sim"
 )
 
 func buildLabCommand(t *testing.T) string {
 	t.Helper()
-	program := filepath.Join(t.TempDir(), "lab")
-	must(output(exec.CommandContext(t.Context(), "go", "build", "-o", program, "./cmd/lab")))(t)
-	return program
+	dir := t.TempDir()
+	if err := tools.BuildOwn(t.Context(), dir, "rbln-npu-operator/tests/lab/cmd/lab"); err != nil {
+		t.Fatal(err)
+	}
+	return filepath.Join(dir, "lab")
 }
 
 func testHardwareCommands(t *testing.T, c *Cluster) {

@@ -3,6 +3,7 @@ package lab
 import (
 	"archive/tar"
 	"bytes"
+	"compress/gzip"
 	"context"
 	_ "embed" // for dlopenSource
 	"encoding/json"
@@ -189,7 +190,8 @@ func layerOf(files map[string]string) (v1.Layer, error) {
 }
 
 func layerFromTar(archive []byte) (v1.Layer, error) {
+	// The layer only goes to this machine's nodes, so compression would only slow it down.
 	return tarball.LayerFromOpener(func() (io.ReadCloser, error) {
 		return io.NopCloser(bytes.NewReader(archive)), nil
-	}, tarball.WithCompressedCaching)
+	}, tarball.WithCompressedCaching, tarball.WithCompressionLevel(gzip.NoCompression))
 }

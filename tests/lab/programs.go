@@ -2,8 +2,6 @@ package lab
 
 import (
 	"context"
-	"os"
-	"os/exec"
 	"path/filepath"
 
 	"rbln-npu-operator/tests/lab/tools"
@@ -40,9 +38,5 @@ func (p programs) kubernetes(program string) string {
 // buildPrograms builds lab-init, npu-probe and stand-in into the cluster's bin directory.
 func (c *Cluster) buildPrograms(ctx context.Context) error {
 	const commands = "rbln-npu-operator/tests/lab/cmd/"
-	cmd := exec.CommandContext(ctx, "go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w",
-		"-o", c.path("bin")+"/", commands+"lab-init", commands+"npu-probe", commands+"stand-in")
-	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
-	_, err := output(cmd)
-	return err
+	return tools.BuildOwn(ctx, c.path("bin"), commands+"lab-init", commands+"npu-probe", commands+"stand-in")
 }

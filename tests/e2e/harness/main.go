@@ -90,7 +90,8 @@ func Eventually(t testing.TB, what string, condition func(context.Context) error
 // EventuallyAfter is Eventually for what is known to take up to delay.
 func EventuallyAfter(t testing.TB, delay time.Duration, what string, condition func(context.Context) error) {
 	t.Helper()
-	for deadline := time.Now().Add(delay + patience); ; time.Sleep(200 * time.Millisecond) {
+	for deadline := time.Now().Add(delay + patience); ; {
+		began := time.Now()
 		ctx, cancel := context.WithTimeout(context.Background(), patience)
 		err := condition(ctx)
 		cancel()
@@ -100,5 +101,7 @@ func EventuallyAfter(t testing.TB, delay time.Duration, what string, condition f
 		if time.Now().After(deadline) {
 			t.Fatalf("waited %s for %s: %v", delay+patience, what, err)
 		}
+		// A costly condition, such as one that runs kubectl, must leave the processors to what it waits for.
+		time.Sleep(min(max(200*time.Millisecond, 3*time.Since(began)), time.Second))
 	}
 }

@@ -1,7 +1,7 @@
 package harness
 
 import (
-	"os"
+	"context"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -9,14 +9,14 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/dynamic-resource-allocation/resourceclaim"
+
+	"rbln-npu-operator/tests/lab/tools"
 )
 
 // pluginDir builds the plugin into a directory that goes with the cluster.
 func (c *Cluster) pluginDir() (string, error) {
 	dir := filepath.Join(c.Dir(), "plugins")
-	build := exec.Command("go", "build", "-C", c.Repository, "-o", dir+"/", "./cmd/kubectl-rbln")
-	build.Stderr = os.Stderr
-	return dir, build.Run()
+	return dir, tools.BuildOwn(context.Background(), dir, "rbln-npu-operator/cmd/kubectl-rbln")
 }
 
 // PluginCommand returns `kubectl rbln` as a user runs it, with the plugin on PATH.

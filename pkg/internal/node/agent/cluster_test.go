@@ -94,7 +94,7 @@ func must(t testing.TB, err error) {
 func eventually(t testing.TB, check func() error) {
 	t.Helper()
 	var last error
-	if wait.PollUntilContextTimeout(t.Context(), 10*time.Millisecond, 2*time.Minute, true, func(context.Context) (bool, error) {
+	if wait.PollUntilContextTimeout(t.Context(), 40*time.Millisecond, 2*time.Minute, true, func(context.Context) (bool, error) {
 		last = check()
 		return last == nil, nil
 	}) != nil {
