@@ -20,13 +20,22 @@ func Has(pod *corev1.Pod, condition corev1.PodConditionType) bool {
 	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == condition && c.Status == corev1.ConditionTrue })
 }
 
+// HasLimit reports whether a container of the pod has a limit above 0 for a resource that counts accepts.
+func HasLimit(pod *corev1.Pod, counts func(resource string) bool) bool {
+	return len(limitedResources(pod, counts)) > 0
+}
+
 // PluginResources returns, sorted, those resources in a pod's limits that counts accepts. It leaves out
 // the ones that the scheduler turned into a claim, so the rest come from a device plugin.
-func PluginResources(pod *corev1.Pod, counts func(resource string) bool) (names []string) {
+func PluginResources(pod *corev1.Pod, counts func(resource string) bool) []string {
+	return slices.DeleteFunc(limitedResources(pod, counts), func(name string) bool { return throughDRA(pod, name) })
+}
+
+func limitedResources(pod *corev1.Pod, counts func(resource string) bool) (names []string) {
 	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
 		for i := range containers {
 			for name, quantity := range containers[i].Resources.Limits {
-				if counts(string(name)) && !quantity.IsZero() && !throughDRA(pod, string(name)) {
+				if counts(string(name)) && !quantity.IsZero() {
 					names = append(names, string(name))
 				}
 			}

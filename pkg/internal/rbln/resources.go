@@ -12,6 +12,14 @@ const (
 	RebelResource = Prefix + "REBEL"
 )
 
+// The extended resources and DeviceClasses of virtual functions in containers: a chip's only one, or one of its four.
+const (
+	VF1Resource = Resource + "-vf1"
+	VF4Resource = Resource + "-vf4"
+	VF1Class    = "npu-vf1.rebellions.ai"
+	VF4Class    = "npu-vf4.rebellions.ai"
+)
+
 // vmResource also matches the _PT of the vendor's first sandbox plugin, whose pods may still hold devices.
 var vmResource = regexp.MustCompile(`^rebellions\.ai/.+_(PF|VF|PT)$`)
 

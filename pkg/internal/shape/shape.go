@@ -1,4 +1,4 @@
-// Package shape writes the claim for an aligned block of NPUs.
+// Package shape writes claims for aligned blocks of NPUs, which the scheduler can answer without a long search.
 package shape
 
 import (
@@ -48,47 +48,8 @@ func (s Shape) Name() string {
 	return strings.TrimSuffix(fmt.Sprintf("npu-%d-%s", s.NPUs, strings.ToLower(s.Product+s.Family)), "-")
 }
 
-// Claim asks for a normal shape as one request for each place in a block. With a count, the scheduler
-// would try every combination of the free chips before it gave up on a node; here each request has
-// one candidate in a block. Every request is on the one DeviceClass, so that one quota counts them.
+// Claim asks for a normal shape. Its requests are on the driver's own DeviceClass, whatever the product or family.
 func (s Shape) Claim() resourceapi.DeviceClaim {
 	driver := cmp.Or(s.Driver, rbln.DRADriver)
-	attributes := fmt.Sprintf("device.attributes[%q]", driver)
-	var claim resourceapi.DeviceClaim
-	for place := range s.NPUs {
-		request := &resourceapi.ExactDeviceRequest{DeviceClassName: driver}
-		for _, expression := range s.expressions(attributes, place) {
-			request.Selectors = append(request.Selectors, resourceapi.DeviceSelector{CEL: &resourceapi.CELDeviceSelector{Expression: expression}})
-		}
-		claim.Requests = append(claim.Requests, resourceapi.DeviceRequest{Name: fmt.Sprintf("npu-%d", place), Exactly: request})
-	}
-	if s.NPUs > 1 {
-		block := resourceapi.FullyQualifiedName(fmt.Sprintf("%s/block%d", driver, s.NPUs))
-		claim.Constraints = []resourceapi.DeviceConstraint{{MatchAttribute: &block}}
-	}
-	return claim
-}
-
-// expressions select the chips that have one place in their blocks. The scheduler keeps only ten
-// compiled expressions, so a large shape names a place by its four and by the chip within that.
-func (s Shape) expressions(attributes string, place int) (expressions []string) {
-	period := s.NPUs
-	if period > 8 {
-		expressions = append(expressions, fmt.Sprintf("%s.position %% %d / 4 == %d", attributes, period, place/4))
-		period = 4
-	}
-	var terms []string
-	if period > 1 {
-		terms = append(terms, fmt.Sprintf("%s.position %% %d == %d", attributes, period, place%period))
-	}
-	if s.Product != "" {
-		terms = append(terms, fmt.Sprintf("%s.product == %q", attributes, s.Product))
-	}
-	if s.Family != "" {
-		terms = append(terms, fmt.Sprintf("%s.family == %q", attributes, s.Family))
-	}
-	if len(terms) > 0 {
-		expressions = append(expressions, strings.Join(terms, " && "))
-	}
-	return expressions
+	return Set{Blocks: []int{s.NPUs}, Driver: driver, Class: driver, Product: s.Product, Family: s.Family}.Claim()
 }
