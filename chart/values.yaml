@@ -25,7 +25,7 @@ operator:
     pullPolicy: IfNotPresent
   # Names of Secrets in the release's namespace with which that image is pulled.
   imagePullSecrets: []
-  # Controller pods. One leads, and the others stand by.
+  # Controller pods. One leads and the others stand by. All serve the admission webhooks.
   replicas: 1
   # Resources of the controller.
   resources:
@@ -33,8 +33,8 @@ operator:
       cpu: 50m
       memory: 128Mi
     limits:
-      cpu: 500m
-      memory: 256Mi
+      cpu: "2"
+      memory: 1Gi
   # Asks the registry for each driver image before a rollout. Only a 404 blocks, and only that pool.
   driverImageCheck: true
   logging:
@@ -74,6 +74,15 @@ operator:
   affinity: {}
   # Tolerations of the controller.
   tolerations: []
+
+admissionWebhook:
+  # Converts the NPUs in pods' limits into aligned claims, holds a ResourceQuota over every route, and warns of
+  # large plain counts. See docs/admission.md. With false, limits need Kubernetes 1.36 on nodes that use DRA.
+  enabled: true
+  # Of the controller and of its Service. The API server must be able to reach it, and private clusters' firewalls
+  # usually allow this one, which is also the kubelet's.
+  # @type port
+  port: 10250
 
 crds:
   upgrade:

@@ -95,6 +95,17 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" | 
 {{- include "rbln.bool" (list "admissionPolicy.enabled" (.Values.admissionPolicy | default dict).enabled) | default (toString $served) }}
 {{- end }}
 
+{{/* Gives the webhooks' port, or nothing if this release serves none. */}}
+{{- define "rbln.admissionPort" -}}
+{{- if and .Values.admissionWebhook.enabled (not .Values.handBack) (not (include "rbln.canary" .)) }}
+{{- $port := int .Values.admissionWebhook.port }}
+{{- if or (lt $port 1) (eq $port 8081) (and .Values.operator.metrics.enabled (eq $port (int .Values.operator.metrics.port))) }}
+{{- fail "admissionWebhook.port must be from 1 to 65535, and neither 8081, which the probes use, nor operator.metrics.port" }}
+{{- end }}
+{{- $port }}
+{{- end }}
+{{- end }}
+
 {{/* Takes (list name variables). Gives the list of EnvVar as JSON, with every value a string. */}}
 {{- define "rbln.env" -}}
 {{- $shape := printf "%s is a list of variables, such as [{name: OTEL_SERVICE_NAME, value: npu}]" (first .) }}

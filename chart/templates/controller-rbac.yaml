@@ -54,6 +54,9 @@
   resources: [resourceslices]
   verbs: [deletecollection]
 {{- end }}
+{{- if include "rbln.admissionPort" . }}
+{{- include "rbln.admissionClusterRules" . }}
+{{- end }}
 {{- if .Values.operator.metrics.enabled }}
 # To check who scrapes the metrics.
 - apiGroups: [authentication.k8s.io]
@@ -101,6 +104,9 @@
   resources: [services]
   resourceNames: [rbln-metrics-exporter-service]
   verbs: [list, watch, create, patch, delete]
+{{- if include "rbln.admissionPort" . }}
+{{- include "rbln.admissionRules" . }}
+{{- end }}
 # Leader election.
 - apiGroups: [coordination.k8s.io]
   resources: [leases]

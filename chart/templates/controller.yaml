@@ -55,6 +55,9 @@ spec:
           {{- if $operator.metrics.enabled }}
           {{- $args = append $args (printf "--metrics-bind-address=:%d" (int $operator.metrics.port)) }}
           {{- end }}
+          {{- with include "rbln.admissionPort" . }}
+          {{- $args = append $args (print "--admission-port=" .) }}
+          {{- end }}
           {{- if .Values.handBack }}
           {{- $args = append $args "--hand-back" }}
           {{- end }}
@@ -74,6 +77,11 @@ spec:
               containerPort: {{ int $operator.metrics.port }}
               protocol: TCP
             {{- end }}
+            {{- with include "rbln.admissionPort" . }}
+            - name: admission
+              containerPort: {{ . }}
+              protocol: TCP
+            {{- end }}
           livenessProbe:
             httpGet: {path: /healthz, port: probes}
             periodSeconds: 10
@@ -81,6 +89,6 @@ spec:
             failureThreshold: 6
           readinessProbe:
             httpGet: {path: /readyz, port: probes}
-            periodSeconds: 5
+            periodSeconds: 2
             timeoutSeconds: 5
 {{- end }}

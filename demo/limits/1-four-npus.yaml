@@ -1,5 +1,4 @@
-# Four NPUs of any kind. The pods in this directory need the device plugin,
-# or DRA with the feature gate DRAExtendedResource.
+# Four NPUs of any kind. The pods in this directory run on nodes of either API.
 apiVersion: v1
 kind: Pod
 metadata:

@@ -122,7 +122,7 @@ func TestSecretsAreReadOnlyForTheImageCheck(t *testing.T) {
 		var got []string
 		for _, role := range slices.Concat(objects[rbacv1.Role](t, manifest, "ClusterRole"), objects[rbacv1.Role](t, manifest, "Role")) {
 			for _, rule := range role.Rules {
-				if slices.Contains(rule.Resources, "secrets") {
+				if slices.Contains(rule.Resources, "secrets") && !slices.Equal(rule.ResourceNames, []string{"rbln-admission"}) {
 					got = append(append(got, role.Kind), rule.Verbs...)
 				}
 			}

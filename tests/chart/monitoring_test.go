@@ -52,7 +52,7 @@ func TestMonitoringValues(t *testing.T) {
 		board.Annotations["grafana_folder"] != "NPUs" || !json.Valid([]byte(board.Data["rbln-npus.json"])) {
 		t.Errorf("dashboard: %+v", board.ObjectMeta)
 	}
-	port := objects[corev1.Service](t, manifest, "Service")[0].Spec.Ports[0]
+	port := objects[corev1.Service](t, manifest, "Service")[1].Spec.Ports[0]
 	served := objects[appsv1.Deployment](t, manifest, "Deployment")[0].Spec.Template.Spec.Containers[0].Ports[1]
 	if port.Port != 9443 || served.ContainerPort != 9443 || port.TargetPort.StrVal != served.Name {
 		t.Errorf("the Service has %+v, and the controller %+v", port, served)
@@ -65,8 +65,8 @@ func TestMonitoringValues(t *testing.T) {
 		"without the CRDs": {render(t, every), []string{"monitoring.coreos.com"}},
 		"by default":       {render(t, image, withPrometheusOperator), []string{"monitoring.coreos.com", "grafana_dashboard"}},
 		"with metrics off": {
-			render(t, every, withPrometheusOperator, "--set-string=operator.metrics.enabled=False,metricsExporter.enabled=False"),
-			[]string{"kind: ServiceMonitor", "kind: Service\n", "--metrics-bind-address", "tokenreviews", "name: rbln-metrics-reader"},
+			render(t, every, withPrometheusOperator, "--set-string=operator.metrics.enabled=False,metricsExporter.enabled=False,admissionWebhook.enabled=False"),
+			[]string{"kind: ServiceMonitor", "kind: Service\n", "--metrics-bind-address", "tokenreviews", "name: rbln-metrics-reader", "rbln-admission", "--admission-port"},
 		},
 	} {
 		for _, text := range tc.absent {

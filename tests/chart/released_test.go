@@ -10,7 +10,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
 	"sigs.k8s.io/yaml"
 
 	"rbln-npu-operator/tests/e2e/harness"
@@ -57,23 +56,29 @@ func TestReleasedValuesStillRender(t *testing.T) {
 }
 
 // The end-to-end tests run today's demo/, and so the last release's too while the two say the same.
+// They run the released quota as it is.
 func TestReleasedDemosAreStillRun(t *testing.T) {
-	released := filepath.Join(harness.ReleasedTree(t), "demo")
-	comment := regexp.MustCompile(`(?m)^\s*#.*\n`)
-	meaning := func(dir, file string) string {
-		// Kubernetes has since made DeviceTaintRule stable.
-		return strings.ReplaceAll(comment.ReplaceAllString(string(contentOf(t, dir, file)), ""), "resource.k8s.io/v1alpha3", "resource.k8s.io/v1")
+	today := slices.Collect(maps.Values(meaningsIn(t, "../../demo")))
+	for file, meaning := range meaningsIn(t, filepath.Join(harness.ReleasedTree(t), "demo")) {
+		if !slices.Contains(today, meaning) && file != "quota/team-quota.yaml" {
+			t.Errorf("no file of demo/ says what %s did, so an end-to-end test must run the released one", file)
+		}
 	}
-	err := fs.WalkDir(os.DirFS(released), ".", func(file string, _ fs.DirEntry, err error) error {
-		if filepath.Ext(file) != ".yaml" {
-			return err
+}
+
+// meaningsIn returns the manifests under a directory without their comments.
+func meaningsIn(t *testing.T, dir string) map[string]string {
+	comment := regexp.MustCompile(`(?m)^\s*#.*\n`)
+	meanings := map[string]string{}
+	err := fs.WalkDir(os.DirFS(dir), ".", func(file string, _ fs.DirEntry, err error) error {
+		if filepath.Ext(file) == ".yaml" {
+			// Kubernetes has since made DeviceTaintRule stable.
+			meanings[file] = strings.ReplaceAll(comment.ReplaceAllString(string(contentOf(t, dir, file)), ""), "resource.k8s.io/v1alpha3", "resource.k8s.io/v1")
 		}
-		if diff := cmp.Diff(meaning(released, file), meaning("../../demo", file)); diff != "" {
-			t.Errorf("demo/%s has changed, so an end-to-end test must run the released one (-released +today):\n%s", file, diff)
-		}
-		return nil
+		return err
 	})
 	if err != nil {
 		t.Fatal(err)
 	}
+	return meanings
 }

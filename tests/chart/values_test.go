@@ -195,7 +195,7 @@ func TestEveryKeyReachesTheController(t *testing.T) {
 	if controller.Name != "acme-controller-manager" || *pod.SecurityContext.RunAsUser != 4321 || pod.Containers[0].Resources.Limits.Memory().String() != "300Mi" {
 		t.Errorf("controller: %+v", controller)
 	}
-	if diff := cmp.Diff([]string{"--log-level=2", "--log-format=console", "--log-time-encoding=iso8601", "--log-devel=true", "--metrics-bind-address=:9443"}, pod.Containers[0].Args); diff != "" {
+	if diff := cmp.Diff([]string{"--log-level=2", "--log-format=console", "--log-time-encoding=iso8601", "--log-devel=true", "--metrics-bind-address=:9443", "--admission-port=10443"}, pod.Containers[0].Args); diff != "" {
 		t.Errorf("arguments (-want +got):\n%s", diff)
 	}
 }

@@ -90,7 +90,7 @@ func testChangeToDevicePlugin(t *testing.T, c *harness.Cluster, node string) {
 		harness.Pod("by-limits", node, harness.Limited("main", harness.Resource, 4)),
 	)
 	byClaim, byLimits := ns.Allocated("npus"), ns.FromDRA("by-limits", "main")
-	generated := ns.Name + "/" + ns.Pod("by-limits").Status.ExtendedResourceClaimStatus.ResourceClaimName
+	generated := ns.Name + "/" + ns.ClaimOf("by-limits")
 
 	askForAPI(t, c, node, v1alpha1.APIDevicePlugin)
 	harness.Eventually(t, "the node to wait for both claims", func(ctx context.Context) error { return waitsFor(ctx, c, node, ns.Name+"/npus", generated) })

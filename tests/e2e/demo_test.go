@@ -1,13 +1,10 @@
 package e2e_test
 
 import (
-	"path"
 	"path/filepath"
-	"slices"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/dynamic-resource-allocation/resourceclaim"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/tests/e2e/harness"
@@ -20,6 +17,7 @@ func testDemo(t *testing.T, c *harness.Cluster) {
 		count int
 		node  string
 	}{
+		"limits/main":     {4, atomNode},
 		"one-npu/main":    {count: 1},
 		"by-product/main": {4, atomNode},
 		"by-family/main":  {2, rebelNode},
@@ -38,7 +36,7 @@ func testDemo(t *testing.T, c *harness.Cluster) {
 	for _, listed := range pods.Items {
 		pod := ns.AwaitReady(listed.Name)
 		for _, container := range pod.Spec.Containers {
-			npus := ns.Allocated(claimsOf(t, pod, container)...)
+			npus := ns.FromDRA(pod.Name, container.Name)
 			ns.ExpectNPUs(pod.Name, container.Name, npus)
 			got[pod.Name+"/"+container.Name] = npus
 		}
@@ -52,22 +50,6 @@ func testDemo(t *testing.T, c *harness.Cluster) {
 		}
 	}
 	harness.Check(t, differs(got["shared-a/main"], got["shared-b/main"]))
-	card := got["shape/main"]
-	first := slices.Index(chipsOf(t, c, atomNode), card.Addresses[0]) / 4 * 4
-	harness.Check(t, differs(chipsOf(t, c, atomNode)[first:first+4], card.Addresses))
-}
-
-// claimsOf names a container's claims as Namespace.Allocated takes them.
-func claimsOf(t *testing.T, pod *corev1.Pod, container corev1.Container) (claims []string) {
-	t.Helper()
-	for _, declared := range pod.Spec.ResourceClaims {
-		name, _, err := resourceclaim.Name(pod, &declared)
-		harness.Check(t, err)
-		for _, used := range container.Resources.Claims {
-			if used.Name == declared.Name {
-				claims = append(claims, path.Join(*name, used.Request))
-			}
-		}
-	}
-	return claims
+	expectBlock(t, c, ns, "limits", "main", 4)
+	expectBlock(t, c, ns, "shape", "main", 4)
 }

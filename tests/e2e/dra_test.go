@@ -32,7 +32,6 @@ func TestDRA(t *testing.T) {
 		{"columns", testColumns},
 		{"node-without-npus", testNodeWithoutNPUs},
 		{"agent-token", testAgentToken},
-		{"limits-do-not-run", testLimitsDoNotRun},
 		{"doctor", testDoctorKnowsTheRelease},
 	})
 	// All of these fit the nodes at once, so that none waits for another.
@@ -57,6 +56,7 @@ func TestDRA(t *testing.T) {
 		{"together-then-alone", on(atomNode, testClaimsTogetherThenAlone)},
 		{"alone-then-together", on(rebelNode, testClaimsAloneThenTogether)},
 	})
+	testConvertedLimits(t, c)
 	t.Run("restart-without-the-agent", func(t *testing.T) { testRestartWithoutTheAgent(t, c, rebelNode) })
 	t.Run("two-claims-cr13", func(t *testing.T) { testTwoClaims(t, c, rebelNode) })
 	together(t, c, "fault", []subtest{
@@ -71,5 +71,8 @@ func TestDRA(t *testing.T) {
 	t.Run("demo", func(t *testing.T) { testDemo(t, c) })
 	t.Run("released-docs", func(t *testing.T) { testReleasedPodExample(t, c) })
 	t.Run("reboot", func(t *testing.T) { testReboot(t, c, npuNode{atomNode, v1alpha1.APIDRA}) })
+	splitAPIs(t, c)
+	t.Run("limits-fill-both-apis", func(t *testing.T) { testLimitsFillBothAPIs(t, c) })
+	t.Run("change-over", func(t *testing.T) { testWaitingPodFollowsChangeOver(t, c) })
 	t.Run("nothing-left", func(t *testing.T) { c.ExpectNothingLeft(t, atomNode, rebelNode) })
 }

@@ -52,7 +52,7 @@ func startFleet(t *testing.T) *fleet {
 
 // startBareFleet returns nodes that have the driver images, and no chart.
 func startBareFleet(t *testing.T) *fleet {
-	atom, rebel, installed := sim.Cards("1220", 4), sim.CR13x4(), sim.Cards("1220", 2)
+	atom, rebel, installed := sim.Cards("1220", 8), sim.CR13x4(), sim.Cards("1220", 2)
 	atom.Driver, rebel.Driver = sim.DriverNone, sim.DriverNone
 	installed.DriverVersion = hostVersion
 	f := &fleet{Cluster: harness.StartBare(t, lab.Config{Nodes: []lab.NodeConfig{

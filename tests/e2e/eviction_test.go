@@ -22,13 +22,14 @@ import (
 // It needs the chart's defaults with a short health.eviction.after, and the gate DRAExtendedResource.
 func testEviction(t *testing.T, c *harness.Cluster, node npuNode) {
 	ns, host := c.Namespace(t), c.Hardware(t, node.name)
-	limits := harness.Pod("", node.name, harness.Limited("main", harness.Resource, 1)).Spec
-	specs := map[string]corev1.PodSpec{"limits": limits}
+	pods := map[string]*corev1.Pod{"limits": limitsPodOn("", node.name, 1)}
 	npusOf := func(pod string) harness.NPUs { return ns.FromPlugin(pod, "main") }
 	var neighbour harness.NPUs
 	if node.api == v1alpha1.APIDRA {
 		neighbour = node.run(t, ns, "neighbour", 2)
-		npusOf = func(pod string) harness.NPUs { return claimedNPUs(ns, pod) }
+		npusOf = func(pod string) harness.NPUs { return ns.FromDRA(pod, "main") }
+		pods["any-chips"] = limitsPodOn("", node.name, 1)
+		pods["any-chips"].Annotations = anyChips
 		template := &resourcev1.ResourceClaimTemplate{ObjectMeta: metav1.ObjectMeta{Name: "one"}}
 		template.Spec.Spec.Devices.Requests = []resourcev1.DeviceRequest{harness.Request("npus", 1)}
 		ns.Create(template)
@@ -37,24 +38,23 @@ func testEviction(t *testing.T, c *harness.Cluster, node npuNode) {
 			"template": {Name: "npu", ResourceClaimTemplateName: &template.Name},
 			"named":    {Name: "npu", ResourceClaimName: new("named")},
 		} {
-			spec := harness.Pod("", node.name, harness.Container("main", "npu")).Spec
-			spec.ResourceClaims = []corev1.PodResourceClaim{claim}
-			specs[name] = spec
+			pods[name] = harness.Pod("", node.name, harness.Container("main", "npu"))
+			pods[name].Spec.ResourceClaims = []corev1.PodResourceClaim{claim}
 		}
 	} else {
 		// The kubelet admits this pod onto a chip, and cannot start it until the ConfigMap exists.
 		gate := &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: "gate"}}
-		limits.Volumes = []corev1.Volume{{Name: "gate", VolumeSource: corev1.VolumeSource{ConfigMap: gate}}}
-		limits.Containers = slices.Clone(limits.Containers)
-		limits.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "gate", MountPath: "/gate"}}
-		specs["unstarted"] = limits
+		pod := limitsPodOn("", node.name, 1)
+		pod.Spec.Volumes = []corev1.Volume{{Name: "gate", VolumeSource: corev1.VolumeSource{ConfigMap: gate}}}
+		pod.Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "gate", MountPath: "/gate"}}
+		pods["unstarted"] = pod
 	}
-	for name, spec := range specs {
-		deploy(t, c, ns, name, spec)
+	for name, pod := range pods {
+		deploy(t, c, ns, name, pod)
 	}
 
 	victims, dead := map[string]string{}, map[string]string{}
-	for name := range specs {
+	for name := range pods {
 		victims[name] = awaitReplica(t, c, ns, name, "")
 		if name != "unstarted" {
 			ns.AwaitReady(victims[name])
@@ -91,26 +91,13 @@ func testEviction(t *testing.T, c *harness.Cluster, node npuNode) {
 	node.awaitOffered(t, c, 0)
 }
 
-// claimedNPUs returns the NPUs of a pod's one claim, whichever way the pod asked for it.
-func claimedNPUs(ns *harness.Namespace, name string) harness.NPUs {
-	pod := ns.Pod(name)
-	switch {
-	case len(pod.Status.ResourceClaimStatuses) > 0:
-		return ns.Allocated(*pod.Status.ResourceClaimStatuses[0].ResourceClaimName)
-	case len(pod.Spec.ResourceClaims) > 0:
-		return ns.Allocated(*pod.Spec.ResourceClaims[0].ResourceClaimName)
-	default:
-		return ns.FromDRA(name, "main")
-	}
-}
-
 // deploy creates a Deployment of one replica, and deletes it before the namespace's cleanup waits for the pods.
-func deploy(t *testing.T, c *harness.Cluster, ns *harness.Namespace, name string, spec corev1.PodSpec) {
+func deploy(t *testing.T, c *harness.Cluster, ns *harness.Namespace, name string, pod *corev1.Pod) {
 	t.Helper()
 	labels := map[string]string{"app": name}
 	deployment := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: appsv1.DeploymentSpec{
 		Selector: &metav1.LabelSelector{MatchLabels: labels},
-		Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: spec},
+		Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels, Annotations: pod.Annotations}, Spec: pod.Spec},
 	}}
 	ns.Create(deployment)
 	t.Cleanup(func() { harness.Check(t, c.API.Delete(context.Background(), deployment)) })

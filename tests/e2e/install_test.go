@@ -12,8 +12,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/tests/e2e/harness"
 )
 
@@ -165,7 +167,7 @@ func testFamilyClasses(t *testing.T, c *harness.Cluster) {
 		})
 	}
 	awaitClasses(harness.Driver)
-	c.Upgrade(t, "--set", "deviceClasses.perFamily=true")
+	c.Upgrade(t, "--set", "deviceClasses.perFamily=true,admissionWebhook.enabled=false")
 	awaitClasses("atom."+harness.Driver, harness.Driver, "rebel100."+harness.Driver)
 
 	ns := c.Namespace(t)
@@ -182,8 +184,11 @@ func testFamilyClasses(t *testing.T, c *harness.Cluster) {
 		expectCount(t, ns.Allocated(family), 1, nodes[family])
 	}
 
+	t.Run("without-admission", func(t *testing.T) { testLimitsDoNotRun(t, c) })
+
 	c.Upgrade(t)
 	awaitClasses(harness.Driver)
+	awaitPolicyCondition(t, c, v1beta1.PolicyLimitsThroughDRA, metav1.ConditionTrue)
 	for _, family := range families {
 		ns.ExpectNPUs(family, "main", ns.Allocated(family))
 	}

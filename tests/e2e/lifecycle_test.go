@@ -327,6 +327,7 @@ func (g *guide) expectGone(t *testing.T, marks ...string) {
 		}
 	}
 	harness.Check(t, differs(marks, got))
+	expectNoWebhooks(t, g.Cluster)
 	g.awaitOutput(t, []string{"get", "all,leases,roles,rolebindings,serviceaccounts,configmaps", "-n", harness.SystemNamespace, "-o=name"},
 		"serviceaccount/default", "configmap/kube-root-ca.crt", "configmap/rbln-api-choice")
 	g.awaitOutput(t, []string{"get", "clusterroles,clusterrolebindings,validatingadmissionpolicies", "-l", "app.kubernetes.io/name=rbln-npu-operator", "-o=name"})

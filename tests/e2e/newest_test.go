@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -25,12 +24,12 @@ const apiLabel = "rebellions.ai/npu.api"
 var twoNodeValues = slices.Concat(customRootValues, shortHoldDown)
 
 // startTwoNodes starts atomNode and rebelNode on the release's default API. Their kubelets have a custom root.
-func startTwoNodes(t *testing.T, config lab.Config) *harness.Cluster {
+func startTwoNodes(t *testing.T, config lab.Config, helmArgs ...string) *harness.Cluster {
 	config.Nodes = []lab.NodeConfig{
 		{Name: atomNode, Hardware: new(sim.CA25x8()), KubeletRootDir: customRoot},
 		{Name: rebelNode, Hardware: new(sim.CR13x4()), KubeletRootDir: customRoot},
 	}
-	return harness.Start(t, config, twoNodeValues...)
+	return harness.Start(t, config, slices.Concat(twoNodeValues, helmArgs)...)
 }
 
 // testClaimsAndShapes needs both nodes on DRA.
@@ -40,6 +39,7 @@ func testClaimsAndShapes(t *testing.T, c *harness.Cluster) {
 		{"init-then-halves", on(atomNode, testInitContainerThenTwoHalves)},
 		{"alone-then-together", on(rebelNode, testClaimsAloneThenTogether)},
 	})
+	testConvertedLimits(t, c)
 	t.Run("broken-blocks", func(t *testing.T) { testBrokenBlocks(t, c) })
 	t.Run("quota", func(t *testing.T) { testTeamQuota(t, c) })
 }
@@ -49,11 +49,15 @@ func splitAPIs(t *testing.T, c *harness.Cluster) (dra, plugin npuNode) {
 	askForAPI(t, c, rebelNode, v1alpha1.APIDevicePlugin)
 	awaitAPI(t, c, atomNode, v1alpha1.APIDRA)
 	awaitAPI(t, c, rebelNode, v1alpha1.APIDevicePlugin)
-	awaitCapacity(t, c, harness.Resource, atomNode+" <none>", rebelNode+" 4")
+	capacities := []string{atomNode + " <none>", rebelNode + " 4"}
+	if c.Node(plainNode) != nil {
+		capacities = append(capacities, plainNode+" <none>")
+	}
+	awaitCapacity(t, c, harness.Resource, capacities...)
 	return npuNode{atomNode, v1alpha1.APIDRA}, npuNode{rebelNode, v1alpha1.APIDevicePlugin}
 }
 
-// testLimitsOnBothAPIs follows splitAPIs, on a cluster that serves limits through DRA.
+// testLimitsOnBothAPIs follows splitAPIs, on a cluster where Kubernetes itself serves limits through DRA.
 func testLimitsOnBothAPIs(t *testing.T, c *harness.Cluster) {
 	awaitPolicyCondition(t, c, v1beta1.PolicyLimitsThroughDRA, metav1.ConditionTrue)
 	testSamples(t, c, func(ns *harness.Namespace, pod, container string) harness.NPUs {
@@ -72,7 +76,8 @@ func TestNewestKubernetes(t *testing.T) {
 	testClaimsAndShapes(t, c)
 	dra, plugin := splitAPIs(t, c)
 	both := []npuNode{dra, plugin}
-	t.Run("limits", func(t *testing.T) { testLimitsOnBothAPIs(t, c) })
+	t.Run("limits-fill-both-apis", func(t *testing.T) { testLimitsFillBothAPIs(t, c) })
+	t.Run("limits-on-both-apis", func(t *testing.T) { testLimitsOnBothAPIs(t, c) })
 	t.Run("prometheus", func(t *testing.T) { testPrometheus(t, c, dra, plugin) })
 	t.Run("scheduling", func(t *testing.T) { testScheduling(t, c) })
 	t.Run("status-and-doctor", func(t *testing.T) { testStatusAndDoctor(t, c, dra, plugin) })
@@ -117,22 +122,4 @@ func awaitPolicyCondition(t *testing.T, c *harness.Cluster, kind string, want me
 		return nil
 	})
 	return message
-}
-
-// testLimitsDoNotRun is for a cluster that uses DRA without DRAExtendedResource.
-func testLimitsDoNotRun(t *testing.T, c *harness.Cluster) {
-	for source, text := range map[string]string{
-		"the policy's status": awaitPolicyCondition(t, c, v1beta1.PolicyLimitsThroughDRA, metav1.ConditionFalse),
-		"the chart's notes":   c.Notes(t),
-	} {
-		for _, want := range []string{"will not run", "ResourceClaim", "DRAExtendedResource", "devicePlugin.enabled=true", apiLabel + "=device-plugin"} {
-			if !strings.Contains(text, want) {
-				t.Errorf("%q is missing from %s:\n%s", want, source, text)
-			}
-		}
-	}
-	ns := c.Namespace(t)
-	ns.Create(harness.Pod("job", "", harness.Limited("main", harness.Resource, 1)))
-	ns.AwaitUnschedulable("job")
-	expectWhy(t, c, ns, "job", "LimitsNotMapped", "DRAExtendedResource", apiLabel+"=device-plugin")
 }

@@ -2,8 +2,10 @@ package e2e_test
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -35,17 +37,24 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 // rollBack also removes the hook's files. The last release does not know them, so they would stay until a reboot.
 func (f *fleet) rollBack(t testing.TB) {
 	f.RollBackToReleased(t)
+	expectNoWebhooks(t, f.Cluster)
 	harness.Check(t, os.RemoveAll(f.Node(claimsNode).Root()+"/run/rbln-npu/claims"))
 }
 
 func testChangeOfRelease(t *testing.T, f *fleet, change func(testing.TB)) {
-	const shapePod = "with-shape"
+	const shapePod, convertedPod = "with-shape", "converted"
 	f.awaitVersion(t, firstVersion)
 	h := f.runHolders(t)
 	h.Shape("--npus=2")
 	h.Run(harness.PodFrom(shapePod, claimsNode, "npu-2"))
 	h.containers[shapePod] = harness.StatusOf(h.Pod(shapePod), "main").ContainerID
 	given := map[string]harness.NPUs{claimPod: h.claimed, limitsPod: h.limited, shapePod: h.Allocated(h.ClaimOf(shapePod))}
+	// Only this tree has the webhook that converts limits, so such a pod starts before the rollback alone.
+	if _, err := f.Kubectl(t.Context(), "get", "mutatingwebhookconfiguration", "rbln-admission"); err == nil {
+		h.Run(limitsPodOn(convertedPod, claimsNode, 3))
+		h.containers[convertedPod] = harness.StatusOf(h.Pod(convertedPod), "main").ContainerID
+		given[convertedPod] = h.FromDRA(convertedPod, "main")
+	}
 	before := f.driverState(t)
 
 	change(t)
@@ -65,7 +74,7 @@ func testChangeOfRelease(t *testing.T, f *fleet, change func(testing.TB)) {
 		t.Errorf("the drivers and groups (-before +after):\n%s", diff)
 	}
 
-	h.Delete(claimPod, limitsPod, shapePod)
+	h.Delete(slices.Collect(maps.Keys(given))...)
 	f.ExpectNothingLeft(t, managedNodes...)
 }
 

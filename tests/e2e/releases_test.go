@@ -15,14 +15,14 @@ import (
 
 // TestKubernetes133 has only the device plugin, so four NPUs on one card stand for a shape.
 func TestKubernetes133(t *testing.T) {
-	c := testWithoutDRA(t, tools.KubernetesWithoutDRA, startTwoNodes)
+	c := testWithoutDRA(t, tools.KubernetesWithoutDRA, func(t *testing.T, config lab.Config) *harness.Cluster { return startTwoNodes(t, config) })
 	testHealth(t, c, npuNode{rebelNode, v1alpha1.APIDevicePlugin})
 }
 
-// TestKubernetes134WithLimitsThroughDRA turns on the gate that 1.36 has by default. Only 1.34 makes limits
-// wait until the kubelet has forgotten a device plugin.
+// TestKubernetes134WithLimitsThroughDRA turns on the gate that 1.36 has by default, and turns admission off.
+// Only 1.34 then makes limits wait until the kubelet has forgotten a device plugin.
 func TestKubernetes134WithLimitsThroughDRA(t *testing.T) {
-	c := startTwoNodes(t, lab.Config{FeatureGates: map[string]bool{"DRAExtendedResource": true}})
+	c := startTwoNodes(t, lab.Config{FeatureGates: map[string]bool{"DRAExtendedResource": true}}, "--set=admissionWebhook.enabled=false")
 	splitAPIs(t, c)
 	t.Run("limits", func(t *testing.T) { testLimitsOnBothAPIs(t, c) })
 	t.Run("change-to-dra", func(t *testing.T) { testChangeToDRA(t, c, rebelNode) })
@@ -30,7 +30,6 @@ func TestKubernetes134WithLimitsThroughDRA(t *testing.T) {
 
 func TestKubernetes135(t *testing.T) {
 	c := startTwoNodes(t, lab.Config{Kubernetes: tools.Kubernetes135})
-	t.Run("limits-do-not-run", func(t *testing.T) { testLimitsDoNotRun(t, c) })
 	testClaimsAndShapes(t, c)
 	t.Run("fault", func(t *testing.T) { testFaultWithoutTaints(t, c, rebelNode) })
 	dra, plugin := splitAPIs(t, c)

@@ -86,12 +86,13 @@ func testInitContainerThenTwoHalves(t *testing.T, c *harness.Cluster, node strin
 	ns.ExpectNPUs("job", "right", ns.Allocated("npus/right"))
 }
 
-// testLimitsAfterInitContainer is the same with limits. From 1.35 the scheduler gives the init container
-// the chips of the later ones.
+// testLimitsAfterInitContainer is the same with limits that admission leaves to Kubernetes. From 1.35 the
+// scheduler gives the init container the chips of the later ones.
 func testLimitsAfterInitContainer(t *testing.T, c *harness.Cluster, node string) {
 	ns := c.Namespace(t)
 	pod := harness.Pod("job", node, harness.Limited("left", harness.Resource, 2), harness.Limited("right", harness.Resource, 2))
 	pod.Spec.InitContainers = []corev1.Container{harness.Limited("compile", harness.Resource, 4)}
+	pod.Annotations = anyChips
 	pod.Spec.RestartPolicy = corev1.RestartPolicyNever
 	ns.Create(pod)
 	expect := func(container string, count int) {

@@ -105,6 +105,13 @@ func testVirtualFunction(t *testing.T, c *harness.Cluster, parent string) {
 	}
 	expectEquipped(t, ns, pod, "main", npus)
 
+	ns.Run(harness.Pod("by-limits", "", harness.Limited("main", "rebellions.ai/npu-vf4", 1)))
+	byLimits := ns.FromDRA("by-limits", "main")
+	if !onParent(byLimits.Addresses[0]) {
+		t.Errorf("a limit for a virtual function got %v", byLimits)
+	}
+	expectEquipped(t, ns, "by-limits", "main", byLimits)
+
 	// The class for whole NPUs has the three other chips, and neither the parent nor its functions.
 	ns.Claim("too-many", harness.Request("npus", 4))
 	ns.Create(harness.Pod("too-many", "", harness.Container("main", "too-many")))

@@ -20,11 +20,11 @@ func expectWhy(t *testing.T, c *harness.Cluster, ns *harness.Namespace, pod, rea
 	harness.Eventually(t, fmt.Sprintf("the answer %s for %s", reason, pod), func(context.Context) error {
 		out := c.Plugin(t, "why", pod, "--namespace="+ns.Name, "--output=json")
 		var answer struct {
-			Reason, Summary, Fix string
-			Details, NotChecked  []string
+			Reason, Limits, Summary, Fix string
+			Details, NotChecked          []string
 		}
 		harness.Check(t, json.Unmarshal([]byte(out), &answer))
-		said := strings.Join(append(answer.Details, answer.Summary, answer.Fix), "\n")
+		said := strings.Join(append(answer.Details, answer.Limits, answer.Summary, answer.Fix), "\n")
 		for _, text := range texts {
 			if !strings.Contains(said, text) {
 				return fmt.Errorf("%q is missing from %s", text, out)

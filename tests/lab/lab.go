@@ -173,6 +173,7 @@ func (c *Cluster) connect() (err error) {
 		return err
 	}
 	c.rest.QPS = -1 // Tests poll, and benchmarks must not measure the client's rate limit.
+	c.rest.WarningHandler = rest.NoWarnings{}
 	c.client, err = kubernetes.NewForConfig(c.rest)
 	return err
 }

@@ -50,7 +50,7 @@ const (
 	PolicyAPIAsRequested = "APIAsRequested"
 	// PolicyDRAAvailable is true while the cluster serves resource.k8s.io/v1.
 	PolicyDRAAvailable = "DRAAvailable"
-	// PolicyLimitsThroughDRA says whether the DeviceClass kept its extendedResourceName. It is absent while no node uses DRA.
+	// PolicyLimitsThroughDRA says whether pods with limits run on nodes that use DRA. It is absent while no node uses DRA.
 	PolicyLimitsThroughDRA = "LimitsThroughDRA"
 	// PolicySettingsInEffect is false while a field or a Helm value is set that has no effect.
 	PolicySettingsInEffect = "SettingsInEffect"

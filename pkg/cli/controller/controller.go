@@ -24,7 +24,7 @@ import (
 )
 
 const help = `Runs the node agent and the DeviceClasses that the RBLNClusterPolicy asks for, labels NPU nodes,
-and installs the kernel drivers that RBLNDrivers ask for.
+installs the kernel drivers that RBLNDrivers ask for, and converts pods' limits into aligned claims.
 
 Environment, which the Helm chart sets:
   OPERATOR_NAMESPACE        namespace of the agent's DaemonSet and the leader's Lease (required)
@@ -48,6 +48,7 @@ func Main() int {
 func newCommand() *cobra.Command {
 	var logs logging.Operator
 	var probeAddress, metricsAddress string
+	var admissionPort uint16
 	var handBack bool
 	command := &cobra.Command{
 		Use:          "rbln-controller",
@@ -74,6 +75,11 @@ func newCommand() *cobra.Command {
 					return fmt.Errorf("serve metrics (see operator.metrics.port): %w", err)
 				}
 			}
+			if admissionPort != 0 {
+				if options.Admission, err = net.ListenTCP("tcp", &net.TCPAddr{Port: int(admissionPort)}); err != nil {
+					return fmt.Errorf("serve the webhooks (see admissionWebhook.port): %w", err)
+				}
+			}
 
 			if os.Getenv("GOGC") == "" {
 				debug.SetGCPercent(gcPercent)
@@ -93,6 +99,7 @@ func newCommand() *cobra.Command {
 	addLogFlags(command, &logs)
 	flags := command.Flags()
 	flags.BoolVar(&handBack, "hand-back", false, "withdraw the NPUs and, once no pod holds one, leave the nodes to the vendor's operator")
+	flags.Uint16Var(&admissionPort, "admission-port", 0, "port of the admission webhooks and of their Service; 0 is off")
 	flags.StringVar(&probeAddress, "health-probe-bind-address", ":8081", "address of /healthz and /readyz")
 	flags.StringVar(&metricsAddress, "metrics-bind-address", "0", "address of /metrics, over HTTPS and with a token, such as :8443; 0 is off")
 	return command

@@ -100,7 +100,7 @@ func TestVersion(t *testing.T) {
 }
 
 func TestDemoHasTheSameTemplate(t *testing.T) {
-	demo, err := os.ReadFile("../../../demo/6-shape.yaml")
+	demo, err := os.ReadFile("../../../demo/2-shape.yaml")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -53,8 +53,8 @@ func wantNotes(t *testing.T, notes, text string, want bool) {
 
 func (s *site) testLimitsDropped(t *testing.T) {
 	s.awaitCondition(t, v1beta1.PolicyLimitsThroughDRA, "ExtendedResourceNameDropped", "devicePlugin.enabled=true")
-	wantNotes(t, s.notes, "unless the feature gate DRAExtendedResource is on", true)
-	wantNotes(t, s.helm(t, "upgrade", "--dry-run=server"), "because the feature gate DRAExtendedResource is off", true)
+	wantNotes(t, s.notes, "DRAExtendedResource", false)
+	wantNotes(t, s.helm(t, "upgrade", "--dry-run=server", "--set=admissionWebhook.enabled=false"), "because the feature gate DRAExtendedResource is off", true)
 }
 
 func (s *site) testAPILabel(t *testing.T) {

@@ -20,12 +20,13 @@ import (
 )
 
 func TestCacheHasEveryNodeAndLabelAfterAPageExpires(t *testing.T) {
+	const pageSize = 50
 	const count = 3*pageSize + 1
 	labelsOf := func(name string) map[string]string {
 		return map[string]string{corev1.LabelHostname: name, "node-role.kubernetes.io/npu": "", cluster.PresentLabel: "true"}
 	}
 	expired := false
-	informer := newPagingInformer(&toolscache.ListWatch{
+	informer := cluster.PagingInformer(nodes.Trim, func(runtime.Object) bool { return true })(&toolscache.ListWatch{
 		WatchFuncWithContext: func(_ context.Context, options metav1.ListOptions) (watch.Interface, error) {
 			if options.SendInitialEvents != nil {
 				return nil, errors.New("this server does not stream lists")

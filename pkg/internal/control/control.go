@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
@@ -18,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
+	"rbln-npu-operator/pkg/internal/control/admission"
 	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/pkg/internal/control/driverpool"
 	"rbln-npu-operator/pkg/internal/control/eviction"
@@ -36,6 +38,8 @@ type Options struct {
 	ProbeAddress string
 	// Metrics is where /metrics is served. Nil means nowhere.
 	Metrics net.Listener
+	// Admission is where the webhooks are served. Nil turns them off.
+	Admission *net.TCPListener
 	// Registries carries the check for driver images. Nil turns the check off.
 	Registries http.RoundTripper
 	// HandBack readies the cluster for a rollback to the vendor's release, instead of running it.
@@ -81,8 +85,16 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 		return err
 	}
 	fleet := metrics.NewFleet(upgrade.States())
+	collectors := []prometheus.Collector{fleet}
+	var webhooks *admission.Admission
+	if options.Admission != nil && !options.HandBack {
+		if webhooks, err = admission.Register(ctx, mgr, watcher, admission.Options{Namespace: options.Install.Namespace, Listener: options.Admission}); err != nil {
+			return fmt.Errorf("set up admission: %w", err)
+		}
+		collectors = append(collectors, webhooks.Metrics)
+	}
 	if options.Metrics != nil {
-		if err := metrics.Serve(mgr, options.Metrics, fleet); err != nil {
+		if err := metrics.Serve(mgr, options.Metrics, collectors...); err != nil {
 			return err
 		}
 	}
@@ -100,7 +112,7 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 	}
 	if err := errors.Join(
 		mgr.Add(watcher),
-		policy.Register(mgr, watcher, options.Install, fleet),
+		policy.Register(mgr, watcher, options.Install, fleet, webhooks),
 		nodes.Register(mgr, watcher, options.Install.Namespace),
 		restart.Register(mgr),
 		eviction.Register(mgr, fleet),

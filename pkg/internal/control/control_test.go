@@ -268,7 +268,7 @@ func (s *site) testSecondPolicy(t *testing.T) {
 func TestOldestCluster(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "1.20.3")
-	s.startController(t)
+	stop := s.startController(t)
 	s.addNode(t, "npu1")
 	status := readyStatus()
 	status.Free, status.Devices = 0, []v1alpha1.Device{{Name: "npu-0000-05-00-0"}}
@@ -284,4 +284,7 @@ func TestOldestCluster(t *testing.T) {
 	s.helm(t, "upgrade", "--force-conflicts", "-f", "../../../tests/chart/testdata/every-key.yaml", "--set", "admissionPolicy.enabled=false,claimTemplates=null")
 	set := agentSet()
 	s.await(t, set, func() bool { return set.Spec.Template.Labels["example.com/team"] == "ml" })
+
+	stop()
+	s.testQuotaWithoutMatchConditions(t)
 }

@@ -26,7 +26,7 @@ func onClaim(name string) corev1.PodSpec {
 func (s *site) addJob(t *testing.T, name string, backoffLimit int32) []metav1.OwnerReference {
 	t.Helper()
 	job := &batchv1.Job{ObjectMeta: inJobs(name), Spec: batchv1.JobSpec{BackoffLimit: &backoffLimit}}
-	job.Spec.Template.Spec = corev1.PodSpec{RestartPolicy: corev1.RestartPolicyNever, Containers: limits("cpu", "1")}
+	job.Spec.Template.Spec = corev1.PodSpec{RestartPolicy: corev1.RestartPolicyNever, Containers: containersWithLimit("cpu", "1")}
 	must(t, s.Create(t.Context(), job))
 	return []metav1.OwnerReference{*metav1.NewControllerRef(job, batchv1.SchemeGroupVersion.WithKind("Job"))}
 }
@@ -108,7 +108,7 @@ func (s *site) testRefusedStart(t *testing.T) {
 	s.addNode(t, node)
 	for name, device := range map[string]string{"refused": deadNPU, "delayed": soundNPU} {
 		waiting := &corev1.ContainerStateWaiting{Reason: "CreateContainerConfigError", Message: device + " cannot be used"}
-		s.addReplica(t, node, name, corev1.PodSpec{Containers: limits("rebellions.ai/npu", "1")}, corev1.PodStatus{
+		s.addReplica(t, node, name, corev1.PodSpec{Containers: containersWithLimit("rebellions.ai/npu", "1")}, corev1.PodStatus{
 			Phase:             corev1.PodPending,
 			ContainerStatuses: []corev1.ContainerStatus{{Name: "npu", State: corev1.ContainerState{Waiting: waiting}}},
 		})
@@ -122,7 +122,7 @@ func (s *site) testRefusedStart(t *testing.T) {
 func (s *site) testNamesake(t *testing.T) {
 	const node = "racing"
 	s.addNode(t, node)
-	npu := corev1.PodSpec{Containers: limits("rebellions.ai/npu", "1")}
+	npu := corev1.PodSpec{Containers: containersWithLimit("rebellions.ai/npu", "1")}
 	pod := s.addReplica(t, node, "web-0", npu, corev1.PodStatus{})
 	arrived, replaced := make(chan struct{}, 1), make(chan struct{})
 	s.beforeNext("POST /api/v1/namespaces/"+jobs+"/pods/web-0/eviction", func() {
@@ -158,7 +158,7 @@ func (s *site) testEvictionPause(t *testing.T) {
 	nodes := []string{"rack-1", "rack-2"}
 	for _, node := range nodes {
 		s.addNode(t, node)
-		s.addReplica(t, node, node, corev1.PodSpec{Containers: limits("rebellions.ai/npu", "1")}, corev1.PodStatus{})
+		s.addReplica(t, node, node, corev1.PodSpec{Containers: containersWithLimit("rebellions.ai/npu", "1")}, corev1.PodStatus{})
 		status := faultStatus(node)
 		for i := range 30 {
 			device := v1alpha1.Device{Name: fmt.Sprint("npu-", i), Card: fmt.Sprint(i / 4), DeadSince: new(metav1.Now())}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -53,6 +54,8 @@ type site struct {
 	registries http.RoundTripper
 	// handBack is for the controllers that are started from now on.
 	handBack bool
+	// admission is where the next controller serves the webhooks. They are off while it is nil.
+	admission *net.TCPListener
 	// metricsAddress is that of the controller that was started last.
 	metricsAddress string
 	// passes are those of the controller that was started last.
@@ -179,9 +182,11 @@ func (s *site) startController(t *testing.T) (stop func()) {
 	s.passes = &passes{latest: map[string]time.Time{}}
 	ctx, cancel := context.WithCancel(log.IntoContext(context.Background(), logr.New(&passLog{passes: s.passes})))
 	done, listener := make(chan error, 1), s.listenForMetrics(t)
-	go func() {
-		done <- control.Run(ctx, config, control.Options{Metrics: listener, Registries: s.registries, HandBack: s.handBack, Install: cluster.Install{Namespace: namespace, Image: image}})
-	}()
+	options := control.Options{
+		Metrics: listener, Admission: s.admission, Registries: s.registries, HandBack: s.handBack,
+		Install: cluster.Install{Namespace: namespace, Image: image},
+	}
+	go func() { done <- control.Run(ctx, config, options) }()
 	stop = sync.OnceFunc(func() {
 		cancel()
 		if err := <-done; err != nil && !errors.Is(err, context.Canceled) { // it may have been stopped while it started

@@ -129,7 +129,7 @@ func (s *site) testStartupTaint(t *testing.T) {
 	}
 }
 
-func limits(name corev1.ResourceName, count string) []corev1.Container {
+func containersWithLimit(name corev1.ResourceName, count string) []corev1.Container {
 	return []corev1.Container{{Name: "npu", Image: "job", Resources: corev1.ResourceRequirements{Limits: corev1.ResourceList{name: resource.MustParse(count)}}}}
 }
 
@@ -207,7 +207,7 @@ func (s *site) testEviction(t *testing.T) {
 	for _, node := range nodes {
 		s.addNode(t, node)
 	}
-	npu := corev1.PodSpec{Containers: limits("rebellions.ai/npu", "1")}
+	npu := corev1.PodSpec{Containers: containersWithLimit("rebellions.ai/npu", "1")}
 	s.addReplica(t, "sick", "guarded", npu, corev1.PodStatus{})
 	s.addReplica(t, "sick", "plain", npu, corev1.PodStatus{})
 	s.addReplica(t, "sick", "sound", npu, corev1.PodStatus{})
@@ -298,7 +298,7 @@ func (s *site) testClaimHolders(t *testing.T) {
 	}
 	s.addReplica(t, node, "template", corev1.PodSpec{ResourceClaims: []corev1.PodResourceClaim{{Name: "npu", ResourceClaimTemplateName: new("one")}}},
 		corev1.PodStatus{ResourceClaimStatuses: []corev1.PodResourceClaimStatus{{Name: "npu", ResourceClaimName: new("dead")}}})
-	npu := corev1.PodSpec{Containers: limits("rebellions.ai/npu", "1")}
+	npu := corev1.PodSpec{Containers: containersWithLimit("rebellions.ai/npu", "1")}
 	for _, claim := range []string{"dead", "sound"} {
 		s.addReplica(t, node, "extended-"+claim, npu, corev1.PodStatus{ExtendedResourceClaimStatus: &corev1.PodExtendedResourceClaimStatus{
 			ResourceClaimName: claim,
@@ -306,14 +306,14 @@ func (s *site) testClaimHolders(t *testing.T) {
 		}})
 	}
 	s.addReplica(t, node, "limits", npu, corev1.PodStatus{})
-	s.addReplica(t, node, "init", corev1.PodSpec{InitContainers: limits("rebellions.ai/ATOM", "1")}, corev1.PodStatus{Phase: corev1.PodPending})
-	s.addReplica(t, node, "zero", corev1.PodSpec{Containers: limits("rebellions.ai/npu", "0")}, corev1.PodStatus{})
-	s.addReplica(t, node, "gpu", corev1.PodSpec{Containers: limits("example.com/gpu", "1")}, corev1.PodStatus{})
+	s.addReplica(t, node, "init", corev1.PodSpec{InitContainers: containersWithLimit("rebellions.ai/ATOM", "1")}, corev1.PodStatus{Phase: corev1.PodPending})
+	s.addReplica(t, node, "zero", corev1.PodSpec{Containers: containersWithLimit("rebellions.ai/npu", "0")}, corev1.PodStatus{})
+	s.addReplica(t, node, "gpu", corev1.PodSpec{Containers: containersWithLimit("example.com/gpu", "1")}, corev1.PodStatus{})
 	s.addReplica(t, node, "succeeded", naming("dead"), corev1.PodStatus{Phase: corev1.PodSucceeded})
 	s.addReplica(t, node, "failed", npu, corev1.PodStatus{Phase: corev1.PodFailed})
 	s.addReplica(t, "far", "far", naming("dead"), corev1.PodStatus{})
 	// A tenant can bind a pod by hand, and the kubelet ignores a limit on a resource that the node lacks.
-	s.addReplica(t, node, "pretender", corev1.PodSpec{Containers: limits("rebellions.ai/REBEL", "1")}, corev1.PodStatus{})
+	s.addReplica(t, node, "pretender", corev1.PodSpec{Containers: containersWithLimit("rebellions.ai/REBEL", "1")}, corev1.PodStatus{})
 	capacity := `{"status":{"capacity":{"pods":"110","rebellions.ai/npu":"8","rebellions.ai/ATOM":"0"}}}`
 	must(t, s.Status().Patch(t.Context(), &corev1.Node{ObjectMeta: named(node)}, client.RawPatch(types.MergePatchType, []byte(capacity))))
 

@@ -203,7 +203,7 @@ func TestUninstall(t *testing.T) {
 
 	t.Run("a pod slips in before the fence", func(t *testing.T) {
 		slip := sync.OnceFunc(func() {
-			s.addPod(t, "up", "late", corev1.PodSpec{Containers: limits(rbln.Resource, "1")}, corev1.PodStatus{})
+			s.addPod(t, "up", "late", corev1.PodSpec{Containers: containersWithLimit(rbln.Resource, "1")}, corev1.PodStatus{})
 		})
 		config := rest.CopyConfig(hook)
 		config.Wrap(func(next http.RoundTripper) http.RoundTripper {

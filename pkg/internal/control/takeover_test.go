@@ -207,7 +207,7 @@ func (s vendorSite) playVendor(t *testing.T) {
 	node.Status.NodeInfo = corev1.NodeSystemInfo{BootID: "boot-1", KernelVersion: "6.8.0-90-generic"}
 	must(t, s.Create(t.Context(), node))
 	must(t, s.Create(t.Context(), &corev1.Namespace{ObjectMeta: named(jobs)}))
-	s.addPod(t, "npu", "job", corev1.PodSpec{Containers: limits(rbln.Resource, "1")}, corev1.PodStatus{})
+	s.addPod(t, "npu", "job", corev1.PodSpec{Containers: containersWithLimit(rbln.Resource, "1")}, corev1.PodStatus{})
 
 	add := func(name, account, image string, selector labels.Set, owners []metav1.OwnerReference) {
 		set, live := poolSet(name), poolSet(name)

@@ -24,6 +24,10 @@ func BenchmarkCluster(b *testing.B) {
 	c := harness.Start(b, lab.Config{Nodes: []lab.NodeConfig{{Name: node, Hardware: new(sim.CA25x8())}}})
 	b.Run("PodStart", func(b *testing.B) { benchmarkPodStart(b, c) })
 	b.Run("OneChipShort", func(b *testing.B) { benchmarkOneChipShort(b, c) })
+	b.Run("LimitsOneChipShort", func(b *testing.B) { benchmarkLimitsOneChipShort(b, c) })
+	b.Run("Rollouts", func(b *testing.B) { benchmarkRollouts(b, c) })
+	b.Run("Burst", func(b *testing.B) { benchmarkBurst(b, c) })
+	b.Run("Admission", func(b *testing.B) { benchmarkAdmission(b, c) })
 }
 
 func median(times []time.Duration) time.Duration {

@@ -1,9 +1,12 @@
 package cluster_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -46,11 +49,39 @@ func benchmarkOneChipShort(b *testing.B, c *harness.Cluster) {
 	}
 }
 
+// benchmarkLimitsOneChipShort tries the sizes whose claims have the most blocks, and so the longest search.
+func benchmarkLimitsOneChipShort(b *testing.B, c *harness.Cluster) {
+	ns := c.Namespace(b)
+	times := map[string][]string{}
+	for _, size := range []int{7, 8, 15, 16, 24, 31} {
+		holder := fmt.Sprint("holder-", size)
+		ns.Claim(holder, harness.Request("npus", chips-size+1, fmt.Sprintf("device.attributes[%q].position >= %d", harness.Driver, size-1)))
+		ns.Run(harness.Pod(holder, node, harness.Container("main", holder)))
+		for _, placement := range []string{"aligned", "any"} {
+			pod := harness.Pod(fmt.Sprint(placement, "-", size), node, harness.Limited("main", harness.Resource, size))
+			pod.Annotations = map[string]string{"rebellions.ai/npu.placement": placement}
+			times[placement] = append(times[placement], fmt.Sprintf("%s for %d", ms(refusal(b, c, ns, pod)), size))
+		}
+		ns.Delete(holder)
+		c.ExpectNothingLeft(b, node)
+	}
+	figure.Figure{
+		Work:     "Scheduling attempt for a pod with limits on a node that is one chip short",
+		Measured: strings.Join(times["aligned"], ", "), Baseline: "with the placement any: " + strings.Join(times["any"], ", "),
+	}.Print()
+}
+
 // refusal returns how long the scheduler says that an attempt took to find no place for a pod.
 func refusal(b *testing.B, c *harness.Cluster, ns *harness.Namespace, pod *corev1.Pod) time.Duration {
 	secondsBefore, countBefore := failedAttempts(b, c)
 	ns.Create(pod)
-	ns.AwaitUnschedulable(pod.Name)
+	harness.Eventually(b, "the scheduler to search for the claim of "+pod.Name, func(context.Context) error {
+		// Until its claim has been made, a pod is unschedulable without any search.
+		if conditions := fmt.Sprint(ns.Pod(pod.Name).Status.Conditions); !strings.Contains(conditions, "cannot allocate all claims") {
+			return errors.New(conditions)
+		}
+		return nil
+	})
 	seconds, count := failedAttempts(b, c)
 	ns.Delete(pod.Name)
 	if count == countBefore {

@@ -155,6 +155,7 @@ claimTemplates:
 health:
   eviction: {enabled: true, force: true, after: 10m}
   removeStartupTaint: true
+admissionWebhook: {enabled: true, port: 10443}
 admissionPolicy:
   enabled: true
 monitoring:

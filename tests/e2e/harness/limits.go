@@ -3,14 +3,17 @@ package harness
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
+	"path"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/dynamic-resource-allocation/resourceclaim"
 )
 
 const (
@@ -69,21 +72,47 @@ func (n *Namespace) FromPlugin(name, container string) NPUs {
 	return npus
 }
 
-// FromDRA returns the NPUs of the claim that the scheduler made for a container's limits. There must be some.
-func (n *Namespace) FromDRA(pod, container string) NPUs {
+// FromDRA returns the NPUs of a container's claims, whether its author, admission or the scheduler made them. There must be some.
+func (n *Namespace) FromDRA(name, container string) NPUs {
 	n.t.Helper()
+	pod := n.Pod(name)
 	var requests []string
-	if claim := n.Pod(pod).Status.ExtendedResourceClaimStatus; claim != nil {
+	if claim := pod.Status.ExtendedResourceClaimStatus; claim != nil {
 		for _, mapping := range claim.RequestMappings {
 			if mapping.ContainerName == container {
 				requests = append(requests, claim.ResourceClaimName+"/"+mapping.RequestName)
 			}
 		}
 	}
+	containers := slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
+	own := containers[slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == container })]
+	for _, declared := range pod.Spec.ResourceClaims {
+		claim, _, err := resourceclaim.Name(pod, &declared)
+		Check(n.t, err)
+		for _, used := range own.Resources.Claims {
+			if used.Name == declared.Name {
+				requests = append(requests, path.Join(*claim, used.Request))
+			}
+		}
+	}
 	if len(requests) == 0 {
-		n.t.Fatalf("the limits of %s/%s did not become a claim", pod, container)
+		n.t.Fatalf("%s/%s has no claim", name, container)
 	}
 	return n.Allocated(requests...)
+}
+
+// AwaitNoClaims waits until the namespace has neither a claim nor a template.
+func (n *Namespace) AwaitNoClaims() {
+	n.t.Helper()
+	Eventually(n.t, "the claims and templates to go", func(ctx context.Context) error {
+		resources, one := n.cluster.Client().ResourceV1(), metav1.ListOptions{Limit: 1}
+		claims, claimsErr := resources.ResourceClaims(n.Name).List(ctx, one)
+		templates, templatesErr := resources.ResourceClaimTemplates(n.Name).List(ctx, one)
+		if err := errors.Join(claimsErr, templatesErr); err != nil || len(claims.Items)+len(templates.Items) == 0 {
+			return err
+		}
+		return fmt.Errorf("there are still claims (%t) or templates (%t)", len(claims.Items) > 0, len(templates.Items) > 0)
+	})
 }
 
 // StatusOf returns the status of one of a pod's containers or init containers, which may be empty.

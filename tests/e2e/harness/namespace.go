@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/dynamic-resource-allocation/resourceclaim"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/tests/lab/probe"
@@ -140,7 +141,7 @@ func (n *Namespace) Allocated(claims ...string) NPUs {
 		}
 		before := len(npus.Addresses)
 		for _, result := range claim.Status.Allocation.Devices.Results {
-			if result.Driver != Driver || request != "" && result.Request != request {
+			if result.Driver != Driver || request != "" && resourceclaim.BaseRequestRef(result.Request) != request {
 				continue
 			}
 			if npus.Node != "" && npus.Node != result.Pool {

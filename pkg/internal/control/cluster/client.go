@@ -7,7 +7,9 @@ import (
 	"slices"
 	"time"
 
+	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
@@ -28,7 +30,10 @@ import (
 // Scheme knows the kinds that the controller, its hooks and the kubectl plugin use.
 func Scheme() *runtime.Scheme {
 	scheme := runtime.NewScheme()
-	kinds := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, coordinationv1.AddToScheme, resourcev1.AddToScheme, v1alpha1.AddToScheme, v1beta1.AddToScheme)
+	kinds := runtime.NewSchemeBuilder(
+		corev1.AddToScheme, appsv1.AddToScheme, coordinationv1.AddToScheme, resourcev1.AddToScheme,
+		admissionregistrationv1.AddToScheme, authorizationv1.AddToScheme, v1alpha1.AddToScheme, v1beta1.AddToScheme,
+	)
 	utilruntime.Must(kinds.AddToScheme(scheme))
 	return scheme
 }

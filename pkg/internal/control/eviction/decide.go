@@ -8,6 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"rbln-npu-operator/pkg/internal/control/evictor"
 )
 
 const forceHint = "An administrator can have such pods evicted with health.eviction.force"
@@ -70,10 +72,10 @@ func countSiblings(t *target, targets []*target) (count int32) {
 func whyNotReplaced(pod *corev1.Pod, jobs map[types.UID]*batchv1.Job, siblings int32) string {
 	owner := metav1.GetControllerOf(pod)
 	switch {
-	case owner == nil, isJob(owner) && jobs[owner.UID] == nil:
+	case owner == nil, evictor.IsJob(owner) && jobs[owner.UID] == nil:
 		return "no controller would replace it. Delete it and create it again. " + forceHint
-	case isJob(owner):
-		if jobRetries(jobs[owner.UID], pod, siblings) {
+	case evictor.IsJob(owner):
+		if evictor.JobRetries(jobs[owner.UID], pod, siblings) {
 			return ""
 		}
 		return "its Job would fail, by its backoffLimit or its podFailurePolicy. Start the Job again, " +

@@ -27,6 +27,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/evictor"
 	"rbln-npu-operator/pkg/internal/control/holders"
 	"rbln-npu-operator/pkg/internal/control/metrics"
 	"rbln-npu-operator/pkg/internal/rbln"
@@ -86,8 +87,10 @@ func faultsChanged(e event.UpdateEvent) bool {
 	if e.ObjectOld.GetGeneration() != e.ObjectNew.GetGeneration() {
 		return true // The end of a driver upgrade makes dead devices count again.
 	}
-	before, now := &e.ObjectOld.(*v1alpha1.RBLNNode).Status, &e.ObjectNew.(*v1alpha1.RBLNNode).Status
-	return before.BootID != now.BootID || !equality.Semantic.DeepEqual(before.Devices, now.Devices) || !equality.Semantic.DeepEqual(before.Holders, now.Holders)
+	before, now := e.ObjectOld.(*v1alpha1.RBLNNode), e.ObjectNew.(*v1alpha1.RBLNNode)
+	return before.Status.BootID != now.Status.BootID ||
+		!equality.Semantic.DeepEqual(deadDevices(before), deadDevices(now)) ||
+		!equality.Semantic.DeepEqual(before.Status.Holders, now.Status.Holders)
 }
 
 func rebooted(e event.UpdateEvent) bool {
@@ -100,7 +103,7 @@ func (r *reconciler) faultyNodes(ctx context.Context, _ client.Object) (requests
 		log.FromContext(ctx).Error(err, "Cannot list RBLNNodes")
 	}
 	for i := range reports.Items {
-		if report := &reports.Items[i]; len(report.Status.Devices) > 0 {
+		if report := &reports.Items[i]; len(deadDevices(report)) > 0 {
 			requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(report)})
 		}
 	}
@@ -172,7 +175,11 @@ func (r *reconciler) heal(ctx context.Context, spec *v1beta1.RBLNClusterPolicySp
 	if len(targets) == 0 {
 		return f.mayGainTargets(found), nil
 	}
-	jobs, err := readJobs(ctx, r.clientset, targets)
+	var pods []*corev1.Pod
+	for _, t := range targets {
+		pods = append(pods, t.pod)
+	}
+	jobs, err := evictor.ReadJobs(ctx, r.clientset, pods)
 	if err != nil {
 		return true, err
 	}

@@ -18,6 +18,9 @@ import (
 // ErrGone means that the pod no longer exists, though another pod may have its name.
 var ErrGone = errors.New("the pod has gone")
 
+// ErrChanged means that the pod has changed or gone since it was read.
+var ErrChanged = errors.New("the pod has changed")
+
 // Evictor evicts pods through the Eviction API, so disruption budgets and the pods' own grace periods hold.
 type Evictor struct {
 	clientset kubernetes.Interface
@@ -42,9 +45,18 @@ func (e Evictor) Evict(ctx context.Context, pod *corev1.Pod) error {
 	if e.isGone(ctx, pod) {
 		return ErrGone
 	}
-	err := e.post(ctx, pod)
+	err := e.post(ctx, pod, metav1.Preconditions{UID: &pod.UID})
 	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) && e.isGone(ctx, pod) {
 		return ErrGone
+	}
+	return err
+}
+
+// EvictUnchanged is Evict for a pod that must still be as it was read, such as one that must not have been scheduled.
+func (e Evictor) EvictUnchanged(ctx context.Context, pod *corev1.Pod) error {
+	err := e.post(ctx, pod, metav1.Preconditions{UID: &pod.UID, ResourceVersion: &pod.ResourceVersion})
+	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+		return ErrChanged
 	}
 	return err
 }
@@ -55,10 +67,10 @@ func (e Evictor) isGone(ctx context.Context, pod *corev1.Pod) bool {
 	return apierrors.IsNotFound(err) || err == nil && current.UID != pod.UID
 }
 
-func (e Evictor) post(ctx context.Context, pod *corev1.Pod) error {
+func (e Evictor) post(ctx context.Context, pod *corev1.Pod, preconditions metav1.Preconditions) error {
 	pods := e.clientset.CoreV1().Pods(pod.Namespace)
 	name := metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}
-	options := metav1.NewPreconditionDeleteOptions(string(pod.UID))
+	options := &metav1.DeleteOptions{Preconditions: &preconditions}
 	if e.beta {
 		return pods.EvictV1beta1(ctx, &policyv1beta1.Eviction{ObjectMeta: name, DeleteOptions: options})
 	}

@@ -29,9 +29,9 @@ const (
 	idleTimeout = 3 * time.Minute
 )
 
-// Serve has a manager serve the fleet's figures and controller-runtime's own over HTTPS, leader or not.
+// Serve has a manager serve the collectors' figures and controller-runtime's own over HTTPS, leader or not.
 // The certificate is self-signed and never leaves memory.
-func Serve(mgr manager.Manager, listener net.Listener, fleet *Fleet) error {
+func Serve(mgr manager.Manager, listener net.Listener, collectors ...prometheus.Collector) error {
 	clientset, err := kubernetes.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
 	if err != nil {
 		return fmt.Errorf("create the client that reviews scrapers: %w", err)
@@ -46,7 +46,7 @@ func Serve(mgr manager.Manager, listener net.Listener, fleet *Fleet) error {
 	}
 	// The runtime's registry belongs to the process, which in tests has several fleets.
 	own := prometheus.NewRegistry()
-	own.MustRegister(fleet)
+	own.MustRegister(collectors...)
 	figures := promhttp.HandlerFor(prometheus.Gatherers{own, runtimemetrics.Registry}, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes})
 	logger := mgr.GetLogger().WithName("metrics")
 	mux := http.NewServeMux()

@@ -91,7 +91,12 @@ func onlyStates(containers []corev1.ContainerStatus) []corev1.ContainerStatus {
 func trimReport(report *v1alpha1.RBLNNode) {
 	status := &report.Status
 	report.ManagedFields, report.Spec.APIReason = nil, cluster.Shared(report.Spec.APIReason)
-	status.Devices, status.Holders = onlyDead(status)
+	status.Holders = holdersOfDead(status)
+	status.Devices = slices.Clone(status.Devices)
+	for i := range status.Devices {
+		device := &status.Devices[i]
+		device.Name, device.Product, device.Reason = cluster.Shared(device.Name), cluster.Shared(device.Product), ""
+	}
 	status.Conditions = slices.Clone(status.Conditions) // the decoder leaves room to spare
 	for i := range status.Conditions {
 		c := &status.Conditions[i]
@@ -99,18 +104,12 @@ func trimReport(report *v1alpha1.RBLNNode) {
 	}
 }
 
-// onlyDead returns the dead devices and their holders. Of other holders it only matters whether
-// there is one, so a blank holder stands for them. So does a nameless device for each kind of virtual function.
-func onlyDead(status *v1alpha1.RBLNNodeStatus) (devices []v1alpha1.Device, holders []v1alpha1.Holder) {
+// holdersOfDead returns the holders of dead devices. Of other holders it only matters whether
+// there is one, so a blank holder stands for them.
+func holdersOfDead(status *v1alpha1.RBLNNodeStatus) (holders []v1alpha1.Holder) {
 	dead := map[string]bool{}
 	for _, device := range status.Devices {
-		if device.DeadSince != nil {
-			dead[device.Name] = true
-			devices = append(devices, v1alpha1.Device{Name: device.Name, Card: device.Card, DeadSince: device.DeadSince})
-		}
-		if mode := (v1alpha1.Device{PartitionMode: device.PartitionMode}); device.PartitionMode != "" && !slices.Contains(devices, mode) {
-			devices = append(devices, mode)
-		}
+		dead[device.Name] = device.DeadSince != nil
 	}
 	for _, holder := range status.Holders {
 		if slices.ContainsFunc(holder.Devices, func(name string) bool { return dead[name] }) {
@@ -120,7 +119,7 @@ func onlyDead(status *v1alpha1.RBLNNodeStatus) (devices []v1alpha1.Device, holde
 	if len(holders) == 0 && len(status.Holders) > 0 {
 		holders = []v1alpha1.Holder{{}}
 	}
-	return devices, holders
+	return holders
 }
 
 func ifNotReady(all []corev1.NodeCondition) []corev1.NodeCondition {

@@ -68,15 +68,20 @@ func reportAPI(status *v1beta1.RBLNClusterPolicyStatus, seen observation) {
 	}
 
 	switch {
+	case seen.mapping == mappingOmitted || !seen.rules.Capabilities.DRA:
+		meta.RemoveStatusCondition(&status.Conditions, v1beta1.PolicyLimitsThroughDRA)
+	case seen.admission.ConvertsLimits:
+		setCondition(status, v1beta1.PolicyLimitsThroughDRA, true, "ConvertedToClaims", "pods with NPUs in their limits get claims for aligned blocks")
+	case seen.admission.Problem != nil:
+		setCondition(status, v1beta1.PolicyLimitsThroughDRA, false, reasonAdmission, seen.admission.Problem.Error())
 	case seen.mapping == mappingDropped:
 		setCondition(status, v1beta1.PolicyLimitsThroughDRA, false, "ExtendedResourceNameDropped", "pods with limits: "+rbln.Resource+
-			" will not run on nodes that use DRA, because the API server dropped extendedResourceName from the DeviceClass. Use a ResourceClaim, "+
+			" will not run on nodes that use DRA, because the API server dropped extendedResourceName from the DeviceClass. "+
+			"Set admissionWebhook.enabled=true, use a ResourceClaim, "+
 			"turn on the feature gate DRAExtendedResource (API server, scheduler, controller manager and kubelets), set devicePlugin.enabled=true, "+
 			"or label some nodes "+cluster.APILabel+"=device-plugin")
 	case seen.mapping == mappingStored:
 		setCondition(status, v1beta1.PolicyLimitsThroughDRA, true, "ExtendedResourceNameStored",
 			"the DeviceClass serves limits: "+rbln.Resource+", provided that the scheduler and the kubelets have the feature gate DRAExtendedResource on too")
-	case seen.mapping == mappingOmitted || !seen.rules.Capabilities.DRA:
-		meta.RemoveStatusCondition(&status.Conditions, v1beta1.PolicyLimitsThroughDRA)
 	}
 }

@@ -28,6 +28,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/control/admission"
 	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/pkg/internal/control/metrics"
 	"rbln-npu-operator/pkg/internal/prose"
@@ -54,6 +55,8 @@ type reconciler struct {
 	census  *censuses
 	fleet   *metrics.Fleet
 	events  record.EventRecorder
+	// webhooks is nil if they are turned off.
+	webhooks *admission.Admission
 	// watchClasses is called, and then cleared, once the cluster has DeviceClasses.
 	// An informer on an API that is not served would never sync.
 	watchClasses func() error
@@ -62,10 +65,10 @@ type reconciler struct {
 }
 
 // Register adds the reconciler to a manager.
-func Register(mgr manager.Manager, watcher *cluster.Watcher, install cluster.Install, fleet *metrics.Fleet) error {
+func Register(mgr manager.Manager, watcher *cluster.Watcher, install cluster.Install, fleet *metrics.Fleet, webhooks *admission.Admission) error {
 	r := &reconciler{
 		client: mgr.GetClient(), applier: cluster.NewApplier(mgr.GetClient()), cluster: watcher, install: install, census: newCensuses(),
-		fleet: fleet, events: cluster.Recorder(mgr),
+		fleet: fleet, events: cluster.Recorder(mgr), webhooks: webhooks,
 	}
 	all := func(context.Context) []reconcile.Request { return []reconcile.Request{everything} }
 	now := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request { return all(ctx) })
@@ -96,7 +99,10 @@ func Register(mgr manager.Manager, watcher *cluster.Watcher, install cluster.Ins
 	r.watchClasses = func() error {
 		return built.Watch(source.Kind[client.Object](mgr.GetCache(), &resourcev1.DeviceClass{}, now))
 	}
-	return nil
+	if webhooks == nil {
+		return nil
+	}
+	return built.Watch(webhooks.OnChange(everything))
 }
 
 func isAgent(object client.Object) bool { return object.GetName() == rbln.Agent }
@@ -131,6 +137,9 @@ func (r *reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 		rules: cluster.Rules{Spec: &active.Spec, Capabilities: r.cluster.Capabilities()},
 	}
 	seen.nodes, seen.vms = r.census.count()
+	if r.webhooks != nil {
+		seen.admission = r.webhooks.Status()
+	}
 	// A refused spec leaves running what runs: pods cannot stop without the agent.
 	if seen.invalid == nil {
 		var recordErr, classErr error

@@ -11,6 +11,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/control/admission"
 	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/pkg/internal/prose"
 	"rbln-npu-operator/pkg/internal/rbln"
@@ -25,6 +26,7 @@ const (
 	reasonIgnored     = "PolicyIgnored"
 	reasonInvalid     = "InvalidSpec"
 	reasonApplyFailed = "ComponentApplyFailed"
+	reasonAdmission   = "AdmissionNotReady"
 )
 
 const maxMessageLength = 2048
@@ -36,6 +38,7 @@ type observation struct {
 	invalid, applyErr error
 	rules             cluster.Rules
 	mapping           mapping
+	admission         admission.Status
 	// agent is empty while the DaemonSet does not exist.
 	agent *appsv1.DaemonSet
 	// nodes are those for containers.
@@ -50,6 +53,8 @@ func activeStatus(policy *v1beta1.RBLNClusterPolicy, seen observation) v1beta1.R
 		reason, message = reasonInvalid, seen.invalid.Error()
 	} else if seen.applyErr != nil {
 		reason, message = reasonApplyFailed, seen.applyErr.Error()
+	} else if reason == reasonReady && seen.admission.Problem != nil {
+		reason, message = reasonAdmission, seen.admission.Problem.Error()
 	}
 
 	state := v1beta1.StateNotReady

@@ -92,6 +92,7 @@ func Examine(in *survey.Install, pluginVersion string, now time.Time) Report {
 		e.checkNodes()
 		e.checkReleases()
 		e.checkCounts()
+		e.checkQuotas()
 	}
 	e.checkVendor()
 

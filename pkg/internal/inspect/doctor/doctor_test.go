@@ -18,6 +18,7 @@ import (
 	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/pkg/internal/inspect/survey"
 	"rbln-npu-operator/pkg/internal/inspect/survey/surveytest"
+	"rbln-npu-operator/pkg/internal/quota"
 	"rbln-npu-operator/pkg/internal/shape"
 )
 
@@ -44,6 +45,15 @@ func (w *world) template(claim resourcev1.DeviceClaim) {
 	template := &resourcev1.ResourceClaimTemplate{ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: "big"}}
 	template.Spec.Spec.Devices = claim
 	w.Others = append(w.Others, template)
+}
+
+func (w *world) quota(keys ...corev1.ResourceName) {
+	q := &corev1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: "npus"}, Spec: corev1.ResourceQuotaSpec{Hard: corev1.ResourceList{}}}
+	for _, key := range keys {
+		q.Spec.Hard[key] = resource.MustParse("8")
+	}
+	w.Others = append(w.Others, q)
+	w.Controller.Spec.Template.Spec.Containers[0].Ports = []corev1.ContainerPort{{Name: "admission"}}
 }
 
 func counts(class string, numbers ...int64) (claim resourcev1.DeviceClaim) {
@@ -96,6 +106,22 @@ func TestEachProblemGivesOneFinding(t *testing.T) {
 		{"no policy", "fault policy", "no RBLNClusterPolicy", func(w *world) { w.Policy = nil }},
 		{"invalid policy", "fault policy", "the cause", func(w *world) { w.Policy.Status.Conditions = notTrue("Ready", "InvalidSpec") }},
 		{"unused values", "warning policy", "the cause", func(w *world) { w.Policy.Status.Conditions = notTrue("SettingsInEffect", "Unused") }},
+		{"webhooks out of reach", "fault admission", "the cause", func(w *world) {
+			w.Policy.Status.Conditions = append(notTrue("Ready", "AdmissionNotReady"), notTrue("LimitsThroughDRA", "AdmissionNotReady")...)
+		}},
+		{"one quota key", "", "", func(w *world) { w.quota(quota.TotalKey) }},
+		{"quota without admission", "warning quota-route", "admissionWebhook.enabled=true", func(w *world) {
+			w.quota(quota.TotalKey)
+			w.Controller.Spec.Template.Spec.Containers[0].Ports = nil
+		}},
+		{"quota on the class alone", "warning quota-route", "device plugin", func(w *world) { w.quota(quota.ClassKey(driver)) }},
+		{"quota on a family alone", "warning quota-route", "resourcequota/team/npus", func(w *world) { w.quota("requests.rebellions.ai/ATOM") }},
+		{"a class past the quota", "warning quota-route", "anything.deviceclass.resource.k8s.io/devices", func(w *world) {
+			w.quota(quota.TotalKey, quota.ClassKey("counted"))
+			for _, name := range []string{"anything", "counted"} {
+				w.Others = append(w.Others, &resourcev1.DeviceClass{ObjectMeta: metav1.ObjectMeta{Name: name}})
+			}
+		}},
 		{"eviction paused", "fault policy", "is paused", func(w *world) {
 			w.Policy.Status.Conditions = []metav1.Condition{{Type: v1beta1.PolicyEvictionPaused, Status: metav1.ConditionTrue}}
 		}},

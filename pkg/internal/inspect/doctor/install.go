@@ -118,9 +118,15 @@ func (e *exam) checkPolicies() {
 			continue
 		case condition.Type == v1beta1.PolicyAgentsConfined:
 			d.fix = "On Kubernetes 1.30 or later, set admissionPolicy.enabled=true."
+		case condition.Reason == "AdmissionNotReady":
+			d = diagnosis{Fault, "admission", "The admission webhooks do not work, so pods that ask with limits are refused or get no claim",
+				"Follow the message, and " + e.controllerLog()}
+			if len(e.found[d]) > 0 {
+				continue // Two conditions can have this reason.
+			}
 		case condition.Type == v1beta1.PolicyLimitsThroughDRA:
 			d.problem = "Pods that ask with limits cannot run on DRA nodes"
-			d.fix = "None if pods use claims. Otherwise turn on the gate DRAExtendedResource, or label nodes rebellions.ai/npu.api=device-plugin."
+			d.fix = "None if pods use claims. Otherwise set admissionWebhook.enabled=true, turn on the gate DRAExtendedResource, or label nodes rebellions.ai/npu.api=device-plugin."
 			condition.Message = "the API server drops extendedResourceName from the DeviceClass"
 		case condition.Type == v1beta1.PolicyReady && condition.Reason != "NoRBLNNodesDiscovered":
 			d.severity = Fault

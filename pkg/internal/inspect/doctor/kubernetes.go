@@ -8,11 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/shape"
 )
-
-// slowSearch is the number of free chips whose orderings take the scheduler over a second on one
-// node: 7 take 0.17 s, each one more multiplies that, and 11 reach its limit of 10 s.
-const slowSearch = 8
 
 // before says whether a release is in the minor release of fixed, and older. A provider's suffix does not count.
 func before(release, fixed string) bool {
@@ -56,9 +53,9 @@ func (e *exam) checkCounts() {
 		}
 	}
 	check := func(name string, claim resourcev1.DeviceClaim) {
-		if count := e.plainCount(claim); min(count-1, largest) >= slowSearch {
+		if count := shape.PlainCount(claim, e.IsNPUClass); min(count-1, largest) >= shape.MaxPlainCount {
 			e.add(diagnosis{Warning, "large-count", "On a node that is a few chips short, these can stall the scheduler for up to 10 seconds while all other pods wait",
-				"Ask for a shape, such as 'kubectl rbln claim --npus 16' prints, or upgrade to Kubernetes 1.36."}, name, fmt.Sprint("a plain count of ", count))
+				"Ask with limits, or for a shape such as 'kubectl rbln claim --npus 16' prints, or upgrade to Kubernetes 1.36."}, name, fmt.Sprint("a plain count of ", count))
 		}
 	}
 	for _, template := range e.Templates {
@@ -70,32 +67,4 @@ func (e *exam) checkCounts() {
 			check(subject("resourceclaim", claim), claim.Spec.Devices)
 		}
 	}
-}
-
-// plainCount is the largest number of interchangeable NPUs that a claim asks for. Requests with the
-// same class and selectors add up, which those of a shape never do.
-func (e *exam) plainCount(claim resourcev1.DeviceClaim) (largest int64) {
-	totals := map[string]int64{}
-	for _, request := range claim.Requests {
-		choices := request.FirstAvailable
-		if exact := request.Exactly; exact != nil {
-			choices = []resourcev1.DeviceSubRequest{{DeviceClassName: exact.DeviceClassName, Selectors: exact.Selectors, AllocationMode: exact.AllocationMode, Count: exact.Count}}
-		}
-		most := map[string]int64{}
-		for _, choice := range choices {
-			if !e.IsNPUClass(choice.DeviceClassName) || choice.AllocationMode == resourcev1.DeviceAllocationModeAll {
-				continue
-			}
-			kind := choice.DeviceClassName
-			for _, selector := range choice.Selectors {
-				kind += " " + selector.String()
-			}
-			most[kind] = max(most[kind], choice.Count, 1)
-		}
-		for kind, count := range most {
-			totals[kind] += count
-			largest = max(largest, totals[kind])
-		}
-	}
-	return largest
 }

@@ -185,6 +185,9 @@ func (h Holder) describe(allPods bool) string {
 	case len(h.Pods) > 1:
 		text += ", pods " + strings.Join(h.Pods, ", ")
 	}
+	if h.Limits != "" {
+		text += ", limits " + h.Limits
+	}
 	if h.Unprepared {
 		text += " (not yet prepared)"
 	}

@@ -12,6 +12,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/inspect/survey"
+	"rbln-npu-operator/pkg/internal/limits"
 	"rbln-npu-operator/pkg/internal/prose"
 )
 
@@ -26,7 +27,11 @@ const (
 	Withheld State = "withheld"
 )
 
-const stateReady = "Ready"
+const (
+	stateReady = "Ready"
+	// maxLimitsLength bounds a text that a tenant can edit.
+	maxLimitsLength = 40
+)
 
 // Fleet is the output of the command. All its text is printable.
 type Fleet struct {
@@ -78,6 +83,8 @@ type Holder struct {
 	Name      string              `json:"name"`
 	// Pods are those for which a claim is reserved.
 	Pods []string `json:"pods,omitempty"`
+	// Limits are what the pod's author asked for, if admission has converted that into the claim.
+	Limits string `json:"limits,omitempty"`
 	// Unprepared marks a claim that the scheduler has allocated and the node has not yet seen.
 	Unprepared bool `json:"unprepared,omitempty"`
 }
@@ -101,6 +108,7 @@ func allocations(claims []*resourcev1.ResourceClaim) map[place][]Holder {
 			continue
 		}
 		holder := Holder{Kind: v1alpha1.HolderClaim, Namespace: claim.Namespace, Name: claim.Name, Unprepared: true}
+		holder.Limits = prose.Shorten(prose.Printable(claim.Annotations[limits.Annotation]), maxLimitsLength)
 		for _, user := range claim.Status.ReservedFor {
 			if user.Resource == "pods" {
 				holder.Pods = append(holder.Pods, prose.Printable(user.Name))

@@ -34,6 +34,7 @@ const (
 	Slices      Resource = "resourceslices"
 	Claims      Resource = "resourceclaims"
 	Templates   Resource = "resourceclaimtemplates"
+	Quotas      Resource = "resourcequotas"
 )
 
 // Install is the operator, its nodes and what asks for their NPUs.
@@ -54,6 +55,7 @@ type Install struct {
 	Pods        []*corev1.Pod
 	Deployments []*appsv1.Deployment
 	DaemonSets  []*appsv1.DaemonSet
+	Quotas      []*corev1.ResourceQuota
 
 	// DriverName is the DRA driver's. The lists below hold only what concerns it.
 	DriverName string
@@ -61,6 +63,8 @@ type Install struct {
 	Slices     []*resourcev1.ResourceSlice
 	Claims     []*resourcev1.ResourceClaim
 	Templates  []*resourcev1.ResourceClaimTemplate
+	// ClassesThatMaySelectNPUs names the Classes, and those that select the devices of any driver.
+	ClassesThatMaySelectNPUs []string
 }
 
 // Read reads as much as the cluster has and the user may see.
@@ -78,6 +82,7 @@ func Read(ctx context.Context, reader client.Reader) *Install {
 		Pods:        into[corev1.PodList](ctx, reader, &in.Pods, client.MatchingLabels{rbln.NameLabel: rbln.Name}),
 		Deployments: into[appsv1.DeploymentList](ctx, reader, &in.Deployments, client.MatchingLabels{"control-plane": "controller-manager"}),
 		DaemonSets:  into[appsv1.DaemonSetList](ctx, reader, &in.DaemonSets),
+		Quotas:      into[corev1.ResourceQuotaList](ctx, reader, &in.Quotas),
 		Classes:     into[resourcev1.DeviceClassList](ctx, reader, &in.Classes),
 		Slices:      into[resourcev1.ResourceSliceList](ctx, reader, &in.Slices),
 		Claims:      into[resourcev1.ResourceClaimList](ctx, reader, &in.Claims),
@@ -128,11 +133,20 @@ func (in *Install) IsNPUClass(name string) bool {
 }
 
 func (in *Install) dropOtherDrivers() {
-	in.Classes = slices.DeleteFunc(in.Classes, func(class *resourcev1.DeviceClass) bool {
-		return class.Name != in.DriverName && !slices.ContainsFunc(class.Spec.Selectors, func(selector resourcev1.DeviceSelector) bool {
-			return selector.CEL != nil && strings.Contains(selector.CEL.Expression, in.DriverName)
+	mentions := func(class *resourcev1.DeviceClass, text string) bool {
+		return slices.ContainsFunc(class.Spec.Selectors, func(selector resourcev1.DeviceSelector) bool {
+			return selector.CEL != nil && strings.Contains(selector.CEL.Expression, text)
 		})
-	})
+	}
+	isOurs := func(class *resourcev1.DeviceClass) bool {
+		return class.Name == in.DriverName || mentions(class, in.DriverName)
+	}
+	for _, class := range in.Classes {
+		if isOurs(class) || !mentions(class, "device.driver") {
+			in.ClassesThatMaySelectNPUs = append(in.ClassesThatMaySelectNPUs, class.Name)
+		}
+	}
+	in.Classes = slices.DeleteFunc(in.Classes, func(class *resourcev1.DeviceClass) bool { return !isOurs(class) })
 	in.Slices = slices.DeleteFunc(in.Slices, func(slice *resourcev1.ResourceSlice) bool { return slice.Spec.Driver != in.DriverName })
 	in.Claims = slices.DeleteFunc(in.Claims, func(claim *resourcev1.ResourceClaim) bool { return !in.asksForNPUs(claim.Spec) })
 	in.Templates = slices.DeleteFunc(in.Templates, func(template *resourcev1.ResourceClaimTemplate) bool { return !in.asksForNPUs(template.Spec.Spec) })
@@ -150,4 +164,12 @@ func IsController(deployment *appsv1.Deployment) bool {
 	return slices.ContainsFunc(deployment.Spec.Template.Spec.Containers, func(container corev1.Container) bool {
 		return slices.Contains(container.Command, rbln.ControllerProgram)
 	})
+}
+
+// ServesAdmission says whether a Deployment is our controller, with the admission webhooks turned on.
+func ServesAdmission(deployment *appsv1.Deployment) bool {
+	hasPort := func(container corev1.Container) bool {
+		return slices.ContainsFunc(container.Ports, func(port corev1.ContainerPort) bool { return port.Name == "admission" })
+	}
+	return IsController(deployment) && slices.ContainsFunc(deployment.Spec.Template.Spec.Containers, hasPort)
 }

@@ -46,6 +46,8 @@ type Answer struct {
 	Namespace string `json:"namespace"`
 	Pod       string `json:"pod"`
 	Reason    Reason `json:"reason"`
+	// Limits are those that admission has converted into the pod's claims.
+	Limits string `json:"limits,omitempty"`
 	// Node is the pod's node, or the one that comes nearest to taking it.
 	Node    string   `json:"node,omitempty"`
 	Summary string   `json:"summary"`
@@ -76,6 +78,9 @@ func (a Answer) Text(wide bool) string {
 		}
 	}
 	fmt.Fprintf(&text, "%s/%s: %s\n", a.Namespace, a.Pod, a.Summary)
+	if a.Limits != "" {
+		fmt.Fprintf(&text, "  Its limits (%s) have become a claim.\n", a.Limits)
+	}
 	for _, detail := range a.Details {
 		fmt.Fprintf(&text, "  %s\n", detail)
 	}
@@ -106,7 +111,7 @@ const (
 // selector chooses some of its text.
 func (a *Answer) tidy() {
 	a.Details = prose.Few(a.Details, maxDetails)
-	for _, text := range []*string{&a.Namespace, &a.Pod, &a.Node, &a.Summary, &a.Fix, &a.SchedulerMessage} {
+	for _, text := range []*string{&a.Namespace, &a.Pod, &a.Limits, &a.Node, &a.Summary, &a.Fix, &a.SchedulerMessage} {
 		*text = plain(*text)
 	}
 	for _, texts := range [][]string{a.Details, a.NotChecked} {

@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/pkg/internal/rbln"
+	"rbln-npu-operator/pkg/internal/shape"
 )
 
 // demand is what a pod needs of one node's NPUs.
@@ -186,13 +187,8 @@ func (q *inquiry) addRequests(d *demand, claim *resourcev1.ResourceClaim) *Answe
 		}
 	}
 	for _, parent := range claim.Spec.Devices.Requests {
-		options, admin := parent.FirstAvailable, false
-		if e := parent.Exactly; e != nil {
-			admin = ptr.Deref(e.AdminAccess, false)
-			options = []resourcev1.DeviceSubRequest{{
-				DeviceClassName: e.DeviceClassName, Selectors: e.Selectors, AllocationMode: e.AllocationMode, Count: e.Count, Tolerations: e.Tolerations,
-			}}
-		}
+		options := shape.Alternatives(parent)
+		admin := parent.Exactly != nil && ptr.Deref(parent.Exactly.AdminAccess, false)
 		var alternatives []*request
 		for _, option := range options {
 			class := d.classes[option.DeviceClassName]

@@ -10,6 +10,7 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"rbln-npu-operator/pkg/internal/limits"
 	"rbln-npu-operator/pkg/internal/podinfo"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
@@ -85,17 +86,14 @@ func (j *judge) booked(ctx context.Context, node *corev1.Node, name corev1.Resou
 }
 
 func notMapped(node *corev1.Node, l limit) verdict {
-	if rbln.IsVFResource(string(l.name)) {
-		return refuse(wrongAPI, LimitsNotMapped, fmt.Sprintf("It asks for %s in `limits`, but node %s uses DRA and no DeviceClass maps that name.", l.name, node.Name),
-			"The class exists while a node has such virtual functions. Ask with a ResourceClaim on it, or turn on the feature gate DRAExtendedResource.")
-	}
 	summary := fmt.Sprintf("It asks for %s in `limits`, but node %s uses DRA and this cluster does not map that name to DRA.", l.name, node.Name)
-	remedy := "turn on the feature gate DRAExtendedResource"
-	if l.name != rbln.Resource && rbln.HasPrefix(string(l.name)) {
-		remedy = "ask for " + rbln.Resource + " with the feature gate DRAExtendedResource on"
+	fix := fmt.Sprintf("You can ask with a ResourceClaim (`kubectl rbln claim --npus N`), or move a node to the device plugin: "+
+		"`kubectl label node %s rebellions.ai/npu.api=device-plugin --overwrite`.", node.Name)
+	if slices.Contains(limits.Resources, l.name) {
+		fix = "Limits become a claim only as a pod is created, and only with admissionWebhook.enabled=true. " +
+			"If `kubectl rbln doctor` reports nothing about that, create the pod anew. " + fix
 	}
-	return refuse(wrongAPI, LimitsNotMapped, summary, fmt.Sprintf(
-		"Ask with a ResourceClaim (`kubectl rbln claim --npus N`), or %s, or move a node to the device plugin: `kubectl label node %s rebellions.ai/npu.api=device-plugin --overwrite`.", remedy, node.Name))
+	return refuse(wrongAPI, LimitsNotMapped, summary, fix)
 }
 
 func tooLarge(node *corev1.Node, need, total int) verdict {

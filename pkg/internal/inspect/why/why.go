@@ -40,6 +40,7 @@ func Explain(ctx context.Context, reader client.Reader, namespace, name string) 
 		return Answer{}, errors.New(plain(fmt.Sprintf("read pod %s/%s: %v", namespace, name, err)))
 	default:
 		answer = q.explain(ctx)
+		q.explainConversion(answer)
 		answer.Node, answer.SchedulerMessage = cmp.Or(answer.Node, q.pod.Spec.NodeName), q.schedulerMessage()
 	}
 	answer.Namespace, answer.Pod, answer.NotChecked = namespace, name, q.notChecked

@@ -139,7 +139,13 @@ func TestExplain(t *testing.T) {
 			w.dra("a", 1).fault(0).report.Status.Conditions = []metav1.Condition{{Type: v1alpha1.NodeReady, Status: metav1.ConditionFalse, Reason: "SMIFailed"}}
 			w.claim(count(1))
 		}, NodeNotReady, []string{"SMIFailed"}},
-		"limits not mapped": {func(w *world) { w.dra("a", 4); w.limit(rbln.Resource, 1) }, LimitsNotMapped, []string{"DRAExtendedResource"}},
+		"limits not mapped": {func(w *world) { w.dra("a", 4); w.limit(rbln.Resource, 1) }, LimitsNotMapped, []string{"admissionWebhook.enabled"}},
+		"converted limits": {func(w *world) {
+			w.dra("a", 8).hold(1, 5)
+			w.convertedLimit(3)
+			w.dra("b", 4).hold(0, 2, 3)
+		}, Scheduler, []string{"Its limits (main: rebellions.ai/npu=3) have become a claim", "Node a has enough"}},
+		"converted limits without a block": {func(w *world) { w.dra("a", 8).hold(1, 5); w.convertedLimit(4) }, NoWholeBlock, []string{"npu.placement: any"}},
 		"limits mapped": {func(w *world) {
 			w.class.Spec.ExtendedResourceName = new(rbln.Resource)
 			w.dra("a", 2).hold(0)

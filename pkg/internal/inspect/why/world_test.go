@@ -21,6 +21,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/limits"
 	"rbln-npu-operator/pkg/internal/npu"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
@@ -110,6 +111,19 @@ func (w *world) boundClaim() {
 
 func (w *world) limit(name corev1.ResourceName, n int) {
 	w.pod.Spec.Containers = append(w.pod.Spec.Containers, corev1.Container{Resources: corev1.ResourceRequirements{Limits: corev1.ResourceList{name: amount(n)}}})
+}
+
+// convertedLimit gives the pod what admission and the controller manager make of a limit.
+func (w *world) convertedLimit(n int) {
+	w.limit(rbln.Resource, n)
+	w.pod.Spec.Containers[0].Name = "main"
+	if err := limits.Convert(w.pod, limits.Aligned, nil); err != nil {
+		panic(err)
+	}
+	declared := w.pod.Spec.ResourceClaims[0]
+	template, _ := limits.TemplateOf(declared)
+	w.objects = append(w.objects, &resourcev1.ResourceClaim{ObjectMeta: named("made"), Spec: resourcev1.ResourceClaimSpec{Devices: template.Claim(rbln.DRADriver)}})
+	w.pod.Status.ResourceClaimStatuses = []corev1.PodResourceClaimStatus{{Name: declared.Name, ResourceClaimName: new("made")}}
 }
 
 func (w *world) event(reason, message string) *corev1.Event {

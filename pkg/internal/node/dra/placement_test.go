@@ -73,9 +73,14 @@ func (s *server) allocate(busy npu.Set, claim resourceapi.DeviceClaim) npu.Set {
 		state.AllocatedDevices.Insert(structured.MakeDeviceID(s.class.Name, "node", address.Name()))
 	}
 	for _, request := range claim.Requests { // the API server's defaults
-		request.Exactly.AllocationMode, request.Exactly.Count = resourceapi.DeviceAllocationModeExactCount, max(1, request.Exactly.Count)
+		if exact := request.Exactly; exact != nil {
+			exact.AllocationMode, exact.Count = resourceapi.DeviceAllocationModeExactCount, max(1, exact.Count)
+		}
+		for i := range request.FirstAvailable {
+			request.FirstAvailable[i].AllocationMode, request.FirstAvailable[i].Count = resourceapi.DeviceAllocationModeExactCount, 1
+		}
 	}
-	allocator, err := structured.NewAllocator(s.Context(), structured.Features{}, state, &s.class, []*resourceapi.ResourceSlice{s.slice}, s.cache)
+	allocator, err := structured.NewAllocator(s.Context(), structured.Features{PrioritizedList: true}, state, &s.class, []*resourceapi.ResourceSlice{s.slice}, s.cache)
 	s.must(err)
 	results, err := allocator.Allocate(s.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node"}},
 		[]*resourceapi.ResourceClaim{{Spec: resourceapi.ResourceClaimSpec{Devices: claim}}})
@@ -258,6 +263,11 @@ func BenchmarkTrace(b *testing.B) {
 			Measured: "shapes: " + shapes.String(),
 			Baseline: fmt.Sprintf("plain counts: %s; device plugin: %s", s.replay(jobs, s.byCount), s.replay(jobs, s.byDevicePlugin)),
 			Target:   "every shape on the fewest cards and NUMA nodes", Met: shapes.closest == shapes.several,
+		}.Print()
+		converted := s.replay(jobs, s.byLimits)
+		figure.Figure{
+			Work: "The same jobs, asking with limits", Measured: converted.String(), Baseline: "shapes: " + shapes.String(),
+			Target: "every job on the fewest cards and NUMA nodes", Met: converted.closest == converted.several,
 		}.Print()
 	}
 }

@@ -1,4 +1,4 @@
-package eviction
+package evictor
 
 import (
 	"context"
@@ -19,38 +19,39 @@ import (
 // evictionExitCodes are those of a container that SIGKILL or SIGTERM has ended.
 var evictionExitCodes = []int32{137, 143}
 
-func isJob(owner *metav1.OwnerReference) bool {
+// IsJob reports whether a pod's owner is a Job.
+func IsJob(owner *metav1.OwnerReference) bool {
 	return owner.Kind == "Job" && owner.APIVersion == batchv1.SchemeGroupVersion.String()
 }
 
-// readJobs returns the Jobs that own the targets, by their UID.
-func readJobs(ctx context.Context, clientset kubernetes.Interface, targets []*target) (map[types.UID]*batchv1.Job, error) {
+// ReadJobs returns the Jobs that own the pods, by their UID.
+func ReadJobs(ctx context.Context, clientset kubernetes.Interface, pods []*corev1.Pod) (map[types.UID]*batchv1.Job, error) {
 	jobs := map[types.UID]*batchv1.Job{}
-	for _, t := range targets {
-		owner := metav1.GetControllerOf(t.pod)
-		if owner == nil || !isJob(owner) || jobs[owner.UID] != nil {
+	for _, pod := range pods {
+		owner := metav1.GetControllerOf(pod)
+		if owner == nil || !IsJob(owner) || jobs[owner.UID] != nil {
 			continue
 		}
 		// A pod's author can write any text as its owner's name. The client would refuse to ask for
-		// a malformed name, and that error would hold up the other pods of the node.
+		// a malformed name, and that error would hold up the other pods.
 		if len(validation.IsDNS1123Subdomain(owner.Name)) > 0 {
 			continue
 		}
-		job, err := clientset.BatchV1().Jobs(t.pod.Namespace).Get(ctx, owner.Name, metav1.GetOptions{})
+		job, err := clientset.BatchV1().Jobs(pod.Namespace).Get(ctx, owner.Name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
 			continue
 		}
 		if err != nil {
-			return nil, fmt.Errorf("read Job %s/%s: %w", t.pod.Namespace, owner.Name, err)
+			return nil, fmt.Errorf("read Job %s/%s: %w", pod.Namespace, owner.Name, err)
 		}
 		jobs[job.UID] = job
 	}
 	return jobs, nil
 }
 
-// jobRetries says whether a Job goes on after so many of its pods, this one among them, are evicted.
+// JobRetries says whether a Job goes on after so many of its pods, this one among them, are evicted.
 // The Job controller counts an evicted pod as a failed one.
-func jobRetries(job *batchv1.Job, pod *corev1.Pod, evicted int32) bool {
+func JobRetries(job *batchv1.Job, pod *corev1.Pod, evicted int32) bool {
 	switch evictionAction(job.Spec.PodFailurePolicy) {
 	case batchv1.PodFailurePolicyActionIgnore:
 		return true

@@ -1,5 +1,5 @@
 # One NPU of any kind. Each pod that names the template gets a claim of its own,
-# which is deleted with the pod. The image prints what its container sees, then waits.
+# which is deleted with the pod.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:

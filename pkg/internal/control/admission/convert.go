@@ -1,0 +1,162 @@
+package admission
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync"
+	"time"
+
+	admissionv1 "k8s.io/api/admission/v1"
+	registration "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/limits"
+	"rbln-npu-operator/pkg/internal/shape"
+)
+
+// converter is the webhook that turns limits into claims.
+type converter struct {
+	caches *caches
+	// routing lets one pod at a time take room, where the cluster has nodes on both APIs.
+	routing sync.Mutex
+	unseen  unseenPods
+}
+
+// refusal is an error in the pod, as opposed to one in the controller.
+type refusal struct{ error }
+
+func (c *converter) handle(ctx context.Context, request admission.Request) admission.Response {
+	pod := &corev1.Pod{}
+	if err := json.Unmarshal(request.Object.Raw, pod); err != nil {
+		return admission.Errored(http.StatusBadRequest, err)
+	}
+	pod.Namespace = request.Namespace
+	// The patch is made from two encodings of our own type, so it leaves alone the fields of a newer Kubernetes.
+	before, err := json.Marshal(pod)
+	if err != nil {
+		return admission.Errored(http.StatusInternalServerError, err)
+	}
+
+	var warnings []string
+	if request.Operation == admissionv1.Update {
+		stored := &corev1.Pod{}
+		if err = json.Unmarshal(request.OldObject.Raw, stored); err == nil && limits.Valid(pod) {
+			limits.KeepConverted(pod, stored)
+		}
+	} else if err = c.awaitQuotaWebhook(ctx, pod.Namespace); err == nil {
+		warnings, err = c.admit(ctx, pod, ptr.Deref(request.DryRun, false))
+	}
+	if errors.As(err, &refusal{}) {
+		return admission.Denied(err.Error())
+	} else if err != nil {
+		return admission.Errored(http.StatusInternalServerError, err)
+	}
+
+	after, err := json.Marshal(pod)
+	if err != nil {
+		return admission.Errored(http.StatusInternalServerError, err)
+	}
+	return admission.PatchResponseFromRaw(before, after).WithWarnings(warnings...)
+}
+
+// awaitQuotaWebhook holds a pod back in the first moments of its namespace's quota, until the leader has
+// registered that namespace with the webhook that enforces quotas. The API server calls that one after this one.
+func (c *converter) awaitQuotaWebhook(ctx context.Context, namespace string) error {
+	driver, err := c.caches.driverName(ctx)
+	if err != nil {
+		return err
+	}
+	err = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, answerTime, true, func(ctx context.Context) (bool, error) {
+		quotas, err := c.caches.quotas(ctx, driver, client.InNamespace(namespace))
+		if err != nil || len(quotas) == 0 {
+			return true, err
+		}
+		validating := &registration.ValidatingWebhookConfiguration{}
+		err = c.caches.workloads.Get(ctx, client.ObjectKey{Name: Name}, validating)
+		return requiresQuotaIn(validating, namespace), err
+	})
+	if err != nil {
+		return fmt.Errorf("wait for the namespace's new quota to take effect: %w", err)
+	}
+	return nil
+}
+
+// admit converts a new pod, unless it is to run on a node that uses the device plugin.
+func (c *converter) admit(ctx context.Context, pod *corev1.Pod, dryRun bool) (warnings []string, err error) {
+	// A static pod already runs, and cannot have claims.
+	if _, static := pod.Annotations[corev1.MirrorPodAnnotationKey]; static || !limits.Valid(pod) {
+		return nil, nil
+	}
+	if err := limits.Restore(pod); err != nil {
+		return nil, refusal{err}
+	}
+	ask, err := c.caches.readAsk(ctx, pod)
+	if err != nil || len(ask.totals) == 0 {
+		return nil, err
+	}
+	if ask.ranges.obstacle != "" {
+		return []string{ask.ranges.obstacle}, nil
+	}
+	if !ask.isConvertible() {
+		return nil, nil
+	}
+	if api, err := c.route(ctx, ask, dryRun); err != nil || api != v1alpha1.APIDRA {
+		return nil, err
+	}
+
+	if err := limits.Convert(pod, ask.placement, ask.ranges.resources); err != nil {
+		return nil, refusal{err}
+	}
+	sendThroughScheduler(pod)
+	if ask.placement == limits.Anywhere && ask.npus() > shape.MaxPlainCount {
+		warnings = append(warnings, fmt.Sprintf("more than %d NPUs come in up to %[1]d small blocks here, because any free chips would stall the scheduler", shape.MaxPlainCount))
+	}
+	return warnings, nil
+}
+
+func (c *converter) route(ctx context.Context, ask podAsk, dryRun bool) (v1alpha1.API, error) {
+	if api, err := c.caches.onlyAPI(ctx, ask.pod); err != nil || api != "" {
+		return api, err
+	}
+	c.routing.Lock()
+	defer c.routing.Unlock()
+	// In this order, a pod that reaches the cache meanwhile is counted twice and is not missed.
+	unseen := c.unseen.npusByAPI()
+	fleet, err := c.caches.readFleet(ctx)
+	if err != nil {
+		return "", err
+	}
+	for api, npus := range unseen {
+		fleet.waiting[api] += npus
+	}
+	api := fleet.choose(ask).api
+	if !dryRun {
+		c.unseen.add(ask.pod, api, ask.npus())
+	}
+	return api, nil
+}
+
+// sendThroughScheduler replaces spec.nodeName by an affinity to that node, since only the scheduler allocates claims.
+func sendThroughScheduler(pod *corev1.Pod) {
+	if pod.Spec.NodeName == "" {
+		return
+	}
+	onlyThatNode := corev1.NodeSelectorRequirement{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{pod.Spec.NodeName}}
+	affinity := ptr.Deref(pod.Spec.Affinity, corev1.Affinity{})
+	nodes := ptr.Deref(affinity.NodeAffinity, corev1.NodeAffinity{})
+	required := ptr.Deref(nodes.RequiredDuringSchedulingIgnoredDuringExecution, corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{}}})
+	for i := range required.NodeSelectorTerms {
+		required.NodeSelectorTerms[i].MatchFields = append(required.NodeSelectorTerms[i].MatchFields, onlyThatNode)
+	}
+	nodes.RequiredDuringSchedulingIgnoredDuringExecution, affinity.NodeAffinity = &required, &nodes
+	pod.Spec.Affinity, pod.Spec.NodeName = &affinity, ""
+}

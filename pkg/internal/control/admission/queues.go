@@ -1,0 +1,158 @@
+package admission
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	utilcache "k8s.io/apimachinery/pkg/util/cache"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"rbln-npu-operator/pkg/internal/quota"
+)
+
+// quotaQueues decide on the pods and claims of each namespace in the order of their arrival. All that have
+// arrived during one write of the reservations share the next, so a burst costs only a few writes.
+type quotaQueues struct {
+	caches *caches
+	store  *reservationStore
+	// deleted has the UIDs of the pods and claims that have left the cache, for as long as they may have a reservation.
+	deleted *utilcache.Expiring
+
+	mu sync.Mutex
+	// waiting has an entry, which may be empty, for each namespace whose goroutine is at work.
+	waiting map[string][]*candidate
+}
+
+// candidate is a pod or a claim that waits for a decision.
+type candidate struct {
+	reservation
+	dryRun bool
+	// verdict may be read once decided is closed.
+	verdict error
+	decided chan struct{}
+}
+
+func (q *quotaQueues) noteDeleted(object client.Object) {
+	q.deleted.Set(object.GetUID(), true, reservationTime)
+}
+
+// admit returns nil once the object has its reservation. A dry run only checks.
+func (q *quotaQueues) admit(ctx context.Context, namespace string, wanted reservation, dryRun bool) error {
+	c := &candidate{reservation: wanted, dryRun: dryRun, decided: make(chan struct{})}
+	q.mu.Lock()
+	if _, atWork := q.waiting[namespace]; !atWork {
+		go q.work(namespace)
+	}
+	q.waiting[namespace] = append(q.waiting[namespace], c)
+	q.mu.Unlock()
+
+	select {
+	case <-c.decided:
+		return c.verdict
+	case <-ctx.Done():
+		return fmt.Errorf("wait for the namespace's earlier pods and claims to be admitted: %w", ctx.Err())
+	}
+}
+
+func (q *quotaQueues) work(namespace string) {
+	for batch := q.take(namespace); len(batch) > 0; batch = q.take(namespace) {
+		ctx, cancel := context.WithTimeout(context.Background(), answerTime)
+		err := q.store.extend(ctx, namespace, func(present []reservation) ([]reservation, error) {
+			return q.decide(ctx, namespace, present, batch)
+		})
+		cancel()
+		for _, c := range batch {
+			if c.verdict == nil {
+				c.verdict = err
+			}
+			close(c.decided)
+		}
+	}
+}
+
+// take empties a namespace's queue. If that was empty already, the caller must stop.
+func (q *quotaQueues) take(namespace string) []*candidate {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	batch := q.waiting[namespace]
+	q.waiting[namespace] = nil
+	if len(batch) == 0 {
+		delete(q.waiting, namespace)
+	}
+	return batch
+}
+
+// decide gives each candidate its verdict, and returns the reservations of those that fit.
+func (q *quotaQueues) decide(ctx context.Context, namespace string, present []reservation, batch []*candidate) (added []reservation, err error) {
+	cached, uids, err := q.caches.readNamespace(ctx, namespace)
+	if err != nil {
+		return nil, err
+	}
+	quotas, err := q.caches.quotas(ctx, cached.Driver, client.InNamespace(namespace))
+	if err != nil {
+		return nil, err
+	}
+	unseen := slices.DeleteFunc(slices.Clone(present), func(r reservation) bool {
+		_, deleted := q.deleted.Get(r.UID)
+		return uids[r.UID] || deleted
+	})
+	for _, c := range batch {
+		c.verdict = check(quotas, cached, unseen, c.reservation)
+		if c.verdict == nil && !c.dryRun {
+			unseen, added = append(unseen, c.reservation), append(added, c.reservation)
+		}
+	}
+	return added, nil
+}
+
+// check counts what exists and what has been admitted, but not earlier tries to create the same object.
+func check(quotas []corev1.ResourceQuota, cached quota.Namespace, unseen []reservation, wanted reservation) error {
+	var pods []quota.Pod
+	var claims []quota.Claim
+	for _, r := range unseen {
+		if r.Identity != wanted.Identity {
+			pods, claims = append(pods, r.Pods...), append(claims, r.Claims...)
+		}
+	}
+	before := cached.With(pods, claims)
+	after := before.With(wanted.Pods, wanted.Claims)
+	for i := range quotas {
+		if err := quota.Check(&quotas[i], before, after); err != nil {
+			return refusal{err}
+		}
+	}
+	return nil
+}
+
+// readNamespace also returns the UIDs of all the pods and claims that it has looked at.
+func (c *caches) readNamespace(ctx context.Context, name string) (quota.Namespace, map[types.UID]bool, error) {
+	driver, driverErr := c.driverName(ctx)
+	pods, podsErr := c.pods(ctx, client.InNamespace(name))
+	claims, claimsErr := c.claims(ctx, client.InNamespace(name))
+	namespace, uids := quota.Namespace{Driver: driver}, map[types.UID]bool{}
+	for i := range pods {
+		pod := &pods[i]
+		uids[pod.UID] = true
+		if !isOverdue(pod) {
+			namespace.Pods = append(namespace.Pods, quota.PodOf(pod))
+		}
+	}
+	for i := range claims {
+		uids[claims[i].UID] = true
+		namespace.Claims = append(namespace.Claims, quota.ClaimOf(&claims[i], driver))
+	}
+	return namespace, uids, errors.Join(driverErr, podsErr, claimsErr)
+}
+
+// isOverdue is Kubernetes' rule for a pod that is stuck in its deletion, as on a lost node. It no longer counts.
+func isOverdue(pod *corev1.Pod) bool {
+	grace := time.Duration(ptr.Deref(pod.DeletionGracePeriodSeconds, 0)) * time.Second
+	return pod.DeletionTimestamp != nil && time.Since(pod.DeletionTimestamp.Time) > grace
+}
