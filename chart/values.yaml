@@ -1,4 +1,4 @@
-# An empty value means the default. `make generate` makes values.schema.json and docs/values.md from
+# An empty value means the default. `make generate` makes values.schema.json and docs/reference/values.md from
 # this file: @type names a type that the key and its default do not tell, and @unused says why a
 # value is accepted and has no effect.
 
@@ -77,7 +77,7 @@ operator:
 
 admissionWebhook:
   # Converts the NPUs in pods' limits into aligned claims, holds a ResourceQuota over every route, and warns of
-  # large plain counts. See docs/admission.md. With false, limits need Kubernetes 1.36 on nodes that use DRA.
+  # large plain counts. See docs/operate/admission.md. With false, limits need Kubernetes 1.36 on nodes that use DRA.
   enabled: true
   # Of the controller and of its Service. The API server must be able to reach it, and private clusters' firewalls
   # usually allow this one, which is also the kubelet's.
@@ -125,7 +125,7 @@ podDefaults:
   # Empty means system-node-critical.
   priorityClassName: ""
 
-# The one pod on each NPU node. See docs/install.md for how the components' settings merge into it.
+# The one pod on each NPU node. See docs/reference/reference.md for how the components' settings merge into it.
 agent:
   # Wins over the components' requests, and is the only source of limits. Without either: 50m and 64Mi, and no limit.
   resources: {}
@@ -145,7 +145,7 @@ agent:
   # More environment variables of the agent, as in a container's env: OTEL_* for traces, say.
   env: []
 
-# The kernel driver and RSMD. See docs/drivers.md.
+# The kernel driver and RSMD. See docs/operate/drivers.md.
 driver:
   # Installs them on NPU nodes that have no driver of their own.
   enabled: false
@@ -197,7 +197,7 @@ driver:
   # and resources. Maps merge, and lists replace.
   # @type instances
   instances: {}
-  # How nodes move to another driver. See docs/driver-upgrades.md.
+  # How nodes move to another driver. See docs/operate/drivers.md.
   upgradePolicy:
     # false: a node moves when you delete its driver pod, and the other keys are ignored.
     autoUpgrade: false
@@ -243,7 +243,7 @@ driver:
 
 # The two `enabled` values choose the API of nodes that have no label rebellions.ai/npu.api.
 # Both unset: the controller chooses once for the cluster. One true: that API. One false: the
-# other. Both false: no NPUs are offered. Both true is refused. See docs/choosing-an-api.md.
+# other. Both false: no NPUs are offered. Both true is refused. See docs/operate/choosing-an-api.md.
 devicePlugin:
   # Offers NPUs as an extended resource, through the kubelet's device plugin API.
   # @type boolean
@@ -322,7 +322,7 @@ draKubeletPlugin:
   # Restricts where the agent runs.
   affinity: {}
 
-# See docs/container-runtime.md.
+# See docs/start/install.md#cdi-in-the-container-runtime.
 containerToolkit:
   # Switches CDI on in the container runtime where DRA needs it. false leaves the runtime alone, and
   # takes the libraries from the vendor's CDI spec if there is one.
@@ -407,7 +407,7 @@ deviceClasses:
   # class separately, so a quota must then cover all three.
   perFamily: false
 
-# ResourceClaimTemplates for aligned blocks of NPUs. They need Kubernetes 1.34. See docs/shapes.md.
+# ResourceClaimTemplates for aligned blocks of NPUs. They need Kubernetes 1.34. See docs/use/shapes.md.
 claimTemplates:
   # Namespaces that get a template for each shape. They must exist.
   # @type namespaces
@@ -417,7 +417,7 @@ claimTemplates:
   # @type shapes
   shapes: [1, 2, 4, 8, 16, 32]
 
-# See docs/health.md.
+# See docs/operate/health.md.
 health:
   eviction:
     # Evicts the pods on an NPU that stays dead, if a controller will replace them, honouring
@@ -440,7 +440,7 @@ admissionPolicy:
   # @type boolean
   enabled: null
 
-# The agent's metrics. See docs/metrics.md.
+# The agent's metrics. See docs/operate/monitoring.md.
 metricsExporter:
   # Serves them on port 9090, behind the Service rbln-metrics-exporter-service.
   enabled: true

@@ -69,7 +69,7 @@ func run(root string) error {
 	return errors.Join(
 		os.WriteFile(filepath.Join(root, "chart/values.schema.json"), append(schemaJSON, '\n'), 0o644),
 		os.WriteFile(filepath.Join(root, "chart/generated.json"), append(dataJSON, '\n'), 0o644),
-		os.WriteFile(filepath.Join(root, "docs/values.md"), []byte(reference(top)), 0o644),
+		os.WriteFile(filepath.Join(root, "docs/reference/values.md"), []byte(reference(top)), 0o644),
 	)
 }
 
@@ -122,7 +122,7 @@ const introduction = `# Helm values
 
 <!-- Made by "make generate" from chart/values.yaml. -->
 
-The chart takes the values of the vendor's chart 0.5.0, and a few more. [Install](install.md#configure) says how the
+The chart takes the values of the vendor's chart 0.5.0, and a few more. [The reference](reference.md#the-agents-pod) says how the
 components' settings merge into the one agent.
 
 - A misspelt key or a wrong type stops the install, and the message names the key.

@@ -1,4 +1,4 @@
-# Runs `rbln-node preflight` once on a node, beside whatever serves its NPUs. See docs/preflight.md.
+# Runs `rbln-node preflight` once on a node, beside whatever serves its NPUs. See docs/operate/takeover.md.
 # Replace NODE and IMAGE. The namespace must allow privileged pods.
 apiVersion: v1
 kind: Pod

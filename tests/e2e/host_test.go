@@ -18,7 +18,7 @@ const (
 	startupTaint = "rebellions.ai/npu-not-ready"
 )
 
-// customRootValues are what docs/install.md asks for where the kubelet has another --root-dir.
+// customRootValues are what docs/start/install.md asks for where the kubelet has another --root-dir.
 var customRootValues = []string{
 	"--set", "draKubeletPlugin.kubeletRegistrarDirectoryPath=" + customRoot + "/plugins_registry",
 	"--set", "draKubeletPlugin.kubeletPluginsDirectoryPath=" + customRoot + "/plugins",

@@ -35,7 +35,7 @@ var (
 	throughDRA = []string{"--set", "devicePlugin.enabled=false,draKubeletPlugin.enabled=true"}
 )
 
-// TestTakeover follows docs/takeover.md. Each step starts where the last one ended.
+// TestTakeover follows docs/operate/takeover.md. Each step starts where the last one ended.
 func TestTakeover(t *testing.T) {
 	bare, own := sim.Cards("1220", 4), sim.Cards("1220", 4)
 	bare.Driver = sim.DriverNone

@@ -1,6 +1,6 @@
 // Package sim simulates a Linux host with Rebellions NPUs: sysfs, device nodes,
 // rbln-smi and the driver's libraries, all below one root directory.
-// docs/simulator.md says what is known about the hardware and what is assumed.
+// docs/develop/development.md says what is known about the hardware and what is assumed.
 //
 // Devices are always named by PCI address, as in "0000:05:00.0".
 package sim

@@ -18,7 +18,7 @@ import (
 	"rbln-npu-operator/pkg/internal/control/cluster"
 )
 
-// The vendor runs a pod for each component where we run one. This file merges their settings, as docs/install.md states.
+// The vendor runs a pod for each component where we run one. This file merges their settings, as docs/reference/reference.md states.
 
 func podMetadata(spec *v1beta1.RBLNClusterPolicySpec, selector map[string]string) metav1.ObjectMeta {
 	merged := metav1.ObjectMeta{Labels: spec.PodDefaults.Labels, Annotations: spec.PodDefaults.Annotations}

@@ -22,7 +22,7 @@ const unusedAnnotation = "rebellions.ai/unused-values"
 func reportWarnings(status *v1beta1.RBLNClusterPolicyStatus, policy *v1beta1.RBLNClusterPolicy) {
 	if unused := unusedSettings(policy); len(unused) > 0 {
 		setCondition(status, v1beta1.PolicySettingsInEffect, false, "SettingsWithoutEffect",
-			"these are set and have no effect (docs/values.md says why): "+strings.Join(unused, ", "))
+			"these are set and have no effect (docs/reference/values.md says why): "+strings.Join(unused, ", "))
 	} else {
 		setCondition(status, v1beta1.PolicySettingsInEffect, true, "AllInEffect", "nothing is set that this release ignores")
 	}

@@ -11,7 +11,7 @@ import (
 // Reason names a cause for scripts. The values are stable.
 type Reason string
 
-// The reasons. docs/kubectl.md describes each.
+// The reasons. docs/reference/kubectl.md describes each.
 const (
 	NotWaiting             Reason = "NotWaiting"
 	NoNPURequested         Reason = "NoNPURequested"

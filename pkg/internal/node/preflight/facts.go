@@ -57,7 +57,7 @@ var (
 	needsDriver   = unknown("the driver shows no device in sysfs")
 )
 
-// facts leaves out what no look at one node can tell. docs/preflight.md lists that.
+// facts leaves out what no look at one node can tell. docs/operate/takeover.md lists that.
 func (s *Survey) facts() []Fact {
 	var facts []Fact
 	add := func(id, subject string, f finding) { facts = append(facts, Fact{id, subject, f.verdict, f.evidence}) }

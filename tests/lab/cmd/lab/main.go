@@ -1,5 +1,5 @@
 // Command lab runs a real Kubernetes cluster with simulated NPUs on this machine.
-// See docs/lab.md.
+// See docs/develop/development.md.
 package main
 
 import (
