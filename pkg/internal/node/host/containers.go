@@ -35,15 +35,17 @@ func (c *Container) IsWorkload() bool {
 }
 
 func (c *Container) hasNPUNodes() bool {
-	return c.Group != (npu.Node{}) || slices.ContainsFunc(c.Devices, func(node npu.Node) bool { return MayBeNPU(node.Path) })
+	isNPU := func(node npu.Node) bool { return MayBeNPU(node.Path) }
+	return c.Group != (npu.Node{}) || slices.ContainsFunc(c.Devices, isNPU)
 }
 
 // containerID finds a container's ID in the path of a cgroup. CRI-O's monitor, conmon, has a cgroup with
 // the same ID, and is not part of the container.
 var containerID = regexp.MustCompile(`(conmon-)?([0-9a-f]{64})`)
 
-// These match a mount point that shows where a runtime keeps its bundles, whatever its configuration: containerd
-// mounts each container's root in its bundle, and CRI-O each pod's shared memory in the sandbox's.
+// containerdMount and crioMount match a mount point that shows where a runtime keeps its bundles, whatever its
+// configuration. containerd mounts each container's root in its bundle, and CRI-O mounts each pod's shared memory
+// in the sandbox's bundle.
 var (
 	containerdMount = regexp.MustCompile(`^(/.*/io\.containerd\.runtime\.v[12]\.\w+/[^/]+)/[0-9a-f]{64}/rootfs$`)
 	crioMount       = regexp.MustCompile(`^(/.*/\w+-containers)/[0-9a-f]{64}/userdata/shm$`)
@@ -52,7 +54,8 @@ var (
 // bundleDir is a host directory that has a container's bundle at <dir>/<ID>/<below>.
 type bundleDir struct{ dir, below string }
 
-// usualBundleDirs are for Docker, which mounts nothing there, and for a runtime with a mount namespace of its own.
+// usualBundleDirs are tried in addition to those found from mount points. They cover Docker, which mounts nothing
+// in its bundles, and a runtime that has a mount namespace of its own.
 var usualBundleDirs = []bundleDir{
 	{dir: "/run/containerd/io.containerd.runtime.v2.task/k8s.io"},
 	{dir: "/run/containers/storage/overlay-containers", below: "userdata"},
@@ -62,7 +65,8 @@ var usualBundleDirs = []bundleDir{
 
 func findBundleDirs(proc string) []bundleDir {
 	dirs := slices.Clone(usualBundleDirs)
-	mounts, _ := os.ReadFile(filepath.Join(proc, "1", "mountinfo")) // without it, only the usual places are known
+	// If the host's mounts cannot be read, only the usual directories are searched.
+	mounts, _ := os.ReadFile(filepath.Join(proc, "1", "mountinfo"))
 	for line := range strings.Lines(string(mounts)) {
 		// Only the mount point counts. The field before it is a bind mount's source, which a tenant chooses with subPath.
 		fields := strings.Fields(line)
@@ -91,7 +95,11 @@ type containerFinder struct {
 }
 
 func (r Root) newContainerFinder(proc string) *containerFinder {
-	return &containerFinder{root: r, found: map[string]*Container{}, bundleDirs: sync.OnceValue(func() []bundleDir { return findBundleDirs(proc) })}
+	return &containerFinder{
+		root:       r,
+		found:      map[string]*Container{},
+		bundleDirs: sync.OnceValue(func() []bundleDir { return findBundleDirs(proc) }),
+	}
 }
 
 // CheckContainers returns an error if the agent cannot find the bundle of its own container, and so of any other.
@@ -102,8 +110,9 @@ func (r Root) CheckContainers() error {
 	}
 	self := filepath.Join(proc, "self")
 	if len(containerIDs(self)) > 0 && r.newContainerFinder(proc).find(self) == nil {
-		return errors.New("cannot find the container runtime's OCI bundles, so no RSD group is replaced after an init container " +
-			"and no container is stopped after a rebind: use containerd or CRI-O, with its state in the usual directory")
+		return errors.New("cannot find the container runtime's OCI bundles, " +
+			"so no RSD group is replaced after an init container and no container is stopped after a rebind: " +
+			"use containerd or CRI-O, with its state in the usual directory")
 	}
 	return nil
 }
@@ -155,7 +164,8 @@ func containerIDs(process string) []string {
 	}
 	threads, _ := os.ReadDir(filepath.Join(process, "task"))
 	for _, thread := range threads {
-		if ids = cgroupIDs(filepath.Join(process, "task", thread.Name())); len(ids) > 0 {
+		ids = cgroupIDs(filepath.Join(process, "task", thread.Name()))
+		if len(ids) > 0 {
 			break
 		}
 	}
@@ -171,7 +181,8 @@ func cgroupIDs(task string) (ids []string) {
 			}
 		}
 		if len(ids) > 0 {
-			break // every hierarchy has the same path
+			// Every cgroup hierarchy has the same path, so the first line with an ID is enough.
+			break
 		}
 	}
 	return ids

@@ -12,21 +12,24 @@ import (
 )
 
 // ErrNoDriver means that the driver's user-space files are not on the host.
-var ErrNoDriver = errors.New("rbln-smi is neither in the host's /usr/bin or /usr/local/bin nor in a ready driver container at " +
-	rbln.ContainerDriverRoot + ": wait for the node's driver pod if driver.enabled is set, or else install the Rebellions driver")
+var ErrNoDriver = errors.New("rbln-smi is neither in the host's /usr/bin or /usr/local/bin " +
+	"nor in a ready driver container at " + rbln.ContainerDriverRoot +
+	": wait for the node's driver pod if driver.enabled is set, or else install the Rebellions driver")
 
 // Driver says where the driver's user-space files are.
 type Driver struct {
 	Root string // a host path: / or a driver container's root
 	SMI  string // the path of rbln-smi below Root
-	// Orphaned says that the root's pod has gone. It still serves those who hold devices.
+	// Orphaned says that the driver pod has gone and left its root mounted. The root still serves running holders.
 	Orphaned bool
 }
 
 // Driver finds the driver's files. A ready driver container wins, since it loaded the module.
 // A driver that has been installed on the host since wins over the root that such a container left.
 func (r Root) Driver() (Driver, error) {
-	if ready := r.Exists(rbln.DriverReadyMarker); ready || r.Exists(rbln.DriverMountedMarker) && r.findSMI("/") == "" {
+	ready := r.Exists(rbln.DriverReadyMarker)
+	leftBehind := !ready && r.Exists(rbln.DriverMountedMarker) && r.findSMI("/") == ""
+	if ready || leftBehind {
 		if smi := r.findSMI(rbln.ContainerDriverRoot); smi != "" {
 			return Driver{Root: rbln.ContainerDriverRoot, SMI: smi, Orphaned: !ready}, nil
 		}
@@ -60,7 +63,8 @@ func (r Root) HasHostModule(name string) bool {
 	if err != nil {
 		return false
 	}
-	index, _ := os.ReadFile(file) // no index, no modules
+	// A host without a readable index is treated as having no modules.
+	index, _ := os.ReadFile(file)
 	return bytes.Contains(index, []byte("/"+name+".ko"))
 }
 
@@ -84,7 +88,8 @@ func (r Root) OS() (id, versionID string) {
 	etc, _ := r.Text("/etc/os-release")
 	lib, _ := r.Text("/usr/lib/os-release")
 	for line := range strings.Lines(cmp.Or(etc, lib)) {
-		switch key, value, _ := strings.Cut(strings.TrimSpace(line), "="); key {
+		key, value, _ := strings.Cut(strings.TrimSpace(line), "=")
+		switch key {
 		case "ID":
 			id = strings.Trim(value, `"'`)
 		case "VERSION_ID":

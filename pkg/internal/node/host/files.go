@@ -6,14 +6,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
-	"sync"
 
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 )
 
-// These name a file as the agent reaches it, not by its host path.
+// The functions in this file take the path at which the agent opens a file, not a host path. See [Root.Path].
 
 // ReadText reads at most a page, the size of a sysfs attribute, and trims it.
 func ReadText(file string) (string, error) {
@@ -29,26 +27,21 @@ func ReadStart(file string, size int) ([]byte, error) {
 	return data[:n], err
 }
 
-// buffers spares each repair making garbage of every holder's files.
-var buffers = sync.Pool{New: func() any { return new([]byte) }}
-
 // HasContent reports whether a file holds exactly data.
 func HasContent(file string, data []byte) bool {
-	buffer, _ := buffers.Get().(*[]byte)
-	defer buffers.Put(buffer)
-	*buffer = slices.Grow((*buffer)[:0], len(data)+1)[:len(data)+1]
-	n, err := readOnce(file, *buffer)
-	return err == nil && bytes.Equal((*buffer)[:n], data)
+	// The extra byte reveals a file that starts with data and is longer.
+	content, err := ReadStart(file, len(data)+1)
+	return err == nil && bytes.Equal(content, data)
 }
 
-// readOnce is for files that give all they have in one read. It takes three system calls where package os
-// takes ten, and the poller of that package would wait for ever on the EAGAIN that a rebinding driver returns.
+// readOnce reads a file that gives all its content in one read. It avoids package os, whose poller would wait for
+// ever on the EAGAIN that a rebinding driver returns.
 func readOnce(file string, buffer []byte) (int, error) {
 	fd, err := unix.Open(file, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return 0, &os.PathError{Op: "open", Path: file, Err: err}
 	}
-	defer func() { _ = unix.Close(fd) }() // nothing was written
+	defer func() { _ = unix.Close(fd) }() // Nothing was written, so a failed close loses nothing.
 	for {
 		n, err := unix.Read(fd, buffer)
 		if err == nil {
@@ -68,7 +61,7 @@ func WriteFile(file string, data []byte, mode fs.FileMode) error {
 	return renameio.WriteFile(file, data, mode, renameio.WithTempDir(dir), renameio.WithStaticPermissions(mode))
 }
 
-// KeepFile is WriteFile for a file that may have that content already, and reports whether it had not.
+// KeepFile writes a file unless it already has that content, and reports whether it had to write.
 func KeepFile(file string, data []byte, mode fs.FileMode) (changed bool, err error) {
 	if HasContent(file, data) {
 		return false, nil

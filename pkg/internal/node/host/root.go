@@ -1,4 +1,5 @@
-// Package host is the agent's door to the machine: its files, its processes and rbln-smi.
+// Package host owns the agent's access to the machine: its files, sysfs, processes and containers, and the programs
+// that run in its root, such as rbln-smi. Its only lock is inside [HangDetector].
 package host
 
 import (

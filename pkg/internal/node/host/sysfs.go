@@ -23,7 +23,8 @@ const (
 // ClassEntries returns the host paths of the class entries that may be NPUs, those of accel last.
 func (r Root) ClassEntries() (paths []string) {
 	for _, class := range []string{RebellionsClass, AccelClass} {
-		names, _ := r.List(class) // a driver has one class or both, and none while unloaded
+		// A driver has one class or both, and neither while it is unloaded, so a missing class is no error.
+		names, _ := r.List(class)
 		for _, name := range names {
 			if class == AccelClass || npu.IsDriverName(name) {
 				paths = append(paths, path.Join(class, name))

@@ -21,7 +21,8 @@ var toolDirs = []string{"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/
 // ErrNoTool means that neither the host nor a driver container's root has the program.
 var ErrNoTool = errors.New("it is not installed on the host")
 
-// RunTool runs one of the host's own programs in the host's root, or else a driver container's in that one's.
+// RunTool runs one of the host's programs, chrooted into the host's root. If the host lacks the program, RunTool
+// looks for it in the driver container's root and runs it there.
 func (r Root) RunTool(ctx context.Context, name string, args ...string) error {
 	ctx, cancel := context.WithTimeout(ctx, toolTimeout)
 	defer cancel()
@@ -51,8 +52,9 @@ func (r Root) RunTool(ctx context.Context, name string, args ...string) error {
 // Reboot restarts the host in an orderly way, if it is still in the given boot. The caller must be
 // in the host's PID namespace.
 func (r Root) Reboot(ctx context.Context, bootID string) error {
-	// The kubelet may run the pod again after the reboot.
-	if current, err := r.BootID(); err != nil || current != bootID {
+	// The kubelet may run the pod again after the reboot, and that run must not reboot the host a second time.
+	current, err := r.BootID()
+	if err != nil || current != bootID {
 		return err
 	}
 	if err := r.RunTool(ctx, "systemctl", "reboot"); !errors.Is(err, ErrNoTool) {

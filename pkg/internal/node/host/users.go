@@ -32,7 +32,8 @@ type User struct {
 	Command string
 	// Container is nil for a process of the host.
 	Container *Container
-	// open has the NPU and group nodes that it has open, and vfio the IOMMU groups, of any device.
+	// open has the NPU and RSD group nodes that the process has open. vfio has the IOMMU group nodes that it has
+	// open, which may belong to devices other than NPUs.
 	open, vfio []npu.Node
 }
 
@@ -41,7 +42,8 @@ func (u User) String() string { return fmt.Sprintf("process %d (%q)", u.PID, u.C
 
 // Uses reports whether the process has the node open, or runs in a container that has it as its group.
 func (u User) Uses(node npu.Node) bool {
-	return u.Opens(node) || u.Container != nil && u.Container.Group.SameDevice(node)
+	inGroup := u.Container != nil && u.Container.Group.SameDevice(node)
+	return inGroup || u.Opens(node)
 }
 
 // Opens reports whether the process has the node open. A workload's container counts as having all
@@ -56,7 +58,8 @@ func (u User) Opens(node npu.Node) bool {
 
 // HasOpen reports whether the process may keep the kernel module busy.
 func (u User) HasOpen() bool {
-	return len(u.open) > 0 || u.Container.IsWorkload() && u.Container.HasGroup()
+	mayOpenGroup := u.Container.IsWorkload() && u.Container.HasGroup()
+	return len(u.open) > 0 || mayOpenGroup
 }
 
 // Users lists the processes that can reach NPUs, whoever started them. Unlike the kubelet's
@@ -129,7 +132,8 @@ func openDevice(process, descriptor string) (node npu.Node, isOpen bool) {
 	}
 	// Without AT_STATX_DONT_SYNC, a file on a dead network or FUSE mount would never answer.
 	var stat unix.Statx_t
-	err := unix.Statx(unix.AT_FDCWD, filepath.Join(process, "fd", descriptor), unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE, &stat)
+	file := filepath.Join(process, "fd", descriptor)
+	err := unix.Statx(unix.AT_FDCWD, file, unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE, &stat)
 	if err != nil || stat.Mode&unix.S_IFMT != unix.S_IFCHR {
 		return npu.Node{}, false
 	}

@@ -15,24 +15,26 @@ import (
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
-// entry is what the driver says about one device.
-type entry struct {
-	path     string // on the host
-	dir      string // as the agent reaches it
-	name     string // empty if the entry is not an NPU's
+// classEntry is what the driver says about one device in the device's sysfs class directory.
+type classEntry struct {
+	// path is the directory's path on the host, and dir is the path at which the agent opens it.
+	path, dir string
+	// name is the driver's name for the device. It is empty if the entry does not belong to an NPU.
+	name     string
 	nodePath string
-	pulse    pulse
-	glance   glance
-	// gone says that the entry went between its listing and its reading. Nothing else is then set.
+	state    healthState
+	// gone says that the entry disappeared between being listed and being read. No other field is then set.
 	gone bool
 
 	cardName, serial, uuid, firmware, driverVersion string
 	memory                                          int64
 }
 
-// pulse is the part of an entry that changes when a device faults, is rebound or is renamed.
-type pulse struct {
-	address npu.Address // empty if the entry does not give it
+// healthState is the part of a class entry that changes when a device faults, is rebound or is renamed. The
+// periodic check compares it with the last scan's, and a difference starts a full scan.
+type healthState struct {
+	// address is empty if the driver does not give it.
+	address npu.Address
 	inode   uint64
 	node    npu.Node
 	// hasStatus is false for a driver without the status attribute.
@@ -40,17 +42,17 @@ type pulse struct {
 	problem   string
 }
 
-func readEntry(root host.Root, hostPath string) entry {
+func readClassEntry(root host.Root, hostPath string) classEntry {
 	dir, err := root.Path(hostPath)
 	if err != nil {
-		return entry{}
+		return classEntry{}
 	}
-	e := entry{path: hostPath, dir: dir, name: path.Base(hostPath), nodePath: path.Join("/dev", path.Base(hostPath))}
+	e := classEntry{path: hostPath, dir: dir, name: path.Base(hostPath), nodePath: path.Join("/dev", path.Base(hostPath))}
 	if path.Dir(hostPath) == host.AccelClass {
 		e.name, e.nodePath = attribute(dir, "name"), path.Join("/dev/accel", path.Base(hostPath))
 	}
 	if !npu.IsDriverName(e.name) {
-		return entry{}
+		return classEntry{}
 	}
 	for line := range strings.Lines(attribute(dir, "uevent")) {
 		if name, found := strings.CutPrefix(strings.TrimSpace(line), "DEVNAME="); found && filepath.IsLocal(name) {
@@ -62,17 +64,19 @@ func readEntry(root host.Root, hostPath string) entry {
 	if memory, err := strconv.ParseInt(attribute(dir, "dram_total"), 10, 64); err == nil && memory > 0 {
 		e.memory = memory
 	}
-	e.glance = newGlance(root, e) // first, so that a change during the pulse shows afterwards
-	if e.pulse = e.readPulse(root); e.pulse.inode == 0 {
-		return entry{gone: true} // or it would pass for that of a driver without attributes
+	e.state = e.readHealthState(root)
+	if e.state.inode == 0 {
+		// Without this check, a directory that has just gone would look like a driver that has no attributes.
+		return classEntry{gone: true}
 	}
 	return e
 }
 
-func (e entry) readPulse(root host.Root) pulse {
-	var p pulse
+func (e classEntry) readHealthState(root host.Root) healthState {
+	var p healthState
 	var err error
-	if p.address, err = npu.ParseAddress(host.LinkName(e.dir, "device")); err != nil {
+	p.address, err = npu.ParseAddress(host.LinkName(e.dir, "device"))
+	if err != nil {
 		p.address, _ = npu.ParseAddress(attribute(e.dir, "pci_addr"))
 	}
 	var stat syscall.Stat_t
@@ -84,20 +88,24 @@ func (e entry) readPulse(root host.Root) pulse {
 	if p.hasStatus {
 		p.problem = npu.StatusProblem(status, err)
 	}
-	if p.node, err = checkedNode(root, e.nodePath, attribute(e.dir, "dev")); err != nil {
+	p.node, err = checkedNode(root, e.nodePath, attribute(e.dir, "dev"))
+	if err != nil {
 		p.problem = cmp.Or(p.problem, err.Error())
 	}
 	return p
 }
 
-// checkedNode refuses a node that is left from an earlier binding: it may lead to another device.
+// checkedNode looks up a device node and checks that it has the number that the driver reports. A node left over
+// from an earlier binding is refused, because it may lead to another device.
 func checkedNode(root host.Root, nodePath, number string) (npu.Node, error) {
 	node, err := root.Node(nodePath)
 	if err != nil {
 		return npu.Node{}, err
 	}
-	if found := fmt.Sprintf("%d:%d", node.Major, node.Minor); number != "" && found != number {
-		return npu.Node{}, fmt.Errorf("device node %s is stale: it is %s, but the driver has %.20s", nodePath, found, number)
+	found := fmt.Sprintf("%d:%d", node.Major, node.Minor)
+	if number != "" && found != number {
+		return npu.Node{}, fmt.Errorf("device node %s is stale: it is %s, but the driver has %.20s",
+			nodePath, found, number)
 	}
 	return node, nil
 }

@@ -37,11 +37,11 @@ func FuzzSysfs(f *testing.F) {
 			}
 		}
 		trimmed := func(text string) string { return strings.Trim(text[:min(len(text), 4096)], " \t\r\n\x00") }
-		e, function := readEntry(root, class), readFunction(root, device.Address)
-		if address := npu.Address(device.Address); e.pulse.address != address || function.device.Address != address || !function.isNPU {
+		e, function := readClassEntry(root, class), readPCIFunction(root, device.Address)
+		if address := npu.Address(device.Address); e.state.address != address || function.device.Address != address || !function.isNPU {
 			t.Fatalf("the device has lost its identity: %+v, %+v", e, function)
 		}
-		if node := e.pulse.node; e.pulse.problem == "" {
+		if node := e.state.node; e.state.problem == "" {
 			if trimmed(status) != "0" || node.Path == "" || trimmed(number) != "" && trimmed(number) != fmt.Sprintf("%d:%d", node.Major, node.Minor) {
 				t.Fatalf("it counts as usable, with the node %+v", node)
 			}

@@ -1,11 +1,13 @@
-// Package inventory keeps the one list of a node's NPUs, read from sysfs. Slices, status and
-// every hand-over of a device are views of it. It holds no device or driver file open.
+// Package inventory owns the list of a node's NPUs, which it reads from sysfs and hands out as an immutable
+// [Snapshot]. ResourceSlices, the node's status and every prepare are derived from that snapshot. The package keeps
+// no device or driver file open, so it never stops the kernel module from unloading.
+//
+// Changes are found in two steps. A cheap periodic check (changes.go) compares the bus listing and each device's
+// health with the last scan. A full scan (scan.go) runs when they differ, and at least once a minute.
 package inventory
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"reflect"
 	"slices"
 	"sync"
@@ -19,17 +21,18 @@ import (
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
-// fullScanInterval bounds the age of the attributes that the quick check does not read.
+// fullScanInterval bounds the age of the attributes that the periodic check does not read.
 const fullScanInterval = time.Minute
 
-// Snapshot is the node's hardware at one moment. It is shared: do not change it.
+// Snapshot is the node's hardware at one moment. All readers share it, so none may change it.
 type Snapshot struct {
 	// Devices are in topology order, and include those that cannot be used.
 	Devices []npu.Device
-	// EmptySlots are the chips of the cards that went while the node was off. They only keep their positions.
+	// EmptySlots are the chips of cards that were removed while the node was off. They are listed only so that the
+	// remaining devices keep their positions.
 	EmptySlots []npu.Device
-	// Passthrough says that the devices are described for virtual machines. Nothing is then said of
-	// the rebellions driver, and Control is the node that goes with every IOMMU group's.
+	// Passthrough says that the devices are described for virtual machines. The fields about the rebellions driver
+	// are then empty, and Control is the VFIO control node, which every virtual machine needs.
 	Passthrough bool
 	Control     npu.Node
 	// DriverVersion is empty while no driver is loaded.
@@ -39,7 +42,7 @@ type Snapshot struct {
 	DriverError error
 	// SMIError is why rbln-smi last failed to list the devices.
 	SMIError error
-	// SMIBroken says that it has kept failing, so no group can be made.
+	// SMIBroken says that rbln-smi has kept failing, so no RSD group can be made.
 	SMIBroken bool
 	// SMIPaused says that rbln-smi has not been tried: see [Inventory.PauseSMI].
 	SMIPaused bool
@@ -49,8 +52,8 @@ type Snapshot struct {
 	Bindings map[npu.Address]Binding
 }
 
-// Binding identifies one binding of a device to the driver. It changes when the device is bound anew,
-// which takes it out of its group, even if it comes back under the same name before a scan has missed it.
+// Binding identifies one binding of a device to the driver. Rebinding a device takes it out of its RSD group, and
+// the Binding changes even if the device is back under the same name before the next scan.
 type Binding struct {
 	// Entry is the host path of the device's class directory, and Inode is that directory's.
 	Entry string
@@ -71,30 +74,32 @@ func (s Snapshot) Device(address npu.Address) (npu.Device, bool) {
 
 // Inventory follows the node's hardware. It is safe for concurrent use.
 type Inventory struct {
-	root       host.Root
-	changed    func()
-	guard      guard
-	supplement supplement
-	// memoryGuard is apart from guard, so that a reading that hangs does not make its device count as hung.
-	memoryGuard guard
+	root     host.Root
+	changed  func()
+	hangs    host.HangDetector
+	smiCache smiCache
+	// memoryHangs is separate from hangs, so that a hung memory reading does not mark its device as faulty.
+	memoryHangs host.HangDetector
 
 	paused, passthrough atomic.Bool
 
+	// scanning allows one scan at a time. It is held while the scan reads sysfs, waits for rbln-smi and calls
+	// changed. Readers never take it, because they load last.
 	scanning sync.Mutex
-	last     atomic.Pointer[scanned]
+	last     atomic.Pointer[scanResult]
 }
 
 // New returns an empty inventory that calls changed whenever a scan finds a difference.
 func New(root host.Root, client smi.Client, changed func()) *Inventory {
-	inv := &Inventory{root: root, changed: changed, supplement: supplement{client: client}}
-	inv.last.Store(&scanned{})
+	inv := &Inventory{root: root, changed: changed, smiCache: smiCache{client: client}}
+	inv.last.Store(&scanResult{})
 	return inv
 }
 
-// Expect names, before the first scan, devices that were there before. One that the scan does not
-// find counts as having left the bus.
+// Expect tells the inventory, before the first scan, which devices the last agent knew. If the scan does not find
+// one of them, that device is reported as having left the bus.
 func (inv *Inventory) Expect(devices []npu.Device) {
-	inv.last.Store(&scanned{Snapshot: Snapshot{Devices: devices}})
+	inv.last.Store(&scanResult{Snapshot: Snapshot{Devices: devices}})
 }
 
 // Snapshot returns the result of the last scan.
@@ -103,21 +108,21 @@ func (inv *Inventory) Snapshot() Snapshot { return inv.last.Load().Snapshot }
 // PauseSMI stops or resumes the inventory's use of rbln-smi, which would keep the module busy.
 func (inv *Inventory) PauseSMI(paused bool) { inv.paused.Store(paused) }
 
-// SetPassthrough has the scans to come describe the devices for virtual machines, or for containers.
+// SetPassthrough chooses whether later scans describe the devices for virtual machines or for containers.
 func (inv *Inventory) SetPassthrough(on bool) { inv.passthrough.Store(on) }
 
-// SuspectSMI has the next check run rbln-smi, which is otherwise left alone on a quiet node.
+// SuspectSMI makes the next periodic check run rbln-smi, which is otherwise not run while nothing changes.
 func (inv *Inventory) SuspectSMI() {
-	inv.supplement.mu.Lock()
-	defer inv.supplement.mu.Unlock()
-	inv.supplement.suspect = inv.supplement.err == nil
+	inv.smiCache.mu.Lock()
+	defer inv.smiCache.mu.Unlock()
+	inv.smiCache.suspect = inv.smiCache.err == nil
 }
 
-// Scan reads everything anew. After an error the last snapshot stands.
+// Scan reads all the hardware again. After an error the last snapshot stays in place.
 func (inv *Inventory) Scan(ctx context.Context) error { return inv.rescan(ctx, nil) }
 
-// rescan scans unless another caller has already replaced the outdated result.
-func (inv *Inventory) rescan(ctx context.Context, outdated *scanned) error {
+// rescan scans, unless outdated is set and another caller has already replaced that result.
+func (inv *Inventory) rescan(ctx context.Context, outdated *scanResult) error {
 	inv.scanning.Lock()
 	defer inv.scanning.Unlock()
 	last := inv.last.Load()
@@ -144,10 +149,11 @@ func (inv *Inventory) Current(ctx context.Context, addresses npu.Set) (Snapshot,
 	if last.Passthrough {
 		described = len(last.hung) == 0
 	}
-	if described && last.Passthrough == inv.passthrough.Load() && inv.steady(last, addresses, false) {
+	sameMode := last.Passthrough == inv.passthrough.Load()
+	if described && sameMode && inv.devicesUnchanged(last, addresses) {
 		return last.Snapshot, nil
 	}
-	// A scan that is under way may have read these devices too early, so wait for one of our own.
+	// A scan that is under way may have read these devices before they changed, so this call runs its own.
 	err := inv.Scan(ctx)
 	return inv.Snapshot(), err
 }
@@ -172,77 +178,4 @@ func (inv *Inventory) Run(ctx context.Context, interval time.Duration) {
 			klog.FromContext(ctx).Error(err, "Cannot scan for NPUs; keeping the last inventory")
 		}
 	}
-}
-
-func (inv *Inventory) unchanged(last *scanned) bool {
-	outline, err := inv.readOutline()
-	if err != nil || !reflect.DeepEqual(outline, last.outline) || len(last.hung) > 0 || last.torn || inv.supplement.stale(last.poll) {
-		return false
-	}
-	return inv.steady(last, last.addresses(), true)
-}
-
-func (s *scanned) addresses() []npu.Address {
-	addresses := make([]npu.Address, len(s.Devices))
-	for i, device := range s.Devices {
-		addresses[i] = device.Address
-	}
-	return addresses
-}
-
-// steady reports whether the devices are bound, named and healthy as they were at the last scan.
-// A glance serves the poll, but not a hand-over.
-func (inv *Inventory) steady(last *scanned, addresses npu.Set, glance bool) bool {
-	if last.Passthrough && !inv.linksSteady(last, addresses) {
-		return false
-	}
-	keys, owners := make([]string, 0, len(addresses)), make(map[string]npu.Address, len(addresses))
-	for _, address := range addresses {
-		key := last.entries[address].path
-		if key == "" {
-			key = string(address)
-		}
-		keys, owners[key] = append(keys, key), address
-	}
-	same := readAll(&inv.guard, keys, func(key string) bool {
-		f, e := last.functions[owners[key]], last.entries[owners[key]]
-		if last.Passthrough {
-			return f.dir == "" || host.LinkName(f.dir, "driver") == f.driver && readVFIO(inv.root, f) == f.vfio
-		}
-		if glance && e.stillHealthy() {
-			return true
-		}
-		return (f.dir == "" || host.LinkName(f.dir, "driver") == f.driver) && (e.name == "" || e.readPulse(inv.root) == e.pulse)
-	})
-	for _, key := range keys {
-		if _, answered := same[key]; !answered {
-			inv.guard.assumeHung(string(owners[key])) // or the scan waits as long again for its PCI directory
-		}
-	}
-	return !slices.ContainsFunc(keys, func(key string) bool { return !same[key] })
-}
-
-// outline is what exists on the host, without the details of any device.
-type outline struct {
-	addresses, entries []string
-	paused             bool
-	passthrough        bool
-	moduleVersion      string
-	driver             host.Driver
-	driverError        error
-}
-
-func (inv *Inventory) readOutline() (outline, error) {
-	addresses, err := inv.root.List(host.PCIDevices)
-	// A machine may have no PCI bus, but one with no /sys at all is a wrong mount, not an empty node.
-	if err != nil && (inv.root.Exists(host.PCIDevices) || !inv.root.Exists("/sys/bus")) {
-		return outline{}, errors.Join(fmt.Errorf("no sysfs below %s: HOST_ROOT (--host-root) must be where the host's / is mounted", inv.root), err)
-	}
-	if inv.passthrough.Load() {
-		return outline{passthrough: true, addresses: addresses}, nil
-	}
-	o := outline{paused: inv.paused.Load(), addresses: addresses, entries: inv.root.ClassEntries()}
-	o.moduleVersion, _ = inv.root.Text(host.ModuleDir + "/version")
-	o.driver, o.driverError = inv.root.Driver()
-	return o, nil
 }

@@ -11,14 +11,14 @@ import (
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
-// vfio-pci tells nothing of a chip's health. This file reads what Linux shows of any PCI function, and takes a
-// file that is missing or unreadable for no news.
+// The vfio-pci driver reports nothing about a chip's health, so this file reads what Linux shows for any PCI
+// function. A file that is missing or unreadable does not count as a fault.
 
 const (
 	problemLinkDown   = "its PCI configuration space reads all ones: it has lost its link or its power"
 	problemFatalError = "the kernel has counted a fatal PCIe error for it: see the kernel log"
 
-	// configProbeSize goes past the vendor and device IDs, which are all ones in a sound virtual function.
+	// configProbeSize reaches past the vendor and device IDs, which are all ones in a healthy virtual function.
 	configProbeSize = 12
 	// fatalErrorLife is how long a fatal error counts as a fault, up to the next full scan. The kernel resets
 	// the link after such an error, and a chip that does not come back reads all ones.
@@ -62,9 +62,9 @@ func readLink(dir string) linkReading {
 	return reading
 }
 
-// readLinks leaves out a function that does not answer in time. The kernel holds such a read during a reset,
-// which comes with each start of a virtual machine and is no fault.
-func (inv *Inventory) readLinks(s *scanned, addresses npu.Set) map[npu.Address]linkReading {
+// readLinks reads the link health of the functions that vfio-pci has. A function that does not answer in time is
+// left out and is not faulty: the kernel blocks the read during the reset that starts each virtual machine.
+func (inv *Inventory) readLinks(s *scanResult, addresses npu.Set) map[npu.Address]linkReading {
 	var dirs []string
 	owners := map[string]npu.Address{}
 	for _, address := range addresses {
@@ -74,30 +74,32 @@ func (inv *Inventory) readLinks(s *scanned, addresses npu.Set) map[npu.Address]l
 		}
 	}
 	readings := map[npu.Address]linkReading{}
-	for dir, reading := range readAll(&inv.guard, dirs, readLink) {
+	for dir, reading := range host.ReadAll(&inv.hangs, dirs, readLink) {
 		readings[owners[dir]] = reading
 	}
 	return readings
 }
 
-// linksSteady reports whether these functions read as they did at the last scan.
-func (inv *Inventory) linksSteady(last *scanned, addresses npu.Set) bool {
+// linksUnchanged reports whether the links of these functions read as they did at the last scan.
+func (inv *Inventory) linksUnchanged(last *scanResult, addresses npu.Set) bool {
 	for address, reading := range inv.readLinks(last, addresses) {
-		if before, known := last.links[address]; !known || reading != before.linkReading {
+		before, known := last.links[address]
+		if !known || reading != before.linkReading {
 			return false
 		}
 	}
 	return true
 }
 
-// checkLinks gives the devices of a scan for virtual machines the faults that the PCI core shows.
-func (inv *Inventory) checkLinks(next, last *scanned) {
+// checkLinks sets the Problem of each passed-through device for which the PCI core shows a fault.
+func (inv *Inventory) checkLinks(next, last *scanResult) {
 	readings := inv.readLinks(next, next.addresses())
 	next.links = map[npu.Address]linkState{}
 	for i, device := range next.Devices {
 		state, known := last.links[device.Address]
 		reading, answered := readings[device.Address]
-		if device.Unbound || !known && !answered {
+		neverRead := !known && !answered
+		if device.Unbound || neverRead {
 			continue
 		}
 		if answered {

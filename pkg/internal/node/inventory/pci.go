@@ -11,34 +11,38 @@ import (
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
-// function is what the PCI bus says about an address, with or without a driver.
-type function struct {
+// pciFunction is what the PCI bus says about an address, with or without a driver.
+type pciFunction struct {
 	device npu.Device
 	dir    string
 	isNPU  bool
-	// vfs counts the virtual functions that it carries. With any, it is no compute device itself.
+	// vfs counts the function's virtual functions. A function that has any is not a compute device itself.
 	vfs    int
 	driver string
 	// poolName is the device's name as the oldest drivers give it.
 	poolName string
-	// group is the IOMMU group of any function but a bridge. It and vfio are read only for virtual machines.
+	// group is the IOMMU group, and is empty for a bridge. Only a scan for virtual machines sets group and vfio.
 	group string
 	vfio  vfioNodes
 }
 
 var rootComplex = regexp.MustCompile(`^pci[0-9a-f]{4,8}:[0-9a-f]{2}$`)
 
-func readFunction(root host.Root, name string) function {
+func readPCIFunction(root host.Root, name string) pciFunction {
 	address, err := npu.ParseAddress(name)
 	if err != nil {
-		return function{}
+		return pciFunction{}
 	}
 	dir, err := root.Path(path.Join(host.PCIDevices, name))
-	if err != nil || !strings.EqualFold(attribute(dir, "vendor"), npu.VendorID) || !strings.HasPrefix(attribute(dir, "class"), npu.ClassPrefix) {
-		return function{}
+	if err != nil {
+		return pciFunction{}
+	}
+	isRebellions := strings.EqualFold(attribute(dir, "vendor"), npu.VendorID)
+	if !isRebellions || !strings.HasPrefix(attribute(dir, "class"), npu.ClassPrefix) {
+		return pciFunction{}
 	}
 	vfs, _ := strconv.Atoi(attribute(dir, "sriov_numvfs"))
-	f := function{
+	f := pciFunction{
 		dir: dir, isNPU: true, vfs: vfs, driver: host.LinkName(dir, "driver"),
 		device: npu.Device{
 			Address: address, DeviceID: strings.ToLower(attribute(dir, "device")), NUMA: npu.NoNUMA,
@@ -63,7 +67,7 @@ func readFunction(root host.Root, name string) function {
 	return f
 }
 
-// attribute reads a sysfs attribute. Each is optional, so one that cannot be read is empty.
+// attribute reads a sysfs attribute. Every attribute is optional, so a failed read gives an empty string.
 func attribute(dir, name string) string {
 	text, _ := host.ReadText(filepath.Join(dir, name))
 	return text
@@ -73,7 +77,8 @@ func attribute(dir, name string) string {
 func linkSpeed(text string) string {
 	number, _, _ := strings.Cut(text, "GT/s")
 	speed, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
-	if plausible := speed >= 1 && speed < 1e4; err != nil || !plausible {
+	plausible := speed >= 1 && speed < 1e4
+	if err != nil || !plausible {
 		return ""
 	}
 	return strconv.FormatFloat(speed, 'f', 1, 64) + "GT/s"

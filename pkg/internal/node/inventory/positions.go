@@ -6,21 +6,21 @@ import (
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
-// KeepPositions names, after [Inventory.Expect] and before the first scan, the devices and empty slots that
-// the node had before. A device that has gone since keeps its position, so that the others keep theirs.
+// KeepPositions tells the inventory which devices and empty slots the node had before. A device that has gone since
+// keeps its position, so that the others keep theirs. Call it after [Inventory.Expect] and before the first scan.
 func (inv *Inventory) KeepPositions(layout []npu.Device) {
-	inv.last.Store(&scanned{Snapshot: inv.Snapshot(), layout: layout})
+	inv.last.Store(&scanResult{Snapshot: inv.Snapshot(), layout: layout})
 }
 
-// order numbers the devices, and leaves room for those of the layout that are missing.
-func (s *scanned) order() {
+// order assigns the devices their positions, and leaves a gap for each device of the layout that is missing.
+func (s *scanResult) order() {
 	missing := s.missingFromLayout()
 	emptySlots := map[npu.Address]bool{}
 	all := s.Devices
 	for _, device := range missing {
 		device.Name, device.Node, device.IOMMUGroup, device.Obstacle = "", npu.Node{}, "", ""
 		device.VFIO, device.Unbound, device.Problem = s.Passthrough, false, problemVanished
-		// A whole card may have been taken out on purpose, and is no fault. One chip of a card cannot have been.
+		// A whole card may have been removed on purpose, so it is an empty slot. A single missing chip is a fault.
 		emptySlots[device.Address] = !s.hasChipOfCard(device.Card())
 		all = append(all, device)
 	}
@@ -35,9 +35,10 @@ func (s *scanned) order() {
 	}
 }
 
-// missingFromLayout returns nothing on a node with a new address. The firmware may then have renumbered the
-// bus, and gaps at the former addresses would break every block.
-func (s *scanned) missingFromLayout() []npu.Device {
+// missingFromLayout returns the devices of the layout that are no longer on the bus. It returns none if the node
+// has a new address: the firmware may have renumbered the bus, and gaps at the old addresses would break every
+// block.
+func (s *scanResult) missingFromLayout() []npu.Device {
 	for _, device := range s.Devices {
 		if !slices.ContainsFunc(s.layout, func(known npu.Device) bool { return known.Address == device.Address }) {
 			return nil
@@ -45,13 +46,14 @@ func (s *scanned) missingFromLayout() []npu.Device {
 	}
 	return slices.DeleteFunc(slices.Clone(s.layout), func(device npu.Device) bool {
 		_, listed := s.Device(device.Address)
-		// A chip that is on the bus and not listed has been divided anew, and so has the parent of a missing function.
+		// An unlisted chip is not missing if it or its parent is on the bus: its virtual functions have changed.
 		return listed || s.functions[device.Address].isNPU || s.functions[device.Parent].isNPU
 	})
 }
 
-// hasChipOfCard goes by the layout, since a chip without a driver does not tell its card.
-func (s *scanned) hasChipOfCard(card string) bool {
+// hasChipOfCard reports whether any chip of the card is on the bus. It uses the layout, because a chip without a
+// driver does not say which card it is on.
+func (s *scanResult) hasChipOfCard(card string) bool {
 	return slices.ContainsFunc(s.layout, func(device npu.Device) bool {
 		return device.Card() == card && s.functions[device.Address].isNPU
 	})

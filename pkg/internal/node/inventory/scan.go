@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"path"
 	"slices"
 
 	"rbln-npu-operator/pkg/internal/node/host"
@@ -19,96 +18,64 @@ const (
 	problemUnbound  = "it is not bound to the rebellions driver: load the kernel module"
 )
 
-// scanned is a snapshot with what it was read from, so that a change can be noticed cheaply.
-type scanned struct {
+// scanResult is a snapshot together with the raw readings behind it, which the periodic check compares against.
+type scanResult struct {
 	Snapshot
-	outline   outline
-	functions map[npu.Address]function
-	entries   map[npu.Address]entry
+	listing   busListing
+	functions map[npu.Address]pciFunction
+	entries   map[npu.Address]classEntry
 	// links has the health of the functions that vfio-pci has.
 	links map[npu.Address]linkState
 	// layout has the devices and empty slots that the last agent knew.
 	layout []npu.Device
 	// hung lists the entries and PCI addresses that did not answer.
 	hung []string
-	// torn says that an entry went during the scan. Its successor may have the same name.
-	torn bool
-	// poll says that only rbln-smi knows the health of some device.
-	poll bool
+	// entryVanished says that a class entry disappeared during the scan. The next entry may have the same name, so
+	// the bus listing alone would not show the change.
+	entryVanished bool
+	// healthFromSMI says that sysfs lacks the health of some device, so rbln-smi has to be polled for it.
+	healthFromSMI bool
 }
 
-func (inv *Inventory) scan(ctx context.Context, last *scanned) (*scanned, error) {
-	outline, err := inv.readOutline()
+// scan reads all the hardware. It uses the last result to keep describing devices that no longer answer.
+func (inv *Inventory) scan(ctx context.Context, last *scanResult) (*scanResult, error) {
+	listing, err := inv.readBusListing()
 	if err != nil {
 		return nil, err
 	}
-	next := &scanned{outline: outline, functions: map[npu.Address]function{}, entries: map[npu.Address]entry{}}
-	next.Passthrough, next.layout = outline.passthrough, last.layout
-	next.Driver, next.DriverError, next.DriverVersion = outline.driver, outline.driverError, outline.moduleVersion
+	next := &scanResult{
+		Snapshot: Snapshot{
+			Passthrough:   listing.passthrough,
+			Driver:        listing.driver,
+			DriverError:   listing.driverError,
+			DriverVersion: listing.moduleVersion,
+			SMIPaused:     listing.paused,
+		},
+		listing:   listing,
+		layout:    last.layout,
+		functions: map[npu.Address]pciFunction{},
+		entries:   map[npu.Address]classEntry{},
+	}
 
-	// Entries come first: if a name moves before "pools" is read, the entry's pulse shows it afterwards.
-	entries := readAll(&inv.guard, outline.entries, func(path string) entry { return readEntry(inv.root, path) })
-	functions := readAll(&inv.guard, outline.addresses, func(name string) function {
-		if outline.passthrough {
+	// The class entries are read before the PCI functions. If a name moves to another device before "pools" is
+	// read, the entry's health state is then out of date, and the next periodic check notices.
+	entries := host.ReadAll(&inv.hangs, listing.entries, func(path string) classEntry { return readClassEntry(inv.root, path) })
+	functions := host.ReadAll(&inv.hangs, listing.addresses, func(name string) pciFunction {
+		if listing.passthrough {
 			return readForVMs(inv.root, name)
 		}
-		return readFunction(inv.root, name)
+		return readPCIFunction(inv.root, name)
 	})
-	for _, name := range outline.addresses {
-		if f, answered := functions[name]; !answered {
-			next.hung = append(next.hung, name)
-		} else if f.isNPU {
-			next.functions[f.device.Address] = f
-		}
-	}
-	var bindings []string
-	for _, path := range outline.entries {
-		if e, answered := entries[path]; !answered {
-			next.hung = append(next.hung, path)
-		} else if e.gone {
-			next.torn = true
-		} else if e.name != "" {
-			bindings = append(bindings, fmt.Sprint(e.name, e.pulse.address, e.pulse.inode))
-		}
-	}
-	for address, f := range next.functions {
-		if f.driver == host.Module && !outline.passthrough {
-			bindings = append(bindings, string(address))
-		}
-	}
+	next.addFunctions(functions)
+	report := inv.querySMI(ctx, next, entries, last.healthFromSMI)
+	next.addEntries(entries, report)
 
-	var report smi.Report
-	if next.SMIPaused = outline.paused; len(bindings) > 0 && next.DriverError == nil && !next.SMIPaused {
-		bindings = append(bindings, fmt.Sprint(outline.driver, outline.moduleVersion))
-		report, next.SMIError = inv.supplement.get(ctx, bindings, last.poll)
-		next.SMIBroken = inv.supplement.broken()
-	} else {
-		inv.supplement.reset()
-	}
-	for _, path := range outline.entries { // accel comes last, and so wins
-		if e := entries[path]; e.name != "" {
-			if address := next.locate(e, report); address != "" {
-				next.entries[address] = e
-			}
-		}
-	}
-
-	// While virtual functions are being made, they are on the bus before sriov_numvfs counts them.
-	carried := map[npu.Address]int{}
-	for _, f := range next.functions {
-		carried[f.device.Parent]++
-	}
-	for _, address := range slices.Sorted(maps.Keys(next.functions)) {
-		if f := next.functions[address]; f.vfs+carried[address] == 0 {
-			if parent := f.device.Parent; parent != "" {
-				f.device.VFs = max(next.functions[parent].vfs, carried[parent])
-			}
-			if outline.passthrough {
-				next.Devices = append(next.Devices, describeForVMs(f, functions))
-				next.Control = cmp.Or(next.Control, f.vfio.control)
-			} else {
-				next.Devices = append(next.Devices, inv.describe(f, next, last, report))
-			}
+	for _, f := range next.computeFunctions() {
+		if next.Passthrough {
+			next.Devices = append(next.Devices, describeForVMs(f, functions))
+			next.Control = cmp.Or(next.Control, f.vfio.control)
+		} else {
+			next.Devices = append(next.Devices, inv.describe(f, next, last, report))
 		}
 	}
 	if next.Passthrough {
@@ -120,7 +87,7 @@ func (inv *Inventory) scan(ctx context.Context, last *scanned) (*scanned, error)
 	next.Bindings = map[npu.Address]Binding{}
 	for _, device := range next.Devices {
 		if e, described := next.entries[device.Address]; described {
-			next.Bindings[device.Address] = Binding{Entry: e.path, Inode: e.pulse.inode, HasStatus: e.pulse.hasStatus}
+			next.Bindings[device.Address] = Binding{Entry: e.path, Inode: e.state.inode, HasStatus: e.state.hasStatus}
 		}
 		if device.Name != "" {
 			next.DriverVersion = cmp.Or(next.DriverVersion, device.DriverVersion)
@@ -129,10 +96,88 @@ func (inv *Inventory) scan(ctx context.Context, last *scanned) (*scanned, error)
 	return next, nil
 }
 
+// addFunctions keeps the PCI functions that are NPUs, and records the addresses that did not answer.
+func (s *scanResult) addFunctions(functions map[string]pciFunction) {
+	for _, name := range s.listing.addresses {
+		f, answered := functions[name]
+		switch {
+		case !answered:
+			s.hung = append(s.hung, name)
+		case f.isNPU:
+			s.functions[f.device.Address] = f
+		}
+	}
+}
+
+// querySMI returns what rbln-smi says about the devices, and sets the snapshot's SMIError and SMIBroken. The
+// report is empty if no device is bound, the driver's files are missing or the use of rbln-smi is paused.
+func (inv *Inventory) querySMI(ctx context.Context, next *scanResult, entries map[string]classEntry, healthFromSMI bool) smi.Report {
+	var bindings []string
+	for _, e := range entries {
+		if e.name != "" {
+			bindings = append(bindings, fmt.Sprint(e.name, e.state.address, e.state.inode))
+		}
+	}
+	for address, f := range next.functions {
+		if f.driver == host.Module && !next.Passthrough {
+			bindings = append(bindings, string(address))
+		}
+	}
+	if len(bindings) == 0 || next.DriverError != nil || next.SMIPaused {
+		inv.smiCache.reset()
+		return smi.Report{}
+	}
+	bindings = append(bindings, fmt.Sprint(next.listing.driver, next.listing.moduleVersion))
+	report, err := inv.smiCache.get(ctx, bindings, healthFromSMI)
+	next.SMIError = err
+	next.SMIBroken = inv.smiCache.broken()
+	return report
+}
+
+// addEntries files each class entry under its PCI address, and records the entries that hung or disappeared.
+// The accel class is listed last, so its entry wins for a device that is in both classes.
+func (s *scanResult) addEntries(entries map[string]classEntry, report smi.Report) {
+	for _, path := range s.listing.entries {
+		e, answered := entries[path]
+		switch {
+		case !answered:
+			s.hung = append(s.hung, path)
+		case e.gone:
+			s.entryVanished = true
+		case e.name != "":
+			if address := s.locate(e, report); address != "" {
+				s.entries[address] = e
+			}
+		}
+	}
+}
+
+// computeFunctions returns, in address order, the functions that can run work. A chip that is divided into
+// virtual functions cannot run work itself.
+func (s *scanResult) computeFunctions() []pciFunction {
+	// New virtual functions are on the bus before sriov_numvfs counts them, so both counts are needed.
+	children := map[npu.Address]int{}
+	for _, f := range s.functions {
+		children[f.device.Parent]++
+	}
+	var functions []pciFunction
+	for _, address := range slices.Sorted(maps.Keys(s.functions)) {
+		f := s.functions[address]
+		if f.vfs+children[address] != 0 {
+			continue
+		}
+		if parent := f.device.Parent; parent != "" {
+			f.device.VFs = max(s.functions[parent].vfs, children[parent])
+		}
+		functions = append(functions, f)
+	}
+	return functions
+}
+
 // locate finds the PCI function behind an entry, by the most direct source that the driver has.
-func (s *scanned) locate(e entry, report smi.Report) npu.Address {
-	if e.pulse.address != "" {
-		return e.pulse.address
+func (s *scanResult) locate(e classEntry, report smi.Report) npu.Address {
+	if e.state.address != "" {
+		return e.state.address
 	}
 	for address, f := range s.functions {
 		if f.poolName == e.name {
@@ -145,73 +190,4 @@ func (s *scanned) locate(e entry, report smi.Report) npu.Address {
 		}
 	}
 	return ""
-}
-
-func (inv *Inventory) describe(f function, next, last *scanned, report smi.Report) npu.Device {
-	device := f.device
-	before, _ := last.Device(device.Address)
-	told, _ := report.Device(device.Address)
-	e, described := next.entries[device.Address]
-	switch lastEntry := last.entries[device.Address]; {
-	case f.driver != "" && f.driver != host.Module:
-		device.Unbound, device.Problem = true, "it is bound to "+f.driver+", not to the rebellions driver"
-	case slices.Contains(next.hung, lastEntry.path):
-		next.entries[device.Address] = lastEntry
-		device.Name, device.Node, device.Problem = before.Name, before.Node, problemHung
-	case described:
-		device.Name, device.Node, device.Problem = e.name, e.pulse.node, e.pulse.problem
-	case f.driver == "":
-		device.Unbound, device.Problem = true, problemUnbound
-	case len(next.hung) > 0:
-		device.Problem = problemHung
-	case npu.IsDriverName(told.Name) && len(next.outline.entries) == 0:
-		var err error
-		device.Name = told.Name
-		if device.Node, err = inv.root.Node(path.Join("/dev", told.Name)); err != nil {
-			device.Problem = err.Error()
-		}
-	default:
-		device.Problem = "the driver has not brought it up: see the kernel log"
-	}
-	if device.Name != "" && device.Problem != problemHung && !e.pulse.hasStatus {
-		next.poll = true
-		if told.Status != "" && told.Status != "normal" {
-			device.Problem = cmp.Or(device.Problem, fmt.Sprintf("rbln-smi reports the status %.20q", told.Status))
-		}
-	}
-	fill(&device, npu.Device{
-		CardName: e.cardName, Serial: e.serial, UUID: e.uuid, Firmware: e.firmware, Memory: e.memory,
-		DriverVersion: cmp.Or(e.driverVersion, next.outline.moduleVersion),
-	})
-	fill(&device, npu.Device{
-		CardName: told.CardName, Serial: told.Serial, UUID: told.UUID, Firmware: told.Firmware, Memory: told.Memory,
-		DriverVersion: report.DriverVersion, LinkSpeed: linkSpeed(told.LinkSpeed), LinkWidth: linkWidth(told.LinkWidth),
-	})
-	if before.DeviceID == device.DeviceID {
-		fill(&device, before)
-	}
-	return device
-}
-
-// rememberMissing keeps a device that has stopped answering or left the bus, as a fault to
-// report and so that the others keep their positions.
-func (s *scanned) rememberMissing(last *scanned) {
-	for _, device := range last.Devices {
-		if _, present := s.functions[device.Address]; present {
-			continue
-		}
-		if slices.Contains(s.hung, string(device.Address)) {
-			device.Problem = problemHung
-		} else if device.Parent != "" && s.functions[device.Parent].isNPU && s.functions[device.Parent].vfs != device.VFs {
-			continue // its chip has been divided anew
-		} else {
-			device.Name, device.Node, device.Unbound, device.Problem = "", npu.Node{}, false, problemVanished
-		}
-		if device.VFIO != s.Passthrough {
-			device.Name, device.Node, device.IOMMUGroup = "", npu.Node{}, ""
-		}
-		// One that does not answer must not be written to.
-		device.VFIO, device.Obstacle, device.Unbound = s.Passthrough, "", device.Unbound && !s.Passthrough
-		s.Devices = append(s.Devices, device)
-	}
 }

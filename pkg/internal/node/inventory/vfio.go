@@ -21,20 +21,21 @@ type vfioNodes struct {
 	problem        string
 }
 
-func readForVMs(root host.Root, name string) function {
-	f := readFunction(root, name)
-	if dir, err := root.Path(path.Join(host.PCIDevices, name)); err == nil && !strings.HasPrefix(attribute(dir, "class"), bridgeClass) {
+func readForVMs(root host.Root, name string) pciFunction {
+	f := readPCIFunction(root, name)
+	dir, err := root.Path(path.Join(host.PCIDevices, name))
+	if err == nil && !strings.HasPrefix(attribute(dir, "class"), bridgeClass) {
 		f.group = host.LinkName(dir, "iommu_group")
 	}
 	f.vfio = readVFIO(root, f)
 	return f
 }
 
-func readVFIO(root host.Root, f function) vfioNodes {
+func readVFIO(root host.Root, f pciFunction) vfioNodes {
 	if f.driver != vfio.Driver || f.group == "" {
 		return vfioNodes{}
 	}
-	// The link again, since a function that has left the bus and come back is in a new group.
+	// The iommu_group link is read again, because a function that left the bus and came back is in a new group.
 	group, groupErr := root.Node(vfio.GroupNode(host.LinkName(f.dir, "iommu_group")))
 	control, controlErr := root.Node(vfio.ControlNode)
 	if err := cmp.Or(groupErr, controlErr); err != nil {
@@ -43,8 +44,9 @@ func readVFIO(root host.Root, f function) vfioNodes {
 	return vfioNodes{group: group, control: control}
 }
 
-// describeForVMs takes every function of the bus, by address.
-func describeForVMs(f function, all map[string]function) npu.Device {
+// describeForVMs builds the device for virtual machines. all has every function of the bus by address, which shows
+// whether the device shares its IOMMU group.
+func describeForVMs(f pciFunction, all map[string]pciFunction) npu.Device {
 	device := f.device
 	device.VFIO, device.IOMMUGroup, device.Unbound = true, f.group, f.driver != vfio.Driver
 	var others []string
@@ -56,9 +58,10 @@ func describeForVMs(f function, all map[string]function) npu.Device {
 	switch {
 	case f.group == "":
 		device.Obstacle = npu.NoIOMMU
-		device.Problem = "it is in no IOMMU group: turn on VT-d or AMD-Vi in the firmware, and boot the kernel with intel_iommu=on or its like"
+		device.Problem = "it is in no IOMMU group: turn on VT-d or AMD-Vi in the firmware, " +
+			"and boot the kernel with intel_iommu=on or its like"
 	case len(others) > 0:
-		// Also if the other is an NPU: the two could not go to different machines.
+		// Sharing with another NPU is an obstacle too, because the two could not go to different virtual machines.
 		device.Obstacle = npu.IOMMUGroupShared
 		device.Problem = fmt.Sprintf("it shares IOMMU group %s with %s, and a virtual machine takes a whole group: "+
 			"turn on ACS in the firmware, or move the card to another slot", f.group, slices.Min(others))

@@ -8,7 +8,8 @@ import (
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
-// DefaultGroup is the VendorGroup of a device that the vendor's driver left in group 0, as it does when a group command fails.
+// DefaultGroup is the VendorGroup of a device that the vendor's driver left in group 0, as it does when a group
+// command fails.
 const DefaultGroup = -1
 
 // AdoptedPodID is the ID of a pod that has devices from the vendor's device plugin.
@@ -26,9 +27,14 @@ func (r Record) Dormant() bool {
 	return r.Adopted() && r.Kind == v1alpha1.HolderClaim && r.BootID == ""
 }
 
-// awaitsPrepare reports whether the holder is an adopted claim whose groups a prepare in that boot has yet to decide.
+// awaitsPrepare reports whether the holder is an adopted claim that has not been prepared during the given
+// boot, so that its groups are still undecided.
 func (r Record) awaitsPrepare(bootID string) bool {
-	return r.Adopted() && r.Kind == v1alpha1.HolderClaim && len(r.Groups) == 0 && (r.Dormant() || bootID != "" && r.BootID != bootID)
+	if !r.Adopted() || r.Kind != v1alpha1.HolderClaim || len(r.Groups) > 0 {
+		return false
+	}
+	preparedInOtherBoot := bootID != "" && r.BootID != bootID
+	return r.Dormant() || preparedInOtherBoot
 }
 
 // VendorGroup returns the ID that the vendor's plugin gave one of the holder's groups, or zero.

@@ -20,7 +20,9 @@ func findConflict(record Record, others []Record) error {
 		}
 		theirs := other.Held()
 		if record.awaitsPrepare(other.BootID) || other.awaitsPrepare(record.BootID) {
-			continue // no container has its devices yet, so another claim of its pod may have them in a group
+			// No container has the unprepared claim's devices yet, so another claim of its pod may have them in a
+			// group.
+			continue
 		}
 		for _, group := range other.Groups {
 			if slices.ContainsFunc(record.Groups, group.Equal) {
@@ -50,5 +52,6 @@ func FindOtherHolder(record Record, others []Record) error {
 
 func groupedDifferently(other Record, group npu.Set) error {
 	return fmt.Errorf("%s already has %s as one RSD group, which cannot change while it is in use: "+
-		"wait for its pods to end, or give pods that share a claim the same claims in the same containers", other, group)
+		"wait for its pods to end, or give pods that share a claim the same claims in the same containers",
+		other, group)
 }

@@ -33,14 +33,14 @@ func (r Record) WithoutGroups(groups []npu.Set) Record {
 	return r
 }
 
-// takesMore reports whether the record has a device or a group that its earlier version did not have.
-func (r Record) takesMore(before Record) bool {
+// addsDevicesOrGroups reports whether the record has a device or a group that its earlier version lacks.
+func (r Record) addsDevicesOrGroups(before Record) bool {
 	isNew := func(members npu.Set) bool { return !before.HasGroup(members) }
 	return !before.Held().Contains(r.Held()) || slices.ContainsFunc(r.Groups, isNew)
 }
 
-// PutTogether is Put for claims that are to share a group. Each would conflict with the other's earlier
-// record. After a crash some may be stored and others not, which leaves their devices held all the same.
+// PutTogether stores the records of claims that are to share a group. Put would refuse each of them, because it
+// conflicts with the other's earlier record. After a crash only some may be stored, and their devices stay held.
 func (l *Ledger) PutTogether(records []Record) error {
 	for _, record := range records {
 		if err := l.put(record, records); err != nil {
@@ -50,14 +50,17 @@ func (l *Ledger) PutTogether(records []Record) error {
 	return nil
 }
 
-// checkPut needs the ledger's lock. The records in batch count as stored already.
+// checkPut returns the conflict that storing the record would cause, if any. The records in batch count as
+// stored already. The caller holds l.mu.
 func (l *Ledger) checkPut(record Record, batch []Record) error {
-	if before, existed := l.entries[record.ID]; existed && !record.takesMore(before.record) {
+	before, existed := l.entries[record.ID]
+	if existed && !record.addsDevicesOrGroups(before.record) {
 		return nil
 	}
 	others := l.records()
 	for i, other := range others {
-		if j := slices.IndexFunc(batch, func(r Record) bool { return r.ID == other.ID }); j >= 0 {
+		j := slices.IndexFunc(batch, func(r Record) bool { return r.ID == other.ID })
+		if j >= 0 {
 			others[i] = batch[j]
 		}
 	}

@@ -1,8 +1,8 @@
-// Package ledger records who holds each device of a node, one small file for each holder.
+// Package ledger owns the records of who holds each device of a node, one small file for each holder.
 //
-// Every record is kept twice. The copy in the state directory survives a reboot. The copy in the
-// run directory lasts as long as the containers that it protects, and replaces a first copy that
-// was damaged or deleted while the agent was down.
+// Every record is kept twice. The durable copy, in the state directory, survives a reboot. The backup copy, in the
+// run directory, lasts as long as the containers that it protects, and replaces a durable copy that was damaged or
+// deleted while the agent was down.
 package ledger
 
 import (
@@ -25,12 +25,16 @@ const extension = ".json"
 // Ledger is the only writer of a node's records. Callers must not change one ID from two
 // goroutines at once; otherwise it is safe for concurrent use.
 type Ledger struct {
-	durable, spare string
-	tombstoneDir   string
-	lock           *os.File
+	durableDir, backupDir string
+	tombstoneDir          string
+	// lock is the state directory, which stays flocked until Close so that only one agent runs on the node.
+	lock *os.File
 
-	// files is held shared to change one record's files, and exclusively to go over them all.
-	files   sync.RWMutex
+	// filesMu is held during disk I/O: shared to change one record's files, and exclusively to go over them all. It
+	// is taken before mu.
+	filesMu sync.RWMutex
+	// mu guards the maps below. It is never held during I/O, and neither lock is held while calling another
+	// package's callback.
 	mu      sync.Mutex
 	entries map[string]entry
 	damaged map[string]error
@@ -47,7 +51,7 @@ type entry struct {
 // Open reads the ledger. A record that cannot be read does not fail it: see [Ledger.Damaged].
 func Open(stateDir, runDir string) (*Ledger, error) {
 	l := &Ledger{
-		durable: filepath.Join(stateDir, "ledger"), spare: filepath.Join(runDir, "ledger"),
+		durableDir: filepath.Join(stateDir, "ledger"), backupDir: filepath.Join(runDir, "ledger"),
 		entries: map[string]entry{}, damaged: map[string]error{},
 		tombstoneDir: filepath.Join(runDir, "ledger-deleted"), tombstones: map[string]bool{},
 	}
@@ -59,14 +63,15 @@ func Open(stateDir, runDir string) (*Ledger, error) {
 		l.lock.Close()
 		return nil, fmt.Errorf("another agent is using %s; only one may run on a node: %w", stateDir, err)
 	}
-	if err := errors.Join(l.loadTombstones(), l.load(l.durable), l.load(l.spare)); err != nil {
+	if err := errors.Join(l.loadTombstones(), l.load(l.durableDir), l.load(l.backupDir)); err != nil {
 		l.lock.Close()
 		return nil, fmt.Errorf("read the ledger: %w", err)
 	}
 	return l, nil
 }
 
-// IsEmpty reports, to another process than the agent, that no holder has been served during this boot and still has a record.
+// IsEmpty reports whether the run directory has no records, so that no holder of this boot is left. It is for
+// processes other than the agent, which cannot open the ledger.
 func IsEmpty(runDir string) bool {
 	records, err := filepath.Glob(filepath.Join(runDir, "ledger", "*"+extension))
 	return err == nil && len(records) == 0
@@ -76,22 +81,26 @@ func IsEmpty(runDir string) bool {
 func (l *Ledger) Close() error { return l.lock.Close() }
 
 func (l *Ledger) load(dir string) error {
-	files, err := os.ReadDir(dir)
+	filesMu, err := os.ReadDir(dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	for _, file := range files {
+	for _, file := range filesMu {
 		path := filepath.Join(dir, file.Name())
 		if strings.HasPrefix(file.Name(), ".") {
-			_ = os.Remove(path) // a write that a crash cut short; harmless if it stays
+			// A crash left this temporary file behind. It does no harm if it cannot be removed.
+			_ = os.Remove(path)
 			continue
 		}
 		id, isRecord := strings.CutSuffix(file.Name(), extension)
-		if _, loaded := l.entries[id]; loaded || !isRecord || !idPattern.MatchString(id) {
+		_, loaded := l.entries[id]
+		if loaded || !isRecord || !idPattern.MatchString(id) {
 			continue
 		}
-		if dir == l.durable && l.tombstones[id] {
-			continue // A holder that has been recorded again since has a spare copy.
+		if dir == l.durableDir && l.tombstones[id] {
+			// This copy belongs to a deleted record. A holder that was recorded again is loaded from its backup
+			// copy.
+			continue
 		}
 		var record Record
 		data, err := os.ReadFile(path)
@@ -146,10 +155,10 @@ func (l *Ledger) put(record Record, batch []Record) error {
 	if err != nil {
 		return fmt.Errorf("record %s: %w", record, err)
 	}
-	l.files.RLock()
-	defer l.files.RUnlock()
+	l.filesMu.RLock()
+	defer l.filesMu.RUnlock()
 
-	// Taking the devices in memory first lets different records be written side by side.
+	// The devices are reserved in memory first, so that different records can be written to disk in parallel.
 	l.mu.Lock()
 	if err := l.checkPut(record, batch); err != nil {
 		l.mu.Unlock()
@@ -159,8 +168,10 @@ func (l *Ledger) put(record Record, batch []Record) error {
 	l.entries[record.ID] = entry{record, data}
 	l.mu.Unlock()
 
-	if err = write(l.durable, record.ID, data); err == nil {
-		_ = write(l.spare, record.ID, data) // Mend retries and reports it
+	err = write(l.durableDir, record.ID, data)
+	if err == nil {
+		// A failure to write the backup copy is not fatal, because Mend retries and reports it.
+		_ = write(l.backupDir, record.ID, data)
 	}
 
 	l.mu.Lock()
@@ -183,9 +194,9 @@ func (l *Ledger) Delete(id string) error {
 	if !idPattern.MatchString(id) {
 		return nil
 	}
-	l.files.RLock()
-	defer l.files.RUnlock()
-	if err := os.RemoveAll(filepath.Join(l.spare, id+extension)); err != nil {
+	l.filesMu.RLock()
+	defer l.filesMu.RUnlock()
+	if err := os.RemoveAll(filepath.Join(l.backupDir, id+extension)); err != nil {
 		return fmt.Errorf("delete ledger record: %w", err)
 	}
 	copyStays := l.removeDurable(id) != nil
@@ -205,18 +216,19 @@ func (l *Ledger) Delete(id string) error {
 // Mend rewrites each copy that is missing or differs from the record, and returns the IDs whose
 // durable copy it restored. It also removes the copies that [Ledger.Delete] had to leave.
 func (l *Ledger) Mend() ([]string, error) {
-	l.files.Lock()
-	defer l.files.Unlock()
+	l.filesMu.Lock()
+	defer l.filesMu.Unlock()
 	var restored []string
 	errs := []error{l.finishDeletes()}
-	for id, e := range l.entries { // only holders of files change the map
-		for _, dir := range []string{l.durable, l.spare} {
+	// Every writer of entries holds filesMu, so the map can be read here without mu.
+	for id, e := range l.entries {
+		for _, dir := range []string{l.durableDir, l.backupDir} {
 			if host.HasContent(filepath.Join(dir, id+extension), e.data) {
 				continue
 			}
 			if err := write(dir, id, e.data); err != nil {
 				errs = append(errs, fmt.Errorf("restore the ledger record of %s: %w", e.record, err))
-			} else if dir == l.durable {
+			} else if dir == l.durableDir {
 				restored = append(restored, id)
 			}
 		}

@@ -18,11 +18,11 @@ import (
 // and the record then returns until the agent finds that its holder has gone.
 
 func (l *Ledger) loadTombstones() error {
-	files, err := os.ReadDir(l.tombstoneDir)
+	filesMu, err := os.ReadDir(l.tombstoneDir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	for _, file := range files {
+	for _, file := range filesMu {
 		if idPattern.MatchString(file.Name()) {
 			l.tombstones[file.Name()] = true
 		}
@@ -37,7 +37,7 @@ func (l *Ledger) writeTombstone(id string) error {
 	return os.WriteFile(filepath.Join(l.tombstoneDir, id), nil, 0o600)
 }
 
-// finishDeletes removes the durable copies that Delete had to leave. The caller holds l.files exclusively.
+// finishDeletes removes the durable copies that Delete had to leave. The caller holds l.filesMu exclusively.
 func (l *Ledger) finishDeletes() error {
 	var errs []error
 	for _, id := range slices.Sorted(maps.Keys(l.tombstones)) {
@@ -58,13 +58,14 @@ func (l *Ledger) finishDeletes() error {
 }
 
 func (l *Ledger) removeDurable(id string) error {
-	file := filepath.Join(l.durable, id+extension)
+	file := filepath.Join(l.durableDir, id+extension)
 	// A read-only file system also refuses to remove a file that does not exist.
-	if _, err := os.Lstat(file); errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
+	_, err := os.Lstat(file)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
 		return nil
 	}
 	if err := os.RemoveAll(file); err != nil {
 		return err
 	}
-	return syncDir(l.durable)
+	return syncDir(l.durableDir)
 }

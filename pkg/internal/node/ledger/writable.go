@@ -36,7 +36,7 @@ func (c *WriteCheck) Run() error {
 	if _, err := os.Stat(dir); err != nil {
 		dir = c.StateDir // The first record makes the directory.
 	}
-	err := checkRoom(dir)
+	err := checkFreeSpace(dir)
 	if err == nil && time.Since(c.passedAt) >= trialInterval {
 		c.passedAt, err = time.Now(), tryWrite(dir)
 	}
@@ -47,7 +47,7 @@ func (c *WriteCheck) Run() error {
 	return nil
 }
 
-func checkRoom(dir string) error {
+func checkFreeSpace(dir string) error {
 	if err := unix.Access(dir, unix.W_OK); err != nil {
 		return err
 	}

@@ -72,7 +72,8 @@ func (s *SMI) run(ctx context.Context, args []string) ([]byte, error) {
 	if slices.Contains(args, "--help") {
 		cmd.Stderr = stdout
 	} else if slices.Contains(args, "group") {
-		cmd.WaitDelay = 50 * time.Millisecond // what it leaves running must not hold up the next change
+		// A process that rbln-smi leaves running keeps the pipes open, and must not delay the next group change.
+		cmd.WaitDelay = 50 * time.Millisecond
 	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Chroot: root, Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
@@ -85,7 +86,7 @@ func (s *SMI) run(ctx context.Context, args []string) ([]byte, error) {
 	select {
 	case err = <-done:
 	case <-ctx.Done():
-		// Let the kill land, so that the command cannot take effect behind the caller's next read.
+		// Waiting for the kill keeps the command from taking effect after the caller's next read.
 		select {
 		case <-done:
 		case <-time.After(time.Second):
@@ -107,21 +108,30 @@ func (s *SMI) run(ctx context.Context, args []string) ([]byte, error) {
 // launch says where to run rbln-smi. A driver root that has only the driver's files, and no view of
 // the kernel, cannot be entered, so its copy runs in the host's root with its own libraries.
 func (r Root) launch(driver Driver) (root, program string, env []string, err error) {
-	if root, err = r.Path(driver.Root); err != nil || Root(root).Exists(PCIBus) {
+	root, err = r.Path(driver.Root)
+	if err != nil || Root(root).Exists(PCIBus) {
 		return root, driver.SMI, nil, err
 	}
-	if program, err = Root(root).Path(driver.SMI); err != nil {
+	program, err = Root(root).Path(driver.SMI)
+	if err != nil {
 		return "", "", nil, err
 	}
 	var dirs []string
-	for _, dir := range []string{"usr/lib64", "usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu", "usr/lib", "usr/local/lib", "usr/local/lib64"} {
+	for _, dir := range libraryDirs {
 		dirs = append(dirs, path.Join(driver.Root, dir))
 	}
-	return string(r), path.Join(driver.Root, strings.TrimPrefix(program, root)), []string{"LD_LIBRARY_PATH=" + strings.Join(dirs, ":")}, nil
+	program = path.Join(driver.Root, strings.TrimPrefix(program, root))
+	return string(r), program, []string{"LD_LIBRARY_PATH=" + strings.Join(dirs, ":")}, nil
+}
+
+// libraryDirs are where a driver root may keep the libraries that rbln-smi needs.
+var libraryDirs = []string{
+	"usr/lib64", "usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu", "usr/lib", "usr/local/lib", "usr/local/lib64",
 }
 
 var errTooLong = errors.New("printed more than 4 MiB")
 
+// boundedBuffer collects a command's output, and aborts the command if the output grows past maxOutput.
 type boundedBuffer struct {
 	content bytes.Buffer
 	abort   context.CancelCauseFunc
