@@ -1,5 +1,5 @@
-// Package npu says what a Rebellions NPU is: its identity, product and place in a server.
-// It does no I/O.
+// Package npu owns the types that describe a Rebellions NPU: its identity, its product and its place in a server.
+// It does no I/O and has no locks.
 package npu
 
 import (

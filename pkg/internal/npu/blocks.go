@@ -22,7 +22,8 @@ func assignBlocks(devices []Device) {
 			if slices.ContainsFunc(run, func(d Device) bool { return kind(d) != id }) {
 				continue
 			}
-			if spreads[first] = spread(run); closest[id] == nil || slices.Compare(spreads[first], closest[id]) < 0 {
+			spreads[first] = spread(run)
+			if closest[id] == nil || slices.Compare(spreads[first], closest[id]) < 0 {
 				closest[id] = spreads[first]
 			}
 		}
@@ -31,19 +32,23 @@ func assignBlocks(devices []Device) {
 			if i >= end && spreads[i] != nil && slices.Equal(spreads[i], closest[kind(devices[i])]) {
 				block, end = block+1, i+size
 			}
-			if devices[i].Blocks[level] = block; i >= end {
+			if i < end {
+				devices[i].Blocks[level] = block
+			} else {
 				devices[i].Blocks[level] = -1 - i
 			}
 		}
 	}
 }
 
+// kind is the same for devices that may share a block: they are one product, divided in the same way.
 func kind(d Device) string { return d.DeviceID + d.Partition() }
 
 // spread ranks a set of devices. NUMA nodes come before bridges, because any number of bridges on one
 // socket is closer than two sockets.
 func spread(devices []Device) []int {
-	return []int{distinct(devices, Device.Card), distinct(devices, func(d Device) int { return d.NUMA }), distinct(devices, Device.Bridge)}
+	numaNode := func(d Device) int { return d.NUMA }
+	return []int{distinct(devices, Device.Card), distinct(devices, numaNode), distinct(devices, Device.Bridge)}
 }
 
 func distinct[K comparable](devices []Device, key func(Device) K) int {

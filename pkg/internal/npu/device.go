@@ -19,7 +19,8 @@ const (
 	IOMMUGroupShared Obstacle = "IOMMUGroupShared"
 )
 
-// Device is one PCI function, which is one chip. Text that the host does not give is empty.
+// Device is one PCI function, which is one chip. Text that the host does not give is empty. The agent stores
+// devices in devices.json under these Go field names, so a field cannot be renamed without a JSON tag.
 type Device struct {
 	Address  Address
 	DeviceID string // such as 0x1250
@@ -28,19 +29,19 @@ type Device struct {
 	Bridges  []Address // from the root port down to the device's parent
 	Position int       // the place in topology order
 	Blocks   Blocks
-	// Parent is the physical function of an SR-IOV virtual function, and VFs how many that one carries.
+	// Parent is the physical function of an SR-IOV virtual function, and VFs counts the parent's virtual functions.
 	Parent Address
 	VFs    int
 
-	// VFIO says that the device is for virtual machines. Its Node is then that of its IOMMU group, and
-	// it has nothing else that a driver gives, so that it looks the same after a reboot.
+	// VFIO says that the device is for virtual machines. Node is then the node of its IOMMU group, and the other
+	// fields that a driver gives are empty, so that the device looks the same after a reboot.
 	VFIO       bool   `json:",omitempty"`
 	IOMMUGroup string `json:",omitempty"`
-	// Obstacle says why it must not be bound to vfio-pci.
+	// Obstacle says why the device must not be bound to vfio-pci.
 	Obstacle Obstacle `json:",omitempty"`
 
-	// The rest needs a driver.
-	Name          string // rblnN, for the moment
+	// The fields from here to Memory are empty until a driver has brought the device up.
+	Name          string // such as rbln3; it may change at each binding
 	Node          Node
 	CardName      string
 	Serial        string
@@ -58,7 +59,10 @@ type Device struct {
 }
 
 // IsUp reports whether the driver that the device should have has brought it up.
-func (d Device) IsUp() bool { return d.Name != "" || d.VFIO && d.Node.Path != "" }
+func (d Device) IsUp() bool {
+	hasVFIONode := d.VFIO && d.Node.Path != ""
+	return d.Name != "" || hasVFIONode
+}
 
 // Card identifies the board that carries the chip. A chip with no serial counts as a card of its own.
 func (d Device) Card() string {

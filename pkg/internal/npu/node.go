@@ -29,8 +29,8 @@ func CheckGroupPath(mountPaths []string, userNamespace bool) error {
 		}
 	}
 	if userNamespace {
-		return errors.New("with hostUsers: false, the container runtime would give the container the host's " + GroupPath +
-			" and not its own RSD group: remove hostUsers from the pod")
+		return errors.New("with hostUsers: false, the container runtime would give the container the host's " +
+			GroupPath + " and not its own RSD group: remove hostUsers from the pod")
 	}
 	return nil
 }

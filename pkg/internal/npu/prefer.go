@@ -23,10 +23,11 @@ const (
 	bridges
 	numaNodes
 	wholeCards // cards that were entirely available
-	// The rest is best fit: breaking into the smallest stocks keeps the large ones for large jobs.
-	stockOnCards
-	stockOnBridges
-	stockOnNUMANodes
+	// The remaining terms give the best fit: taking from the parts with the fewest available devices keeps the
+	// large parts for large jobs.
+	availableOnCards
+	availableOnBridges
+	availableOnNUMANodes
 	positions
 )
 
@@ -79,12 +80,13 @@ type search struct {
 
 // levels runs from the widest to the narrowest.
 var levels = []struct {
-	key            func(Device) string
-	touched, stock int
+	key func(Device) string
+	// touched and available are the indexes of this level's terms in a cost.
+	touched, available int
 }{
-	{func(d Device) string { return strconv.Itoa(d.NUMA) }, numaNodes, stockOnNUMANodes},
-	{Device.Bridge, bridges, stockOnBridges},
-	{Device.Card, cards, stockOnCards},
+	{func(d Device) string { return strconv.Itoa(d.NUMA) }, numaNodes, availableOnNUMANodes},
+	{Device.Bridge, bridges, availableOnBridges},
+	{Device.Card, cards, availableOnCards},
 }
 
 // best returns the cheapest choice among the devices for each count, or nil for a count that would
@@ -113,20 +115,20 @@ func (s search) best(devices []Device, depth int) []*choice {
 		parts[key] = append(parts[key], device)
 	}
 	for _, key := range keys {
-		var toll cost
-		toll[level.touched] = 1
+		var partCost cost
+		partCost[level.touched] = 1
 		for _, device := range parts[key] {
 			if s.available.Has(device.Address) {
-				toll[level.stock]++
+				partCost[level.available]++
 			}
 		}
-		if toll[stockOnCards] == len(parts[key]) {
-			toll[wholeCards] = 1
+		if partCost[availableOnCards] == len(parts[key]) {
+			partCost[wholeCards] = 1
 		}
 		part := s.best(parts[key], depth+1)
 		for _, c := range part[1:] {
 			if c != nil {
-				c.cost = c.cost.plus(toll)
+				c.cost = c.cost.plus(partCost)
 			}
 		}
 		table = s.join(table, part)

@@ -33,7 +33,8 @@ func (d Device) Product() string {
 
 // Family is atom, rebel100, or empty for a product of neither.
 func (d Device) Family() string {
-	switch product := strings.ToUpper(d.Product()); {
+	product := strings.ToUpper(d.Product())
+	switch {
 	case strings.HasPrefix(product, "RBLN-CA"):
 		return "atom"
 	case strings.HasPrefix(product, "RBLN-CR"):

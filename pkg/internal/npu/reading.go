@@ -11,7 +11,7 @@ type Reading struct {
 	Utilization *float64
 }
 
-// The limits of what a sensor can truly say, with room to spare.
+// These limits are well above what a working sensor can report.
 const (
 	maxCelsius   = 200
 	maxCardWatts = 5000
@@ -22,19 +22,23 @@ const (
 // and memory size are never zero, so a zero there counts as missing.
 func (r Reading) Plausible() Reading {
 	within := func(value *float64, low, high float64) *float64 {
-		if value != nil && *value >= low && *value <= high { // also false for NaN
+		// Every comparison with NaN is false, so NaN is dropped too.
+		if value != nil && *value >= low && *value <= high {
 			return value
 		}
 		return nil
 	}
 	r.Celsius, r.CardWatts = within(r.Celsius, 1, maxCelsius), within(r.CardWatts, 0.1, maxCardWatts)
-	if r.MemoryTotal = within(r.MemoryTotal, 1, maxMemory); r.MemoryTotal != nil {
+	r.MemoryTotal = within(r.MemoryTotal, 1, maxMemory)
+	if r.MemoryTotal != nil {
 		r.MemoryUsed = within(r.MemoryUsed, 0, *r.MemoryTotal)
 	} else {
 		r.MemoryUsed = within(r.MemoryUsed, 1, maxMemory)
 	}
 	// Zero is an idle chip's utilisation, but only if some other value shows that the chip was read.
-	if r.Celsius != nil || r.CardWatts != nil || r.MemoryTotal != nil || r.Utilization != nil && *r.Utilization > 0 {
+	hasOtherValue := r.Celsius != nil || r.CardWatts != nil || r.MemoryTotal != nil
+	isBusy := r.Utilization != nil && *r.Utilization > 0
+	if hasOtherValue || isBusy {
 		r.Utilization = within(r.Utilization, 0, 100)
 	} else {
 		r.Utilization = nil

@@ -17,6 +17,6 @@ func StatusProblem(status string, readErr error) string {
 	case status == "1":
 		return "it is being reset"
 	}
-	// Drivers agree only on 0 and 1, so the rest cannot be named.
+	// Driver releases agree only on the meaning of 0 and 1, so any other status is quoted and not named.
 	return fmt.Sprintf("the driver reports a fault or a reset (status %.20q)", status)
 }

@@ -36,18 +36,23 @@ func (r Runtime) plan(name string, specDirs []string) (change, error) {
 		return change{File: path.Join(crioConfig+".d", dropIn+".conf"), Service: "crio.service", content: content}, err
 	}
 	daemon := r.findContainerd()
-	c := change{File: cmp.Or(r.ConfigPath, daemon.config, containerdConfig), Service: cmp.Or(daemon.service, "containerd.service")}
-	current, err := r.readFile(c.File)
+	c := change{
+		File:    cmp.Or(r.ConfigPath, daemon.config, containerdConfig),
+		Service: cmp.Or(daemon.service, "containerd.service"),
+	}
+	content, err := r.readFile(c.File)
 	if err != nil {
 		return c, err
 	}
 	if strings.HasPrefix(c.File, "/var/lib/rancher/") {
-		// k3s and RKE2 write that file anew at each start, so only a file that it imports lasts.
-		if c.File, current, err = importedFile(c.File, current); err != nil {
+		// k3s and RKE2 rewrite that file at each start, so only a change in a file that it imports lasts.
+		c.File, content, err = importedFile(c.File, content)
+		if err != nil {
 			return c, err
 		}
 	}
-	if c.content, err = enableCDI(current, specDirs); err != nil {
+	c.content, err = enableCDI(content, specDirs)
+	if err != nil {
 		return c, fmt.Errorf("%s: %w", c.File, err)
 	}
 	return c, nil
@@ -70,16 +75,18 @@ func (r Runtime) readFile(hostPath string) ([]byte, error) {
 type table = map[string]any
 
 // enableCDI edits containerd's configuration in any of its versions. Comments are lost.
-func enableCDI(current []byte, specDirs []string) ([]byte, error) {
+func enableCDI(content []byte, specDirs []string) ([]byte, error) {
 	config := table{}
-	if err := toml.Unmarshal(current, &config); err != nil {
+	if err := toml.Unmarshal(content, &config); err != nil {
 		return nil, err
 	}
 	if len(config) == 0 {
-		config["version"] = int64(2) // read by containerd 1.7 and 2 alike
+		// Version 2 is the one that both containerd 1.7 and containerd 2 read.
+		config["version"] = int64(2)
 	}
 	plugin := "io.containerd.cri.v1.runtime"
-	switch configVersion, _ := config["version"].(int64); configVersion {
+	configVersion, _ := config["version"].(int64)
+	switch configVersion {
 	case 0, 1:
 		plugin = "cri"
 	case 2:
@@ -90,10 +97,11 @@ func enableCDI(current []byte, specDirs []string) ([]byte, error) {
 		if settings[key] == nil {
 			settings[key] = table{}
 		}
-		var isTable bool
-		if settings, isTable = settings[key].(table); !isTable {
+		child, isTable := settings[key].(table)
+		if !isTable {
 			return nil, fmt.Errorf("%s is not a table", key)
 		}
+		settings = child
 	}
 	settings["enable_cdi"], settings["cdi_spec_dirs"] = true, specDirs
 	return toml.Marshal(config)
@@ -109,12 +117,16 @@ func importedFile(generated string, content []byte) (file string, start []byte, 
 	if err := toml.Unmarshal(content, &config); err != nil {
 		return "", nil, fmt.Errorf("%s: %w", generated, err)
 	}
-	i := slices.IndexFunc(config.Imports, func(pattern string) bool { return path.IsAbs(pattern) && path.Base(pattern) == "*.toml" })
+	i := slices.IndexFunc(config.Imports, func(pattern string) bool {
+		return path.IsAbs(pattern) && path.Base(pattern) == "*.toml"
+	})
 	// containerd 1.7, which reads version 2, lets an imported table replace the whole of the CRI plugin's.
 	if i < 0 || config.Version < 3 {
-		return "", nil, fmt.Errorf("%s is generated at each start, so set enable_cdi = true in the template beside it", generated)
+		return "", nil, fmt.Errorf(
+			"%s is generated at each start, so set enable_cdi = true in the template beside it", generated)
 	}
-	return path.Join(path.Dir(config.Imports[i]), dropIn+".toml"), fmt.Appendf(nil, "version = %d\n", config.Version), nil
+	file = path.Join(path.Dir(config.Imports[i]), dropIn+".toml")
+	return file, fmt.Appendf(nil, "version = %d\n", config.Version), nil
 }
 
 type (
@@ -129,14 +141,16 @@ type (
 	}
 )
 
-// crioSupport reads CRI-O's files in the order that it does. It has no switch for CDI, only the directories.
-func (r Runtime) crioSupport() (support, error) {
+// crioSupport reads CRI-O's configuration files in the order that CRI-O does. CDI is always on in CRI-O, so only
+// the spec directories matter.
+func (r Runtime) crioSupport() (cdiSupport, error) {
 	files := []string{cmp.Or(r.ConfigPath, crioConfig)}
-	dropIns, _ := r.Root.List(crioConfig + ".d") // there need be none
+	// CRI-O works without a directory of drop-in files, so a missing one is no error.
+	dropIns, _ := r.Root.List(crioConfig + ".d")
 	for _, name := range dropIns {
 		files = append(files, path.Join(crioConfig+".d", name))
 	}
-	s := support{enabled: true, specDirs: defaultSpecDirs}
+	s := cdiSupport{enabled: true, specDirs: defaultSpecDirs}
 	for _, file := range files {
 		var settings crioSettings
 		data, err := r.readFile(file)
@@ -151,39 +165,4 @@ func (r Runtime) crioSupport() (support, error) {
 		}
 	}
 	return s, nil
-}
-
-// daemon is how containerd was started. Either field may be empty.
-type daemon struct{ config, service string }
-
-// findContainerd prefers a containerd with a configuration of its own to one that may be Docker's, and
-// ignores those that run in a container.
-func (r Runtime) findContainerd() (found daemon) {
-	processes, _ := r.Root.List("/proc") // without them, the defaults apply
-	for _, pid := range processes {
-		if command, _ := r.Root.Text(path.Join("/proc", pid, "comm")); command != containerd || r.mountNamespace(pid) != r.mountNamespace("1") {
-			continue
-		}
-		var d daemon
-		line, _ := r.Root.Text(path.Join("/proc", pid, "cmdline"))
-		args := strings.Split(strings.ReplaceAll(line, "=", "\x00"), "\x00")
-		if i := slices.IndexFunc(args, func(arg string) bool { return arg == "-c" || arg == "--config" }); i >= 0 && i+1 < len(args) {
-			d.config = args[i+1]
-		}
-		groups, _ := r.Root.Text(path.Join("/proc", pid, "cgroup"))
-		for _, element := range strings.FieldsFunc(groups, func(r rune) bool { return r == '/' || r == '\n' }) {
-			if strings.HasSuffix(element, ".service") {
-				d.service = element
-			}
-		}
-		if d.service != "docker.service" && found.config == "" {
-			found = d
-		}
-	}
-	return found
-}
-
-func (r Runtime) mountNamespace(pid string) string {
-	name, _ := os.Readlink(path.Join(string(r.Root), "proc", pid, "ns/mnt")) // empty for a process that has gone
-	return name
 }

@@ -35,11 +35,11 @@ func (r Runtime) Preview(ctx context.Context) (o Outlook, err error) {
 	if err != nil {
 		return o, err
 	}
-	name, current, err := r.probe(o.Runtime)
-	if current == nil {
+	name, checkCDI, err := r.probe(o.Runtime)
+	if checkCDI == nil {
 		return o, err
 	}
-	s, err := current(ctx)
+	s, err := checkCDI(ctx)
 	if err != nil || s.reads(r.CDIDir) {
 		return o, err
 	}
@@ -57,7 +57,7 @@ func (r Runtime) identify(ctx context.Context, socket string) (string, error) {
 		return "", err
 	}
 	defer conn.Close()
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	answer, err := cri.NewRuntimeServiceClient(conn).Version(ctx, &cri.VersionRequest{})
 	if err != nil {

@@ -1,5 +1,6 @@
-// Package containerruntime makes sure that the node's container runtime honours CDI. One that does not
-// starts a claim's containers without their devices, and says nothing.
+// Package containerruntime owns the check that the node's container runtime honours CDI, and the change to the
+// runtime's configuration that switches CDI on. A runtime that ignores CDI starts a claim's containers without
+// their devices, and reports no error. The package has no locks: one goroutine calls [Runtime.Ensure].
 package containerruntime
 
 import (
@@ -21,9 +22,9 @@ import (
 )
 
 const (
-	containerd = "containerd"
-	crio       = "cri-o"
-	askTimeout = 5 * time.Second
+	containerd   = "containerd"
+	crio         = "cri-o"
+	queryTimeout = 5 * time.Second
 )
 
 // ErrNoAnswer means that nothing was learnt, as while containerd restarts.
@@ -38,10 +39,13 @@ var sockets = []string{
 // defaultSpecDirs are where both runtimes look unless told otherwise.
 var defaultSpecDirs = []string{"/etc/cdi", "/var/run/cdi"}
 
+// oldestWithCDI has the first release of each runtime that takes CDI devices from the kubelet.
+var oldestWithCDI = map[string]string{containerd: "1.7.2", crio: "1.23.2"}
+
 // Runtime is the node's container runtime.
 type Runtime struct {
 	Root host.Root
-	// StateDir keeps the note that stops a failed change from being tried again.
+	// StateDir has runtime-change.json, which stops a failed change from being tried again.
 	StateDir string
 	// CDIDir is where the agent writes its specs.
 	CDIDir string
@@ -53,49 +57,58 @@ type Runtime struct {
 	RestartTimeout time.Duration
 }
 
-// support is what a runtime does about CDI.
-type support struct {
+// cdiCheck asks the runtime what it does about CDI right now.
+type cdiCheck func(context.Context) (cdiSupport, error)
+
+// cdiSupport says whether a runtime has CDI switched on, and where it looks for specs.
+type cdiSupport struct {
 	enabled  bool
 	specDirs []string
 }
 
-func (s support) reads(dir string) bool {
-	inRun := func(dir string) string { return strings.TrimPrefix(path.Clean(dir), "/var") } // /var/run is /run
-	return s.enabled && slices.ContainsFunc(s.specDirs, func(known string) bool { return inRun(known) == inRun(dir) })
+// reads reports whether the runtime reads CDI specs in dir.
+func (s cdiSupport) reads(dir string) bool {
+	// /var/run is a link to /run, so both spellings name the same directory.
+	inRun := func(dir string) string { return strings.TrimPrefix(path.Clean(dir), "/var") }
+	isDir := func(known string) bool { return inRun(known) == inRun(dir) }
+	return s.enabled && slices.ContainsFunc(s.specDirs, isDir)
 }
 
 // Ensure returns nil if containers will get their CDI devices, after switching CDI on if it may.
 // reported is the Node's containerRuntimeVersion, such as containerd://2.2.0. A runtime that this
 // package does not know is taken to work.
 func (r Runtime) Ensure(ctx context.Context, reported string) error {
-	name, current, err := r.probe(reported)
-	if current == nil {
+	name, checkCDI, err := r.probe(reported)
+	if checkCDI == nil {
 		return err
 	}
-	return r.converge(ctx, name, current)
+	return r.ensureCDI(ctx, name, checkCDI)
 }
 
-// probe returns the way to ask a runtime about CDI, which is nil for one that is unknown or too old.
-func (r Runtime) probe(reported string) (string, func(context.Context) (support, error), error) {
+// probe returns the runtime's name and its CDI check. The check is nil for a runtime that is unknown or too
+// old.
+func (r Runtime) probe(reported string) (string, cdiCheck, error) {
 	name, release, _ := strings.Cut(reported, "://")
 	parsed, err := version.ParseGeneric(release)
-	if err != nil || name != containerd && name != crio {
+	oldest, known := oldestWithCDI[name]
+	if err != nil || !known {
 		return name, nil, nil
 	}
-	if oldest := map[string]string{containerd: "1.7.2", crio: "1.23.2"}[name]; parsed.LessThan(version.MustParseGeneric(oldest)) {
-		return name, nil, fmt.Errorf("%s %s cannot take CDI devices: upgrade it to %s or later, or give this node the device plugin", name, release, oldest)
+	if parsed.LessThan(version.MustParseGeneric(oldest)) {
+		return name, nil, fmt.Errorf("%s %s cannot take CDI devices: "+
+			"upgrade it to %s or later, or give this node the device plugin", name, release, oldest)
 	}
-	current := func(ctx context.Context) (support, error) {
+	checkCDI := func(ctx context.Context) (cdiSupport, error) {
 		if name == crio {
 			return r.crioSupport()
 		}
 		return r.containerdSupport(ctx, release, parsed.Major() >= 2)
 	}
-	return name, current, nil
+	return name, checkCDI, nil
 }
 
 // containerdSupport asks the running daemon, since its files may have changed since it started.
-func (r Runtime) containerdSupport(ctx context.Context, release string, onByDefault bool) (support, error) {
+func (r Runtime) containerdSupport(ctx context.Context, release string, onByDefault bool) (cdiSupport, error) {
 	candidates := sockets
 	if r.Socket != "" {
 		candidates = []string{strings.TrimPrefix(r.Socket, "unix://")}
@@ -105,19 +118,21 @@ func (r Runtime) containerdSupport(ctx context.Context, release string, onByDefa
 		if !r.Root.Exists(socket) {
 			continue
 		}
-		s, found, err := r.ask(ctx, socket, release, onByDefault)
+		s, found, err := r.queryContainerd(ctx, socket, release, onByDefault)
 		if found {
 			return s, err
 		}
 		failure = err
 	}
 	if failure != nil {
-		return support{}, fmt.Errorf("%w: %w", ErrNoAnswer, failure)
+		return cdiSupport{}, fmt.Errorf("%w: %w", ErrNoAnswer, failure)
 	}
 	if onByDefault && r.Socket == "" {
-		return support{enabled: true, specDirs: []string{r.CDIDir}}, nil // nothing says otherwise
+		// No socket was found to ask, so the release's default of CDI being on is assumed.
+		return cdiSupport{enabled: true, specDirs: []string{r.CDIDir}}, nil
 	}
-	return support{}, fmt.Errorf("%w as release %s at %s: set RBLN_CTK_DAEMON_SOCKET in containerToolkit.env", ErrNoAnswer, release, strings.Join(candidates, " or "))
+	return cdiSupport{}, fmt.Errorf("%w as release %s at %s: set RBLN_CTK_DAEMON_SOCKET in containerToolkit.env",
+		ErrNoAnswer, release, strings.Join(candidates, " or "))
 }
 
 // sameRelease compares only the numbers: the kubelet drops a suffix such as Debian's ~ds1.
@@ -134,19 +149,25 @@ func (r Runtime) dial(socket string) (*grpc.ClientConn, error) {
 	return grpc.NewClient("unix://"+file, grpc.WithTransportCredentials(insecure.NewCredentials()))
 }
 
-// ask reports found only for the kubelet's containerd: Docker's may listen beside it.
-func (r Runtime) ask(ctx context.Context, socket, release string, onByDefault bool) (s support, found bool, err error) {
+// queryContainerd asks the containerd at a socket about CDI. Docker's containerd may listen beside the
+// kubelet's, so found is true only if the release is the kubelet's or the administrator has named the socket.
+func (r Runtime) queryContainerd(
+	ctx context.Context, socket, release string, onByDefault bool,
+) (s cdiSupport, found bool, err error) {
 	conn, err := r.dial(socket)
 	if err != nil {
 		return s, false, err
 	}
 	defer conn.Close()
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	client := cri.NewRuntimeServiceClient(conn)
 	answer, err := client.Version(ctx, &cri.VersionRequest{})
-	if err != nil || r.Socket == "" && !sameRelease(answer.RuntimeVersion, release) {
+	if err != nil {
 		return s, false, err
+	}
+	if r.Socket == "" && !sameRelease(answer.RuntimeVersion, release) {
+		return s, false, nil
 	}
 	status, err := client.Status(ctx, &cri.StatusRequest{Verbose: true})
 	if err != nil {
@@ -159,5 +180,5 @@ func (r Runtime) ask(ctx context.Context, socket, release string, onByDefault bo
 	if err := json.Unmarshal([]byte(status.Info["config"]), &config); err != nil {
 		return s, true, fmt.Errorf("read containerd's configuration from its status: %w", err)
 	}
-	return support{config.EnableCDI, config.CDISpecDirs}, true, nil
+	return cdiSupport{config.EnableCDI, config.CDISpecDirs}, true, nil
 }

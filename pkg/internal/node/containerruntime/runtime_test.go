@@ -212,7 +212,7 @@ func TestNextAgentFinishesTheChange(t *testing.T) {
 		_, err := m.Status(t.Context(), nil)
 		must(t, err)
 		m.write(containerdConfig+backupSuffix, v3Off)
-		must(t, m.note(attempt{change: change{File: containerdConfig, Service: "containerd.service"}, Existed: true, Before: digest([]byte(v3Off))}))
+		must(t, m.saveAttempt(attempt{change: change{File: containerdConfig, Service: "containerd.service"}, Existed: true, Before: digest([]byte(v3Off))}))
 		m.write(containerdConfig, config)
 		if err := m.Ensure(t.Context(), "containerd://2.2.0"); err != nil || m.restarts() != "containerd.service" {
 			t.Errorf("killed %s: %v, with the restarts %q", step, err, m.restarts())

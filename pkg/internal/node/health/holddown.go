@@ -1,5 +1,6 @@
-// Package health turns the inventory's momentary readings into verdicts that are steady enough to
-// publish, and reads the administrator's list of devices that are out of service.
+// Package health owns each device's fault history, which it stores in health.json. It turns the inventory's
+// momentary readings into verdicts that are steady enough to publish, and it parses the administrator's list of
+// devices that are out of service. It has no locks: one goroutine uses a [Tracker].
 package health
 
 import (
@@ -18,8 +19,9 @@ import (
 const (
 	// maxDoublings makes the longest hold-down 32 times the first.
 	maxDoublings = 5
-	// forgiveness is how many first hold-downs a device must serve without a fault to start afresh.
-	forgiveness = 60
+	// resetAfterHoldDowns is how long a device must work, counted in first hold-downs, before its earlier outages
+	// stop lengthening its next hold-down.
+	resetAfterHoldDowns = 60
 )
 
 // Verdict is what is published about a device. The zero value is a healthy device.
@@ -32,6 +34,7 @@ type Verdict struct {
 	DeadSince time.Time `json:"deadSince,omitzero"`
 }
 
+// history is what health.json stores about one device.
 type history struct {
 	Verdict
 	// Reading is the inventory's problem, which has been the same since ReadingSince.
@@ -43,8 +46,8 @@ type history struct {
 	Outages int `json:"outages,omitempty"`
 }
 
-// Tracker takes a device out at its first bad reading, and lets it back only after a hold-down
-// without one. Each relapse doubles the hold-down. It is not safe for concurrent use.
+// Tracker withdraws a device at its first bad reading, and lets it back only after a hold-down with no bad reading.
+// Each relapse doubles the hold-down. A Tracker is not safe for concurrent use.
 type Tracker struct {
 	holdDown time.Duration
 	file     string
@@ -54,29 +57,33 @@ type Tracker struct {
 // NewTracker continues from what an earlier agent left in runDir during this boot.
 func NewTracker(runDir string, holdDown time.Duration) *Tracker {
 	t := &Tracker{holdDown: holdDown, file: filepath.Join(runDir, "health.json")}
-	// Without the file a faulty device is still out, and only a hold-down is cut short.
-	if data, err := os.ReadFile(t.file); err != nil || json.Unmarshal(data, &t.devices) != nil {
+	// A missing or damaged file is no error: a faulty device is still withdrawn, and only a hold-down is cut short.
+	data, err := os.ReadFile(t.file)
+	if err != nil || json.Unmarshal(data, &t.devices) != nil {
 		t.devices = nil
 	}
 	return t
 }
 
-// Forget drops every device's history, for when the driver is being replaced on purpose.
+// Forget drops every device's history. Call it when the driver is being replaced on purpose.
 func (t *Tracker) Forget() {
 	if len(t.devices) > 0 {
-		_ = os.Remove(t.file) // if it stays, the next agent only holds devices down for a while
+		// If the file cannot be removed, the next agent only holds devices down for a while.
+		_ = os.Remove(t.file)
 	}
 	t.devices = map[npu.Address]history{}
 }
 
-// Judge returns the verdict on each device. held has those with a holder, which must have worked once.
+// Judge returns the verdict on each device. held has the devices with a holder: they must have worked once, so it
+// is a fault if the driver has brought up other devices and not them.
 func (t *Tracker) Judge(now time.Time, devices []npu.Device, held npu.Set) map[npu.Address]Verdict {
 	driverUp := slices.ContainsFunc(devices, func(d npu.Device) bool { return d.IsUp() })
 	verdicts, next := map[npu.Address]Verdict{}, map[npu.Address]history{}
 	for _, device := range devices {
 		h, known := t.devices[device.Address]
-		if !known && !device.IsUp() && (!driverUp || device.VFIO || !held.Has(device.Address)) {
-			// Waiting for its driver is no fault: it is offered as soon as it is up.
+		shouldBeUp := driverUp && !device.VFIO && held.Has(device.Address)
+		if !known && !device.IsUp() && !shouldBeUp {
+			// A device that is waiting for its driver is not faulty, so it is published as soon as it is up.
 			verdicts[device.Address] = Verdict{Problem: device.Problem}
 			continue
 		}
@@ -86,12 +93,14 @@ func (t *Tracker) Judge(now time.Time, devices []npu.Device, held npu.Set) map[n
 	if !maps.Equal(next, t.devices) {
 		t.devices = next
 		if data, err := json.Marshal(next); err == nil {
-			_ = host.WriteFile(t.file, data, 0o600) // see NewTracker
+			// A failed write only cuts a hold-down short if the agent restarts.
+			_ = host.WriteFile(t.file, data, 0o600)
 		}
 	}
 	return verdicts
 }
 
+// advance returns a device's history after one more reading, which is empty if the device works.
 func (t *Tracker) advance(h history, now time.Time, reading string) history {
 	if reading != h.Reading {
 		if h.Reading == "" {
@@ -99,24 +108,24 @@ func (t *Tracker) advance(h history, now time.Time, reading string) history {
 		}
 		h.Reading, h.ReadingSince = reading, now
 	}
-	steady := now.Sub(h.ReadingSince)
+	unchangedFor := now.Sub(h.ReadingSince)
 	if reading == "" {
 		h.DeadSince = time.Time{}
-		if steady >= t.penalty(h) {
+		if unchangedFor >= t.holdDownFor(h) {
 			h.Problem, h.Fault = "", false
 		}
-		if steady >= forgiveness*t.holdDown {
+		if unchangedFor >= resetAfterHoldDowns*t.holdDown {
 			h.Outages = 0
 		}
 		return h
 	}
-	fresh := !h.Fault
-	if fresh {
+	isNewFault := !h.Fault
+	if isNewFault {
 		h.Fault = true
 		h.Outages++
 	}
-	if fresh || steady >= t.holdDown {
-		h.Problem = fmt.Sprintf("%s (it returns after %s without a fault)", reading, t.penalty(h))
+	if isNewFault || unchangedFor >= t.holdDown {
+		h.Problem = fmt.Sprintf("%s (it returns after %s without a fault)", reading, t.holdDownFor(h))
 	}
 	if now.Sub(h.FaultSince) >= t.holdDown {
 		h.DeadSince = h.FaultSince
@@ -124,6 +133,7 @@ func (t *Tracker) advance(h history, now time.Time, reading string) history {
 	return h
 }
 
-func (t *Tracker) penalty(h history) time.Duration {
+// holdDownFor returns the device's current hold-down, which doubles with each recent outage.
+func (t *Tracker) holdDownFor(h history) time.Duration {
 	return t.holdDown << min(max(h.Outages-1, 0), maxDoublings)
 }

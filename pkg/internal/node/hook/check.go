@@ -31,11 +31,11 @@ func (e *unusableError) Error() string {
 
 // check returns nil if the container has working devices of its claims, in a group of exactly those.
 func (h Hook) check(container ocibundle.Config, claims []Claim) error {
-	has, err := holdingsOf(container, claims)
+	has, err := devicesOf(container, claims)
 	if err != nil {
 		return err
 	}
-	if err := h.checkDevices(has.devices, has.watched); err != nil {
+	if err := h.checkDevices(has.devices, has.monitored); err != nil {
 		return err
 	}
 	if container.HasGroup() {
@@ -43,31 +43,34 @@ func (h Hook) check(container ocibundle.Config, claims []Claim) error {
 			return err
 		}
 	}
-	if !has.group.Members.Equal(has.grouped) || !has.seen.Contains(has.grouped) {
-		return wrongGroup(has.seen.Without(has.watched), has.group.Members)
+	if !has.group.Members.Equal(has.grouped) || !has.all.Contains(has.grouped) {
+		return wrongGroup(has.all.Without(has.monitored), has.group.Members)
 	}
 	if len(has.grouped) > 0 && !h.nodeUnchanged(has.group.Node, has.group.Inode) {
-		return fmt.Errorf("the RSD group of %s has been destroyed, and the node's agent has not made it again yet", has.grouped)
+		return fmt.Errorf("the RSD group of %s has been destroyed, and the node's agent has not made it again yet",
+			has.grouped)
 	}
 	return nil
 }
 
-// holdings is what the runtime has given a container of its claims.
-type holdings struct {
+// containerDevices is the part of its claims that the runtime has given a container.
+type containerDevices struct {
 	devices []Device
-	// seen has the addresses of all those devices. The container uses the ones in grouped through an RSD
-	// group, and only monitors the ones in watched.
-	seen, grouped, watched npu.Set
-	// group is the one at its /dev/rsd0, or zero if that is none of the claims' groups.
+	// all has the addresses of the devices. The container uses those in grouped through an RSD group, and has only
+	// administrative access to those in monitored.
+	all, grouped, monitored npu.Set
+	// group is the group at the container's /dev/rsd0, or zero if that node is none of the claims' groups.
 	group Group
 }
 
-func holdingsOf(container ocibundle.Config, claims []Claim) (has holdings, err error) {
+func devicesOf(container ocibundle.Config, claims []Claim) (has containerDevices, err error) {
 	var inGivenGroups, admin, needGroup npu.Set
 	for _, claim := range claims {
-		given := slices.DeleteFunc(slices.Clone(claim.Devices), func(d Device) bool { return !container.Allows(d.Node) })
+		notGiven := func(d Device) bool { return !container.Allows(d.Node) }
+		given := slices.DeleteFunc(slices.Clone(claim.Devices), notGiven)
 		if len(given) == 0 {
-			return has, fmt.Errorf("the NPUs of claim %s have got other device numbers since the container was created", claim.Name)
+			return has, fmt.Errorf("the NPUs of claim %s have got other device numbers since the container was created",
+				claim.Name)
 		}
 		has.devices = append(has.devices, given...)
 		for _, group := range claim.Groups {
@@ -81,7 +84,7 @@ func holdingsOf(container ocibundle.Config, claims []Claim) (has holdings, err e
 	}
 	for _, device := range has.devices {
 		address := npu.Set{device.Address}
-		has.seen = has.seen.Union(address)
+		has.all = has.all.Union(address)
 		if device.Admin {
 			admin = admin.Union(address)
 		} else if device.NeedsGroup {
@@ -89,7 +92,7 @@ func holdingsOf(container ocibundle.Config, claims []Claim) (has holdings, err e
 		}
 	}
 	// Claims may list a device both to hold and for admin access. The container holds it if it was given its group.
-	has.watched = admin.Without(inGivenGroups)
+	has.monitored = admin.Without(inGivenGroups)
 	has.grouped = needGroup.Without(admin).Union(inGivenGroups)
 	return has, nil
 }
@@ -99,14 +102,16 @@ func wrongGroup(own, members npu.Set) error {
 		return fmt.Errorf("the RSD group of %s has changed since the container was created", own)
 	}
 	return fmt.Errorf("the container has %s, but its RSD group would have %s. An NPU is in one group at a time, "+
-		"so containers that share NPUs must have the same claims and requests: change the pod, or end the other one", own, members)
+		"so containers that share NPUs must have the same claims and requests: change the pod, or end the other one",
+		own, members)
 }
 
-// checkDevices asks less of the devices in watched, which the container only monitors: they may be faulty.
-func (h Hook) checkDevices(devices []Device, watched npu.Set) error {
+// checkDevices returns an error for the first device that cannot be used. It skips the monitored devices, because a
+// monitor must be able to see a faulty device.
+func (h Hook) checkDevices(devices []Device, monitored npu.Set) error {
 	deadline := time.After(sysfsTimeout)
 	for _, device := range devices {
-		if watched.Has(device.Address) {
+		if monitored.Has(device.Address) {
 			continue
 		}
 		// A read that hangs in the driver cannot be cancelled, so it gets a goroutine that can be left behind.
@@ -164,7 +169,8 @@ func (h Hook) nodeUnchanged(node npu.Node, inode uint64) bool {
 		return false
 	}
 	present := npu.Node{Major: unix.Major(stat.Rdev), Minor: unix.Minor(stat.Rdev)}
-	return present.SameDevice(node) && (inode == 0 || inode == stat.Ino)
+	sameFile := inode == 0 || inode == stat.Ino
+	return present.SameDevice(node) && sameFile
 }
 
 // readAttribute avoids package os, whose poller would wait for ever on the EAGAIN that a rebinding driver returns.
@@ -173,7 +179,7 @@ func readAttribute(file string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	defer func() { _ = unix.Close(fd) }() // nothing was written
+	defer func() { _ = unix.Close(fd) }() // Nothing was written, so a failed close loses nothing.
 	var buffer [64]byte
 	n, err := unix.Read(fd, buffer[:])
 	if err != nil {

@@ -67,7 +67,8 @@ func ReadClaim(runDir, uid string) (Claim, error) {
 		err = json.Unmarshal(data, &claim)
 	}
 	if err != nil {
-		return claim, fmt.Errorf("the node's agent has not confirmed the NPUs of the claim with the UID %s: %w", uid, err)
+		return claim, fmt.Errorf("the node's agent has not confirmed the NPUs of the claim with the UID %s: %w",
+			uid, err)
 	}
 	return claim, nil
 }

@@ -45,13 +45,16 @@ type Hook struct {
 
 // Run carries out a command from [Args]. state has the container's state, as the runtime writes it to a hook.
 func (h Hook) Run(args []string, state io.Reader) error {
-	if len(args) != 4 || args[1] != CommandCheck && args[1] != CommandStopped {
-		return errors.New("only the container runtime runs this program, as: " + rbln.Hook + " check|stopped RUN_DIR CLAIM_UID")
+	isCommand := func(arg string) bool { return arg == CommandCheck || arg == CommandStopped }
+	if len(args) != 4 || !isCommand(args[1]) {
+		return errors.New("only the container runtime runs this program, as: " +
+			rbln.Hook + " check|stopped RUN_DIR CLAIM_UID")
 	}
 	command, runDir, claimUID := args[1], args[2], args[3]
 	if command == CommandStopped {
-		// A failure here would only keep the container from being removed. The agent also looks by itself.
-		tellAgent(dialAgent(runDir, 0), Notice{Event: Stopped, Claim: claimUID}, stoppedTimeout)
+		// This command never fails, because that would only keep the container from being removed. The agent also
+		// notices stopped containers without being told.
+		notifyAgent(dialAgent(runDir, 0), Notice{Event: Stopped, Claim: claimUID}, stoppedTimeout)
 		return nil
 	}
 	var container oci.State
@@ -71,7 +74,7 @@ func (h Hook) Run(args []string, state io.Reader) error {
 		return nil
 	}
 	notice := Notice{Claim: claimUID, PodUID: config.PodUID, Container: config.Name, ContainerID: container.ID}
-	return h.checkAndTell(runDir, config, claimUIDs, notice)
+	return h.checkAndNotify(runDir, config, claimUIDs, notice)
 }
 
 // claimsOf returns the UIDs of the claims whose CDI specs the runtime has applied to a container.
@@ -84,31 +87,31 @@ func claimsOf(config ocibundle.Config) (uids []string) {
 	return uids
 }
 
-func (h Hook) checkAndTell(runDir string, config ocibundle.Config, claimUIDs []string, notice Notice) error {
-	staged, err := h.checkPatiently(runDir, config, claimUIDs)
+func (h Hook) checkAndNotify(runDir string, config ocibundle.Config, claimUIDs []string, notice Notice) error {
+	staged, err := h.checkWithRetry(runDir, config, claimUIDs)
 	switch {
 	case err != nil:
 		notice.Event = Refused
-		tellAgent(dialAgent(runDir, 0), notice, refusedTimeout)
+		notifyAgent(dialAgent(runDir, 0), notice, refusedTimeout)
 	case staged:
 		// If the agent does not hear of this start, the pod's next container is refused for its group.
 		notice.Event = Starting
-		tellAgent(dialAgent(runDir, h.AgentWait), notice, startingTimeout)
+		notifyAgent(dialAgent(runDir, h.AgentWait), notice, startingTimeout)
 	}
 	return err
 }
 
-// checkPatiently repeats the check while a device is unusable or the agent is repairing a claim.
-// staged says that one of the claims is staged.
-func (h Hook) checkPatiently(runDir string, config ocibundle.Config, claimUIDs []string) (staged bool, err error) {
+// checkWithRetry repeats the check while a device is unusable or the agent is repairing a claim. It also
+// reports whether one of the claims is staged.
+func (h Hook) checkWithRetry(runDir string, config ocibundle.Config, claimUIDs []string) (staged bool, err error) {
 	deadline := time.Now().Add(h.DeviceWait)
 	for {
 		claims, err := readClaims(runDir, claimUIDs)
 		if err == nil {
 			err = h.check(config, claims)
 		}
-		mayPass := errors.As(err, new(*unusableError)) || errors.Is(err, fs.ErrNotExist)
-		if !mayPass || !time.Now().Before(deadline) {
+		transient := errors.As(err, new(*unusableError)) || errors.Is(err, fs.ErrNotExist)
+		if !transient || !time.Now().Before(deadline) {
 			return slices.ContainsFunc(claims, func(claim Claim) bool { return claim.Staged }), err
 		}
 		time.Sleep(h.DeviceWait / 50)

@@ -19,10 +19,11 @@ import (
 type Installer struct {
 	// Source is the program in the agent's image.
 	Source string
-	// Dirs are host directories, which the agent has at the same paths. The first that can hold a program
-	// gets the copy: hardened hosts mount /var with noexec, and many others /run.
+	// Dirs are host directories, which the agent sees at the same paths. The first that can hold a program gets the
+	// copy. There are several because hardened hosts mount /var with noexec, and many other hosts do that to /run.
 	Dirs []string
 
+	// mu guards installed, and is held while the copy is written.
 	mu        sync.Mutex
 	installed string
 }
@@ -58,13 +59,16 @@ func install(path string, program []byte) error {
 	if err := unix.Statfs(dir, &mount); err == nil && mount.Flags&unix.ST_NOEXEC != 0 {
 		return fmt.Errorf("%s is mounted with noexec", dir)
 	}
-	present, _ := os.ReadFile(path) // a copy that cannot be read is written again
+	// A copy that cannot be read is simply written again.
+	present, _ := os.ReadFile(path)
 	if bytes.Equal(present, program) && unix.Access(path, unix.X_OK) == nil {
 		return nil
 	}
-	leftovers, _ := filepath.Glob(filepath.Join(dir, "."+rbln.Hook+"*")) // the pattern is sound
+	// Glob fails only for a malformed pattern.
+	leftovers, _ := filepath.Glob(filepath.Join(dir, "."+rbln.Hook+"*"))
 	for _, leftover := range leftovers {
-		_ = os.Remove(leftover) // a write that a crash cut short; harmless if it stays
+		// A crash left this temporary file behind. It does no harm if it cannot be removed.
+		_ = os.Remove(leftover)
 	}
 	// Renaming leaves a hook that is running untouched.
 	return renameio.WriteFile(path, program, 0o755, renameio.WithTempDir(dir), renameio.WithStaticPermissions(0o755))

@@ -57,14 +57,17 @@ func dialAgent(runDir string, wait time.Duration) net.Conn {
 	}
 }
 
-// tellAgent sends a notice and waits until the agent has acted on it, which it shows by hanging up.
-// No start depends on the agent, so a failure is no error.
-func tellAgent(conn net.Conn, notice Notice, timeout time.Duration) {
+// notifyAgent sends a notice and waits until the agent has acted on it, which the agent shows by closing the
+// connection. A failure is ignored, because no container start may depend on a running agent.
+func notifyAgent(conn net.Conn, notice Notice, timeout time.Duration) {
 	if conn == nil {
 		return
 	}
 	defer conn.Close()
-	if conn.SetDeadline(time.Now().Add(timeout)) == nil && json.NewEncoder(conn).Encode(notice) == nil {
+	if err := conn.SetDeadline(time.Now().Add(timeout)); err != nil {
+		return
+	}
+	if err := json.NewEncoder(conn).Encode(notice); err == nil {
 		_, _ = io.Copy(io.Discard, conn)
 	}
 }
@@ -72,7 +75,8 @@ func tellAgent(conn net.Conn, notice Notice, timeout time.Duration) {
 // Listen is the agent's side. It calls handle for each notice, until ctx ends. Only root can connect.
 func Listen(ctx context.Context, runDir string, handle func(context.Context, Notice)) error {
 	path := socketPath(runDir)
-	_ = os.Remove(path) // left by an agent that was killed; Listen reports it if it stays
+	// An agent that was killed leaves its socket behind. If the socket cannot be removed, net.Listen fails below.
+	_ = os.Remove(path)
 	listener, err := net.Listen("unix", path)
 	if err != nil {
 		return fmt.Errorf("listen for the container hook: %w", err)
@@ -94,7 +98,10 @@ func Listen(ctx context.Context, runDir string, handle func(context.Context, Not
 		handlers.Go(func() {
 			defer conn.Close()
 			var notice Notice
-			if conn.SetDeadline(time.Now().Add(startingTimeout)) == nil && json.NewDecoder(conn).Decode(&notice) == nil {
+			if err := conn.SetDeadline(time.Now().Add(startingTimeout)); err != nil {
+				return
+			}
+			if err := json.NewDecoder(conn).Decode(&notice); err == nil {
 				handle(ctx, notice)
 			}
 		})

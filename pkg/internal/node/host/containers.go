@@ -68,7 +68,8 @@ func findBundleDirs(proc string) []bundleDir {
 	// If the host's mounts cannot be read, only the usual directories are searched.
 	mounts, _ := os.ReadFile(filepath.Join(proc, "1", "mountinfo"))
 	for line := range strings.Lines(string(mounts)) {
-		// Only the mount point counts. The field before it is a bind mount's source, which a tenant chooses with subPath.
+		// Only the mount point counts. The field before it is a bind mount's source, which a tenant
+		// chooses with subPath.
 		fields := strings.Fields(line)
 		if len(fields) < 5 {
 			continue

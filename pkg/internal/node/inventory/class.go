@@ -47,9 +47,10 @@ func readClassEntry(root host.Root, hostPath string) classEntry {
 	if err != nil {
 		return classEntry{}
 	}
-	e := classEntry{path: hostPath, dir: dir, name: path.Base(hostPath), nodePath: path.Join("/dev", path.Base(hostPath))}
+	base := path.Base(hostPath)
+	e := classEntry{path: hostPath, dir: dir, name: base, nodePath: path.Join("/dev", base)}
 	if path.Dir(hostPath) == host.AccelClass {
-		e.name, e.nodePath = attribute(dir, "name"), path.Join("/dev/accel", path.Base(hostPath))
+		e.name, e.nodePath = attribute(dir, "name"), path.Join("/dev/accel", base)
 	}
 	if !npu.IsDriverName(e.name) {
 		return classEntry{}
@@ -73,26 +74,26 @@ func readClassEntry(root host.Root, hostPath string) classEntry {
 }
 
 func (e classEntry) readHealthState(root host.Root) healthState {
-	var p healthState
+	var state healthState
 	var err error
-	p.address, err = npu.ParseAddress(host.LinkName(e.dir, "device"))
+	state.address, err = npu.ParseAddress(host.LinkName(e.dir, "device"))
 	if err != nil {
-		p.address, _ = npu.ParseAddress(attribute(e.dir, "pci_addr"))
+		state.address, _ = npu.ParseAddress(attribute(e.dir, "pci_addr"))
 	}
 	var stat syscall.Stat_t
 	if syscall.Stat(e.dir, &stat) == nil {
-		p.inode = stat.Ino
+		state.inode = stat.Ino
 	}
 	status, err := host.ReadText(filepath.Join(e.dir, "status"))
-	p.hasStatus = !errors.Is(err, fs.ErrNotExist)
-	if p.hasStatus {
-		p.problem = npu.StatusProblem(status, err)
+	state.hasStatus = !errors.Is(err, fs.ErrNotExist)
+	if state.hasStatus {
+		state.problem = npu.StatusProblem(status, err)
 	}
-	p.node, err = checkedNode(root, e.nodePath, attribute(e.dir, "dev"))
+	state.node, err = checkedNode(root, e.nodePath, attribute(e.dir, "dev"))
 	if err != nil {
-		p.problem = cmp.Or(p.problem, err.Error())
+		state.problem = cmp.Or(state.problem, err.Error())
 	}
-	return p
+	return state
 }
 
 // checkedNode looks up a device node and checks that it has the number that the driver reports. A node left over

@@ -52,8 +52,9 @@ func (inv *Inventory) describe(f pciFunction, next, last *scanResult, report smi
 		DriverVersion: cmp.Or(e.driverVersion, next.listing.moduleVersion),
 	})
 	fillEmptyFields(&device, npu.Device{
-		CardName: fromSMI.CardName, Serial: fromSMI.Serial, UUID: fromSMI.UUID, Firmware: fromSMI.Firmware, Memory: fromSMI.Memory,
-		DriverVersion: report.DriverVersion, LinkSpeed: linkSpeed(fromSMI.LinkSpeed), LinkWidth: linkWidth(fromSMI.LinkWidth),
+		CardName: fromSMI.CardName, Serial: fromSMI.Serial, UUID: fromSMI.UUID,
+		Firmware: fromSMI.Firmware, Memory: fromSMI.Memory, DriverVersion: report.DriverVersion,
+		LinkSpeed: linkSpeed(fromSMI.LinkSpeed), LinkWidth: linkWidth(fromSMI.LinkWidth),
 	})
 	if before.DeviceID == device.DeviceID {
 		fillEmptyFields(&device, before)

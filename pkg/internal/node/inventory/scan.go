@@ -59,7 +59,9 @@ func (inv *Inventory) scan(ctx context.Context, last *scanResult) (*scanResult, 
 
 	// The class entries are read before the PCI functions. If a name moves to another device before "pools" is
 	// read, the entry's health state is then out of date, and the next periodic check notices.
-	entries := host.ReadAll(&inv.hangs, listing.entries, func(path string) classEntry { return readClassEntry(inv.root, path) })
+	entries := host.ReadAll(&inv.hangs, listing.entries, func(path string) classEntry {
+		return readClassEntry(inv.root, path)
+	})
 	functions := host.ReadAll(&inv.hangs, listing.addresses, func(name string) pciFunction {
 		if listing.passthrough {
 			return readForVMs(inv.root, name)
@@ -111,7 +113,9 @@ func (s *scanResult) addFunctions(functions map[string]pciFunction) {
 
 // querySMI returns what rbln-smi says about the devices, and sets the snapshot's SMIError and SMIBroken. The
 // report is empty if no device is bound, the driver's files are missing or the use of rbln-smi is paused.
-func (inv *Inventory) querySMI(ctx context.Context, next *scanResult, entries map[string]classEntry, healthFromSMI bool) smi.Report {
+func (inv *Inventory) querySMI(
+	ctx context.Context, next *scanResult, entries map[string]classEntry, healthFromSMI bool,
+) smi.Report {
 	var bindings []string
 	for _, e := range entries {
 		if e.name != "" {

@@ -33,8 +33,7 @@ type Ledger struct {
 	// filesMu is held during disk I/O: shared to change one record's files, and exclusively to go over them all. It
 	// is taken before mu.
 	filesMu sync.RWMutex
-	// mu guards the maps below. It is never held during I/O, and neither lock is held while calling another
-	// package's callback.
+	// mu guards the maps below, and is never held during I/O.
 	mu      sync.Mutex
 	entries map[string]entry
 	damaged map[string]error

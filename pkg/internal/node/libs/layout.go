@@ -21,11 +21,13 @@ var (
 
 	driverLibrary = regexp.MustCompile(`^librbln-.*\.so`)
 	verbsPlugin   = regexp.MustCompile(`^lib(.+?)(-rdmav\d+)?\.so`)
-	// A package manager's temporary file is gone before a container starts.
+	// temporary matches a package manager's temporary files, which would be gone before a container starts.
 	temporary = regexp.MustCompile(`\.dpkg-|;`)
-	// glibc and the C++ runtime must match the image's loader and programs.
+	// runtimeLibrary matches glibc and the C++ runtime. They are never mounted, because they must match the image's
+	// own loader and programs.
 	runtimeLibrary = regexp.MustCompile(`^(ld-linux.*|libnss_.*|` +
-		`lib(c|m|mvec|dl|rt|pthread|util|resolv|anl|BrokenLocale|thread_db|gcc_s|stdc\+\+|c\+\+|c\+\+abi))\.so|^libnsl\.so\.1$`)
+		`lib(c|m|mvec|dl|rt|pthread|util|resolv|anl|BrokenLocale|thread_db|` +
+		`gcc_s|stdc\+\+|c\+\+|c\+\+abi))\.so|^libnsl\.so\.1$`)
 
 	// driverDirs receive the driver's own libraries. Debian's loader falls back
 	// on /usr/lib and RHEL's on /usr/lib64. Naming only paths below /usr keeps

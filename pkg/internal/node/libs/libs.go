@@ -1,5 +1,5 @@
-// Package libs finds the driver's libraries and tools on a node and decides
-// where a container gets them, so that no hook has to run in the container.
+// Package libs owns the choice of which driver libraries and tools a container gets, and at which paths. The files
+// are placed where the loader already looks, so no hook has to run in the container.
 package libs
 
 import (
@@ -13,7 +13,7 @@ import (
 )
 
 // errNone means that the driver root holds no usable librbln library.
-var errNone = errors.New("no usable librbln-*.so library")
+var errNoLibrary = errors.New("no usable librbln-*.so library")
 
 // Mount is a read-only bind mount of one file.
 type Mount struct {
@@ -32,14 +32,16 @@ const timestampStep = 2 * time.Second
 type Finder struct {
 	hostRoot string
 	arch     architecture
-	settle   time.Duration
+	// minFileAge is how old a file's timestamp must be before it can show that the file is unchanged.
+	minFileAge time.Duration
 
+	// mu guards last. It is held while a scan reads the driver's files, so concurrent callers share one scan.
 	mu   sync.Mutex
-	last *answer
+	last *scanResult
 }
 
-// answer is the outcome of one scan, and the files that it rests on.
-type answer struct {
+// scanResult is the outcome of one scan, with the watch that tells when the outcome is out of date.
+type scanResult struct {
 	driverRoot string
 	mounts     []Mount
 	err        error
@@ -49,24 +51,22 @@ type answer struct {
 
 // NewFinder returns a Finder for the host that is visible at hostRoot.
 func NewFinder(hostRoot string) *Finder {
-	return &Finder{hostRoot: filepath.Clean(hostRoot), arch: architectures[runtime.GOARCH], settle: timestampStep}
+	return &Finder{hostRoot: filepath.Clean(hostRoot), arch: architectures[runtime.GOARCH], minFileAge: timestampStep}
 }
 
-func (f *Finder) settled() time.Time { return time.Now().Add(-f.settle) }
+func (f *Finder) trustedUntil() time.Time { return time.Now().Add(-f.minFileAge) }
 
-// Find returns the mounts that give a container the libraries, their
-// dependencies, the libibverbs plugins and the tools, sorted by container path
-// and with each container path once. driverRoot is a host path: "/" for a host
-// install, or a driver container's root.
+// Find returns the mounts that give a container the libraries, their dependencies, the libibverbs plugins and the
+// tools. The mounts are sorted by container path, and no path appears twice. driverRoot is a host path: "/" for a
+// host install, or a driver container's root.
 //
-// Unusable files and missing dependencies are logged and left out. With no
-// librbln library at all, it fails. While the files are
-// unchanged, a call only stats them.
+// Unusable files and missing dependencies are logged and left out. Find fails if there is no librbln library at
+// all. While the files are unchanged, a call only stats them.
 func (f *Finder) Find(driverRoot string) ([]Mount, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.last == nil || f.last.driverRoot != driverRoot || !f.last.watch.unchanged() {
-		next := &answer{driverRoot: driverRoot, watch: newWatch(f.settled())}
+		next := &scanResult{driverRoot: driverRoot, watch: newWatch(f.trustedUntil())}
 		next.mounts, next.problems, next.err = find(f.hostRoot, driverRoot, f.arch, next.watch)
 		for _, problem := range next.problems {
 			if f.last == nil || !slices.Contains(f.last.problems, problem) {

@@ -147,7 +147,7 @@ func TestNoLibrary(t *testing.T) {
 	host.link("/driver/usr/lib/librbln-ml.so.3", "/opt/librbln-ml.so")
 	for _, driverRoot := range []string{"/", "/driver", "/absent"} {
 		mounts, err := NewFinder(host.dir).Find(driverRoot)
-		if !errors.Is(err, errNone) || !strings.Contains(err.Error(), "below "+driverRoot+" ") || mounts != nil {
+		if !errors.Is(err, errNoLibrary) || !strings.Contains(err.Error(), "below "+driverRoot+" ") || mounts != nil {
 			t.Errorf("Find(%s) = %v, %v; want errNone, naming the root", driverRoot, mounts, err)
 		}
 	}
@@ -174,9 +174,9 @@ func TestAnswerIsReusedUntilAFileChanges(t *testing.T) {
 	const driverRoot = "/run/rbln/driver"
 	driver := tree{t, host.dir + driverRoot}
 	f := NewFinder(host.dir)
-	f.settle = 0
+	f.minFileAge = 0
 	before, err := f.Find(driverRoot)
-	if !errors.Is(err, errNone) {
+	if !errors.Is(err, errNoLibrary) {
 		t.Fatalf("Find with no driver: %v, want errNone", err)
 	}
 	awaitClockStep(t)
@@ -219,7 +219,7 @@ func TestAnswerIsReusedUntilAFileChanges(t *testing.T) {
 			t.Fatalf("after %s, the answer was not reused: %v, %v", step.name, again, err)
 		}
 	}
-	if _, err := f.Find("/"); !errors.Is(err, errNone) {
+	if _, err := f.Find("/"); !errors.Is(err, errNoLibrary) {
 		t.Errorf("Find in another root: %v, want errNone", err)
 	}
 }
@@ -228,7 +228,7 @@ func TestAnswerAboutFreshFilesIsNotReused(t *testing.T) {
 	host := newTree(t)
 	host.library("/usr/lib/librbln-ml.so", "librbln-ml.so")
 	f := NewFinder(host.dir)
-	f.settle = time.Hour
+	f.minFileAge = time.Hour
 	_, err := f.Find("/")
 	must(t, err)
 	if f.last.watch.unchanged() {
@@ -239,10 +239,10 @@ func TestAnswerAboutFreshFilesIsNotReused(t *testing.T) {
 func BenchmarkFind(b *testing.B) {
 	host := newTree(b)
 	host.installDriver(ubuntuLib)
-	for name, settle := range map[string]time.Duration{"scan": time.Hour, "unchanged": 0} {
+	for name, minFileAge := range map[string]time.Duration{"scan": time.Hour, "unchanged": 0} {
 		b.Run(name, func(b *testing.B) {
 			f := NewFinder(host.dir)
-			f.settle = settle
+			f.minFileAge = minFileAge
 			for b.Loop() {
 				_, err := f.Find("/")
 				must(b, err)

@@ -7,11 +7,11 @@ import (
 	"slices"
 )
 
-// Place returns the mounts for files that someone else has chosen. Each stays where it is listed,
-// and a library is also put where the loader looks, under its soname and the names that aliases has
-// for its file. That does the work of the hooks which such a list comes with.
+// Place returns the mounts for files that the vendor's CDI spec lists. A library is put where the loader looks,
+// under its own name, its soname and the names that aliases has for it, which does the work of that spec's hooks. A
+// tool goes on the PATH, and any other file stays where it is listed.
 func (f *Finder) Place(listed []Mount, aliases map[string][]string) ([]Mount, error) {
-	r, err := openRoot(f.hostRoot, "/", newWatch(f.settled()))
+	r, err := openRoot(f.hostRoot, "/", newWatch(f.trustedUntil()))
 	if err != nil {
 		return nil, err
 	}
@@ -22,19 +22,24 @@ func (f *Finder) Place(listed []Mount, aliases map[string][]string) ([]Mount, er
 		if err != nil {
 			return nil, fmt.Errorf("%s is listed for containers: %w", mount.HostPath, err)
 		}
-		if name := path.Base(mount.ContainerPath); slices.Contains(tools, name) {
+		name := path.Base(mount.ContainerPath)
+		if slices.Contains(tools, name) {
 			s.mounts[path.Join(toolDir, name)] = file.onHost
-		} else if o, err := s.library(path.Dir(mount.HostPath), path.Base(mount.HostPath)); err != nil {
+			continue
+		}
+		library, err := s.library(path.Dir(mount.HostPath), path.Base(mount.HostPath))
+		if err != nil {
+			// The file is not a shared library, so the loader does not need to find it.
 			s.mounts[mount.ContainerPath] = file.onHost
-		} else {
-			found = found || driverLibrary.MatchString(name)
-			for _, name := range slices.Concat([]string{name}, o.sonames, aliases[name]) {
-				s.place(o, path.Base(name))
-			}
+			continue
+		}
+		found = found || driverLibrary.MatchString(name)
+		for _, alias := range slices.Concat([]string{name}, library.sonames, aliases[name]) {
+			s.place(library, path.Base(alias))
 		}
 	}
 	if !found {
-		return nil, errNone
+		return nil, errNoLibrary
 	}
 	var mounts []Mount
 	for _, containerPath := range slices.Sorted(maps.Keys(s.mounts)) {

@@ -42,7 +42,8 @@ func readObject(f file, dir string, machine elf.Machine) (o object, err error) {
 	o = object{file: f, shared: e.Type == elf.ET_DYN, sonames: values(elf.DT_SONAME), needed: values(elf.DT_NEEDED)}
 	// $ORIGIN depends on whether the file is loaded through its link or not.
 	origins := []string{dir, path.Dir(f.path)}
-	if o.runpath = expand(values(elf.DT_RUNPATH), origins); len(o.runpath) == 0 {
+	o.runpath = expand(values(elf.DT_RUNPATH), origins)
+	if len(o.runpath) == 0 {
 		o.rpath = expand(values(elf.DT_RPATH), origins)
 	}
 	return o, err
@@ -54,7 +55,8 @@ func expand(searchPaths, origins []string) []string {
 	for _, origin := range origins {
 		replacer := strings.NewReplacer("$ORIGIN", origin, "${ORIGIN}", origin)
 		for dir := range strings.SplitSeq(strings.Join(searchPaths, ":"), ":") {
-			if dir = replacer.Replace(dir); path.IsAbs(dir) {
+			dir = replacer.Replace(dir)
+			if path.IsAbs(dir) {
 				dirs = append(dirs, dir)
 			}
 		}

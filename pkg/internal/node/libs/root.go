@@ -52,7 +52,7 @@ func (r root) file(name string) (file, error) {
 	return file{path: path.Join("/", rel), local: local, onHost: path.Join(r.onHost, rel), mode: info.Mode()}, err
 }
 
-// list returns the sorted names in dir: none if it cannot be read.
+// list returns the sorted names in dir, or none if dir cannot be read.
 func (r root) list(dir string) []string {
 	local, err := securejoin.SecureJoinVFS(r.local, dir, r.watch)
 	if err != nil {
@@ -84,8 +84,8 @@ func (r root) config(f file) [][]string {
 	return lines
 }
 
-// loaderDirs returns the directories that an ld.so.conf names, in order.
-// seen ends a cycle of includes.
+// loaderDirs returns the directories that an ld.so.conf names, in order. seen has the files that have been read,
+// which ends a cycle of includes.
 func (r root) loaderDirs(name string, seen map[string]bool) []string {
 	conf, err := r.file(name)
 	if err != nil || seen[conf.path] {

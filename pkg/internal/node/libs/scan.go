@@ -15,12 +15,16 @@ import (
 type scan struct {
 	root root
 	arch architecture
-	dirs []string // where libraries are looked for, in order
+	// dirs are where libraries are looked for, in order.
+	dirs []string
 
-	libraries map[string]bool   // names already given out
-	mounts    map[string]string // container path to host path
-	pending   []object          // their dependencies are still to be found
-	problems  []string
+	// libraries has the names that already have a file.
+	libraries map[string]bool
+	// mounts maps each container path to its host path.
+	mounts map[string]string
+	// pending has the objects whose dependencies are still to be found.
+	pending  []object
+	problems []string
 }
 
 func find(hostRoot, driverRoot string, arch architecture, w *watch) (mounts []Mount, problems []string, err error) {
@@ -38,11 +42,12 @@ func find(hostRoot, driverRoot string, arch architecture, w *watch) (mounts []Mo
 	s.addDriverLibraries()
 	if len(s.mounts) == 0 {
 		return nil, s.problems, fmt.Errorf("%w below %s (looked in %s): install the driver's user-space libraries",
-			errNone, driverRoot, strings.Join(s.dirs, ", "))
+			errNoLibrary, driverRoot, strings.Join(s.dirs, ", "))
 	}
 	s.addTools()
 	s.addVerbsPlugins()
-	for i := 0; i < len(s.pending); i++ { // pending grows meanwhile
+	// addDependencies appends to pending, so a range loop would miss the dependencies' own dependencies.
+	for i := 0; i < len(s.pending); i++ {
 		s.addDependencies(s.pending[i])
 	}
 
@@ -67,7 +72,9 @@ func (s *scan) addDriverLibraries() {
 	// The names on disk came first, because a link says which of two versions
 	// is in use. Where there is none, the newest gets the soname, as it would
 	// from ldconfig.
-	slices.SortStableFunc(found, func(a, b object) int { return compareVersions(path.Base(b.path), path.Base(a.path)) })
+	slices.SortStableFunc(found, func(a, b object) int {
+		return compareVersions(path.Base(b.path), path.Base(a.path))
+	})
 	for _, o := range found {
 		for _, name := range append([]string{path.Base(o.path)}, o.sonames...) {
 			if name == path.Base(name) && strings.Contains(name, ".so") {
@@ -121,7 +128,8 @@ func (s *scan) addVerbsPlugins() {
 	namesPlugin := func(words []string) bool { return len(words) > 1 && words[0] == "driver" && drivers[words[1]] }
 	for _, name := range s.root.list(verbsConfigDir) {
 		name = path.Join(verbsConfigDir, name)
-		if f, err := s.root.file(name); err == nil && slices.ContainsFunc(s.root.config(f), namesPlugin) {
+		f, err := s.root.file(name)
+		if err == nil && slices.ContainsFunc(s.root.config(f), namesPlugin) {
 			s.mounts[name] = f.onHost
 		}
 	}
@@ -149,7 +157,8 @@ func (s *scan) addDependencies(o object) {
 // search returns the first usable library of that name in dirs.
 func (s *scan) search(dirs []string, name string) (object, bool) {
 	if name != path.Base(name) {
-		return object{}, false // the loader does not search for a path
+		// The loader does not search for a name that has a directory in it.
+		return object{}, false
 	}
 	for _, dir := range dirs {
 		if o, err := s.library(dir, name); err == nil {
@@ -175,7 +184,7 @@ func (s *scan) addLibrary(dir, name string) (object, bool) {
 }
 
 func (s *scan) library(dir, name string) (object, error) {
-	// Not path.Join, which would drop a ".." that follows a link.
+	// The path is joined by hand, because path.Join would drop a ".." that follows a link.
 	f, err := s.root.file(dir + "/" + name)
 	if err != nil {
 		return object{}, err

@@ -13,11 +13,12 @@ import (
 // scan could come out differently. It is a securejoin.VFS, so that it also
 // sees every link on the way to a file.
 type watch struct {
-	// settled is the latest time of change that can be trusted.
-	settled time.Time
-	stamps  map[string]stamp
-	// doubtful is set when the stamps may not reveal a change.
-	doubtful bool
+	// trustedUntil is the latest timestamp that can be trusted. A newer file may change again and keep its
+	// timestamp.
+	trustedUntil time.Time
+	stamps       map[string]stamp
+	// unreliable says that the stamps may not reveal a change, so the next call must scan again.
+	unreliable bool
 }
 
 // stamp identifies a file. changed is zero for a directory that was only
@@ -27,8 +28,8 @@ type stamp struct {
 	changed  syscall.Timespec
 }
 
-func newWatch(settled time.Time) *watch {
-	return &watch{settled: settled, stamps: map[string]stamp{}}
+func newWatch(trustedUntil time.Time) *watch {
+	return &watch{trustedUntil: trustedUntil, stamps: map[string]stamp{}}
 }
 
 func stampOf(info fs.FileInfo, content bool) stamp {
@@ -64,26 +65,31 @@ func (w *watch) entries(dir string) {
 }
 
 func (w *watch) record(name string, s stamp) {
-	if time.Unix(s.changed.Unix()).After(w.settled) {
-		w.doubtful = true
+	if time.Unix(s.changed.Unix()).After(w.trustedUntil) {
+		w.unreliable = true
 	}
-	// The first stamp stays, so that a change during the scan shows afterwards.
-	if old, ok := w.stamps[name]; !ok || old.changed == (syscall.Timespec{}) && old.dev == s.dev && old.ino == s.ino {
+	// The first stamp stays, so that a change during the scan shows afterwards. The exception is a directory that
+	// was only passed through before: its stamp gains a timestamp if it is still the same directory.
+	old, recorded := w.stamps[name]
+	wasPassedThrough := old.changed == syscall.Timespec{}
+	sameFile := old.dev == s.dev && old.ino == s.ino
+	addsTimestamp := wasPassedThrough && sameFile
+	if !recorded || addsTimestamp {
 		w.stamps[name] = s
 	}
 }
 
-// failed notes an error. One that can pass with no file changing, such as EIO
-// or EMFILE, must not be remembered as the file's absence.
+// failed records an error of the scan. An error that can clear with no file changing, such as EIO or EMFILE, makes
+// the watch unreliable, so that it is not cached as the file's absence.
 func (w *watch) failed(err error) {
 	var errno syscall.Errno
 	if errors.As(err, &errno) && errno != syscall.ENOENT && errno != syscall.ENOTDIR && errno != syscall.ELOOP {
-		w.doubtful = true
+		w.unreliable = true
 	}
 }
 
 func (w *watch) unchanged() bool {
-	if w.doubtful || len(w.stamps) == 0 {
+	if w.unreliable || len(w.stamps) == 0 {
 		return false
 	}
 	for name, was := range w.stamps {

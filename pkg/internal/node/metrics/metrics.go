@@ -1,5 +1,5 @@
-// Package metrics serves a node's metrics to Prometheus. It works only when scraped, and shares no
-// lock and no rbln-smi budget with hand-overs.
+// Package metrics owns the series that a node serves to Prometheus. It does work only when scraped, and it shares
+// no lock and no limit on rbln-smi calls with prepares, so a scrape cannot delay a pod.
 package metrics
 
 import (
@@ -18,13 +18,14 @@ import (
 )
 
 const (
-	// maxScrapes is how many are answered at once. The port is open to the cluster, and each costs memory.
+	// maxScrapes is how many scrapes are answered at once. The port is open to the cluster, and each scrape costs
+	// memory.
 	maxScrapes = 8
-	// maxWait is how long a scrape waits for its sources: within Prometheus's default timeout.
+	// maxWait is how long a scrape waits for its sources. It is within Prometheus's default timeout.
 	maxWait = 9 * time.Second
 )
 
-// State is what a chip can be used for. A faulty chip counts as that even while it is held.
+// State is what a chip can be used for. A faulty chip is Faulty even while it is held.
 type State string
 
 // The states of a chip.
@@ -46,13 +47,13 @@ type Chip struct {
 // User is the container that a chip's series name.
 type User struct{ Namespace, Pod, Container string }
 
-// Node is what the agent knows without asking anyone.
+// Node is the agent's own state of the node, which takes no I/O to get.
 type Node struct {
 	// Off says that the node's metrics are turned off.
 	Off   bool
 	Ready bool
 	Chips []Chip
-	// Repairs counts by kind.
+	// Repairs counts the agent's repairs by kind.
 	Repairs map[string]int
 	// AskKubelet says that some holder's containers are known only to the kubelet.
 	AskKubelet bool
@@ -65,7 +66,7 @@ type Config struct {
 	Kubelet  podresources.Kubelet
 	// MemoryUsed reads the bytes in use from sysfs, and leaves out the chips for which it cannot.
 	MemoryUsed func(npu.Set) map[npu.Address]int64
-	// MaxAge is how long the answers of those three are reused.
+	// MaxAge is how long the answers of SMI, Kubelet and MemoryUsed are reused.
 	MaxAge time.Duration
 	// Node returns nil while the agent is starting.
 	Node func() *Node
@@ -75,7 +76,7 @@ type Config struct {
 	Observe func(context.Context) (_ context.Context, done func(), allowed bool)
 }
 
-// Exporter is safe for concurrent use.
+// Exporter collects the node's metrics and answers scrapes. It is safe for concurrent use.
 type Exporter struct {
 	Config
 	registry  *prometheus.Registry
@@ -84,33 +85,37 @@ type Exporter struct {
 	passes    *prometheus.GaugeVec
 	scrapes   chan struct{}
 
-	sensors    reused[collection]
-	containers reused[[]podresources.Container]
-	// logged belongs to the collection under way.
+	sensors    sharedJob[collection]
+	containers sharedJob[[]podresources.Container]
+	// logged is the last outcome that was logged. It needs no lock, because only one collection runs at a time.
 	logged collection
 }
 
-// New returns an exporter that has asked nobody yet.
+// New returns an exporter. It reads nothing until the first scrape.
 func New(config Config) *Exporter {
 	hostname := prometheus.Labels{"hostname": config.NodeName}
 	e := &Exporter{
 		Config: config, registry: prometheus.NewRegistry(), scrapes: make(chan struct{}, maxScrapes),
 		durations: prometheus.NewHistogramVec(prometheus.HistogramOpts{
-			Name: "rbln_node_prepare_duration_seconds", Help: "How long the kubelet waited for a hand-over of NPUs.", ConstLabels: hostname,
-			Buckets: []float64{0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 45},
+			Name:        "rbln_node_prepare_duration_seconds",
+			Help:        "How long the kubelet waited for a hand-over of NPUs.",
+			ConstLabels: hostname,
+			Buckets:     []float64{0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 45},
 		}, []string{"api"}),
 		failures: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "rbln_node_prepare_errors_total", Help: "Hand-overs of NPUs that failed.", ConstLabels: hostname,
 		}, []string{"api"}),
 		passes: prometheus.NewGaugeVec(prometheus.GaugeOpts{
-			Name: "rbln_node_last_pass_timestamp_seconds", Help: "When the last finished pass of one of the agent's loops began.", ConstLabels: hostname,
+			Name:        "rbln_node_last_pass_timestamp_seconds",
+			Help:        "When the last finished pass of one of the agent's loops began.",
+			ConstLabels: hostname,
 		}, []string{"loop"}),
 	}
 	e.registry.MustRegister(e.durations, e.failures, e.passes)
 	return e
 }
 
-// Prepares starts one API's series at zero, and returns the function that counts a hand-over.
+// Prepares starts one API's series at zero, and returns the function that counts a prepare.
 func (e *Exporter) Prepares(api v1alpha1.API) func(took time.Duration, failed bool) {
 	durations, failures := e.durations.WithLabelValues(string(api)), e.failures.WithLabelValues(string(api))
 	return func(took time.Duration, failed bool) {
@@ -119,7 +124,7 @@ func (e *Exporter) Prepares(api v1alpha1.API) func(took time.Duration, failed bo
 	}
 }
 
-// TimePasses returns a loop's step, which now records each pass. The series is 0 until the first has finished.
+// TimePasses wraps a loop's step so that it records each pass. The series is 0 until the first pass has finished.
 func (e *Exporter) TimePasses(loop string, step func(context.Context)) func(context.Context) {
 	lastPass := e.passes.WithLabelValues(loop)
 	return func(ctx context.Context) {
@@ -129,7 +134,8 @@ func (e *Exporter) TimePasses(loop string, step func(context.Context)) func(cont
 	}
 }
 
-// Handler answers scrapes. Collections run under ctx, since one outlives a scraper that gives up.
+// Handler answers scrapes. Collections run under ctx and not under the request's context, because other scrapes
+// share a collection and still need it when its first scraper gives up.
 func (e *Exporter) Handler(ctx context.Context) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		select {
@@ -147,15 +153,16 @@ func (e *Exporter) Handler(ctx context.Context) http.Handler {
 		// A node that is turned off answers with no series. Its pod is still a target, which must not look down.
 		var gatherers prometheus.Gatherers
 		if !node.Off {
-			waiting, cancel := context.WithTimeout(request.Context(), patience(request))
+			waiting, cancel := context.WithTimeout(request.Context(), sourceTimeout(request))
 			defer cancel()
 			current := prometheus.NewRegistry()
 			current.MustRegister(e.scrape(ctx, waiting, node))
 			gatherers = prometheus.Gatherers{e.registry, current}
 		}
-		// A scraper that stops reading must give its place up.
+		// The write deadline keeps a scraper that stops reading from holding one of the maxScrapes slots for ever.
 		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(maxWait))
-		promhttp.HandlerFor(gatherers, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}).ServeHTTP(w, request)
+		options := promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}
+		promhttp.HandlerFor(gatherers, options).ServeHTTP(w, request)
 	})
 }
 
@@ -165,8 +172,9 @@ func (e *Exporter) Wait() {
 	e.containers.drain()
 }
 
-// patience ends before the scraper's own, so that a hung source costs the readings and not the chips' health.
-func patience(request *http.Request) time.Duration {
+// sourceTimeout returns how long a scrape may wait for its sources. It is shorter than the scraper's own timeout,
+// so that a hung source costs only the sensor readings and the chips' health is still reported.
+func sourceTimeout(request *http.Request) time.Duration {
 	timeout, err := time.ParseDuration(request.Header.Get("X-Prometheus-Scrape-Timeout-Seconds") + "s")
 	if err != nil || timeout <= 0 {
 		return maxWait
@@ -179,7 +187,9 @@ func (e *Exporter) scrape(ctx, waiting context.Context, node *Node) *scrape {
 	var containers []podresources.Container
 	if node.AskKubelet {
 		containers, _ = e.containers.start(e.MaxAge, func() []podresources.Container {
-			listed, _ := e.Kubelet.List(ctx) // the audit reports a kubelet that does not answer
+			// The error is dropped, because the agent's garbage collection already reports a kubelet that does not
+			// answer.
+			listed, _ := e.Kubelet.List(ctx)
 			return listed
 		}).await(waiting)
 	}

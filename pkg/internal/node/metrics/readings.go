@@ -15,7 +15,7 @@ const sourceSMI = "rbln-smi"
 
 var errNoChips = errors.New("rbln-smi has a reading for none of the node's NPUs")
 
-// collection is the outcome of one look at the sensors.
+// collection is the outcome of one read of the sensors.
 type collection struct {
 	// tried says that rbln-smi was run, and up that it gave readings. Sysfs does not count, because it
 	// has no temperature: a node with only its readings could overheat unseen.
@@ -55,8 +55,8 @@ func (e *Exporter) collect(ctx context.Context, chips []Chip) collection {
 	return c
 }
 
-// readSMI joins on the name, as UUIDs may repeat, and keeps the address, as names may move.
-// The map that it returns is never nil.
+// readSMI matches rbln-smi's readings to chips by name, because UUIDs may repeat. It returns them by address,
+// because names may move before the result expires. The map is never nil.
 func (e *Exporter) readSMI(ctx context.Context, chips []Chip) (map[npu.Address]npu.Reading, error) {
 	readings := map[npu.Address]npu.Reading{}
 	byName, err := e.SMI.Readings(ctx)
@@ -75,7 +75,8 @@ func (e *Exporter) readSMI(ctx context.Context, chips []Chip) (map[npu.Address]n
 	return readings, nil
 }
 
-// fillMemory adds the memory figures that the readings lack. The size never changes, so the inventory's will do.
+// fillMemory adds the memory figures that the readings lack. A chip's memory size never changes, so it comes from
+// the inventory.
 func (e *Exporter) fillMemory(readings map[npu.Address]npu.Reading, chips []Chip) {
 	var lacking npu.Set
 	for _, chip := range chips {

@@ -23,14 +23,15 @@ import (
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
-// maxStackedMounts only ends a loop that would otherwise never end.
+// maxStackedMounts bounds the loop that unmounts the driver root, in case something keeps mounting it again.
 const maxStackedMounts = 10_000
 
 // Step is the init step of a driver or RSMD pod.
 type Step struct {
 	Module
 	Driver Driver
-	// Mounted is put before the host paths below /run/rbln. In a pod it is empty: they are mounted in place.
+	// Mounted is a prefix for the host paths below /run/rbln. It is empty in a pod, which mounts them at the same
+	// paths.
 	Mounted  string
 	Interval time.Duration
 }
@@ -38,35 +39,41 @@ type Step struct {
 // Clear returns once the node is ready for the driver's container. It waits rather than fails, since
 // a crash loop's back-off would only delay the upgrade.
 func (s Step) Clear(ctx context.Context) error {
-	defer func() { _ = host.RemoveFile(s.path(waitingFile)) }() // it expires anyway
-	var said string
+	// If the file cannot be removed, the agent ignores it after waitingMaxAge.
+	defer func() { _ = host.RemoveFile(s.path(waitingFile)) }()
+	var lastReason string
 	return wait.PollUntilContextCancel(ctx, s.Interval, true, func(ctx context.Context) (bool, error) {
-		blocker := s.clear(ctx)
+		blocker := s.tryClear(ctx)
 		if blocker == nil {
 			return true, nil
 		}
-		if blocker.Error() != said {
-			said = blocker.Error()
-			klog.FromContext(ctx).Info("Waiting", "reason", said)
+		if blocker.Error() != lastReason {
+			lastReason = blocker.Error()
+			klog.FromContext(ctx).Info("Waiting", "reason", lastReason)
 		}
-		_ = s.write(waitingFile, []byte(said)) // the log has it too
+		// The file only lets the agent show the reason in the node's status, and the log has the reason too.
+		_ = s.write(waitingFile, []byte(lastReason))
 		return false, nil
 	})
 }
 
-func (s Step) clear(ctx context.Context) error {
+// tryClear makes one attempt to prepare the node for the driver's container, and returns what stands in the way.
+func (s Step) tryClear(ctx context.Context) error {
 	unlock, err := s.lock()
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	switch state := s.State(); {
+	state := s.State()
+	switch {
 	case state.Source == v1alpha1.DriverFromHost:
-		return errors.New("the host has a driver of its own, which is left alone: uninstall it, with its rbln-smi, to use this one")
+		return errors.New("the host has a driver of its own, which is left alone: " +
+			"uninstall it, with its rbln-smi, to use this one")
 	case state.Source == v1alpha1.DriverFromContainer && !s.isLoaded(state):
 		if s.Permitted() != s.Driver.ID || !ledger.IsEmpty(s.RunDir) {
-			return fmt.Errorf("another driver (%s) is loaded and stays until the node is withdrawn and its last holder has gone",
-				cmp.Or(state.Version, s.moduleVersion(), "unknown version"))
+			version := cmp.Or(state.Version, s.moduleVersion(), "unknown version")
+			return fmt.Errorf("another driver (%s) is loaded "+
+				"and stays until the node is withdrawn and its last holder has gone", version)
 		}
 		if err := s.unload(ctx); err != nil {
 			return err
@@ -88,8 +95,8 @@ func (s Step) moduleVersion() string {
 	return version
 }
 
-// isLoaded reports whether the loaded module is this driver. One that someone else's pod loaded is
-// known only by its version.
+// isLoaded reports whether the loaded module is this step's driver. A module that another operator's pod loaded has
+// no ID, so only its version can be compared.
 func (s Step) isLoaded(state v1alpha1.NodeDriver) bool {
 	if state.ID != "" {
 		return state.ID == s.Driver.ID
@@ -98,7 +105,8 @@ func (s Step) isLoaded(state v1alpha1.NodeDriver) bool {
 }
 
 func (s Step) unload(ctx context.Context) error {
-	dependents, _ := s.Root.List(host.ModuleDir + "/holders") // most drivers have none
+	// Modules that depend on ours must be unloaded with it. Most drivers have none.
+	dependents, _ := s.Root.List(host.ModuleDir + "/holders")
 	err := s.Root.RunTool(ctx, "rmmod", append(dependents, host.Module)...)
 	if errors.Is(err, host.ErrNoTool) {
 		err = s.Root.RunTool(ctx, "modprobe", "-r", host.Module)
@@ -112,7 +120,8 @@ func (s Step) unload(ctx context.Context) error {
 	return fmt.Errorf("the module cannot be unloaded: %w", cmp.Or(err, errors.New("rmmod left it in place")))
 }
 
-// users names what keeps the module busy, from both sources that know. Either may fail.
+// users names the processes that keep the module busy, for an error message. It asks both /proc and rbln-smi, and
+// ignores the failure of either.
 func (s Step) users(ctx context.Context) []string {
 	var names []string
 	processes, _ := s.Root.Users()
@@ -129,8 +138,8 @@ func (s Step) users(ctx context.Context) []string {
 	return slices.Compact(names)
 }
 
-// removeRoot takes away the last driver container's root. It outlives its pod, each restart of the
-// container stacks another on top, and it is always busy, hence the repeated lazy unmount.
+// removeRoot unmounts the last driver container's root. That mount outlives its pod and is always busy, and each
+// restart of the container stacks another on top, so the unmount is lazy and repeated.
 func (s Step) removeRoot() error {
 	for _, marker := range []string{rbln.DriverReadyMarker, rbln.DriverMountedMarker, rbln.DriverAdoptedMarker} {
 		if err := host.RemoveFile(filepath.Join(s.Mounted, marker)); err != nil {
@@ -148,12 +157,14 @@ func (s Step) removeRoot() error {
 	return fmt.Errorf("%s keeps being mounted again", rbln.ContainerDriverRoot)
 }
 
-// Await returns once a driver of this version is ready on the node, or one from the vendor's pod, which names no version.
+// Await returns once a driver of this version is ready on the node. A ready driver from the vendor's pod also
+// counts, because that pod records no version.
 func (s Step) Await(ctx context.Context) error {
 	klog.FromContext(ctx).Info("Waiting for the node's driver", "version", s.Driver.Version)
 	return wait.PollUntilContextCancel(ctx, s.Interval, true, func(context.Context) (bool, error) {
 		_, err := os.Stat(filepath.Join(s.Mounted, rbln.DriverReadyMarker))
-		last := s.last()
-		return err == nil && (last.Version == s.Driver.Version || last == Driver{}), nil
+		lastLoaded := s.lastLoaded()
+		isWanted := lastLoaded.Version == s.Driver.Version || lastLoaded == Driver{}
+		return err == nil && isWanted, nil
 	})
 }

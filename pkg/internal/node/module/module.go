@@ -1,9 +1,10 @@
-// Package module changes a node's kernel driver safely. The agent and the driver pod's init step,
-// which has no access to the API server, meet in a few files of the run directory.
+// Package module owns the files through which the agent and the driver pod's init step agree on a change of the
+// kernel module. They use files in the run directory because the init step has no access to the API server.
 //
-// The agent writes a permit once the controller has asked for it and the last holder has gone. The
-// init step unloads only for the permitted driver, and holds a lock meanwhile, without which the
-// agent cannot take the permit back and hand out devices again.
+// The agent writes a permit once the controller has asked for it and the last holder has gone. The init step
+// unloads the module only for the permitted driver, and holds a flock on the directory meanwhile. The agent needs
+// the same lock to revoke the permit, so it cannot hand out devices during an unload. Neither side waits for the
+// lock.
 package module
 
 import (
@@ -24,8 +25,8 @@ const (
 	loadedFile  = "loaded.json"
 	permitFile  = "permit"
 	waitingFile = "waiting"
-	// waitingLife is how long the init step's last word counts, since it cannot speak once it is killed.
-	waitingLife = 30 * time.Second
+	// waitingMaxAge is how long the init step's reason for waiting is shown. A killed step cannot remove the file.
+	waitingMaxAge = 30 * time.Second
 )
 
 // Driver identifies what a driver pod installs.
@@ -48,26 +49,34 @@ func (m Module) write(file string, data []byte) error {
 }
 
 func (m Module) read(file string) string {
-	data, _ := os.ReadFile(m.path(file)) // each file's absence has the meaning of an empty one
+	// A missing file means the same as an empty file.
+	data, _ := os.ReadFile(m.path(file))
 	return string(data)
 }
 
-// last returns the driver whose init step finished last. If the module is loaded, it is that driver's.
-func (m Module) last() (driver Driver) {
-	_ = json.Unmarshal([]byte(m.read(loadedFile)), &driver) // an unknown driver is never taken for the wanted one
+// lastLoaded returns the driver whose init step finished last. If the module is loaded, it is that driver's.
+func (m Module) lastLoaded() (driver Driver) {
+	// A damaged file gives the zero Driver, which is never taken for the wanted driver.
+	_ = json.Unmarshal([]byte(m.read(loadedFile)), &driver)
 	return driver
 }
 
 // State says whose driver the node has.
 func (m Module) State() v1alpha1.NodeDriver {
 	state := v1alpha1.NodeDriver{Source: v1alpha1.DriverFromNowhere}
-	switch last, loaded := m.last(), m.Root.Exists(host.ModuleDir); {
-	case m.Root.HasHostDriver(), loaded && last.ID == "" && m.Root.HasHostModule(host.Module) && !m.Root.HasUnmarkedRoot():
+	lastLoaded, loaded := m.lastLoaded(), m.Root.Exists(host.ModuleDir)
+	// A loaded module is the host's if the host has such a module and no driver pod appears to have loaded it.
+	hostLoadedIt := func() bool {
+		return loaded && lastLoaded.ID == "" && m.Root.HasHostModule(host.Module) && !m.Root.HasUnmarkedRoot()
+	}
+	switch {
+	case m.Root.HasHostDriver() || hostLoadedIt():
 		state.Source = v1alpha1.DriverFromHost
 	case loaded:
-		state.Source, state.ID, state.Version = v1alpha1.DriverFromContainer, last.ID, last.Version
+		state.Source, state.ID, state.Version = v1alpha1.DriverFromContainer, lastLoaded.ID, lastLoaded.Version
 	}
-	if info, err := os.Stat(m.path(waitingFile)); err == nil && time.Since(info.ModTime()) < waitingLife {
+	info, err := os.Stat(m.path(waitingFile))
+	if err == nil && time.Since(info.ModTime()) < waitingMaxAge {
 		state.Waiting = m.read(waitingFile)
 	}
 	return state
@@ -75,20 +84,21 @@ func (m Module) State() v1alpha1.NodeDriver {
 
 // IsInherited reports whether the loaded module and a driver container's root come from someone else's pod.
 func (m Module) IsInherited() bool {
-	return m.last().ID == "" && m.Root.Exists(host.ModuleDir) && m.Root.HasUnmarkedRoot()
+	return m.lastLoaded().ID == "" && m.Root.Exists(host.ModuleDir) && m.Root.HasUnmarkedRoot()
 }
 
-// Disown forgets the last driver pod of ours, for when the vendor's has come since.
-// validationsDir is where the host's directory of markers can be written.
+// Disown forgets our last driver pod. Call it when the vendor's driver pod has run since. validationsDir is the
+// path at which the host's directory of markers can be written.
 func (m Module) Disown(validationsDir string) error {
-	return errors.Join(host.RemoveFile(m.path(loadedFile)), host.RemoveFile(filepath.Join(validationsDir, filepath.Base(rbln.DriverMountedMarker))))
+	mountedMarker := filepath.Join(validationsDir, filepath.Base(rbln.DriverMountedMarker))
+	return errors.Join(host.RemoveFile(m.path(loadedFile)), host.RemoveFile(mountedMarker))
 }
 
 // Permitted returns the ID of the driver for which the module may be unloaded, if there is one.
 func (m Module) Permitted() string { return m.read(permitFile) }
 
-// Permit lets the init step of that driver unload the module. An empty ID lets none.
-// It fails while an unload is under way.
+// Permit lets the init step of that driver unload the module, and an empty ID revokes the permit. It fails while an
+// unload is under way.
 func (m Module) Permit(id string) error {
 	if m.Permitted() == id {
 		return nil

@@ -20,20 +20,21 @@ import (
 
 // Config is the part of a container's configuration that concerns NPUs.
 type Config struct {
-	// PodUID is empty for a container that the kubelet did not start. Name is its name in the pod,
+	// PodUID is empty for a container that the kubelet did not start. Name is the container's name in its pod,
 	// which Docker does not record.
 	PodUID, Name string
-	// Devices are the character devices that its device cgroup allows one by one, each under its path in the container.
+	// Devices are the character devices that the container's device cgroup allows one by one, each under its path
+	// in the container.
 	Devices []npu.Node
 	// Group is the node that the runtime was asked to put at /dev/rsd0, or zero.
 	Group npu.Node
-	// Privileged says that its device cgroup also allows devices that Devices does not list.
+	// Privileged says that the device cgroup also allows devices that Devices does not list.
 	Privileged bool
-	// UserNamespace says that it has a user namespace of its own.
+	// UserNamespace says that the container has a user namespace of its own.
 	UserNamespace bool
 	// MountPaths are the paths in the container at which something of the host is mounted.
 	MountPaths []string
-	// Hooks are its createRuntime hooks, in the order in which they run.
+	// Hooks are the container's createRuntime hooks, in the order in which they run.
 	Hooks []oci.Hook
 }
 
@@ -62,8 +63,11 @@ func Read(dir string) (Config, error) {
 	}
 	config := Config{
 		PodUID: file.podUID(),
-		Name:   cmp.Or(file.Annotations["io.kubernetes.cri.container-name"], file.Annotations["io.kubernetes.container.name"]),
-		Hooks:  file.Hooks.CreateRuntime,
+		Name: cmp.Or(
+			file.Annotations["io.kubernetes.cri.container-name"],
+			file.Annotations["io.kubernetes.container.name"],
+		),
+		Hooks: file.Hooks.CreateRuntime,
 	}
 	config.Devices, config.Privileged = file.allowedDevices()
 	for _, device := range file.Linux.Devices {
@@ -88,7 +92,8 @@ func Read(dir string) (Config, error) {
 // podCgroup finds the pod's UID in a cgroup's path. The systemd driver writes its dashes as underscores.
 var podCgroup = regexp.MustCompile(`[/-]pod([0-9a-f_-]{32,36})[/.]`)
 
-// podUID knows the annotations of containerd and of CRI-O. Docker has only the cgroup's path.
+// podUID takes the pod's UID from the cgroup's path, which is all that Docker records, and otherwise from the
+// annotations of containerd or CRI-O.
 func (f configFile) podUID() string {
 	annotated := cmp.Or(f.Annotations["io.kubernetes.cri.sandbox-uid"], f.Annotations["io.kubernetes.pod.uid"])
 	if match := podCgroup.FindStringSubmatch(f.Linux.CgroupsPath); match != nil {
@@ -97,9 +102,9 @@ func (f configFile) podUID() string {
 	return annotated
 }
 
-// allowedDevices goes by the device cgroup's rules, because a privileged container is given a node for
-// every device of the host, but a rule of its own only for those that CDI adds. One with NPUs from a device
-// plugin has no such rule.
+// allowedDevices returns the devices that the device cgroup allows one by one, and whether it also has a wildcard.
+// The cgroup's rules are used because a privileged container gets a node for every device of the host, but a rule
+// only for the devices that CDI adds. A privileged container with NPUs from a device plugin has no such rule.
 func (f configFile) allowedDevices() (nodes []npu.Node, wildcard bool) {
 	for _, rule := range f.Linux.Resources.Devices {
 		if !rule.Allow || rule.Type == "b" || !strings.ContainsAny(rule.Access, "rw") {
@@ -113,7 +118,9 @@ func (f configFile) allowedDevices() (nodes []npu.Node, wildcard bool) {
 			wildcard = wildcard || *rule.Major != pseudoTerminalMajor
 			continue
 		}
-		node := npu.Node{Path: f.pathOf(*rule.Major, *rule.Minor), Major: uint32(*rule.Major), Minor: uint32(*rule.Minor)}
+		node := npu.Node{
+			Path: f.pathOf(*rule.Major, *rule.Minor), Major: uint32(*rule.Major), Minor: uint32(*rule.Minor),
+		}
 		if !slices.Contains(nodes, node) {
 			nodes = append(nodes, node)
 		}
@@ -124,7 +131,8 @@ func (f configFile) allowedDevices() (nodes []npu.Node, wildcard bool) {
 // pseudoTerminalMajor is the number of /dev/pts/*, all of which some runtimes allow to every container.
 const pseudoTerminalMajor = 136
 
-// pathOf returns nothing for a device whose node another at the same path has replaced.
+// pathOf returns a device's path in the container. The path is empty if another node has replaced the device's
+// node.
 func (f configFile) pathOf(major, minor int64) string {
 	for _, device := range f.Linux.Devices {
 		if device.Type == "c" && device.Major == major && device.Minor == minor {

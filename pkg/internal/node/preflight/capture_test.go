@@ -135,21 +135,21 @@ func TestStoredCaptures(t *testing.T) {
 			if r := s.Report(); !r.Servable || s.dialect != dialect || !cmp.Equal(recorded.Groups(), s.grouped.Groups()) {
 				t.Errorf("blockers %q, dialect %v, groups %v; want dialect %v, groups %v", r.Blockers, s.dialect, r.Groups, dialect, recorded.Groups())
 			}
-			idle := ""
-			for _, told := range recorded.Devices {
-				d, found := s.snapshot.Device(told.Address)
-				if !found && slices.ContainsFunc(s.snapshot.Devices, func(vf npu.Device) bool { return vf.Parent == told.Address }) {
+			checkIdle := ""
+			for _, fromSMI := range recorded.Devices {
+				d, found := s.snapshot.Device(fromSMI.Address)
+				if !found && slices.ContainsFunc(s.snapshot.Devices, func(vf npu.Device) bool { return vf.Parent == fromSMI.Address }) {
 					continue
 				}
-				if d.Name != told.Name || d.Product() != told.CardName || d.Serial != told.Serial || d.Memory != told.Memory || (d.Problem == "") != (told.Status == "normal") {
-					t.Errorf("the inventory has %+v, and the server said %+v", d, told)
+				if d.Name != fromSMI.Name || d.Product() != fromSMI.CardName || d.Serial != fromSMI.Serial || d.Memory != fromSMI.Memory || (d.Problem == "") != (fromSMI.Status == "normal") {
+					t.Errorf("the inventory has %+v, and the server said %+v", d, fromSMI)
 				}
-				if told.Group == 0 && d.Problem == "" && d.NeedsGroup() && len(s.holders.of[d.Address]) == 0 {
-					idle = d.Name
+				if fromSMI.Group == 0 && d.Problem == "" && d.NeedsGroup() && len(s.holders.of[d.Address]) == 0 {
+					checkIdle = d.Name
 				}
 			}
-			if idle != "" {
-				must(t, s.Exercise(t.Context(), idle, io.Discard))
+			if checkIdle != "" {
+				must(t, s.Exercise(t.Context(), checkIdle, io.Discard))
 			}
 		})
 	}

@@ -18,9 +18,10 @@ import (
 )
 
 const (
-	// patience is what the agent has for a group's node, and the vendor's tools for the lock.
-	patience = 5 * time.Second
-	attempts = 3
+	// waitTimeout bounds the waits for a group's node and for the vendor's lock. The agent waits as long for a
+	// node, and the vendor's tools as long for the lock.
+	waitTimeout = 5 * time.Second
+	attempts    = 3
 	// highestID is the last group ID that the vendor's own library looks at.
 	highestID = 63
 )
@@ -40,7 +41,8 @@ type Trial struct {
 
 	// grouped is the read that showed the group.
 	grouped smi.Report
-	// silent says that a command exited 0 and did nothing, and emptyDefault whether /dev/rsd0 outlived its last member.
+	// silent says that a command exited 0 and did nothing. emptyDefault says whether /dev/rsd0 was still there when
+	// group 0 had no member, and is nil if the group was never empty.
 	silent       bool
 	emptyDefault *bool
 }
@@ -58,10 +60,14 @@ type exercise struct {
 func (s *Survey) Exercise(ctx context.Context, name string, notice io.Writer) error {
 	device, found := s.device(name)
 	if !found {
-		return fmt.Errorf("this node has no device %q: give a name such as npu-0000-05-00-0, a PCI address or rblnN", name)
+		return fmt.Errorf("this node has no device %q: give a name such as npu-0000-05-00-0, a PCI address or rblnN",
+			name)
 	}
 	s.trial = &Trial{Device: device.Address.Name()}
-	e := exercise{Trial: s.trial, survey: s, client: smi.Client{Runner: &host.SMI{Root: s.config.Root}}, device: device, notice: notice}
+	e := exercise{
+		Trial: s.trial, survey: s, device: device, notice: notice,
+		client: smi.Client{Runner: &host.SMI{Root: s.config.Root}},
+	}
 	if err := e.run(ctx); err != nil {
 		e.Error = err.Error()
 		e.step("stopped: %v", err)
@@ -85,17 +91,18 @@ func (e exercise) run(ctx context.Context) error {
 	case e.survey.smiError != nil:
 		return e.survey.smiError
 	}
-	unlock, _, err := rsd.Lock(ctx, e.survey.config.Root, patience)
+	unlock, _, err := rsd.Lock(ctx, e.survey.config.Root, waitTimeout)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	// The vendor's plugins and the agent take the lowest free ID, so the highest is the least likely
-	// to be another's by the time that it is destroyed.
+	// The vendor's plugins and the agent take the lowest free ID. The highest ID is therefore the least likely to
+	// belong to a pod by the time that the exercise destroys it.
 	made, err := e.try(ctx, highestID, -1)
 	if errors.Is(err, errNotMade) && !errors.Is(err, smi.ErrTimeout) {
 		e.step("%v", err)
-		if _, err = e.try(ctx, 1, 1); e.Group > 0 {
+		_, err = e.try(ctx, 1, 1)
+		if e.Group > 0 {
 			e.RefusedID = made
 		}
 	}
@@ -110,11 +117,12 @@ func (e exercise) try(ctx context.Context, first, step int) (id int, err error) 
 	if err != nil {
 		return 0, err
 	}
-	if err := e.idle(ctx, before); err != nil {
+	if err := e.checkIdle(ctx, before); err != nil {
 		return 0, err
 	}
 	// Listing the holders takes time, in which the device's index may have changed.
-	if before, err = e.client.Groups(ctx); err != nil {
+	before, err = e.client.Groups(ctx)
+	if err != nil {
 		return 0, err
 	}
 	member, listed := before.Device(e.device.Address)
@@ -128,25 +136,28 @@ func (e exercise) try(ctx context.Context, first, step int) (id int, err error) 
 	if id < 1 || id > highestID {
 		return 0, errors.New("every group ID is taken")
 	}
-	_, _ = fmt.Fprintf(e.notice, "Making RSD group %d of %s. If this process is killed, run: rbln-smi group -d %d\n", id, e.Device, id)
+	_, _ = fmt.Fprintf(e.notice, "Making RSD group %d of %s. If this process is killed, run: rbln-smi group -d %d\n",
+		id, e.Device, id)
 	if ctx.Err() != nil {
 		return 0, context.Cause(ctx)
 	}
 
 	// From here on an interrupt only cuts the wait for the node short.
-	steady, start := context.WithoutCancel(ctx), time.Now()
-	createErr := e.client.CreateGroup(steady, e.survey.dialect, id, []smi.Device{member})
+	uninterruptible, start := context.WithoutCancel(ctx), time.Now()
+	createErr := e.client.CreateGroup(uninterruptible, e.survey.dialect, id, []smi.Device{member})
 	created := time.Now()
 	appeared, stop := e.watchNode(ctx, id)
 	defer stop()
-	after, err := e.read(steady)
+	after, err := e.read(uninterruptible)
 	// A low ID may have gone to a pod meanwhile, whatever the exit status. Only its members show that it is ours.
 	high := first == highestID
-	switch members := after.Groups()[id]; {
+	members := after.Groups()[id]
+	switch {
 	case err != nil && high:
-		return id, errors.Join(err, e.destroy(steady, id))
+		return id, errors.Join(err, e.destroy(uninterruptible, id))
 	case err != nil:
-		return id, fmt.Errorf("look with rbln-smi -g whether group %d has only this device, and if so destroy it: %w", id, err)
+		return id, fmt.Errorf("look with rbln-smi -g whether group %d has only this device, and if so destroy it: %w",
+			id, err)
 	case len(members) == 0 && createErr == nil:
 		e.silent = true
 		return id, fmt.Errorf("group %d %w, although rbln-smi exited 0", id, errNotMade)
@@ -154,8 +165,9 @@ func (e exercise) try(ctx context.Context, first, step int) (id int, err error) 
 		return id, fmt.Errorf("group %d %w: %w", id, errNotMade, createErr)
 	case !members.Equal(npu.Set{e.device.Address}):
 		err = fmt.Errorf("group %d has %s: something else is changing groups, so cordon the node first", id, members)
-		if high && (createErr == nil || errors.Is(createErr, smi.ErrTimeout)) {
-			return id, errors.Join(err, e.destroy(steady, id))
+		mayBeOurs := createErr == nil || errors.Is(createErr, smi.ErrTimeout)
+		if high && mayBeOurs {
+			return id, errors.Join(err, e.destroy(uninterruptible, id))
 		}
 		return id, fmt.Errorf("%w; if no pod uses that group, run rbln-smi group -d %d", err, id)
 	}
@@ -166,25 +178,30 @@ func (e exercise) try(ctx context.Context, first, step int) (id int, err error) 
 	}
 	err = e.observe(ctx, created, appeared)
 	// The vendor's plugins reuse a group that has just the devices of a new pod.
-	holders := e.survey.findHolders(steady, after)
-	// The group has its own index 0, so every process under that index elsewhere is a "perhaps".
-	if users := slices.DeleteFunc(holders.of[e.device.Address], isGuess); len(users) > 0 {
+	holders := e.survey.findHolders(uninterruptible, after)
+	// The new group has its own index 0, so every process under that index elsewhere shows up as a guess.
+	users := slices.DeleteFunc(holders.of[e.device.Address], isGuess)
+	if len(users) > 0 {
 		return id, fmt.Errorf("%s took it meanwhile, so group %d stays", strings.Join(users, ", "), id)
-	} else if len(holders.unknown) > 0 {
-		return id, fmt.Errorf("group %d stays, in case a pod has it; if none has, run rbln-smi group -d %[1]d: %w", id, errors.Join(holders.unknown...))
 	}
-	return id, errors.Join(err, e.destroy(steady, id))
+	if len(holders.unknown) > 0 {
+		return id, fmt.Errorf("group %d stays, in case a pod has it; if none has, run rbln-smi group -d %[1]d: %w",
+			id, errors.Join(holders.unknown...))
+	}
+	return id, errors.Join(err, e.destroy(uninterruptible, id))
 }
 
-func (e exercise) idle(ctx context.Context, report smi.Report) error {
+func (e exercise) checkIdle(ctx context.Context, report smi.Report) error {
 	holders := e.survey.findHolders(ctx, report)
-	switch told, listed := report.Device(e.device.Address); {
-	case len(holders.of[e.device.Address]) > 0:
-		return fmt.Errorf("it is in use by %s: choose an idle device", strings.Join(holders.of[e.device.Address], ", "))
-	case !listed || told.Group == smi.Unknown:
+	users := holders.of[e.device.Address]
+	fromSMI, listed := report.Device(e.device.Address)
+	switch {
+	case len(users) > 0:
+		return fmt.Errorf("it is in use by %s: choose an idle device", strings.Join(users, ", "))
+	case !listed || fromSMI.Group == smi.Unknown:
 		return errors.New("rbln-smi does not say which group it is in")
-	case told.Group != 0:
-		return fmt.Errorf("it is in RSD group %d: choose a device of group 0", told.Group)
+	case fromSMI.Group != 0:
+		return fmt.Errorf("it is in RSD group %d: choose a device of group 0", fromSMI.Group)
 	case len(holders.unknown) > 0:
 		return fmt.Errorf("cannot tell whether it is idle: %w", errors.Join(holders.unknown...))
 	}
@@ -193,28 +210,29 @@ func (e exercise) idle(ctx context.Context, report smi.Report) error {
 
 // watchNode sends the time at which the group's node is first seen, or closes the channel without one.
 func (e exercise) watchNode(ctx context.Context, id int) (<-chan time.Time, context.CancelFunc) {
-	ctx, stop := context.WithTimeout(ctx, patience)
+	ctx, stop := context.WithTimeout(ctx, waitTimeout)
 	appeared := make(chan time.Time, 1)
 	go func() {
 		defer close(appeared)
-		if wait.PollUntilContextCancel(ctx, 2*time.Millisecond, true, func(context.Context) (bool, error) {
+		exists := func(context.Context) (bool, error) {
 			_, err := e.survey.config.Root.Node(rsd.Group{ID: id}.NodePath())
 			return err == nil, nil
-		}) == nil {
+		}
+		if err := wait.PollUntilContextCancel(ctx, 2*time.Millisecond, true, exists); err == nil {
 			appeared <- time.Now()
 		}
 	}()
 	return appeared, stop
 }
 
-// observe notes what can be seen only while the group exists.
+// observe records the facts that can be seen only while the group exists.
 func (e exercise) observe(ctx context.Context, created time.Time, appeared <-chan time.Time) error {
 	root, nodePath := e.survey.config.Root, rsd.Group{ID: e.Group}.NodePath()
 	at, seen := <-appeared
 	if ctx.Err() != nil {
 		return fmt.Errorf("interrupted: %w", context.Cause(ctx))
 	} else if !seen {
-		return fmt.Errorf("%s did not appear within %s; is udev running?", nodePath, patience)
+		return fmt.Errorf("%s did not appear within %s; is udev running?", nodePath, waitTimeout)
 	}
 	node, err := root.Node(nodePath)
 	if err != nil {
@@ -230,7 +248,8 @@ func (e exercise) observe(ctx context.Context, created time.Time, appeared <-cha
 
 func (e exercise) read(ctx context.Context) (report smi.Report, err error) {
 	for range attempts {
-		if report, err = e.client.Groups(ctx); err == nil {
+		report, err = e.client.Groups(ctx)
+		if err == nil {
 			break
 		}
 	}
@@ -249,10 +268,15 @@ func (e exercise) destroy(ctx context.Context, id int) error {
 			e.step("destroyed group %d in %.3f s, and read that it is gone", id, took)
 			return nil
 		}
-		e.silent = e.silent || err == nil && destroyErr == nil
-		if failure = errors.Join(destroyErr, err); err != nil {
-			break // the ID may be free by now, and so another's
+		if err == nil && destroyErr == nil {
+			e.silent = true
+		}
+		failure = errors.Join(destroyErr, err)
+		if err != nil {
+			// The group may be gone and its ID reused by a pod, so destroying it again is not safe.
+			break
 		}
 	}
-	return errors.Join(fmt.Errorf("RSD group %d may be left: look with rbln-smi -g, and run rbln-smi group -d %d", id, id), failure)
+	advice := fmt.Errorf("RSD group %d may be left: look with rbln-smi -g, and run rbln-smi group -d %d", id, id)
+	return errors.Join(advice, failure)
 }

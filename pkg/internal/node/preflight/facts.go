@@ -25,7 +25,8 @@ const (
 	Unknown   Verdict = "unknown"
 )
 
-// Fact is one such thing. For an unknown one, Evidence says why this node cannot tell.
+// Fact is an assumption or open question about the vendor's hardware, with this node's verdict on it. If the
+// verdict is Unknown, Evidence says why this node cannot tell.
 type Fact struct {
 	ID       string  `json:"id"`
 	Subject  string  `json:"subject"`
@@ -57,7 +58,7 @@ var (
 	needsDriver   = unknown("the driver shows no device in sysfs")
 )
 
-// facts leaves out what no look at one node can tell. docs/operate/takeover.md lists that.
+// facts judges every assumption that one node can settle. docs/operate/takeover.md lists the others.
 func (s *Survey) facts() []Fact {
 	var facts []Fact
 	add := func(id, subject string, f finding) { facts = append(facts, Fact{id, subject, f.verdict, f.evidence}) }
@@ -65,14 +66,8 @@ func (s *Survey) facts() []Fact {
 	add("products", "chips per card and memory per chip", s.products())
 	add("ca25-path", "a CA25 chip is below five bridges", s.ca25Path())
 	add("ca25-location", "location counts 1 to 4 within a CA25 card", s.ca25Location())
-	add("vf-ids", "a virtual function's device ID is its parent's plus one", s.everyVF(func(vf npu.Device, parentID string) (bool, string) {
-		id, err := strconv.ParseUint(parentID, 0, 16)
-		return err == nil && fmt.Sprintf("%#04x", id+1) == vf.DeviceID, parentID + " carries " + vf.DeviceID
-	}))
-	add("vf-layout", "virtual functions are at functions .1 to .4", s.everyVF(func(vf npu.Device, _ string) (bool, string) {
-		slot, function, _ := strings.Cut(string(vf.Address), ".")
-		return slot+".0" == string(vf.Parent) && function <= "4", fmt.Sprintf("function .%s with %d bytes", function, vf.Memory)
-	}))
+	add("vf-ids", "a virtual function's device ID is its parent's plus one", s.everyVF(hasNextDeviceID))
+	add("vf-layout", "virtual functions are at functions .1 to .4", s.everyVF(isInParentsSlot))
 	add("driver-release", "the driver's version text, and how its rbln-smi names devices", s.release())
 	add("status-states", "whether status has five states or six", s.statusStates())
 	add("class-listing", "what the rebellions class holds", s.classListing())
@@ -92,11 +87,23 @@ func (s *Survey) facts() []Fact {
 	return facts
 }
 
+func hasNextDeviceID(vf npu.Device, parentID string) (holds bool, evidence string) {
+	id, err := strconv.ParseUint(parentID, 0, 16)
+	return err == nil && fmt.Sprintf("%#04x", id+1) == vf.DeviceID, parentID + " carries " + vf.DeviceID
+}
+
+func isInParentsSlot(vf npu.Device, _ string) (holds bool, evidence string) {
+	slot, function, _ := strings.Cut(string(vf.Address), ".")
+	holds = slot+".0" == string(vf.Parent) && function <= "4"
+	return holds, fmt.Sprintf("function .%s with %d bytes", function, vf.Memory)
+}
+
 // cards returns the whole chips of each card that has a serial, for one product or for all.
 func (s *Survey) cards(product string) map[string][]npu.Device {
 	cards := map[string][]npu.Device{}
 	for _, d := range s.snapshot.Devices {
-		if d.Parent == "" && d.Card() == d.Serial && (product == "" || d.Product() == product) {
+		isWanted := product == "" || d.Product() == product
+		if d.Parent == "" && d.Card() == d.Serial && isWanted {
 			cards[d.Serial] = append(cards[d.Serial], d)
 		}
 	}
@@ -117,7 +124,9 @@ func (s *Survey) oneChipCA12() finding {
 func (s *Survey) products() finding {
 	var kinds []string
 	for _, chips := range s.cards("") {
-		kinds = append(kinds, fmt.Sprintf("%s (%s) has %d of %d bytes", chips[0].Product(), chips[0].DeviceID, len(chips), chips[0].Memory))
+		chip := chips[0]
+		kind := fmt.Sprintf("%s (%s) has %d of %d bytes", chip.Product(), chip.DeviceID, len(chips), chip.Memory)
+		kinds = append(kinds, kind)
 	}
 	if kinds == nil {
 		return unknown("no whole chip gives a serial")
@@ -146,14 +155,18 @@ func (s *Survey) ca25Location() finding {
 	if len(cards) == 0 {
 		return unknown("no CA25 with a serial is here")
 	}
-	if len(s.plain.Devices) == 0 || json.Unmarshal([]byte(s.commands[0].Stdout), &output) != nil || len(output.Devices) != len(s.plain.Devices) {
+	if len(s.plain.Devices) == 0 {
+		return needsSMI
+	}
+	err := json.Unmarshal([]byte(s.commands[0].Stdout), &output)
+	if err != nil || len(output.Devices) != len(s.plain.Devices) {
 		return needsSMI
 	}
 	var seen []string
 	for _, chips := range cards {
 		var locations []string
-		for i, told := range s.plain.Devices {
-			if slices.ContainsFunc(chips, func(d npu.Device) bool { return d.Address == told.Address }) {
+		for i, fromSMI := range s.plain.Devices {
+			if slices.ContainsFunc(chips, func(d npu.Device) bool { return d.Address == fromSMI.Address }) {
 				locations = append(locations, strings.Trim(string(output.Devices[i].Location), `"`))
 			}
 		}
@@ -170,7 +183,8 @@ func (s *Survey) ca25Location() finding {
 func (s *Survey) everyVF(check func(vf npu.Device, parentID string) (bool, string)) finding {
 	all, seen := true, []string(nil)
 	for _, d := range s.snapshot.Devices {
-		if i := slices.IndexFunc(s.sysfs.Functions, func(f directory) bool { return path.Base(f.Path) == string(d.Parent) }); i >= 0 {
+		isParent := func(f directory) bool { return path.Base(f.Path) == string(d.Parent) }
+		if i := slices.IndexFunc(s.sysfs.Functions, isParent); i >= 0 {
 			holds, evidence := check(d, s.sysfs.Functions[i].Files["device"])
 			all, seen = all && holds, append(seen, evidence)
 		}
@@ -193,8 +207,8 @@ func (s *Survey) release() finding {
 	return observed("%q; %.80q, by index", s.snapshot.DriverVersion, s.smiVersion)
 }
 
-// told returns what rbln-smi says about the device of a class entry.
-func (s *Survey) told(entry directory) (smi.Device, bool) {
+// fromSMI returns what rbln-smi says about the device of a class entry.
+func (s *Survey) fromSMI(entry directory) (smi.Device, bool) {
 	i := slices.IndexFunc(s.plain.Devices, func(d smi.Device) bool { return d.Name == entry.name() })
 	if i < 0 {
 		return smi.Device{}, false
@@ -204,11 +218,14 @@ func (s *Survey) told(entry directory) (smi.Device, bool) {
 
 func (s *Survey) statusStates() finding {
 	for _, entry := range s.sysfs.Entries {
-		switch told, _ := s.told(entry); {
-		case entry.Files["status"] == "5", entry.Files["status"] == "3" && told.Status == "in_reset":
-			return observed("six: %s has %s and is %q", entry.name(), entry.Files["status"], told.Status)
-		case entry.Files["status"] == "3" && told.Status == "fault":
-			return observed("five: %s has 3 and is %q", entry.name(), told.Status)
+		fromSMI, _ := s.fromSMI(entry)
+		status := entry.Files["status"]
+		resetsAtThree := status == "3" && fromSMI.Status == "in_reset"
+		switch {
+		case status == "5" || resetsAtThree:
+			return observed("six: %s has %s and is %q", entry.name(), status, fromSMI.Status)
+		case status == "3" && fromSMI.Status == "fault":
+			return observed("five: %s has 3 and is %q", entry.name(), fromSMI.Status)
 		}
 	}
 	return unknown("only a device with status 3 or 5 tells them apart")
@@ -238,12 +255,16 @@ func (s *Survey) attributes() finding {
 func (s *Survey) identifiers() finding {
 	compared := 0
 	for _, entry := range s.sysfs.Entries {
-		told, _ := s.told(entry)
-		for i, value := range []string{told.Serial, told.UUID} {
-			if text, has := entry.Files[identifierFiles[i]]; has && value != "" {
-				if compared++; text != value {
-					return judged(false, "%s of %s is %q, and rbln-smi says %q", identifierFiles[i], entry.name(), text, value)
-				}
+		fromSMI, _ := s.fromSMI(entry)
+		for i, value := range []string{fromSMI.Serial, fromSMI.UUID} {
+			file := identifierFiles[i]
+			text, has := entry.Files[file]
+			if !has || value == "" {
+				continue
+			}
+			compared++
+			if text != value {
+				return judged(false, "%s of %s is %q, and rbln-smi says %q", file, entry.name(), text, value)
 			}
 		}
 	}

@@ -24,7 +24,8 @@ func (s *Survey) globalIndex() finding {
 	if len(s.plain.Devices) == 0 || len(s.grouped.Devices) == 0 {
 		return needsSMI
 	}
-	if !slices.ContainsFunc(s.grouped.Devices, func(d smi.Device) bool { return d.Group != s.grouped.Devices[0].Group }) {
+	inOtherGroup := func(d smi.Device) bool { return d.Group != s.grouped.Devices[0].Group }
+	if !slices.ContainsFunc(s.grouped.Devices, inOtherGroup) {
 		return unknown("all devices are in one group")
 	}
 	return observed("%s in -j, %s in -g -j", indexScope(s.plain), indexScope(s.grouped))
@@ -53,8 +54,10 @@ func (s *Survey) smiRuns() finding {
 func (s *Survey) idLimit() finding {
 	highest := slices.Max(append(slices.Collect(maps.Keys(s.grouped.Groups())), 0))
 	if s.trial != nil {
-		if highest = max(highest, s.trial.Group); s.trial.RefusedID > highest {
-			return observed("%d was not made and %d was; the ceiling is lower if that repeats", s.trial.RefusedID, s.trial.Group)
+		highest = max(highest, s.trial.Group)
+		if s.trial.RefusedID > highest {
+			return observed("%d was not made and %d was; the ceiling is lower if that repeats",
+				s.trial.RefusedID, s.trial.Group)
 		}
 	}
 	if highest < highestID {
@@ -65,7 +68,8 @@ func (s *Survey) idLimit() finding {
 
 func (s *Survey) timing() finding {
 	if t := s.trial; t != nil && t.Error == "" {
-		return observed("create %.3f s, node %.3f s later, destroy %.3f s", t.CreateSeconds, t.NodeLagSeconds, t.DestroySeconds)
+		return observed("create %.3f s, node %.3f s later, destroy %.3f s",
+			t.CreateSeconds, t.NodeLagSeconds, t.DestroySeconds)
 	}
 	return unknown("needs an --exercise that succeeds")
 }
@@ -86,7 +90,8 @@ func (s *Survey) groupMembers() finding {
 				cards[d.Card()], products[d.Product()], numa[d.NUMA] = true, true, true
 			}
 		}
-		kinds = append(kinds, fmt.Sprintf("[chips %d, cards %d, products %d, NUMA nodes %d]", len(members), len(cards), len(products), len(numa)))
+		kinds = append(kinds, fmt.Sprintf("[chips %d, cards %d, products %d, NUMA nodes %d]",
+			len(members), len(cards), len(products), len(numa)))
 	}
 	if kinds == nil {
 		return unknown("there is no group to go by")
@@ -95,7 +100,8 @@ func (s *Survey) groupMembers() finding {
 }
 
 func defaultGroupEmpty(report smi.Report) bool {
-	return len(report.Devices) > 0 && !slices.ContainsFunc(report.Devices, func(d smi.Device) bool { return d.Group <= 0 })
+	mayBeInDefault := func(d smi.Device) bool { return d.Group <= 0 }
+	return len(report.Devices) > 0 && !slices.ContainsFunc(report.Devices, mayBeInDefault)
 }
 
 func (s *Survey) emptyDefault() finding {
@@ -103,7 +109,8 @@ func (s *Survey) emptyDefault() finding {
 	case s.trial != nil && s.trial.emptyDefault != nil:
 		return judged(*s.trial.emptyDefault, "the exercise emptied it")
 	case defaultGroupEmpty(s.grouped):
-		return judged(slices.ContainsFunc(s.sysfs.Nodes, func(n node) bool { return n.Path == host.GroupNode }), "every device is in another group")
+		hasNode := slices.ContainsFunc(s.sysfs.Nodes, func(n node) bool { return n.Path == host.GroupNode })
+		return judged(hasNode, "every device is in another group")
 	}
 	return unknown("group 0 was not seen empty")
 }

@@ -15,7 +15,7 @@ import (
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
-// holders says who has each device. Where it is in doubt which device a process is on, it has them all.
+// holders says who uses each device. A process that may be on any of several devices is listed for them all.
 type holders struct {
 	of map[npu.Address][]string
 	// unknown says which kinds of holder could not be listed.
@@ -57,20 +57,26 @@ func (s *Survey) findHolders(ctx context.Context, report smi.Report) holders {
 	placed := map[string]bool{}
 	for _, device := range s.snapshot.Devices {
 		var group npu.Node
-		told, listed := report.Device(device.Address)
-		if listed && told.Group != smi.Unknown {
-			group, _ = s.config.Root.Node(rsd.Group{ID: told.Group}.NodePath()) // no node, no users
+		fromSMI, listed := report.Device(device.Address)
+		if listed && fromSMI.Group != smi.Unknown {
+			// A group without a node has no users.
+			group, _ = s.config.Root.Node(rsd.Group{ID: fromSMI.Group}.NodePath())
 		}
 		for _, user := range users {
-			if inGroup := group.Path != "" && usesGroup(user, told.Group, group); inGroup || device.Node.Path != "" && user.Uses(device.Node) {
+			inGroup := group.Path != "" && usesGroup(user, fromSMI.Group, group)
+			onDevice := device.Node.Path != "" && user.Uses(device.Node)
+			if inGroup || onDevice {
 				h.add(device.Address, user.String())
-				placed[strconv.Itoa(user.PID)] = placed[strconv.Itoa(user.PID)] || inGroup
+			}
+			if inGroup {
+				placed[strconv.Itoa(user.PID)] = true
 			}
 		}
 	}
 	for _, context := range report.Contexts {
 		candidates := slices.DeleteFunc(slices.Clone(report.Devices), func(d smi.Device) bool {
-			return placed[context.PID] || context.Index != smi.Unknown && d.Index != context.Index
+			hasOtherIndex := context.Index != smi.Unknown && d.Index != context.Index
+			return placed[context.PID] || hasOtherIndex
 		})
 		for _, device := range candidates {
 			if len(candidates) > 1 {
@@ -83,9 +89,13 @@ func (s *Survey) findHolders(ctx context.Context, report smi.Report) holders {
 	return h
 }
 
-// usesGroup asks more of the default group, whose node every process of the host can see.
+// usesGroup reports whether a process uses a group. Every process of the host can reach the default group, so
+// that group counts only while its node is open.
 func usesGroup(user host.User, id int, node npu.Node) bool {
-	return user.Opens(node) || id > 0 && user.Uses(node)
+	if id > 0 {
+		return user.Uses(node)
+	}
+	return user.Opens(node)
 }
 
 func (s *Survey) listContainers(ctx context.Context) ([]podresources.Container, error) {
@@ -93,7 +103,8 @@ func (s *Survey) listContainers(ctx context.Context) ([]podresources.Container, 
 	if !root.Exists(socket) {
 		// The kubelet keeps its pods' logs here, whatever its own directory is.
 		if logs, _ := root.List("/var/log/pods"); len(logs) > 0 {
-			return nil, fmt.Errorf("the node has pods, but there is no %s: set --kubelet-pod-resources-directory-path", socket)
+			return nil, fmt.Errorf("the node has pods, but there is no %s: set --kubelet-pod-resources-directory-path",
+				socket)
 		}
 		return nil, nil
 	}
@@ -108,7 +119,10 @@ func (s *Survey) listContainers(ctx context.Context) ([]podresources.Container, 
 func (s *Survey) device(name string) (npu.Device, bool) {
 	name = strings.TrimPrefix(strings.ToLower(strings.TrimSpace(name)), "/dev/")
 	for _, d := range s.snapshot.Devices {
-		names := []string{d.Address.Name(), string(d.Address), strings.TrimPrefix(string(d.Address), "0000:"), "vfio" + strings.TrimPrefix(d.Address.Name(), "npu")}
+		names := []string{
+			d.Address.Name(), string(d.Address), strings.TrimPrefix(string(d.Address), "0000:"),
+			"vfio" + strings.TrimPrefix(d.Address.Name(), "npu"),
+		}
 		if d.Name != "" {
 			names = append(names, d.Name, d.Name+"-"+d.Partition())
 		}

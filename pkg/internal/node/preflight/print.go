@@ -17,7 +17,8 @@ import (
 // page lays a report out. Its cells may hold any text of the host's.
 type page struct{ *tabwriter.Writer }
 
-func (p page) heading(text string) { _, _ = fmt.Fprintf(p, "\n%s\n", text) } // Flush returns the error
+// heading starts a section. Like row, it ignores a write error, because Flush returns that error later.
+func (p page) heading(text string) { _, _ = fmt.Fprintf(p, "\n%s\n", text) }
 
 func (p page) row(cells ...string) {
 	for i, cell := range cells {
@@ -52,7 +53,8 @@ func (r Report) Print(w io.Writer) error {
 		p.heading("RSD groups")
 	}
 	for _, group := range r.Groups {
-		p.row(strconv.Itoa(group.ID), strings.Join(group.Members, ", "), cmp.Or(strings.Join(group.Holders, ", "), "no holder"))
+		holders := cmp.Or(strings.Join(group.Holders, ", "), "no holder")
+		p.row(strconv.Itoa(group.ID), strings.Join(group.Members, ", "), holders)
 	}
 	var files []string
 	for _, library := range r.Libraries {
@@ -73,7 +75,8 @@ func (r Report) Print(w io.Writer) error {
 		p.list("Exercise of "+r.Exercise.Device, r.Exercise.Steps)
 	}
 	p.list("Warnings", r.Warnings)
-	if p.list("This node cannot be served as it is", r.Blockers); r.Servable {
+	p.list("This node cannot be served as it is", r.Blockers)
+	if r.Servable {
 		p.heading("This node can be served.")
 	}
 	if err := p.Flush(); err != nil {
@@ -94,7 +97,8 @@ func (r Report) printDevices(p page) {
 		if d.Problem != "" {
 			state = "unusable"
 		}
-		p.row(d.Name, d.Node, d.Attributes["product"], fmt.Sprintf("%.1f GiB", float64(d.Memory)/(1<<30)), group, state, strings.Join(d.Holders, ", "))
+		memory := fmt.Sprintf("%.1f GiB", float64(d.Memory)/(1<<30))
+		p.row(d.Name, d.Node, d.Attributes["product"], memory, group, state, strings.Join(d.Holders, ", "))
 	}
 }
 

@@ -16,7 +16,7 @@ import (
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
-// Report is what a survey comes to. Its JSON form is the output of -o json.
+// Report is the result of a survey. Its JSON form is the output of -o json.
 type Report struct {
 	// Servable says that there are no Blockers.
 	Servable bool     `json:"servable"`
@@ -68,9 +68,18 @@ type Library struct {
 // Report judges the survey.
 func (s *Survey) Report() Report {
 	r := Report{
-		Workload: "container", DriverVersion: s.snapshot.DriverVersion, DriverRoot: s.snapshot.Driver.Root, Runtime: s.runtime.Runtime,
-		Blockers: s.blockers(), Warnings: s.warnings(), Devices: []Device{}, Groups: s.groups(), Libraries: []Library{},
-		Changes: s.changes(), Facts: s.facts(), Exercise: s.trial,
+		Workload:      "container",
+		DriverVersion: s.snapshot.DriverVersion,
+		DriverRoot:    s.snapshot.Driver.Root,
+		Runtime:       s.runtime.Runtime,
+		Blockers:      s.blockers(),
+		Warnings:      s.warnings(),
+		Devices:       []Device{},
+		Groups:        s.groups(),
+		Libraries:     []Library{},
+		Changes:       s.changes(),
+		Facts:         s.facts(),
+		Exercise:      s.trial,
 	}
 	r.Servable = len(r.Blockers) == 0
 	if s.snapshot.Passthrough {
@@ -88,10 +97,12 @@ func (s *Survey) Report() Report {
 func (s *Survey) describe(device npu.Device) Device {
 	d := Device{
 		Name: device.Address.Name(), Address: string(device.Address), Node: device.Node.Path, Memory: device.Memory,
-		Problem: device.Problem, Holders: s.holders.of[device.Address], Resource: deviceplugin.ResourceOf(device, true), Attributes: map[string]string{},
+		Problem: device.Problem, Holders: s.holders.of[device.Address],
+		Resource: deviceplugin.ResourceOf(device, true), Attributes: map[string]string{},
 	}
-	if told, listed := s.grouped.Device(device.Address); listed && told.Group != smi.Unknown {
-		d.Group = &told.Group
+	fromSMI, listed := s.grouped.Device(device.Address)
+	if listed && fromSMI.Group != smi.Unknown {
+		d.Group = &fromSMI.Group
 	}
 	for name, value := range dra.Attributes(device) {
 		switch {
@@ -130,7 +141,8 @@ func (s *Survey) blockers() []string {
 		blockers = append(blockers, s.snapshot.DriverError.Error())
 	}
 	if !slices.ContainsFunc(devices, func(d npu.Device) bool { return d.Problem == "" }) {
-		blockers = append(blockers, fmt.Sprintf("no device can be used; %s: %s", devices[0].Address.Name(), devices[0].Problem))
+		first := devices[0]
+		blockers = append(blockers, fmt.Sprintf("no device can be used; %s: %s", first.Address.Name(), first.Problem))
 	}
 	if s.smiError != nil && slices.ContainsFunc(devices, npu.Device.NeedsGroup) {
 		blockers = append(blockers, "no RSD group can be made: "+s.smiError.Error())
@@ -152,7 +164,8 @@ func (s *Survey) warnings() []string {
 	}
 	for _, f := range s.sysfs.Functions {
 		address := npu.Address(path.Base(f.Path))
-		if _, listed := s.snapshot.Device(address); f.Hung && !listed {
+		_, listed := s.snapshot.Device(address)
+		if f.Hung && !listed {
 			add("%s would not be offered: it does not answer; see the kernel log", address.Name())
 		}
 	}
@@ -160,7 +173,8 @@ func (s *Survey) warnings() []string {
 		add("the driver's pod is down, so no free device would be offered until it is back")
 	}
 	for _, device := range s.snapshot.Devices {
-		if _, listed := s.grouped.Device(device.Address); device.Problem != "" {
+		_, listed := s.grouped.Device(device.Address)
+		if device.Problem != "" {
 			add("%s would not be offered: %s", device.Address.Name(), device.Problem)
 		} else if !listed && len(s.grouped.Devices) > 0 && device.NeedsGroup() {
 			add("rbln-smi does not list %s, so it cannot be put in a group", device.Address.Name())
@@ -206,7 +220,8 @@ func (s *Survey) changes() []string {
 		if len(group.Holders) > 0 {
 			add("leave RSD group %d alone while it is used by %s", group.ID, strings.Join(group.Holders, ", "))
 		} else {
-			add("reuse or destroy RSD group %d when a pod is given one of its devices: no user of it was seen", group.ID)
+			add("reuse or destroy RSD group %d when a pod is given one of its devices: no user of it was seen",
+				group.ID)
 		}
 	}
 	return changes

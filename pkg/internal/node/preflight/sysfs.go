@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -21,11 +22,19 @@ import (
 
 const sysfsTimeout = 2 * time.Second
 
-// Only files known to be harmless are read: reading another could wake or reset a device. The rest are listed.
+// Only files that are known to be harmless are read, because reading another could wake or reset a device. The
+// other files are only listed.
 var (
-	pciFiles   = []string{"vendor", "device", "class", "numa_node", "current_link_speed", "current_link_width", "sriov_numvfs", "sriov_totalvfs", "driver_override", "pools"}
-	entryFiles = []string{"name", "status", "kernel_version", "card_name", "unique_id", "serial_id", "fw_ver", "smc_ver", "dram_total", "dram_used", "pci_addr", "dev", "uevent", "topology", "ctx_info"}
-	linkNames  = []string{"driver", "device", "physfn", "iommu_group"}
+	pciFiles = []string{
+		"vendor", "device", "class", "numa_node", "current_link_speed", "current_link_width",
+		"sriov_numvfs", "sriov_totalvfs", "driver_override", "pools",
+	}
+	entryFiles = []string{
+		"name", "status", "kernel_version", "card_name", "unique_id", "serial_id", "fw_ver", "smc_ver",
+		"dram_total", "dram_used", "pci_addr", "dev", "uevent", "topology", "ctx_info",
+	}
+	driverFiles = []string{"version", "refcnt", "initstate", "rsd_group", "topology"}
+	linkNames   = []string{"driver", "device", "physfn", "iommu_group"}
 
 	nodeName = regexp.MustCompile(`^(rbln|rsd|accel)[a-z]*[0-9-]+$`)
 )
@@ -59,84 +68,79 @@ type node struct {
 	Owner  string `json:"owner"`
 }
 
-// readSysfs does not go by the inventory, which lacks the parents of virtual functions and a device that has never answered.
+// readSysfs reads the raw files of every NPU. It does not start from the inventory, which lacks the parents of
+// virtual functions and any device that has never answered.
 func readSysfs(root host.Root) sysfs {
 	var functions []string
-	addresses, _ := root.List(host.PCIDevices) // a machine may have no PCI bus
+	// A machine may have no PCI bus, which gives an empty list.
+	addresses, _ := root.List(host.PCIDevices)
 	for i, address := range addresses {
 		addresses[i] = path.Join(host.PCIDevices, address)
 	}
 	for _, f := range readDirectories(root, addresses, []string{"vendor", "class"}) {
-		if strings.EqualFold(f.Files["vendor"], npu.VendorID) && strings.HasPrefix(f.Files["class"], npu.ClassPrefix) {
+		isRebellions := strings.EqualFold(f.Files["vendor"], npu.VendorID)
+		if isRebellions && strings.HasPrefix(f.Files["class"], npu.ClassPrefix) {
 			functions = append(functions, f.Path)
 		}
 	}
+	driverDirs := []string{host.ModuleDir, host.RebellionsClass, host.RebellionsClass + "/rsd"}
 	s := sysfs{
 		Functions: readDirectories(root, functions, pciFiles),
-		Driver:    readDirectories(root, []string{host.ModuleDir, host.RebellionsClass, host.RebellionsClass + "/rsd"}, []string{"version", "refcnt", "initstate", "rsd_group", "topology"}),
+		Driver:    readDirectories(root, driverDirs, driverFiles),
 		Nodes:     readNodes(root),
 	}
-	s.Entries = slices.DeleteFunc(readDirectories(root, root.ClassEntries(), entryFiles), func(e directory) bool {
-		ours := slices.ContainsFunc(s.Functions, func(f directory) bool { return path.Base(f.Path) == e.Links["device"] })
-		return !ours && !npu.IsDriverName(e.name()) && (!e.Hung || e.Links["device"] != "") // another vendor's accelerator
-	})
+	s.Entries = slices.DeleteFunc(readDirectories(root, root.ClassEntries(), entryFiles), s.isOtherVendors)
 	return s
+}
+
+// isOtherVendors reports whether a class entry belongs to another vendor's accelerator. An entry that hung and
+// has no device link cannot be identified, so it is kept as a possible NPU.
+func (s sysfs) isOtherVendors(entry directory) bool {
+	address := entry.Links["device"]
+	isOnNPU := slices.ContainsFunc(s.Functions, func(f directory) bool { return path.Base(f.Path) == address })
+	unidentified := entry.Hung && address == ""
+	return !isOnNPU && !npu.IsDriverName(entry.name()) && !unidentified
 }
 
 // name is the driver's name for the device of a class entry.
 func (d directory) name() string { return cmp.Or(d.Files["name"], path.Base(d.Path)) }
 
-// readDirectories leaves out those that do not exist. A read that hangs cannot be cancelled, so its
-// directory keeps what was read before it.
+// readDirectories reads the named files in each directory, and leaves out the directories that do not exist. A
+// directory whose reads hang is marked Hung, and keeps what was read before the hang.
 func readDirectories(root host.Root, paths, files []string) []directory {
-	progress := make([]chan directory, len(paths))
-	for i, hostPath := range paths {
-		progress[i] = make(chan directory, len(files)+1)
-		go readDirectory(root, hostPath, files, progress[i])
+	progress := map[string]*atomic.Pointer[directory]{}
+	for _, hostPath := range paths {
+		progress[hostPath] = new(atomic.Pointer[directory])
+		progress[hostPath].Store(&directory{Path: hostPath})
 	}
-	expired := make(chan struct{})
-	defer time.AfterFunc(sysfsTimeout, func() { close(expired) }).Stop()
+	finished := host.ReadAll(&host.HangDetector{Timeout: sysfsTimeout}, paths, func(hostPath string) bool {
+		readDirectory(root, hostPath, files, func(d directory) { progress[hostPath].Store(&d) })
+		return true
+	})
 	var read []directory
-	for i, steps := range progress {
-		if d := latest(directory{Path: paths[i]}, steps, expired); d.Hung || d.Names != nil {
+	for _, hostPath := range paths {
+		d := *progress[hostPath].Load()
+		d.Hung = !finished[hostPath]
+		if d.Hung || d.Names != nil {
 			read = append(read, d)
 		}
 	}
 	return read
 }
 
-func latest(d directory, steps <-chan directory, expired <-chan struct{}) directory {
-	for {
-		var next directory
-		var more bool
-		select {
-		case next, more = <-steps:
-		case <-expired:
-			select {
-			case next, more = <-steps:
-			default:
-				d.Hung = true
-				return d
-			}
-		}
-		if !more {
-			return d
-		}
-		d = next
-	}
-}
-
-func readDirectory(root host.Root, hostPath string, files []string, steps chan<- directory) {
-	defer close(steps)
+// readDirectory calls save after each step, because the next read may never return.
+func readDirectory(root host.Root, hostPath string, files []string, save func(directory)) {
 	dir, err := root.Path(hostPath)
 	if err != nil {
 		return
 	}
 	d := directory{Path: hostPath, Files: map[string]string{}, Links: map[string]string{}, Errors: map[string]string{}}
-	if d.Names, err = root.List(hostPath); err != nil {
+	d.Names, err = root.List(hostPath)
+	if err != nil {
 		return
 	}
-	if inside, err := filepath.Rel(string(root), dir); err == nil && "/"+inside != hostPath {
+	inside, err := filepath.Rel(string(root), dir)
+	if err == nil && "/"+inside != hostPath {
 		d.Target = "/" + inside
 	}
 	for _, name := range linkNames {
@@ -144,32 +148,42 @@ func readDirectory(root host.Root, hostPath string, files []string, steps chan<-
 			d.Links[name] = target
 		}
 	}
-	steps <- d
+	save(d)
 	for _, name := range files {
-		d.Files, d.Errors = maps.Clone(d.Files), maps.Clone(d.Errors) // the reader has the last step's
+		// The maps are copied, because the caller may be reading the ones that were saved last.
+		d.Files, d.Errors = maps.Clone(d.Files), maps.Clone(d.Errors)
 		if text, err := host.ReadText(filepath.Join(dir, name)); err == nil {
 			d.Files[name] = text
 		} else if !errors.Is(err, fs.ErrNotExist) {
 			d.Errors[name] = cmp.Or(errors.Unwrap(err), err).Error()
 		}
-		steps <- d
+		save(d)
 	}
 }
 
 func readNodes(root host.Root) (nodes []node) {
 	for _, dir := range []string{"/dev", "/dev/accel"} {
-		names, _ := root.List(dir) // only driver 4 has the second
+		// /dev/accel exists only from release 4 of the driver, so a missing directory is no error.
+		names, _ := root.List(dir)
 		for _, name := range names {
 			if !nodeName.MatchString(name) {
 				continue
 			}
-			var stat unix.Stat_t
-			if file, err := root.Path(path.Join(dir, name)); err == nil && unix.Stat(file, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFCHR {
-				nodes = append(nodes, node{
-					Path: path.Join(dir, name), Number: fmt.Sprintf("%d:%d", unix.Major(stat.Rdev), unix.Minor(stat.Rdev)),
-					Mode: fmt.Sprintf("%04o", stat.Mode&0o7777), Owner: fmt.Sprintf("%d:%d", stat.Uid, stat.Gid),
-				})
+			hostPath := path.Join(dir, name)
+			file, err := root.Path(hostPath)
+			if err != nil {
+				continue
 			}
+			var stat unix.Stat_t
+			if unix.Stat(file, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFCHR {
+				continue
+			}
+			nodes = append(nodes, node{
+				Path:   hostPath,
+				Number: fmt.Sprintf("%d:%d", unix.Major(stat.Rdev), unix.Minor(stat.Rdev)),
+				Mode:   fmt.Sprintf("%04o", stat.Mode&0o7777),
+				Owner:  fmt.Sprintf("%d:%d", stat.Uid, stat.Gid),
+			})
 		}
 	}
 	return nodes

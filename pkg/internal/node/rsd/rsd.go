@@ -78,7 +78,10 @@ type Manager struct {
 // group as its own when the group has exactly the members of an inherited set.
 func New(root host.Root, client smi.Client, runDir string, inherited []npu.Set) *Manager {
 	store, found := openGroupStore(runDir)
-	m := &Manager{root: root, client: client, store: store, Patience: 5 * time.Second, changeLock: make(chan struct{}, 1)}
+	m := &Manager{
+		root: root, client: client, store: store,
+		Patience: 5 * time.Second, changeLock: make(chan struct{}, 1),
+	}
 	if !found {
 		m.trusted = inherited
 	}
@@ -89,8 +92,8 @@ func New(root host.Root, client smi.Client, runDir string, inherited []npu.Set) 
 // the caller knows that the users are the holder's own.
 func (m *Manager) Trust(members npu.Set) {
 	// While the holder's record was lost its group counted as released, and Sweep would still destroy it.
-	for id, n := range m.store.all() {
-		if n.State == released && n.Members.Equal(members) {
+	for id, record := range m.store.all() {
+		if record.State == released && record.Members.Equal(members) {
 			// A failed save is ignored, because the record in memory has changed all the same.
 			_ = m.store.set(id, members, live)
 		}

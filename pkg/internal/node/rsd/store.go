@@ -44,41 +44,41 @@ type groupStore struct {
 }
 
 // openGroupStore loads groups.json, and reports whether it found a readable file.
-func openGroupStore(runDir string) (b *groupStore, found bool) {
-	b = &groupStore{file: filepath.Join(runDir, "groups.json")}
+func openGroupStore(runDir string) (s *groupStore, found bool) {
+	s = &groupStore{file: filepath.Join(runDir, "groups.json")}
 	files, _ := os.ReadDir(runDir)
 	for _, file := range files {
-		if strings.HasPrefix(file.Name(), "."+filepath.Base(b.file)) {
+		if strings.HasPrefix(file.Name(), "."+filepath.Base(s.file)) {
 			// A crash left this temporary file behind. It does no harm if it cannot be removed.
 			_ = os.Remove(filepath.Join(runDir, file.Name()))
 		}
 	}
-	data, err := os.ReadFile(b.file)
-	found = err == nil && json.Unmarshal(data, &b.records) == nil && b.records != nil
+	data, err := os.ReadFile(s.file)
+	found = err == nil && json.Unmarshal(data, &s.records) == nil && s.records != nil
 	if !found {
-		b.records = map[int]groupRecord{}
+		s.records = map[int]groupRecord{}
 	}
-	return b, found
+	return s, found
 }
 
-func (b *groupStore) all() map[int]groupRecord {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return maps.Clone(b.records)
+func (s *groupStore) all() map[int]groupRecord {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return maps.Clone(s.records)
 }
 
-func (b *groupStore) get(id int) groupRecord {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.records[id]
+func (s *groupStore) get(id int) groupRecord {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.records[id]
 }
 
 // find returns the ID of the live group that has these members.
-func (b *groupStore) find(members npu.Set) (int, bool) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for id, n := range b.records {
-		if n.State == live && n.Members.Equal(members) {
+func (s *groupStore) find(members npu.Set) (int, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for id, record := range s.records {
+		if record.State == live && record.Members.Equal(members) {
 			return id, true
 		}
 	}
@@ -86,51 +86,55 @@ func (b *groupStore) find(members npu.Set) (int, bool) {
 }
 
 // set records a group's members and state. The record changes in memory even if the file cannot be written.
-func (b *groupStore) set(id int, members npu.Set, s state) error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	next := groupRecord{Members: members, State: s}
-	previous := b.records[id]
+func (s *groupStore) set(id int, members npu.Set, newState state) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	next := groupRecord{Members: members, State: newState}
+	previous := s.records[id]
 	sameMembers := previous.Members.Equal(members)
-	if sameMembers && previous.State == s {
+	if sameMembers && previous.State == newState {
 		return nil
 	}
-	if sameMembers && s != unverified {
+	if sameMembers && newState != unverified {
 		// Only the holder has changed, so the group's device node is still the one that was verified.
 		next.Stamp = previous.Stamp
 	}
-	if s == live {
-		maps.DeleteFunc(b.records, func(_ int, n groupRecord) bool { return n.State == live && n.Members.Equal(members) })
+	if newState == live {
+		// A set of members has only one live group, so a record under an earlier ID is out of date.
+		maps.DeleteFunc(s.records, func(_ int, record groupRecord) bool {
+			return record.State == live && record.Members.Equal(members)
+		})
 	}
-	b.records[id] = next
-	return b.save()
+	s.records[id] = next
+	return s.save()
 }
 
 // stamp records the device node with which a group was verified. Like forget, it ignores a failed save, because an
 // outdated file only causes one more read of the groups.
-func (b *groupStore) stamp(id int, s stamp) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if n, found := b.records[id]; found && n.Stamp != s {
-		n.Stamp = s
-		b.records[id] = n
-		_ = b.save()
+func (s *groupStore) stamp(id int, verified stamp) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	record, found := s.records[id]
+	if found && record.Stamp != verified {
+		record.Stamp = verified
+		s.records[id] = record
+		_ = s.save()
 	}
 }
 
-func (b *groupStore) forget(id int) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if _, found := b.records[id]; found {
-		delete(b.records, id)
-		_ = b.save()
+func (s *groupStore) forget(id int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if _, found := s.records[id]; found {
+		delete(s.records, id)
+		_ = s.save()
 	}
 }
 
-func (b *groupStore) save() error {
-	data, err := json.Marshal(b.records)
+func (s *groupStore) save() error {
+	data, err := json.Marshal(s.records)
 	if err == nil {
-		err = host.WriteFile(b.file, data, 0o600)
+		err = host.WriteFile(s.file, data, 0o600)
 	}
 	if err != nil {
 		return fmt.Errorf("note the node's RSD groups: %w", err)

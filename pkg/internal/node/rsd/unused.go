@@ -26,10 +26,10 @@ func (m *Manager) Sweep(ctx context.Context, wanted func() []npu.Set, checkNotIn
 	if len(unwanted) == 0 {
 		return nil
 	}
-	for id, n := range unwanted {
-		if n.State == live {
+	for id, record := range unwanted {
+		if record.State == live {
 			// A failed save is ignored, because the record in memory has changed all the same.
-			_ = m.store.set(id, n.Members, released)
+			_ = m.store.set(id, record.Members, released)
 		}
 	}
 	report, err := m.read(ctx)
@@ -65,8 +65,8 @@ func (m *Manager) Forget(wanted []npu.Set) {
 
 func (m *Manager) unwanted(wanted []npu.Set) map[int]groupRecord {
 	records := m.store.all()
-	maps.DeleteFunc(records, func(_ int, n groupRecord) bool {
-		return n.State != released && slices.ContainsFunc(wanted, n.Members.Equal)
+	maps.DeleteFunc(records, func(_ int, record groupRecord) bool {
+		return record.State != released && slices.ContainsFunc(wanted, record.Members.Equal)
 	})
 	return records
 }

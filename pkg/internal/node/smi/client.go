@@ -1,4 +1,5 @@
-// Package smi speaks the command line of rbln-smi, in each of its dialects.
+// Package smi owns the command line of rbln-smi and the parsing of its output. Releases of rbln-smi differ in how
+// they name devices, which this package calls a [Dialect]. It has no state and no locks.
 package smi
 
 import (
@@ -11,7 +12,7 @@ import (
 	"time"
 )
 
-// The vendor's own components allow the same.
+// These timeouts are the same as those of the vendor's own components.
 const (
 	queryTimeout  = 5 * time.Second
 	changeTimeout = 10 * time.Second
@@ -72,7 +73,8 @@ func (c Client) Version(ctx context.Context) (string, error) {
 // Dialect asks rbln-smi for its dialect, which its version does not tell.
 func (c Client) Dialect(ctx context.Context) (Dialect, error) {
 	output, err := c.run(ctx, queryTimeout, "group", "--help")
-	switch help := strings.Join(strings.Fields(strings.ToLower(string(output))), " "); {
+	help := strings.Join(strings.Fields(strings.ToLower(string(output))), " ")
+	switch {
 	case strings.Contains(help, "pci address"):
 		return byAddress, nil
 	case strings.Contains(help, "attach npu ids"):
@@ -80,7 +82,8 @@ func (c Client) Dialect(ctx context.Context) (Dialect, error) {
 	case err != nil:
 		return 0, err
 	}
-	return 0, errors.New("rbln-smi group --help does not say how to name devices: this driver release is not supported")
+	return 0, errors.New("rbln-smi group --help does not say how to name devices: " +
+		"this driver release is not supported")
 }
 
 // CreateGroup asks for a group of devices that a recent report showed in the default group.

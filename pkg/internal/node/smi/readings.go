@@ -11,8 +11,8 @@ import (
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
-// Readings returns what the sensors say, by rblnN name. They are parsed apart from a [Report], so
-// that an odd one can never fail a hand-over.
+// Readings returns what the sensors say, by rblnN name. Readings are parsed separately from a [Report], so that a
+// malformed sensor value can never fail a prepare.
 func (c Client) Readings(ctx context.Context) (map[string]npu.Reading, error) {
 	output, err := c.run(ctx, queryTimeout, "-j")
 	if err != nil {
@@ -47,14 +47,17 @@ func parseReadings(output []byte) (map[string]npu.Reading, error) {
 	readings := map[string]npu.Reading{}
 	for _, d := range wire.Devices {
 		readings[string(d.Device)] = npu.Reading{
-			Celsius: d.Temperature.measure("C", 1), CardWatts: d.CardPower.measure("uW", 1e6), Utilization: d.Util.measure("%", 1),
-			MemoryUsed: d.Memory.Used.measure("B", 1), MemoryTotal: d.Memory.Total.measure("B", 1),
+			Celsius:     d.Temperature.measure("C", 1),
+			CardWatts:   d.CardPower.measure("uW", 1e6),
+			Utilization: d.Util.measure("%", 1),
+			MemoryUsed:  d.Memory.Used.measure("B", 1),
+			MemoryTotal: d.Memory.Total.measure("B", 1),
 		}.Plausible()
 	}
 	return readings, nil
 }
 
-// measure reads a number that has the given unit or none. With any other it is nil.
+// measure parses a number that has the given unit or none, and divides it. It returns nil for any other text.
 func (s scalar) measure(unit string, divisor float64) *float64 {
 	value, err := strconv.ParseFloat(strings.TrimSpace(strings.TrimSuffix(string(s), unit)), 64)
 	if err != nil {

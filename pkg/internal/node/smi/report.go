@@ -52,7 +52,8 @@ type scalar string
 func (s *scalar) UnmarshalJSON(data []byte) error {
 	var text string
 	if data[0] == '"' && !bytes.ContainsRune(data, '\\') && utf8.Valid(data) {
-		text = string(data[1 : len(data)-1]) // the usual case, for which each group change waits hundreds of times
+		// A plain string skips the JSON decoder, because each group change waits for hundreds of these values.
+		text = string(data[1 : len(data)-1])
 	} else if err := json.Unmarshal(data, &text); err != nil {
 		var number json.Number
 		if json.Unmarshal(data, &number) != nil {
@@ -60,7 +61,8 @@ func (s *scalar) UnmarshalJSON(data []byte) error {
 		}
 		text = number.String()
 	}
-	if text = strings.TrimSpace(text); !strings.EqualFold(text, "N/A") {
+	text = strings.TrimSpace(text)
+	if !strings.EqualFold(text, "N/A") {
 		*s = scalar(text)
 	}
 	return nil
@@ -111,7 +113,8 @@ func parseReport(output []byte) (Report, error) {
 	report := Report{DriverVersion: string(wire.KMDVersion)}
 	seen := map[npu.Address]bool{}
 	for _, d := range wire.Devices {
-		// One broken device must not hide the others, nor its own place in a group.
+		// A device without a readable address stays in the report, so that it hides neither the other devices nor
+		// the fact that its group has another member.
 		address, err := npu.ParseAddress(string(d.PCI.BusID))
 		if err == nil {
 			if seen[address] {
@@ -131,7 +134,9 @@ func parseReport(output []byte) (Report, error) {
 		return Report{}, errors.New("no device in it has a PCI address")
 	}
 	for _, c := range wire.Contexts {
-		report.Contexts = append(report.Contexts, Context{Index: int(c.NPU.number()), PID: string(c.PID), Process: string(c.Process)})
+		report.Contexts = append(report.Contexts, Context{
+			Index: int(c.NPU.number()), PID: string(c.PID), Process: string(c.Process),
+		})
 	}
 	return report, nil
 }

@@ -1,4 +1,4 @@
-// Package tracing sends OpenTelemetry traces of hand-overs to an OTLP collector.
+// Package tracing owns the agent's OpenTelemetry tracer, which sends traces of prepares to an OTLP collector.
 package tracing
 
 import (
@@ -32,8 +32,7 @@ const (
 func New(ctx context.Context, endpoint, node string) (tracer trace.Tracer, flush func(), err error) {
 	tracer, flush = noop.Tracer{}, func() {}
 	endpoint = strings.TrimSpace(endpoint)
-	if endpoint+os.Getenv("OTEL_EXPORTER_OTLP_ENDPOINT")+os.Getenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") == "" ||
-		strings.EqualFold(os.Getenv("OTEL_SDK_DISABLED"), "true") || strings.EqualFold(os.Getenv("OTEL_TRACES_EXPORTER"), "none") {
+	if !isEnabled(endpoint) {
 		return tracer, flush, nil
 	}
 	var options []otlptracegrpc.Option
@@ -45,7 +44,9 @@ func New(ctx context.Context, endpoint, node string) (tracer trace.Tracer, flush
 		options = append(options, otlptracegrpc.WithEndpointURL(target))
 	}
 	described, err := resource.New(ctx, resource.WithAttributes(
-		attribute.String("service.name", scope), attribute.String("service.version", version.Version), attribute.String("k8s.node.name", node),
+		attribute.String("service.name", scope),
+		attribute.String("service.version", version.Version),
+		attribute.String("k8s.node.name", node),
 	), resource.WithFromEnv())
 	if err != nil {
 		return tracer, flush, fmt.Errorf("OTEL_RESOURCE_ATTRIBUTES: %w", err)
@@ -58,13 +59,25 @@ func New(ctx context.Context, endpoint, node string) (tracer trace.Tracer, flush
 	return provider.Tracer(scope), func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), flushTimeout)
 		defer cancel()
-		_ = provider.Shutdown(ctx) // the last spans are lost with a dead collector
+		// If the collector is down, the last spans are lost and the agent exits all the same.
+		_ = provider.Shutdown(ctx)
 	}, nil
+}
+
+// isEnabled reports whether a collector is configured and no standard variable turns tracing off.
+func isEnabled(endpoint string) bool {
+	hasCollector := endpoint != "" ||
+		os.Getenv("OTEL_EXPORTER_OTLP_ENDPOINT") != "" ||
+		os.Getenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") != ""
+	turnedOff := strings.EqualFold(os.Getenv("OTEL_SDK_DISABLED"), "true") ||
+		strings.EqualFold(os.Getenv("OTEL_TRACES_EXPORTER"), "none")
+	return hasCollector && !turnedOff
 }
 
 // Child starts a span below the one in ctx. Outside a traced call it records nothing.
 func Child(ctx context.Context, name string, attributes ...attribute.KeyValue) (context.Context, trace.Span) {
-	return trace.SpanFromContext(ctx).TracerProvider().Tracer(scope).Start(ctx, name, trace.WithAttributes(attributes...))
+	tracer := trace.SpanFromContext(ctx).TracerProvider().Tracer(scope)
+	return tracer.Start(ctx, name, trace.WithAttributes(attributes...))
 }
 
 // End ends a span with its outcome.

@@ -19,7 +19,7 @@ func (e *InUse) Error() string { return fmt.Sprintf("waiting for %s, which uses 
 // of the rebellions driver counts for all of that driver's devices: it reaches them through a group,
 // whose members only rbln-smi knows.
 func Unused(root host.Root, addresses ...npu.Address) error {
-	// Every process of the host sees the default group, so that one counts only while it is open.
+	// Every process of the host can reach the default group, so that group's node counts only while it is open.
 	var reached, opened []npu.Node
 	var native bool
 	for _, address := range addresses {
@@ -34,9 +34,13 @@ func Unused(root host.Root, addresses ...npu.Address) error {
 	}
 	if native {
 		for _, hostPath := range nativeNodes(root) {
-			if node, err := root.Node(hostPath); err == nil && hostPath == host.GroupNode {
+			node, err := root.Node(hostPath)
+			if err != nil {
+				continue
+			}
+			if hostPath == host.GroupNode {
 				opened = append(opened, node)
-			} else if err == nil {
+			} else {
 				reached = append(reached, node)
 			}
 		}
@@ -55,7 +59,8 @@ func Unused(root host.Root, addresses ...npu.Address) error {
 
 // nativeNodes lists the rebellions driver's devices and groups.
 func nativeNodes(root host.Root) (hostPaths []string) {
-	names, _ := root.List("/dev") // no directory, no nodes
+	// A directory that cannot be listed has no nodes to protect.
+	names, _ := root.List("/dev")
 	for _, name := range names {
 		if strings.HasPrefix(name, "rbln") || strings.HasPrefix(name, "rsd") {
 			hostPaths = append(hostPaths, path.Join("/dev", name))
@@ -63,7 +68,8 @@ func nativeNodes(root host.Root) (hostPaths []string) {
 	}
 	names, _ = root.List("/dev/accel")
 	for _, name := range names {
-		if owner, _ := root.Text(path.Join(host.AccelClass, name, "name")); strings.HasPrefix(owner, "rbln") {
+		owner, _ := root.Text(path.Join(host.AccelClass, name, "name"))
+		if strings.HasPrefix(owner, "rbln") {
 			hostPaths = append(hostPaths, path.Join("/dev/accel", name))
 		}
 	}

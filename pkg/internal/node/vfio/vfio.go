@@ -1,7 +1,8 @@
-// Package vfio moves NPUs between the rebellions driver and vfio-pci, which passes them to virtual machines.
+// Package vfio owns the binding of NPUs: it moves them between the rebellions driver and vfio-pci, which passes
+// them to virtual machines.
 //
-// Each move goes by the device's driver link alone and takes only the steps that are left, so
-// repeating it finishes one that a crash cut short and does nothing to one that is complete.
+// Each move looks only at the device's driver link and takes the steps that are left. Repeating a move therefore
+// finishes one that a crash cut short, and does nothing to one that is complete.
 package vfio
 
 import (
@@ -50,17 +51,19 @@ func IsBound(root host.Root, address npu.Address) bool {
 // IsReleased reports whether nothing is left for [Binder.Restore] to do, because the device is with the rebellions
 // driver, has left the bus, or waits for that module with no driver.
 func IsReleased(root host.Root, address npu.Address) bool {
-	override, _ := root.Text(path.Join(deviceDir(address), "driver_override")) // A device that has gone has none.
+	// A device that has left the bus has no override to read.
+	override, _ := root.Text(path.Join(deviceDir(address), "driver_override"))
 	switch link(root, address, "driver") {
 	case host.Module:
 		return true
 	case "":
-		return override != Driver && (!root.Exists(deviceDir(address)) || !root.Exists(driverDir(host.Module)))
+		nothingToBind := !root.Exists(deviceDir(address)) || !root.Exists(driverDir(host.Module))
+		return override != Driver && nothingToBind
 	}
 	return false
 }
 
-// Binder moves one device at a time. Only [Binder.Settled] may be called beside another method.
+// Binder moves one device at a time. Only [Binder.Settled] may be called concurrently with another method.
 type Binder struct {
 	Root host.Root
 	// Timeout is how long the kernel may take over one step.
@@ -90,7 +93,8 @@ func (b *Binder) Load(ctx context.Context) error {
 		err = errors.New("modprobe succeeded, but the driver has not appeared")
 	}
 	if err != nil {
-		return fmt.Errorf("the host cannot load %s; install the modules vfio, vfio_pci and vfio_iommu_type1 for its kernel: %w", Driver, err)
+		return fmt.Errorf("the host cannot load %s; "+
+			"install the modules vfio, vfio_pci and vfio_iommu_type1 for its kernel: %w", Driver, err)
 	}
 	return nil
 }
@@ -104,7 +108,7 @@ func (b *Binder) Bind(ctx context.Context, address npu.Address) error {
 	if err := Unused(b.Root, address); err != nil {
 		return err
 	}
-	// The override first, so that a driver that is loaded meanwhile cannot take the device.
+	// The override is set before the unbind, so that a driver that is loaded meanwhile cannot take the device.
 	if err := b.override(ctx, address, Driver); err != nil {
 		return err
 	}
@@ -142,7 +146,8 @@ func (b *Binder) Restore(ctx context.Context, address npu.Address) error {
 	return b.bindNative(ctx, address)
 }
 
-// bindNative names the driver, since drivers_probe gives the device back to a vfio-pci that has its IDs.
+// bindNative binds the device to the rebellions driver. It writes to that driver's bind file, because drivers_probe
+// would give the device back to a vfio-pci that has been told the device's IDs.
 func (b *Binder) bindNative(ctx context.Context, address npu.Address) error {
 	bindFile := path.Join(driverDir(host.Module), "bind")
 	if link(b.Root, address, "physfn") == "" {
@@ -165,15 +170,17 @@ func (b *Binder) override(ctx context.Context, address npu.Address, driver strin
 // move writes the device's address to a file, and waits for the driver that this should give it.
 func (b *Binder) move(ctx context.Context, address npu.Address, file, driver string) error {
 	before := link(b.Root, address, "driver")
-	// An unbind has worked even if a driver has taken the device since.
 	moved := func() bool {
 		now := link(b.Root, address, "driver")
-		return now == driver || driver == "" && now != before
+		// An unbind has worked even if another driver has taken the device since.
+		unbound := driver == "" && now != before
+		return now == driver || unbound
 	}
 	if moved() {
 		return nil
 	}
-	if err := b.write(ctx, address, file, string(address)); err != nil && !moved() {
+	err := b.write(ctx, address, file, string(address))
+	if err != nil && !moved() {
 		return err
 	}
 	if !b.await(ctx, moved) {
@@ -183,9 +190,12 @@ func (b *Binder) move(ctx context.Context, address npu.Address, file, driver str
 }
 
 func (b *Binder) await(ctx context.Context, condition func() bool) bool {
-	return wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, b.Timeout, true, func(context.Context) (bool, error) { return condition(), nil }) == nil
+	holds := func(context.Context) (bool, error) { return condition(), nil }
+	return wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, b.Timeout, true, holds) == nil
 }
 
+// write writes to a sysfs file, and gives up after the timeout. It refuses while an earlier write for the same
+// device still hangs, so that stuck threads do not pile up.
 func (b *Binder) write(ctx context.Context, address npu.Address, hostPath, value string) error {
 	file, err := b.Root.Path(hostPath)
 	if err != nil {
@@ -216,7 +226,9 @@ func writeOnce(ctx context.Context, name, value string) error {
 	if err != nil {
 		return err
 	}
-	if err = ctx.Err(); err == nil { // after a long wait the device may have a user again
+	// Opening may have blocked for so long that the device has a user again, so a late write is skipped.
+	err = ctx.Err()
+	if err == nil {
 		_, err = file.WriteString(value)
 	}
 	return errors.Join(err, file.Close())

@@ -15,7 +15,8 @@ import (
 func OutOfService(list string, devices []npu.Device) (npu.Set, error) {
 	var named []npu.Address
 	var unknown []string
-	for _, entry := range strings.FieldsFunc(list, func(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune(",;\"'[]\ufeff", r) }) {
+	isSeparator := func(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune(",;\"'[]\ufeff", r) }
+	for _, entry := range strings.FieldsFunc(list, isSeparator) {
 		before := len(named)
 		for _, device := range devices {
 			// lspci leaves out the domain, and a serial that YAML took for a number has lost its zeros.

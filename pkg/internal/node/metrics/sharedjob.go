@@ -6,9 +6,10 @@ import (
 	"time"
 )
 
-// reused shares one run of a slow job among the scrapes that come during it or shortly after, so
-// that no number of scrapers adds load on the driver or the kubelet.
-type reused[T any] struct {
+// sharedJob shares one run of a slow job among the scrapes that come during it or shortly after, so that more
+// scrapers add no load on the driver or the kubelet.
+type sharedJob[T any] struct {
+	// mu guards last. It is never held while the job runs.
 	mu   sync.Mutex
 	last *run[T]
 }
@@ -20,10 +21,11 @@ type run[T any] struct {
 }
 
 // start begins the job unless a run is under way or ended less than maxAge ago.
-func (r *reused[T]) start(maxAge time.Duration, job func() T) *run[T] {
+func (r *sharedJob[T]) start(maxAge time.Duration, job func() T) *run[T] {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.last == nil || r.last.finished() && time.Since(r.last.ended) >= maxAge {
+	expired := r.last != nil && r.last.finished() && time.Since(r.last.ended) >= maxAge
+	if r.last == nil || expired {
 		next := &run[T]{done: make(chan struct{})}
 		r.last = next
 		go func() {
@@ -36,7 +38,7 @@ func (r *reused[T]) start(maxAge time.Duration, job func() T) *run[T] {
 }
 
 // drain waits for the run under way.
-func (r *reused[T]) drain() {
+func (r *sharedJob[T]) drain() {
 	r.mu.Lock()
 	last := r.last
 	r.mu.Unlock()
