@@ -55,7 +55,8 @@ func Open(stateDir, runDir string) (*Ledger, error) {
 		tombstoneDir: filepath.Join(runDir, "ledger-deleted"), tombstones: map[string]bool{},
 	}
 	var err error
-	if l.lock, err = os.Open(stateDir); err != nil {
+	l.lock, err = os.Open(stateDir)
+	if err != nil {
 		return nil, fmt.Errorf("open the state directory (STATE_DIR): %w", err)
 	}
 	if err := syscall.Flock(int(l.lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
