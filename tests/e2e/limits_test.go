@@ -183,6 +183,11 @@ func testWaitingPodFollowsChangeOver(t *testing.T, c *harness.Cluster) {
 		return errors.Join(c.API.Get(ctx, client.ObjectKey{Namespace: ns.Name, Name: "serve"}, &deployment), differs(int32(1), deployment.Status.Replicas))
 	})
 	askForAPI(t, c, rebelNode, v1alpha1.APIDRA)
+	// Until the kubelet has updated the Node, the scheduler would bind the waiting pod, and the kubelet would fail it.
+	harness.Eventually(t, "the Node to advertise no NPU", func(ctx context.Context) error {
+		count, err := npuNode{name: rebelNode, api: v1alpha1.APIDevicePlugin}.offered(ctx, c)
+		return errors.Join(err, differs(0, count))
+	})
 	ns.Delete("old")
 	pod := awaitReplica(t, c, ns, "serve", "")
 	ns.AwaitReady(pod)

@@ -78,6 +78,23 @@ func (s *site) testScopedQuota(t *testing.T) {
 		team.create(pod)
 	}
 
+	byClass := limitsPod("class", corev1.ResourceName(quota.ClassResource(rbln.DRADriver)), 4)
+	byClass.Spec.PriorityClassName = "urgent"
+	team.awaitRefusal(byClass, "exceeded quota: urgent")
+
+	terminating := &corev1.ResourceQuota{ObjectMeta: named("terminating"), Spec: corev1.ResourceQuotaSpec{
+		Hard: amount(quota.TotalKey, 2), Scopes: []corev1.ResourceQuotaScope{corev1.ResourceQuotaScopeTerminating},
+	}}
+	team.create(terminating)
+	addDeadline := client.RawPatch(types.MergePatchType, []byte(`{"spec": {"activeDeadlineSeconds": 3600}}`))
+	eventually(t, func() error {
+		if err := team.Patch(t.Context(), byLimits, addDeadline, client.DryRunAll); err == nil || !strings.Contains(err.Error(), "exceeded quota: terminating") {
+			return fmt.Errorf("moving a pod into a full scope gave: %w", err)
+		}
+		return nil
+	})
+
+	must(t, team.Delete(t.Context(), terminating))
 	must(t, team.Delete(t.Context(), scoped))
 	s.awaitGone(t, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "rbln-quota-" + team.name}})
 }

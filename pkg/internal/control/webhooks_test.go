@@ -100,6 +100,11 @@ func (s *site) testConversion(t *testing.T) {
 	if team.create(loose, client.DryRunAll); templateOf(loose) != "rbln-limits-npu-16-any" || len(team.warnings) != 1 {
 		t.Errorf("any 16 got %s, and the warnings %q", templateOf(loose), team.warnings)
 	}
+	several := limitsPod("several", rbln.Resource, 64)
+	several.Annotations = map[string]string{limits.PlacementAnnotation: "any"}
+	if team.create(several, client.DryRunAll); templateOf(several) != "rbln-limits-npu-32" {
+		t.Errorf("any 64 got %s", templateOf(several))
+	}
 	unequal := limitsPod("unequal", rbln.Resource, 2)
 	unequal.Spec.Containers[0].Resources.Requests = amount(rbln.Resource, 1)
 	team.awaitRefusal(unequal, "must be equal to rebellions.ai/npu limit")
@@ -112,6 +117,8 @@ apiVersion: v1
 kind: Pod
 metadata: {name: job}
 spec:
+  nodeName: claims
+  affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: spot, operator: DoesNotExist}]}]}}}
   resourceClaims: [{name: nic, resourceClaimName: nic}]
   initContainers: [{name: compile, image: job, resources: {limits: {rebellions.ai/npu: 4}}}]
   containers:

@@ -68,6 +68,14 @@ func deviceOfResource(resource corev1.ResourceName) device {
 	return device{}
 }
 
+// ClassResource returns the name under which a pod's limits ask for a DeviceClass. Kubernetes gives every class one from 1.36.
+func ClassResource(class string) string { return resourcev1.ResourceDeviceClassPrefix + class }
+
+// MayBeNPU reports whether a name in a pod's limits is that of an NPU, or that of any DeviceClass.
+func MayBeNPU(resource string) bool {
+	return rbln.IsResource(resource) || strings.HasPrefix(resource, resourcev1.ResourceDeviceClassPrefix)
+}
+
 // Keys returns, in order, those of a quota's keys that this package enforces.
 func Keys(quota *corev1.ResourceQuota, driver string) (keys []corev1.ResourceName) {
 	for key := range quota.Spec.Hard {

@@ -5,8 +5,10 @@ package quota
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"rbln-npu-operator/pkg/internal/limits"
@@ -16,7 +18,7 @@ import (
 type Namespace struct {
 	// Driver names the DRA driver.
 	Driver string
-	// Pods leaves out those that have ended.
+	// Pods leaves out those that have ended. A pod that is moving to another scope is there twice.
 	Pods   []Pod
 	Claims []Claim
 }
@@ -53,14 +55,16 @@ func (n Namespace) Used(quota *corev1.ResourceQuota, key corev1.ResourceName) fl
 
 	var quarters int64
 	counted := map[*Claim]bool{}
+	countedPods := map[types.UID]bool{}
 	for _, pod := range n.Pods {
-		if pod.Traits.meetAll(scopes) {
+		if pod.Traits.meetAll(scopes) && !countedPods[pod.UID] {
+			countedPods[pod.UID] = true
 			quarters += c.ofPod(pod, claims, counted)
 		}
 	}
 	// Scopes select pods, so a claim that no selected pod uses counts only in a quota without scopes.
 	for i := range n.Claims {
-		if claim := &n.Claims[i]; len(scopes) == 0 && !counted[claim] {
+		if claim := &n.Claims[i]; len(scopes) == 0 && !counted[claim] && !claim.Abandoned {
 			quarters += c.ofClaim(claim, "")
 		}
 	}
@@ -68,15 +72,16 @@ func (n Namespace) Used(quota *corev1.ResourceQuota, key corev1.ResourceName) fl
 }
 
 type claimIndex struct {
-	byName  map[string]*Claim
+	// byName has several claims under a name after a try to create one that exists.
+	byName  map[string][]*Claim
 	byOwner map[types.UID][]*Claim
 }
 
 func indexClaims(claims []Claim) claimIndex {
-	index := claimIndex{map[string]*Claim{}, map[types.UID][]*Claim{}}
+	index := claimIndex{map[string][]*Claim{}, map[types.UID][]*Claim{}}
 	for i := range claims {
 		claim := &claims[i]
-		index.byName[claim.Name] = claim
+		index.byName[claim.Name] = append(index.byName[claim.Name], claim)
 		index.byOwner[claim.Owner] = append(index.byOwner[claim.Owner], claim)
 	}
 	return index
@@ -85,8 +90,8 @@ func indexClaims(claims []Claim) claimIndex {
 // of returns the claims that may serve one of a pod's entries. Only their names in the pod's spec and status are
 // certain, but a claim is made a moment before the status names it.
 func (index claimIndex) of(pod Pod, entry PodClaim) (claims []*Claim) {
-	if claim := index.byName[entry.Claim]; claim != nil {
-		return []*Claim{claim}
+	if named := index.byName[entry.Claim]; len(named) > 0 {
+		return named
 	}
 	for _, claim := range index.byOwner[pod.UID] {
 		if claim.NameInPod == entry.Name {
@@ -115,7 +120,11 @@ func (c counter) ofPod(pod Pod, claims claimIndex, counted map[*Claim]bool) (qua
 
 	var ofLimits, ofLimitsClaim int64
 	for resource, count := range pod.Limits {
-		ofLimits += count * c.ofDevice(deviceOfResource(resource), resource, "")
+		if class, isClass := strings.CutPrefix(string(resource), resourcev1.ResourceDeviceClassPrefix); isClass {
+			ofLimits += count * c.ofDevice(deviceOfClass(class, c.driver), "", class)
+		} else {
+			ofLimits += count * c.ofDevice(deviceOfResource(resource), resource, "")
+		}
 	}
 	for _, claim := range claims.byOwner[pod.UID] {
 		if claim.ForLimits || claim.Name == pod.LimitsClaim {

@@ -45,6 +45,8 @@ func TestEveryRouteCounts(t *testing.T) {
 	const atomKey, vf4Key = "requests.rebellions.ai/ATOM", "requests.rebellions.ai/npu-vf4"
 	servedByKubernetes := limited("p", rbln.Resource, 4)
 	servedByKubernetes.LimitsClaim = "made"
+	abandoned := claim("abandoned", driver, 4)
+	abandoned.Abandoned = true
 	for name, test := range map[string]struct {
 		pods   []Pod
 		claims []Claim
@@ -52,15 +54,19 @@ func TestEveryRouteCounts(t *testing.T) {
 		otherKey           corev1.ResourceName
 		total, class, atom float64
 	}{
-		"limits on both APIs":     {pods: []Pod{limited("a", rbln.Resource, 4), converted("b", rbln.Resource, 2)}, total: 6, class: 2},
-		"the families' names":     {pods: []Pod{limited("a", rbln.AtomResource, 1), converted("b", rbln.AtomResource, 2), converted("c", rbln.RebelResource, 4)}, total: 7, class: 6, atom: 3},
-		"the families' classes":   {claims: []Claim{claim("a", "atom."+driver, 1), claim("b", "rebel100."+driver, 2), claim("c", driver, 4)}, total: 7, class: 7},
-		"a pod and its claim":     {pods: []Pod{converted("p", rbln.AtomResource, 4)}, claims: []Claim{madeFor("p", claim("c", driver, 4))}, total: 4, class: 4, atom: 4},
-		"an imitated template":    {pods: []Pod{converted("p", rbln.Resource, 1)}, claims: []Claim{madeFor("p", claim("c", driver, 32))}, total: 32, class: 32},
-		"two claims for one name": {pods: []Pod{converted("p", rbln.Resource, 4)}, claims: []Claim{madeFor("p", claim("c", driver, 4)), madeFor("p", claim("d", driver, 4))}, total: 8, class: 8},
-		"the scheduler's claim":   {pods: []Pod{servedByKubernetes}, claims: []Claim{madeFor("p", claim("made", driver, 4))}, total: 4, class: 4},
-		"an imitation of that":    {pods: []Pod{servedByKubernetes}, claims: []Claim{madeFor("p", claim("forged", driver, 4))}, total: 8, class: 4},
-		"alternatives":            {claims: []Claim{{Name: "c", Requests: []Request{{{driver, 2}, {"atom." + driver, 4}}}}}, total: 4, class: 4},
+		"limits on both APIs":       {pods: []Pod{limited("a", rbln.Resource, 4), converted("b", rbln.Resource, 2)}, total: 6, class: 2},
+		"the families' names":       {pods: []Pod{limited("a", rbln.AtomResource, 1), converted("b", rbln.AtomResource, 2), converted("c", rbln.RebelResource, 4)}, total: 7, class: 6, atom: 3},
+		"the families' classes":     {claims: []Claim{claim("a", "atom."+driver, 1), claim("b", "rebel100."+driver, 2), claim("c", driver, 4)}, total: 7, class: 7},
+		"a pod and its claim":       {pods: []Pod{converted("p", rbln.AtomResource, 4)}, claims: []Claim{madeFor("p", claim("c", driver, 4))}, total: 4, class: 4, atom: 4},
+		"an imitated template":      {pods: []Pod{converted("p", rbln.Resource, 1)}, claims: []Claim{madeFor("p", claim("c", driver, 32))}, total: 32, class: 32},
+		"two claims for one name":   {pods: []Pod{converted("p", rbln.Resource, 4)}, claims: []Claim{madeFor("p", claim("c", driver, 4)), madeFor("p", claim("d", driver, 4))}, total: 8, class: 8},
+		"the scheduler's claim":     {pods: []Pod{servedByKubernetes}, claims: []Claim{madeFor("p", claim("made", driver, 4))}, total: 4, class: 4},
+		"an imitation of that":      {pods: []Pod{servedByKubernetes}, claims: []Claim{madeFor("p", claim("forged", driver, 4))}, total: 8, class: 4},
+		"a class's name in limits":  {pods: []Pod{limited("a", corev1.ResourceName(ClassResource(driver)), 4), limited("b", corev1.ResourceName(ClassResource("gpu.example.com")), 2)}, total: 4, class: 4},
+		"a pod that changes scope":  {pods: []Pod{converted("p", rbln.Resource, 4), converted("p", rbln.Resource, 4)}, total: 4, class: 4},
+		"a lost pod's claim":        {claims: []Claim{abandoned}},
+		"that claim in other hands": {pods: []Pod{{UID: "q", Claims: []PodClaim{{Claim: abandoned.Name}}}}, claims: []Claim{abandoned}, total: 4, class: 4},
+		"alternatives":              {claims: []Claim{{Name: "c", Requests: []Request{{{driver, 2}, {"atom." + driver, 4}}}}}, total: 4, class: 4},
 		"functions and VMs": {
 			pods:   []Pod{converted("a", rbln.VF4Resource, 2), limited("b", "rebellions.ai/RBLN-CA25_PF", 1)},
 			claims: []Claim{claim("c", "vfio-"+driver, 1), claim("d", rbln.VF1Class, 1)}, total: 3.5, class: 2.5,
@@ -116,6 +122,15 @@ func TestScopesSelectPodsAndTheirClaims(t *testing.T) {
 		if got := namespace.Used(q, TotalKey); got != want {
 			t.Errorf("the scope %q counts %v, want %v", scope, got, want)
 		}
+	}
+}
+
+func TestSecondCreateDoesNotHideAClaimFromAScope(t *testing.T) {
+	q := quotaOf(TotalKey)
+	q.Spec.Scopes = []corev1.ResourceQuotaScope{corev1.ResourceQuotaScopeNotTerminating}
+	namespace := Namespace{driver, []Pod{{UID: "p", Claims: []PodClaim{{Claim: "big"}}}}, []Claim{claim("big", driver, 8), claim("big", driver, 1)}}
+	if got := namespace.Used(q, TotalKey); got < 8 {
+		t.Errorf("the scope counts %v, but its pod holds 8", got)
 	}
 }
 

@@ -43,7 +43,9 @@ type Claim struct {
 	Owner     types.UID `json:"owner,omitempty"`
 	NameInPod string    `json:"nameInPod,omitempty"`
 	// ForLimits says that a scheduler is known to have made the claim for its owner's limits.
-	ForLimits bool      `json:"forLimits,omitempty"`
+	ForLimits bool `json:"forLimits,omitempty"`
+	// Abandoned says that the claim was made for a pod that no longer counts. It counts only if another pod uses it.
+	Abandoned bool      `json:"-"`
 	Requests  []Request `json:"requests,omitempty"`
 }
 
@@ -60,7 +62,7 @@ type Devices struct {
 func PodOf(pod *corev1.Pod) Pod {
 	record := Pod{UID: pod.UID, Traits: traitsOf(pod), Limits: map[corev1.ResourceName]int64{}}
 	for name, quantity := range resourcehelper.PodLimits(pod, resourcehelper.PodResourcesOptions{ExcludeOverhead: true}) {
-		if deviceOfResource(name).quarters == 0 || quantity.Sign() <= 0 {
+		if !MayBeNPU(string(name)) || quantity.Sign() <= 0 {
 			continue
 		}
 		record.Limits[name] = maxLimit
@@ -80,6 +82,12 @@ func PodOf(pod *corev1.Pod) Pod {
 		record.LimitsClaim = status.ResourceClaimName
 	}
 	return record
+}
+
+// Owns reports whether a claim was made for this pod's limits, going by the pod's status, which a tenant cannot forge.
+func (p Pod) Owns(claim Claim) bool {
+	named := func(entry PodClaim) bool { return entry.Template != "" && entry.Claim == claim.Name }
+	return claim.Name == p.LimitsClaim || slices.ContainsFunc(p.Claims, named)
 }
 
 // ClaimOf reads a claim. It leaves out the requests for other drivers' devices, and those with admin access, which hold nothing.

@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/pkg/internal/limits"
+	"rbln-npu-operator/pkg/internal/shape"
 )
 
 // podAsk is what a pod asks for in its limits, and what the cluster makes of that.
@@ -22,6 +23,8 @@ type podAsk struct {
 	// native says that Kubernetes itself serves these limits through DRA, on the first free chips, as it does from 1.36.
 	native bool
 	ranges rangeRules
+	// warnings tell the pod's author where a conversion differs from what the pod asks for.
+	warnings []string
 }
 
 func (c *caches) readAsk(ctx context.Context, pod *corev1.Pod) (podAsk, error) {
@@ -47,7 +50,22 @@ func (c *caches) readAsk(ctx context.Context, pod *corev1.Pod) (podAsk, error) {
 			return ptr.Deref(class.Spec.ExtendedResourceName, "") == string(resource)
 		})
 	}
+	if placement == limits.Anywhere && !ask.native {
+		ask.spareScheduler()
+	}
 	return ask, nil
+}
+
+// spareScheduler is for a pod that takes any free chips. Where its last claim does not fit,
+// the scheduler tries every set of chips for the claims before it.
+func (a *podAsk) spareScheduler() {
+	switch {
+	case len(a.totals) > 1 || a.npus() > shape.MaxNPUs:
+		a.placement = limits.Aligned
+		a.warnings = append(a.warnings, "the pod needs several claims, so its NPUs are aligned: any free chips would stall the scheduler")
+	case a.npus() > shape.MaxPlainCount:
+		a.warnings = append(a.warnings, fmt.Sprintf("more than %d NPUs come in up to %[1]d small blocks here, because any free chips would stall the scheduler", shape.MaxPlainCount))
+	}
 }
 
 // isConvertible is false for a pod that must keep its limits, or that gets what it wants without us.

@@ -20,8 +20,11 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/limits"
-	"rbln-npu-operator/pkg/internal/shape"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
+
+// routeAnnotation names the API that admission chose for a pod, on a cluster that has nodes on both.
+const routeAnnotation = rbln.Prefix + "npu.admitted-for"
 
 // converter is the webhook that turns limits into claims.
 type converter struct {
@@ -51,6 +54,7 @@ func (c *converter) handle(ctx context.Context, request admission.Request) admis
 		stored := &corev1.Pod{}
 		if err = json.Unmarshal(request.OldObject.Raw, stored); err == nil && limits.Valid(pod) {
 			limits.KeepConverted(pod, stored)
+			keepSentThroughScheduler(pod, stored)
 		}
 	} else if err = c.awaitQuotaWebhook(ctx, pod.Namespace); err == nil {
 		warnings, err = c.admit(ctx, pod, ptr.Deref(request.DryRun, false))
@@ -96,6 +100,10 @@ func (c *converter) admit(ctx context.Context, pod *corev1.Pod, dryRun bool) (wa
 	if _, static := pod.Annotations[corev1.MirrorPodAnnotationKey]; static || !limits.Valid(pod) {
 		return nil, nil
 	}
+	if _, again := pod.Annotations[routeAnnotation]; again {
+		c.unseen.remove(pod) // The API server calls a second time if another webhook has changed the pod.
+		delete(pod.Annotations, routeAnnotation)
+	}
 	if err := limits.Restore(pod); err != nil {
 		return nil, refusal{err}
 	}
@@ -117,10 +125,7 @@ func (c *converter) admit(ctx context.Context, pod *corev1.Pod, dryRun bool) (wa
 		return nil, refusal{err}
 	}
 	sendThroughScheduler(pod)
-	if ask.placement == limits.Anywhere && ask.npus() > shape.MaxPlainCount {
-		warnings = append(warnings, fmt.Sprintf("more than %d NPUs come in up to %[1]d small blocks here, because any free chips would stall the scheduler", shape.MaxPlainCount))
-	}
-	return warnings, nil
+	return ask.warnings, nil
 }
 
 func (c *converter) route(ctx context.Context, ask podAsk, dryRun bool) (v1alpha1.API, error) {
@@ -130,7 +135,7 @@ func (c *converter) route(ctx context.Context, ask podAsk, dryRun bool) (v1alpha
 	c.routing.Lock()
 	defer c.routing.Unlock()
 	// In this order, a pod that reaches the cache meanwhile is counted twice and is not missed.
-	unseen := c.unseen.npusByAPI()
+	unseen := c.unseen.sum()
 	fleet, err := c.caches.readFleet(ctx)
 	if err != nil {
 		return "", err
@@ -139,24 +144,9 @@ func (c *converter) route(ctx context.Context, ask podAsk, dryRun bool) (v1alpha
 		fleet.waiting[api] += npus
 	}
 	api := fleet.choose(ask).api
+	metav1.SetMetaDataAnnotation(&ask.pod.ObjectMeta, routeAnnotation, string(api))
 	if !dryRun {
 		c.unseen.add(ask.pod, api, ask.npus())
 	}
 	return api, nil
-}
-
-// sendThroughScheduler replaces spec.nodeName by an affinity to that node, since only the scheduler allocates claims.
-func sendThroughScheduler(pod *corev1.Pod) {
-	if pod.Spec.NodeName == "" {
-		return
-	}
-	onlyThatNode := corev1.NodeSelectorRequirement{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{pod.Spec.NodeName}}
-	affinity := ptr.Deref(pod.Spec.Affinity, corev1.Affinity{})
-	nodes := ptr.Deref(affinity.NodeAffinity, corev1.NodeAffinity{})
-	required := ptr.Deref(nodes.RequiredDuringSchedulingIgnoredDuringExecution, corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{}}})
-	for i := range required.NodeSelectorTerms {
-		required.NodeSelectorTerms[i].MatchFields = append(required.NodeSelectorTerms[i].MatchFields, onlyThatNode)
-	}
-	nodes.RequiredDuringSchedulingIgnoredDuringExecution, affinity.NodeAffinity = &required, &nodes
-	pod.Spec.Affinity, pod.Spec.NodeName = &affinity, ""
 }

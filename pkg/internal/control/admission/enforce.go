@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"time"
 
+	admissionv1 "k8s.io/api/admission/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -74,7 +75,11 @@ func (e *enforcer) readRequest(ctx context.Context, request admission.Request, d
 		if err := json.Unmarshal(request.Object.Raw, pod); err != nil || !concernsNPUs(pod) {
 			return nil, err
 		}
-		return &reservation{UID: pod.UID, Identity: "pod/" + pod.Name, Pods: []quota.Pod{quota.PodOf(pod)}}, nil
+		wanted := &reservation{UID: pod.UID, Identity: "pod/" + pod.Name, Pods: []quota.Pod{quota.PodOf(pod)}}
+		if request.Operation == admissionv1.Update {
+			wanted.Identity, wanted.AddsDeadline = "deadline/"+pod.Name, true
+		}
+		return wanted, nil
 	}
 
 	claim := &resourcev1.ResourceClaim{}

@@ -60,7 +60,7 @@ func (c *caches) readFleet(ctx context.Context) (*fleet, error) {
 		return nil, err
 	}
 
-	f := &fleet{waiting: map[v1alpha1.API]int64{}, genericName: usesGenericName(policy), defaultAPI: defaultAPI}
+	f := &fleet{waiting: npusByAPI{}, unschedulable: npusByAPI{}, genericName: usesGenericName(policy), defaultAPI: defaultAPI}
 	byName := map[string]fleetNode{}
 	for i := range rblnNodes.Items {
 		rblnNode := &rblnNodes.Items[i]
@@ -88,20 +88,36 @@ func (c *caches) readFleet(ctx context.Context) (*fleet, error) {
 			for resource, npus := range limits.Totals(pod) {
 				node.booked[resource] += npus
 			}
-		} else if pod.Spec.NodeName == "" && len(pod.Status.Conditions) == 0 {
-			f.addWaiting(pod)
+		} else if isUnschedulable(pod) {
+			f.unschedulable.add(pod)
+		} else if isAboutToBeTried(pod) {
+			f.waiting.add(pod)
 		}
 	}
 	return f, nil
 }
 
-func (f *fleet) addWaiting(pod *corev1.Pod) {
+// firstTryTime is how long a scheduler may take to try a new pod. After that the pod is taken to have no scheduler.
+const firstTryTime = 30 * time.Second
+
+func isAboutToBeTried(pod *corev1.Pod) bool {
+	return pod.Spec.NodeName == "" && len(pod.Status.Conditions) == 0 && time.Since(pod.CreationTimestamp.Time) < firstTryTime
+}
+
+func isUnschedulable(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Reason == corev1.PodReasonUnschedulable })
+}
+
+// npusByAPI sums up pods by the API for which they were admitted.
+type npusByAPI map[v1alpha1.API]int64
+
+func (sums npusByAPI) add(pod *corev1.Pod) {
 	for _, npus := range limits.Totals(pod) {
-		f.waiting[v1alpha1.APIDevicePlugin] += npus
+		sums[v1alpha1.APIDevicePlugin] += npus
 	}
 	for _, claim := range pod.Spec.ResourceClaims {
 		template, _ := limits.TemplateOf(claim)
-		f.waiting[v1alpha1.APIDRA] += int64(template.NPUs)
+		sums[v1alpha1.APIDRA] += int64(template.NPUs)
 	}
 }
 
@@ -142,11 +158,11 @@ func (u *unseenPods) remove(pod *corev1.Pod) {
 	}
 }
 
-func (u *unseenPods) npusByAPI() map[v1alpha1.API]int64 {
+func (u *unseenPods) sum() npusByAPI {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.pods = slices.DeleteFunc(u.pods, func(p unseenPod) bool { return time.Now().After(p.expires) })
-	npus := map[v1alpha1.API]int64{}
+	npus := npusByAPI{}
 	for _, pod := range u.pods {
 		npus[pod.api] += pod.npus
 	}

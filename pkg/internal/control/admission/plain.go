@@ -47,9 +47,20 @@ func plainClaimWarnings(claim resourcev1.DeviceClaim, driver string) []string {
 	default:
 		return nil
 	}
-	advice := fmt.Sprintf("for the closest chips, give the container `limits: {%s: %d}`", rbln.Resource, count)
-	if slices.Contains(npu.BlockSizes[:], int(count)) {
-		advice += fmt.Sprintf(", or use the shape that `kubectl rbln claim --npus %d` prints", count)
+	warnings := []string{fmt.Sprintf("%d NPUs by a plain count %s", count, harm)}
+	for class, resource := range map[string]string{
+		driver: rbln.Resource, "atom." + driver: rbln.AtomResource, "rebel100." + driver: rbln.RebelResource,
+		rbln.VF1Class: rbln.VF1Resource, rbln.VF4Class: rbln.VF4Resource,
+	} {
+		// A limit gives the same devices only if the whole count is on that resource's class.
+		if shape.PlainCount(claim, func(c string) bool { return c == class }) != count {
+			continue
+		}
+		advice := fmt.Sprintf("for the closest chips, give the container `limits: {%s: %d}`", resource, count)
+		if class == driver && slices.Contains(npu.BlockSizes[:], int(count)) {
+			advice += fmt.Sprintf(", or use the shape that `kubectl rbln claim --npus %d` prints", count)
+		}
+		warnings = append(warnings, advice)
 	}
-	return []string{fmt.Sprintf("%d NPUs by a plain count %s", count, harm), advice}
+	return warnings
 }

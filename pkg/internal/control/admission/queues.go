@@ -101,6 +101,10 @@ func (q *quotaQueues) decide(ctx context.Context, namespace string, present []re
 	}
 	unseen := slices.DeleteFunc(slices.Clone(present), func(r reservation) bool {
 		_, deleted := q.deleted.Get(r.UID)
+		stillWithoutDeadline := func(pod quota.Pod) bool { return pod.UID == r.UID && !pod.Traits.HasDeadline }
+		if r.AddsDeadline && slices.ContainsFunc(cached.Pods, stillWithoutDeadline) {
+			return false
+		}
 		return uids[r.UID] || deleted
 	})
 	for _, c := range batch {
@@ -124,9 +128,15 @@ func check(quotas []corev1.ResourceQuota, cached quota.Namespace, unseen []reser
 	before := cached.With(pods, claims)
 	after := before.With(wanted.Pods, wanted.Claims)
 	for i := range quotas {
-		if err := quota.Check(&quotas[i], before, after); err != nil {
-			return refusal{err}
+		err := quota.Check(&quotas[i], before, after)
+		if err == nil {
+			continue
 		}
+		if quota.Check(&quotas[i], cached, cached.With(wanted.Pods, wanted.Claims)) == nil {
+			err = fmt.Errorf("%w. The use includes pods or claims that were admitted in the last %s and do not exist yet. "+
+				"If something else has refused them, such as a quota on CPU, mend that and try again", err, reservationTime)
+		}
+		return refusal{err}
 	}
 	return nil
 }
@@ -137,16 +147,21 @@ func (c *caches) readNamespace(ctx context.Context, name string) (quota.Namespac
 	pods, podsErr := c.pods(ctx, client.InNamespace(name))
 	claims, claimsErr := c.claims(ctx, client.InNamespace(name))
 	namespace, uids := quota.Namespace{Driver: driver}, map[types.UID]bool{}
+	overdue := map[types.UID]quota.Pod{}
 	for i := range pods {
 		pod := &pods[i]
 		uids[pod.UID] = true
-		if !isOverdue(pod) {
+		if isOverdue(pod) {
+			overdue[pod.UID] = quota.PodOf(pod)
+		} else {
 			namespace.Pods = append(namespace.Pods, quota.PodOf(pod))
 		}
 	}
 	for i := range claims {
 		uids[claims[i].UID] = true
-		namespace.Claims = append(namespace.Claims, quota.ClaimOf(&claims[i], driver))
+		claim := quota.ClaimOf(&claims[i], driver)
+		claim.Abandoned = overdue[claim.Owner].Owns(claim)
+		namespace.Claims = append(namespace.Claims, claim)
 	}
 	return namespace, uids, errors.Join(driverErr, podsErr, claimsErr)
 }

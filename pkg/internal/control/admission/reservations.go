@@ -42,6 +42,8 @@ type reservation struct {
 	// Identity is the same for the tries to create one object, of which at most one succeeds.
 	Identity string    `json:"identity"`
 	Expires  time.Time `json:"expires"`
+	// AddsDeadline is for a pod that exists, and is moving to the scope Terminating.
+	AddsDeadline bool `json:"addsDeadline,omitempty"`
 	// One of these has one item.
 	Pods   []quota.Pod   `json:"pods,omitempty"`
 	Claims []quota.Claim `json:"claims,omitempty"`

@@ -1,9 +1,11 @@
 package admission
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
@@ -22,8 +24,8 @@ import (
 // Before Kubernetes 1.36, a pod that keeps its limits runs only on the others. So admission must choose an API.
 type fleet struct {
 	nodes []fleetNode
-	// waiting has, by API, the NPUs of the pods that the scheduler has yet to try.
-	waiting map[v1alpha1.API]int64
+	// waiting has the pods that the scheduler has yet to try, and unschedulable those for which it has found no node.
+	waiting, unschedulable npusByAPI
 	// genericName says that the device plugin offers whole chips as rebellions.ai/npu.
 	genericName bool
 	// defaultAPI is that of a new node.
@@ -43,6 +45,8 @@ type fleetNode struct {
 type space struct {
 	// empty is for nodes with no holders, and now is with the present holders and the waiting pods.
 	empty, now int64
+	// queue is how many such pods the waiting and the unschedulable ones amount to.
+	queue int64
 }
 
 // choice is an API for a pod.
@@ -64,6 +68,8 @@ func (f *fleet) choose(ask podAsk) choice {
 		return choice{v1alpha1.APIDevicePlugin, true}
 	case len(ask.pod.Spec.ResourceClaims) > 0:
 		return choice{api: v1alpha1.APIDRA} // Its own claims may be for NPUs too.
+	case cmp.Or(ask.pod.Spec.SchedulerName, corev1.DefaultSchedulerName) != corev1.DefaultSchedulerName:
+		return choice{api: v1alpha1.APIDevicePlugin} // Its scheduler may not allocate claims.
 	case dra.now > 0:
 		return choice{v1alpha1.APIDRA, plugin.now <= 0}
 	case plugin.now > 0:
@@ -73,7 +79,7 @@ func (f *fleet) choose(ask podAsk) choice {
 	case ask.native && !isAlwaysReplaced(ask.pod):
 		// The pod must wait, and we may not be able to move it. With its limits it takes the first free node of either API.
 		return choice{api: v1alpha1.APIDevicePlugin}
-	case dra.now > plugin.now, dra.now == plugin.now && dra.empty >= plugin.empty:
+	case dra.queue < plugin.queue, dra.queue == plugin.queue && dra.empty >= plugin.empty:
 		return choice{api: v1alpha1.APIDRA}
 	}
 	return choice{api: v1alpha1.APIDevicePlugin}
@@ -81,7 +87,8 @@ func (f *fleet) choose(ask podAsk) choice {
 
 // isAlwaysReplaced is true of the pods of Deployments, StatefulSets and DaemonSets.
 func isAlwaysReplaced(pod *corev1.Pod) bool {
-	return metav1.GetControllerOfNoCopy(pod) != nil && pod.Spec.RestartPolicy == corev1.RestartPolicyAlways
+	owner := metav1.GetControllerOfNoCopy(pod)
+	return owner != nil && owner.APIVersion == appsv1.SchemeGroupVersion.String()
 }
 
 func (f *fleet) spaceFor(ask podAsk, api v1alpha1.API) (total space) {
@@ -104,7 +111,9 @@ func (f *fleet) spaceFor(ask podAsk, api v1alpha1.API) (total space) {
 			total.now += slices.Min(now)
 		}
 	}
-	total.now -= (f.waiting[api] + ask.npus() - 1) / ask.npus()
+	asPods := func(npus int64) int64 { return (npus + ask.npus() - 1) / ask.npus() }
+	total.now -= asPods(f.waiting[api])
+	total.queue = asPods(f.waiting[api] + f.unschedulable[api])
 	return total
 }
 
@@ -123,13 +132,13 @@ func (n fleetNode) bars(pod *corev1.Pod, considered func(*corev1.Taint) bool) bo
 // fit counts how often one node takes what a pod wants of one resource.
 func (f *fleet) fit(node fleetNode, wanted limits.Template) space {
 	api := node.rblnNode.Spec.API
-	var all, healthy int64
-	free := map[int32]bool{}
+	var healthy int64
+	all, free := map[int32]bool{}, map[int32]bool{}
 	for _, device := range node.rblnNode.Status.Devices {
 		if !f.serves(api, device, wanted.Resource) {
 			continue
 		}
-		all++
+		all[device.Position] = true
 		if device.Healthy {
 			healthy++
 		}
@@ -138,11 +147,20 @@ func (f *fleet) fit(node fleetNode, wanted limits.Template) space {
 		}
 	}
 	need := int64(wanted.NPUs)
-	fits := space{empty: all / need, now: int64(len(free)) / need}
+	fits := space{empty: int64(len(all)) / need, now: int64(len(free)) / need}
 	if api == v1alpha1.APIDevicePlugin {
 		fits.now = max(0, min(fits.now, (healthy-node.booked[wanted.Resource])/need))
-	} else if wanted.NPUs <= shape.MaxNPUs && wanted.Blocks()[0] > 1 {
-		fits.now = min(fits.now, freeBlocks(node.rblnNode.Status.Blocks, int32(wanted.Blocks()[0]), free))
+	} else if wanted.NPUs <= shape.MaxNPUs {
+		// A larger block is made of smaller ones, so at each size the node needs room for the blocks so far.
+		var soFar int
+		for _, size := range wanted.Blocks() {
+			soFar += size
+			if size > 1 {
+				blocks := int64(soFar / size)
+				fits.empty = min(fits.empty, freeBlocks(node.rblnNode.Status.Blocks, int32(size), all)/blocks)
+				fits.now = min(fits.now, freeBlocks(node.rblnNode.Status.Blocks, int32(size), free)/blocks)
+			}
+		}
 	}
 	return fits
 }

@@ -11,14 +11,14 @@ import (
 
 	"rbln-npu-operator/pkg/internal/limits"
 	"rbln-npu-operator/pkg/internal/podinfo"
-	"rbln-npu-operator/pkg/internal/rbln"
+	"rbln-npu-operator/pkg/internal/quota"
 )
 
 // concernsNPUs picks the objects that the cache keeps. It goes only by fields that never change.
 func concernsNPUs(object runtime.Object) bool {
 	switch object := object.(type) {
 	case *corev1.Pod:
-		return len(object.Spec.ResourceClaims) > 0 || podinfo.HasLimit(object, rbln.IsResource)
+		return len(object.Spec.ResourceClaims) > 0 || podinfo.HasLimit(object, quota.MayBeNPU)
 	case *resourcev1.ResourceClaimTemplate:
 		_, ours := limits.TemplateNamed(object.Name)
 		return ours
@@ -49,8 +49,8 @@ func trimPod(pod *corev1.Pod) {
 	*spec = corev1.PodSpec{
 		InitContainers: onlyResources(spec.InitContainers), Containers: onlyResources(spec.Containers), ResourceClaims: spec.ResourceClaims,
 		NodeName: spec.NodeName, NodeSelector: spec.NodeSelector, Affinity: spec.Affinity, Tolerations: spec.Tolerations,
-		Priority: spec.Priority, PriorityClassName: spec.PriorityClassName,
-		ActiveDeadlineSeconds: spec.ActiveDeadlineSeconds, RestartPolicy: spec.RestartPolicy,
+		Priority: spec.Priority, PriorityClassName: spec.PriorityClassName, SchedulerName: spec.SchedulerName,
+		ActiveDeadlineSeconds: spec.ActiveDeadlineSeconds,
 	}
 	*status = corev1.PodStatus{
 		Phase: status.Phase, QOSClass: status.QOSClass,

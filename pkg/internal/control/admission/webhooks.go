@@ -86,7 +86,7 @@ func (b webhookBuilder) validating() (all []registration.ValidatingWebhook) {
 	if !b.hasMatchConditions {
 		return append(all, b.webhook("quota", quotaPath, registration.Ignore, "", pods))
 	}
-	podAsks := fmt.Sprintf("(%s || %s)", podHasLimit("name.startsWith("+celValue(rbln.Prefix)+")"), namesTemplate("object"))
+	podAsks := fmt.Sprintf("(%s || %s)", podHasLimit(b.isNPUResource()), namesTemplate("object"))
 	asks := fmt.Sprintf(`request.kind.kind == "Pod" ? %s : %s`, podAsks, b.asksForNPUs("object.spec"))
 	claims := onCreate(resourcev1.GroupName, "resourceclaims")
 	add := func(w registration.ValidatingWebhook, operator metav1.LabelSelectorOperator, namespaces []string) {
@@ -108,9 +108,14 @@ func (b webhookBuilder) validating() (all []registration.ValidatingWebhook) {
 	if !b.dra {
 		return all
 	}
+	// A pod that is given a deadline moves to another scope. Kubernetes checks that only for a pod that still has its limits.
+	updates := pods
+	updates.Operations = []registration.OperationType{registration.Update}
+	const gainsDeadline = "has(object.spec.activeDeadlineSeconds) && !has(oldObject.spec.activeDeadlineSeconds)"
+	add(b.webhook("scope-change", quotaPath, registration.Fail, gainsDeadline+" && "+podAsks, updates), metav1.LabelSelectorOpIn, b.scopedNamespaces)
 	// A pod brings the claims that it names into its scopes. They may be another driver's, so it must not depend on us.
-	otherClaims := "has(object.spec.resourceClaims) && !" + podAsks
-	add(b.webhook("scoped-quota", quotaPath, registration.Ignore, otherClaims, pods), metav1.LabelSelectorOpIn, b.scopedNamespaces)
+	otherClaims := fmt.Sprintf(`has(object.spec.resourceClaims) && (request.operation == "CREATE" || %s) && !%s`, gainsDeadline, podAsks)
+	add(b.webhook("scoped-quota", quotaPath, registration.Ignore, otherClaims, pods, updates), metav1.LabelSelectorOpIn, b.scopedNamespaces)
 
 	// Nobody would read a warning about an object that a controller makes.
 	byAuthor := fmt.Sprintf(`!has(object.metadata.ownerReferences) && (request.kind.kind == "ResourceClaim" ? %s : %s)`,
@@ -168,6 +173,15 @@ func podHasLimit(nameTest string) string {
 	has := fmt.Sprintf(`exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(name, %s && string(c.resources.limits[name]) != "0"))`, nameTest)
 	return fmt.Sprintf("(has(object.spec.containers) && object.spec.containers != null && object.spec.containers.%s || "+
 		"has(object.spec.initContainers) && object.spec.initContainers.%[1]s)", has)
+}
+
+// isNPUResource returns a test for podHasLimit.
+func (b webhookBuilder) isNPUResource() string {
+	var ofClasses []string
+	for _, class := range quota.Classes(b.driver) {
+		ofClasses = append(ofClasses, quota.ClassResource(class))
+	}
+	return fmt.Sprintf("(name.startsWith(%s) || name in %s)", celValue(rbln.Prefix), celValue(ofClasses))
 }
 
 func namesTemplate(pod string) string {

@@ -8,6 +8,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/inspect/survey"
 	"rbln-npu-operator/pkg/internal/quota"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // checkQuotas names the routes by which a namespace that has a quota on NPUs can get more than that.
@@ -15,7 +16,10 @@ func (e *exam) checkQuotas() {
 	keysOf := map[string][]corev1.ResourceName{}
 	for _, q := range e.Quotas {
 		for key := range q.Spec.Hard {
-			keysOf[q.Namespace] = append(keysOf[q.Namespace], key)
+			// In a quota with scopes, Kubernetes counts no claims, so only the keys that admission enforces hold.
+			if !quota.HasScopes(q) || slices.Contains(quota.Keys(q, e.DriverName), key) {
+				keysOf[q.Namespace] = append(keysOf[q.Namespace], key)
+			}
 		}
 	}
 	for _, q := range e.Quotas {
@@ -31,7 +35,7 @@ func (e *exam) checkQuota(name string, keys []corev1.ResourceName) {
 	for _, class := range e.ClassesThatMaySelectNPUs {
 		if !slices.Contains(quota.Classes(e.DriverName), class) && !slices.Contains(keys, quota.ClassKey(class)) {
 			e.add(diagnosis{Warning, check, "The DeviceClass " + class + " can select NPUs, and these quotas do not count its claims",
-				"Add the key " + string(quota.ClassKey(class)) + " to them, or delete the class."}, name, "")
+				"Add the key " + string(quota.ClassKey(class)) + " to a quota without scopes, or delete the class."}, name, "")
 		}
 	}
 
@@ -39,7 +43,7 @@ func (e *exam) checkQuota(name string, keys []corev1.ResourceName) {
 	usesPlugin := slices.ContainsFunc(e.Nodes, func(node survey.Node) bool { return node.Report.Spec.API == v1alpha1.APIDevicePlugin })
 	addTotal := "Add the key " + string(quota.TotalKey) + " to them, which counts every route."
 	switch {
-	case e.usesDRA() && e.admissionIsOff():
+	case e.admissionIsOff() && (e.usesDRA() || e.offersOtherNames()):
 		e.add(diagnosis{Warning, check, "Admission is off, so each key of these quotas counts only its own route to NPUs",
 			"Set admissionWebhook.enabled=true, or give them a key for each resource name and DeviceClass."}, name, "")
 	case !hasTotal && !hasClass:
@@ -47,6 +51,21 @@ func (e *exam) checkQuota(name string, keys []corev1.ResourceName) {
 	case !hasTotal && usesPlugin:
 		e.add(diagnosis{Warning, check, "These quotas count only what DRA serves, so limits on nodes that use the device plugin have no limit", addTotal}, name, "")
 	}
+}
+
+// offersOtherNames reports whether a node has NPUs under a name other than rebellions.ai/npu.
+func (e *exam) offersOtherNames() bool {
+	for _, node := range e.Nodes {
+		if node.Object == nil {
+			continue
+		}
+		for name, quantity := range node.Object.Status.Allocatable {
+			if rbln.IsResource(string(name)) && name != rbln.Resource && !quantity.IsZero() {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func (e *exam) admissionIsOff() bool {

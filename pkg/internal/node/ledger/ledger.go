@@ -81,11 +81,11 @@ func IsEmpty(runDir string) bool {
 func (l *Ledger) Close() error { return l.lock.Close() }
 
 func (l *Ledger) load(dir string) error {
-	filesMu, err := os.ReadDir(dir)
+	files, err := os.ReadDir(dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	for _, file := range filesMu {
+	for _, file := range files {
 		path := filepath.Join(dir, file.Name())
 		if strings.HasPrefix(file.Name(), ".") {
 			// A crash left this temporary file behind. It does no harm if it cannot be removed.

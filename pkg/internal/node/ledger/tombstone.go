@@ -18,11 +18,11 @@ import (
 // and the record then returns until the agent finds that its holder has gone.
 
 func (l *Ledger) loadTombstones() error {
-	filesMu, err := os.ReadDir(l.tombstoneDir)
+	files, err := os.ReadDir(l.tombstoneDir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	for _, file := range filesMu {
+	for _, file := range files {
 		if idPattern.MatchString(file.Name()) {
 			l.tombstones[file.Name()] = true
 		}
