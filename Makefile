@@ -64,7 +64,7 @@ soak: soak-model ## Run soak-model, then pod churn with faults on a local cluste
 	go test -count=1 -v -timeout 0 -tags grpcnotrace,soak -run '^TestSoak$$' ./tests/e2e -soak.duration "$${DURATION:-10m}" -soak.seed "$${SEED:-0}"
 
 soak-model: prerequisites ## Run the node's model test at length (needs root): [STEPS=100000] [SEED=<default: random>]
-	go test -count=1 -v -timeout 60m -run '^TestModel$$' ./pkg/internal/node/custody -model.steps "$${STEPS:-100000}" -model.seed "$${SEED:-0}"
+	go test -count=1 -v -timeout 60m -run '^TestModel$$' ./pkg/internal/node/prepare -model.steps "$${STEPS:-100000}" -model.seed "$${SEED:-0}"
 
 plugin: ## Build the kubectl plugin as bin/kubectl-rbln: [VERSION=<default: dev>]
 	go build -ldflags "-X rbln-npu-operator/pkg/internal/version.Version=$${VERSION:-dev}" -o bin/ ./cmd/kubectl-rbln

@@ -73,7 +73,7 @@ func (o preflightOptions) run(command *cobra.Command) error {
 	ctx, stop := signal.NotifyContext(command.Context(), syscall.SIGHUP, syscall.SIGQUIT)
 	defer stop()
 
-	survey, err := preflight.Take(ctx, o.Config)
+	survey, err := preflight.Inspect(ctx, o.Config)
 	if err != nil {
 		return err
 	}
@@ -103,7 +103,7 @@ func (o preflightOptions) run(command *cobra.Command) error {
 	return err
 }
 
-func (o preflightOptions) save(survey *preflight.Survey, stdout io.Writer) error {
+func (o preflightOptions) save(survey *preflight.NodeInfo, stdout io.Writer) error {
 	if o.capture == "-" {
 		return survey.WriteCapture(stdout)
 	}

@@ -42,7 +42,7 @@ type Device struct {
 
 	// The fields from here to Memory are empty until a driver has brought the device up.
 	Name          string // such as rbln3; it may change at each binding
-	Node          Node
+	Node          DeviceNode
 	CardName      string
 	Serial        string
 	UUID          string

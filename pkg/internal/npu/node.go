@@ -8,14 +8,14 @@ import (
 // GroupPath is where the user-space driver looks for its RSD group, on a host or in a container.
 const GroupPath = "/dev/rsd0"
 
-// Node is a character device.
-type Node struct {
+// DeviceNode is a character device.
+type DeviceNode struct {
 	Path         string
 	Major, Minor uint32
 }
 
 // SameDevice reports whether two nodes lead to the same device, whatever their paths. The zero node leads to none.
-func (n Node) SameDevice(other Node) bool {
+func (n DeviceNode) SameDevice(other DeviceNode) bool {
 	return n.Major != 0 && n.Major == other.Major && n.Minor == other.Minor
 }
 

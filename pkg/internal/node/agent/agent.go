@@ -25,16 +25,17 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/cdi"
-	"rbln-npu-operator/pkg/internal/node/custody"
 	"rbln-npu-operator/pkg/internal/node/deviceplugin"
 	"rbln-npu-operator/pkg/internal/node/dra"
 	"rbln-npu-operator/pkg/internal/node/health"
 	"rbln-npu-operator/pkg/internal/node/host"
+	"rbln-npu-operator/pkg/internal/node/inject"
 	"rbln-npu-operator/pkg/internal/node/inventory"
 	"rbln-npu-operator/pkg/internal/node/metrics"
 	"rbln-npu-operator/pkg/internal/node/module"
 	"rbln-npu-operator/pkg/internal/node/podresources"
 	"rbln-npu-operator/pkg/internal/node/pods"
+	"rbln-npu-operator/pkg/internal/node/prepare"
 	"rbln-npu-operator/pkg/internal/node/smi"
 	"rbln-npu-operator/pkg/internal/node/tracing"
 	"rbln-npu-operator/pkg/internal/node/vfio"
@@ -43,8 +44,8 @@ import (
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
-// auditTimeout ends an audit that an unreachable API server has left hanging.
-const auditTimeout = time.Minute
+// apiTimeout ends an audit that an unreachable API server has left hanging.
+const apiTimeout = time.Minute
 
 // agent runs its loops apart, so that a hung device or an absent API server stops only its own: the
 // inventory's scan, offer (which never waits), repair and bind (hardware), validate (runtime), and audit, takeOver and report (API server).
@@ -54,7 +55,7 @@ type agent struct {
 	os           v1alpha1.NodeOS
 	module       module.Module
 	inventory    *inventory.Inventory
-	custody      *custody.Custody
+	preparer     *prepare.Manager
 	pods         *pods.Watcher
 	node         *nodeObject
 	client       kubernetes.Interface
@@ -68,30 +69,30 @@ type agent struct {
 	stateDir     stateDirWatch
 	vfParents    vfParents
 
-	offerDue, repairDue, auditDue, validateDue, reportDue, bindDue, takeoverDue, regroupDue wake.Signal
+	syncDue, repairDue, collectDue, validateDue, reportDue, bindDue, takeoverDue, regroupDue wake.Signal
 
 	watchPods sync.Once
 	// servesDRA is set from before the DRA plugin has its sockets until they have gone.
 	servesDRA    atomic.Bool
 	takeover     atomic.Pointer[takeover]
-	view         atomic.Pointer[view]
+	state        atomic.Pointer[State]
 	runtimeCheck atomic.Pointer[runtimeCheck]
 	drain        atomic.Pointer[vacancy]
 	vacancy      atomic.Pointer[vacancy]
 	// stopping is set once the agent has been told to stop.
 	stopping atomic.Bool
 
-	// These belong to the offer loop. active is the API whose holders the node may have.
-	active  v1alpha1.API
-	health  *health.Tracker
-	stopDRA context.CancelFunc
+	// These belong to the offer loop. activeAPI is the API whose holders the node may have.
+	activeAPI v1alpha1.API
+	health    *health.Tracker
+	stopDRA   context.CancelFunc
 	// lastOffer is what lastOfferFile lists.
 	lastOffer npu.Set
 	// These belong to the takeover loop. isNew says that no agent has served the node before.
 	isNew, vendorWasHere bool
 	// These belong to the audit loop.
-	auditError string
-	warned     map[warning]bool
+	collectError string
+	warned       map[warning]bool
 	// This belongs to the regroup loop.
 	regroupError string
 }
@@ -99,7 +100,7 @@ type agent struct {
 // Run is the node agent. It returns at most ShutdownTimeout after ctx ends, or with an error that it cannot get past.
 func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 	a := &agent{
-		Config: config, offerDue: wake.New(), repairDue: wake.New(), auditDue: wake.New(), validateDue: wake.New(),
+		Config: config, syncDue: wake.New(), repairDue: wake.New(), collectDue: wake.New(), validateDue: wake.New(),
 		reportDue: wake.New(), bindDue: wake.New(), takeoverDue: wake.New(), regroupDue: wake.New(),
 	}
 	ctx, stop := a.delayShutdown(ctx)
@@ -118,7 +119,7 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 	cluster = rest.CopyConfig(cluster)
 	// Each prepare reads its claim, and the default of 5 requests a second would hold the last of 32 for 4 s.
 	cluster.QPS, cluster.Burst = 100, 300
-	if a.node, err = newNodeObject(cluster, config.NodeName, func() { a.offerDue.Send(); a.reportDue.Send() }); err != nil {
+	if a.node, err = newNodeObject(cluster, config.NodeName, func() { a.syncDue.Send(); a.reportDue.Send() }); err != nil {
 		return err
 	}
 	cluster.ContentType = runtime.ContentTypeProtobuf
@@ -128,25 +129,27 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 	}
 
 	rblnSMI := smi.Client{Runner: &host.SMI{Root: root}}
-	a.inventory = inventory.New(root, rblnSMI, func() { a.offerDue.Send(); a.repairDue.Send() })
-	a.custody, err = custody.Open(custody.Config{
-		Root: root, SMI: rblnSMI, Inventory: a.inventory, Patience: config.Patience, Changed: a.offerDue.Send,
-		StateDir: config.StateDir, RunDir: config.RunDir, CDIDir: config.CDIDir, OtherPods: a.otherPluginsPods,
-		HookProgram: config.HookProgram, PodDevices: a.podDevices, Kill: root.Kill, Stopped: a.announceStop, Blocked: a.blockers.add,
-		VendorLibraries: !config.ContainerToolkit, RefreshInterval: config.RefreshInterval,
-		Metadata: cdi.Metadata{Dir: filepath.Join(config.RunDir, "metadata"), Driver: config.DriverName, Pool: config.NodeName, Attributes: dra.Attributes},
+	a.inventory = inventory.New(root, rblnSMI, func() { a.syncDue.Send(); a.repairDue.Send() })
+	a.preparer, err = prepare.Open(prepare.Config{
+		Config: inject.Config{
+			Root: root, StateDir: config.StateDir, RunDir: config.RunDir, CDIDir: config.CDIDir, HookProgram: config.HookProgram,
+			VendorLibraries: !config.ContainerToolkit, RefreshInterval: config.RefreshInterval,
+			Metadata: cdi.Metadata{Dir: filepath.Join(config.RunDir, "metadata"), Driver: config.DriverName, Pool: config.NodeName, Attributes: dra.Attributes},
+		},
+		SMI: rblnSMI, Inventory: a.inventory, Timeouts: config.Timeouts, Changed: a.syncDue.Send, OtherPods: a.otherPluginsPods,
+		PodDevices: a.podDevices, Kill: root.Kill, Stopped: a.announceStop, Blocked: a.blockers.add,
 	})
 	if err != nil {
 		return err
 	}
-	defer a.custody.Close()
-	a.binding.binder = vfio.Binder{Root: root, Timeout: 2 * config.Patience}
+	defer a.preparer.Close()
+	a.binding.binder = vfio.Binder{Root: root, Timeout: config.Timeouts.DriverChange}
 	if err := a.resumeWorkload(); err != nil {
 		return err
 	}
 	a.os.ID, a.os.VersionID = root.OS()
 	if a.module = (module.Module{Root: root, RunDir: config.RunDir}); a.module.Permitted() != "" {
-		a.custody.Seal() // an unload may be under way
+		a.preparer.Gate.Pause() // an unload may be under way
 	}
 
 	broadcaster := record.NewBroadcaster(record.WithContext(ctx))
@@ -160,20 +163,20 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 	}
 	defer flush()
 
-	a.client, a.active = client, readActiveAPI(config.StateDir)
+	a.client, a.activeAPI = client, readActiveAPI(config.StateDir)
 	a.lastOffer = readLastOffer(config.RunDir)
 	a.health = health.NewTracker(config.RunDir, config.HoldDown)
-	a.pods = pods.New(client, config.NodeName, func() { a.auditDue.Send(); a.takeoverDue.Send(); a.regroupDue.Send() })
+	a.pods = pods.New(client, config.NodeName, func() { a.collectDue.Send(); a.takeoverDue.Send(); a.regroupDue.Send() })
 	a.exporter = a.newExporter()
 	defer a.exporter.Wait()
 	a.devicePlugin = deviceplugin.New(deviceplugin.Config{
 		SocketDir: config.DevicePluginsDir, Kubelet: podresources.Kubelet(config.PodResourcesDir), GenericName: config.GenericResourceName,
-		Pods: a.pods, Custody: a.custody, Tracer: tracer, Changed: a.offerDue.Send, Started: a.auditDue.Send,
+		Pods: a.pods, Preparer: a.preparer, Tracer: tracer, Changed: a.syncDue.Send, Started: a.collectDue.Send,
 		Prepared: a.exporter.Prepares(v1alpha1.APIDevicePlugin),
 	})
 	a.dra = dra.New(dra.Config{
 		DriverName: config.DriverName, NodeName: config.NodeName, BootID: a.bootID, RegistrarDir: config.RegistrarDir, PluginsDir: config.PluginsDir,
-		Client: client, Admit: a.admitClaim, Pods: a.pods, Custody: a.custody, Tracer: tracer, Changed: a.offerDue.Send,
+		Client: client, Admit: a.admitClaim, Pods: a.pods, Preparer: a.preparer, Tracer: tracer, Changed: a.syncDue.Send,
 		Prepared: a.exporter.Prepares(v1alpha1.APIDRA), Unprepared: a.regroupDue.Send,
 	})
 	return a.run(ctx)
@@ -183,13 +186,13 @@ func (a *agent) run(ctx context.Context) error {
 	a.tasks, ctx = errgroup.WithContext(ctx)
 	// Free chips wait for the spec, so it is fetched while the first scan runs rbln-smi.
 	a.spawn(func() { a.node.run(ctx) })
-	a.resumeRoster()
+	a.readKnownDevices()
 	if err := a.inventory.Scan(ctx); err != nil {
 		return err
 	}
 	a.resumeTakeover(ctx)
 	snapshot := a.inventory.Snapshot()
-	klog.FromContext(withLogger(ctx, a.Loggers.Discovery)).Info("Scanned the node", "npus", len(snapshot.Devices), "driverVersion", snapshot.DriverVersion, "holders", len(a.custody.Records()))
+	klog.FromContext(withLogger(ctx, a.Loggers.Discovery)).Info("Scanned the node", "npus", len(snapshot.Devices), "driverVersion", snapshot.DriverVersion, "holders", len(a.preparer.Records()))
 
 	a.tasks.Go(func() error { return a.serveProbes(ctx) })
 	a.watchStateDir(ctx)
@@ -201,10 +204,10 @@ func (a *agent) run(ctx context.Context) error {
 		step = a.exporter.TimePasses(name, step)
 		a.spawn(func() { due.Loop(ctx, interval, step) })
 	}
-	loop("repair", a.repairDue, min(a.RepairInterval, cmp.Or(a.RefreshInterval, a.RepairInterval)), a.unlessOutdated(a.custody.Repair))
-	loop("offer", a.offerDue, a.RepairInterval, a.offer)
+	loop("repair", a.repairDue, min(a.RepairInterval, cmp.Or(a.RefreshInterval, a.RepairInterval)), a.unlessOutdated(a.preparer.Repair))
+	loop("offer", a.syncDue, a.RepairInterval, a.sync)
 	loop("bind", a.bindDue, a.RepairInterval, a.bind)
-	loop("audit", a.auditDue, a.RepairInterval, a.unlessOutdated(a.audit))
+	loop("audit", a.collectDue, a.RepairInterval, a.unlessOutdated(a.garbageCollect))
 	loop("regroup", a.regroupDue, a.RepairInterval, a.unlessOutdated(a.regroup))
 	loop("takeover", a.takeoverDue, a.RepairInterval, a.takeOver)
 	loop("validate", a.validateDue, a.RepairInterval, a.validate)
@@ -219,16 +222,16 @@ func (a *agent) spawn(loop func()) {
 	})
 }
 
-// audit does what needs the API server or the kubelet's lists.
-func (a *agent) audit(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, auditTimeout)
+// garbageCollect does what needs the API server or the kubelet's lists.
+func (a *agent) garbageCollect(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
 	a.warnHolders()
-	err := errors.Join(a.dra.Audit(withLogger(ctx, a.Loggers.DRA)), a.devicePlugin.Audit(withLogger(ctx, a.Loggers.DevicePlugin)), a.stopOrphans(ctx))
-	if err != nil && !errors.Is(err, context.Canceled) && err.Error() != a.auditError {
+	err := errors.Join(a.dra.GarbageCollect(withLogger(ctx, a.Loggers.DRA)), a.devicePlugin.GarbageCollect(withLogger(ctx, a.Loggers.DevicePlugin)), a.stopOrphans(ctx))
+	if err != nil && !errors.Is(err, context.Canceled) && err.Error() != a.collectError {
 		klog.FromContext(ctx).Error(err, "Cannot check the ledger against the cluster")
 	}
-	a.auditError = fmt.Sprint(err)
+	a.collectError = fmt.Sprint(err)
 	a.checkVacancy(ctx)
 	a.checkDrain(ctx)
 }

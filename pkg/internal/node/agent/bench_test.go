@@ -13,7 +13,7 @@ import (
 // benchRig is a node with 32 chips and the shipped intervals.
 func benchRig(b *testing.B, server *apiServer, api v1alpha1.API) *rig {
 	r, shipped := newRig(b, server, sim.CA25x8()), agent.Defaults()
-	r.config.ScanInterval, r.config.RepairInterval, r.config.Patience = shipped.ScanInterval, shipped.RepairInterval, shipped.Patience
+	r.config.ScanInterval, r.config.RepairInterval, r.config.Timeouts = shipped.ScanInterval, shipped.RepairInterval, shipped.Timeouts
 	r.config.HoldDown = time.Millisecond // only between rounds
 	r.setAPI(api)
 	r.start()

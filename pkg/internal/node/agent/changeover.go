@@ -49,11 +49,11 @@ type vacancy struct {
 var errChecking = errors.New("checking that no pod uses the other API or workload")
 
 // changeOver switches to the wanted workload and API if the node has been found vacant, and otherwise says what it waits for.
-func (a *agent) changeOver(ctx context.Context, last, v *view) error {
-	if last != nil && last.changing != nil && last.spec == v.spec {
+func (a *agent) changeOver(ctx context.Context, last, v *State) error {
+	if last != nil && last.changing != nil && last.Spec == v.Spec {
 		v.changeBegan = last.changeBegan
 	} else {
-		v.changeBegan = v.at
+		v.changeBegan = v.Now
 	}
 	found := a.vacancy.Load()
 	if found == nil || !found.began.Equal(v.changeBegan) {
@@ -62,35 +62,35 @@ func (a *agent) changeOver(ctx context.Context, last, v *view) error {
 	if found.blocker != nil {
 		return found.blocker
 	}
-	if holders := a.recordedByOtherAPI(v.spec.API); len(holders) > 0 {
+	if holders := a.recordedByOtherAPI(v.Spec.API); len(holders) > 0 {
 		return waitingFor(holders) // They have come since the audit looked.
 	}
-	if (v.spec.API == v1alpha1.APIDRA || v.changesWorkload()) && !a.devicePlugin.Retire() {
+	if (v.Spec.API == v1alpha1.APIDRA || v.ChangesWorkload()) && !a.devicePlugin.Retire() {
 		return errors.New("waiting for the kubelet to drop the device plugin")
 	}
-	if v.changesWorkload() {
+	if v.ChangesWorkload() {
 		if err := a.changeWorkload(ctx, v); err != nil {
 			return err
 		}
 	}
-	if v.spec.API == a.active || v.spec.API == v1alpha1.APINone {
+	if v.Spec.API == a.activeAPI || v.Spec.API == v1alpha1.APINone {
 		return nil
 	}
-	return a.takeUp(ctx, v.spec.API)
+	return a.takeUp(ctx, v.Spec.API)
 }
 
 func (a *agent) takeUp(ctx context.Context, api v1alpha1.API) error {
 	if err := host.WriteFile(filepath.Join(a.StateDir, apiFile), []byte(api+"\n"), 0o644); err != nil {
 		return fmt.Errorf("cannot record the node's API; is the disk full? %w", err)
 	}
-	klog.FromContext(ctx).Info("Taking up an API", "api", api, "before", a.active)
-	a.active = api
+	klog.FromContext(ctx).Info("Taking up an API", "api", api, "before", a.activeAPI)
+	a.activeAPI = api
 	return nil
 }
 
 // checkVacancy runs in the audit loop, since it asks the API server.
 func (a *agent) checkVacancy(ctx context.Context) {
-	v := a.view.Load()
+	v := a.state.Load()
 	if v == nil || v.changing == nil {
 		return
 	}
@@ -99,18 +99,18 @@ func (a *agent) checkVacancy(ctx context.Context) {
 		found.since = last.since
 	}
 	switch {
-	case v.changesWorkload():
+	case v.ChangesWorkload():
 		found.blocker = a.unheld(ctx, v)
-	case v.spec.API == v1alpha1.APIDRA:
+	case v.Spec.API == v1alpha1.APIDRA:
 		found.blocker = a.devicePluginVacant(ctx, a.countsResource)
 	default:
 		found.blocker = a.draVacant(ctx, anyClaim)
 	}
-	if v.active != "" {
-		found.settle(a.Patience/2, errChecking)
+	if v.ActiveAPI != "" {
+		found.settle(a.Timeouts.Binding, errChecking)
 	}
 	a.vacancy.Store(found)
-	a.offerDue.Send()
+	a.syncDue.Send()
 }
 
 // settle believes a vacancy only once it has lasted: the scheduler may still be binding a pod that
@@ -158,7 +158,7 @@ func (a *agent) devicePluginVacant(ctx context.Context, blocking func(resource s
 // countsResource leaves out, on a node for containers, what another plugin gives to virtual machines
 // from the chips that an administrator has bound for it.
 func (a *agent) countsResource(name string) bool {
-	if v := a.view.Load(); v.workload.ForVMs || v.changesWorkload() {
+	if v := a.state.Load(); v.Workload.ForVMs || v.ChangesWorkload() {
 		return rbln.IsResource(name)
 	}
 	return rbln.IsContainerResource(name)
@@ -207,8 +207,8 @@ func (a *agent) recordedByOtherAPI(api v1alpha1.API) []string {
 }
 
 func (a *agent) recorded(kind v1alpha1.HolderKind) (holders []string) {
-	for _, record := range a.custody.Records() {
-		if record.Kind == kind && len(record.Held()) > 0 {
+	for _, record := range a.preparer.Records() {
+		if record.Kind == kind && len(record.ExclusiveDevices()) > 0 {
 			holders = append(holders, record.String())
 		}
 	}

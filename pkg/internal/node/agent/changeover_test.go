@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/node/timeouts"
 	"rbln-npu-operator/tests/sim"
 )
 
@@ -97,13 +98,13 @@ func TestChangeOverToTheDevicePlugin(t *testing.T) {
 func TestChangeOverWatchesAnEmptyNodeForAWhile(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, defaultServer, sim.CA22x8())
-	r.config.Patience = 6 * time.Second
+	r.config.Timeouts = timeouts.Scaled(1.2)
 	r.start()
 	r.awaitOffered(upTo(8)...)
 	asked := time.Now()
 	r.setAPI(v1alpha1.APIDevicePlugin)
 	r.awaitHealthy(resourceName, upTo(8)...)
-	if took, least := time.Since(asked), r.config.Patience/2; took < least {
+	if took, least := time.Since(asked), r.config.Timeouts.Binding; took < least {
 		t.Errorf("the node changed over after %s, want at least %s", took, least)
 	}
 }

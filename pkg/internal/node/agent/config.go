@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"rbln-npu-operator/pkg/internal/node/timeouts"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
@@ -54,8 +55,7 @@ type Config struct {
 	RepairInterval time.Duration
 	// HoldDown is how long a device must be without a fault before it is offered again.
 	HoldDown time.Duration
-	// Patience is how long a hand-over waits for a device that is about to be ready.
-	Patience time.Duration
+	Timeouts timeouts.Timeouts
 	// ShutdownTimeout is how long the device plugin may go on serving after the agent is told to stop,
 	// while it waits for the controller to close the node. Zero stops it at once.
 	ShutdownTimeout time.Duration
@@ -94,6 +94,6 @@ func Defaults() Config {
 		ScanInterval:        750 * time.Millisecond,
 		RepairInterval:      3 * time.Second,
 		HoldDown:            10 * time.Second,
-		Patience:            5 * time.Second,
+		Timeouts:            timeouts.Scaled(1),
 	}
 }

@@ -230,7 +230,7 @@ func (r *rig) follow(a allocation) (sight, error) {
 		err = unix.Stat(path, &stat)
 		return stat, err
 	}
-	var nodes []npu.Node
+	var nodes []npu.DeviceNode
 	for _, device := range a.Devices {
 		stat, err := resolve(device.HostPath)
 		if err != nil {
@@ -240,7 +240,7 @@ func (r *rig) follow(a allocation) (sight, error) {
 		if stat.Mode&0o006 != 0o006 {
 			return sight{}, fmt.Errorf("%s has the mode %o, so only some users can open it", device.ContainerPath, stat.Mode)
 		}
-		nodes = append(nodes, npu.Node{Path: device.ContainerPath, Major: unix.Major(stat.Rdev), Minor: unix.Minor(stat.Rdev)})
+		nodes = append(nodes, npu.DeviceNode{Path: device.ContainerPath, Major: unix.Major(stat.Rdev), Minor: unix.Minor(stat.Rdev)})
 	}
 	spec := runtimetest.NewSpec("", "", nodes...)
 	for _, mount := range a.Mounts {

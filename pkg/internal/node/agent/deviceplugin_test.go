@@ -3,12 +3,12 @@ package agent_test
 import (
 	"slices"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/node/timeouts"
 	"rbln-npu-operator/tests/sim"
 )
 
@@ -150,7 +150,7 @@ func TestResourceForEachFamily(t *testing.T) {
 func TestInitContainerThatRunsAgainKeepsItsGroup(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, defaultServer, sim.CA22x8())
-	r.config.Patience = time.Minute
+	r.config.Timeouts = timeouts.Scaled(12)
 	r.setAPI(v1alpha1.APIDevicePlugin)
 	r.start()
 	r.awaitHealthy(resourceName, upTo(8)...)

@@ -21,18 +21,18 @@ const maxEventMessage = 1024
 
 // announceHealth tells the Node of the devices that have gone out or come back since the last view,
 // in one event for each direction: a lost card is one event, not four.
-func (a *agent) announceHealth(ctx context.Context, last, v *view) {
+func (a *agent) announceHealth(ctx context.Context, last, v *State) {
 	faulty := map[npu.Address]bool{}
 	if last != nil {
-		for _, device := range last.devices {
-			faulty[device.Address] = device.verdict.Fault
+		for _, device := range last.Devices {
+			faulty[device.Address] = device.Verdict.Fault
 		}
 	}
 	var lost, recovered []string
-	for _, device := range v.devices {
-		if device.verdict.Fault && !faulty[device.Address] {
-			lost = append(lost, device.Address.Name()+": "+device.verdict.Problem)
-		} else if !device.verdict.Fault && faulty[device.Address] {
+	for _, device := range v.Devices {
+		if device.Verdict.Fault && !faulty[device.Address] {
+			lost = append(lost, device.Address.Name()+": "+device.Verdict.Problem)
+		} else if !device.Verdict.Fault && faulty[device.Address] {
 			recovered = append(recovered, device.Address.Name())
 		}
 	}
@@ -56,12 +56,12 @@ type warning struct {
 
 // warnHolders tells each pod once of a fault in its devices, and of anything else that keeps its containers from starting.
 func (a *agent) warnHolders() {
-	v := a.view.Load()
+	v := a.state.Load()
 	if v == nil {
 		return
 	}
 	warned := map[warning]bool{}
-	for _, record := range a.custody.Records() {
+	for _, record := range a.preparer.Records() {
 		warn := func(reason, message string) {
 			for _, pod := range a.podsOf(record) {
 				w := warning{pod.UID, reason, prose.Shorten(message, maxEventMessage)}
@@ -72,15 +72,15 @@ func (a *agent) warnHolders() {
 			}
 		}
 		var faults []string
-		for _, device := range v.devices {
-			if device.verdict.Fault && record.Held().Has(device.Address) {
-				faults = append(faults, device.Address.Name()+": "+device.verdict.Problem)
+		for _, device := range v.Devices {
+			if device.Verdict.Fault && record.ExclusiveDevices().Has(device.Address) {
+				faults = append(faults, device.Address.Name()+": "+device.Verdict.Problem)
 			}
 		}
 		if len(faults) > 0 {
 			warn("NPUUnhealthy", strings.Join(faults, "; "))
 		}
-		if err := a.custody.Unrepaired(record.ID); err != nil && len(faults) == 0 {
+		if err := a.preparer.Unrepaired(record.ID); err != nil && len(faults) == 0 {
 			warn("NPUUnavailable", "No container can start with the pod's NPUs at present: "+err.Error())
 		}
 	}

@@ -45,10 +45,10 @@ func (p *vfParents) held(holders []ledger.Record) map[npu.Address]npu.Address {
 	return parents
 }
 
-// missingVF says why a chip that shows as whole must not be used so, or returns nothing.
-func (v *view) missingVF(chip npu.Address) string {
+// MissingVF says why a chip that shows as whole must not be used so, or returns nothing.
+func (v *State) MissingVF(chip npu.Address) string {
 	var lowest npu.Address
-	for vf, parent := range v.heldVFs {
+	for vf, parent := range v.HeldVFs {
 		if parent == chip && (lowest == "" || vf < lowest) {
 			lowest = vf
 		}

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"rbln-npu-operator/pkg/internal/node/timeouts"
 	"rbln-npu-operator/tests/sim"
 )
 
@@ -72,7 +73,7 @@ func TestGroupCommandsThatMisbehave(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r := newRig(t, defaultServer, sim.CA22x8())
-			r.config.Patience = 30 * time.Second
+			r.config.Timeouts = timeouts.Scaled(6)
 			r.start()
 			must(t, r.host.SetFaults(test.faults))
 			c := r.claim(2, 3)

@@ -28,6 +28,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/pkg/internal/node/agent"
+	"rbln-npu-operator/pkg/internal/node/timeouts"
 )
 
 // TestKillAtEveryStepOfAPrepare follows each kill with the kubelet's retry, or with the pod's end.
@@ -244,7 +245,7 @@ func (r *rig) startVictim(n int, files map[string]string) *victim {
 	r.t.Helper()
 	config := victimConfig{r.config, r.cluster.Host, r.cluster.CAData, r.cluster.CertData, r.cluster.KeyData}
 	// No timed repair may put steps of its own among those of the call.
-	config.Agent.ScanInterval, config.Agent.RepairInterval, config.Agent.Patience = time.Second, time.Hour, time.Minute
+	config.Agent.ScanInterval, config.Agent.RepairInterval, config.Agent.Timeouts = time.Second, time.Hour, timeouts.Scaled(12)
 	text, err := json.Marshal(config)
 	must(r.t, err)
 	cmd := exec.Command("/proc/self/exe")

@@ -220,7 +220,7 @@ func (r *rig) wantExactly(devices prepared, chips ...int) {
 // runContainer shows in the host's /proc a process whose container has that group at /dev/rsd0.
 func (r *rig) runContainer(group sim.Number) (exit func()) {
 	r.t.Helper()
-	return r.runSpec(runtimetest.NewSpec("", "", npu.Node{Path: npu.GroupPath, Major: group.Major, Minor: group.Minor}))
+	return r.runSpec(runtimetest.NewSpec("", "", npu.DeviceNode{Path: npu.GroupPath, Major: group.Major, Minor: group.Minor}))
 }
 
 func (r *rig) runSpec(spec *oci.Spec) (exit func()) {

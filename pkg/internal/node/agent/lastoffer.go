@@ -52,22 +52,22 @@ func (a *agent) recordOffer(ctx context.Context, offered npu.Set) {
 
 // updateLastOffer keeps lastOfferFile current. Before the first look it only forgets the last agent's
 // offer, and only if the vendor's plugins may have handed out chips since.
-func (a *agent) updateLastOffer(ctx context.Context, v *view, surveyed bool) {
+func (a *agent) updateLastOffer(ctx context.Context, v *State, surveyed bool) {
 	switch {
-	case v.takeover.pending != nil:
+	case v.Takeover.pending != nil:
 		a.recordOffer(ctx, nil)
-	case surveyed && v.instructed():
-		a.recordOffer(ctx, v.offeredByDevicePlugin())
+	case surveyed && v.HasSpec():
+		a.recordOffer(ctx, v.OfferedByDevicePlugin())
 	}
 }
 
-func (v *view) offeredByDevicePlugin() npu.Set {
-	if v.api != v1alpha1.APIDevicePlugin {
+func (v *State) OfferedByDevicePlugin() npu.Set {
+	if v.API != v1alpha1.APIDevicePlugin {
 		return nil
 	}
 	var addresses []npu.Address
-	for _, device := range v.devices {
-		if device.Problem == "" && device.withheld == "" {
+	for _, device := range v.Devices {
+		if device.Problem == "" && device.Withheld == "" {
 			addresses = append(addresses, device.Address)
 		}
 	}

@@ -27,9 +27,9 @@ const metricsPattern = "GET /metrics"
 func (a *agent) newExporter() *metrics.Exporter {
 	return metrics.New(metrics.Config{
 		NodeName: a.NodeName, Kubelet: podresources.Kubelet(a.PodResourcesDir), MaxAge: a.ReadingsMaxAge,
-		// A runner of its own, so that calls stuck in the driver do not use up those of hand-overs.
+		// A runner of its own, so that calls stuck in the driver do not use up those of prepares.
 		SMI:  smi.Client{Runner: &host.SMI{Root: host.Root(a.HostRoot)}},
-		Node: a.metricsNode, Users: a.users, Observe: a.custody.Observe, MemoryUsed: a.inventory.MemoryUsed,
+		Node: a.metricsNode, Users: a.users, Observe: a.preparer.Gate.Observe, MemoryUsed: a.inventory.MemoryUsed,
 	})
 }
 
@@ -60,22 +60,22 @@ func (a *agent) serveMetrics(ctx context.Context) {
 }
 
 func (a *agent) metricsNode() *metrics.Node {
-	v := a.view.Load()
+	v := a.state.Load()
 	if v == nil {
 		return nil
 	}
 	node := &metrics.Node{
-		Off: v.spec.NoMetrics, Ready: v.readiness().Status == metav1.ConditionTrue, Repairs: a.custody.Repairs(),
-		AskKubelet: slices.ContainsFunc(v.holders, func(holder ledger.Record) bool { return holder.Kind != v1alpha1.HolderClaim }),
+		Off: v.Spec.NoMetrics, Ready: v.Readiness().Status == metav1.ConditionTrue, Repairs: a.preparer.Repairs(),
+		AskKubelet: slices.ContainsFunc(v.Holders, func(holder ledger.Record) bool { return holder.Kind != v1alpha1.HolderClaim }),
 	}
-	for _, device := range v.devices {
-		chip := metrics.Chip{Device: device.Device, Label: device.label, State: metrics.Free}
+	for _, device := range v.Devices {
+		chip := metrics.Chip{Device: device.Device, Label: device.Label, State: metrics.Free}
 		switch {
 		case device.Problem != "":
 			chip.State = metrics.Faulty
-		case device.held:
+		case device.Held:
 			chip.State = metrics.Held
-		case device.withheld != "" || v.api == v1alpha1.APINone:
+		case device.Withheld != "" || v.API == v1alpha1.APINone:
 			chip.State = metrics.Withheld
 		}
 		node.Chips = append(node.Chips, chip)
@@ -85,22 +85,22 @@ func (a *agent) metricsNode() *metrics.Node {
 
 // label names the devices for their series. One that has lost its rblnN keeps it until another
 // takes it, so that its series goes on and shows the fault.
-func (v *view) label(last *view) {
+func (v *State) label(last *State) {
 	before, taken := map[npu.Address]string{}, map[string]bool{"": true}
 	if last != nil {
-		for _, device := range last.devices {
-			before[device.Address] = device.label
+		for _, device := range last.Devices {
+			before[device.Address] = device.Label
 		}
 	}
-	for _, candidate := range []func(*assessed) string{
-		func(d *assessed) string { return d.Name },
-		func(d *assessed) string { return before[d.Address] },
-		func(d *assessed) string { return d.Address.Name() },
+	for _, candidate := range []func(*DeviceStatus) string{
+		func(d *DeviceStatus) string { return d.Name },
+		func(d *DeviceStatus) string { return before[d.Address] },
+		func(d *DeviceStatus) string { return d.Address.Name() },
 	} {
-		for i := range v.devices {
-			if d := &v.devices[i]; d.label == "" && !taken[candidate(d)] {
-				d.label = candidate(d)
-				taken[d.label] = true
+		for i := range v.Devices {
+			if d := &v.Devices[i]; d.Label == "" && !taken[candidate(d)] {
+				d.Label = candidate(d)
+				taken[d.Label] = true
 			}
 		}
 	}
@@ -109,7 +109,7 @@ func (v *view) label(last *view) {
 // users names one container for each chip in use. Claims are resolved from the ledger and the pods,
 // since not every kubelet lists them.
 func (a *agent) users(listed []podresources.Container) map[npu.Address]metrics.User {
-	v, users := a.view.Load(), map[npu.Address]metrics.User{}
+	v, users := a.state.Load(), map[npu.Address]metrics.User{}
 	byID := map[string]metrics.User{}
 	for _, container := range listed {
 		if pod := a.pods.Get(container.Namespace, container.Pod); pod != nil && podinfo.Finished(pod) {
@@ -122,7 +122,7 @@ func (a *agent) users(listed []podresources.Container) map[npu.Address]metrics.U
 			}
 		}
 	}
-	for _, holder := range v.holders {
+	for _, holder := range v.Holders {
 		if holder.Kind == v1alpha1.HolderClaim {
 			for address, consumer := range a.dra.Consumers(holder) {
 				users[address] = metrics.User{Namespace: holder.Namespace, Pod: consumer.Pod, Container: consumer.Container}
@@ -133,11 +133,11 @@ func (a *agent) users(listed []podresources.Container) map[npu.Address]metrics.U
 		if holder.FromDevicePlugin() {
 			recorded = metrics.User{Namespace: holder.Namespace, Pod: holder.Name}
 		}
-		for _, grant := range holder.Grants {
-			address := grant.Address
-			device, _ := v.snapshot.Device(address)
+		for _, allocated := range holder.Devices {
+			address := allocated.Address
+			device, _ := v.Snapshot.Device(address)
 			// The vendor's plugins, whose pods may still run, go by rblnN.
-			users[address] = cmp.Or(byID[address.Name()], byID[cmp.Or(grant.VendorName, device.Name)], recorded)
+			users[address] = cmp.Or(byID[address.Name()], byID[cmp.Or(allocated.VendorName, device.Name)], recorded)
 		}
 	}
 	return users

@@ -19,9 +19,6 @@ import (
 // containers the grace period of the pod's spec, which the tenant chooses. Such a container is an orphan: nobody
 // is charged for its chips, and whoever is allocated them next waits for it. So the agent ends it.
 
-// orphanPatience is how many times Patience an orphan may run on. That is Kubernetes' default grace period.
-const orphanPatience = 6
-
 // blockers has the containers that have kept a holder from being released. It is safe for concurrent use.
 type blockers struct {
 	mu   sync.Mutex
@@ -72,7 +69,7 @@ func (a *agent) stopOrphans(ctx context.Context) error {
 		return nil
 	}
 	isCached := func(uid string) bool { return a.pods.GetByUID(uid) != nil }
-	overdue := a.blockers.takeOverdue(isCached, orphanPatience*a.Patience)
+	overdue := a.blockers.takeOverdue(isCached, a.Timeouts.OrphanGrace)
 	if len(overdue) == 0 {
 		return nil
 	}
@@ -82,7 +79,7 @@ func (a *agent) stopOrphans(ctx context.Context) error {
 	}
 	for id, container := range overdue {
 		if !slices.ContainsFunc(bound, func(pod *corev1.Pod) bool { return string(pod.UID) == container.podUID }) {
-			err = errors.Join(err, a.custody.StopContainer(ctx, id, "its pod has been deleted, and its NPUs are counted as free"))
+			err = errors.Join(err, a.preparer.Containers.Stop(ctx, id, "its pod has been deleted, and its NPUs are counted as free"))
 		}
 	}
 	return err

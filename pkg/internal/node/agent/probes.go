@@ -19,24 +19,24 @@ const stalled = time.Minute
 
 // live takes no lock that a prepare holds: a slow prepare is no reason to kill the agent.
 func (a *agent) live() error {
-	if v := a.view.Load(); v != nil && time.Since(v.at) > stalled {
-		return fmt.Errorf("the agent's main loop has not run since %s", v.at.Format(time.RFC3339))
+	if v := a.state.Load(); v != nil && time.Since(v.Now) > stalled {
+		return fmt.Errorf("the agent's main loop has not run since %s", v.Now.Format(time.RFC3339))
 	}
 	return nil
 }
 
 // ready is about the agent, not the hardware, so that a node without a driver does not hold up a rollout.
 func (a *agent) ready() error {
-	switch v := a.view.Load(); {
+	switch v := a.state.Load(); {
 	case v == nil:
 		return errors.New("starting")
 	case a.stopping.Load():
 		return errors.New("stopping") // so that the controller also closes the node for a pod that is not deleted
-	case !v.instructed() && len(v.devices) > 0:
+	case !v.HasSpec() && len(v.Devices) > 0:
 		return errors.New("waiting for the controller to write this node's RBLNNode")
-	case v.takeover.rival != nil && !isRival(v.takeover.rival):
-		return v.takeover.rival
-	case v.active == "" && errors.Is(v.changing, errChecking):
+	case v.Takeover.rival != nil && !isRival(v.Takeover.rival):
+		return v.Takeover.rival
+	case v.ActiveAPI == "" && errors.Is(v.changing, errChecking):
 		return v.changing
 	default:
 		return v.apiError

@@ -9,15 +9,15 @@ import (
 )
 
 // writeReadyFiles keeps the files that the vendor's components, and scripts written for them, wait for.
-func (a *agent) writeReadyFiles(v *view) error {
+func (a *agent) writeReadyFiles(v *State) error {
 	passes := v.driverFailure() == nil
-	driverReady := passes && !v.workload.ForVMs
+	driverReady := passes && !v.Workload.ForVMs
 	settings := fmt.Sprintf("IS_HOST_DRIVER=%t\nRBLN_CTK_DAEMON_HOST_ROOT=/host\nRBLN_CTK_DAEMON_DRIVER_ROOT=%s\nRBLN_CTK_DAEMON_CONTAINER_LIBRARY_PATH=/usr/local/lib/rbln\n",
-		v.snapshot.Driver.Root == "/", v.snapshot.Driver.Root)
+		v.Snapshot.Driver.Root == "/", v.Snapshot.Driver.Root)
 	return errors.Join(
 		keepFile(filepath.Join(a.ValidationsDir, "driver-ready"), settings, driverReady),
-		keepFile(filepath.Join(a.ValidationsDir, "toolkit-ready"), "", driverReady && v.runtimeError == nil),
-		keepFile(filepath.Join(a.ValidationsDir, "vfio-pci-ready"), "", passes && v.workload.ForVMs),
+		keepFile(filepath.Join(a.ValidationsDir, "toolkit-ready"), "", driverReady && v.RuntimeError == nil),
+		keepFile(filepath.Join(a.ValidationsDir, "vfio-pci-ready"), "", passes && v.Workload.ForVMs),
 	)
 }
 
@@ -39,6 +39,6 @@ func keepFile(path, content string, wanted bool) error {
 	if !wanted {
 		return host.RemoveFile(path)
 	}
-	_, err := host.KeepFile(path, []byte(content), 0o644)
+	_, err := host.WriteFileIfChanged(path, []byte(content), 0o644)
 	return err
 }

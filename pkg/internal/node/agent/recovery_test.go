@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/node/timeouts"
 	"rbln-npu-operator/tests/sim"
 )
 
@@ -269,7 +269,7 @@ func TestLimitsPodRestartsAfterARebootWithNoAPIServer(t *testing.T) {
 }
 
 func TestMissingNodeIsWaitedForBriefly(t *testing.T) {
-	inBothAPIs(t, func(r *rig) { r.config.Patience = 2 * time.Second }, func(t *testing.T, r *rig) {
+	inBothAPIs(t, func(r *rig) { r.config.Timeouts = timeouts.Scaled(0.4) }, func(t *testing.T, r *rig) {
 		h := r.newHolder(3)
 		must(t, r.host.RemoveNode(r.address(3)))
 		wantError(t, h.start(), r.deviceName(3), "/dev/rbln3")

@@ -64,11 +64,11 @@ func (n *nodeObject) get() *v1alpha1.RBLNNode {
 
 // report writes the status if it has changed.
 func (a *agent) report(ctx context.Context) {
-	node, v := a.node.get(), a.view.Load()
-	if node == nil || v == nil || v.generation != node.Generation {
+	node, v := a.node.get(), a.state.Load()
+	if node == nil || v == nil || v.Generation != node.Generation {
 		return
 	}
-	status := v.status(a.bootID, node.Status.Conditions)
+	status := v.Status(a.bootID, node.Status.Conditions)
 	if equality.Semantic.DeepEqual(status, node.Status) {
 		return
 	}

@@ -24,6 +24,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/agent"
+	"rbln-npu-operator/pkg/internal/node/timeouts"
 	"rbln-npu-operator/pkg/internal/npu"
 	"rbln-npu-operator/tests/sim"
 )
@@ -63,7 +64,7 @@ func newRig(t testing.TB, server *apiServer, hardware sim.Spec) *rig {
 	c.NodeName, c.HostRoot = r.name, r.host.Root()
 	c.StateDir, c.RunDir, c.CDIDir = filepath.Join(dir, "state"), filepath.Join(dir, "run"), filepath.Join(dir, "cdi")
 	c.RegistrarDir, c.PluginsDir = filepath.Join(dir, "registry"), filepath.Join(dir, "plugins")
-	c.ScanInterval, c.RepairInterval, c.Patience = 50*time.Millisecond, 100*time.Millisecond, 500*time.Millisecond
+	c.ScanInterval, c.RepairInterval, c.Timeouts = 50*time.Millisecond, 100*time.Millisecond, timeouts.Scaled(0.1)
 	c.RefreshInterval, c.ValidationsDir = c.RepairInterval, filepath.Join(dir, "validations")
 	c.HookProgram = filepath.Join(dir, "hook") // package runtimetest runs the hook's code in this process
 	must(t, os.WriteFile(c.HookProgram, []byte("a program"), 0o755))

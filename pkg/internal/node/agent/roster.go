@@ -10,9 +10,9 @@ import (
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
-// roster is the devices that the agent knows of. With it the next agent can report a chip that has
+// knownDevices is the devices that the agent knows of. With it the next agent can report a chip that has
 // left the bus, which no scan would find.
-type roster struct {
+type knownDevices struct {
 	BootID  string       `json:"bootID"`
 	Devices []npu.Device `json:"devices"`
 	// EmptySlots are the chips of the cards that were missing after a reboot.
@@ -21,13 +21,13 @@ type roster struct {
 	HeldVFs map[npu.Address]npu.Address `json:"heldVFs,omitempty"`
 }
 
-func (a *agent) rosterPath() string { return filepath.Join(a.StateDir, "devices.json") }
+func (a *agent) knownDevicesPath() string { return filepath.Join(a.StateDir, "devices.json") }
 
-// resumeRoster tells the inventory of the last agent's devices. All of them keep their positions. Across a
+// readKnownDevices tells the inventory of the last agent's devices. All of them keep their positions. Across a
 // reboot, when cards are taken out on purpose, only those are expected that still have a holder.
-func (a *agent) resumeRoster() {
-	var last roster
-	data, err := os.ReadFile(a.rosterPath())
+func (a *agent) readKnownDevices() {
+	var last knownDevices
+	data, err := os.ReadFile(a.knownDevicesPath())
 	if err != nil || json.Unmarshal(data, &last) != nil {
 		return
 	}
@@ -37,22 +37,22 @@ func (a *agent) resumeRoster() {
 		_, err := npu.ParseAddress(string(d.Address))
 		return err != nil
 	}
-	held := ledger.HeldBy(a.custody.Records())
+	held := ledger.HeldBy(a.preparer.Records())
 	a.inventory.Expect(slices.DeleteFunc(slices.Clone(last.Devices), func(d npu.Device) bool {
 		return damaged(d) || last.BootID != a.bootID && !held.Has(d.Address)
 	}))
 	a.inventory.KeepPositions(slices.DeleteFunc(slices.Concat(last.Devices, last.EmptySlots), damaged))
 }
 
-func (a *agent) writeRoster(v *view) error {
-	devices := slices.Clone(v.snapshot.Devices)
+func (a *agent) writeKnownDevices(v *State) error {
+	devices := slices.Clone(v.Snapshot.Devices)
 	for i := range devices {
 		d := &devices[i]
-		d.Name, d.Node, d.Unbound, d.Problem = "", npu.Node{}, false, "" // or each fault would cost a write
+		d.Name, d.Node, d.Unbound, d.Problem = "", npu.DeviceNode{}, false, "" // or each fault would cost a write
 	}
-	data, err := json.Marshal(roster{BootID: a.bootID, Devices: devices, EmptySlots: v.snapshot.EmptySlots, HeldVFs: v.heldVFs})
+	data, err := json.Marshal(knownDevices{BootID: a.bootID, Devices: devices, EmptySlots: v.Snapshot.EmptySlots, HeldVFs: v.HeldVFs})
 	if err != nil {
 		return err
 	}
-	return keepFile(a.rosterPath(), string(data), true)
+	return keepFile(a.knownDevicesPath(), string(data), true)
 }

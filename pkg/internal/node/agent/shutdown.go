@@ -63,7 +63,7 @@ func (a *agent) awaitClosedNode(ctx context.Context) {
 			err = a.checkNoArrivals(node)
 		}
 		quiet.blocker = err
-		quiet.settle(a.Patience/2, errBinding)
+		quiet.settle(a.Timeouts.Binding, errBinding)
 		if quiet.blocker == nil {
 			quiet.blocker = a.confirmAdmitted(ctx)
 		}
@@ -78,15 +78,15 @@ func (a *agent) awaitClosedNode(ctx context.Context) {
 		case <-ctx.Done():
 			logger.Error(quiet.blocker, "Stopping anyway, so pods that reach the node now may fail", "waited", a.ShutdownTimeout.String())
 			return
-		case <-time.After(a.Patience / 20):
+		case <-time.After(a.Timeouts.Binding / 10):
 		}
 	}
 }
 
 // acceptsLimitsPods reports whether the kubelet has healthy NPUs from this agent to give to a new pod.
 func (a *agent) acceptsLimitsPods() bool {
-	v := a.view.Load()
-	return v != nil && len(v.offeredByDevicePlugin()) > 0 && a.devicePlugin.Ready() == nil
+	v := a.state.Load()
+	return v != nil && len(v.OfferedByDevicePlugin()) > 0 && a.devicePlugin.Ready() == nil
 }
 
 func isNotReady(node *corev1.Node) bool {

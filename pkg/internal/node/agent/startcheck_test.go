@@ -185,7 +185,7 @@ func TestBusyVendorLockStopsNoHolder(t *testing.T) {
 		root := host.Root(r.host.Root())
 		file, err := root.Path(rsd.VendorLock)
 		must(t, errors.Join(err, os.MkdirAll(filepath.Dir(file), 0o755)))
-		unlock, _, err := rsd.Lock(t.Context(), root, r.config.Patience)
+		unlock, _, err := rsd.Lock(t.Context(), root, r.config.Timeouts.DeviceReady)
 		must(t, err)
 		defer unlock()
 		r.restart()

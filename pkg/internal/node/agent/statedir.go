@@ -44,5 +44,5 @@ func (a *agent) checkStateDir(ctx context.Context) {
 		klog.FromContext(ctx).Info("The state directory can be written again")
 	}
 	a.stateDir.failure.Store(&err)
-	a.offerDue.Send()
+	a.syncDue.Send()
 }

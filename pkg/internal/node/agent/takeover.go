@@ -16,8 +16,8 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/cdi"
-	"rbln-npu-operator/pkg/internal/node/custody"
 	"rbln-npu-operator/pkg/internal/node/ledger"
+	"rbln-npu-operator/pkg/internal/node/prepare"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
@@ -49,12 +49,12 @@ func (t *takeover) blocker() error { return cmp.Or(t.rival, t.pending) }
 
 // resumeTakeover goes by the node's files and sockets, so that it can run before any loop does.
 func (a *agent) resumeTakeover(ctx context.Context) {
-	a.isNew = a.active == "" && len(a.custody.Records())+len(a.custody.Doubts()) == 0
+	a.isNew = a.activeAPI == "" && len(a.preparer.Records())+len(a.preparer.LostRecords()) == 0
 	data, err := os.ReadFile(filepath.Join(a.StateDir, tracesFile))
 	t, known := &takeover{rival: a.findRival(ctx)}, strings.Split(string(data), "\n")
 	unknown := func(trace string) bool { return !slices.Contains(known, trace) }
 	unrecorded := func(claim string) bool {
-		_, recorded := a.custody.Record(claim)
+		_, recorded := a.preparer.Record(claim)
 		return !recorded
 	}
 	if isRival(t.rival) || a.isNew && a.dra.HasServed() || slices.ContainsFunc(a.vendorTraces(), unknown) || slices.ContainsFunc(cdi.VendorClaims(a.CDIDir), unrecorded) {
@@ -104,7 +104,7 @@ func (a *agent) takeOver(ctx context.Context) {
 	if next.pending != nil || last.pending != nil {
 		klog.FromContext(ctx).Info("Taking over from the vendor's plugins", "done", next.blocker() == nil, "waitingFor", next.blocker())
 	}
-	a.offerDue.Send()
+	a.syncDue.Send()
 	a.repairDue.Send()
 	a.takeoverDue.Send()
 }
@@ -112,10 +112,10 @@ func (a *agent) takeOver(ctx context.Context) {
 // adopt makes one pass. It is the last only if another found nothing amiss a moment before, with the
 // vendor's slice gone: the scheduler and the kubelet may still have been writing down what they gave out.
 func (a *agent) adopt(ctx context.Context, last takeover) takeover {
-	if time.Since(last.stuck) < 2*a.Patience {
+	if time.Since(last.stuck) < a.Timeouts.AdoptionRetry {
 		return last // it may stay for days, and a pass lists all the cluster's claims
 	}
-	ctx, cancel := context.WithTimeout(ctx, auditTimeout)
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
 	began, traces, withdrawn := time.Now(), a.vendorTraces(), !a.dra.HasServed() || a.dra.Withdrawn()
 	bound, err := a.pods.Fresh(ctx, metav1.NamespaceAll)
@@ -126,17 +126,17 @@ func (a *agent) adopt(ctx context.Context, last takeover) takeover {
 		return takeover{rival: rival, pending: errAdopting, outdated: true}
 	}
 	if slices.ContainsFunc(bound, isVendorsDriver) {
-		if err := a.module.Disown(a.ValidationsDir); err != nil {
+		if err := a.module.Forget(a.ValidationsDir); err != nil {
 			return takeover{pending: err, outdated: last.outdated}
 		}
 	}
 	err = errors.Join(a.devicePlugin.Adopt(withLogger(ctx, a.Loggers.DevicePlugin), bound), a.dra.Adopt(withLogger(ctx, a.Loggers.DRA)))
-	if errors.Is(err, custody.ErrUnchecked) {
+	if errors.Is(err, prepare.ErrUnchecked) {
 		return takeover{pending: err, outdated: last.outdated, stuck: time.Now()}
 	} else if err != nil {
 		return takeover{pending: fmt.Errorf("waiting for what cannot be adopted to end: %w", err), stuck: time.Now()}
 	}
-	switch settle := a.Patience / 2; {
+	switch settle := a.Timeouts.Binding; {
 	case !withdrawn:
 		return takeover{pending: errors.New("waiting for their ResourceSlice to go")}
 	case last.checked.IsZero():
@@ -163,7 +163,7 @@ func (a *agent) keepDriverRoot(ctx context.Context) {
 // inheritAPI makes the API that the adopted holders use the active one, whatever the spec asks for.
 // If they use both, claims are served under either.
 func (a *agent) inheritAPI(ctx context.Context, holders []ledger.Record) {
-	api := a.active
+	api := a.activeAPI
 	for _, holder := range holders {
 		if holder.Adopted() && holder.FromDevicePlugin() {
 			api = v1alpha1.APIDevicePlugin
@@ -171,9 +171,9 @@ func (a *agent) inheritAPI(ctx context.Context, holders []ledger.Record) {
 			api = v1alpha1.APIDRA
 		}
 	}
-	if api != a.active {
+	if api != a.activeAPI {
 		_ = a.takeUp(ctx, api) // the ledger tells the next agent too
-		a.active = api
+		a.activeAPI = api
 	}
 }
 

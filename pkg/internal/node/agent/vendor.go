@@ -32,7 +32,7 @@ func (a *agent) findRival(ctx context.Context) error {
 		sockets = append(sockets, shared...)
 	}
 	for _, socket := range sockets {
-		if conn, err := (&net.Dialer{Timeout: a.Patience}).DialContext(ctx, "unix", socket); err == nil {
+		if conn, err := (&net.Dialer{Timeout: a.Timeouts.VendorSocket}).DialContext(ctx, "unix", socket); err == nil {
 			conn.Close()
 			if !slices.Contains(shared, socket) || !a.servesDRA.Load() { // ours may have started meanwhile
 				return fmt.Errorf("%s answers; remove the plugin that serves it", socket)
@@ -104,9 +104,9 @@ func (a *agent) otherPluginsPods() map[string]string {
 		}
 	}
 	// The ledger speaks for those that it has adopted, whose names may since have moved to other chips.
-	for _, record := range a.custody.Records() {
-		for _, grant := range record.Grants {
-			delete(users, grant.VendorName)
+	for _, record := range a.preparer.Records() {
+		for _, allocated := range record.Devices {
+			delete(users, allocated.VendorName)
 		}
 	}
 	maps.DeleteFunc(users, func(name, _ string) bool { return a.devicePlugin.IsAlias(name) })

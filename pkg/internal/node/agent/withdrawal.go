@@ -18,22 +18,22 @@ import (
 var errDraining = errors.New("checking that no pod has been given an NPU")
 
 // withdraw sets what the view's withdrawal still waits for.
-func (a *agent) withdraw(last, v *view) {
-	if v.spec.Withdrawal == "" {
+func (a *agent) withdraw(last, v *State) {
+	if v.Spec.Withdrawal == "" {
 		return
 	}
-	if v.withdrawnAt = v.at; last != nil && !last.withdrawnAt.IsZero() {
+	if v.withdrawnAt = v.Now; last != nil && !last.withdrawnAt.IsZero() {
 		v.withdrawnAt = last.withdrawnAt
 	} else {
-		a.auditDue.Send()
+		a.collectDue.Send()
 	}
-	v.api, v.draining = v1alpha1.APINone, errDraining
+	v.API, v.draining = v1alpha1.APINone, errDraining
 	if found := a.drain.Load(); found != nil && found.began.Equal(v.withdrawnAt) {
 		v.draining = found.blocker
 	}
-	if err := cmp.Or(v.takeover.blocker(), a.noHolders(v.holders)); err != nil {
+	if err := cmp.Or(v.Takeover.blocker(), a.noHolders(v.Holders)); err != nil {
 		v.draining = err
-	} else if v.draining == nil && (v.outdated() || v.isBinding()) {
+	} else if v.draining == nil && (v.AwaitsScan() || v.IsBinding()) {
 		v.draining = errors.New("waiting for the NPUs to be bound") // an uninstall would leave one with no driver
 	}
 }
@@ -44,7 +44,7 @@ func (a *agent) noHolders(known []ledger.Record) error {
 	for _, holder := range known {
 		holders = append(holders, holder.String())
 	}
-	for _, id := range a.custody.Doubts() {
+	for _, id := range a.preparer.LostRecords() {
 		holders = append(holders, "the lost ledger record "+id)
 	}
 	if len(holders) > 0 {
@@ -55,8 +55,8 @@ func (a *agent) noHolders(known []ledger.Record) error {
 
 // checkDrain runs in the audit loop, since it asks the API server.
 func (a *agent) checkDrain(ctx context.Context) {
-	v, last := a.view.Load(), a.drain.Load()
-	if v == nil || v.withdrawnAt.IsZero() || v.takeover.blocker() != nil {
+	v, last := a.state.Load(), a.drain.Load()
+	if v == nil || v.withdrawnAt.IsZero() || v.Takeover.blocker() != nil {
 		return
 	}
 	found := &vacancy{began: v.withdrawnAt}
@@ -67,19 +67,19 @@ func (a *agent) checkDrain(ctx context.Context) {
 		found.since = last.since
 	}
 	found.blocker = a.draVacant(ctx, anyClaim)
-	if found.blocker == nil && v.active != v1alpha1.APIDRA {
+	if found.blocker == nil && v.ActiveAPI != v1alpha1.APIDRA {
 		found.blocker = a.devicePluginVacant(ctx, a.countsResource)
 	}
-	found.settle(a.Patience/2, errDraining)
+	found.settle(a.Timeouts.Binding, errDraining)
 	a.drain.Store(found)
-	a.offerDue.Send()
+	a.syncDue.Send()
 }
 
 // fence lets the driver pod's init step unload the module while, and only while, the controller
 // permits it and the withdrawal is complete. Custody is sealed for as long as a permit is out.
-func (a *agent) fence(ctx context.Context, v *view) {
-	permit := v.spec.PermittedDriver
-	if v.withdrawnAt.IsZero() || v.draining != nil || v.driver.ID == permit || v.driver.Source == v1alpha1.DriverFromHost || permit != "" && !a.custody.Seal() {
+func (a *agent) fence(ctx context.Context, v *State) {
+	permit := v.Spec.PermittedDriver
+	if v.withdrawnAt.IsZero() || v.draining != nil || v.Driver.ID == permit || v.Driver.Source == v1alpha1.DriverFromHost || permit != "" && !a.preparer.Gate.Pause() {
 		permit = ""
 	}
 	before := a.module.Permitted()
@@ -90,14 +90,14 @@ func (a *agent) fence(ctx context.Context, v *view) {
 	if after != before {
 		klog.FromContext(ctx).Info("Changed the permit to unload the module", "driver", after)
 	}
-	if v.sealed = after != ""; v.sealed {
-		v.api = v1alpha1.APINone
-	} else if a.custody.Unseal() {
+	if v.UnloadPermitted = after != ""; v.UnloadPermitted {
+		v.API = v1alpha1.APINone
+	} else if a.preparer.Gate.Resume() {
 		a.repairDue.Send()
 	}
 }
 
-func (v *view) withdrawal() metav1.Condition {
+func (v *State) withdrawal() metav1.Condition {
 	condition := metav1.Condition{Type: v1alpha1.NodeWithdrawn, Status: metav1.ConditionFalse}
 	switch {
 	case v.withdrawnAt.IsZero():

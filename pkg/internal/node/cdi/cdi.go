@@ -67,12 +67,12 @@ func (c Claim) edits() specs.ContainerEdits {
 type Device struct {
 	Address npu.Address
 	Admin   bool
-	Node    npu.Node
+	Node    npu.DeviceNode
 	// Group is the node of its RSD group, or zero if the container gets none through this device.
-	Group npu.Node
+	Group npu.DeviceNode
 	// Control is /dev/vfio/vfio for a device that is passed through, whose Node is its IOMMU group's.
 	// Metadata is the file that describes its request.
-	Control  npu.Node
+	Control  npu.DeviceNode
 	Metadata libs.Mount
 	// VendorName is what the vendor's DRA driver called it.
 	VendorName string
@@ -154,7 +154,7 @@ func (s *Specs) Write(claim Claim) (changed bool, err error) {
 func (s *Specs) writeFile(name string, data []byte) (changed bool, err error) {
 	// Not the CDI library's writer: its temporary files cannot be told from those of the other
 	// drivers that share the directory, and so could not be removed after a crash.
-	if changed, err = host.KeepFile(filepath.Join(s.dir, name), data, 0o600); err != nil {
+	if changed, err = host.WriteFileIfChanged(filepath.Join(s.dir, name), data, 0o600); err != nil {
 		return false, fmt.Errorf("write the CDI spec: %w", err)
 	}
 	return changed, nil
@@ -164,7 +164,7 @@ func render(claim Claim) (data []byte, err error) {
 	spec := &specs.Spec{Kind: vendor + "/" + class, ContainerEdits: claim.edits()}
 	for _, device := range claim.Devices {
 		edits := specs.ContainerEdits{DeviceNodes: device.nodes()}
-		if device.Control != (npu.Node{}) {
+		if device.Control != (npu.DeviceNode{}) {
 			edits.DeviceNodes = append(edits.DeviceNodes, deviceNode(device.Control, device.Control.Path))
 			for _, node := range edits.DeviceNodes {
 				node.UID, node.GID = new(qemuUser), new(qemuUser)
@@ -197,7 +197,7 @@ func addDevice(spec *specs.Spec, name string, edits specs.ContainerEdits) {
 
 func (d Device) nodes() []*specs.DeviceNode {
 	nodes := []*specs.DeviceNode{deviceNode(d.Node, d.Node.Path)}
-	if d.Group != (npu.Node{}) {
+	if d.Group != (npu.DeviceNode{}) {
 		nodes = append(nodes, deviceNode(d.Group, host.GroupNode))
 	}
 	return nodes
@@ -215,7 +215,7 @@ func readOnly(mount libs.Mount) *specs.Mount {
 }
 
 // deviceNode spells out the numbers: older runtimes look them up once and keep them for ever.
-func deviceNode(node npu.Node, containerPath string) *specs.DeviceNode {
+func deviceNode(node npu.DeviceNode, containerPath string) *specs.DeviceNode {
 	return &specs.DeviceNode{
 		Path: containerPath, HostPath: node.Path,
 		Type: "c", Major: int64(node.Major), Minor: int64(node.Minor), Permissions: "rw",

@@ -59,7 +59,7 @@ func (m Metadata) Write(claim ledger.Record, request string, devices []npu.Devic
 			return mount, false, fmt.Errorf("encode the device metadata: %w", err)
 		}
 	}
-	if changed, err = host.KeepFile(mount.HostPath, stream.Bytes(), 0o644); err != nil {
+	if changed, err = host.WriteFileIfChanged(mount.HostPath, stream.Bytes(), 0o644); err != nil {
 		return mount, false, fmt.Errorf("write the device metadata: %w", err)
 	}
 	return mount, changed, nil

@@ -35,7 +35,7 @@ func readVendors(dir, name string) (spec specs.Spec, inherited bool, err error) 
 }
 
 // VendorGave reports whether the vendor's spec of a claim, or our version of it, has this node of the host as the containers' group.
-func (s *Specs) VendorGave(claim string, group npu.Node) bool {
+func (s *Specs) VendorGave(claim string, group npu.DeviceNode) bool {
 	spec, _, _ := readVendors(s.dir, VendorClaim(claim).name) // one that cannot be read gives nothing
 	nodes := spec.ContainerEdits.DeviceNodes
 	for _, device := range spec.Devices {

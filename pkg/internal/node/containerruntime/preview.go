@@ -12,8 +12,8 @@ import (
 
 const crioSocket = "/var/run/crio/crio.sock"
 
-// Outlook is what [Runtime.Ensure] would do.
-type Outlook struct {
+// Plan is what [Runtime.Ensure] would do.
+type Plan struct {
 	// Runtime is in the form of a Node's containerRuntimeVersion.
 	Runtime string
 	// File would be changed and Service restarted. Both are empty if CDI is on.
@@ -21,7 +21,7 @@ type Outlook struct {
 }
 
 // Preview finds the runtime without a Node object, and changes nothing.
-func (r Runtime) Preview(ctx context.Context) (o Outlook, err error) {
+func (r Runtime) Preview(ctx context.Context) (o Plan, err error) {
 	candidates := append(slices.Clone(sockets), crioSocket)
 	if r.Socket != "" {
 		candidates = []string{strings.TrimPrefix(r.Socket, "unix://")}

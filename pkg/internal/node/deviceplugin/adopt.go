@@ -14,8 +14,8 @@ import (
 	"k8s.io/klog/v2"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/node/custody"
 	"rbln-npu-operator/pkg/internal/node/ledger"
+	"rbln-npu-operator/pkg/internal/node/prepare"
 	"rbln-npu-operator/pkg/internal/npu"
 	"rbln-npu-operator/pkg/internal/podinfo"
 	"rbln-npu-operator/pkg/internal/rbln"
@@ -48,17 +48,17 @@ func (p *Plugin) VendorTraces() (traces []string) {
 func (p *Plugin) Adopt(ctx context.Context, bound []*corev1.Pod) error {
 	checkpoint, err := p.readCheckpoint()
 	if err != nil {
-		return fmt.Errorf("%w: %w", custody.ErrUnchecked, err)
+		return fmt.Errorf("%w: %w", prepare.ErrUnchecked, err)
 	}
 	theirs := slices.DeleteFunc(checkpoint.PodDeviceEntries, func(a allocation) bool { return !p.isVendors(a) })
 	live, err := p.livePods(ctx, theirs, bound)
 	if err != nil {
-		return fmt.Errorf("%w: %w", custody.ErrUnchecked, err)
+		return fmt.Errorf("%w: %w", prepare.ErrUnchecked, err)
 	}
 	var errs []error
-	for _, record := range p.Custody.Records() {
+	for _, record := range p.Preparer.Records() {
 		if _, runs := live[record.AdoptedPod()]; isAdoptedPod(record) && !runs {
-			errs = append(errs, p.Custody.Disown(ctx, record.ID))
+			errs = append(errs, p.Preparer.Forget(ctx, record.ID))
 		}
 	}
 	for _, uid := range slices.Sorted(maps.Keys(live)) {
@@ -71,7 +71,7 @@ func (p *Plugin) Adopt(ctx context.Context, bound []*corev1.Pod) error {
 
 func (p *Plugin) adoptPod(ctx context.Context, uid string, pod types.NamespacedName, allocations []allocation) error {
 	record := ledger.Record{Kind: v1alpha1.HolderPod, ID: ledger.AdoptedPodID(uid), Namespace: pod.Namespace, Name: pod.Name}
-	if _, recorded := p.Custody.Record(record.ID); recorded {
+	if _, recorded := p.Preparer.Record(record.ID); recorded {
 		return nil // and its names may have moved to other chips
 	}
 	for _, a := range allocations {
@@ -82,22 +82,22 @@ func (p *Plugin) adoptPod(ctx context.Context, uid string, pod types.NamespacedN
 			return fmt.Errorf("its %s cannot be taken over", a.ResourceName)
 		}
 		for _, id := range a.ids() {
-			address, err := p.Custody.Locate(id)
+			address, err := p.Preparer.Locate(id)
 			if err != nil {
 				return err
 			}
-			if !record.Held().Has(address) {
-				record.Grants = append(record.Grants, ledger.Grant{Address: address, Request: a.ResourceName, VendorName: id})
+			if !record.ExclusiveDevices().Has(address) {
+				record.Devices = append(record.Devices, ledger.AllocatedDevice{Address: address, Request: a.ResourceName, VendorName: id})
 			}
 		}
 	}
-	if len(record.Grants) == 0 {
+	if len(record.Devices) == 0 {
 		return nil
 	}
 	if err := p.aliases.add(record); err != nil {
 		return err
 	}
-	return p.Custody.Adopt(ctx, record)
+	return p.Preparer.Adopt(ctx, record)
 }
 
 // livePods names, by UID, those of the allocations' pods that may start another container.
@@ -144,7 +144,7 @@ func (p *Plugin) resume(ctx context.Context, resource string, ids []string) (ven
 		if err := p.adoptPod(ctx, a.PodUID, types.NamespacedName{}, checkpoint.PodDeviceEntries); err != nil {
 			return true, err
 		}
-		if err := p.Custody.Resume(ctx, ledger.AdoptedPodID(a.PodUID), ids, a.groupPath()); err != nil {
+		if err := p.Preparer.PrepareAdoptedContainer(ctx, ledger.AdoptedPodID(a.PodUID), ids, a.groupPath()); err != nil {
 			return true, err
 		}
 		vendors = true
@@ -163,7 +163,7 @@ func (p *Plugin) auditAdopted(ctx context.Context) error {
 		return err
 	}
 	// The kubelet writes its checkpoint just after Allocate has answered.
-	since := time.Now().Add(-p.Custody.Patience)
+	since := time.Now().Add(-p.Preparer.Timeouts.Checkpoint)
 	bound, err := p.Pods.Fresh(ctx, metav1.NamespaceAll)
 	if err == nil {
 		ended, unbooked, err = p.leftovers(ctx, bound)
@@ -177,8 +177,8 @@ func (p *Plugin) auditAdopted(ctx context.Context) error {
 	}
 	defer p.starting.Unlock()
 	for _, record := range ended {
-		klog.FromContext(ctx).Info("Releasing an adopted pod's devices", "holder", record.String(), "devices", record.Held().Names())
-		if err := p.Custody.Release(ctx, record.ID); err != nil {
+		klog.FromContext(ctx).Info("Releasing an adopted pod's devices", "holder", record.String(), "devices", record.ExclusiveDevices().Names())
+		if err := p.Preparer.Unprepare(ctx, record.ID); err != nil {
 			return err
 		}
 	}
@@ -209,13 +209,13 @@ func (p *Plugin) leftovers(ctx context.Context, bound []*corev1.Pod) (ended []le
 			maps.DeleteFunc(free, func(id string, _ alias) bool { return slices.Contains(a.ids(), id) })
 		}
 	}
-	for _, record := range p.Custody.Records() {
+	for _, record := range p.Preparer.Records() {
 		switch {
 		case !isAdoptedPod(record):
-		case !running[record.ID] && p.Custody.Idle(record) == nil:
+		case !running[record.ID] && p.Preparer.CheckNotInUse(record) == nil:
 			ended = append(ended, record)
 		default:
-			maps.DeleteFunc(free, func(_ string, a alias) bool { return record.Held().Has(a.Address) })
+			maps.DeleteFunc(free, func(_ string, a alias) bool { return record.ExclusiveDevices().Has(a.Address) })
 		}
 	}
 	return ended, slices.Sorted(maps.Keys(free)), nil

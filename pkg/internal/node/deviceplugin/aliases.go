@@ -51,8 +51,8 @@ func (t aliasTable) with(id string, a alias) aliasTable {
 }
 
 func (t aliasTable) withRecord(record ledger.Record) aliasTable {
-	for _, grant := range record.Grants {
-		t = t.with(grant.VendorName, alias{grant.Address, grant.Request})
+	for _, allocated := range record.Devices {
+		t = t.with(allocated.VendorName, alias{allocated.Address, allocated.Request})
 	}
 	return t
 }
@@ -101,7 +101,7 @@ func (s *aliases) write(table aliasTable) error {
 	if len(table) == 0 {
 		err = host.RemoveFile(s.file)
 	} else if err == nil {
-		_, err = host.KeepFile(s.file, data, 0o600)
+		_, err = host.WriteFileIfChanged(s.file, data, 0o600)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot record the vendor's device IDs; is the disk full? %w", err)

@@ -57,7 +57,7 @@ func (p *Plugin) withoutInitContainers(records []ledger.Record, bound []*corev1.
 		return slices.ContainsFunc(bound, func(pod *corev1.Pod) bool {
 			// An init container runs again when its pod's sandbox is made anew, and the pod's status may not
 			// say so. Until the container shows among the host's processes, only its recent start protects it.
-			mayRun := !podinfo.Has(pod, corev1.PodInitialized) || p.Custody.IsRecent(record.ID)
+			mayRun := !podinfo.Has(pod, corev1.PodInitialized) || p.Preparer.IsRecent(record.ID)
 			return mayRun && (unknown || p.isAllocatedTo(checkpoint, record, pod))
 		})
 	})
@@ -74,6 +74,6 @@ func (p *Plugin) isAllocatedTo(checkpoint checkpoint, record ledger.Record, pod 
 	uid := cmp.Or(pod.Annotations[corev1.MirrorPodAnnotationKey], string(pod.UID))
 	return slices.ContainsFunc(checkpoint.PodDeviceEntries, func(a allocation) bool {
 		devices, _ := parseIDs(a.ids(), p.aliases.current())
-		return a.PodUID == uid && devices.Overlaps(record.Held())
+		return a.PodUID == uid && devices.Overlaps(record.ExclusiveDevices())
 	})
 }

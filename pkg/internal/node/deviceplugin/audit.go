@@ -14,21 +14,21 @@ import (
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
-// Audit learns from the kubelet whose each record is and which have been released: the device
+// GarbageCollect learns from the kubelet whose each record is and which have been released: the device
 // plugin API has a call for neither.
-func (p *Plugin) Audit(ctx context.Context) error {
+func (p *Plugin) GarbageCollect(ctx context.Context) error {
 	return errors.Join(p.auditAdopted(ctx), p.auditOwn(ctx), p.aliases.restoreFile())
 }
 
 func (p *Plugin) auditOwn(ctx context.Context) error {
 	starts := p.starts.Load()
-	records := slices.DeleteFunc(p.Custody.Records(), func(r ledger.Record) bool { return !r.FromDevicePlugin() || r.Adopted() })
-	doubts := slices.DeleteFunc(p.Custody.Doubts(), func(id string) bool { return !ledger.IsPodID(id) })
-	if len(records)+len(doubts) == 0 {
+	records := slices.DeleteFunc(p.Preparer.Records(), func(r ledger.Record) bool { return !r.FromDevicePlugin() || r.Adopted() })
+	lost := slices.DeleteFunc(p.Preparer.LostRecords(), func(id string) bool { return !ledger.IsPodID(id) })
+	if len(records)+len(lost) == 0 {
 		return nil
 	}
 	inUse, err := p.listInUse(ctx, func(id string) bool {
-		return slices.Contains(doubts, id) || slices.ContainsFunc(records, func(r ledger.Record) bool { return r.ID == id })
+		return slices.Contains(lost, id) || slices.ContainsFunc(records, func(r ledger.Record) bool { return r.ID == id })
 	})
 	if err != nil {
 		return err
@@ -37,16 +37,16 @@ func (p *Plugin) auditOwn(ctx context.Context) error {
 	var unlisted []ledger.Record
 	for _, record := range records {
 		if listed, found := inUse[record.ID]; found {
-			errs = append(errs, p.Custody.Name(record.ID, listed.Namespace, listed.Name))
+			errs = append(errs, p.Preparer.SetName(record.ID, listed.Namespace, listed.Name))
 		} else {
 			unlisted = append(unlisted, record)
 		}
 	}
-	for _, id := range doubts {
+	for _, id := range lost {
 		if record, found := inUse[id]; found {
-			errs = append(errs, p.Custody.Acquire(ctx, record))
+			errs = append(errs, p.Preparer.Prepare(ctx, record))
 		} else {
-			errs = append(errs, p.Custody.Release(ctx, id)) // a container that has the group still protects it
+			errs = append(errs, p.Preparer.Unprepare(ctx, id)) // a container that has the group still protects it
 		}
 	}
 	if len(unlisted) > 0 {
@@ -66,7 +66,7 @@ func (p *Plugin) release(ctx context.Context, records []ledger.Record, starts ui
 		return err
 	}
 	records = p.withoutInitContainers(records, bound)
-	records = slices.DeleteFunc(records, func(record ledger.Record) bool { return p.Custody.Idle(record) != nil })
+	records = slices.DeleteFunc(records, func(record ledger.Record) bool { return p.Preparer.CheckNotInUse(record) != nil })
 	if !p.starting.TryLock() {
 		return nil
 	}
@@ -76,8 +76,8 @@ func (p *Plugin) release(ctx context.Context, records []ledger.Record, starts ui
 	}
 	var errs []error
 	for _, record := range records {
-		klog.FromContext(ctx).Info("Releasing a container's devices", "holder", record.String(), "devices", record.Held().Names())
-		errs = append(errs, p.Custody.Release(ctx, record.ID))
+		klog.FromContext(ctx).Info("Releasing a container's devices", "holder", record.String(), "devices", record.ExclusiveDevices().Names())
+		errs = append(errs, p.Preparer.Unprepare(ctx, record.ID))
 	}
 	return errors.Join(errs...)
 }

@@ -79,11 +79,11 @@ func (a allocation) groupPath() string {
 // isVendors reports whether another plugin than this one gave the answer. The IDs alone do not tell,
 // since the kubelet may pass an alias on to a pod of ours.
 func (p *Plugin) isVendors(a allocation) bool {
-	if !rbln.IsContainerResource(a.ResourceName) && !p.Custody.Inventory.Snapshot().Passthrough {
+	if !rbln.IsContainerResource(a.ResourceName) && !p.Preparer.Inventory.Snapshot().Passthrough {
 		return false // a chip that an administrator has bound for another plugin is not ours to serve
 	}
 	ours, _ := parseIDs(a.ids(), nil)
 	return len(ours) == 0 && !slices.ContainsFunc(a.nodes(), func(node *api.DeviceSpec) bool {
-		return strings.HasPrefix(node.HostPath, filepath.Clean(p.Custody.RunDir)+"/")
+		return strings.HasPrefix(node.HostPath, filepath.Clean(p.Preparer.RunDir)+"/")
 	})
 }

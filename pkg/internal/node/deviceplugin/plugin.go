@@ -14,10 +14,10 @@ import (
 
 	"go.opentelemetry.io/otel/trace"
 
-	"rbln-npu-operator/pkg/internal/node/custody"
 	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/node/podresources"
 	"rbln-npu-operator/pkg/internal/node/pods"
+	"rbln-npu-operator/pkg/internal/node/prepare"
 	"rbln-npu-operator/pkg/internal/node/wake"
 	"rbln-npu-operator/pkg/internal/npu"
 )
@@ -34,9 +34,9 @@ type Config struct {
 	// GenericName offers every product as rebellions.ai/npu, rather than each family under its own name.
 	GenericName bool
 
-	Pods    *pods.Watcher
-	Custody *custody.Custody
-	Tracer  trace.Tracer
+	Pods     *pods.Watcher
+	Preparer *prepare.Manager
+	Tracer   trace.Tracer
 	// Changed is called when Ready or Retired may have a new answer, and Started after a hand-over.
 	Changed, Started func()
 	// Prepared is told of each hand-over that the kubelet has asked for.
@@ -79,21 +79,21 @@ var errStarting = errors.New("the device plugin has not registered with the kube
 // New returns a plugin that offers nothing yet.
 func New(config Config) *Plugin {
 	p := &Plugin{
-		Config: config, due: wake.New(), aliases: openAliases(config.Custody.StateDir, config.Custody.Records()),
+		Config: config, due: wake.New(), aliases: openAliases(config.Preparer.StateDir, config.Preparer.Records()),
 		updated: make(chan struct{}), unready: errStarting, answered: map[npu.Address]string{},
 	}
 	p.aliases.table = p.recoverAliases(p.aliases.table)
 	return p
 }
 
-// Offer sets the devices that the kubelet is told of. One with a Problem is unhealthy.
-func (p *Plugin) Offer(devices []npu.Device) {
+// Publish sets the devices that the kubelet is told of. One with a Problem is unhealthy.
+func (p *Plugin) Publish(devices []npu.Device) {
 	stock := map[string][]npu.Device{}
-	records, listed := p.Custody.Records(), p.aliases.current()
+	records, listed := p.Preparer.Records(), p.aliases.current()
 	for _, device := range devices {
 		name := cmp.Or(listed[listed.id(device.Address)].Resource, ResourceOf(device, p.GenericName))
 		for _, record := range records {
-			if !record.Held().Has(device.Address) || heldAs(record, device.Address) == name {
+			if !record.ExclusiveDevices().Has(device.Address) || heldAs(record, device.Address) == name {
 				continue
 			}
 			// The kubelet would think it free under this name. Its holder still needs the name it asked by.
@@ -118,9 +118,9 @@ func (p *Plugin) Suspend() {
 
 // heldAs returns the resource name by which a pod got one of the record's devices.
 func heldAs(record ledger.Record, address npu.Address) string {
-	for _, grant := range record.Grants {
-		if grant.Address == address && record.FromDevicePlugin() {
-			return grant.Request
+	for _, allocated := range record.Devices {
+		if allocated.Address == address && record.FromDevicePlugin() {
+			return allocated.Request
 		}
 	}
 	return ""

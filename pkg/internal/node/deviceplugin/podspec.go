@@ -43,8 +43,8 @@ func (p *Plugin) checkPodSpec(ctx context.Context, resource string, ids []string
 // hasStartedBefore lets a container restart while the API server is down.
 func (p *Plugin) hasStartedBefore(a allocation) bool {
 	addresses, _ := parseIDs(a.ids(), p.aliases.current())
-	_, own := p.Custody.Record(ledger.PodID(addresses))
-	_, adopted := p.Custody.Record(ledger.AdoptedPodID(a.PodUID))
+	_, own := p.Preparer.Record(ledger.PodID(addresses))
+	_, adopted := p.Preparer.Record(ledger.AdoptedPodID(a.PodUID))
 	return own || adopted
 }
 
@@ -79,8 +79,8 @@ func mountPaths(pod *corev1.Pod, name string) (paths []string) {
 // PodDevices returns the devices that the kubelet has given a pod from a device plugin. known is false if it has
 // given any that the plugin cannot place.
 func (p *Plugin) PodDevices(uid string) (devices npu.Set, known bool) {
-	if adopted, found := p.Custody.Record(ledger.AdoptedPodID(uid)); found {
-		return adopted.Held(), true
+	if adopted, found := p.Preparer.Record(ledger.AdoptedPodID(uid)); found {
+		return adopted.ExclusiveDevices(), true
 	}
 	checkpoint, _ := p.readCheckpoint() // without it, no pod has any
 	for _, a := range checkpoint.PodDeviceEntries {

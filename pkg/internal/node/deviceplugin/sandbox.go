@@ -27,14 +27,14 @@ func (s *socket) allocateVM(record ledger.Record, snapshot inventory.Snapshot) (
 	defer p.mu.Unlock()
 	answer := &api.ContainerAllocateResponse{Devices: []*api.DeviceSpec{{HostPath: vfio.ControlNode, ContainerPath: vfio.ControlNode, Permissions: "rw"}}}
 	var addresses []string
-	for _, address := range record.Held() { // ascending: a guest's driver fails on a card whose chips come in another order
+	for _, address := range record.ExclusiveDevices() { // ascending: a guest's driver fails on a card whose chips come in another order
 		device, _ := snapshot.Device(address)
 		if device.Node.Path == "" {
 			return nil, fmt.Errorf("%s has just become unusable: %s", address.Name(), device.Problem)
 		}
 		p.answered[address], addresses = device.IOMMUGroup, append(addresses, string(address))
 		answer.Devices = append(answer.Devices, &api.DeviceSpec{
-			HostPath: p.Custody.Links.IOMMUGroup(record.ID, device), ContainerPath: device.Node.Path, Permissions: "rw",
+			HostPath: p.Preparer.Injector.Links.IOMMUGroup(record.ID, device), ContainerPath: device.Node.Path, Permissions: "rw",
 		})
 	}
 	answer.Envs = map[string]string{"PCI_RESOURCE_" + toVariable.Replace(strings.ToUpper(s.resource)): strings.Join(addresses, ",")}
@@ -42,16 +42,16 @@ func (s *socket) allocateVM(record ledger.Record, snapshot inventory.Snapshot) (
 }
 
 // recallGroups fills in the IOMMU groups of the answer that the kubelet has: this agent's if it gave
-// one, and otherwise those of the container's last start. Custody refuses them if they have changed.
+// one, and otherwise those of the container's last start. The preparer refuses them if they have changed.
 func (p *Plugin) recallGroups(record ledger.Record) {
 	recorded := map[npu.Address]string{}
-	stored, _ := p.Custody.Record(record.ID)
-	for _, grant := range stored.Grants {
-		recorded[grant.Address] = grant.IOMMUGroup
+	stored, _ := p.Preparer.Record(record.ID)
+	for _, allocated := range stored.Devices {
+		recorded[allocated.Address] = allocated.IOMMUGroup
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for i, grant := range record.Grants {
-		record.Grants[i].IOMMUGroup = cmp.Or(p.answered[grant.Address], recorded[grant.Address])
+	for i, allocated := range record.Devices {
+		record.Devices[i].IOMMUGroup = cmp.Or(p.answered[allocated.Address], recorded[allocated.Address])
 	}
 }

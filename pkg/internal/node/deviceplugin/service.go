@@ -102,9 +102,9 @@ func (s *socket) Allocate(ctx context.Context, request *api.AllocateRequest) (_ 
 			s.plugin.Prepared(time.Since(began), true)
 		}
 	}()
-	custody := s.plugin.Custody
-	snapshot := custody.Inventory.Snapshot()
-	mounts, err := custody.Libraries(snapshot)
+	preparer := s.plugin.Preparer
+	snapshot := preparer.Inventory.Snapshot()
+	mounts, err := preparer.Injector.Libraries(snapshot)
 	if err != nil {
 		return nil, err
 	}
@@ -131,21 +131,21 @@ func (s *socket) Allocate(ctx context.Context, request *api.AllocateRequest) (_ 
 			continue
 		}
 		answer, grouped := &api.ContainerAllocateResponse{}, false
-		for _, address := range record.Held() {
+		for _, address := range record.ExclusiveDevices() {
 			device, _ := snapshot.Device(address)
 			if device.Node.Path == "" {
 				return nil, fmt.Errorf("%s has just become unusable: %s", address.Name(), device.Problem)
 			}
 			grouped = grouped || device.NeedsGroup()
 			answer.Devices = append(answer.Devices, &api.DeviceSpec{
-				HostPath: custody.Links.Device(record.ID, address), ContainerPath: device.Node.Path, Permissions: "rw",
+				HostPath: preparer.Injector.Links.Device(record.ID, address), ContainerPath: device.Node.Path, Permissions: "rw",
 			})
 		}
 		if grouped {
-			answer.Devices = append(answer.Devices, &api.DeviceSpec{HostPath: custody.Links.Group(record.ID), ContainerPath: host.GroupNode, Permissions: "rw"})
+			answer.Devices = append(answer.Devices, &api.DeviceSpec{HostPath: preparer.Injector.Links.Group(record.ID), ContainerPath: host.GroupNode, Permissions: "rw"})
 		}
 		for _, mount := range mounts {
-			answer.Mounts = append(answer.Mounts, &api.Mount{HostPath: custody.Links.File(mount.ContainerPath), ContainerPath: mount.ContainerPath, ReadOnly: true})
+			answer.Mounts = append(answer.Mounts, &api.Mount{HostPath: preparer.Injector.Links.File(mount.ContainerPath), ContainerPath: mount.ContainerPath, ReadOnly: true})
 		}
 		response.ContainerResponses = append(response.ContainerResponses, answer)
 	}
@@ -188,7 +188,7 @@ func (p *Plugin) start(ctx context.Context, resource string, ids []string) error
 	if record.Passthrough {
 		p.recallGroups(record)
 	}
-	return p.Custody.Succeed(ctx, record)
+	return p.Preparer.PrepareContainer(ctx, record)
 }
 
 // recordOf describes one container's devices. The kubelet does not say whose they are.
@@ -202,7 +202,7 @@ func recordOf(resource string, ids []string, aliases aliasTable) (ledger.Record,
 		record.Kind, record.Passthrough, record.Groups = v1alpha1.HolderVM, true, nil
 	}
 	for _, address := range addresses {
-		record.Grants = append(record.Grants, ledger.Grant{Address: address, Request: resource})
+		record.Devices = append(record.Devices, ledger.AllocatedDevice{Address: address, Request: resource})
 	}
 	return record, nil
 }

@@ -14,9 +14,9 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/cdi"
-	"rbln-npu-operator/pkg/internal/node/custody"
 	"rbln-npu-operator/pkg/internal/node/host"
 	"rbln-npu-operator/pkg/internal/node/ledger"
+	"rbln-npu-operator/pkg/internal/node/prepare"
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
@@ -46,16 +46,16 @@ func (p *Plugin) vendorClaims() map[string]json.RawMessage {
 // vendorPrepared reports whether the vendor's driver has left a sign of having prepared the claim.
 func (p *Plugin) vendorPrepared(uid string) bool {
 	_, listed := p.vendorClaims()[uid]
-	return listed || slices.Contains(cdi.VendorClaims(p.Custody.CDIDir), uid)
+	return listed || slices.Contains(cdi.VendorClaims(p.Preparer.CDIDir), uid)
 }
 
 // DropVendorCheckpoint removes that file once no adopted claim is prepared. Call it only after Adopt.
 // A driver that came back would answer for a named claim from it, with devices and specs that are gone.
 func (p *Plugin) DropVendorCheckpoint() error {
 	adopted := func(record ledger.Record) bool {
-		return record.Adopted() && record.Kind == v1alpha1.HolderClaim && !record.Dormant()
+		return record.Adopted() && record.Kind == v1alpha1.HolderClaim && !record.AllocatedOnly()
 	}
-	if slices.ContainsFunc(p.Custody.Records(), adopted) || len(p.vendorClaims()) == 0 {
+	if slices.ContainsFunc(p.Preparer.Records(), adopted) || len(p.vendorClaims()) == 0 {
 		return nil
 	}
 	return host.RemoveFile(filepath.Join(p.dir(), vendorCheckpoint))
@@ -65,13 +65,13 @@ func (p *Plugin) DropVendorCheckpoint() error {
 // move, and on the host only if it has none yet.
 func (p *Plugin) recordOf(claim *resourceapi.ResourceClaim) (ledger.Record, error) {
 	return recordOf(claim, p.DriverName, p.NodeName, func(name string) (npu.Address, error) {
-		stored, _ := p.Custody.Record(string(claim.UID))
-		for _, grant := range stored.Grants {
+		stored, _ := p.Preparer.Record(string(claim.UID))
+		for _, grant := range stored.Devices {
 			if grant.VendorName == name {
 				return grant.Address, nil
 			}
 		}
-		return p.Custody.Locate(name)
+		return p.Preparer.Locate(name)
 	})
 }
 
@@ -81,10 +81,10 @@ func (p *Plugin) Adopt(ctx context.Context) error {
 	if !p.HasServed() {
 		return nil
 	}
-	specs, recorded := cdi.VendorClaims(p.Custody.CDIDir), p.Custody.Records()
+	specs, recorded := cdi.VendorClaims(p.Preparer.CDIDir), p.Preparer.Records()
 	claims, err := p.allocated(ctx)
 	if err != nil {
-		return fmt.Errorf("%w: %w", custody.ErrUnchecked, err)
+		return fmt.Errorf("%w: %w", prepare.ErrUnchecked, err)
 	}
 	allocated := map[string]*resourceapi.ResourceClaim{}
 	for _, claim := range claims {
@@ -93,7 +93,7 @@ func (p *Plugin) Adopt(ctx context.Context) error {
 	var errs []error
 	for _, stored := range recorded {
 		if stored.Adopted() && stored.Kind == v1alpha1.HolderClaim && p.isOutdated(stored, allocated[stored.ID]) {
-			errs = append(errs, p.Custody.Disown(ctx, stored.ID))
+			errs = append(errs, p.Preparer.Forget(ctx, stored.ID))
 		}
 	}
 	for _, claim := range claims {
@@ -106,15 +106,15 @@ func (p *Plugin) Adopt(ctx context.Context) error {
 		}
 	}
 	for _, id := range specs {
-		if _, recorded := p.Custody.Record(id); !recorded && allocated[id] == nil {
-			errs = append(errs, p.Custody.Release(ctx, id))
+		if _, recorded := p.Preparer.Record(id); !recorded && allocated[id] == nil {
+			errs = append(errs, p.Preparer.Unprepare(ctx, id))
 		}
 	}
 	return errors.Join(errs...)
 }
 
 func (p *Plugin) isOutdated(stored ledger.Record, claim *resourceapi.ResourceClaim) bool {
-	if claim == nil || p.Custody.PreparedByVendor(stored.ID) {
+	if claim == nil || p.Preparer.Injector.PreparedByVendor(stored.ID) {
 		return true
 	}
 	claimed, err := p.recordOf(claim)
@@ -128,12 +128,12 @@ func (p *Plugin) adopt(ctx context.Context, record ledger.Record) error {
 	if p.vendorPrepared(record.ID) {
 		record.BootID = p.BootID
 	}
-	return p.Custody.Adopt(ctx, record)
+	return p.Preparer.Adopt(ctx, record)
 }
 
 // sameDevices reports whether a stored record is that of the claim's present allocation.
 func sameDevices(stored, claimed ledger.Record) bool {
-	return slices.EqualFunc(stored.Grants, claimed.Grants, func(a, b ledger.Grant) bool {
+	return slices.EqualFunc(stored.Devices, claimed.Devices, func(a, b ledger.AllocatedDevice) bool {
 		a.VendorGroup = 0
 		return a == b
 	})

@@ -20,15 +20,15 @@ import (
 	"rbln-npu-operator/pkg/internal/podinfo"
 )
 
-// Audit sets the ledger's claims against the cluster, for what the kubelet never tells a driver.
+// GarbageCollect sets the ledger's claims against the cluster, for what the kubelet never tells a driver.
 // On a node where all is well it makes no request. Call it from one goroutine.
-func (p *Plugin) Audit(ctx context.Context) error {
+func (p *Plugin) GarbageCollect(ctx context.Context) error {
 	if !p.Pods.Synced() {
 		return nil
 	}
 	var errs []error
-	if doubts := slices.DeleteFunc(p.Custody.Doubts(), ledger.IsPodID); len(doubts) > 0 {
-		errs = append(errs, p.settleDoubts(ctx, doubts))
+	if lost := slices.DeleteFunc(p.Preparer.LostRecords(), ledger.IsPodID); len(lost) > 0 {
+		errs = append(errs, p.settleDoubts(ctx, lost))
 	}
 	used := map[types.NamespacedName]bool{}
 	for _, pod := range slices.DeleteFunc(p.Pods.List(), podinfo.Finished) {
@@ -36,7 +36,7 @@ func (p *Plugin) Audit(ctx context.Context) error {
 			used[types.NamespacedName{Namespace: pod.Namespace, Name: name}] = true
 		}
 	}
-	for _, record := range p.Custody.Records() {
+	for _, record := range p.Preparer.Records() {
 		// A record from an earlier boot may be that of a deleted claim whose name a pod now uses for another.
 		inUse := record.BootID == p.BootID && used[types.NamespacedName{Namespace: record.Namespace, Name: record.Name}]
 		if record.Kind == v1alpha1.HolderClaim && !inUse {
@@ -60,30 +60,30 @@ func (p *Plugin) releaseIfAbandoned(ctx context.Context, record ledger.Record) e
 	if err != nil && !apierrors.IsNotFound(err) {
 		return fmt.Errorf("check %s: %w", record, err)
 	}
-	if err == nil && string(claim.UID) == record.ID && p.isHere(claim) || p.Custody.Idle(record) != nil {
+	if err == nil && string(claim.UID) == record.ID && p.isHere(claim) || p.Preparer.CheckNotInUse(record) != nil {
 		return nil
 	}
 	klog.FromContext(ctx).Info("Releasing a claim that is no longer allocated here", "claim", klog.KRef(record.Namespace, record.Name))
-	return p.Custody.Release(ctx, record.ID)
+	return p.Preparer.Unprepare(ctx, record.ID)
 }
 
 // settleDoubts writes a lost record again from its claim, or drops the doubt if no such claim is
 // allocated here. A container that still has the group keeps protecting it.
-func (p *Plugin) settleDoubts(ctx context.Context, doubts []string) error {
+func (p *Plugin) settleDoubts(ctx context.Context, lost []string) error {
 	claims, err := p.allocated(ctx)
 	if err != nil {
 		return err
 	}
 	var errs []error
-	for _, id := range doubts {
+	for _, id := range lost {
 		i := slices.IndexFunc(claims, func(claim *resourceapi.ResourceClaim) bool { return string(claim.UID) == id })
 		if i < 0 {
-			errs = append(errs, p.Custody.Release(ctx, id))
+			errs = append(errs, p.Preparer.Unprepare(ctx, id))
 			continue
 		}
 		record, err := p.plan(ctx, claims[i], claims[i:i+1])
 		if err == nil && !record.Adopted() { // planning has recorded such a one
-			err = p.Custody.Acquire(ctx, record)
+			err = p.Preparer.Prepare(ctx, record)
 		}
 		errs = append(errs, err)
 	}
@@ -97,7 +97,7 @@ func (p *Plugin) Holding(ctx context.Context, counts func(ledger.Record) bool) (
 	var names []string
 	for _, claim := range claims {
 		// A claim that cannot be read may be the vendor's driver's, and holds devices all the same.
-		if record, unread := p.recordOf(claim); unread != nil || len(record.Held()) > 0 && counts(record) {
+		if record, unread := p.recordOf(claim); unread != nil || len(record.ExclusiveDevices()) > 0 && counts(record) {
 			names = append(names, record.String())
 		}
 	}

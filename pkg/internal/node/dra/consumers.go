@@ -19,7 +19,7 @@ func (p *Plugin) Consumers(record ledger.Record) map[npu.Address]Consumer {
 	pods := p.PodsOf(record)
 	slices.SortFunc(pods, func(a, b *corev1.Pod) int { return strings.Compare(a.Name, b.Name) })
 	consumers := map[npu.Address]Consumer{}
-	for _, address := range record.Held() {
+	for _, address := range record.ExclusiveDevices() {
 		if consumers[address] = (Consumer{}); len(pods) > 0 {
 			consumers[address] = Consumer{Pod: pods[0].Name}
 		}

@@ -7,7 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"rbln-npu-operator/pkg/internal/node/custody"
+	"rbln-npu-operator/pkg/internal/node/prepare"
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
@@ -21,7 +21,7 @@ type demand struct {
 
 // groupPlan is how the claims of one namespace should be grouped now.
 type groupPlan struct {
-	custody.Grouping
+	prepare.Grouping
 	// unserved says, by name, why a pod's containers cannot have their groups.
 	unserved map[string]error
 }

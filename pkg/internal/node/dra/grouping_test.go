@@ -130,7 +130,7 @@ func TestSidecarRunsBesideLaterStages(t *testing.T) {
 		InitContainers: []corev1.Container{uses("first", ""), uses("plain"), sidecar, uses("second", "a")},
 		Containers:     []corev1.Container{uses("main", "a", "b")},
 	}}
-	claim := ledger.Record{Grants: []ledger.Grant{{Address: "a", Request: "a"}, {Address: "b", Request: "b"}, {Address: "c", Request: "c"}}}
+	claim := ledger.Record{Devices: []ledger.AllocatedDevice{{Address: "a", Request: "a"}, {Address: "b", Request: "b"}, {Address: "c", Request: "c"}}}
 	var got []string
 	for _, stage := range stagesOf(pod, map[string]ledger.Record{"claim": claim}, func(npu.Address) bool { return true }) {
 		got = append(got, stage.initContainer+": "+spell(stage.groups...))

@@ -24,14 +24,14 @@ func (p *Plugin) SetHealth(devices []npu.Device) {
 			health[i].Health = kubeletplugin.HealthStatusUnhealthy
 		}
 	}
-	for _, record := range p.Custody.Records() {
-		for _, grant := range record.Grants {
-			if grant.VendorName == "" || record.FromDevicePlugin() {
+	for _, record := range p.Preparer.Records() {
+		for _, allocated := range record.Devices {
+			if allocated.VendorName == "" || record.FromDevicePlugin() {
 				continue
 			}
-			if i := slices.IndexFunc(devices, func(d npu.Device) bool { return d.Address == grant.Address }); i >= 0 {
+			if i := slices.IndexFunc(devices, func(d npu.Device) bool { return d.Address == allocated.Address }); i >= 0 {
 				health = append(health, health[i])
-				health[len(health)-1].DeviceName = grant.VendorName // the kubelet knows the claim's device by that
+				health[len(health)-1].DeviceName = allocated.VendorName // the kubelet knows the claim's device by that
 			}
 		}
 	}

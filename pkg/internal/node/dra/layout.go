@@ -142,9 +142,9 @@ func claimName(pod *corev1.Pod, nameInPod string) string {
 // devicesOf returns the devices of those claims that a container gets to hold.
 func devicesOf(pod *corev1.Pod, container corev1.Container, claims map[string]ledger.Record) (gets []npu.Address) {
 	add := func(claim, request string) {
-		for _, grant := range claims[claim].Grants {
-			if !grant.Admin && (request == "" || request == grant.Request) {
-				gets = append(gets, grant.Address)
+		for _, allocated := range claims[claim].Devices {
+			if !allocated.Admin && (request == "" || request == allocated.Request) {
+				gets = append(gets, allocated.Address)
 			}
 		}
 	}

@@ -1,5 +1,5 @@
 // Package dra offers a node's NPUs through Dynamic Resource Allocation: it publishes the node's
-// ResourceSlice and turns the kubelet's calls into hand-overs.
+// ResourceSlice and turns the kubelet's calls into prepares.
 package dra
 
 import (
@@ -21,9 +21,9 @@ import (
 	drapb "k8s.io/kubelet/pkg/apis/dra/v1"
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
-	"rbln-npu-operator/pkg/internal/node/custody"
 	"rbln-npu-operator/pkg/internal/node/keyedlock"
 	"rbln-npu-operator/pkg/internal/node/pods"
+	"rbln-npu-operator/pkg/internal/node/prepare"
 	"rbln-npu-operator/pkg/internal/node/wake"
 )
 
@@ -39,10 +39,10 @@ type Config struct {
 	// RegistrarDir and PluginsDir are the kubelet's directories, at their host paths.
 	RegistrarDir, PluginsDir string
 
-	Client  kubernetes.Interface
-	Pods    *pods.Watcher
-	Custody *custody.Custody
-	Tracer  trace.Tracer
+	Client   kubernetes.Interface
+	Pods     *pods.Watcher
+	Preparer *prepare.Manager
+	Tracer   trace.Tracer
 	// Admit says why the node cannot take a claim that holds devices. recorded says that the ledger has it.
 	Admit func(ctx context.Context, recorded bool) error
 	// Changed is called when Ready may have a new answer.
@@ -60,7 +60,7 @@ type Plugin struct {
 	failed    chan error
 	calls     atomic.Int32
 	states    *podStates
-	// namespaces has a lock for each, which is held to plan and change its groups. It is taken before custody's locks.
+	// namespaces has a lock for each, which is held to plan and change its groups. It is taken before the preparer's locks.
 	namespaces keyedlock.Locks
 
 	mu            sync.Mutex
@@ -148,7 +148,7 @@ func (p *Plugin) serve(ctx context.Context) error {
 		kubeletplugin.DriverName(p.DriverName), kubeletplugin.KubeClient(prefetchedClient{p.Client}),
 		kubeletplugin.RegistrarDirectoryPath(p.RegistrarDir), kubeletplugin.RegistrarSocketFilename(p.registrarSocket()),
 		kubeletplugin.PluginDataDirectoryPath(dir), kubeletplugin.PluginSocket(socket),
-		kubeletplugin.Serialize(false), // custody has finer locks, which honour a caller's deadline
+		kubeletplugin.Serialize(false), // The preparer has finer locks, which honour a caller's deadline
 		kubeletplugin.GRPCInterceptor(p.intercept),
 	)
 	if err != nil {

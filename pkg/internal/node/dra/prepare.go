@@ -35,9 +35,9 @@ func (p *Plugin) PrepareResourceClaims(ctx context.Context, claims []*resourceap
 	var acquiring sync.WaitGroup
 	for i, record := range records {
 		acquiring.Go(func() {
-			ctx, span := tracing.Child(ctx, "PrepareClaim", attribute.String("rbln.claim", record.Namespace+"/"+record.Name), tracing.Devices(record.Seen().Names()))
-			if errs[i] == nil && len(record.Grants) > 0 {
-				errs[i] = p.Custody.Acquire(ctx, record)
+			ctx, span := tracing.Child(ctx, "PrepareClaim", attribute.String("rbln.claim", record.Namespace+"/"+record.Name), tracing.Devices(record.AllDevices().Names()))
+			if errs[i] == nil && len(record.Devices) > 0 {
+				errs[i] = p.Preparer.Prepare(ctx, record)
 			}
 			tracing.End(span, errs[i])
 		})
@@ -52,13 +52,13 @@ func (p *Plugin) PrepareResourceClaims(ctx context.Context, claims []*resourceap
 			continue
 		}
 		var devices []kubeletplugin.Device
-		for _, grant := range records[i].Grants {
+		for _, allocated := range records[i].Devices {
 			devices = append(devices, kubeletplugin.Device{
-				Requests: []string{grant.Request}, PoolName: p.NodeName, DeviceName: cmp.Or(grant.VendorName, grant.Address.Name()),
-				CDIDeviceIDs: []string{cdi.Device{Address: grant.Address, Admin: grant.Admin}.ID(records[i].ID, records[i].Reboots)},
+				Requests: []string{allocated.Request}, PoolName: p.NodeName, DeviceName: cmp.Or(allocated.VendorName, allocated.Address.Name()),
+				CDIDeviceIDs: []string{cdi.Device{Address: allocated.Address, Admin: allocated.Admin}.ID(records[i].ID, records[i].Reboots)},
 			})
 		}
-		klog.FromContext(ctx).Info("Prepared claim", "claim", klog.KObj(claim), "devices", records[i].Seen().Names())
+		klog.FromContext(ctx).Info("Prepared claim", "claim", klog.KObj(claim), "devices", records[i].AllDevices().Names())
 		results[claim.UID] = kubeletplugin.PrepareResult{Devices: devices}
 	}
 	return results, nil
@@ -74,9 +74,9 @@ func (p *Plugin) plan(ctx context.Context, claim *resourceapi.ResourceClaim, bat
 	if err != nil {
 		return record, err
 	}
-	stored, found := p.Custody.Record(record.ID)
+	stored, found := p.Preparer.Record(record.ID)
 	recorded := found && sameDevices(stored, record)
-	rebooted := recorded && stored.BootID != p.BootID && !stored.Dormant()
+	rebooted := recorded && stored.BootID != p.BootID && !stored.AllocatedOnly()
 	if recorded {
 		record = stored
 	}
@@ -85,14 +85,14 @@ func (p *Plugin) plan(ctx context.Context, claim *resourceapi.ResourceClaim, bat
 	}
 	staysInDefaultGroup := record.InDefaultGroup() && len(record.Groups) == 0 && record.BootID == p.BootID
 	record.BootID = p.BootID
-	if len(record.Held()) == 0 {
+	if len(record.ExclusiveDevices()) == 0 {
 		return record, nil
 	}
 	if err := p.Admit(ctx, recorded); err != nil || record.Passthrough || staysInDefaultGroup {
 		return record, err
 	}
 	// The plan would otherwise regroup the other holder's devices, and blame a shared claim.
-	if err := p.Custody.AwaitFree(ctx, record); err != nil {
+	if err := p.Preparer.AwaitFree(ctx, record); err != nil {
 		return record, err
 	}
 	consumers, err := p.consumers(ctx, claim)
@@ -168,7 +168,7 @@ func (p *Plugin) UnprepareResourceClaims(ctx context.Context, claims []kubeletpl
 	var releasing sync.WaitGroup
 	for i, claim := range claims {
 		p.states.stopExpecting(claim.Namespace, claim.Name)
-		releasing.Go(func() { errs[i] = p.Custody.Unprepare(ctx, string(claim.UID)) })
+		releasing.Go(func() { errs[i] = p.Preparer.UnprepareClaim(ctx, string(claim.UID)) })
 	}
 	releasing.Wait()
 	p.Unprepared()

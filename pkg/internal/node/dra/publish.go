@@ -38,9 +38,9 @@ type offer struct {
 	withdrawn bool
 }
 
-// Offer sets the devices of the slice, in order. Until it or Withdraw is called, an earlier agent's
+// Publish sets the devices of the slice, in order. Until it or Withdraw is called, an earlier agent's
 // slice stands.
-func (p *Plugin) Offer(devices []npu.Device, node types.UID) {
+func (p *Plugin) Publish(devices []npu.Device, node types.UID) {
 	p.want(&offer{devices: devices, node: node})
 }
 

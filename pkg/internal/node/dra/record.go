@@ -37,7 +37,7 @@ func recordOf(claim *resourceapi.ResourceClaim, driver, node string, locate func
 			return record, fmt.Errorf("claim %s was not allocated from this driver's devices; recreate it: %w", claim.Name, err)
 		}
 		forVM := strings.HasPrefix(classOf(claim, result.Request), vfioClassPrefix)
-		if len(record.Grants) > 0 && forVM != record.Passthrough {
+		if len(record.Devices) > 0 && forVM != record.Passthrough {
 			return record, fmt.Errorf("claim %s asks for NPUs both for a container and for a virtual machine, and a node serves only one", claim.Name)
 		}
 		if record.Passthrough = forVM; forVM {
@@ -46,7 +46,7 @@ func recordOf(claim *resourceapi.ResourceClaim, driver, node string, locate func
 			}
 			record.PodClaim = claim.Annotations[resourceapi.PodResourceClaimAnnotation]
 		}
-		record.Grants = append(record.Grants, ledger.Grant{
+		record.Devices = append(record.Devices, ledger.AllocatedDevice{
 			Address: address, Request: resourceclaim.BaseRequestRef(result.Request), Admin: ptr.Deref(result.AdminAccess, false),
 			VendorName: vendorName,
 		})

@@ -34,7 +34,7 @@ const regroupTimeout = 30 * time.Second
 // request and runs no command.
 func (p *Plugin) Regroup(ctx context.Context) error {
 	var namespaces []string
-	for _, record := range p.Custody.Records() {
+	for _, record := range p.Preparer.Records() {
 		if followsContainers(record) && !slices.Contains(namespaces, record.Namespace) {
 			namespaces = append(namespaces, record.Namespace)
 		}
@@ -52,7 +52,7 @@ func (p *Plugin) Regroup(ctx context.Context) error {
 // The running containers of a claim that the vendor's driver left in group 0 could not follow.
 func followsContainers(record ledger.Record) bool {
 	inDefaultGroup := record.InDefaultGroup() && len(record.Groups) == 0
-	return record.Kind == v1alpha1.HolderClaim && !record.Passthrough && !record.Dormant() && !inDefaultGroup
+	return record.Kind == v1alpha1.HolderClaim && !record.Passthrough && !record.AllocatedOnly() && !inDefaultGroup
 }
 
 // regroup plans the groups of a namespace, and applies the plan to its prepared claims. preparing has the
@@ -68,8 +68,8 @@ func (p *Plugin) regroup(ctx context.Context, namespace string, preparing []ledg
 	// Read before the pods: a plan that lacks a pod may close the group that the pod is starting in.
 	synced := p.Pods.Synced()
 
-	prepared := slices.DeleteFunc(p.Custody.Records(), func(r ledger.Record) bool { return r.Namespace != namespace || !followsContainers(r) })
-	snapshot := p.Custody.Inventory.Snapshot()
+	prepared := slices.DeleteFunc(p.Preparer.Records(), func(r ledger.Record) bool { return r.Namespace != namespace || !followsContainers(r) })
+	snapshot := p.Preparer.Inventory.Snapshot()
 	needsGroup := func(address npu.Address) bool {
 		device, _ := snapshot.Device(address)
 		return device.NeedsGroup()
@@ -82,7 +82,7 @@ func (p *Plugin) regroup(ctx context.Context, namespace string, preparing []ledg
 		}
 	}
 	for _, record := range records {
-		claims = append(claims, slices.DeleteFunc(record.Held(), func(a npu.Address) bool { return !needsGroup(a) }))
+		claims = append(claims, slices.DeleteFunc(record.ExclusiveDevices(), func(a npu.Address) bool { return !needsGroup(a) }))
 		present = append(present, record.Groups...)
 	}
 	demands, err := p.demands(ctx, namespace, records, needsGroup)
@@ -93,7 +93,7 @@ func (p *Plugin) regroup(ctx context.Context, namespace string, preparing []ledg
 	if !synced {
 		return plan, nil
 	}
-	if err := p.Custody.Regroup(ctx, prepared, plan.Grouping); err != nil {
+	if err := p.Preparer.Regroup(ctx, prepared, plan.Grouping); err != nil {
 		err = fmt.Errorf("regroup the claims of namespace %s: %w", namespace, err)
 		if len(preparing) == 0 {
 			return plan, err
@@ -197,16 +197,16 @@ func isPodGroup(consumer resourceapi.ResourceClaimConsumerReference) bool {
 
 // PodDevices returns the devices that a pod has through claims. It asks nothing of the API server.
 func (p *Plugin) PodDevices(pod *corev1.Pod) (devices npu.Set, known bool) {
-	claims, unknown, err := p.knownClaimsOf(pod, p.Custody.Records())
+	claims, unknown, err := p.knownClaimsOf(pod, p.Preparer.Records())
 	for _, record := range claims {
-		devices = devices.Union(record.Seen())
+		devices = devices.Union(record.AllDevices())
 	}
 	return devices, err == nil && len(unknown) == 0
 }
 
 // HandleNotice regroups for the container that comes after one that the hook tells of.
 func (p *Plugin) HandleNotice(ctx context.Context, notice hook.Notice) {
-	record, found := p.Custody.Record(notice.Claim)
+	record, found := p.Preparer.Record(notice.Claim)
 	if !found {
 		return
 	}

@@ -26,7 +26,7 @@ func TestHealthFileFormat(t *testing.T) {
 
 	now := time.Date(2026, 1, 1, 0, 1, 0, 0, time.UTC)
 	faulty := npu.Device{Address: address, Name: "rbln0", Problem: "fault"}
-	health.NewTracker(runDir, 10*time.Second).Judge(now, []npu.Device{faulty}, nil)
+	health.NewTracker(runDir, 10*time.Second).Update(now, []npu.Device{faulty}, nil)
 
 	written, err := os.ReadFile(file)
 	if err != nil || string(written) != after {

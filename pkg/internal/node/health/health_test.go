@@ -14,7 +14,7 @@ const address npu.Address = "0000:0c:00.0"
 func at(second int) time.Time { return time.Unix(1_000_000+int64(second), 0) }
 
 func judge(tracker *health.Tracker, second int, reading string) health.Verdict {
-	return tracker.Judge(at(second), []npu.Device{{Address: address, Name: "rbln0", Problem: reading}}, nil)[address]
+	return tracker.Update(at(second), []npu.Device{{Address: address, Name: "rbln0", Problem: reading}}, nil)[address]
 }
 
 func TestHoldDown(t *testing.T) {
@@ -73,7 +73,7 @@ func TestFlappingChangesFewVerdicts(t *testing.T) {
 
 func TestWaitingForTheDriverIsNoFault(t *testing.T) {
 	tracker := health.NewTracker(t.TempDir(), time.Hour)
-	if got := tracker.Judge(at(0), []npu.Device{{Address: address, Problem: "not bound"}}, nil)[address]; got.Problem != "not bound" {
+	if got := tracker.Update(at(0), []npu.Device{{Address: address, Problem: "not bound"}}, nil)[address]; got.Problem != "not bound" {
 		t.Errorf("without a driver: %+v", got)
 	}
 	if got := judge(tracker, 1, ""); got.Problem != "" {

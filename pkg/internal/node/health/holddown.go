@@ -74,9 +74,9 @@ func (t *Tracker) Forget() {
 	t.devices = map[npu.Address]history{}
 }
 
-// Judge returns the verdict on each device. held has the devices with a holder: they must have worked once, so it
+// Update returns the verdict on each device. held has the devices with a holder: they must have worked once, so it
 // is a fault if the driver has brought up other devices and not them.
-func (t *Tracker) Judge(now time.Time, devices []npu.Device, held npu.Set) map[npu.Address]Verdict {
+func (t *Tracker) Update(now time.Time, devices []npu.Device, held npu.Set) map[npu.Address]Verdict {
 	driverUp := slices.ContainsFunc(devices, func(d npu.Device) bool { return d.IsUp() })
 	verdicts, next := map[npu.Address]Verdict{}, map[npu.Address]history{}
 	for _, device := range devices {

@@ -163,12 +163,12 @@ func (h Hook) problemOf(device Device) string {
 }
 
 // nodeUnchanged reports whether the host's node has the same number and, unless inode is zero, is the same file.
-func (h Hook) nodeUnchanged(node npu.Node, inode uint64) bool {
+func (h Hook) nodeUnchanged(node npu.DeviceNode, inode uint64) bool {
 	var stat unix.Stat_t
 	if err := unix.Stat(filepath.Join(h.Root, node.Path), &stat); err != nil {
 		return false
 	}
-	present := npu.Node{Major: unix.Major(stat.Rdev), Minor: unix.Minor(stat.Rdev)}
+	present := npu.DeviceNode{Major: unix.Major(stat.Rdev), Minor: unix.Minor(stat.Rdev)}
 	sameFile := inode == 0 || inode == stat.Ino
 	return present.SameDevice(node) && sameFile
 }

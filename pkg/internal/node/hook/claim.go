@@ -32,7 +32,7 @@ type Claim struct {
 type Device struct {
 	Address npu.Address `json:"address"`
 	// Node is its node on the host.
-	Node npu.Node `json:"node"`
+	Node npu.DeviceNode `json:"node"`
 	// Admin marks administrative access, which may see a faulty device.
 	Admin bool `json:"admin,omitempty"`
 	// NeedsGroup says that a container can use the device only through a group of exactly its devices.
@@ -49,8 +49,8 @@ type Device struct {
 type Group struct {
 	Members npu.Set `json:"members"`
 	// Node is its node on the host. Another Inode means that the group has been made anew.
-	Node  npu.Node `json:"node"`
-	Inode uint64   `json:"inode"`
+	Node  npu.DeviceNode `json:"node"`
+	Inode uint64         `json:"inode"`
 }
 
 // ClaimsDir is the directory of the claims' files.

@@ -23,11 +23,11 @@ func TestClaimFileFormat(t *testing.T) {
 	want := hook.Claim{
 		Name: "team/train",
 		Devices: []hook.Device{{
-			Address: "0000:05:00.0", Node: npu.Node{Path: "/dev/rbln0", Major: 241}, Admin: true, NeedsGroup: true,
+			Address: "0000:05:00.0", Node: npu.DeviceNode{Path: "/dev/rbln0", Major: 241}, Admin: true, NeedsGroup: true,
 			Entry: "/sys/class/rebellions/rbln0", EntryInode: 11, Problem: "fault",
 		}},
 		Groups: []hook.Group{{
-			Members: npu.Set{"0000:05:00.0"}, Node: npu.Node{Path: "/dev/rsd1", Major: 240, Minor: 1}, Inode: 12,
+			Members: npu.Set{"0000:05:00.0"}, Node: npu.DeviceNode{Path: "/dev/rsd1", Major: 240, Minor: 1}, Inode: 12,
 		}},
 		Staged: true,
 	}

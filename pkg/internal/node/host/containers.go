@@ -30,13 +30,13 @@ func (c *Container) IsWorkload() bool {
 	if c == nil || c.Privileged {
 		return false
 	}
-	isVFIO := func(node npu.Node) bool { return vfioNode.MatchString(node.Path) }
+	isVFIO := func(node npu.DeviceNode) bool { return vfioNode.MatchString(node.Path) }
 	return c.HasGroup() || slices.ContainsFunc(c.Devices, isVFIO)
 }
 
 func (c *Container) hasNPUNodes() bool {
-	isNPU := func(node npu.Node) bool { return MayBeNPU(node.Path) }
-	return c.Group != (npu.Node{}) || slices.ContainsFunc(c.Devices, isNPU)
+	isNPU := func(node npu.DeviceNode) bool { return MayBeNPU(node.Path) }
+	return c.Group != (npu.DeviceNode{}) || slices.ContainsFunc(c.Devices, isNPU)
 }
 
 // containerID finds a container's ID in the path of a cgroup. CRI-O's monitor, conmon, has a cgroup with

@@ -17,8 +17,8 @@ import (
 )
 
 var (
-	chip  = npu.Node{Path: "/dev/rbln3", Major: 120, Minor: 3}
-	group = npu.Node{Path: "/dev/rsd0", Major: 121, Minor: 7}
+	chip  = npu.DeviceNode{Path: "/dev/rbln3", Major: 120, Minor: 3}
+	group = npu.DeviceNode{Path: "/dev/rsd0", Major: 121, Minor: 7}
 )
 
 func writeFile(t *testing.T, path, content string) {
@@ -26,7 +26,7 @@ func writeFile(t *testing.T, path, content string) {
 	must(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(content), 0o644)))
 }
 
-func makeNode(t *testing.T, path string, node npu.Node) {
+func makeNode(t *testing.T, path string, node npu.DeviceNode) {
 	t.Helper()
 	must(t, os.MkdirAll(filepath.Dir(path), 0o755))
 	must(t, unix.Mknod(path, unix.S_IFCHR|0o666, int(unix.Mkdev(node.Major, node.Minor))))

@@ -61,8 +61,8 @@ func WriteFile(file string, data []byte, mode fs.FileMode) error {
 	return renameio.WriteFile(file, data, mode, renameio.WithTempDir(dir), renameio.WithStaticPermissions(mode))
 }
 
-// KeepFile writes a file unless it already has that content, and reports whether it had to write.
-func KeepFile(file string, data []byte, mode fs.FileMode) (changed bool, err error) {
+// WriteFileIfChanged writes a file unless it already has that content, and reports whether it had to write.
+func WriteFileIfChanged(file string, data []byte, mode fs.FileMode) (changed bool, err error) {
 	if HasContent(file, data) {
 		return false, nil
 	}

@@ -165,7 +165,7 @@ func TestUsers(t *testing.T) {
 		"a monitor":      {node: "rbln3", program: "rbln-smd", found: true, monitor: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			dir, node := t.TempDir(), npu.Node{Major: 1, Minor: 3} // /dev/null, since a node with no driver cannot be opened
+			dir, node := t.TempDir(), npu.DeviceNode{Major: 1, Minor: 3} // /dev/null, since a node with no driver cannot be opened
 			path := filepath.Join(dir, "dev", c.node)
 			must(t, os.MkdirAll(filepath.Dir(path), 0o755))
 			must(t, unix.Mknod(path, unix.S_IFCHR|0o600, int(unix.Mkdev(node.Major, node.Minor))))
@@ -194,7 +194,7 @@ func TestUsers(t *testing.T) {
 				return host.User{}, false
 			}
 			user, found := find()
-			if found != c.found || found && (user.Command != c.program || !user.HasOpen() || user.Uses(node) == c.monitor || user.Uses(npu.Node{Major: 120, Minor: 4})) {
+			if found != c.found || found && (user.Command != c.program || !user.HasOpen() || user.Uses(node) == c.monitor || user.Uses(npu.DeviceNode{Major: 120, Minor: 4})) {
 				t.Errorf("found %t: %#v", found, user)
 			}
 			end()

@@ -60,9 +60,9 @@ func (r Root) Text(hostPath string) (string, error) {
 // BootID identifies the host's current boot.
 func (r Root) BootID() (string, error) { return r.Text("/proc/sys/kernel/random/boot_id") }
 
-// Node looks up a character device.
-func (r Root) Node(hostPath string) (npu.Node, error) {
-	node, _, err := r.NodeChanged(hostPath)
+// DeviceNode looks up a character device.
+func (r Root) DeviceNode(hostPath string) (npu.DeviceNode, error) {
+	node, _, err := r.DeviceNodeChanged(hostPath)
 	return node, err
 }
 
@@ -79,27 +79,27 @@ func (r Root) Inode(hostPath string) (uint64, error) {
 	return stat.Ino, nil
 }
 
-// NodeChanged is Node, with the time in nanoseconds at which the node was made or last changed.
-func (r Root) NodeChanged(hostPath string) (npu.Node, int64, error) {
+// DeviceNodeChanged is Node, with the time in nanoseconds at which the node was made or last changed.
+func (r Root) DeviceNodeChanged(hostPath string) (npu.DeviceNode, int64, error) {
 	file, err := r.Path(hostPath)
 	if err != nil {
-		return npu.Node{}, 0, err
+		return npu.DeviceNode{}, 0, err
 	}
 	node, changed, err := statNode(file)
 	if err != nil {
-		return npu.Node{}, 0, fmt.Errorf("device node %s: %w", hostPath, err)
+		return npu.DeviceNode{}, 0, fmt.Errorf("device node %s: %w", hostPath, err)
 	}
 	node.Path = hostPath
 	return node, changed, nil
 }
 
-func statNode(file string) (node npu.Node, changed int64, err error) {
+func statNode(file string) (node npu.DeviceNode, changed int64, err error) {
 	var stat unix.Stat_t
 	if err := unix.Stat(file, &stat); err != nil {
-		return npu.Node{}, 0, err
+		return npu.DeviceNode{}, 0, err
 	}
 	if stat.Mode&unix.S_IFMT != unix.S_IFCHR {
-		return npu.Node{}, 0, errors.New("not a character device")
+		return npu.DeviceNode{}, 0, errors.New("not a character device")
 	}
-	return npu.Node{Major: unix.Major(stat.Rdev), Minor: unix.Minor(stat.Rdev)}, stat.Ctim.Nano(), nil
+	return npu.DeviceNode{Major: unix.Major(stat.Rdev), Minor: unix.Minor(stat.Rdev)}, stat.Ctim.Nano(), nil
 }

@@ -34,21 +34,21 @@ type User struct {
 	Container *Container
 	// open has the NPU and RSD group nodes that the process has open. vfio has the IOMMU group nodes that it has
 	// open, which may belong to devices other than NPUs.
-	open, vfio []npu.Node
+	open, vfio []npu.DeviceNode
 }
 
 // String quotes the process's name, which a tenant chooses and other tenants read in their Events.
 func (u User) String() string { return fmt.Sprintf("process %d (%q)", u.PID, u.Command) }
 
 // Uses reports whether the process has the node open, or runs in a container that has it as its group.
-func (u User) Uses(node npu.Node) bool {
+func (u User) Uses(node npu.DeviceNode) bool {
 	inGroup := u.Container != nil && u.Container.Group.SameDevice(node)
 	return inGroup || u.Opens(node)
 }
 
 // Opens reports whether the process has the node open. A workload's container counts as having all
 // its nodes open, because it may open them at any moment.
-func (u User) Opens(node npu.Node) bool {
+func (u User) Opens(node npu.DeviceNode) bool {
 	if u.Container.IsWorkload() {
 		return u.Container.Allows(node)
 	}
@@ -101,7 +101,7 @@ func (r Root) Users() ([]User, error) {
 	return users, nil
 }
 
-func openNodes(process string) (nodes, vfio []npu.Node) {
+func openNodes(process string) (nodes, vfio []npu.DeviceNode) {
 	descriptors, _ := os.ReadDir(filepath.Join(process, "fd"))
 	for _, descriptor := range descriptors {
 		target, _ := os.Readlink(filepath.Join(process, "fd", descriptor.Name()))
@@ -121,13 +121,13 @@ func openNodes(process string) (nodes, vfio []npu.Node) {
 var openFlags = regexp.MustCompile(`(?m)^flags:\s+([0-7]+)$`)
 
 // openDevice returns the character device that a process has open under a descriptor.
-func openDevice(process, descriptor string) (node npu.Node, isOpen bool) {
+func openDevice(process, descriptor string) (node npu.DeviceNode, isOpen bool) {
 	// O_PATH gives a descriptor for a device that the process is not allowed to open.
 	info, _ := ReadText(filepath.Join(process, "fdinfo", descriptor))
 	if match := openFlags.FindStringSubmatch(info); match != nil {
 		flags, _ := strconv.ParseInt(match[1], 8, 64)
 		if flags&unix.O_PATH != 0 {
-			return npu.Node{}, false
+			return npu.DeviceNode{}, false
 		}
 	}
 	// Without AT_STATX_DONT_SYNC, a file on a dead network or FUSE mount would never answer.
@@ -135,7 +135,7 @@ func openDevice(process, descriptor string) (node npu.Node, isOpen bool) {
 	file := filepath.Join(process, "fd", descriptor)
 	err := unix.Statx(unix.AT_FDCWD, file, unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE, &stat)
 	if err != nil || stat.Mode&unix.S_IFMT != unix.S_IFCHR {
-		return npu.Node{}, false
+		return npu.DeviceNode{}, false
 	}
-	return npu.Node{Major: stat.Rdev_major, Minor: stat.Rdev_minor}, true
+	return npu.DeviceNode{Major: stat.Rdev_major, Minor: stat.Rdev_minor}, true
 }

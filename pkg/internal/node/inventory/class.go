@@ -36,7 +36,7 @@ type healthState struct {
 	// address is empty if the driver does not give it.
 	address npu.Address
 	inode   uint64
-	node    npu.Node
+	node    npu.DeviceNode
 	// hasStatus is false for a driver without the status attribute.
 	hasStatus bool
 	problem   string
@@ -98,14 +98,14 @@ func (e classEntry) readHealthState(root host.Root) healthState {
 
 // checkedNode looks up a device node and checks that it has the number that the driver reports. A node left over
 // from an earlier binding is refused, because it may lead to another device.
-func checkedNode(root host.Root, nodePath, number string) (npu.Node, error) {
-	node, err := root.Node(nodePath)
+func checkedNode(root host.Root, nodePath, number string) (npu.DeviceNode, error) {
+	node, err := root.DeviceNode(nodePath)
 	if err != nil {
-		return npu.Node{}, err
+		return npu.DeviceNode{}, err
 	}
 	found := fmt.Sprintf("%d:%d", node.Major, node.Minor)
 	if number != "" && found != number {
-		return npu.Node{}, fmt.Errorf("device node %s is stale: it is %s, but the driver has %.20s",
+		return npu.DeviceNode{}, fmt.Errorf("device node %s is stale: it is %s, but the driver has %.20s",
 			nodePath, found, number)
 	}
 	return node, nil

@@ -34,7 +34,7 @@ func (inv *Inventory) describe(f pciFunction, next, last *scanResult, report smi
 	case npu.IsDriverName(fromSMI.Name) && len(next.listing.entries) == 0:
 		var err error
 		device.Name = fromSMI.Name
-		device.Node, err = inv.root.Node(path.Join("/dev", fromSMI.Name))
+		device.Node, err = inv.root.DeviceNode(path.Join("/dev", fromSMI.Name))
 		if err != nil {
 			device.Problem = err.Error()
 		}
@@ -78,10 +78,10 @@ func (s *scanResult) rememberMissing(last *scanResult) {
 			// The chip has another number of virtual functions now, so this one was removed on purpose.
 			continue
 		default:
-			device.Name, device.Node, device.Unbound, device.Problem = "", npu.Node{}, false, problemVanished
+			device.Name, device.Node, device.Unbound, device.Problem = "", npu.DeviceNode{}, false, problemVanished
 		}
 		if device.VFIO != s.Passthrough {
-			device.Name, device.Node, device.IOMMUGroup = "", npu.Node{}, ""
+			device.Name, device.Node, device.IOMMUGroup = "", npu.DeviceNode{}, ""
 		}
 		device.VFIO, device.Obstacle = s.Passthrough, ""
 		if s.Passthrough {

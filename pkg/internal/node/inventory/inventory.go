@@ -34,7 +34,7 @@ type Snapshot struct {
 	// Passthrough says that the devices are described for virtual machines. The fields about the rebellions driver
 	// are then empty, and Control is the VFIO control node, which every virtual machine needs.
 	Passthrough bool
-	Control     npu.Node
+	Control     npu.DeviceNode
 	// DriverVersion is empty while no driver is loaded.
 	DriverVersion string
 	// Driver says where the driver's files are, unless DriverError says that there are none.

@@ -79,7 +79,7 @@ func TestEveryDriverGivesTheSameInventory(t *testing.T) {
 				chip := spec.Chips[i]
 				device := npu.Device{
 					Address: npu.Address(chip.Address), DeviceID: "0x1250", NUMA: chip.NUMA, Root: chip.Root, Position: i,
-					Name: bound.Name, Node: npu.Node{Path: bound.Node, Major: bound.Number.Major, Minor: bound.Number.Minor},
+					Name: bound.Name, Node: npu.DeviceNode{Path: bound.Node, Major: bound.Number.Major, Minor: bound.Number.Minor},
 					CardName: chip.Product, Serial: chip.Serial, UUID: chip.UUID, Memory: chip.Memory,
 					Firmware: spec.DriverVersion, DriverVersion: spec.DriverVersion, LinkSpeed: "32.0GT/s", LinkWidth: "16",
 				}

@@ -18,7 +18,7 @@ func (s *scanResult) order() {
 	emptySlots := map[npu.Address]bool{}
 	all := s.Devices
 	for _, device := range missing {
-		device.Name, device.Node, device.IOMMUGroup, device.Obstacle = "", npu.Node{}, "", ""
+		device.Name, device.Node, device.IOMMUGroup, device.Obstacle = "", npu.DeviceNode{}, "", ""
 		device.VFIO, device.Unbound, device.Problem = s.Passthrough, false, problemVanished
 		// A whole card may have been removed on purpose, so it is an empty slot. A single missing chip is a fault.
 		emptySlots[device.Address] = !s.hasChipOfCard(device.Card())

@@ -17,7 +17,7 @@ const bridgeClass = "0x0604"
 
 // vfioNodes is what a virtual machine needs of a function that is bound to vfio-pci.
 type vfioNodes struct {
-	group, control npu.Node
+	group, control npu.DeviceNode
 	problem        string
 }
 
@@ -36,8 +36,8 @@ func readVFIO(root host.Root, f pciFunction) vfioNodes {
 		return vfioNodes{}
 	}
 	// The iommu_group link is read again, because a function that left the bus and came back is in a new group.
-	group, groupErr := root.Node(vfio.GroupNode(host.LinkName(f.dir, "iommu_group")))
-	control, controlErr := root.Node(vfio.ControlNode)
+	group, groupErr := root.DeviceNode(vfio.GroupNode(host.LinkName(f.dir, "iommu_group")))
+	control, controlErr := root.DeviceNode(vfio.ControlNode)
 	if err := cmp.Or(groupErr, controlErr); err != nil {
 		return vfioNodes{problem: err.Error()}
 	}

@@ -19,11 +19,11 @@ func AdoptedPodID(uid string) string { return podPrefix + uid }
 func (r Record) AdoptedPod() string { return strings.TrimPrefix(r.ID, podPrefix) }
 
 // Adopted reports whether the holder got its devices from one of the vendor's plugins.
-func (r Record) Adopted() bool { return len(r.Grants) > 0 && r.Grants[0].VendorName != "" }
+func (r Record) Adopted() bool { return len(r.Devices) > 0 && r.Devices[0].VendorName != "" }
 
-// Dormant reports whether the holder is an adopted claim that is allocated and not prepared.
+// AllocatedOnly reports whether the holder is an adopted claim that is allocated and not prepared.
 // It keeps its devices from others, and has no group or CDI spec.
-func (r Record) Dormant() bool {
+func (r Record) AllocatedOnly() bool {
 	return r.Adopted() && r.Kind == v1alpha1.HolderClaim && r.BootID == ""
 }
 
@@ -34,12 +34,12 @@ func (r Record) awaitsPrepare(bootID string) bool {
 		return false
 	}
 	preparedInOtherBoot := bootID != "" && r.BootID != bootID
-	return r.Dormant() || preparedInOtherBoot
+	return r.AllocatedOnly() || preparedInOtherBoot
 }
 
 // VendorGroup returns the ID that the vendor's plugin gave one of the holder's groups, or zero.
 func (r Record) VendorGroup(group npu.Set) int {
-	for _, grant := range r.Grants {
+	for _, grant := range r.Devices {
 		if group.Has(grant.Address) && grant.VendorGroup > 0 {
 			return grant.VendorGroup
 		}
@@ -49,16 +49,16 @@ func (r Record) VendorGroup(group npu.Set) int {
 
 // InDefaultGroup reports whether the vendor's driver left the holder's devices in group 0.
 func (r Record) InDefaultGroup() bool {
-	return slices.ContainsFunc(r.Grants, func(grant Grant) bool { return grant.VendorGroup == DefaultGroup })
+	return slices.ContainsFunc(r.Devices, func(grant AllocatedDevice) bool { return grant.VendorGroup == DefaultGroup })
 }
 
 // WithVendorGroup returns the record with this group in place of those that it overlaps.
 func (r Record) WithVendorGroup(group npu.Set, id int) Record {
 	r.Groups = append(slices.DeleteFunc(slices.Clone(r.Groups), group.Overlaps), group)
-	r.Grants = slices.Clone(r.Grants)
-	for i, grant := range r.Grants {
+	r.Devices = slices.Clone(r.Devices)
+	for i, grant := range r.Devices {
 		if group.Has(grant.Address) {
-			r.Grants[i].VendorGroup = id
+			r.Devices[i].VendorGroup = id
 		}
 	}
 	return r

@@ -13,12 +13,12 @@ func findConflict(record Record, others []Record) error {
 	if err := FindOtherHolder(record, others); err != nil {
 		return err
 	}
-	held, grouped := record.Held(), record.Grouped()
+	held, grouped := record.ExclusiveDevices(), record.Grouped()
 	for _, other := range others {
 		if other.ID == record.ID {
 			continue
 		}
-		theirs := other.Held()
+		theirs := other.ExclusiveDevices()
 		if record.awaitsPrepare(other.BootID) || other.awaitsPrepare(record.BootID) {
 			// No container has the unprepared claim's devices yet, so another claim of its pod may have them in a
 			// group.
@@ -40,9 +40,9 @@ func findConflict(record Record, others []Record) error {
 
 // FindOtherHolder returns an error that names another holder of one of the record's devices, if there is one.
 func FindOtherHolder(record Record, others []Record) error {
-	held := record.Held()
+	held := record.ExclusiveDevices()
 	for _, other := range others {
-		taken := held.Without(held.Without(other.Held()))
+		taken := held.Without(held.Without(other.ExclusiveDevices()))
 		if other.ID != record.ID && len(taken) > 0 {
 			return fmt.Errorf("%s is held by %s, which has not released it yet", taken, other)
 		}

@@ -25,10 +25,10 @@ func (r Record) validate() error {
 	if r.Reboots < 0 || r.Reboots > maxReboots {
 		return fmt.Errorf("it counts %d reboots, and the limit is %d: recreate the pod", r.Reboots, maxReboots)
 	}
-	if len(r.Grants) == 0 {
+	if len(r.Devices) == 0 {
 		return errors.New("it lists no device")
 	}
-	for _, address := range r.Seen().Union(r.Grouped()) {
+	for _, address := range r.AllDevices().Union(r.Grouped()) {
 		if parsed, err := npu.ParseAddress(string(address)); err != nil || parsed != address {
 			return fmt.Errorf("%q is not a PCI address", address)
 		}
@@ -36,7 +36,7 @@ func (r Record) validate() error {
 	var grouped npu.Set
 	for _, group := range r.Groups {
 		isSortedSet := group.Equal(npu.NewSet(group...))
-		if !isSortedSet || !group.Overlaps(r.Held()) || group.Overlaps(grouped) {
+		if !isSortedSet || !group.Overlaps(r.ExclusiveDevices()) || group.Overlaps(grouped) {
 			return fmt.Errorf("the group of %s does not fit its devices", group)
 		}
 		grouped = grouped.Union(group)

@@ -17,7 +17,7 @@ func TestFormatOfOptionalFields(t *testing.T) {
 		`"groups":[["0000:05:00.0"]],"closed":[["0000:05:00.0"]],"staged":true,"bootID":"boot","reboots":2,` +
 		`"passthrough":true,"podClaim":"npu"}` + "\n"
 	want := ledger.Record{
-		Kind: "Claim", ID: "uid", Grants: []ledger.Grant{{Address: a, IOMMUGroup: "17"}},
+		Kind: "Claim", ID: "uid", Devices: []ledger.AllocatedDevice{{Address: a, IOMMUGroup: "17"}},
 		Groups: []npu.Set{{a}}, Closed: []npu.Set{{a}}, Staged: true, BootID: "boot", Reboots: 2,
 		Passthrough: true, PodClaim: "npu",
 	}

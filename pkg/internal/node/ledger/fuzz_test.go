@@ -35,17 +35,17 @@ func FuzzDecode(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if record.ID != id || !filepath.IsLocal(id) || filepath.Base(id) != id || id[0] == '.' || len(record.Grants) == 0 {
+		if record.ID != id || !filepath.IsLocal(id) || filepath.Base(id) != id || id[0] == '.' || len(record.Devices) == 0 {
 			t.Fatalf("accepted %+v under the name %q", record, id)
 		}
-		for _, address := range record.Seen().Union(record.Grouped()) {
+		for _, address := range record.AllDevices().Union(record.Grouped()) {
 			if back, err := npu.ParseName(address.Name()); err != nil || back != address {
 				t.Fatalf("accepted the address %q", address)
 			}
 		}
 		members := 0
 		for _, group := range record.Groups {
-			if members += len(group); !group.Equal(npu.NewSet(group...)) || !group.Overlaps(record.Held()) {
+			if members += len(group); !group.Equal(npu.NewSet(group...)) || !group.Overlaps(record.ExclusiveDevices()) {
 				t.Fatalf("accepted the group %q for %+v", group, record)
 			}
 		}
@@ -53,7 +53,7 @@ func FuzzDecode(f *testing.F) {
 			t.Fatalf("a device is in two of the groups %q", record.Groups)
 		}
 		rival := record
-		if rival.ID += "x"; len(record.Held()) > 0 && findConflict(rival, []Record{record}) == nil {
+		if rival.ID += "x"; len(record.ExclusiveDevices()) > 0 && findConflict(rival, []Record{record}) == nil {
 			t.Fatalf("%+v does not keep its devices from another holder", record)
 		}
 		written, err := encode(record)
@@ -61,7 +61,7 @@ func FuzzDecode(f *testing.F) {
 			t.Fatal(err)
 		}
 		reread, err := decode(id, written)
-		if again, _ := encode(reread); err != nil || !bytes.Equal(again, written) || !reread.Held().Equal(record.Held()) {
+		if again, _ := encode(reread); err != nil || !bytes.Equal(again, written) || !reread.ExclusiveDevices().Equal(record.ExclusiveDevices()) {
 			t.Fatalf("%s was read back as %s (%v)", written, again, err)
 		}
 	})

@@ -20,10 +20,10 @@ func (r Record) WithoutGroups(groups []npu.Set) Record {
 		}
 		r.Groups = slices.DeleteFunc(slices.Clone(r.Groups), members.Equal)
 		r.Closed = slices.DeleteFunc(slices.Clone(r.Closed), members.Equal)
-		r.Grants = slices.Clone(r.Grants)
-		for i, grant := range r.Grants {
+		r.Devices = slices.Clone(r.Devices)
+		for i, grant := range r.Devices {
 			if members.Has(grant.Address) {
-				r.Grants[i].VendorGroup = 0
+				r.Devices[i].VendorGroup = 0
 			}
 		}
 	}
@@ -36,7 +36,7 @@ func (r Record) WithoutGroups(groups []npu.Set) Record {
 // addsDevicesOrGroups reports whether the record has a device or a group that its earlier version lacks.
 func (r Record) addsDevicesOrGroups(before Record) bool {
 	isNew := func(members npu.Set) bool { return !before.HasGroup(members) }
-	return !before.Held().Contains(r.Held()) || slices.ContainsFunc(r.Groups, isNew)
+	return !before.ExclusiveDevices().Contains(r.ExclusiveDevices()) || slices.ContainsFunc(r.Groups, isNew)
 }
 
 // PutTogether stores the records of claims that are to share a group. Put would refuse each of them, because it
@@ -65,4 +65,13 @@ func (l *Ledger) checkPut(record Record, batch []Record) error {
 		}
 	}
 	return findConflict(record, others)
+}
+
+// Groups returns the RSD groups of all the records. A group that two claims share is there twice.
+func (l *Ledger) Groups() []npu.Set {
+	var groups []npu.Set
+	for _, record := range l.Records() {
+		groups = append(groups, record.Groups...)
+	}
+	return groups
 }

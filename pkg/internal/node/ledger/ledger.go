@@ -213,9 +213,9 @@ func (l *Ledger) Delete(id string) error {
 	return nil
 }
 
-// Mend rewrites each copy that is missing or differs from the record, and returns the IDs whose
+// RestoreFiles rewrites each copy that is missing or differs from the record, and returns the IDs whose
 // durable copy it restored. It also removes the copies that [Ledger.Delete] had to leave.
-func (l *Ledger) Mend() ([]string, error) {
+func (l *Ledger) RestoreFiles() ([]string, error) {
 	l.filesMu.Lock()
 	defer l.filesMu.Unlock()
 	var restored []string

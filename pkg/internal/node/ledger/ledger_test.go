@@ -35,7 +35,7 @@ func open(t *testing.T, state, run string) *ledger.Ledger {
 func claim(id string, held npu.Set, groups ...npu.Set) ledger.Record {
 	record := ledger.Record{Kind: v1alpha1.HolderClaim, ID: id, Namespace: "team", Name: id, Groups: groups}
 	for _, address := range held {
-		record.Grants = append(record.Grants, ledger.Grant{Address: address})
+		record.Devices = append(record.Devices, ledger.AllocatedDevice{Address: address})
 	}
 	return record
 }
@@ -47,13 +47,13 @@ func TestFormatVersion1(t *testing.T) {
 	l := open(t, state, run)
 	want := []ledger.Record{{
 		Kind: "Claim", ID: "0b7c1f3e-6a52-4d0c-9f0e-3d1f5a7c9e21", Namespace: "team", Name: "train",
-		Grants: []ledger.Grant{{Address: a, Request: "npu"}, {Address: c, Request: "watch", Admin: true}}, Groups: []npu.Set{{a, b}},
+		Devices: []ledger.AllocatedDevice{{Address: a, Request: "npu"}, {Address: c, Request: "watch", Admin: true}}, Groups: []npu.Set{{a, b}},
 	}, {
 		Kind: "Pod", ID: "pod-1f6f3a0e-2c1b-4a57-8d44-7b9e0c5a3d10", Namespace: "team", Name: "adopted",
-		Grants: []ledger.Grant{{Address: "0000:0b:00.0", Request: "rebellions.ai/npu", VendorName: "rbln4", VendorGroup: 2}}, Groups: []npu.Set{{"0000:0b:00.0"}},
+		Devices: []ledger.AllocatedDevice{{Address: "0000:0b:00.0", Request: "rebellions.ai/npu", VendorName: "rbln4", VendorGroup: 2}}, Groups: []npu.Set{{"0000:0b:00.0"}},
 	}, {
 		Kind: "Pod", ID: "pod-5d41402abc4b2a76", Namespace: "team", Name: "serve",
-		Grants: []ledger.Grant{{Address: "0000:0c:00.0"}}, Groups: []npu.Set{{"0000:0c:00.0"}},
+		Devices: []ledger.AllocatedDevice{{Address: "0000:0c:00.0"}}, Groups: []npu.Set{{"0000:0c:00.0"}},
 	}}
 	if diff := cmp.Diff(want, l.Records()); diff != "" {
 		t.Fatalf("records (-want +got):\n%s", diff)
@@ -61,7 +61,7 @@ func TestFormatVersion1(t *testing.T) {
 
 	// An earlier release must be able to read what this one writes, and a later one find its fields again.
 	must(t, errors.Join(l.Put(want[0]), l.Put(want[1])))
-	_, err := l.Mend()
+	_, err := l.RestoreFiles()
 	must(t, err)
 	for _, record := range want {
 		sample, _ := os.ReadFile(filepath.Join("testdata/v1", record.ID+".json"))
@@ -74,7 +74,7 @@ func TestFormatVersion1(t *testing.T) {
 
 func TestConflicts(t *testing.T) {
 	admin := claim("new", npu.Set{a})
-	admin.Grants[0].Admin = true
+	admin.Devices[0].Admin = true
 	for name, test := range map[string]struct {
 		record  ledger.Record
 		refusal string
@@ -116,7 +116,7 @@ func TestDamage(t *testing.T) {
 
 			must(t, os.WriteFile(state+"/ledger/one.json", []byte(content), 0o600))
 			l = open(t, state, run)
-			if restored, err := l.Mend(); err != nil || len(restored) != 1 || len(l.Records()) != 2 || len(l.Damaged()) != 0 {
+			if restored, err := l.RestoreFiles(); err != nil || len(restored) != 1 || len(l.Records()) != 2 || len(l.Damaged()) != 0 {
 				t.Fatalf("with a spare copy: restored %v (%v), records %v, damaged %v", restored, err, l.Records(), l.Damaged())
 			}
 			must(t, l.Close())
@@ -158,7 +158,7 @@ func TestIDStaysInTheDirectory(t *testing.T) {
 // A release from before virtual machines reads only these fields, and must find the device held.
 func TestPassthroughRecordIsHeldForAnEarlierRelease(t *testing.T) {
 	state := t.TempDir()
-	vm := ledger.Record{Kind: v1alpha1.HolderVM, ID: "one", Passthrough: true, Grants: []ledger.Grant{{Address: a, IOMMUGroup: "7"}}}
+	vm := ledger.Record{Kind: v1alpha1.HolderVM, ID: "one", Passthrough: true, Devices: []ledger.AllocatedDevice{{Address: a, IOMMUGroup: "7"}}}
 	must(t, open(t, state, t.TempDir()).Put(vm))
 	data, err := os.ReadFile(state + "/ledger/one.json")
 	must(t, err)

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -21,10 +22,10 @@ const maxReboots = 1000
 type Record struct {
 	Kind v1alpha1.HolderKind `json:"kind"`
 	// ID is a claim's UID. For other holders it is made from their devices, or an adopted pod's UID.
-	ID        string  `json:"id"`
-	Namespace string  `json:"namespace,omitempty"`
-	Name      string  `json:"name,omitempty"`
-	Grants    []Grant `json:"devices"`
+	ID        string            `json:"id"`
+	Namespace string            `json:"namespace,omitempty"`
+	Name      string            `json:"name,omitempty"`
+	Devices   []AllocatedDevice `json:"devices"`
 	// Groups are the RSD groups that the devices belong in. A group follows a container, so it
 	// may have members that another claim of the same pod holds.
 	Groups []npu.Set `json:"groups,omitempty"`
@@ -61,8 +62,8 @@ func (r Record) FromDevicePlugin() bool {
 // IsPodID tells a [PodID] from a claim's UID.
 func IsPodID(id string) bool { return strings.HasPrefix(id, podPrefix) }
 
-// Grant is one device of a holder.
-type Grant struct {
+// AllocatedDevice is one device of a holder.
+type AllocatedDevice struct {
 	Address npu.Address `json:"address"`
 	// Request names the claim's request that the device answers, or the resource that a pod asked for.
 	Request string `json:"request,omitempty"`
@@ -77,10 +78,10 @@ type Grant struct {
 	VendorGroup int    `json:"vendorGroup,omitempty"`
 }
 
-// Held returns the devices that no other holder may have.
-func (r Record) Held() npu.Set {
+// ExclusiveDevices returns the devices that no other holder may have.
+func (r Record) ExclusiveDevices() npu.Set {
 	var held []npu.Address
-	for _, grant := range r.Grants {
+	for _, grant := range r.Devices {
 		if !grant.Admin {
 			held = append(held, grant.Address)
 		}
@@ -92,15 +93,15 @@ func (r Record) Held() npu.Set {
 func HeldBy(holders []Record) npu.Set {
 	var held []npu.Address
 	for _, holder := range holders {
-		held = append(held, holder.Held()...)
+		held = append(held, holder.ExclusiveDevices()...)
 	}
 	return npu.NewSet(held...)
 }
 
-// Seen returns the devices that the holder's containers get, held or not.
-func (r Record) Seen() npu.Set {
-	seen := make([]npu.Address, len(r.Grants))
-	for i, grant := range r.Grants {
+// AllDevices returns the devices that the holder's containers get, held or not.
+func (r Record) AllDevices() npu.Set {
+	seen := make([]npu.Address, len(r.Devices))
+	for i, grant := range r.Devices {
 		seen[i] = grant.Address
 	}
 	return npu.NewSet(seen...)
@@ -113,11 +114,23 @@ func (r Record) Grouped() npu.Set { return npu.NewSet(slices.Concat(r.Groups...)
 func (r Record) String() string {
 	switch {
 	case r.Name == "" && r.FromDevicePlugin():
-		return "a pod with " + r.Held().String()
+		return "a pod with " + r.ExclusiveDevices().String()
 	case r.Name == "":
 		return fmt.Sprintf("%s %s", r.Kind, r.ID)
 	case r.Namespace == "":
 		return r.Name
 	}
 	return fmt.Sprintf("%s %s/%s", r.Kind, r.Namespace, r.Name)
+}
+
+// CheckWorkload returns an error if the record is for containers and the node serves virtual machines, or the reverse.
+func (r Record) CheckWorkload(nodeServesVMs bool) error {
+	switch {
+	case r.Passthrough == nodeServesVMs:
+		return nil
+	case nodeServesVMs:
+		return errors.New("this node's NPUs are for virtual machines, and these were asked for a container: " +
+			"recreate the pod or, for a virtual machine, use a DeviceClass whose name starts with vfio-")
+	}
+	return errors.New("this node's NPUs are for containers, and these were asked for a virtual machine: recreate the pod")
 }

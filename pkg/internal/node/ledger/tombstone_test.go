@@ -32,10 +32,10 @@ func TestDeleteOnAReadOnlyDisk(t *testing.T) {
 	must(t, errors.Join(l.Put(claim("again", npu.Set{c})), l.Close()))
 	for _, runDir := range []string{run, t.TempDir()} {
 		l = open(t, state, runDir)
-		if records := l.Records(); len(records) != 1 || !records[0].Held().Equal(npu.Set{c}) {
+		if records := l.Records(); len(records) != 1 || !records[0].ExclusiveDevices().Equal(npu.Set{c}) {
 			t.Errorf("records = %v, want only the one that was stored again", records)
 		}
-		_, err := l.Mend()
+		_, err := l.RestoreFiles()
 		must(t, errors.Join(err, l.Close()))
 	}
 }

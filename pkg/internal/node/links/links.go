@@ -62,10 +62,10 @@ func (l *Links) File(containerPath string) string {
 
 // Write gives a holder these nodes and files, and reports whether a node changed.
 // group is zero for devices that have none.
-func (l *Links) Write(holder string, devices []npu.Device, group npu.Node, mounts []libs.Mount) (changed bool, err error) {
+func (l *Links) Write(holder string, devices []npu.Device, group npu.DeviceNode, mounts []libs.Mount) (changed bool, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	files, nodes := map[string]string{}, map[string]npu.Node{}
+	files, nodes := map[string]string{}, map[string]npu.DeviceNode{}
 	for _, mount := range mounts {
 		files[l.File(mount.ContainerPath)] = mount.HostPath
 	}

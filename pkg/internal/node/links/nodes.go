@@ -16,7 +16,7 @@ const nodeMode = unix.S_IFCHR | 0o666
 
 // makeNodes makes these device nodes the only files in dir. Only root can enter dir, so the nodes give
 // the host's other users no access.
-func makeNodes(dir string, nodes map[string]npu.Node) (changed bool, err error) {
+func makeNodes(dir string, nodes map[string]npu.DeviceNode) (changed bool, err error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return false, err
 	}

@@ -87,9 +87,9 @@ func (m Module) IsInherited() bool {
 	return m.lastLoaded().ID == "" && m.Root.Exists(host.ModuleDir) && m.Root.HasUnmarkedRoot()
 }
 
-// Disown forgets our last driver pod. Call it when the vendor's driver pod has run since. validationsDir is the
+// Forget forgets our last driver pod. Call it when the vendor's driver pod has run since. validationsDir is the
 // path at which the host's directory of markers can be written.
-func (m Module) Disown(validationsDir string) error {
+func (m Module) Forget(validationsDir string) error {
 	mountedMarker := filepath.Join(validationsDir, filepath.Base(rbln.DriverMountedMarker))
 	return errors.Join(host.RemoveFile(m.path(loadedFile)), host.RemoveFile(mountedMarker))
 }

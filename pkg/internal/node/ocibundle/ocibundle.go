@@ -25,9 +25,9 @@ type Config struct {
 	PodUID, Name string
 	// Devices are the character devices that the container's device cgroup allows one by one, each under its path
 	// in the container.
-	Devices []npu.Node
+	Devices []npu.DeviceNode
 	// Group is the node that the runtime was asked to put at /dev/rsd0, or zero.
-	Group npu.Node
+	Group npu.DeviceNode
 	// Privileged says that the device cgroup also allows devices that Devices does not list.
 	Privileged bool
 	// UserNamespace says that the container has a user namespace of its own.
@@ -72,8 +72,8 @@ func Read(dir string) (Config, error) {
 	config.Devices, config.Privileged = file.allowedDevices()
 	for _, device := range file.Linux.Devices {
 		// Of two nodes with the same path, the runtime makes the first.
-		if device.Path == npu.GroupPath && config.Group == (npu.Node{}) {
-			config.Group = npu.Node{Path: device.Path, Major: uint32(device.Major), Minor: uint32(device.Minor)}
+		if device.Path == npu.GroupPath && config.Group == (npu.DeviceNode{}) {
+			config.Group = npu.DeviceNode{Path: device.Path, Major: uint32(device.Major), Minor: uint32(device.Minor)}
 		}
 	}
 	for _, namespace := range file.Linux.Namespaces {
@@ -105,7 +105,7 @@ func (f configFile) podUID() string {
 // allowedDevices returns the devices that the device cgroup allows one by one, and whether it also has a wildcard.
 // The cgroup's rules are used because a privileged container gets a node for every device of the host, but a rule
 // only for the devices that CDI adds. A privileged container with NPUs from a device plugin has no such rule.
-func (f configFile) allowedDevices() (nodes []npu.Node, wildcard bool) {
+func (f configFile) allowedDevices() (nodes []npu.DeviceNode, wildcard bool) {
 	for _, rule := range f.Linux.Resources.Devices {
 		if !rule.Allow || rule.Type == "b" || !strings.ContainsAny(rule.Access, "rw") {
 			continue
@@ -118,7 +118,7 @@ func (f configFile) allowedDevices() (nodes []npu.Node, wildcard bool) {
 			wildcard = wildcard || *rule.Major != pseudoTerminalMajor
 			continue
 		}
-		node := npu.Node{
+		node := npu.DeviceNode{
 			Path: f.pathOf(*rule.Major, *rule.Minor), Major: uint32(*rule.Major), Minor: uint32(*rule.Minor),
 		}
 		if !slices.Contains(nodes, node) {
@@ -143,7 +143,9 @@ func (f configFile) pathOf(major, minor int64) string {
 }
 
 // Allows reports whether the container was given a device with the node's number.
-func (c Config) Allows(node npu.Node) bool { return slices.ContainsFunc(c.Devices, node.SameDevice) }
+func (c Config) Allows(node npu.DeviceNode) bool {
+	return slices.ContainsFunc(c.Devices, node.SameDevice)
+}
 
 // HasGroup reports whether the container was given an RSD group.
 func (c Config) HasGroup() bool { return c.Allows(c.Group) }

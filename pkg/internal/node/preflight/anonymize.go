@@ -33,7 +33,7 @@ type anonymizer struct {
 	anywhere, named *regexp.Regexp
 }
 
-func (s *Survey) newAnonymizer() *anonymizer {
+func (s *NodeInfo) newAnonymizer() *anonymizer {
 	d := &anonymizer{identifiers: map[string]string{}, names: map[string]string{}}
 	var known []string
 	learn := func(identifier string) {

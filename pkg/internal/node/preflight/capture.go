@@ -27,7 +27,7 @@ type capture struct {
 
 // WriteCapture writes the node's sysfs values and the output of rbln-smi, with serials, UUIDs and the
 // names of the host and its processes replaced. It has no pod's name.
-func (s *Survey) WriteCapture(w io.Writer) error {
+func (s *NodeInfo) WriteCapture(w io.Writer) error {
 	id, release := s.config.Root.OS()
 	// The inventory ignores the driver on a node for virtual machines, so the driver is looked up again here.
 	driver, _ := s.config.Root.Driver()

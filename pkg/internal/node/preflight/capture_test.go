@@ -19,7 +19,7 @@ import (
 	"rbln-npu-operator/tests/sim"
 )
 
-func captureOf(t *testing.T, s *Survey) []byte {
+func captureOf(t *testing.T, s *NodeInfo) []byte {
 	var data bytes.Buffer
 	must(t, s.WriteCapture(&data))
 	return data.Bytes()
@@ -157,15 +157,15 @@ func TestStoredCaptures(t *testing.T) {
 
 func TestReplayRefusesWhatItWouldMend(t *testing.T) {
 	h := newHost(t, sim.Cards("1220", 2))
-	spoil := func(args string) func(*Survey) {
-		return func(s *Survey) {
+	spoil := func(args string) func(*NodeInfo) {
+		return func(s *NodeInfo) {
 			s.commands[slices.IndexFunc(s.commands, func(c command) bool { return c.Args == args })].Stdout = "?"
 		}
 	}
-	for want, harm := range map[string]func(*Survey){
+	for want, harm := range map[string]func(*NodeInfo){
 		"-g -j does not":  spoil("-g -j"),
 		"unknown dialect": spoil("group --help"),
-		"has no entry":    func(s *Survey) { s.sysfs.Entries = s.sysfs.Entries[1:] },
+		"has no entry":    func(s *NodeInfo) { s.sysfs.Entries = s.sysfs.Entries[1:] },
 	} {
 		s := take(t, h)
 		harm(s)

@@ -49,7 +49,7 @@ type Trial struct {
 
 type exercise struct {
 	*Trial
-	survey *Survey
+	survey *NodeInfo
 	client smi.Client
 	device npu.Device
 	notice io.Writer
@@ -57,7 +57,7 @@ type exercise struct {
 
 // Exercise makes a group of one idle device and destroys it again, also if ctx ends meanwhile. Before
 // the change it writes to notice how to undo it, for the case that the process is killed.
-func (s *Survey) Exercise(ctx context.Context, name string, notice io.Writer) error {
+func (s *NodeInfo) Exercise(ctx context.Context, name string, notice io.Writer) error {
 	device, found := s.device(name)
 	if !found {
 		return fmt.Errorf("this node has no device %q: give a name such as npu-0000-05-00-0, a PCI address or rblnN",
@@ -215,7 +215,7 @@ func (e exercise) watchNode(ctx context.Context, id int) (<-chan time.Time, cont
 	go func() {
 		defer close(appeared)
 		exists := func(context.Context) (bool, error) {
-			_, err := e.survey.config.Root.Node(rsd.Group{ID: id}.NodePath())
+			_, err := e.survey.config.Root.DeviceNode(rsd.Group{ID: id}.NodePath())
 			return err == nil, nil
 		}
 		if err := wait.PollUntilContextCancel(ctx, 2*time.Millisecond, true, exists); err == nil {
@@ -234,7 +234,7 @@ func (e exercise) observe(ctx context.Context, created time.Time, appeared <-cha
 	} else if !seen {
 		return fmt.Errorf("%s did not appear within %s; is udev running?", nodePath, waitTimeout)
 	}
-	node, err := root.Node(nodePath)
+	node, err := root.DeviceNode(nodePath)
 	if err != nil {
 		return err
 	}

@@ -59,7 +59,7 @@ var (
 )
 
 // facts judges every assumption that one node can settle. docs/operate/takeover.md lists the others.
-func (s *Survey) facts() []Fact {
+func (s *NodeInfo) facts() []Fact {
 	var facts []Fact
 	add := func(id, subject string, f finding) { facts = append(facts, Fact{id, subject, f.verdict, f.evidence}) }
 	add("ca12-chips", "a CA12 card has one chip", s.oneChipCA12())
@@ -99,7 +99,7 @@ func isInParentsSlot(vf npu.Device, _ string) (holds bool, evidence string) {
 }
 
 // cards returns the whole chips of each card that has a serial, for one product or for all.
-func (s *Survey) cards(product string) map[string][]npu.Device {
+func (s *NodeInfo) cards(product string) map[string][]npu.Device {
 	cards := map[string][]npu.Device{}
 	for _, d := range s.snapshot.Devices {
 		isWanted := product == "" || d.Product() == product
@@ -110,7 +110,7 @@ func (s *Survey) cards(product string) map[string][]npu.Device {
 	return cards
 }
 
-func (s *Survey) oneChipCA12() finding {
+func (s *NodeInfo) oneChipCA12() finding {
 	var counts []string
 	for _, chips := range s.cards("RBLN-CA12") {
 		counts = append(counts, strconv.Itoa(len(chips)))
@@ -121,7 +121,7 @@ func (s *Survey) oneChipCA12() finding {
 	return judged(distinct(counts) == "1", "chips to a serial: %s", distinct(counts))
 }
 
-func (s *Survey) products() finding {
+func (s *NodeInfo) products() finding {
 	var kinds []string
 	for _, chips := range s.cards("") {
 		chip := chips[0]
@@ -134,7 +134,7 @@ func (s *Survey) products() finding {
 	return observed("%s", distinct(kinds))
 }
 
-func (s *Survey) ca25Path() finding {
+func (s *NodeInfo) ca25Path() finding {
 	var depths []string
 	for _, d := range s.snapshot.Devices {
 		if d.Product() == "RBLN-CA25" {
@@ -147,7 +147,7 @@ func (s *Survey) ca25Path() finding {
 	return judged(distinct(depths) == "5", "bridges above a chip: %s", distinct(depths))
 }
 
-func (s *Survey) ca25Location() finding {
+func (s *NodeInfo) ca25Location() finding {
 	var output struct {
 		Devices []struct{ Location json.RawMessage }
 	}
@@ -180,7 +180,7 @@ func (s *Survey) ca25Location() finding {
 	return judged(distinct(seen) == "[1, 2, 3, 4]", "%s", distinct(seen))
 }
 
-func (s *Survey) everyVF(check func(vf npu.Device, parentID string) (bool, string)) finding {
+func (s *NodeInfo) everyVF(check func(vf npu.Device, parentID string) (bool, string)) finding {
 	all, seen := true, []string(nil)
 	for _, d := range s.snapshot.Devices {
 		isParent := func(f directory) bool { return path.Base(f.Path) == string(d.Parent) }
@@ -195,7 +195,7 @@ func (s *Survey) everyVF(check func(vf npu.Device, parentID string) (bool, strin
 	return judged(all, "%s", distinct(seen))
 }
 
-func (s *Survey) release() finding {
+func (s *NodeInfo) release() finding {
 	switch {
 	case s.snapshot.DriverVersion == "":
 		return unknown("no driver is loaded")
@@ -208,7 +208,7 @@ func (s *Survey) release() finding {
 }
 
 // fromSMI returns what rbln-smi says about the device of a class entry.
-func (s *Survey) fromSMI(entry directory) (smi.Device, bool) {
+func (s *NodeInfo) fromSMI(entry directory) (smi.Device, bool) {
 	i := slices.IndexFunc(s.plain.Devices, func(d smi.Device) bool { return d.Name == entry.name() })
 	if i < 0 {
 		return smi.Device{}, false
@@ -216,7 +216,7 @@ func (s *Survey) fromSMI(entry directory) (smi.Device, bool) {
 	return s.plain.Devices[i], true
 }
 
-func (s *Survey) statusStates() finding {
+func (s *NodeInfo) statusStates() finding {
 	for _, entry := range s.sysfs.Entries {
 		fromSMI, _ := s.fromSMI(entry)
 		status := entry.Files["status"]
@@ -233,7 +233,7 @@ func (s *Survey) statusStates() finding {
 
 var digits = regexp.MustCompile(`[0-9]+`)
 
-func (s *Survey) classListing() finding {
+func (s *NodeInfo) classListing() finding {
 	names := s.sysfs.driverDir(host.RebellionsClass).Names
 	if len(names) == 0 {
 		return unknown("there is no " + host.RebellionsClass)
@@ -241,7 +241,7 @@ func (s *Survey) classListing() finding {
 	return observed("%s", distinct(strings.Fields(digits.ReplaceAllString(strings.Join(names, " "), "N"))))
 }
 
-func (s *Survey) attributes() finding {
+func (s *NodeInfo) attributes() finding {
 	var names []string
 	for _, entry := range s.sysfs.Entries {
 		names = append(names, entry.Names...)
@@ -252,7 +252,7 @@ func (s *Survey) attributes() finding {
 	return observed("%s", distinct(names))
 }
 
-func (s *Survey) identifiers() finding {
+func (s *NodeInfo) identifiers() finding {
 	compared := 0
 	for _, entry := range s.sysfs.Entries {
 		fromSMI, _ := s.fromSMI(entry)
@@ -274,7 +274,7 @@ func (s *Survey) identifiers() finding {
 	return judged(true, "%d values agree", compared)
 }
 
-func (s *Survey) groupFile() finding {
+func (s *NodeInfo) groupFile() finding {
 	dir := s.sysfs.driverDir(host.RebellionsClass + "/rsd")
 	text, has := dir.Files["rsd_group"]
 	switch {
@@ -300,7 +300,7 @@ func (s *Survey) groupFile() finding {
 	return judged(true, "its rows agree with rbln-smi")
 }
 
-func (s *Survey) contextFile() finding {
+func (s *NodeInfo) contextFile() finding {
 	if len(s.sysfs.Entries) == 0 {
 		return needsDriver
 	}
@@ -316,7 +316,7 @@ func (s *Survey) contextFile() finding {
 	return unknown("it is empty while no process is at work")
 }
 
-func (s *Survey) deviceNodes() finding {
+func (s *NodeInfo) deviceNodes() finding {
 	var kinds []string
 	for _, n := range s.sysfs.Nodes {
 		major, _, _ := strings.Cut(n.Number, ":")

@@ -20,7 +20,7 @@ func indexScope(report smi.Report) string {
 	return "across"
 }
 
-func (s *Survey) globalIndex() finding {
+func (s *NodeInfo) globalIndex() finding {
 	if len(s.plain.Devices) == 0 || len(s.grouped.Devices) == 0 {
 		return needsSMI
 	}
@@ -31,7 +31,7 @@ func (s *Survey) globalIndex() finding {
 	return observed("%s in -j, %s in -g -j", indexScope(s.plain), indexScope(s.grouped))
 }
 
-func (s *Survey) smiStderr() finding {
+func (s *NodeInfo) smiStderr() finding {
 	for _, run := range s.commands {
 		if run.Stderr != "" {
 			return judged(true, "rbln-smi %s wrote %.80q", run.Args, run.Stderr)
@@ -40,7 +40,7 @@ func (s *Survey) smiStderr() finding {
 	return unknown("none did this time")
 }
 
-func (s *Survey) smiRuns() finding {
+func (s *NodeInfo) smiRuns() finding {
 	if len(s.commands) == 0 {
 		return unknown("it was not run")
 	}
@@ -51,7 +51,7 @@ func (s *Survey) smiRuns() finding {
 	return observed("%s below %s, on %s %s", s.snapshot.Driver.SMI, s.snapshot.Driver.Root, id, release)
 }
 
-func (s *Survey) idLimit() finding {
+func (s *NodeInfo) idLimit() finding {
 	highest := slices.Max(append(slices.Collect(maps.Keys(s.grouped.Groups())), 0))
 	if s.trial != nil {
 		highest = max(highest, s.trial.Group)
@@ -66,7 +66,7 @@ func (s *Survey) idLimit() finding {
 	return judged(highest == highestID, "group %d was seen; no higher ID is tried", highest)
 }
 
-func (s *Survey) timing() finding {
+func (s *NodeInfo) timing() finding {
 	if t := s.trial; t != nil && t.Error == "" {
 		return observed("create %.3f s, node %.3f s later, destroy %.3f s",
 			t.CreateSeconds, t.NodeLagSeconds, t.DestroySeconds)
@@ -74,14 +74,14 @@ func (s *Survey) timing() finding {
 	return unknown("needs an --exercise that succeeds")
 }
 
-func (s *Survey) exitZero() finding {
+func (s *NodeInfo) exitZero() finding {
 	if s.trial != nil && s.trial.silent {
 		return judged(true, "one did during the exercise")
 	}
 	return unknown("only a command that fails during --exercise can show it")
 }
 
-func (s *Survey) groupMembers() finding {
+func (s *NodeInfo) groupMembers() finding {
 	var kinds []string
 	for _, members := range s.grouped.Groups() {
 		cards, products, numa := map[string]bool{}, map[string]bool{}, map[int]bool{}
@@ -104,7 +104,7 @@ func defaultGroupEmpty(report smi.Report) bool {
 	return len(report.Devices) > 0 && !slices.ContainsFunc(report.Devices, mayBeInDefault)
 }
 
-func (s *Survey) emptyDefault() finding {
+func (s *NodeInfo) emptyDefault() finding {
 	switch {
 	case s.trial != nil && s.trial.emptyDefault != nil:
 		return judged(*s.trial.emptyDefault, "the exercise emptied it")

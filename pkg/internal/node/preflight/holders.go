@@ -32,7 +32,7 @@ func (h *holders) add(address npu.Address, holder string) {
 	}
 }
 
-func (s *Survey) findHolders(ctx context.Context, report smi.Report) holders {
+func (s *NodeInfo) findHolders(ctx context.Context, report smi.Report) holders {
 	h := holders{of: map[npu.Address][]string{}}
 	containers, err := s.listContainers(ctx)
 	if err != nil {
@@ -56,11 +56,11 @@ func (s *Survey) findHolders(ctx context.Context, report smi.Report) holders {
 	// with a group's node needs no guess.
 	placed := map[string]bool{}
 	for _, device := range s.snapshot.Devices {
-		var group npu.Node
+		var group npu.DeviceNode
 		fromSMI, listed := report.Device(device.Address)
 		if listed && fromSMI.Group != smi.Unknown {
 			// A group without a node has no users.
-			group, _ = s.config.Root.Node(rsd.Group{ID: fromSMI.Group}.NodePath())
+			group, _ = s.config.Root.DeviceNode(rsd.Group{ID: fromSMI.Group}.NodePath())
 		}
 		for _, user := range users {
 			inGroup := group.Path != "" && usesGroup(user, fromSMI.Group, group)
@@ -91,14 +91,14 @@ func (s *Survey) findHolders(ctx context.Context, report smi.Report) holders {
 
 // usesGroup reports whether a process uses a group. Every process of the host can reach the default group, so
 // that group counts only while its node is open.
-func usesGroup(user host.User, id int, node npu.Node) bool {
+func usesGroup(user host.User, id int, node npu.DeviceNode) bool {
 	if id > 0 {
 		return user.Uses(node)
 	}
 	return user.Opens(node)
 }
 
-func (s *Survey) listContainers(ctx context.Context) ([]podresources.Container, error) {
+func (s *NodeInfo) listContainers(ctx context.Context) ([]podresources.Container, error) {
 	root, socket := s.config.Root, path.Join(s.config.PodResourcesDir, "kubelet.sock")
 	if !root.Exists(socket) {
 		// The kubelet keeps its pods' logs here, whatever its own directory is.
@@ -116,7 +116,7 @@ func (s *Survey) listContainers(ctx context.Context) ([]podresources.Container, 
 }
 
 // device finds a device by any name that a user, the vendor's plugins or ours give it.
-func (s *Survey) device(name string) (npu.Device, bool) {
+func (s *NodeInfo) device(name string) (npu.Device, bool) {
 	name = strings.TrimPrefix(strings.ToLower(strings.TrimSpace(name)), "/dev/")
 	for _, d := range s.snapshot.Devices {
 		names := []string{

@@ -25,8 +25,8 @@ type Config struct {
 	PodResourcesDir, RuntimeSocket           string
 }
 
-// Survey is all that was read from a node.
-type Survey struct {
+// NodeInfo is all that was read from a node.
+type NodeInfo struct {
 	config   Config
 	snapshot inventory.Snapshot
 	sysfs    sysfs
@@ -44,15 +44,15 @@ type Survey struct {
 	fileProblems []string
 	filesError   error
 
-	runtime      containerruntime.Outlook
+	runtime      containerruntime.Plan
 	runtimeError error
 
 	trial *Trial
 }
 
-// Take reads the node. What is missing or broken there is a finding; an error means that there is no node to read.
-func Take(ctx context.Context, config Config) (*Survey, error) {
-	s, recording := &Survey{config: config}, &recorder{root: config.Root}
+// Inspect reads the node. What is missing or broken there is a finding; an error means that there is no node to read.
+func Inspect(ctx context.Context, config Config) (*NodeInfo, error) {
+	s, recording := &NodeInfo{config: config}, &recorder{root: config.Root}
 	client := smi.Client{Runner: recording}
 	inv := inventory.New(config.Root, client, func() {})
 	if err := inv.Scan(ctx); err != nil {
@@ -81,7 +81,7 @@ func Take(ctx context.Context, config Config) (*Survey, error) {
 	return s, context.Cause(ctx)
 }
 
-func (s *Survey) askSMI(ctx context.Context, client smi.Client) {
+func (s *NodeInfo) askSMI(ctx context.Context, client smi.Client) {
 	var plainErr, groupsErr, dialectErr error
 	s.plain, plainErr = client.Inventory(ctx)
 	s.grouped, groupsErr = client.Groups(ctx)
@@ -97,7 +97,7 @@ func (s *Survey) askSMI(ctx context.Context, client smi.Client) {
 }
 
 // boundToVFIO reports whether the node is set up for virtual machines.
-func (s *Survey) boundToVFIO() bool {
+func (s *NodeInfo) boundToVFIO() bool {
 	hasVFIO := func(f directory) bool { return f.Links["driver"] == vfio.Driver }
 	return slices.ContainsFunc(s.sysfs.Functions, hasVFIO) && !slices.ContainsFunc(s.snapshot.Devices, npu.Device.IsUp)
 }

@@ -47,9 +47,9 @@ func newHost(t *testing.T, spec sim.Spec) *sim.Host {
 	return h
 }
 
-func take(t *testing.T, h *sim.Host) *Survey {
+func take(t *testing.T, h *sim.Host) *NodeInfo {
 	t.Helper()
-	s, err := Take(t.Context(), Config{
+	s, err := Inspect(t.Context(), Config{
 		Root: host.Root(h.Root()), DriverName: "npu.rebellions.ai", PodResourcesDir: "/k", RuntimeSocket: "/c.sock",
 		StateDir: "/var/lib/rbln-npu", RunDir: "/run/rbln-npu", CDIDir: "/var/run/cdi", ValidationsDir: "/run/rbln/validations",
 	})

@@ -66,7 +66,7 @@ type Library struct {
 }
 
 // Report judges the survey.
-func (s *Survey) Report() Report {
+func (s *NodeInfo) Report() Report {
 	r := Report{
 		Workload:      "container",
 		DriverVersion: s.snapshot.DriverVersion,
@@ -94,7 +94,7 @@ func (s *Survey) Report() Report {
 	return r
 }
 
-func (s *Survey) describe(device npu.Device) Device {
+func (s *NodeInfo) describe(device npu.Device) Device {
 	d := Device{
 		Name: device.Address.Name(), Address: string(device.Address), Node: device.Node.Path, Memory: device.Memory,
 		Problem: device.Problem, Holders: s.holders.of[device.Address],
@@ -117,7 +117,7 @@ func (s *Survey) describe(device npu.Device) Device {
 	return d
 }
 
-func (s *Survey) groups() []Group {
+func (s *NodeInfo) groups() []Group {
 	groups, members := []Group{}, s.grouped.Groups()
 	for _, id := range slices.Sorted(maps.Keys(members)) {
 		var all []string
@@ -130,7 +130,7 @@ func (s *Survey) groups() []Group {
 	return groups
 }
 
-func (s *Survey) blockers() []string {
+func (s *NodeInfo) blockers() []string {
 	blockers, devices := []string{}, s.snapshot.Devices
 	if len(devices) == 0 && s.snapshot.Incomplete {
 		return append(blockers, "no NPU answers: reads of sysfs hang")
@@ -153,7 +153,7 @@ func (s *Survey) blockers() []string {
 	return blockers
 }
 
-func (s *Survey) warnings() []string {
+func (s *NodeInfo) warnings() []string {
 	warnings := []string{}
 	add := func(format string, args ...any) { warnings = append(warnings, fmt.Sprintf(format, args...)) }
 	if os.Geteuid() != 0 {
@@ -193,7 +193,7 @@ func (s *Survey) warnings() []string {
 }
 
 // changes lists what the agent would do to the node with the chart's defaults.
-func (s *Survey) changes() []string {
+func (s *NodeInfo) changes() []string {
 	c, changes := s.config, []string{}
 	add := func(format string, args ...any) { changes = append(changes, fmt.Sprintf(format, args...)) }
 	for _, dir := range []string{c.StateDir, c.RunDir, c.CDIDir, c.ValidationsDir} {

@@ -20,24 +20,24 @@ type stamp struct {
 	Changed int64  `json:"changed"`
 }
 
-func (m *Manager) statNode(id int) (npu.Node, stamp, error) {
-	node, changed, err := m.root.NodeChanged(nodePath(id))
+func (m *Manager) statNode(id int) (npu.DeviceNode, stamp, error) {
+	node, changed, err := m.root.DeviceNodeChanged(nodePath(id))
 	return node, stamp{node.Major, node.Minor, changed}, err
 }
 
 // awaitNode waits for a group's device node to appear. It runs without the lock, so that a slow node delays only
 // its own claim.
-func (m *Manager) awaitNode(ctx context.Context, id int) (npu.Node, error) {
-	var node npu.Node
+func (m *Manager) awaitNode(ctx context.Context, id int) (npu.DeviceNode, error) {
+	var node npu.DeviceNode
 	var s stamp
 	var missing error
 	const interval = 2 * time.Millisecond
-	err := wait.PollUntilContextTimeout(ctx, interval, m.Patience, true, func(context.Context) (bool, error) {
+	err := wait.PollUntilContextTimeout(ctx, interval, m.NodeTimeout, true, func(context.Context) (bool, error) {
 		node, s, missing = m.statNode(id)
 		return missing == nil, nil
 	})
 	if err != nil {
-		return npu.Node{}, fmt.Errorf("RSD group %d was made, but its node did not appear; is udev running? %w",
+		return npu.DeviceNode{}, fmt.Errorf("RSD group %d was made, but its node did not appear; is udev running? %w",
 			id, missing)
 	}
 	m.store.stamp(id, s)
@@ -46,10 +46,10 @@ func (m *Manager) awaitNode(ctx context.Context, id int) (npu.Node, error) {
 
 // Known returns the node of a group that Ensure made, if that node has not changed since.
 // It runs no command.
-func (m *Manager) Known(members npu.Set) (npu.Node, bool) {
+func (m *Manager) Known(members npu.Set) (npu.DeviceNode, bool) {
 	id, found := m.store.find(members)
 	if !found {
-		return npu.Node{}, false
+		return npu.DeviceNode{}, false
 	}
 	node, s, err := m.statNode(id)
 	return node, err == nil && s == m.store.get(id).Stamp
@@ -57,9 +57,9 @@ func (m *Manager) Known(members npu.Set) (npu.Node, bool) {
 
 var groupNode = regexp.MustCompile(`^rsd([1-9][0-9]*)$`)
 
-// StrayMark returns a fingerprint of the groups that no holder has, which is empty while there are none. It runs no
+// ForeignGroupsFingerprint returns a fingerprint of the groups that no holder has, which is empty while there are none. It runs no
 // command, so a caller can use it to decide whether [Manager.Strays] is worth calling.
-func (m *Manager) StrayMark() string {
+func (m *Manager) ForeignGroupsFingerprint() string {
 	names, _ := m.root.List("/dev")
 	var mark string
 	for _, name := range names {
@@ -77,8 +77,8 @@ func (m *Manager) StrayMark() string {
 	return mark
 }
 
-// Suspect makes Known fail for a group until Ensure has verified it again.
-func (m *Manager) Suspect(members npu.Set) {
+// Invalidate makes Known fail for a group until Ensure has verified it again.
+func (m *Manager) Invalidate(members npu.Set) {
 	if id, found := m.store.find(members); found {
 		m.store.stamp(id, stamp{})
 	}

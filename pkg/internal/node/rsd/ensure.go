@@ -19,7 +19,7 @@ var errUnverified = errors.New("the driver did not make the change")
 
 // Ensure makes the devices one group with no other member, and returns the group's node.
 // Repeating it changes nothing.
-func (m *Manager) Ensure(ctx context.Context, members npu.Set, checkNotInUse Guard) (npu.Node, error) {
+func (m *Manager) Ensure(ctx context.Context, members npu.Set, checkNotInUse InUseCheck) (npu.DeviceNode, error) {
 	var id int
 	var err error
 	for range attempts {
@@ -30,14 +30,14 @@ func (m *Manager) Ensure(ctx context.Context, members npu.Set, checkNotInUse Gua
 		}
 	}
 	if err != nil {
-		return npu.Node{}, fmt.Errorf("make an RSD group of %s: %w", members, err)
+		return npu.DeviceNode{}, fmt.Errorf("make an RSD group of %s: %w", members, err)
 	}
 	return m.awaitNode(ctx, id)
 }
 
 // ensureOnce makes one attempt under the lock. It reuses a group with exactly these members, or else destroys the
 // groups that are in the way and creates a new one. It returns the group's ID.
-func (m *Manager) ensureOnce(ctx context.Context, members npu.Set, checkNotInUse Guard) (int, error) {
+func (m *Manager) ensureOnce(ctx context.Context, members npu.Set, checkNotInUse InUseCheck) (int, error) {
 	unlock, err := m.lock(ctx)
 	if err != nil {
 		return 0, err
@@ -70,7 +70,7 @@ func (m *Manager) ensureOnce(ctx context.Context, members npu.Set, checkNotInUse
 			return id, m.store.set(id, members, live)
 		case group.Members.Overlaps(members):
 			// The group's node may look intact, and no container may be given that node if the change below fails.
-			m.Suspect(members)
+			m.Invalidate(members)
 			if err := checkNotInUse(group); err != nil {
 				return 0, err
 			}

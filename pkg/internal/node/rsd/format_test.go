@@ -26,7 +26,7 @@ func TestGroupsFileFormat(t *testing.T) {
 
 	// Suspect clears the stamp of a live group, which makes the manager write the whole file again.
 	groups := rsd.New(host.Root(t.TempDir()), smi.Client{}, runDir, nil)
-	groups.Suspect(npu.Set{"0000:05:00.0", "0000:06:00.0"})
+	groups.Invalidate(npu.Set{"0000:05:00.0", "0000:06:00.0"})
 
 	written, err := os.ReadFile(file)
 	if want := fmt.Sprintf(sample, 0, 0, 0); err != nil || string(written) != want {

@@ -31,7 +31,7 @@ func (m *Manager) lock(ctx context.Context) (unlock func(), err error) {
 	if m.readAt.After(queuedAt) {
 		m.reportMaxAge = queuedReportMaxAge
 	}
-	release, waited, err := Lock(ctx, m.root, 2*m.Patience)
+	release, waited, err := Lock(ctx, m.root, m.VendorLockTimeout)
 	if waited {
 		// Another program was changing groups, so the cached report is out of date.
 		m.readAt = time.Time{}

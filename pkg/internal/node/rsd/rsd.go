@@ -47,19 +47,20 @@ func (g Group) NodePath() string { return nodePath(g.ID) }
 
 func nodePath(id int) string { return fmt.Sprintf("/dev/rsd%d", id) }
 
-// Guard is the caller's in-use check. It returns why a group must be left alone, or nil if the group may be
+// InUseCheck is the caller's in-use check. It returns why a group must be left alone, or nil if the group may be
 // destroyed or taken over. It is also asked about group 0, with the members that are about to leave it. It runs
 // with the manager's lock held, so it must not call a method that reads or changes groups through rbln-smi.
-type Guard func(Group) error
+type InUseCheck func(Group) error
 
 // Manager changes the node's groups, one change at a time. It is safe for concurrent use.
 type Manager struct {
 	root   host.Root
 	client smi.Client
 	store  *groupStore
-	// Patience is how long a group's device node may take to appear. The wait for the vendor's lock is twice as
-	// long.
-	Patience time.Duration
+	// NodeTimeout is how long a group's device node may take to appear.
+	NodeTimeout time.Duration
+	// VendorLockTimeout is how long a change waits for the vendor's tools to finish theirs.
+	VendorLockTimeout time.Duration
 
 	// changeLock allows one read or change of the groups at a time, and guards the cached report below. It is a
 	// channel so that a waiter can give up when its context ends.
@@ -80,7 +81,7 @@ func New(root host.Root, client smi.Client, runDir string, inherited []npu.Set) 
 	store, found := openGroupStore(runDir)
 	m := &Manager{
 		root: root, client: client, store: store,
-		Patience: 5 * time.Second, changeLock: make(chan struct{}, 1),
+		NodeTimeout: 5 * time.Second, VendorLockTimeout: 10 * time.Second, changeLock: make(chan struct{}, 1),
 	}
 	if !found {
 		m.trusted = inherited

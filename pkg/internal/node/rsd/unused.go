@@ -9,10 +9,10 @@ import (
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
-// Sweep destroys the groups that we made and that no holder wants any more, unless the in-use check objects. It
+// DeleteUnusedGroups destroys the groups that we made and that no holder wants any more, unless the in-use check objects. It
 // runs no command if there are none. It calls wanted again with the lock held, so that it keeps the group of a
 // holder that has just been recorded.
-func (m *Manager) Sweep(ctx context.Context, wanted func() []npu.Set, checkNotInUse Guard) error {
+func (m *Manager) DeleteUnusedGroups(ctx context.Context, wanted func() []npu.Set, checkNotInUse InUseCheck) error {
 	if len(m.unwanted(wanted())) == 0 {
 		return nil
 	}
@@ -71,9 +71,9 @@ func (m *Manager) unwanted(wanted []npu.Set) map[int]groupRecord {
 	return records
 }
 
-// Strays lists the groups that no holder has: other people's, and leftovers. A device of the default
+// ForeignGroups lists the groups that no holder has: other people's, and leftovers. A device of the default
 // group that may have a process at work is listed as a group of its own.
-func (m *Manager) Strays(ctx context.Context) ([]Group, error) {
+func (m *Manager) ForeignGroups(ctx context.Context) ([]Group, error) {
 	unlock, err := m.lock(ctx)
 	if err != nil {
 		return nil, err

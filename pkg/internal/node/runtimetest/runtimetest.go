@@ -18,7 +18,7 @@ import (
 )
 
 // NewSpec returns the configuration of a pod's container that has these device nodes.
-func NewSpec(podUID, name string, nodes ...npu.Node) *oci.Spec {
+func NewSpec(podUID, name string, nodes ...npu.DeviceNode) *oci.Spec {
 	spec := &oci.Spec{
 		Annotations: map[string]string{"io.kubernetes.pod.uid": podUID, "io.kubernetes.container.name": name},
 		Process:     &oci.Process{},

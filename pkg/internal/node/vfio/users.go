@@ -10,22 +10,22 @@ import (
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
-// InUse is the error for a device that a process on the host uses.
-type InUse struct{ User host.User }
+// InUseError is the error for a device that a process on the host uses.
+type InUseError struct{ User host.User }
 
-func (e *InUse) Error() string { return fmt.Sprintf("waiting for %s, which uses an NPU", e.User) }
+func (e *InUseError) Error() string { return fmt.Sprintf("waiting for %s, which uses an NPU", e.User) }
 
-// Unused returns an [*InUse] while a process would lose one of the devices if it were unbound. A user
+// CheckNotInUse returns an [*InUse] while a process would lose one of the devices if it were unbound. A user
 // of the rebellions driver counts for all of that driver's devices: it reaches them through a group,
 // whose members only rbln-smi knows.
-func Unused(root host.Root, addresses ...npu.Address) error {
+func CheckNotInUse(root host.Root, addresses ...npu.Address) error {
 	// Every process of the host can reach the default group, so that group's node counts only while it is open.
-	var reached, opened []npu.Node
+	var reached, opened []npu.DeviceNode
 	var native bool
 	for _, address := range addresses {
 		switch link(root, address, "driver") {
 		case Driver:
-			if node, err := root.Node(GroupNode(link(root, address, "iommu_group"))); err == nil {
+			if node, err := root.DeviceNode(GroupNode(link(root, address, "iommu_group"))); err == nil {
 				reached = append(reached, node)
 			}
 		case host.Module:
@@ -34,7 +34,7 @@ func Unused(root host.Root, addresses ...npu.Address) error {
 	}
 	if native {
 		for _, hostPath := range nativeNodes(root) {
-			node, err := root.Node(hostPath)
+			node, err := root.DeviceNode(hostPath)
 			if err != nil {
 				continue
 			}
@@ -51,7 +51,7 @@ func Unused(root host.Root, addresses ...npu.Address) error {
 	users, err := root.Users()
 	for _, user := range users {
 		if slices.ContainsFunc(reached, user.Uses) || slices.ContainsFunc(opened, user.Opens) {
-			return &InUse{user}
+			return &InUseError{user}
 		}
 	}
 	return err

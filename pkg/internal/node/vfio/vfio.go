@@ -74,8 +74,8 @@ type Binder struct {
 	writing sync.Map
 }
 
-// Settled returns an error while a write that was given up on may still take effect.
-func (b *Binder) Settled() (err error) {
+// CheckNoPendingWrite returns an error while a write that was given up on may still take effect.
+func (b *Binder) CheckNoPendingWrite() (err error) {
 	for address, file := range b.writing.Range {
 		err = fmt.Errorf("the kernel has not finished a write to %s for %s: see the kernel log", file, address)
 	}
@@ -105,7 +105,7 @@ func (b *Binder) Bind(ctx context.Context, address npu.Address) error {
 	if current == Driver {
 		return nil
 	}
-	if err := Unused(b.Root, address); err != nil {
+	if err := CheckNotInUse(b.Root, address); err != nil {
 		return err
 	}
 	// The override is set before the unbind, so that a driver that is loaded meanwhile cannot take the device.
@@ -128,7 +128,7 @@ func (b *Binder) Restore(ctx context.Context, address npu.Address) error {
 	}
 	bound := IsBound(b.Root, address)
 	if bound {
-		if err := Unused(b.Root, address); err != nil {
+		if err := CheckNotInUse(b.Root, address); err != nil {
 			return err
 		}
 	}

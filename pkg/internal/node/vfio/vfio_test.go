@@ -72,13 +72,13 @@ func TestHangingWriteIsGivenUp(t *testing.T) {
 	for range 2 { // the second must not add a writer
 		wantError(t, binder.Bind(t.Context(), address), "unbind hangs")
 	}
-	wantError(t, binder.Settled(), address)
+	wantError(t, binder.CheckNoPendingWrite(), address)
 	if data, err := os.ReadFile(unbind); err != nil || len(data) > 0 {
 		t.Errorf("a write that was given up on still said %q (%v)", data, err)
 	}
-	for deadline := time.Now().Add(time.Minute); binder.Settled() != nil; time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(time.Minute); binder.CheckNoPendingWrite() != nil; time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
-			t.Fatal(binder.Settled())
+			t.Fatal(binder.CheckNoPendingWrite())
 		}
 	}
 }

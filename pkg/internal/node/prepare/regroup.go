@@ -1,4 +1,4 @@
-package custody
+package prepare
 
 import (
 	"context"
@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"rbln-npu-operator/pkg/internal/node/ledger"
+	"rbln-npu-operator/pkg/internal/node/usage"
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
@@ -20,7 +21,7 @@ type Grouping struct {
 
 // Apply returns the record with those of the groups that have any of its devices.
 func (g Grouping) Apply(record ledger.Record) ledger.Record {
-	held := record.Held()
+	held := record.ExclusiveDevices()
 	record.Groups, record.Closed, record.Staged = nil, nil, g.Staged.Overlaps(held)
 	for _, group := range g.Groups {
 		if group.Overlaps(held) {
@@ -35,32 +36,32 @@ func (g Grouping) Apply(record ledger.Record) ledger.Record {
 //
 // A group that has to go is first closed, so that no more containers start in it. Only then is it checked
 // for users: in the other order, a container could start between the check and the group's end.
-func (c *Custody) Regroup(ctx context.Context, claims []ledger.Record, wanted Grouping) error {
+func (m *Manager) Regroup(ctx context.Context, claims []ledger.Record, wanted Grouping) error {
 	var records []ledger.Record
 	for _, claim := range claims { // sorted by ID, so two callers cannot wait for each other's locks
 		if sameGrouping(claim, wanted.Apply(claim)) {
 			continue
 		}
-		unlock, err := c.locks.Lock(ctx, claim.ID)
+		unlock, err := m.locks.Lock(ctx, claim.ID)
 		if err != nil {
 			return err
 		}
 		defer unlock()
-		if record, found := c.ledger.Get(claim.ID); found && !record.Dormant() {
+		if record, found := m.ledger.Get(claim.ID); found && !record.AllocatedOnly() {
 			records = append(records, record)
 		}
 	}
 	if len(records) == 0 {
 		return nil
 	}
-	defer c.Changed()
-	if err := c.closeGroups(ctx, records, wanted); err != nil {
+	defer m.Changed()
+	if err := m.closeGroups(ctx, records, wanted); err != nil {
 		return err
 	}
-	if err := c.dropIdleGroups(ctx, records); err != nil {
+	if err := m.dropIdleGroups(ctx, records); err != nil {
 		return err
 	}
-	return c.addGroups(ctx, records, wanted)
+	return m.addGroups(ctx, records, wanted)
 }
 
 func sameGrouping(a, b ledger.Record) bool {
@@ -71,8 +72,8 @@ func sameGrouping(a, b ledger.Record) bool {
 
 // closeGroups takes the groups that are not wanted out of the CDI specs, and reopens any that are wanted again.
 // The kubelet then waits and tries again, where a start that the hook refuses would end a pod that never restarts.
-func (c *Custody) closeGroups(ctx context.Context, records []ledger.Record, wanted Grouping) error {
-	changed, err := c.updateRecords(records, func(record ledger.Record) ledger.Record {
+func (m *Manager) closeGroups(ctx context.Context, records []ledger.Record, wanted Grouping) error {
+	changed, err := m.updateRecords(records, func(record ledger.Record) ledger.Record {
 		target := wanted.Apply(record)
 		record.Closed, record.Staged = nil, target.Staged
 		for _, group := range record.Groups {
@@ -83,23 +84,23 @@ func (c *Custody) closeGroups(ctx context.Context, records []ledger.Record, want
 		return record
 	})
 	for _, record := range changed {
-		if _, rebuildErr := c.rebuild(ctx, record, &repairPass{}); rebuildErr != nil {
-			err = errors.Join(err, c.retract(record.ID)) // which also closes the groups; the next repair reports the cause
+		if _, rebuildErr := m.rebuild(ctx, record, &repairPass{}); rebuildErr != nil {
+			err = errors.Join(err, m.Injector.Remove(record.ID)) // which also closes the groups; the next repair reports the cause
 		}
 	}
 	return err
 }
 
 // dropIdleGroups destroys the closed groups that no container has.
-func (c *Custody) dropIdleGroups(ctx context.Context, records []ledger.Record) error {
-	if err := c.checkContainers(); err != nil {
+func (m *Manager) dropIdleGroups(ctx context.Context, records []ledger.Record) error {
+	if err := m.Containers.CheckVisible(); err != nil {
 		return err
 	}
 	var idle []npu.Set
-	check := c.newIdleCheck()
+	check := m.usage.NewScan()
 	for _, record := range records {
 		for _, group := range record.Closed {
-			if c.isVacant(group, check) {
+			if m.hasNoUser(group, check) {
 				idle = append(idle, group)
 			}
 		}
@@ -107,40 +108,40 @@ func (c *Custody) dropIdleGroups(ctx context.Context, records []ledger.Record) e
 	if len(idle) == 0 {
 		return nil
 	}
-	_, err := c.updateRecords(records, func(record ledger.Record) ledger.Record { return record.WithoutGroups(idle) })
+	_, err := m.updateRecords(records, func(record ledger.Record) ledger.Record { return record.WithoutGroups(idle) })
 	if err != nil {
 		return err
 	}
-	return c.sweep(ctx, idle)
+	return m.deleteUnusedGroups(ctx, idle)
 }
 
-// isVacant reports whether a closed group has no user. An init container may run for hours, so the host's
+// hasNoUser reports whether a closed group has no user. An init container may run for hours, so the host's
 // processes are listed again only when the one that was last found in the group has ended.
-func (c *Custody) isVacant(members npu.Set, check idleCheck) bool {
+func (m *Manager) hasNoUser(members npu.Set, check usage.Scan) bool {
 	first := members[0] // a chip is in one group at a time
-	c.mu.Lock()
-	user, known := c.closedUsers[first]
-	c.mu.Unlock()
-	if known && user.devices.Equal(members) && c.Root.IsRunning(user.user) {
+	m.mu.Lock()
+	user, known := m.closedUsers[first]
+	m.mu.Unlock()
+	if known && user.Devices.Equal(members) && m.Root.IsRunning(user.User) {
 		return false
 	}
-	err := check.group(members)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	delete(c.closedUsers, first)
-	if inUse, found := errors.AsType[*inUseError](err); found && inUse.user.Container.IsWorkload() {
-		c.closedUsers[first] = inUse
+	err := check.CheckGroup(members)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.closedUsers, first)
+	if inUse, found := errors.AsType[*usage.InUseError](err); found && inUse.User.Container.IsWorkload() {
+		m.closedUsers[first] = inUse
 	}
 	return err == nil
 }
 
 // addGroups makes the wanted groups that no closed group is in the way of.
-func (c *Custody) addGroups(ctx context.Context, records []ledger.Record, wanted Grouping) error {
+func (m *Manager) addGroups(ctx context.Context, records []ledger.Record, wanted Grouping) error {
 	var closed npu.Set
 	for _, record := range records {
 		closed = closed.Union(npu.NewSet(slices.Concat(record.Closed...)...))
 	}
-	changed, err := c.updateRecords(records, func(record ledger.Record) ledger.Record {
+	changed, err := m.updateRecords(records, func(record ledger.Record) ledger.Record {
 		for _, group := range wanted.Apply(record).Groups {
 			if !record.HasGroup(group) && !group.Overlaps(closed) {
 				record.Groups = append(slices.Clip(record.Groups), group)
@@ -149,13 +150,13 @@ func (c *Custody) addGroups(ctx context.Context, records []ledger.Record, wanted
 		return record
 	})
 	for _, record := range changed {
-		err = errors.Join(err, c.build(ctx, record))
+		err = errors.Join(err, m.build(ctx, record))
 	}
 	return err
 }
 
 // updateRecords changes records in the ledger and in the slice, and returns those that differ from before.
-func (c *Custody) updateRecords(records []ledger.Record, change func(ledger.Record) ledger.Record) ([]ledger.Record, error) {
+func (m *Manager) updateRecords(records []ledger.Record, change func(ledger.Record) ledger.Record) ([]ledger.Record, error) {
 	var changed []ledger.Record
 	for i, before := range records {
 		records[i] = change(before)
@@ -163,7 +164,7 @@ func (c *Custody) updateRecords(records []ledger.Record, change func(ledger.Reco
 			changed = append(changed, records[i])
 		}
 	}
-	if err := c.ledger.PutTogether(changed); err != nil {
+	if err := m.ledger.PutTogether(changed); err != nil {
 		return nil, err
 	}
 	return changed, nil

@@ -1,4 +1,4 @@
-package custody
+package prepare
 
 import (
 	"flag"
@@ -19,9 +19,11 @@ import (
 	"k8s.io/klog/v2"
 
 	"rbln-npu-operator/pkg/internal/node/host"
+	"rbln-npu-operator/pkg/internal/node/inject"
 	"rbln-npu-operator/pkg/internal/node/inventory"
 	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/node/smi"
+	"rbln-npu-operator/pkg/internal/node/timeouts"
 	"rbln-npu-operator/pkg/internal/npu"
 	"rbln-npu-operator/pkg/internal/rbln"
 	"rbln-npu-operator/tests/sim"
@@ -63,7 +65,7 @@ type holder struct {
 	regrouped bool
 }
 
-func (h *holder) devices() npu.Set { return h.Seen().Union(h.Grouped()) }
+func (h *holder) devices() npu.Set { return h.AllDevices().Union(h.Grouped()) }
 
 // model plays the kubelet, the hardware and an administrator against the real custody.
 type model struct {
@@ -74,7 +76,7 @@ type model struct {
 	chips  npu.Set
 	config Config
 	runner *runner
-	c      *Custody
+	c      *Manager
 
 	holders   []*holder
 	processes map[int]*process
@@ -116,9 +118,12 @@ func TestModel(t *testing.T) {
 	}
 	dir, started := t.TempDir(), time.Now()
 	m.config = Config{
-		Root: host.Root(m.host.Root()), StateDir: filepath.Join(dir, "state"), RunDir: filepath.Join(dir, "run"), CDIDir: filepath.Join(dir, "cdi"),
-		Patience: time.Second, OtherPods: func() map[string]string { return nil }, Changed: func() {},
-		HookProgram: filepath.Join(dir, "hook"), Blocked: func(*host.Container) {}, PodDevices: m.podDevices, Kill: m.kill,
+		Config: inject.Config{
+			Root: host.Root(m.host.Root()), HookProgram: filepath.Join(dir, "hook"),
+			StateDir: filepath.Join(dir, "state"), RunDir: filepath.Join(dir, "run"), CDIDir: filepath.Join(dir, "cdi"),
+		},
+		Timeouts: timeouts.Scaled(0.2), OtherPods: func() map[string]string { return nil }, Changed: func() {},
+		Blocked: func(*host.Container) {}, PodDevices: m.podDevices, Kill: m.kill,
 		Stopped: func(pod, _, reason string) { m.note("  process %s is stopped: %s", pod, reason) },
 	}
 	if err := os.WriteFile(m.config.HookProgram, nil, 0o755); err != nil {
@@ -173,7 +178,7 @@ func (m *model) must(err error) {
 
 // settle lets background work end, and time pass between two events.
 func (m *model) settle() {
-	m.c.sweeps.Wait()
+	m.c.deletions.Wait()
 	time.Sleep(time.Second)
 }
 
@@ -197,7 +202,7 @@ func (m *model) start() {
 	m.c = c
 	m.followRegrouping()
 	for _, h := range m.holders {
-		if _, found := c.Record(h.ID); !found && !h.lost && (h.granted || c.inDoubt(h.ID)) {
+		if _, found := c.Record(h.ID); !found && !h.lost && (h.granted || c.lost.Has(h.ID)) {
 			if len(h.spoiled) < 2 {
 				m.fail("the record of %s has gone although it had a good copy", h.ID)
 			}
@@ -265,7 +270,7 @@ func (m *model) drain() {
 		m.release(m.holders[0])
 	}
 	m.audit()
-	time.Sleep(strayPatience * m.config.Patience) // containers that could not be stopped are looked for this often
+	time.Sleep(m.config.Timeouts.UsersRecheck) // containers that could not be stopped are looked for this often
 	m.repair()
 	var left []string
 	for path, file := range m.files() {
@@ -274,7 +279,7 @@ func (m *model) drain() {
 			left = append(left, path+": "+file.content)
 		}
 	}
-	if len(left)+len(m.host.Groups())+len(m.c.Holders())+len(m.c.Problems())+len(m.c.Links.Holders()) > 0 {
+	if len(left)+len(m.host.Groups())+len(m.c.Holders())+len(m.c.Problems())+len(m.c.Injector.Links.Holders()) > 0 {
 		m.fail("left behind: the files %q, the holders %v, or the groups and problems above", left, m.c.Holders())
 	}
 	m.must(m.host.ResetCalls())

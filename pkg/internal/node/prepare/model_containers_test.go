@@ -1,4 +1,4 @@
-package custody
+package prepare
 
 import (
 	"errors"
@@ -40,7 +40,7 @@ func (p *process) belongsTo(h *holder) bool { return slices.Contains(p.owners, h
 // own returns the chips of its pod.
 func (p *process) own() (chips npu.Set) {
 	for _, owner := range p.owners {
-		chips = chips.Union(owner.Seen())
+		chips = chips.Union(owner.AllDevices())
 	}
 	return chips
 }
@@ -48,7 +48,7 @@ func (p *process) own() (chips npu.Set) {
 // watched returns the chips to which its pod has admin access.
 func (p *process) watched() (chips npu.Set) {
 	for _, owner := range p.owners {
-		chips = chips.Union(owner.Seen().Without(owner.Held()))
+		chips = chips.Union(owner.AllDevices().Without(owner.ExclusiveDevices()))
 	}
 	return chips
 }
@@ -68,7 +68,7 @@ func (p *process) isSound(v view) bool {
 	return p.reaches(v).Equal(p.chips) && v.groups[p.group].Equal(p.chips)
 }
 
-func (m *model) newProcess(nodes ...npu.Node) *process {
+func (m *model) newProcess(nodes ...npu.DeviceNode) *process {
 	m.serial++
 	spec := runtimetest.NewSpec(strconv.Itoa(m.serial), "main", nodes...)
 	return &process{Container: runtimetest.Container{Root: m.host.Root(), PID: m.serial, Spec: spec}}
@@ -76,7 +76,7 @@ func (m *model) newProcess(nodes ...npu.Node) *process {
 
 // startAdministratorsProcess starts a container that has nothing but a group.
 func (m *model) startAdministratorsProcess(group sim.Number) {
-	p := m.newProcess(npu.Node{Path: npu.GroupPath, Major: group.Major, Minor: group.Minor})
+	p := m.newProcess(npu.DeviceNode{Path: npu.GroupPath, Major: group.Major, Minor: group.Minor})
 	m.note("  process %d starts in the group %s", p.PID, group)
 	m.must(p.Create())
 	p.group, m.processes[p.PID] = group, p
@@ -102,7 +102,7 @@ func (m *model) stepImitate() bool {
 // claimsOf returns a tenant's prepared claims, in the order of their IDs.
 func (m *model) claimsOf(tenant string) (claims []*holder) {
 	for _, record := range m.c.Records() {
-		if h := m.holder(record.ID); h.granted && h.Kind == v1alpha1.HolderClaim && h.Namespace == tenant && len(h.Held()) > 0 {
+		if h := m.holder(record.ID); h.granted && h.Kind == v1alpha1.HolderClaim && h.Namespace == tenant && len(h.ExclusiveDevices()) > 0 {
 			claims = append(claims, h)
 		}
 	}
@@ -115,7 +115,7 @@ func (m *model) stepStart() bool {
 	var held npu.Set
 	var groups []npu.Set
 	for _, claim := range m.claimsOf(pick(m, tenants...)) {
-		held, groups = held.Union(claim.Held()), append(groups, claim.Groups...)
+		held, groups = held.Union(claim.ExclusiveDevices()), append(groups, claim.Groups...)
 	}
 	if len(held) == 0 {
 		return false
@@ -134,7 +134,7 @@ func (m *model) startWithClaims(chips npu.Set) {
 	var ids []string
 	for _, address := range chips {
 		i := slices.IndexFunc(m.holders, func(h *holder) bool {
-			return h.granted && h.Kind == v1alpha1.HolderClaim && h.Held().Has(address)
+			return h.granted && h.Kind == v1alpha1.HolderClaim && h.ExclusiveDevices().Has(address)
 		})
 		if i < 0 {
 			return // the other claim of the group is not prepared
@@ -164,19 +164,19 @@ func (m *model) startWithClaims(chips npu.Set) {
 
 // startWithLimits starts the container that the device plugin has just been asked about.
 func (m *model) startWithLimits(h *holder) {
-	node := func(path, containerPath string) npu.Node {
+	node := func(path, containerPath string) npu.DeviceNode {
 		number := numberOf(path)
-		return npu.Node{Path: containerPath, Major: number.Major, Minor: number.Minor}
+		return npu.DeviceNode{Path: containerPath, Major: number.Major, Minor: number.Minor}
 	}
-	nodes := []npu.Node{node(m.c.Links.Group(h.ID), npu.GroupPath)}
-	for _, address := range h.Held() {
-		nodes = append(nodes, node(m.c.Links.Device(h.ID, address), m.device(address).Node))
+	nodes := []npu.DeviceNode{node(m.c.Injector.Links.Group(h.ID), npu.GroupPath)}
+	for _, address := range h.ExclusiveDevices() {
+		nodes = append(nodes, node(m.c.Injector.Links.Device(h.ID, address), m.device(address).Node))
 	}
 	p := m.newProcess(nodes...)
 	m.note("  process %d starts", p.PID)
 	p.owners = []*holder{h}
 	m.must(p.Create())
-	m.run(p, h.Held())
+	m.run(p, h.ExclusiveDevices())
 }
 
 // run checks a container that has started, and keeps it running.
@@ -214,7 +214,7 @@ func (m *model) runs(h *holder) bool {
 func (m *model) canUseItsChips(h *holder) bool {
 	v := m.look()
 	for _, p := range m.processes {
-		if p.belongsTo(h) && (p.reaches(v).Overlaps(h.Held()) || v.groups[p.group].Equal(h.Held())) {
+		if p.belongsTo(h) && (p.reaches(v).Overlaps(h.ExclusiveDevices()) || v.groups[p.group].Equal(h.ExclusiveDevices())) {
 			return true
 		}
 	}
@@ -328,7 +328,7 @@ func (m *model) stepRegroup() bool {
 			}
 			return !slices.Contains(claims, h) && h.Grouped().Overlaps(claim.devices())
 		})
-		unhindered = unhindered && !sharesWithOther && m.servable(claim) && claim.served && claim.window == closed && !m.runs(claim) && !m.reachedByOthers(claim, claim.Held())
+		unhindered = unhindered && !sharesWithOther && m.servable(claim) && claim.served && claim.window == closed && !m.runs(claim) && !m.reachedByOthers(claim, claim.ExclusiveDevices())
 	}
 	m.note("regroup as %v", wanted.Groups)
 	err := m.c.Regroup(m.t.Context(), records, wanted)

@@ -1,4 +1,4 @@
-package custody
+package inject
 
 import (
 	"encoding/json"
@@ -16,24 +16,24 @@ import (
 )
 
 // CheckHook returns nil if the host has the program that checks each container with a claim.
-func (c *Custody) CheckHook() error {
-	_, err := c.hook.Path()
+func (in *Injector) CheckHook() error {
+	_, err := in.hook.Path()
 	return err
 }
 
 // writeHookFile tells the hook what a claim's containers may start with, and returns the hook for its CDI spec.
 // It runs before the spec is written, so that the hook never sees a spec that is newer than its file.
-func (c *Custody) writeHookFile(record ledger.Record, snapshot inventory.Snapshot, groupNodes []npu.Node) (cdi.Hook, error) {
-	program, err := c.hook.Path()
+func (in *Injector) writeHookFile(record ledger.Record, snapshot inventory.Snapshot, groupNodes []npu.DeviceNode) (cdi.Hook, error) {
+	program, err := in.hook.Path()
 	if err != nil {
 		return cdi.Hook{}, err
 	}
 	claim := hook.Claim{Name: record.Name, Staged: record.Staged}
-	for _, grant := range record.Grants {
-		device, _ := snapshot.Device(grant.Address)
-		binding := snapshot.Bindings[grant.Address]
+	for _, allocated := range record.Devices {
+		device, _ := snapshot.Device(allocated.Address)
+		binding := snapshot.Bindings[allocated.Address]
 		described := hook.Device{
-			Address: grant.Address, Node: device.Node, Admin: grant.Admin, NeedsGroup: needsGroup(record, grant, device),
+			Address: allocated.Address, Node: device.Node, Admin: allocated.Admin, NeedsGroup: needsGroup(record, allocated, device),
 			Entry: binding.Entry, EntryInode: binding.Inode,
 		}
 		if !binding.HasStatus {
@@ -45,7 +45,7 @@ func (c *Custody) writeHookFile(record ledger.Record, snapshot inventory.Snapsho
 		if record.IsClosed(members) {
 			continue
 		}
-		inode, err := c.Root.Inode(groupNodes[i].Path)
+		inode, err := in.Root.Inode(groupNodes[i].Path)
 		if err != nil {
 			return cdi.Hook{}, err
 		}
@@ -53,36 +53,25 @@ func (c *Custody) writeHookFile(record ledger.Record, snapshot inventory.Snapsho
 	}
 	data, err := json.Marshal(claim)
 	if err == nil {
-		_, err = host.KeepFile(hook.ClaimFile(c.RunDir, record.ID), data, 0o600)
+		_, err = host.WriteFileIfChanged(hook.ClaimFile(in.RunDir, record.ID), data, 0o600)
 	}
 	if err != nil {
 		return cdi.Hook{}, fmt.Errorf("describe the claim to the container hook: %w", err)
 	}
-	return cdi.Hook{Program: program, RunDir: c.RunDir, Staged: record.Staged}, nil
-}
-
-// recallBindings notes the bindings with which the last agent verified a claim's groups. A chip that was bound
-// anew while no agent ran is then known to have left its group, even if rbln-smi cannot be read.
-func (c *Custody) recallBindings(id string) {
-	claim, _ := hook.ReadClaim(c.RunDir, id) // without the file, no container starts before a repair
-	for _, device := range claim.Devices {
-		if device.NeedsGroup {
-			c.groupedAs[device.Address] = inventory.Binding{Entry: device.Entry, Inode: device.EntryInode}
-		}
-	}
+	return cdi.Hook{Program: program, RunDir: in.RunDir, Staged: record.Staged}, nil
 }
 
 // needsGroup reports whether a container can use one of a claim's devices only through a group of ours.
-func needsGroup(record ledger.Record, grant ledger.Grant, device npu.Device) bool {
-	staysInDefaultGroup := grant.VendorGroup == ledger.DefaultGroup && len(record.Groups) == 0
-	return !grant.Admin && !record.Passthrough && !staysInDefaultGroup && device.NeedsGroup()
+func needsGroup(record ledger.Record, allocated ledger.AllocatedDevice, device npu.Device) bool {
+	staysInDefaultGroup := allocated.VendorGroup == ledger.DefaultGroup && len(record.Groups) == 0
+	return !allocated.Admin && !record.Passthrough && !staysInDefaultGroup && device.NeedsGroup()
 }
 
-func (c *Custody) removeHookFile(id string) error {
+func (in *Injector) removeHookFile(id string) error {
 	if strings.ContainsRune(id, filepath.Separator) {
 		return nil
 	}
-	return host.RemoveFile(hook.ClaimFile(c.RunDir, id))
+	return host.RemoveFile(hook.ClaimFile(in.RunDir, id))
 }
 
 // claimsWithHookFiles also deletes the files whose writing a crash cut short.
@@ -97,4 +86,16 @@ func claimsWithHookFiles(runDir string) (ids []string) {
 		ids = append(ids, strings.TrimSuffix(file.Name(), filepath.Ext(file.Name())))
 	}
 	return ids
+}
+
+// VerifiedBindings returns the bindings that a claim's devices had when an agent last verified the claim's groups.
+func (in *Injector) VerifiedBindings(id string) map[npu.Address]inventory.Binding {
+	claim, _ := hook.ReadClaim(in.RunDir, id) // Without the file, no container starts before a repair.
+	bindings := map[npu.Address]inventory.Binding{}
+	for _, device := range claim.Devices {
+		if device.NeedsGroup {
+			bindings[device.Address] = inventory.Binding{Entry: device.Entry, Inode: device.EntryInode}
+		}
+	}
+	return bindings
 }

@@ -1,4 +1,4 @@
-package custody
+package prepare
 
 import (
 	"context"
@@ -49,7 +49,7 @@ func (m *model) some(from npu.Set, most int) npu.Set {
 func (m *model) free() npu.Set {
 	free := m.chips
 	for _, h := range m.holders {
-		free = free.Without(h.Held().Union(h.Grouped()))
+		free = free.Without(h.ExclusiveDevices().Union(h.Grouped()))
 	}
 	return free
 }
@@ -64,7 +64,7 @@ func (m *model) newHolder(kind v1alpha1.HolderKind, held, admin npu.Set, groups 
 		return known
 	}
 	for _, address := range held.Union(admin) {
-		h.Grants = append(h.Grants, ledger.Grant{Address: address, Request: "npu", Admin: !held.Has(address)})
+		h.Devices = append(h.Devices, ledger.AllocatedDevice{Address: address, Request: "npu", Admin: !held.Has(address)})
 	}
 	m.holders = append(m.holders, h)
 	return h
@@ -125,7 +125,7 @@ func (m *model) stepSuccessor() bool {
 		m.note("the container %s ends", earlier.ID)
 		m.endProcesses(func(p *process) bool { return p.belongsTo(earlier) })
 	}
-	set := m.some(earlier.Held(), 2).Union(m.some(m.free(), 1))
+	set := m.some(earlier.ExclusiveDevices(), 2).Union(m.some(m.free(), 1))
 	m.prepare(m.newHolder(v1alpha1.HolderPod, set, nil, set))
 	return true
 }
@@ -143,9 +143,9 @@ func (m *model) prepare(h *holder) {
 		return
 	}
 	if h.Kind == v1alpha1.HolderPod {
-		m.handOver(h, m.c.Succeed)
+		m.handOver(h, m.c.PrepareContainer)
 	} else {
-		m.handOver(h, m.c.Acquire)
+		m.handOver(h, m.c.Prepare)
 	}
 }
 
@@ -156,8 +156,8 @@ func (m *model) crossesTheUnknowable(h *holder) bool {
 		shares := func(other *holder) bool {
 			return other != lost && other != h && other.Grouped().Overlaps(lost.Grouped())
 		}
-		regrouping := len(lost.startable()) < len(lost.Grants)
-		return lost != h && lost.lost && lost.Held().Union(lost.Grouped()).Overlaps(h.Grouped()) &&
+		regrouping := len(lost.startable()) < len(lost.Devices)
+		return lost != h && lost.lost && lost.ExclusiveDevices().Union(lost.Grouped()).Overlaps(h.Grouped()) &&
 			(!lost.served || regrouping || lost.window != closed || slices.ContainsFunc(m.holders, shares))
 	})
 }
@@ -165,17 +165,17 @@ func (m *model) crossesTheUnknowable(h *holder) bool {
 func (m *model) handOver(h *holder, call func(context.Context, ledger.Record) error) {
 	_, existed := m.c.Record(h.ID)
 	conflict, wasGranted := m.inConflict(h), h.granted
-	due := !conflict && !h.lost && m.servable(h) && !m.reachedByOthers(h, h.Held()) && (h.Kind != v1alpha1.HolderPod || !m.runs(h))
-	m.note("prepare %s: holds %v, sees %v, groups %v", h.ID, []npu.Address(h.Held()), []npu.Address(h.Seen()), h.Groups)
+	due := !conflict && !h.lost && m.servable(h) && !m.reachedByOthers(h, h.ExclusiveDevices()) && (h.Kind != v1alpha1.HolderPod || !m.runs(h))
+	m.note("prepare %s: holds %v, sees %v, groups %v", h.ID, []npu.Address(h.ExclusiveDevices()), []npu.Address(h.AllDevices()), h.Groups)
 	// A caller that gives up early spares a refusal most of its tries.
-	ctx, cancel := context.WithTimeout(m.t.Context(), m.config.Patience/100)
+	ctx, cancel := context.WithTimeout(m.t.Context(), m.config.Timeouts.DeviceReady/100)
 	defer cancel()
 	err := call(ctx, h.Record)
 	m.settle()
 	m.note("  = %v", err)
 	for _, earlier := range slices.Clone(m.holders) {
 		// The kubelet gives a container's devices to another only when it has done with the first.
-		if earlier != h && h.Kind == v1alpha1.HolderPod && earlier.Kind == h.Kind && earlier.Held().Overlaps(h.Held()) && !m.canUseItsChips(earlier) && !earlier.lost {
+		if earlier != h && h.Kind == v1alpha1.HolderPod && earlier.Kind == h.Kind && earlier.ExclusiveDevices().Overlaps(h.ExclusiveDevices()) && !m.canUseItsChips(earlier) && !earlier.lost {
 			if _, found := m.c.Record(earlier.ID); !found && earlier.granted {
 				m.disown(earlier)
 				earlier.granted, earlier.served = false, false
@@ -194,12 +194,12 @@ func (m *model) handOver(h *holder, call func(context.Context, ledger.Record) er
 	switch {
 	case err == nil:
 		m.counts["granted"]++
-		if !h.Held().Equal(h.Grouped()) {
+		if !h.ExclusiveDevices().Equal(h.Grouped()) {
 			m.counts["shared a group"]++
 		}
 		h.granted, h.served, h.window = true, true, closed
 		m.check()
-		if !existed && !wasGranted && m.reachedByOthers(h, h.Held()) {
+		if !existed && !wasGranted && m.reachedByOthers(h, h.ExclusiveDevices()) {
 			m.fail("%s was given a chip that another container can reach", h.ID)
 		}
 		if m.runs(h) || m.oneIn(4) {
@@ -220,7 +220,7 @@ func (m *model) handOver(h *holder, call func(context.Context, ledger.Record) er
 	default:
 		m.counts["refused for a fault or a user"]++
 	}
-	if !existed && !h.granted && !slices.Contains(m.c.Doubts(), h.ID) && !recorded {
+	if !existed && !h.granted && !slices.Contains(m.c.LostRecords(), h.ID) && !recorded {
 		m.drop(h) // the check then allows it no spec and no link
 	}
 }
@@ -237,7 +237,7 @@ func (m *model) release(h *holder) {
 	m.note("release %s", h.ID)
 	m.endProcesses(func(p *process) bool { return p.belongsTo(h) })
 	h.granted, h.served, h.lost = false, false, false
-	m.must(m.c.Release(m.t.Context(), h.ID))
+	m.must(m.c.Unprepare(m.t.Context(), h.ID))
 	m.settle()
 	if !m.runner.dead() {
 		m.drop(h)
@@ -251,21 +251,21 @@ func (m *model) stepRepair() bool {
 }
 
 func (m *model) stepAudit() bool {
-	due := len(m.c.Doubts()) > 0
+	due := len(m.c.LostRecords()) > 0
 	m.audit()
 	return due
 }
 
 // audit settles doubts as the two APIs do, from what the cluster knows.
 func (m *model) audit() {
-	for _, id := range m.c.Doubts() {
+	for _, id := range m.c.LostRecords() {
 		m.note("audit %s", id)
 		switch h := m.holder(id); {
 		case h == nil:
-			m.must(m.c.Release(m.t.Context(), id))
+			m.must(m.c.Unprepare(m.t.Context(), id))
 			m.settle()
 		case h.granted:
-			m.handOver(h, m.c.Acquire)
+			m.handOver(h, m.c.Prepare)
 		default:
 			m.release(h)
 		}

@@ -1,4 +1,4 @@
-package custody
+package prepare
 
 import (
 	"context"
@@ -37,9 +37,9 @@ func (m *model) check() {
 		}
 	}
 	for _, record := range m.c.Records() {
-		own(record.ID, record.Held())
+		own(record.ID, record.ExclusiveDevices())
 	}
-	for _, id := range slices.Concat(m.c.specs.Claims(), m.c.Links.Holders(), slices.Collect(maps.Values(owners))) {
+	for _, id := range slices.Concat(m.c.Injector.Holders(), slices.Collect(maps.Values(owners))) {
 		if m.holder(id) == nil {
 			m.fail("%s was refused or released, but has a record, a spec or links", id)
 		}
@@ -52,7 +52,7 @@ func (m *model) check() {
 	}
 	for _, h := range m.holders {
 		if h.granted {
-			own(h.ID, h.Held())
+			own(h.ID, h.ExclusiveDevices())
 			if _, found := m.c.Record(h.ID); !found && !h.lost {
 				m.fail("%s has no record", h.ID)
 			}
@@ -91,7 +91,7 @@ func (m *model) look() view {
 
 // number is zero for a node that does not exist.
 func (m *model) number(hostPath string) sim.Number {
-	node, _ := m.config.Root.Node(hostPath)
+	node, _ := m.config.Root.DeviceNode(hostPath)
 	return sim.Number{Major: node.Major, Minor: node.Minor}
 }
 
@@ -135,14 +135,14 @@ func (m *model) resolve(h *holder, v view) error {
 }
 
 // startable returns the devices that a container can start with, which leaves out those whose groups are being replaced.
-func (h *holder) startable() []ledger.Grant {
+func (h *holder) startable() []ledger.AllocatedDevice {
 	open := h.Grouped().Without(npu.NewSet(slices.Concat(h.Closed...)...))
-	return slices.DeleteFunc(slices.Clone(h.Grants), func(grant ledger.Grant) bool { return !grant.Admin && !open.Has(grant.Address) })
+	return slices.DeleteFunc(slices.Clone(h.Devices), func(grant ledger.AllocatedDevice) bool { return !grant.Admin && !open.Has(grant.Address) })
 }
 
 // numberOf is zero for a node that does not exist.
 func numberOf(path string) sim.Number {
-	node, _ := host.Root("/").Node(path)
+	node, _ := host.Root("/").DeviceNode(path)
 	return sim.Number{Major: node.Major, Minor: node.Minor}
 }
 
@@ -150,14 +150,14 @@ func numberOf(path string) sim.Number {
 func (m *model) delivered(h *holder) (map[string][]sim.Number, error) {
 	nodes := map[string][]sim.Number{}
 	if h.Kind == v1alpha1.HolderPod {
-		group := m.c.Links.Group(h.ID)
+		group := m.c.Injector.Links.Group(h.ID)
 		links, err := os.ReadDir(filepath.Dir(group))
 		if err != nil {
 			return nil, errUnserved
 		}
 		for _, link := range links {
 			if address, err := npu.ParseName(link.Name()); err == nil {
-				nodes[cdi.Device{Address: address}.ID(h.ID, 0)] = []sim.Number{numberOf(m.c.Links.Device(h.ID, address)), numberOf(group)}
+				nodes[cdi.Device{Address: address}.ID(h.ID, 0)] = []sim.Number{numberOf(m.c.Injector.Links.Device(h.ID, address)), numberOf(group)}
 			}
 		}
 		return nodes, nil
@@ -208,8 +208,8 @@ func (m *model) inConflict(h *holder) bool {
 		if _, recorded := m.c.Record(other.ID); other == h || !recorded && !other.granted {
 			return false
 		}
-		awaitsGroup := other.Held().Without(other.Grouped())
-		return other.Held().Overlaps(h.Held()) || awaitsGroup.Overlaps(h.Grouped()) || slices.ContainsFunc(other.Groups, func(group npu.Set) bool {
+		awaitsGroup := other.ExclusiveDevices().Without(other.Grouped())
+		return other.ExclusiveDevices().Overlaps(h.ExclusiveDevices()) || awaitsGroup.Overlaps(h.Grouped()) || slices.ContainsFunc(other.Groups, func(group npu.Set) bool {
 			return group.Overlaps(h.Grouped()) && !slices.ContainsFunc(h.Groups, group.Equal)
 		})
 	})
@@ -217,7 +217,7 @@ func (m *model) inConflict(h *holder) bool {
 
 // servable reports whether no fault, doubt or process could excuse leaving h without its devices.
 func (m *model) servable(h *holder) bool {
-	if m.faulty || len(m.c.Doubts()) > 0 || !m.healthy().Contains(h.devices()) {
+	if m.faulty || len(m.c.LostRecords()) > 0 || !m.healthy().Contains(h.devices()) {
 		return false
 	}
 	v := m.look()

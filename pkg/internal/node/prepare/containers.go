@@ -1,0 +1,69 @@
+package prepare
+
+import (
+	"context"
+	"time"
+
+	"rbln-npu-operator/pkg/internal/node/ledger"
+)
+
+// PrepareContainer is Prepare for a container that the kubelet is about to start with devices from the device
+// plugin. The kubelet never says when it has taken them from an earlier container, such as the pod's
+// init container or a pod that has ended, so this releases those once the host shows them gone.
+func (m *Manager) PrepareContainer(ctx context.Context, record ledger.Record) error {
+	for _, earlier := range m.ledger.Records() {
+		// The kubelet accounts for each resource name apart, so its word covers no other.
+		if earlier.Kind != record.Kind || earlier.Devices[0].Request != record.Devices[0].Request || !earlier.ExclusiveDevices().Overlaps(record.ExclusiveDevices()) {
+			continue
+		}
+		if err := m.retry(ctx, func() error { return m.CheckNotInUse(earlier) }); err != nil {
+			return err
+		}
+		if earlier.ID == record.ID {
+			record.Namespace, record.Name = earlier.Namespace, earlier.Name
+		} else if err := m.Unprepare(ctx, earlier.ID); err != nil {
+			return err
+		}
+	}
+	return m.Prepare(ctx, record)
+}
+
+// SetName records whose a record is. It waits out a repair, and leaves a longer prepare or unprepare to the next garbage collection.
+func (m *Manager) SetName(id, namespace, name string) error {
+	if record, _ := m.ledger.Get(id); record.Namespace == namespace && record.Name == name {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), m.Timeouts.DeviceReady)
+	defer cancel()
+	unlock, _ := m.locks.Lock(ctx, id)
+	if unlock == nil {
+		return nil
+	}
+	defer unlock()
+	record, found := m.ledger.Get(id)
+	if !found {
+		return nil
+	}
+	defer m.Changed()
+	record.Namespace, record.Name = namespace, name
+	return m.ledger.Put(record)
+}
+
+// IsRecent reports whether the holder's container may be starting, and so not be a process yet.
+func (m *Manager) IsRecent(id string) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return time.Since(m.preparedAt[id]) < m.Timeouts.ContainerStart
+}
+
+func (m *Manager) notePrepared(id string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.preparedAt[id] = time.Now()
+}
+
+func (m *Manager) forgetPrepared(id string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.preparedAt, id)
+}
