@@ -8,10 +8,25 @@ linters:
   default: standard
   enable:
     - copyloopvar
+    - depguard
     - errorlint
     - misspell
     - revive
     - unconvert
+  settings:
+    depguard:
+      rules:
+        node-takeover:
+          files: ["!**/pkg/internal/node/agent/*.go"]
+          deny:
+            - pkg: rbln-npu-operator/pkg/internal/node/takeover
+              desc: only the agent runs the takeover, and others get its nodestate.TakeoverStatus
+        pure-node-state:
+          files: ["**/pkg/internal/node/nodestate/*.go"]
+          deny:
+            - {pkg: os, desc: nodestate does no I/O}
+            - {pkg: context, desc: nodestate never waits}
+            - {pkg: sync, desc: nodestate takes no locks}
   exclusions:
     rules:
       - linters: [errcheck]

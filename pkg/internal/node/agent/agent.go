@@ -31,12 +31,13 @@ import (
 	"rbln-npu-operator/pkg/internal/node/host"
 	"rbln-npu-operator/pkg/internal/node/inject"
 	"rbln-npu-operator/pkg/internal/node/inventory"
+	"rbln-npu-operator/pkg/internal/node/kubelet"
 	"rbln-npu-operator/pkg/internal/node/metrics"
 	"rbln-npu-operator/pkg/internal/node/module"
-	"rbln-npu-operator/pkg/internal/node/podresources"
-	"rbln-npu-operator/pkg/internal/node/pods"
+	"rbln-npu-operator/pkg/internal/node/nodestate"
 	"rbln-npu-operator/pkg/internal/node/prepare"
 	"rbln-npu-operator/pkg/internal/node/smi"
+	"rbln-npu-operator/pkg/internal/node/takeover"
 	"rbln-npu-operator/pkg/internal/node/tracing"
 	"rbln-npu-operator/pkg/internal/node/vfio"
 	"rbln-npu-operator/pkg/internal/node/wake"
@@ -44,11 +45,11 @@ import (
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
-// apiTimeout ends an audit that an unreachable API server has left hanging.
+// apiTimeout ends a garbage collection that an unreachable API server has left hanging.
 const apiTimeout = time.Minute
 
-// agent runs its loops apart, so that a hung device or an absent API server stops only its own: the
-// inventory's scan, offer (which never waits), repair and bind (hardware), validate (runtime), and audit, takeOver and report (API server).
+// agent has one loop that decides, sync, and several workers. Each worker has a goroutine of its own, so that a hung
+// device or an absent API server stops only that worker. A worker stores its result and wakes sync.
 type agent struct {
 	Config
 	bootID       string
@@ -56,11 +57,12 @@ type agent struct {
 	module       module.Module
 	inventory    *inventory.Inventory
 	preparer     *prepare.Manager
-	pods         *pods.Watcher
+	pods         *kubelet.PodWatcher
 	node         *nodeObject
 	client       kubernetes.Interface
 	dra          *dra.Plugin
 	devicePlugin *deviceplugin.Plugin
+	takeover     *takeover.Takeover
 	exporter     *metrics.Exporter
 	events       record.EventRecorder
 	tasks        *errgroup.Group
@@ -73,24 +75,21 @@ type agent struct {
 
 	watchPods sync.Once
 	// servesDRA is set from before the DRA plugin has its sockets until they have gone.
-	servesDRA    atomic.Bool
-	takeover     atomic.Pointer[takeover]
-	state        atomic.Pointer[State]
+	servesDRA atomic.Bool
+	// state is the result of the last sync. runtimeCheck and drainChecks are results of workers.
+	state        atomic.Pointer[nodestate.State]
 	runtimeCheck atomic.Pointer[runtimeCheck]
-	drain        atomic.Pointer[vacancy]
-	vacancy      atomic.Pointer[vacancy]
+	drainChecks  atomic.Pointer[[]nodestate.DrainCheck]
 	// stopping is set once the agent has been told to stop.
 	stopping atomic.Bool
 
-	// These belong to the offer loop. activeAPI is the API whose holders the node may have.
+	// These belong to the sync loop. activeAPI is the API whose holders the node may have.
 	activeAPI v1alpha1.API
 	health    *health.Tracker
 	stopDRA   context.CancelFunc
 	// lastOffer is what lastOfferFile lists.
 	lastOffer npu.Set
-	// These belong to the takeover loop. isNew says that no agent has served the node before.
-	isNew, vendorWasHere bool
-	// These belong to the audit loop.
+	// These belong to the garbage collection.
 	collectError string
 	warned       map[warning]bool
 	// This belongs to the regroup loop.
@@ -136,7 +135,8 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 			VendorLibraries: !config.ContainerToolkit, RefreshInterval: config.RefreshInterval,
 			Metadata: cdi.Metadata{Dir: filepath.Join(config.RunDir, "metadata"), Driver: config.DriverName, Pool: config.NodeName, Attributes: dra.Attributes},
 		},
-		SMI: rblnSMI, Inventory: a.inventory, Timeouts: config.Timeouts, Changed: a.syncDue.Send, OtherPods: a.otherPluginsPods,
+		SMI: rblnSMI, Inventory: a.inventory, Timeouts: config.Timeouts, Changed: a.syncDue.Send,
+		OtherPods:  func() map[string]string { return a.takeover.VendorPods() },
 		PodDevices: a.podDevices, Kill: root.Kill, Stopped: a.announceStop, Blocked: a.blockers.add,
 	})
 	if err != nil {
@@ -148,8 +148,9 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 		return err
 	}
 	a.os.ID, a.os.VersionID = root.OS()
-	if a.module = (module.Module{Root: root, RunDir: config.RunDir}); a.module.Permitted() != "" {
-		a.preparer.Gate.Pause() // an unload may be under way
+	a.module = module.Module{Root: root, RunDir: config.RunDir}
+	if a.module.Permitted() != "" {
+		a.preparer.Gate.Pause() // An unload may be under way.
 	}
 
 	broadcaster := record.NewBroadcaster(record.WithContext(ctx))
@@ -166,11 +167,11 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 	a.client, a.activeAPI = client, readActiveAPI(config.StateDir)
 	a.lastOffer = readLastOffer(config.RunDir)
 	a.health = health.NewTracker(config.RunDir, config.HoldDown)
-	a.pods = pods.New(client, config.NodeName, func() { a.collectDue.Send(); a.takeoverDue.Send(); a.regroupDue.Send() })
+	a.pods = kubelet.NewPodWatcher(client, config.NodeName, func() { a.collectDue.Send(); a.takeoverDue.Send(); a.regroupDue.Send() })
 	a.exporter = a.newExporter()
 	defer a.exporter.Wait()
 	a.devicePlugin = deviceplugin.New(deviceplugin.Config{
-		SocketDir: config.DevicePluginsDir, Kubelet: podresources.Kubelet(config.PodResourcesDir), GenericName: config.GenericResourceName,
+		SocketDir: config.DevicePluginsDir, Kubelet: kubelet.PodResources(config.PodResourcesDir), GenericName: config.GenericResourceName,
 		Pods: a.pods, Preparer: a.preparer, Tracer: tracer, Changed: a.syncDue.Send, Started: a.collectDue.Send,
 		Prepared: a.exporter.Prepares(v1alpha1.APIDevicePlugin),
 	})
@@ -179,6 +180,14 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 		Client: client, Admit: a.admitClaim, Pods: a.pods, Preparer: a.preparer, Tracer: tracer, Changed: a.syncDue.Send,
 		Prepared: a.exporter.Prepares(v1alpha1.APIDRA), Unprepared: a.regroupDue.Send,
 	})
+	a.takeover = &takeover.Takeover{Config: takeover.Config{
+		DriverName: config.DriverName, StateDir: config.StateDir, CDIDir: config.CDIDir, DevicePluginsDir: config.DevicePluginsDir,
+		PodResourcesDir: config.PodResourcesDir, ValidationsDir: config.ValidationsDir, Timeouts: config.Timeouts,
+		Module: a.module, Inventory: a.inventory, Preparer: a.preparer, Pods: a.pods, DRA: a.dra, DevicePlugin: a.devicePlugin,
+		DRAContext:          func(ctx context.Context) context.Context { return withLogger(ctx, a.Loggers.DRA) },
+		DevicePluginContext: func(ctx context.Context) context.Context { return withLogger(ctx, a.Loggers.DevicePlugin) },
+		ServesDRA:           a.servesDRA.Load, StepAgain: a.takeoverDue.Send, Changed: func() { a.syncDue.Send(); a.repairDue.Send() },
+	}}
 	return a.run(ctx)
 }
 
@@ -190,7 +199,7 @@ func (a *agent) run(ctx context.Context) error {
 	if err := a.inventory.Scan(ctx); err != nil {
 		return err
 	}
-	a.resumeTakeover(ctx)
+	a.takeover.Start(ctx, a.activeAPI)
 	snapshot := a.inventory.Snapshot()
 	klog.FromContext(withLogger(ctx, a.Loggers.Discovery)).Info("Scanned the node", "npus", len(snapshot.Devices), "driverVersion", snapshot.DriverVersion, "holders", len(a.preparer.Records()))
 
@@ -200,6 +209,7 @@ func (a *agent) run(ctx context.Context) error {
 	a.spawn(func() { a.devicePlugin.Run(withLogger(ctx, a.Loggers.DevicePlugin)) })
 	a.spawn(func() { a.inventory.Run(withLogger(ctx, a.Loggers.Discovery), a.ScanInterval) })
 	a.spawn(func() { a.listenToHook(ctx) })
+	// The names are the values of a metric's label.
 	loop := func(name string, due wake.Signal, interval time.Duration, step func(context.Context)) {
 		step = a.exporter.TimePasses(name, step)
 		a.spawn(func() { due.Loop(ctx, interval, step) })
@@ -209,9 +219,9 @@ func (a *agent) run(ctx context.Context) error {
 	loop("bind", a.bindDue, a.RepairInterval, a.bind)
 	loop("audit", a.collectDue, a.RepairInterval, a.unlessOutdated(a.garbageCollect))
 	loop("regroup", a.regroupDue, a.RepairInterval, a.unlessOutdated(a.regroup))
-	loop("takeover", a.takeoverDue, a.RepairInterval, a.takeOver)
+	loop("takeover", a.takeoverDue, a.RepairInterval, a.takeover.Step)
 	loop("validate", a.validateDue, a.RepairInterval, a.validate)
-	loop("report", a.reportDue, stalled, a.report) // Each offer wakes it.
+	loop("report", a.reportDue, stalled, a.report) // Each sync wakes it.
 	return errors.Join(a.tasks.Wait(), a.removeReadyFiles())
 }
 
@@ -222,7 +232,7 @@ func (a *agent) spawn(loop func()) {
 	})
 }
 
-// garbageCollect does what needs the API server or the kubelet's lists.
+// garbageCollect unprepares the holders that have gone, and does all else that needs the API server or the kubelet's lists.
 func (a *agent) garbageCollect(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
@@ -232,6 +242,15 @@ func (a *agent) garbageCollect(ctx context.Context) {
 		klog.FromContext(ctx).Error(err, "Cannot check the ledger against the cluster")
 	}
 	a.collectError = fmt.Sprint(err)
-	a.checkVacancy(ctx)
-	a.checkDrain(ctx)
+	a.checkDrains(ctx)
+}
+
+// unlessOutdated skips a loop's step that would act on the ledger, from when a plugin of the vendor's
+// runs until a pass has looked at what it did.
+func (a *agent) unlessOutdated(step func(context.Context)) func(context.Context) {
+	return func(ctx context.Context) {
+		if !a.takeover.Status().LedgerOutdated {
+			step(ctx)
+		}
+	}
 }

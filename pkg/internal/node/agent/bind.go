@@ -11,8 +11,8 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/ledger"
+	"rbln-npu-operator/pkg/internal/node/nodestate"
 	"rbln-npu-operator/pkg/internal/node/vfio"
 	"rbln-npu-operator/pkg/internal/npu"
 )
@@ -21,35 +21,28 @@ import (
 type binding struct {
 	sync.Mutex
 	binder   vfio.Binder
-	workload atomic.Pointer[Workload]
-	failures atomic.Pointer[BindFailures]
+	workload atomic.Pointer[nodestate.Workload]
+	failures atomic.Pointer[nodestate.BindFailures]
 }
 
-// BindFailures is what the last pass could not do.
-type BindFailures struct {
-	At      time.Time
-	Module  error
-	Devices map[npu.Address]error
-}
-
-func (b *binding) lastFailures() BindFailures {
+func (b *binding) lastFailures() nodestate.BindFailures {
 	if last := b.failures.Load(); last != nil {
 		return *last
 	}
-	return BindFailures{}
+	return nodestate.BindFailures{}
 }
 
 // bind has a loop of its own, since the kernel may hold an unbind for ever.
 func (a *agent) bind(ctx context.Context) {
-	b, v := &a.binding, a.state.Load()
-	if v == nil || v.Takeover.blocker() != nil {
+	b, state := &a.binding, a.state.Load()
+	if state == nil || state.Takeover.Blocker() != nil {
 		return
 	}
 	b.Lock()
 	defer b.Unlock()
 	w, last := *b.workload.Load(), b.lastFailures()
-	if v.HasSpec() {
-		w.KeepBinding = v.Spec.KeepBinding
+	if state.HasSpec() {
+		w.KeepBinding = state.Spec.KeepBinding
 	}
 	logger, snapshot := klog.FromContext(ctx), a.inventory.Snapshot()
 	if w.KeepBinding && !snapshot.Passthrough { // those that an administrator has given back are theirs to bind again
@@ -64,7 +57,7 @@ func (a *agent) bind(ctx context.Context) {
 	if w.ForVMs {
 		move = b.binder.Bind
 		for _, device := range snapshot.Devices {
-			if device.Unbound && device.Obstacle == "" && v.MissingVF(device.Address) == "" {
+			if device.Unbound && device.Obstacle == "" && state.MissingVF(device.Address) == "" {
 				pending = append(pending, device.Address)
 			}
 		}
@@ -80,7 +73,7 @@ func (a *agent) bind(ctx context.Context) {
 	}
 	defer a.syncDue.Send()
 
-	found := BindFailures{Devices: map[npu.Address]error{}}
+	found := nodestate.BindFailures{Devices: map[npu.Address]error{}}
 	if w.ForVMs {
 		if found.Module = b.binder.Load(ctx); found.Module != nil {
 			pending = nil
@@ -103,7 +96,7 @@ func (a *agent) bind(ctx context.Context) {
 	if ctx.Err() != nil {
 		return
 	}
-	// The scan first, so that no view has the change complete and its devices unbound.
+	// The scan first, so that no state has the change complete and its devices unbound.
 	err := errors.Join(a.inventory.Scan(ctx), a.recordWorkload(w))
 	if err != nil {
 		logger.Error(err, "Cannot finish a change of binding yet")
@@ -117,57 +110,4 @@ func (a *agent) bind(ctx context.Context) {
 	}
 	found.At = time.Now()
 	b.failures.Store(&found)
-}
-
-// awaitsBinding reports whether the bind loop has yet to move the device.
-func (v *State) awaitsBinding(device npu.Device) bool {
-	mayMove := device.Obstacle == "" && v.MissingVF(device.Address) == ""
-	return device.Unbound && mayMove && (v.Workload.ForVMs || v.Workload.Returning.Has(device.Address))
-}
-
-// IsBinding reports whether devices are yet to be moved, and nothing is known to stand in the way.
-func (v *State) IsBinding() bool {
-	return slices.ContainsFunc(v.Snapshot.Devices, v.awaitsBinding) && !v.Spec.KeepBinding && v.BindFailures.At.IsZero()
-}
-
-// bindingFailure returns the first thing that keeps a device from the driver of the node's workload, or nil.
-func (v *State) bindingFailure() *check {
-	if v.AwaitsScan() {
-		return &check{"Rebinding", "Binding check: the NPUs are being bound for " + string(v.Workload.Name())}
-	}
-	var blocked, undivided, waiting []npu.Device
-	for _, device := range v.Snapshot.Devices {
-		if device.Obstacle != "" {
-			blocked = append(blocked, device)
-		} else if v.Workload.ForVMs && v.MissingVF(device.Address) != "" {
-			undivided = append(undivided, device)
-		} else if v.awaitsBinding(device) {
-			waiting = append(waiting, device)
-		}
-	}
-	failure := func(reason string, devices []npu.Device, example npu.Address, cause string) *check {
-		return &check{reason, fmt.Sprintf("Binding check: %d of %d NPUs are not ready for %s, such as %s: %s",
-			len(devices), len(v.Snapshot.Devices), v.Workload.Name(), example.Name(), cause)}
-	}
-	switch {
-	case len(blocked) > 0:
-		return failure(string(blocked[0].Obstacle), blocked, blocked[0].Address, blocked[0].Problem)
-	case len(undivided) > 0:
-		return failure(v1alpha1.ReasonVirtualFunctionMissing, undivided, undivided[0].Address, v.MissingVF(undivided[0].Address))
-	case len(waiting) == 0:
-		return nil
-	case v.Spec.KeepBinding:
-		return failure("BindingFailed", waiting, waiting[0].Address, waiting[0].Problem+
-			", and the VFIO manager is off for this node: set vfioManager.enabled, or bind it by hand")
-	case v.BindFailures.Module != nil:
-		return &check{"NoVFIOModule", "Binding check: " + v.BindFailures.Module.Error()}
-	}
-	for _, device := range waiting {
-		if err := v.BindFailures.Devices[device.Address]; errors.As(err, new(*vfio.InUseError)) {
-			return failure("Rebinding", waiting, device.Address, err.Error())
-		} else if err != nil {
-			return failure("BindingFailed", waiting, device.Address, err.Error())
-		}
-	}
-	return failure("Rebinding", waiting, waiting[0].Address, "it is being bound")
 }

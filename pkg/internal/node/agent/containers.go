@@ -25,7 +25,7 @@ func (a *agent) regroup(ctx context.Context) {
 // listenToHook hears of the containers that start and stop. They start without it too, so it never stops the agent.
 func (a *agent) listenToHook(ctx context.Context) {
 	err := hook.Listen(withLogger(ctx, a.Loggers.DRA), a.RunDir, func(ctx context.Context, notice hook.Notice) {
-		if !a.takeover.Load().outdated {
+		if !a.takeover.Status().LedgerOutdated {
 			a.dra.HandleNotice(ctx, notice)
 		}
 	})

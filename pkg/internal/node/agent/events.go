@@ -11,6 +11,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/ledger"
+	"rbln-npu-operator/pkg/internal/node/nodestate"
 	"rbln-npu-operator/pkg/internal/npu"
 	"rbln-npu-operator/pkg/internal/podinfo"
 	"rbln-npu-operator/pkg/internal/prose"
@@ -19,9 +20,9 @@ import (
 // maxEventMessage is what the API server keeps of an event.
 const maxEventMessage = 1024
 
-// announceHealth tells the Node of the devices that have gone out or come back since the last view,
+// announceHealth tells the Node of the devices that have gone out or come back since the last state,
 // in one event for each direction: a lost card is one event, not four.
-func (a *agent) announceHealth(ctx context.Context, last, v *State) {
+func (a *agent) announceHealth(ctx context.Context, last, state *nodestate.State) {
 	faulty := map[npu.Address]bool{}
 	if last != nil {
 		for _, device := range last.Devices {
@@ -29,7 +30,7 @@ func (a *agent) announceHealth(ctx context.Context, last, v *State) {
 		}
 	}
 	var lost, recovered []string
-	for _, device := range v.Devices {
+	for _, device := range state.Devices {
 		if device.Verdict.Fault && !faulty[device.Address] {
 			lost = append(lost, device.Address.Name()+": "+device.Verdict.Problem)
 		} else if !device.Verdict.Fault && faulty[device.Address] {
@@ -56,8 +57,8 @@ type warning struct {
 
 // warnHolders tells each pod once of a fault in its devices, and of anything else that keeps its containers from starting.
 func (a *agent) warnHolders() {
-	v := a.state.Load()
-	if v == nil {
+	state := a.state.Load()
+	if state == nil {
 		return
 	}
 	warned := map[warning]bool{}
@@ -72,7 +73,7 @@ func (a *agent) warnHolders() {
 			}
 		}
 		var faults []string
-		for _, device := range v.Devices {
+		for _, device := range state.Devices {
 			if device.Verdict.Fault && record.ExclusiveDevices().Has(device.Address) {
 				faults = append(faults, device.Address.Name()+": "+device.Verdict.Problem)
 			}

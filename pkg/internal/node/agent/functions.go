@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"fmt"
 	"maps"
 	"sync"
 
@@ -43,18 +42,4 @@ func (p *vfParents) held(holders []ledger.Record) map[npu.Address]npu.Address {
 	parents, held := maps.Clone(p.byVF), ledger.HeldBy(holders)
 	maps.DeleteFunc(parents, func(vf, _ npu.Address) bool { return !held.Has(vf) })
 	return parents
-}
-
-// MissingVF says why a chip that shows as whole must not be used so, or returns nothing.
-func (v *State) MissingVF(chip npu.Address) string {
-	var lowest npu.Address
-	for vf, parent := range v.HeldVFs {
-		if parent == chip && (lowest == "" || vf < lowest) {
-			lowest = vf
-		}
-	}
-	if lowest == "" {
-		return ""
-	}
-	return fmt.Sprintf("its virtual function %s has a holder and is missing: make the functions again, or end the holder", lowest.Name())
 }

@@ -2,14 +2,14 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"os"
 	"path/filepath"
 	"strings"
 
 	"k8s.io/klog/v2"
 
-	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/node/host"
+	"rbln-npu-operator/pkg/internal/node/nodestate"
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
@@ -21,8 +21,6 @@ import (
 // lastOfferFile lists the chips that the device plugin offers. It is in the run directory, so after a
 // reboot only the holders' chips are offered before the first look.
 const lastOfferFile = "offered"
-
-var errNotSurveyed = errors.New("looking for other users of the NPUs")
 
 // readLastOffer returns the chips that the last agent offered. Without the file they wait for the first look.
 func readLastOffer(runDir string) npu.Set {
@@ -42,7 +40,7 @@ func (a *agent) recordOffer(ctx context.Context, offered npu.Set) {
 	if offered.Equal(a.lastOffer) {
 		return
 	}
-	err := keepFile(filepath.Join(a.RunDir, lastOfferFile), strings.Join(offered.Names(), "\n"), len(offered) > 0)
+	err := host.WriteOrRemove(filepath.Join(a.RunDir, lastOfferFile), strings.Join(offered.Names(), "\n"), len(offered) > 0)
 	if err != nil {
 		klog.FromContext(ctx).V(1).Info("Cannot record the offered NPUs", "reason", err.Error())
 		return
@@ -52,24 +50,11 @@ func (a *agent) recordOffer(ctx context.Context, offered npu.Set) {
 
 // updateLastOffer keeps lastOfferFile current. Before the first look it only forgets the last agent's
 // offer, and only if the vendor's plugins may have handed out chips since.
-func (a *agent) updateLastOffer(ctx context.Context, v *State, surveyed bool) {
+func (a *agent) updateLastOffer(ctx context.Context, state *nodestate.State) {
 	switch {
-	case v.Takeover.pending != nil:
+	case state.Takeover.Pending != nil:
 		a.recordOffer(ctx, nil)
-	case surveyed && v.HasSpec():
-		a.recordOffer(ctx, v.OfferedByDevicePlugin())
+	case state.ForeignUsersKnown && state.HasSpec():
+		a.recordOffer(ctx, state.OfferedByDevicePlugin())
 	}
-}
-
-func (v *State) OfferedByDevicePlugin() npu.Set {
-	if v.API != v1alpha1.APIDevicePlugin {
-		return nil
-	}
-	var addresses []npu.Address
-	for _, device := range v.Devices {
-		if device.Problem == "" && device.Withheld == "" {
-			addresses = append(addresses, device.Address)
-		}
-	}
-	return npu.NewSet(addresses...)
 }

@@ -14,9 +14,9 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/host"
+	"rbln-npu-operator/pkg/internal/node/kubelet"
 	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/node/metrics"
-	"rbln-npu-operator/pkg/internal/node/podresources"
 	"rbln-npu-operator/pkg/internal/node/smi"
 	"rbln-npu-operator/pkg/internal/npu"
 	"rbln-npu-operator/pkg/internal/podinfo"
@@ -26,7 +26,7 @@ const metricsPattern = "GET /metrics"
 
 func (a *agent) newExporter() *metrics.Exporter {
 	return metrics.New(metrics.Config{
-		NodeName: a.NodeName, Kubelet: podresources.Kubelet(a.PodResourcesDir), MaxAge: a.ReadingsMaxAge,
+		NodeName: a.NodeName, Kubelet: kubelet.PodResources(a.PodResourcesDir), MaxAge: a.ReadingsMaxAge,
 		// A runner of its own, so that calls stuck in the driver do not use up those of prepares.
 		SMI:  smi.Client{Runner: &host.SMI{Root: host.Root(a.HostRoot)}},
 		Node: a.metricsNode, Users: a.users, Observe: a.preparer.Gate.Observe, MemoryUsed: a.inventory.MemoryUsed,
@@ -60,22 +60,22 @@ func (a *agent) serveMetrics(ctx context.Context) {
 }
 
 func (a *agent) metricsNode() *metrics.Node {
-	v := a.state.Load()
-	if v == nil {
+	state := a.state.Load()
+	if state == nil {
 		return nil
 	}
 	node := &metrics.Node{
-		Off: v.Spec.NoMetrics, Ready: v.Readiness().Status == metav1.ConditionTrue, Repairs: a.preparer.Repairs(),
-		AskKubelet: slices.ContainsFunc(v.Holders, func(holder ledger.Record) bool { return holder.Kind != v1alpha1.HolderClaim }),
+		Off: state.Spec.NoMetrics, Ready: state.Readiness().Status == metav1.ConditionTrue, Repairs: a.preparer.Repairs(),
+		AskKubelet: slices.ContainsFunc(state.Holders, func(holder ledger.Record) bool { return holder.Kind != v1alpha1.HolderClaim }),
 	}
-	for _, device := range v.Devices {
+	for _, device := range state.Devices {
 		chip := metrics.Chip{Device: device.Device, Label: device.Label, State: metrics.Free}
 		switch {
 		case device.Problem != "":
 			chip.State = metrics.Faulty
 		case device.Held:
 			chip.State = metrics.Held
-		case device.Withheld != "" || v.API == v1alpha1.APINone:
+		case device.Withheld != "" || state.API == v1alpha1.APINone:
 			chip.State = metrics.Withheld
 		}
 		node.Chips = append(node.Chips, chip)
@@ -83,33 +83,10 @@ func (a *agent) metricsNode() *metrics.Node {
 	return node
 }
 
-// label names the devices for their series. One that has lost its rblnN keeps it until another
-// takes it, so that its series goes on and shows the fault.
-func (v *State) label(last *State) {
-	before, taken := map[npu.Address]string{}, map[string]bool{"": true}
-	if last != nil {
-		for _, device := range last.Devices {
-			before[device.Address] = device.Label
-		}
-	}
-	for _, candidate := range []func(*DeviceStatus) string{
-		func(d *DeviceStatus) string { return d.Name },
-		func(d *DeviceStatus) string { return before[d.Address] },
-		func(d *DeviceStatus) string { return d.Address.Name() },
-	} {
-		for i := range v.Devices {
-			if d := &v.Devices[i]; d.Label == "" && !taken[candidate(d)] {
-				d.Label = candidate(d)
-				taken[d.Label] = true
-			}
-		}
-	}
-}
-
 // users names one container for each chip in use. Claims are resolved from the ledger and the pods,
 // since not every kubelet lists them.
-func (a *agent) users(listed []podresources.Container) map[npu.Address]metrics.User {
-	v, users := a.state.Load(), map[npu.Address]metrics.User{}
+func (a *agent) users(listed []kubelet.Container) map[npu.Address]metrics.User {
+	state, users := a.state.Load(), map[npu.Address]metrics.User{}
 	byID := map[string]metrics.User{}
 	for _, container := range listed {
 		if pod := a.pods.Get(container.Namespace, container.Pod); pod != nil && podinfo.Finished(pod) {
@@ -122,7 +99,7 @@ func (a *agent) users(listed []podresources.Container) map[npu.Address]metrics.U
 			}
 		}
 	}
-	for _, holder := range v.Holders {
+	for _, holder := range state.Holders {
 		if holder.Kind == v1alpha1.HolderClaim {
 			for address, consumer := range a.dra.Consumers(holder) {
 				users[address] = metrics.User{Namespace: holder.Namespace, Pod: consumer.Pod, Container: consumer.Container}
@@ -135,7 +112,7 @@ func (a *agent) users(listed []podresources.Container) map[npu.Address]metrics.U
 		}
 		for _, allocated := range holder.Devices {
 			address := allocated.Address
-			device, _ := v.Snapshot.Device(address)
+			device, _ := state.Snapshot.Device(address)
 			// The vendor's plugins, whose pods may still run, go by rblnN.
 			users[address] = cmp.Or(byID[address.Name()], byID[cmp.Or(allocated.VendorName, device.Name)], recorded)
 		}

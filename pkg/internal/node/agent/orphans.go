@@ -63,7 +63,7 @@ func (b *blockers) takeOverdue(podExists func(uid string) bool, grace time.Durat
 	return overdue
 }
 
-// stopOrphans runs in the audit loop, since it asks the API server.
+// stopOrphans runs with the garbage collection, since it asks the API server.
 func (a *agent) stopOrphans(ctx context.Context) error {
 	if !a.pods.Synced() {
 		return nil

@@ -14,32 +14,32 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-// stalled is how long the offer loop, which waits for neither hardware nor network, may be silent.
+// stalled is how long the sync loop, which waits for neither hardware nor network, may be silent.
 const stalled = time.Minute
 
 // live takes no lock that a prepare holds: a slow prepare is no reason to kill the agent.
 func (a *agent) live() error {
-	if v := a.state.Load(); v != nil && time.Since(v.Now) > stalled {
-		return fmt.Errorf("the agent's main loop has not run since %s", v.Now.Format(time.RFC3339))
+	if state := a.state.Load(); state != nil && time.Since(state.Now) > stalled {
+		return fmt.Errorf("the agent's main loop has not run since %s", state.Now.Format(time.RFC3339))
 	}
 	return nil
 }
 
 // ready is about the agent, not the hardware, so that a node without a driver does not hold up a rollout.
 func (a *agent) ready() error {
-	switch v := a.state.Load(); {
-	case v == nil:
+	switch state := a.state.Load(); {
+	case state == nil:
 		return errors.New("starting")
 	case a.stopping.Load():
 		return errors.New("stopping") // so that the controller also closes the node for a pod that is not deleted
-	case !v.HasSpec() && len(v.Devices) > 0:
+	case !state.HasSpec() && len(state.Devices) > 0:
 		return errors.New("waiting for the controller to write this node's RBLNNode")
-	case v.Takeover.rival != nil && !isRival(v.Takeover.rival):
-		return v.Takeover.rival
-	case v.ActiveAPI == "" && errors.Is(v.changing, errChecking):
-		return v.changing
+	case state.Takeover.VendorPlugin != nil && !state.Takeover.VendorPluginFound():
+		return state.Takeover.VendorPlugin
+	case state.IsChoosingFirstAPI():
+		return state.Change.Blocker
 	default:
-		return v.apiError
+		return state.Publication.Error
 	}
 }
 

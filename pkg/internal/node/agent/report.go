@@ -15,7 +15,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/node/pods"
+	"rbln-npu-operator/pkg/internal/node/kubelet"
 )
 
 const (
@@ -48,7 +48,7 @@ func newNodeObject(cluster *rest.Config, name string, changed func()) (*nodeObje
 	n.store, n.informer = cache.NewInformerWithOptions(cache.InformerOptions{
 		ListerWatcher: cache.NewListWatchFromClient(client, nodeResource, metav1.NamespaceAll, fields.OneTermEqualSelector("metadata.name", name)),
 		ObjectType:    &v1alpha1.RBLNNode{},
-		Handler:       pods.OnAnyChange(changed),
+		Handler:       kubelet.OnAnyChange(changed),
 	})
 	return n, nil
 }
@@ -64,11 +64,11 @@ func (n *nodeObject) get() *v1alpha1.RBLNNode {
 
 // report writes the status if it has changed.
 func (a *agent) report(ctx context.Context) {
-	node, v := a.node.get(), a.state.Load()
-	if node == nil || v == nil || v.Generation != node.Generation {
+	node, state := a.node.get(), a.state.Load()
+	if node == nil || state == nil || state.Generation != node.Generation {
 		return
 	}
-	status := v.Status(a.bootID, node.Status.Conditions)
+	status := state.Status(a.bootID, node.Status.Conditions)
 	if equality.Semantic.DeepEqual(status, node.Status) {
 		return
 	}

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
+	"rbln-npu-operator/pkg/internal/node/nodestate"
 	"rbln-npu-operator/pkg/internal/podinfo"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
@@ -49,7 +50,7 @@ func (a *agent) awaitClosedNode(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, a.ShutdownTimeout)
 	defer cancel()
 	logger := klog.FromContext(ctx)
-	var quiet vacancy
+	var quiet nodestate.DrainCheck
 	var logged string
 	for a.acceptsLimitsPods() {
 		node, err := a.client.CoreV1().Nodes().Get(ctx, a.NodeName, metav1.GetOptions{})
@@ -62,21 +63,21 @@ func (a *agent) awaitClosedNode(ctx context.Context) {
 		if err == nil {
 			err = a.checkNoArrivals(node)
 		}
-		quiet.blocker = err
-		quiet.settle(a.Timeouts.Binding, errBinding)
-		if quiet.blocker == nil {
-			quiet.blocker = a.confirmAdmitted(ctx)
+		quiet.Blocker = err
+		quiet.RequireStable(time.Now(), a.Timeouts.Binding, errBinding)
+		if quiet.Blocker == nil {
+			quiet.Blocker = a.confirmAdmitted(ctx)
 		}
-		if quiet.blocker == nil {
+		if quiet.Blocker == nil {
 			return
 		}
-		if ctx.Err() == nil && quiet.blocker.Error() != logged {
-			logged = quiet.blocker.Error()
+		if ctx.Err() == nil && quiet.Blocker.Error() != logged {
+			logged = quiet.Blocker.Error()
 			logger.Info("Serving on before the agent stops", "reason", logged)
 		}
 		select {
 		case <-ctx.Done():
-			logger.Error(quiet.blocker, "Stopping anyway, so pods that reach the node now may fail", "waited", a.ShutdownTimeout.String())
+			logger.Error(quiet.Blocker, "Stopping anyway, so pods that reach the node now may fail", "waited", a.ShutdownTimeout.String())
 			return
 		case <-time.After(a.Timeouts.Binding / 10):
 		}
@@ -85,8 +86,8 @@ func (a *agent) awaitClosedNode(ctx context.Context) {
 
 // acceptsLimitsPods reports whether the kubelet has healthy NPUs from this agent to give to a new pod.
 func (a *agent) acceptsLimitsPods() bool {
-	v := a.state.Load()
-	return v != nil && len(v.OfferedByDevicePlugin()) > 0 && a.devicePlugin.Ready() == nil
+	state := a.state.Load()
+	return state != nil && len(state.OfferedByDevicePlugin()) > 0 && a.devicePlugin.Ready() == nil
 }
 
 func isNotReady(node *corev1.Node) bool {
@@ -117,7 +118,7 @@ func (a *agent) confirmAdmitted(ctx context.Context) error {
 // condition Initialized, true or false, with its first status, which it writes after admission.
 func (a *agent) checkAdmitted(bound []*corev1.Pod) error {
 	for _, pod := range bound {
-		needsPlugin := len(podinfo.PluginResources(pod, a.countsResource)) > 0
+		needsPlugin := len(podinfo.PluginResources(pod, a.state.Load().CountsResource)) > 0
 		ending := podinfo.Finished(pod) || pod.DeletionTimestamp != nil
 		admitted := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodInitialized })
 		if needsPlugin && !ending && !admitted {

@@ -152,8 +152,8 @@ func (p *Plugin) resume(ctx context.Context, resource string, ids []string) (ven
 	return vendors, nil
 }
 
-// auditAdopted releases the adopted pods that have ended, and then lists their chips under our IDs again.
-func (p *Plugin) auditAdopted(ctx context.Context) error {
+// collectAdopted releases the adopted pods that have ended, and then lists their chips under our IDs again.
+func (p *Plugin) collectAdopted(ctx context.Context) error {
 	if len(p.aliases.current()) == 0 || !p.Pods.Synced() {
 		return nil
 	}

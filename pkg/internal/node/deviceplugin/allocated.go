@@ -8,8 +8,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"rbln-npu-operator/pkg/internal/node/kubelet"
 	"rbln-npu-operator/pkg/internal/node/ledger"
-	"rbln-npu-operator/pkg/internal/node/podresources"
 	"rbln-npu-operator/pkg/internal/podinfo"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
@@ -27,7 +27,7 @@ func (p *Plugin) WithDevices(ctx context.Context, asking []*corev1.Pod) []*corev
 	if err != nil {
 		return asking
 	}
-	listContainers := sync.OnceValues(func() ([]podresources.Container, error) { return p.Kubelet.List(ctx) })
+	listContainers := sync.OnceValues(func() ([]kubelet.Container, error) { return p.Kubelet.List(ctx) })
 	return slices.DeleteFunc(slices.Clone(asking), func(pod *corev1.Pod) bool {
 		// A pod that names its node gets PodScheduled only from the kubelet, together with its start time.
 		awaitsAdmission := podinfo.Has(pod, corev1.PodScheduled) && pod.Status.StartTime == nil
@@ -37,7 +37,7 @@ func (p *Plugin) WithDevices(ctx context.Context, asking []*corev1.Pod) []*corev
 		}
 		// The checkpoint has a static pod under another UID.
 		containers, err := listContainers()
-		return err == nil && !slices.ContainsFunc(containers, func(c podresources.Container) bool {
+		return err == nil && !slices.ContainsFunc(containers, func(c kubelet.Container) bool {
 			return c.Namespace == pod.Namespace && c.Pod == pod.Name && len(c.NPUs("")) > 0
 		})
 	})

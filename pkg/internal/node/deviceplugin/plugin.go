@@ -14,9 +14,8 @@ import (
 
 	"go.opentelemetry.io/otel/trace"
 
+	"rbln-npu-operator/pkg/internal/node/kubelet"
 	"rbln-npu-operator/pkg/internal/node/ledger"
-	"rbln-npu-operator/pkg/internal/node/podresources"
-	"rbln-npu-operator/pkg/internal/node/pods"
 	"rbln-npu-operator/pkg/internal/node/prepare"
 	"rbln-npu-operator/pkg/internal/node/wake"
 	"rbln-npu-operator/pkg/internal/npu"
@@ -30,16 +29,16 @@ const socketCheck = 250 * time.Millisecond
 type Config struct {
 	// SocketDir is the kubelet's directory for device plugins, at its host path.
 	SocketDir string
-	Kubelet   podresources.Kubelet
+	Kubelet   kubelet.PodResources
 	// GenericName offers every product as rebellions.ai/npu, rather than each family under its own name.
 	GenericName bool
 
-	Pods     *pods.Watcher
+	Pods     *kubelet.PodWatcher
 	Preparer *prepare.Manager
 	Tracer   trace.Tracer
-	// Changed is called when Ready or Retired may have a new answer, and Started after a hand-over.
+	// Changed is called when Ready or Retired may have a new answer, and Started after a prepare.
 	Changed, Started func()
-	// Prepared is told of each hand-over that the kubelet has asked for.
+	// Prepared is told of each prepare that the kubelet has asked for.
 	Prepared func(took time.Duration, failed bool)
 }
 
@@ -59,7 +58,7 @@ type Plugin struct {
 	due     wake.Signal
 	aliases *aliases
 
-	// starting is held shared by each hand-over, and starts counts them. An audit releases only with
+	// starting is held shared by each prepare, and starts counts them. A garbage collection unprepares only with
 	// the lock, and only if no container has started since it asked the kubelet.
 	starting sync.RWMutex
 	starts   atomic.Uint64

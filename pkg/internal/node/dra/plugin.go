@@ -22,7 +22,7 @@ import (
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
 	"rbln-npu-operator/pkg/internal/node/keyedlock"
-	"rbln-npu-operator/pkg/internal/node/pods"
+	"rbln-npu-operator/pkg/internal/node/kubelet"
 	"rbln-npu-operator/pkg/internal/node/prepare"
 	"rbln-npu-operator/pkg/internal/node/wake"
 )
@@ -40,7 +40,7 @@ type Config struct {
 	RegistrarDir, PluginsDir string
 
 	Client   kubernetes.Interface
-	Pods     *pods.Watcher
+	Pods     *kubelet.PodWatcher
 	Preparer *prepare.Manager
 	Tracer   trace.Tracer
 	// Admit says why the node cannot take a claim that holds devices. recorded says that the ledger has it.
@@ -49,7 +49,7 @@ type Config struct {
 	Changed func()
 	// Unprepared is called when Regroup may have work, because a claim has left a group that it shared.
 	Unprepared func()
-	// Prepared is told of each hand-over that the kubelet has asked for.
+	// Prepared is told of each prepare that the kubelet has asked for.
 	Prepared func(took time.Duration, failed bool)
 }
 

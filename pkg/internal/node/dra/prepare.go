@@ -26,15 +26,15 @@ import (
 func (p *Plugin) PrepareResourceClaims(ctx context.Context, claims []*resourceapi.ResourceClaim) (map[types.UID]kubeletplugin.PrepareResult, error) {
 	ctx, span := p.Tracer.Start(ctx, "NodePrepareResources")
 	defer span.End()
-	// Plan all before acquiring any: claims of one container then enter the ledger together, and
+	// Plan all before preparing any: claims of one container then enter the ledger together, and
 	// the slice does not drop the second one's devices as mere members of the first one's group.
 	records, errs := make([]ledger.Record, len(claims)), make([]error, len(claims))
 	for i, claim := range claims {
 		records[i], errs[i] = p.plan(ctx, claim, claims)
 	}
-	var acquiring sync.WaitGroup
+	var preparing sync.WaitGroup
 	for i, record := range records {
-		acquiring.Go(func() {
+		preparing.Go(func() {
 			ctx, span := tracing.Child(ctx, "PrepareClaim", attribute.String("rbln.claim", record.Namespace+"/"+record.Name), tracing.Devices(record.AllDevices().Names()))
 			if errs[i] == nil && len(record.Devices) > 0 {
 				errs[i] = p.Preparer.Prepare(ctx, record)
@@ -42,7 +42,7 @@ func (p *Plugin) PrepareResourceClaims(ctx context.Context, claims []*resourceap
 			tracing.End(span, errs[i])
 		})
 	}
-	acquiring.Wait()
+	preparing.Wait()
 
 	results := map[types.UID]kubeletplugin.PrepareResult{}
 	for i, claim := range claims {

@@ -76,3 +76,12 @@ func RemoveFile(file string) error {
 	}
 	return nil
 }
+
+// WriteOrRemove gives a file this content if it is wanted, and otherwise removes it.
+func WriteOrRemove(path, content string, wanted bool) error {
+	if !wanted {
+		return RemoveFile(path)
+	}
+	_, err := WriteFileIfChanged(path, []byte(content), 0o644)
+	return err
+}

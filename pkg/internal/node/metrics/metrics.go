@@ -12,7 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/node/podresources"
+	"rbln-npu-operator/pkg/internal/node/kubelet"
 	"rbln-npu-operator/pkg/internal/node/smi"
 	"rbln-npu-operator/pkg/internal/npu"
 )
@@ -63,7 +63,7 @@ type Node struct {
 type Config struct {
 	NodeName string
 	SMI      smi.Client
-	Kubelet  podresources.Kubelet
+	Kubelet  kubelet.PodResources
 	// MemoryUsed reads the bytes in use from sysfs, and leaves out the chips for which it cannot.
 	MemoryUsed func(npu.Set) map[npu.Address]int64
 	// MaxAge is how long the answers of SMI, Kubelet and MemoryUsed are reused.
@@ -71,7 +71,7 @@ type Config struct {
 	// Node returns nil while the agent is starting.
 	Node func() *Node
 	// Users names the user of each held chip, given the kubelet's list if it was asked and has answered.
-	Users func([]podresources.Container) map[npu.Address]User
+	Users func([]kubelet.Container) map[npu.Address]User
 	// Observe grants the use of the driver until done is called or the context that it returns ends.
 	Observe func(context.Context) (_ context.Context, done func(), allowed bool)
 }
@@ -86,7 +86,7 @@ type Exporter struct {
 	scrapes   chan struct{}
 
 	sensors    sharedJob[collection]
-	containers sharedJob[[]podresources.Container]
+	containers sharedJob[[]kubelet.Container]
 	// logged is the last outcome that was logged. It needs no lock, because only one collection runs at a time.
 	logged collection
 }
@@ -184,9 +184,9 @@ func sourceTimeout(request *http.Request) time.Duration {
 
 func (e *Exporter) scrape(ctx, waiting context.Context, node *Node) *scrape {
 	collecting := e.sensors.start(e.MaxAge, func() collection { return e.collect(ctx, node.Chips) })
-	var containers []podresources.Container
+	var containers []kubelet.Container
 	if node.AskKubelet {
-		containers, _ = e.containers.start(e.MaxAge, func() []podresources.Container {
+		containers, _ = e.containers.start(e.MaxAge, func() []kubelet.Container {
 			// The error is dropped, because the agent's garbage collection already reports a kubelet that does not
 			// answer.
 			listed, _ := e.Kubelet.List(ctx)

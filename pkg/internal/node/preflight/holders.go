@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"rbln-npu-operator/pkg/internal/node/host"
-	"rbln-npu-operator/pkg/internal/node/podresources"
+	"rbln-npu-operator/pkg/internal/node/kubelet"
 	"rbln-npu-operator/pkg/internal/node/rsd"
 	"rbln-npu-operator/pkg/internal/node/smi"
 	"rbln-npu-operator/pkg/internal/npu"
@@ -98,7 +98,7 @@ func usesGroup(user host.User, id int, node npu.DeviceNode) bool {
 	return user.Opens(node)
 }
 
-func (s *NodeInfo) listContainers(ctx context.Context) ([]podresources.Container, error) {
+func (s *NodeInfo) listContainers(ctx context.Context) ([]kubelet.Container, error) {
 	root, socket := s.config.Root, path.Join(s.config.PodResourcesDir, "kubelet.sock")
 	if !root.Exists(socket) {
 		// The kubelet keeps its pods' logs here, whatever its own directory is.
@@ -112,7 +112,7 @@ func (s *NodeInfo) listContainers(ctx context.Context) ([]podresources.Container
 	if err != nil {
 		return nil, err
 	}
-	return podresources.Kubelet(dir).List(ctx)
+	return kubelet.PodResources(dir).List(ctx)
 }
 
 // device finds a device by any name that a user, the vendor's plugins or ours give it.

@@ -1,4 +1,4 @@
-package agent
+package takeover
 
 import (
 	"context"
@@ -13,38 +13,43 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
-	"rbln-npu-operator/pkg/internal/node/podresources"
+	"rbln-npu-operator/pkg/internal/node/kubelet"
+	"rbln-npu-operator/pkg/internal/node/nodestate"
 	"rbln-npu-operator/pkg/internal/podinfo"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 const vendorSockets = "rbln-device-plugin-*.sock"
 
-// findRival says why a plugin of the vendor's may be running. Its socket shows one that was installed
+// findVendorPlugin says why a plugin of the vendor's may be running. Its socket shows one that was installed
 // without the operator, and its pod one that is between two starts.
-func (a *agent) findRival(ctx context.Context) error {
-	if err := vendorPod(a.pods.List()); err != nil {
+func (t *Takeover) findVendorPlugin(ctx context.Context) error {
+	if err := vendorPod(t.Pods.List()); err != nil {
 		return err
 	}
-	sockets, _ := filepath.Glob(filepath.Join(a.DevicePluginsDir, vendorSockets)) // the pattern is sound
-	shared := a.dra.Sockets()
-	if !a.servesDRA.Load() {
+	sockets, _ := filepath.Glob(filepath.Join(t.DevicePluginsDir, vendorSockets)) // The pattern is valid.
+	shared := t.DRA.Sockets()
+	if !t.ServesDRA() {
 		sockets = append(sockets, shared...)
 	}
 	for _, socket := range sockets {
-		if conn, err := (&net.Dialer{Timeout: a.Timeouts.VendorSocket}).DialContext(ctx, "unix", socket); err == nil {
+		if conn, err := (&net.Dialer{Timeout: t.Timeouts.VendorSocket}).DialContext(ctx, "unix", socket); err == nil {
 			conn.Close()
-			if !slices.Contains(shared, socket) || !a.servesDRA.Load() { // ours may have started meanwhile
+			if !slices.Contains(shared, socket) || !t.ServesDRA() { // Our own plugin may have started meanwhile.
 				return fmt.Errorf("%s answers; remove the plugin that serves it", socket)
 			}
 		}
 	}
-	if a.isNew && !a.pods.Synced() && len(a.inventory.Snapshot().Devices) > 0 {
-		return errRivalUnchecked
+	if t.isNew && !t.Pods.Synced() && len(t.Inventory.Snapshot().Devices) > 0 {
+		return nodestate.ErrVendorUnchecked
 	}
 	return nil
 }
 
+// HasVendorPod reports whether the node has a pod of one of the vendor's plugins.
+func (t *Takeover) HasVendorPod() bool { return vendorPod(t.Pods.List()) != nil }
+
+// vendorPod returns an error that names the pods of the vendor's plugins, or nil if there are none.
 func vendorPod(bound []*corev1.Pod) error {
 	var names []string
 	for _, pod := range bound {
@@ -55,7 +60,7 @@ func vendorPod(bound []*corev1.Pod) error {
 	if len(names) == 0 {
 		return nil
 	}
-	return fmt.Errorf("%w to go, as it does once its DaemonSet is deleted or the node's deploy labels turn it off", waitingFor(names))
+	return fmt.Errorf("%w to go, as it does once its DaemonSet is deleted or the node's deploy labels turn it off", nodestate.WaitingFor(names))
 }
 
 // isVendorsPlugin goes by the DaemonSet's name. If the vendor's nameOverride has changed how that begins,
@@ -67,7 +72,8 @@ func isVendorsPlugin(pod *corev1.Pod) bool {
 	}
 	return slices.ContainsFunc(rbln.VendorPlugins, func(name string) bool {
 		component := strings.TrimPrefix(name, "rbln-")
-		return owner.Name == name || strings.HasSuffix(owner.Name, "-"+component) && pod.Spec.NodeSelector[rbln.DeployPrefix+component] == "true"
+		renamed := strings.HasSuffix(owner.Name, "-"+component) && pod.Spec.NodeSelector[rbln.DeployPrefix+component] == "true"
+		return owner.Name == name || renamed
 	})
 }
 
@@ -92,23 +98,23 @@ func hasHostAccess(pod *corev1.Pod) bool {
 		slices.ContainsFunc(pod.Spec.Containers, isPrivileged)
 }
 
-// otherPluginsPods returns the pods that have NPUs from the vendor's plugins, by the rblnN names
+// VendorPods returns the pods that have NPUs from the vendor's plugins, by the rblnN names
 // that those use. Such a pod needs its group even while its container waits to be restarted.
-func (a *agent) otherPluginsPods() map[string]string {
+func (t *Takeover) VendorPods() map[string]string {
 	// A kubelet that does not answer starts no container, so the host's processes are then the whole truth.
-	containers, _ := podresources.Kubelet(a.PodResourcesDir).List(context.Background())
+	containers, _ := kubelet.PodResources(t.PodResourcesDir).List(context.Background())
 	users := map[string]string{}
 	for _, container := range containers {
-		for _, name := range container.NPUs(a.DriverName) {
+		for _, name := range container.NPUs(t.DriverName) {
 			users[name] = "pod " + container.Namespace + "/" + container.Pod
 		}
 	}
 	// The ledger speaks for those that it has adopted, whose names may since have moved to other chips.
-	for _, record := range a.preparer.Records() {
+	for _, record := range t.Preparer.Records() {
 		for _, allocated := range record.Devices {
 			delete(users, allocated.VendorName)
 		}
 	}
-	maps.DeleteFunc(users, func(name, _ string) bool { return a.devicePlugin.IsAlias(name) })
+	maps.DeleteFunc(users, func(name, _ string) bool { return t.DevicePlugin.IsAlias(name) })
 	return users
 }

@@ -1,5 +1,4 @@
-// Package podresources asks the kubelet which containers it has given devices.
-package podresources
+package kubelet
 
 import (
 	"context"
@@ -16,13 +15,13 @@ import (
 )
 
 const (
-	timeout = 5 * time.Second
+	listTimeout = 5 * time.Second
 	// maxAnswer is far above the answer of a node with 250 pods and hundreds of CPUs.
 	maxAnswer = 64 << 20
 )
 
-// Kubelet is the directory of the kubelet's PodResources socket.
-type Kubelet string
+// PodResources is the directory of the kubelet's PodResources socket.
+type PodResources string
 
 // Container has the devices of one container. Init containers are never listed.
 type Container struct {
@@ -43,17 +42,17 @@ func (c Container) NPUs(draDriver string) []string {
 }
 
 // List returns the containers of the kubelet's pods.
-func (k Kubelet) List(ctx context.Context) ([]Container, error) {
-	conn, err := grpc.NewClient("unix://"+filepath.Join(string(k), "kubelet.sock"), grpc.WithTransportCredentials(insecure.NewCredentials()))
+func (dir PodResources) List(ctx context.Context) ([]Container, error) {
+	conn, err := grpc.NewClient("unix://"+filepath.Join(string(dir), "kubelet.sock"), grpc.WithTransportCredentials(insecure.NewCredentials()))
 	if err != nil {
 		return nil, err
 	}
 	defer conn.Close()
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	list, err := api.NewPodResourcesListerClient(conn).List(ctx, &api.ListPodResourcesRequest{}, grpc.MaxCallRecvMsgSize(maxAnswer))
 	if err != nil {
-		return nil, fmt.Errorf("ask the kubelet which pods have devices; if this lasts, check devicePlugin.kubeletPodResourcesDirectoryPath (%s): %w", k, err)
+		return nil, fmt.Errorf("ask the kubelet which pods have devices; if this lasts, check devicePlugin.kubeletPodResourcesDirectoryPath (%s): %w", dir, err)
 	}
 	var containers []Container
 	for _, pod := range list.PodResources {

@@ -1,5 +1,5 @@
-// Package pods follows the pods that are bound to the agent's node.
-package pods
+// Package kubelet tells what the node's kubelet has: the pods that are bound to it, and the devices that it has given their containers.
+package kubelet
 
 import (
 	"context"
@@ -12,17 +12,17 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-// Watcher caches the node's pods, cut down to what concerns devices. They are shared: do not change them.
-type Watcher struct {
+// PodWatcher caches the node's pods, cut down to what concerns devices. They are shared: do not change them.
+type PodWatcher struct {
 	client   kubernetes.Interface
 	onNode   fields.Selector
 	store    cache.Store
 	informer cache.Controller
 }
 
-// New returns a watcher that calls changed when a pod comes, changes or goes.
-func New(client kubernetes.Interface, node string, changed func()) *Watcher {
-	w := &Watcher{client: client, onNode: fields.OneTermEqualSelector("spec.nodeName", node)}
+// NewPodWatcher returns a watcher that calls changed when a pod comes, changes or goes.
+func NewPodWatcher(client kubernetes.Interface, node string, changed func()) *PodWatcher {
+	w := &PodWatcher{client: client, onNode: fields.OneTermEqualSelector("spec.nodeName", node)}
 	w.store, w.informer = cache.NewInformerWithOptions(cache.InformerOptions{
 		ListerWatcher: cache.NewListWatchFromClient(client.CoreV1().RESTClient(), "pods", metav1.NamespaceAll, w.onNode),
 		ObjectType:    &corev1.Pod{},
@@ -42,20 +42,20 @@ func OnAnyChange(changed func()) cache.ResourceEventHandler {
 }
 
 // Run watches until ctx ends.
-func (w *Watcher) Run(ctx context.Context) { w.informer.RunWithContext(ctx) }
+func (w *PodWatcher) Run(ctx context.Context) { w.informer.RunWithContext(ctx) }
 
 // Synced reports whether the cache has had the full list.
-func (w *Watcher) Synced() bool { return w.informer.HasSynced() }
+func (w *PodWatcher) Synced() bool { return w.informer.HasSynced() }
 
 // Get returns a cached pod, or nil.
-func (w *Watcher) Get(namespace, name string) *corev1.Pod {
+func (w *PodWatcher) Get(namespace, name string) *corev1.Pod {
 	object, _, _ := w.store.GetByKey(cache.NewObjectName(namespace, name).String())
 	pod, _ := object.(*corev1.Pod)
 	return pod
 }
 
 // GetByUID returns a cached pod, or nil.
-func (w *Watcher) GetByUID(uid string) *corev1.Pod {
+func (w *PodWatcher) GetByUID(uid string) *corev1.Pod {
 	for _, pod := range w.List() {
 		if string(pod.UID) == uid {
 			return pod
@@ -65,7 +65,7 @@ func (w *Watcher) GetByUID(uid string) *corev1.Pod {
 }
 
 // List returns the cached pods.
-func (w *Watcher) List() []*corev1.Pod {
+func (w *PodWatcher) List() []*corev1.Pod {
 	var pods []*corev1.Pod
 	for _, object := range w.store.List() {
 		if pod, ok := object.(*corev1.Pod); ok {
@@ -76,7 +76,7 @@ func (w *Watcher) List() []*corev1.Pod {
 }
 
 // Fresh asks the API server, for a decision that a lagging cache must not make.
-func (w *Watcher) Fresh(ctx context.Context, namespace string) ([]*corev1.Pod, error) {
+func (w *PodWatcher) Fresh(ctx context.Context, namespace string) ([]*corev1.Pod, error) {
 	list, err := w.client.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{FieldSelector: w.onNode.String()})
 	if err != nil {
 		return nil, fmt.Errorf("list the node's pods: %w", err)

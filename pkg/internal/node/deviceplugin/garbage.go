@@ -17,10 +17,10 @@ import (
 // GarbageCollect learns from the kubelet whose each record is and which have been released: the device
 // plugin API has a call for neither.
 func (p *Plugin) GarbageCollect(ctx context.Context) error {
-	return errors.Join(p.auditAdopted(ctx), p.auditOwn(ctx), p.aliases.restoreFile())
+	return errors.Join(p.collectAdopted(ctx), p.collectOwn(ctx), p.aliases.restoreFile())
 }
 
-func (p *Plugin) auditOwn(ctx context.Context) error {
+func (p *Plugin) collectOwn(ctx context.Context) error {
 	starts := p.starts.Load()
 	records := slices.DeleteFunc(p.Preparer.Records(), func(r ledger.Record) bool { return !r.FromDevicePlugin() || r.Adopted() })
 	lost := slices.DeleteFunc(p.Preparer.LostRecords(), func(id string) bool { return !ledger.IsPodID(id) })

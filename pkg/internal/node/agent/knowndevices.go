@@ -6,7 +6,9 @@ import (
 	"path/filepath"
 	"slices"
 
+	"rbln-npu-operator/pkg/internal/node/host"
 	"rbln-npu-operator/pkg/internal/node/ledger"
+	"rbln-npu-operator/pkg/internal/node/nodestate"
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
@@ -44,15 +46,15 @@ func (a *agent) readKnownDevices() {
 	a.inventory.KeepPositions(slices.DeleteFunc(slices.Concat(last.Devices, last.EmptySlots), damaged))
 }
 
-func (a *agent) writeKnownDevices(v *State) error {
-	devices := slices.Clone(v.Snapshot.Devices)
+func (a *agent) writeKnownDevices(state *nodestate.State) error {
+	devices := slices.Clone(state.Snapshot.Devices)
 	for i := range devices {
 		d := &devices[i]
 		d.Name, d.Node, d.Unbound, d.Problem = "", npu.DeviceNode{}, false, "" // or each fault would cost a write
 	}
-	data, err := json.Marshal(knownDevices{BootID: a.bootID, Devices: devices, EmptySlots: v.Snapshot.EmptySlots, HeldVFs: v.HeldVFs})
+	data, err := json.Marshal(knownDevices{BootID: a.bootID, Devices: devices, EmptySlots: state.Snapshot.EmptySlots, HeldVFs: state.HeldVFs})
 	if err != nil {
 		return err
 	}
-	return keepFile(a.knownDevicesPath(), string(data), true)
+	return host.WriteOrRemove(a.knownDevicesPath(), string(data), true)
 }
