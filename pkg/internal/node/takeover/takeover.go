@@ -1,5 +1,3 @@
-// Package takeover takes a node over from the vendor's plugins. The agent stands by while one of them runs.
-// It then adopts what they have handed out, and only after that offers anything. On a node with no sign of them it does neither.
 package takeover
 
 import (
