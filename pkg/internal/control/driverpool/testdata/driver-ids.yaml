@@ -1,0 +1,2 @@
+plain: 09d119f98482bbc7
+withEnv: ac7503de43324731
