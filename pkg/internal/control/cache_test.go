@@ -65,7 +65,6 @@ func TestCacheHasEveryNodeAndLabelAfterAPageExpires(t *testing.T) {
 	}
 	for _, object := range cached {
 		node := *object.(*corev1.Node)
-		cluster.UnpackLabels(&node)
 		if diff := cmp.Diff(labelsOf(node.Name), node.Labels); diff != "" {
 			t.Fatalf("labels of %s (-want +got):\n%s", node.Name, diff)
 		}

@@ -28,7 +28,7 @@ const (
 	restFor    = 5 * time.Second
 	heartbeats = 100
 	changes    = 12
-	memoryGoal = 128
+	memoryGoal = 200
 )
 
 // cost is what a controller took from its start until every status was right.

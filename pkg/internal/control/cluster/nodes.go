@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,7 +20,7 @@ import (
 // each Node has an event of its own then.
 var AfterStart = predicate.Funcs{CreateFunc: func(e event.CreateEvent) bool { return !e.IsInInitialList }}
 
-// NodeRequests returns a request for each cached Node that has the labels, which must begin with rbln.Prefix.
+// NodeRequests returns a request for each cached Node that has the labels.
 func NodeRequests(ctx context.Context, cache client.Reader, labels client.MatchingLabels) []reconcile.Request {
 	var nodes corev1.NodeList
 	if err := cache.List(ctx, &nodes, labels, client.UnsafeDisableDeepCopy); err != nil {
@@ -30,6 +31,22 @@ func NodeRequests(ctx context.Context, cache client.Reader, labels client.Matchi
 		requests[i].Name = nodes.Items[i].Name
 	}
 	return requests
+}
+
+// ReadNode returns a cached Node without copying it, so the caller must not change it.
+func ReadNode(ctx context.Context, cache client.Reader, name string) (*corev1.Node, error) {
+	node := &corev1.Node{}
+	if err := cache.Get(ctx, client.ObjectKey{Name: name}, node, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, err
+	}
+	return node, nil
+}
+
+// NodeIsDown reports whether a Node's Ready condition is False or Unknown. A Node without that condition is not down.
+func NodeIsDown(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Status.Conditions, func(condition corev1.NodeCondition) bool {
+		return condition.Type == corev1.NodeReady && condition.Status != corev1.ConditionTrue
+	})
 }
 
 // NodePatch is a merge patch. It is written out rather than computed from the cached Node,

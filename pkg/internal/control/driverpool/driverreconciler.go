@@ -26,14 +26,14 @@ import (
 
 // driverReconciler keeps a driver's DaemonSets and status. It has one worker, and never waits for a registry.
 type driverReconciler struct {
-	client  client.Client
-	live    client.Reader
-	applier *cluster.Applier
-	events  eventrecord.EventRecorder
-	options Options
-	census  *census
-	checker *checker
-	fleet   *metrics.Fleet
+	client    client.Client
+	live      client.Reader
+	applier   *cluster.Applier
+	events    eventrecord.EventRecorder
+	options   Options
+	summaries *nodeSummaries
+	checker   *checker
+	fleet     *metrics.Fleet
 	// settled is the last fingerprint against which every node has been decided.
 	settled string
 	warned  map[string]warnings
@@ -63,13 +63,13 @@ func (r *driverReconciler) Reconcile(ctx context.Context, request reconcile.Requ
 		seen.refusal = obstacle{reasonNoPolicy, "there is no RBLNClusterPolicy: install the chart, or create one"}
 		return reconcile.Result{}, r.report(ctx, driver, seen)
 	}
-	// A partial census would have DaemonSets deleted that are in use, and the last version counted as ready.
+	// Counting before every node is decided would delete DaemonSets that are in use, and count the last version as ready.
 	if fingerprint := config.fingerprint(); fingerprint != r.settled {
 		var nodes corev1.NodeList
 		if err := r.client.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
 			return reconcile.Result{}, fmt.Errorf("list nodes: %w", err)
 		}
-		if !r.census.covers(nodes.Items, fingerprint) {
+		if !r.summaries.covers(nodes.Items, fingerprint) {
 			return reconcile.Result{RequeueAfter: batchDelay}, nil
 		}
 		r.settled = fingerprint
@@ -83,7 +83,7 @@ func (r *driverReconciler) Reconcile(ctx context.Context, request reconcile.Requ
 		live[sets.Items[i].Name] = &sets.Items[i]
 	}
 
-	seen.tally = r.census.tally(driver.Name).ownedBy(driver.Name)
+	seen.counts = r.summaries.countFor(driver.Name).ownedBy(driver.Name)
 	if err := validateSpec(driver); err != nil {
 		seen.refusal = obstacle{reasonInvalid, err.Error()}
 	} else if err := cluster.Validate(&config.policy.Spec); err != nil {
@@ -91,10 +91,10 @@ func (r *driverReconciler) Reconcile(ctx context.Context, request reconcile.Requ
 	}
 	b := blueprint{r.options, driver, &config.policy.Spec.PodDefaults}
 	if seen.refusal != (obstacle{}) { // what runs is left running
-		seen.plan = plan{pools: b.admit(seen.tally.pools, live).pools}
+		seen.plan = plan{pools: b.admit(seen.counts.pools, live).pools}
 		return reconcile.Result{}, r.report(ctx, driver, seen)
 	}
-	seen.plan = b.plan(seen.tally.pools, live, func(images []string) map[string]verdict {
+	seen.plan = b.plan(seen.counts.pools, live, func(images []string) map[string]verdict {
 		if driver.Spec.ImagePullPolicy == corev1.PullNever {
 			return nil
 		}

@@ -20,12 +20,12 @@ import (
 	"rbln-npu-operator/pkg/internal/prose"
 )
 
-// nodeReconciler labels a node and enters it in the census. It reads that node only.
+// nodeReconciler labels a node and records its summary. It reads that node only.
 type nodeReconciler struct {
 	client    client.Client
 	events    eventrecord.EventRecorder
 	namespace string
-	census    *census
+	summaries *nodeSummaries
 	wake      func(driver string)
 }
 
@@ -33,7 +33,7 @@ func (r *nodeReconciler) Reconcile(ctx context.Context, request reconcile.Reques
 	node, err := cluster.ReadNode(ctx, r.client, request.Name)
 	if err != nil {
 		if apierrors.IsNotFound(err) {
-			r.observe(request.Name, "", entry{})
+			r.observe(request.Name, "", nodeSummary{})
 		}
 		return reconcile.Result{}, client.IgnoreNotFound(err)
 	}
@@ -58,12 +58,12 @@ func (r *nodeReconciler) Reconcile(ctx context.Context, request reconcile.Reques
 	})
 	err = r.label(ctx, node, decided)
 	// Also after a failure, so that one node does not hold up every driver.
-	r.observe(node.Name, config.fingerprint(), situation{decided, node, &report.Status, pods.Items, &config.policy.Spec.PodDefaults}.entry())
+	r.observe(node.Name, config.fingerprint(), situation{decided, node, &report.Status, pods.Items, &config.policy.Spec.PodDefaults}.nodeSummary())
 	return reconcile.Result{}, err
 }
 
-func (s situation) entry() entry {
-	e := entry{tied: strings.Join(s.tied, ","), upgrade: s.node.Labels[cluster.UpgradeStateLabel]}
+func (s situation) nodeSummary() nodeSummary {
+	e := nodeSummary{tied: strings.Join(s.tied, ","), upgrade: s.node.Labels[cluster.UpgradeStateLabel]}
 	if s.owner == nil {
 		e.uncovered = s.labels[deployDriverLabel] == "true"
 		return e
@@ -76,15 +76,15 @@ func (s situation) entry() entry {
 			e.wait = smd
 		}
 	}
-	// The census outlasts the decoded record.
+	// The summary outlasts the decoded record.
 	p := e.pool.platform
-	e.pool = pool{cluster.Shared(e.pool.name), platform{cluster.Shared(p.Family), cluster.Shared(p.OS), cluster.Shared(p.OSVersion), cluster.Shared(p.Kernel)}}
+	e.pool = pool{cluster.Intern(e.pool.name), platform{cluster.Intern(p.Family), cluster.Intern(p.OS), cluster.Intern(p.OSVersion), cluster.Intern(p.Kernel)}}
 	e.wait.message = prose.Shorten(e.wait.message, maxMessageLength)
 	return e
 }
 
-func (r *nodeReconciler) observe(node, fingerprint string, now entry) {
-	for _, driver := range r.census.observe(node, fingerprint, now) {
+func (r *nodeReconciler) observe(node, fingerprint string, now nodeSummary) {
+	for _, driver := range r.summaries.observe(node, fingerprint, now) {
 		r.wake(driver)
 	}
 }

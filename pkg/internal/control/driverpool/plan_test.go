@@ -182,22 +182,22 @@ func TestWaits(t *testing.T) {
 			})
 		}
 		tc.change(&s)
-		if got := s.entry(); got.ready != tc.ready || got.wait.state != tc.state || !strings.Contains(got.wait.message, tc.message) {
+		if got := s.nodeSummary(); got.ready != tc.ready || got.wait.state != tc.state || !strings.Contains(got.wait.message, tc.message) {
 			t.Errorf("%s: %+v", tc.name, got)
 		}
 	}
 }
 
 func TestStatusIsBoundedAndListsFailuresFirst(t *testing.T) {
-	c, p := newCensus(), kernelPool("1")
+	c, p := newNodeSummaries(), kernelPool("1")
 	for i := range 100 {
-		c.observe(fmt.Sprintf("n%02d", i), "f", entry{owner: "d", pool: p, wait: wait{"upgrade-required", strings.Repeat("x", 900)}})
+		c.observe(fmt.Sprintf("n%02d", i), "f", nodeSummary{owner: "d", pool: p, wait: wait{"upgrade-required", strings.Repeat("x", 900)}})
 	}
-	c.observe("n00", "f", entry{owner: "d", pool: p, ready: true, wantsSMD: true, smdReady: true})
-	c.observe("n01", "", entry{})
-	c.observe("n02", "f", entry{owner: "e", pool: p, tied: "d,e", wait: wait{stateInstalling, "x"}})
-	c.observe("n99", "f", entry{owner: "d", pool: p, wait: wait{"upgrade-failed", "why"}})
-	seen := observation{tally: c.tally("d").ownedBy("d"), plan: plan{pools: []pool{p}}}
+	c.observe("n00", "f", nodeSummary{owner: "d", pool: p, ready: true, wantsSMD: true, smdReady: true})
+	c.observe("n01", "", nodeSummary{})
+	c.observe("n02", "f", nodeSummary{owner: "e", pool: p, tied: "d,e", wait: wait{stateInstalling, "x"}})
+	c.observe("n99", "f", nodeSummary{owner: "d", pool: p, wait: wait{"upgrade-failed", "why"}})
+	seen := observation{counts: c.countFor("d").ownedBy("d"), plan: plan{pools: []pool{p}}}
 	obstacles := seen.obstacles()
 	status := statusOf(new(newDriver("d")), seen, obstacles)
 	if status.DesiredNodes != 98 || status.ReadyNodes != 1 || *status.SMD != (v1alpha1.Rollout{Desired: 1, Ready: 1, State: v1alpha1.PoolReady}) ||
@@ -214,15 +214,15 @@ func TestStatusIsBoundedAndListsFailuresFirst(t *testing.T) {
 func BenchmarkOneNodeChanges(b *testing.B) {
 	for _, size := range []int{500, 5000} {
 		b.Run(strconv.Itoa(size), func(b *testing.B) {
-			c, driver := newCensus(), newDriver("d")
+			c, driver := newNodeSummaries(), newDriver("d")
 			for i := range size {
-				c.observe(strconv.Itoa(i), "f", entry{owner: "d", pool: kernelPool(strconv.Itoa(i % 20)), ready: true})
+				c.observe(strconv.Itoa(i), "f", nodeSummary{owner: "d", pool: kernelPool(strconv.Itoa(i % 20)), ready: true})
 			}
-			node := entry{owner: "d", pool: kernelPool("0"), wait: wait{stateInstalling, "x"}}
+			node := nodeSummary{owner: "d", pool: kernelPool("0"), wait: wait{stateInstalling, "x"}}
 			for b.Loop() {
 				node.ready = !node.ready
 				c.observe("0", "f", node)
-				seen := observation{tally: c.tally("d")}
+				seen := observation{counts: c.countFor("d")}
 				statusOf(&driver, seen, seen.obstacles())
 			}
 		})

@@ -69,12 +69,12 @@ func Register(ctx context.Context, mgr manager.Manager, fleet *metrics.Fleet, op
 		case <-ctx.Done():
 		}
 	}
-	c, census, events := mgr.GetClient(), newCensus(), cluster.Recorder(mgr)
-	fleet.CountNodesWith(census.countNodes)
+	c, summaries, events := mgr.GetClient(), newNodeSummaries(), cluster.Recorder(mgr)
+	fleet.CountNodesWith(summaries.countNodes)
 	specChanged := builder.WithPredicates(predicate.GenerationChangedPredicate{})
 
 	laterSpec := builder.WithPredicates(cluster.AfterStart, predicate.GenerationChangedPredicate{})
-	nodes := &nodeReconciler{client: c, events: events, namespace: options.Namespace, census: census, wake: wake}
+	nodes := &nodeReconciler{client: c, events: events, namespace: options.Namespace, summaries: summaries, wake: wake}
 	allNodes := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request {
 		return cluster.NodeRequests(ctx, c, nil)
 	})
@@ -104,7 +104,7 @@ func Register(ctx context.Context, mgr manager.Manager, fleet *metrics.Fleet, op
 	}
 
 	drivers := &driverReconciler{
-		client: c, live: mgr.GetAPIReader(), applier: cluster.NewApplier(c), events: events, options: options, census: census, fleet: fleet, warned: map[string]warnings{},
+		client: c, live: mgr.GetAPIReader(), applier: cluster.NewApplier(c), events: events, options: options, summaries: summaries, fleet: fleet, warned: map[string]warnings{},
 		checker: &checker{
 			transport: options.Registries, secrets: mgr.GetAPIReader(), namespace: options.Namespace,
 			now: time.Now, answered: wake, checks: map[string]map[string]*check{},

@@ -39,7 +39,7 @@ const (
 // observation is all that a driver's status is made from.
 type observation struct {
 	namespace string
-	tally     tally
+	counts    driverCounts
 	plan      plan
 	// refusal says why there is no plan, and applyErr why carrying it out failed.
 	refusal  obstacle
@@ -59,7 +59,7 @@ func (o observation) obstacles() []obstacle {
 			add(blocked.reason, blocked.message)
 		}
 	}
-	for name, node := range o.tally.troubled {
+	for name, node := range o.counts.troubled {
 		if node.tied != "" {
 			add(reasonConflict, fmt.Sprintf("the selectors of %s tie on node %s: make one contain the other, or select different nodes", strings.ReplaceAll(node.tied, ",", " and "), name))
 		}
@@ -92,7 +92,7 @@ func (o observation) obstacles() []obstacle {
 }
 
 // waitOf puts a pool's obstacle first where the node would otherwise be told to wait for, or delete, a pod in vain.
-func (o observation) waitOf(node entry) wait {
+func (o observation) waitOf(node nodeSummary) wait {
 	blocked := cmp.Or(o.refusal, o.plan.blocked[node.pool])
 	if blocked != (obstacle{}) && (node.wait.state == stateInstalling || node.wait.state == stateOutdated) {
 		return wait{stateBlocked, blocked.message}
@@ -101,10 +101,10 @@ func (o observation) waitOf(node entry) wait {
 }
 
 // ownedBy drops what concerns other drivers: the waits of their nodes, and their ties.
-func (t tally) ownedBy(driver string) tally {
+func (t driverCounts) ownedBy(driver string) driverCounts {
 	for name, node := range t.troubled {
 		if node.owner != driver {
-			t.troubled[name] = entry{tied: node.tied}
+			t.troubled[name] = nodeSummary{tied: node.tied}
 		} else if !slices.Contains(strings.Split(node.tied, ","), driver) {
 			node.tied = ""
 			t.troubled[name] = node
@@ -118,7 +118,7 @@ func (o observation) figures(status *v1alpha1.RBLNDriverStatus) metrics.Driver {
 		Outcome: metrics.OutcomeOf(o.refusal == obstacle{} && o.applyErr == nil, status.State == v1alpha1.DriverReady),
 		Owned:   status.DesiredNodes, Pools: status.NodePools,
 	}
-	for _, node := range o.tally.troubled {
+	for _, node := range o.counts.troubled {
 		if node.tied != "" {
 			found.Disputed++
 		}
@@ -153,7 +153,7 @@ func (o observation) mostUrgent() (listed []v1alpha1.WaitingNode) {
 		name    string
 	}
 	var first []rank
-	for name, node := range o.tally.troubled {
+	for name, node := range o.counts.troubled {
 		if node.wait == (wait{}) {
 			continue
 		}
@@ -163,7 +163,7 @@ func (o observation) mostUrgent() (listed []v1alpha1.WaitingNode) {
 		first = first[:min(len(first), listedNodes)]
 	}
 	for _, node := range first {
-		w := o.waitOf(o.tally.troubled[node.name])
+		w := o.waitOf(o.counts.troubled[node.name])
 		listed = append(listed, v1alpha1.WaitingNode{Name: node.name, State: w.state, Message: prose.Shorten(w.message, maxMessageLength)})
 	}
 	return listed
@@ -171,15 +171,15 @@ func (o observation) mostUrgent() (listed []v1alpha1.WaitingNode) {
 
 func statusOf(driver *v1alpha1.RBLNDriver, seen observation, obstacles []obstacle) v1alpha1.RBLNDriverStatus {
 	status := v1alpha1.RBLNDriverStatus{State: v1alpha1.DriverReady, Namespace: seen.namespace, Conditions: slices.Clone(driver.Status.Conditions)}
-	for _, nodes := range seen.tally.pools {
+	for _, nodes := range seen.counts.pools {
 		status.DesiredNodes += nodes.desired
 		status.ReadyNodes += nodes.ready
 	}
 	for _, p := range seen.plan.pools {
-		status.NodePools = append(status.NodePools, v1alpha1.NodePool{Name: poolSetName(driver.Name, p.name), Rollout: rollout(seen.tally.pools[p])})
+		status.NodePools = append(status.NodePools, v1alpha1.NodePool{Name: poolSetName(driver.Name, p.name), Rollout: rollout(seen.counts.pools[p])})
 	}
-	if seen.tally.smd.desired > 0 {
-		status.SMD = new(rollout(seen.tally.smd))
+	if seen.counts.smd.desired > 0 {
+		status.SMD = new(rollout(seen.counts.smd))
 	}
 	status.WaitingNodes = seen.mostUrgent()
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -90,7 +91,24 @@ func faultsChanged(e event.UpdateEvent) bool {
 	before, now := e.ObjectOld.(*v1alpha1.RBLNNode), e.ObjectNew.(*v1alpha1.RBLNNode)
 	return before.Status.BootID != now.Status.BootID ||
 		!equality.Semantic.DeepEqual(deadDevices(before), deadDevices(now)) ||
-		!equality.Semantic.DeepEqual(before.Status.Holders, now.Status.Holders)
+		!equality.Semantic.DeepEqual(holdersOfDeadDevices(before), holdersOfDeadDevices(now))
+}
+
+// holdersOfDeadDevices leaves out the holders of working devices, so that their coming and going starts no reconcile.
+func holdersOfDeadDevices(rblnNode *v1alpha1.RBLNNode) []v1alpha1.Holder {
+	dead := map[string]bool{}
+	for _, device := range rblnNode.Status.Devices {
+		if device.DeadSince != nil {
+			dead[device.Name] = true
+		}
+	}
+	var found []v1alpha1.Holder
+	for _, holder := range rblnNode.Status.Holders {
+		if slices.ContainsFunc(holder.Devices, func(name string) bool { return dead[name] }) {
+			found = append(found, holder)
+		}
+	}
+	return found
 }
 
 func rebooted(e event.UpdateEvent) bool {
@@ -146,7 +164,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{RequeueAfter: next}, nil
 	}
 
-	again, err := r.heal(ctx, &policy.Spec, faults{node: node.Name, dead: dead, after: after, reported: report.Status.Holders})
+	again, err := r.heal(ctx, &policy.Spec, faults{node: node.Name, dead: dead, after: after, reported: holdersOfDeadDevices(report)})
 	if err != nil {
 		return reconcile.Result{}, err
 	}

@@ -31,7 +31,6 @@ func cachedNode(t *testing.T, labelList, emptyBoot string, taints ...corev1.Tain
 	if _, err := Trim(node); err != nil {
 		t.Fatal(err)
 	}
-	cluster.UnpackLabels(node)
 	return node
 }
 

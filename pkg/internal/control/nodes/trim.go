@@ -23,29 +23,25 @@ func Trim(object any) (any, error) {
 	case *corev1.Pod:
 		trimPod(object)
 	case *v1alpha1.RBLNNode:
-		trimReport(object)
+		trimRBLNNode(object)
 	}
 	return object, nil
 }
 
 func trimNode(node *corev1.Node) {
-	if cluster.IsPacked(node) {
-		return
-	}
 	info := &node.Status.NodeInfo
 	*node = corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: node.Name, UID: node.UID, ResourceVersion: node.ResourceVersion, DeletionTimestamp: node.DeletionTimestamp,
-			Labels: node.Labels, Annotations: onlyOurs(node.Annotations),
+			Labels: cluster.InternEntries(node.Labels), Annotations: onlyOurs(node.Annotations),
 		},
 		Spec: corev1.NodeSpec{Taints: node.Spec.Taints},
 		Status: corev1.NodeStatus{
-			Conditions: ifNotReady(node.Status.Conditions),
+			Conditions: onlyReady(node.Status.Conditions),
 			Capacity:   onlyNPUs(node.Status.Capacity), Allocatable: onlyNPUs(node.Status.Allocatable),
 			NodeInfo: corev1.NodeSystemInfo{KernelVersion: info.KernelVersion, BootID: info.BootID, KubeletVersion: info.KubeletVersion},
 		},
 	}
-	cluster.PackLabels(node)
 }
 
 // trimPod keeps, of a DaemonSet's pod, its labels, our annotations, its node, and whether it is ready or why not.
@@ -56,12 +52,12 @@ func trimPod(pod *corev1.Pod) {
 	}
 	kept := corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: cluster.Shared(pod.Namespace), Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion,
+			Namespace: cluster.Intern(pod.Namespace), Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion,
 			CreationTimestamp: pod.CreationTimestamp, DeletionTimestamp: pod.DeletionTimestamp,
-			Labels: cluster.SharedMap(pod.Labels), Annotations: cluster.SharedMap(onlyOurs(pod.Annotations)),
+			Labels: cluster.InternMap(pod.Labels), Annotations: cluster.InternMap(onlyOurs(pod.Annotations)),
 		},
 		Spec:   corev1.PodSpec{NodeName: pod.Spec.NodeName},
-		Status: corev1.PodStatus{Phase: cluster.Shared(pod.Status.Phase)},
+		Status: corev1.PodStatus{Phase: cluster.Intern(pod.Status.Phase)},
 	}
 	if pod.Spec.NodeName == "" {
 		kept.Spec.Affinity = pod.Spec.Affinity // it names the node until the pod is scheduled
@@ -88,44 +84,34 @@ func onlyStates(containers []corev1.ContainerStatus) []corev1.ContainerStatus {
 	return containers
 }
 
-func trimReport(report *v1alpha1.RBLNNode) {
+func trimRBLNNode(report *v1alpha1.RBLNNode) {
 	status := &report.Status
-	report.ManagedFields, report.Spec.APIReason = nil, cluster.Shared(report.Spec.APIReason)
-	status.Holders = holdersOfDead(status)
+	report.ManagedFields, report.Spec.APIReason = nil, cluster.Intern(report.Spec.APIReason)
+	status.Holders = slices.Clone(status.Holders)
+	for i := range status.Holders {
+		holder := &status.Holders[i]
+		holder.Kind, holder.Namespace = cluster.Intern(holder.Kind), cluster.Intern(holder.Namespace)
+		for j, device := range holder.Devices {
+			holder.Devices[j] = cluster.Intern(device)
+		}
+	}
 	status.Devices = slices.Clone(status.Devices)
 	for i := range status.Devices {
 		device := &status.Devices[i]
-		device.Name, device.Product, device.Reason = cluster.Shared(device.Name), cluster.Shared(device.Product), ""
+		device.Name, device.Product, device.Reason = cluster.Intern(device.Name), cluster.Intern(device.Product), ""
 	}
 	status.Conditions = slices.Clone(status.Conditions) // the decoder leaves room to spare
 	for i := range status.Conditions {
 		c := &status.Conditions[i]
-		c.Type, c.Status, c.Reason, c.Message = cluster.Shared(c.Type), cluster.Shared(c.Status), cluster.Shared(c.Reason), cluster.Shared(c.Message)
+		c.Type, c.Status, c.Reason, c.Message = cluster.Intern(c.Type), cluster.Intern(c.Status), cluster.Intern(c.Reason), cluster.Intern(c.Message)
 	}
 }
 
-// holdersOfDead returns the holders of dead devices. Of other holders it only matters whether
-// there is one, so a blank holder stands for them.
-func holdersOfDead(status *v1alpha1.RBLNNodeStatus) (holders []v1alpha1.Holder) {
-	dead := map[string]bool{}
-	for _, device := range status.Devices {
-		dead[device.Name] = device.DeadSince != nil
-	}
-	for _, holder := range status.Holders {
-		if slices.ContainsFunc(holder.Devices, func(name string) bool { return dead[name] }) {
-			holders = append(holders, holder)
-		}
-	}
-	if len(holders) == 0 && len(status.Holders) > 0 {
-		holders = []v1alpha1.Holder{{}}
-	}
-	return holders
-}
-
-func ifNotReady(all []corev1.NodeCondition) []corev1.NodeCondition {
+// onlyReady keeps the type and status of the Ready condition. Its times would change with every heartbeat.
+func onlyReady(all []corev1.NodeCondition) []corev1.NodeCondition {
 	for _, condition := range all {
-		if condition.Type == corev1.NodeReady && condition.Status != corev1.ConditionTrue {
-			return []corev1.NodeCondition{{Type: condition.Type, Status: condition.Status}}
+		if condition.Type == corev1.NodeReady {
+			return []corev1.NodeCondition{{Type: corev1.NodeReady, Status: cluster.Intern(condition.Status)}}
 		}
 	}
 	return nil
@@ -140,7 +126,7 @@ func onlyNPUs(all corev1.ResourceList) corev1.ResourceList {
 		if kept == nil {
 			kept = corev1.ResourceList{}
 		}
-		kept[cluster.Shared(name)] = quantity
+		kept[cluster.Intern(name)] = quantity
 	}
 	return kept
 }
@@ -149,7 +135,7 @@ func onlyOurs(all map[string]string) map[string]string {
 	kept := map[string]string{}
 	for key, value := range all {
 		if strings.HasPrefix(key, rbln.Prefix) {
-			kept[cluster.Shared(key)] = value
+			kept[cluster.Intern(key)] = value
 		}
 	}
 	return kept

@@ -28,7 +28,7 @@ func TestStatus(t *testing.T) {
 		reason, message string
 	}{
 		{"ready", func(*observation) {}, "ready", reasonReady, ""},
-		{"no nodes", func(o *observation) { o.nodes = headcount{} }, "empty", reasonNoNodes, "tolerations"},
+		{"no nodes", func(o *observation) { o.nodes = nodeCounts{} }, "empty", reasonNoNodes, "tolerations"},
 		{"no API", func(o *observation) {
 			o.nodes.apis, o.nodes.noAPIReason = map[v1alpha1.API]int32{v1alpha1.APINone: 2}, "why"
 		}, "uncovered", reasonUncovered, "why"},
@@ -40,7 +40,7 @@ func TestStatus(t *testing.T) {
 		{"bad spec", func(o *observation) { o.invalid = errors.New("bad") }, "ready", reasonInvalid, "bad"},
 		{"failed apply", func(o *observation) { o.applyErr = errors.New("refused") }, "ready", reasonApplyFailed, "refused"},
 	} {
-		seen := observation{rules: cluster.Rules{Spec: customSpec()}, nodes: headcount{ready: 2}, agent: &appsv1.DaemonSet{
+		seen := observation{rules: cluster.Rules{Spec: customSpec()}, nodes: nodeCounts{ready: 2}, agent: &appsv1.DaemonSet{
 			ObjectMeta: metav1.ObjectMeta{Generation: 1},
 			Status:     appsv1.DaemonSetStatus{ObservedGeneration: 1, DesiredNumberScheduled: 2, UpdatedNumberScheduled: 2, NumberReady: 2},
 		}}
@@ -62,7 +62,7 @@ func TestStatusOfVMNodes(t *testing.T) {
 		}
 	}
 	const pods, vms = v1alpha1.WorkloadContainer, v1alpha1.WorkloadVMPassthrough
-	c := newCensuses()
+	c := newNodeSummaries()
 	for _, step := range []struct {
 		node *v1alpha1.RBLNNode
 		want string
@@ -109,7 +109,7 @@ func TestNoClassWithoutAUse(t *testing.T) {
 		{"vfioManager: {enabled: true}", "container", "dra", "vf1", "npu npu-vf1 vfio-npu"},
 		{"vfioManager: {enabled: true}\ndevicePlugin: {enabled: true}", "container", "device-plugin", "", "npu"},
 	} {
-		c := newCensuses()
+		c := newNodeSummaries()
 		c.observe(&v1alpha1.RBLNNode{Status: v1alpha1.RBLNNodeStatus{Devices: []v1alpha1.Device{{PartitionMode: "vf1"}, {PartitionMode: "vf4"}}}})
 		c.observe(&v1alpha1.RBLNNode{Spec: v1alpha1.RBLNNodeSpec{Workload: tc.workload, API: tc.api}, Status: v1alpha1.RBLNNodeStatus{Devices: []v1alpha1.Device{{PartitionMode: tc.mode}}}})
 		seen := observation{rules: cluster.Rules{Spec: specOf(t, tc.spec), Capabilities: cluster.Capabilities{DRA: true}, Recorded: cluster.Choice{API: v1alpha1.APIDRA}}}
@@ -120,21 +120,21 @@ func TestNoClassWithoutAUse(t *testing.T) {
 	}
 }
 
-func TestCensus(t *testing.T) {
+func TestNodeSummaries(t *testing.T) {
 	node := func(i int, ready metav1.ConditionStatus) *v1alpha1.RBLNNode {
 		return &v1alpha1.RBLNNode{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("n", i)}, Status: v1alpha1.RBLNNodeStatus{
 			NPUs: 1, Conditions: []metav1.Condition{{Type: v1alpha1.NodeReady, Status: ready, Reason: "NoDriver", Message: strings.Repeat("é", 30000)}},
 		}}
 	}
-	c := newCensus()
+	c := newNodeSummaries()
 	for i := range 6 {
 		c.observe(node(i, metav1.ConditionFalse))
 	}
 	if !c.observe(node(0, metav1.ConditionTrue)) || c.observe(node(0, metav1.ConditionTrue)) || c.observe(node(2, metav1.ConditionFalse)) {
 		t.Error("observe should report changes, and only changes")
 	}
-	c.remove("n1")
-	got := c.count()
+	c.forget("n1")
+	got, _ := c.count()
 	if got.ready != 1 || got.waiting != 4 || len(got.examples) != namedNodes || !strings.HasPrefix(got.examples[0], "n2 (NoDriver: é") || len(got.examples[0]) > 500 {
 		t.Errorf("count = %+v", got)
 	}
@@ -224,8 +224,8 @@ func TestEnvironmentFollowsTheSpec(t *testing.T) {
 
 func TestClassesFollowTheDriverName(t *testing.T) {
 	classes, err := deviceClasses(observation{
-		rules: cluster.Rules{Spec: customSpec()}, nodes: headcount{vf1: true, vf4: true},
-		vms: headcount{vf1: true, vf4: true, apis: map[v1alpha1.API]int32{v1alpha1.APIDRA: 1}},
+		rules: cluster.Rules{Spec: customSpec()}, nodes: nodeCounts{vf1: true, vf4: true},
+		vms: nodeCounts{vf1: true, vf4: true, apis: map[v1alpha1.API]int32{v1alpha1.APIDRA: 1}},
 	})
 	if err != nil {
 		t.Fatal(err)

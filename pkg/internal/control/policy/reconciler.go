@@ -48,13 +48,13 @@ var everything = reconcile.Request{NamespacedName: client.ObjectKey{Name: "all"}
 type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
 
 type reconciler struct {
-	client  client.Client
-	applier *cluster.Applier
-	cluster *cluster.Watcher
-	install cluster.Install
-	census  *censuses
-	fleet   *metrics.Fleet
-	events  record.EventRecorder
+	client    client.Client
+	applier   *cluster.Applier
+	cluster   *cluster.Watcher
+	install   cluster.Install
+	summaries *nodeSummaries
+	fleet     *metrics.Fleet
+	events    record.EventRecorder
 	// webhooks is nil if they are turned off.
 	webhooks *admission.Admission
 	// watchClasses is called, and then cleared, once the cluster has DeviceClasses.
@@ -67,7 +67,7 @@ type reconciler struct {
 // Register adds the reconciler to a manager.
 func Register(mgr manager.Manager, watcher *cluster.Watcher, install cluster.Install, fleet *metrics.Fleet, webhooks *admission.Admission) error {
 	r := &reconciler{
-		client: mgr.GetClient(), applier: cluster.NewApplier(mgr.GetClient()), cluster: watcher, install: install, census: newCensuses(),
+		client: mgr.GetClient(), applier: cluster.NewApplier(mgr.GetClient()), cluster: watcher, install: install, summaries: newNodeSummaries(),
 		fleet: fleet, events: cluster.Recorder(mgr), webhooks: webhooks,
 	}
 	all := func(context.Context) []reconcile.Request { return []reconcile.Request{everything} }
@@ -83,8 +83,8 @@ func Register(mgr manager.Manager, watcher *cluster.Watcher, install cluster.Ins
 		Watches(&corev1.Service{}, batched(always, always)).
 		Watches(&appsv1.DaemonSet{}, batched(func(set client.Object) bool { return isAgent(set) || isVendors(set.(*appsv1.DaemonSet)) }, isAgent)).
 		Watches(&v1alpha1.RBLNNode{}, batched(
-			func(node client.Object) bool { return r.census.observe(node.(*v1alpha1.RBLNNode)) },
-			func(node client.Object) bool { r.census.forget(node.GetName()); return true },
+			func(node client.Object) bool { return r.summaries.observe(node.(*v1alpha1.RBLNNode)) },
+			func(node client.Object) bool { r.summaries.forget(node.GetName()); return true },
 		)).
 		WatchesRawSource(watcher.OnChange(all)).
 		// One pass in any case, so that the metrics tell of a missing policy.
@@ -136,7 +136,7 @@ func (r *reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 		namespace: r.install.Namespace, invalid: cluster.Validate(&active.Spec), agent: &appsv1.DaemonSet{},
 		rules: cluster.Rules{Spec: &active.Spec, Capabilities: r.cluster.Capabilities()},
 	}
-	seen.nodes, seen.vms = r.census.count()
+	seen.nodes, seen.vms = r.summaries.count()
 	if r.webhooks != nil {
 		seen.admission = r.webhooks.Status()
 	}

@@ -42,7 +42,7 @@ type observation struct {
 	// agent is empty while the DaemonSet does not exist.
 	agent *appsv1.DaemonSet
 	// nodes are those for containers.
-	nodes, vms headcount
+	nodes, vms nodeCounts
 }
 
 func activeStatus(policy *v1beta1.RBLNClusterPolicy, seen observation) v1beta1.RBLNClusterPolicyStatus {
@@ -74,7 +74,7 @@ func activeStatus(policy *v1beta1.RBLNClusterPolicy, seen observation) v1beta1.R
 	return status
 }
 
-func workloadStatus(agent v1beta1.ComponentStatus, nodes headcount) v1beta1.WorkloadStatus {
+func workloadStatus(agent v1beta1.ComponentStatus, nodes nodeCounts) v1beta1.WorkloadStatus {
 	status := v1beta1.WorkloadStatus{Type: agent.WorkloadType, NodeCount: agent.Desired}
 	switch {
 	case agent.Desired == 0:
@@ -111,7 +111,7 @@ func readiness(workloads []v1beta1.WorkloadStatus) (reason, message string) {
 }
 
 // agentStatus believes the nodes' reports only while the pods are up, since a dead agent's last report stays.
-func agentStatus(seen observation, workload v1beta1.WorkloadType, nodes headcount) v1beta1.ComponentStatus {
+func agentStatus(seen observation, workload v1beta1.WorkloadType, nodes nodeCounts) v1beta1.ComponentStatus {
 	pods := seen.agent.Status
 	// A pod that stays on a node tainted since is counted only as misscheduled.
 	running := pods.NumberReady + pods.NumberMisscheduled

@@ -122,7 +122,7 @@ func (u *uninstaller) survey(ctx context.Context) error {
 	}
 	all, err := u.nodes(ctx)
 	for _, node := range all {
-		if len(node.Status.Conditions) > 0 { // a trimmed Node has only a Ready that is not true
+		if cluster.NodeIsDown(node) {
 			u.down[node.Name] = true
 		}
 	}
