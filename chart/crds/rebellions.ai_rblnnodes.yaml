@@ -83,6 +83,12 @@ spec:
               apiReason:
                 description: APIReason says why that API was chosen.
                 type: string
+              apiReasonCode:
+                description: APIReasonCode is Unmet or TurnedOff if the node lacks
+                  the API that was asked for. Where it disagrees with apiReason, apiReason
+                  holds.
+                maxLength: 64
+                type: string
               keepBinding:
                 description: KeepBinding forbids the agent to bind an NPU to another
                   kernel driver.
@@ -109,6 +115,12 @@ spec:
                 description: Withdrawal, if not empty, has the node offer no NPU and
                   says why. Its holders are still served.
                 maxLength: 512
+                type: string
+              withdrawalCode:
+                description: WithdrawalCode is the withdrawal's cause as one word,
+                  such as DriverUpgrade. Where it disagrees with withdrawal, withdrawal
+                  holds.
+                maxLength: 64
                 type: string
               workload:
                 description: |-

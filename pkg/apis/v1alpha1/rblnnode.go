@@ -123,6 +123,9 @@ type RBLNNodeSpec struct {
 	// APIReason says why that API was chosen.
 	// +optional
 	APIReason string `json:"apiReason,omitempty"`
+	// APIReasonCode is Unmet or TurnedOff if the node lacks the API that was asked for. Where it disagrees with apiReason, apiReason holds.
+	// +optional
+	APIReasonCode APIReasonCode `json:"apiReasonCode,omitempty"`
 	// Workload is what the node's NPUs should be used by. For virtual machines, the API device-plugin
 	// means the sandbox device plugin.
 	// +optional
@@ -144,6 +147,9 @@ type RBLNNodeSpec struct {
 	// +kubebuilder:validation:MaxLength=512
 	// +optional
 	Withdrawal string `json:"withdrawal,omitempty"`
+	// WithdrawalCode is the withdrawal's cause as one word, such as DriverUpgrade. Where it disagrees with withdrawal, withdrawal holds.
+	// +optional
+	WithdrawalCode WithdrawalCode `json:"withdrawalCode,omitempty"`
 	// PermittedDriver is the ID of the driver for which the loaded module may be unloaded, once the
 	// withdrawal is complete.
 	// +kubebuilder:validation:MaxLength=64

@@ -315,7 +315,7 @@ func (s vendorSite) testHandBack(t *testing.T) {
 	stop := s.startController(t)
 	defer stop()
 	s.awaitCondition(t, v1beta1.PolicyHandedBack, "HandingBack", jobs+"/job on npu")
-	s.await(t, report, func() bool { return report.Spec.Withdrawal == cluster.HandingBack })
+	s.await(t, report, func() bool { return report.Spec.WithdrawalCode == v1alpha1.WithdrawalHandBack })
 	s.awaitRestartTaint(t, "npu", false)
 	s.await(t, agentSet(), exists)
 

@@ -310,7 +310,9 @@ func (f *fleet) testOwners(t *testing.T) {
 	node, report := &corev1.Node{ObjectMeta: named("n1")}, &v1alpha1.RBLNNode{ObjectMeta: named("n1")}
 	f.await(t, node, func() bool { return !hasUpgradeTaint(node) && node.Labels[cluster.UpgradeStateLabel] == "" })
 	// The upgrade's withdrawal gives way to the one that precedes taking the agent off the node.
-	f.await(t, report, func() bool { return report.Spec.Withdrawal == cluster.Leaving && report.Spec.PermittedDriver == "" })
+	f.await(t, report, func() bool {
+		return report.Spec.WithdrawalCode == v1alpha1.WithdrawalOutOfScope && report.Spec.PermittedDriver == ""
+	})
 	f.expectJobs(t, "serving")
 	f.run(t, f.kubectl, "label", "node", "n1", "rebellions.ai/npu.deploy.skip-")
 	f.awaitOpen(t, "8", "upgrade-done")

@@ -29,8 +29,6 @@ const (
 	name = "rbln-canary"
 	// sinceAnnotation, on the ConfigMap, is the time before which the agent has not run.
 	sinceAnnotation = "rebellions.ai/canary-since"
-	// notGiven is the withdrawal of a node whose labels have gone back to the vendor's operator.
-	notGiven = "the node's labels have given it back to the vendor's operator: uninstall the canary, or label the node again"
 	// interval is that of polling, which for four objects costs less than a cache.
 	interval = 2 * time.Second
 )
@@ -160,10 +158,5 @@ func (s *settings) instruct(node *corev1.Node, report *v1alpha1.RBLNNode) {
 	spec.API, spec.APIReason = s.api, "a canary uses the API of the vendor's operator"
 	spec.Workload, spec.KeepBinding = v1alpha1.WorkloadContainer, true
 	spec.OutOfService, _ = nodes.OutOfService(node.Annotations[v1alpha1.OutOfServiceAnnotation], spec.OutOfService)
-	// GiveBack's withdrawal is left alone, and serves as well.
-	if given := s.given(node); given && spec.Withdrawal == notGiven {
-		spec.Withdrawal = ""
-	} else if !given && spec.Withdrawal == "" {
-		spec.Withdrawal = notGiven
-	}
+	cluster.SyncWithdrawal(spec, v1alpha1.WithdrawalCanaryUnlabelled, !s.given(node))
 }

@@ -2,7 +2,6 @@ package canary
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -24,8 +23,6 @@ import (
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
-const leaving = "the canary is being uninstalled"
-
 // Options configure GiveBack.
 type Options struct {
 	Namespace string
@@ -41,6 +38,8 @@ type leaver struct {
 	Options
 	*settings
 	client client.Client
+	// quietSince is when the vendor's pods became the node's only holders.
+	quietSince time.Time
 }
 
 // GiveBack takes the canary off its node, unless pods that our agent started hold NPUs there: the vendor's
@@ -55,11 +54,8 @@ func GiveBack(ctx context.Context, config *rest.Config, options Options) error {
 		return client.IgnoreNotFound(err) // an install that failed, and started nothing
 	}
 	l := &leaver{Options: options, settings: s, client: c}
-	if err := l.vacate(ctx); err != nil {
-		// Also after an interrupt, within a pod's grace period.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 25*time.Second)
-		defer cancel()
-		return errors.Join(err, l.lift(ctx))
+	if err := l.drain(ctx); err != nil {
+		return err
 	}
 	if err := l.remove(ctx); err != nil {
 		return fmt.Errorf("%w; the canary is partly removed, so uninstall again", err)
@@ -68,45 +64,52 @@ func GiveBack(ctx context.Context, config *rest.Config, options Options) error {
 	return nil
 }
 
-// vacate returns nil once the node takes no more pods, and only the vendor's hold its NPUs.
-func (l *leaver) vacate(ctx context.Context) error {
+// drain returns nil once the node takes no more pods, and only the vendor's pods hold its NPUs.
+func (l *leaver) drain(ctx context.Context) error {
 	if l.since.IsZero() {
 		return nil
 	}
-	// Before the withdrawal too, so that the usual refusal does not disturb the node.
-	if _, err := l.vendorsHolders(ctx); err != nil {
-		return err
-	}
-	l.say("Withdrawing the NPUs of node %s", l.node)
-	if _, err := cluster.Withdraw(ctx, l.client, l.node, leaving); err != nil {
-		return err
-	}
-	var quietSince time.Time
-	done, err := cluster.Await(ctx, l.Timeout, func() (bool, error) {
-		report := &v1alpha1.RBLNNode{}
-		if err := l.client.Get(ctx, client.ObjectKey{Name: l.node}, report); err != nil {
-			return true, cluster.IgnoreAbsent(err)
-		}
-		theirs, err := l.vendorsHolders(ctx)
-		if err != nil || report.Status.ObservedGeneration != report.Generation {
-			return false, err
-		}
-		// With the vendor's pods left, the agent never calls the withdrawal complete.
-		if len(theirs) == 0 || slices.ContainsFunc(report.Status.Holders, func(holder v1alpha1.Holder) bool {
-			return holder.Kind != v1alpha1.HolderForeign && !theirs[holder.Namespace+"/"+holder.Name]
-		}) {
-			quietSince = time.Time{}
-			return meta.IsStatusConditionTrue(report.Status.Conditions, v1alpha1.NodeWithdrawn), nil
-		}
-		if quietSince.IsZero() {
-			quietSince = time.Now()
-		}
-		return time.Since(quietSince) >= l.Settle, nil
-	})
-	if err == nil && !done {
+	finished, err := cluster.Drain{
+		Check: func(ctx context.Context) error {
+			_, err := l.vendorsHolders(ctx)
+			return err
+		},
+		Withdraw: func(ctx context.Context) error {
+			l.say("Withdrawing the NPUs of node %s", l.node)
+			_, err := cluster.Withdraw(ctx, l.client, l.node, v1alpha1.WithdrawalCanaryUninstall)
+			return err
+		},
+		Done:    l.drained,
+		Lift:    l.lift,
+		Timeout: l.Timeout,
+	}.Run(ctx)
+	if err == nil && !finished {
 		l.say("Warning: the agent did not finish within %s, so the node may keep RSD groups and CDI files until it reboots", l.Timeout)
 	}
 	return err
+}
+
+func (l *leaver) drained(ctx context.Context) (bool, error) {
+	report := &v1alpha1.RBLNNode{}
+	if err := l.client.Get(ctx, client.ObjectKey{Name: l.node}, report); err != nil {
+		return true, cluster.IgnoreAbsent(err)
+	}
+	theirs, err := l.vendorsHolders(ctx)
+	if err != nil || report.Status.ObservedGeneration != report.Generation {
+		return false, err
+	}
+	hasOurHolder := slices.ContainsFunc(report.Status.Holders, func(holder v1alpha1.Holder) bool {
+		return holder.Kind != v1alpha1.HolderForeign && !theirs[holder.Namespace+"/"+holder.Name]
+	})
+	if len(theirs) == 0 || hasOurHolder {
+		l.quietSince = time.Time{}
+		return meta.IsStatusConditionTrue(report.Status.Conditions, v1alpha1.NodeWithdrawn), nil
+	}
+	// While the vendor's pods remain, the agent never calls the withdrawal complete, so a quiet period must do.
+	if l.quietSince.IsZero() {
+		l.quietSince = time.Now()
+	}
+	return time.Since(l.quietSince) >= l.Settle, nil
 }
 
 // vendorsHolders returns the pods that the vendor's plugin started and their claims, as namespace/name.
@@ -152,11 +155,11 @@ func isOurName(device string) bool {
 // lift ends our withdrawal, or that of a run that was killed.
 func (l *leaver) lift(ctx context.Context) error {
 	report := &v1alpha1.RBLNNode{}
-	if err := l.client.Get(ctx, client.ObjectKey{Name: l.node}, report); err != nil || report.Spec.Withdrawal != leaving {
+	if err := l.client.Get(ctx, client.ObjectKey{Name: l.node}, report); err != nil || report.Spec.Migrated().WithdrawalCode != v1alpha1.WithdrawalCanaryUninstall {
 		return cluster.IgnoreAbsent(err)
 	}
-	// Run ends this one if the labels allow it.
-	_, err := cluster.Withdraw(ctx, l.client, l.node, notGiven)
+	// Run lifts this withdrawal in turn if the node's labels still give it to the canary.
+	_, err := cluster.Withdraw(ctx, l.client, l.node, v1alpha1.WithdrawalCanaryUnlabelled)
 	return err
 }
 

@@ -19,8 +19,6 @@ const (
 	// KeptAnnotation marks a node that got the device plugin only because it could not have DRA,
 	// so that upgrading it changes nothing. It is on the Node, which outlasts the RBLNNode.
 	KeptAnnotation = "rebellions.ai/npu.kept-api"
-	// Unmet begins the reason of a node that did not get what its label or the values ask for.
-	Unmet = "cannot follow "
 
 	noDRA = "the cluster does not serve resource.k8s.io/v1"
 )
@@ -29,6 +27,13 @@ const (
 type Choice struct {
 	API    v1alpha1.API
 	Reason string
+	// Code is empty if the node has the API that was asked for.
+	Code v1alpha1.APIReasonCode
+}
+
+// unmet returns the choice of a node that gets api because it cannot have what was asked for.
+func unmet(api v1alpha1.API, problem string) Choice {
+	return Choice{API: api, Reason: v1alpha1.APIReasonUnmet.Prefix() + problem, Code: v1alpha1.APIReasonUnmet}
 }
 
 // Rules hold all that decides a node's API, apart from the node.
@@ -44,18 +49,18 @@ func (r Rules) Asked() Choice {
 	plugin, dra := r.Spec.DevicePlugin.Enabled, r.Spec.DRAKubeletPlugin.Enabled
 	switch {
 	case ptr.Deref(plugin, false):
-		return Choice{v1alpha1.APIDevicePlugin, "devicePlugin.enabled is true"}
+		return Choice{API: v1alpha1.APIDevicePlugin, Reason: "devicePlugin.enabled is true"}
 	case ptr.Deref(dra, false):
-		return Choice{v1alpha1.APIDRA, "draKubeletPlugin.enabled is true"}
+		return Choice{API: v1alpha1.APIDRA, Reason: "draKubeletPlugin.enabled is true"}
 	case plugin != nil && dra != nil:
-		return Choice{v1alpha1.APINone, "devicePlugin.enabled and draKubeletPlugin.enabled are both false"}
+		return Choice{API: v1alpha1.APINone, Reason: "devicePlugin.enabled and draKubeletPlugin.enabled are both false"}
 	case plugin != nil:
-		return Choice{v1alpha1.APIDRA, "devicePlugin.enabled is false"}
+		return Choice{API: v1alpha1.APIDRA, Reason: "devicePlugin.enabled is false"}
 	case dra != nil:
-		return Choice{v1alpha1.APIDevicePlugin, "draKubeletPlugin.enabled is false"}
+		return Choice{API: v1alpha1.APIDevicePlugin, Reason: "draKubeletPlugin.enabled is false"}
 	case r.Spec.DevicePlugin.ImageSpec != v1beta1.ImageSpec{}:
 		// The chart never renders it, so this was written for the vendor's CRD, where enabled defaults to true.
-		return Choice{v1alpha1.APIDevicePlugin, "the policy names the vendor's device plugin image"}
+		return Choice{API: v1alpha1.APIDevicePlugin, Reason: "the policy names the vendor's device plugin image"}
 	default:
 		return Choice{}
 	}
@@ -81,7 +86,9 @@ func (r Rules) ForNode(node *corev1.Node, current v1alpha1.API) Choice {
 }
 
 func turnedOff(node *corev1.Node, component string) Choice {
-	return Choice{v1alpha1.APINone, TurnedOff + rbln.DeployPrefix + component + "=" + node.Labels[rbln.DeployPrefix+component]}
+	label := rbln.DeployPrefix + component
+	reason := v1alpha1.APIReasonTurnedOff.Prefix() + label + "=" + node.Labels[label]
+	return Choice{API: v1alpha1.APINone, Reason: reason, Code: v1alpha1.APIReasonTurnedOff}
 }
 
 func (r Rules) choose(node *corev1.Node, current v1alpha1.API) Choice {
@@ -100,20 +107,20 @@ func (r Rules) choose(node *corev1.Node, current v1alpha1.API) Choice {
 	case label == "":
 		return r.unlabelled(node, current, obstacle)
 	case api == v1alpha1.APIDevicePlugin, api == v1alpha1.APIDRA && obstacle == "":
-		return Choice{api, fmt.Sprintf("the node has the label %s=%s", APILabel, label)}
+		return Choice{API: api, Reason: fmt.Sprintf("the node has the label %s=%s", APILabel, label)}
 	case api == v1alpha1.APIDRA:
 		problem = obstacle
 	}
-	unmet := fmt.Sprintf("%sthe label %s=%s: %s", Unmet, APILabel, label, problem)
+	problem = fmt.Sprintf("the label %s=%s: %s", APILabel, label, problem)
 	if serves(current) {
 		// Falling back on the other rules could drain the node for a typing mistake.
-		return Choice{current, unmet}
+		return unmet(current, problem)
 	}
 	choice := r.unlabelled(node, current, obstacle)
 	if choice.API == "" {
 		return Choice{}
 	}
-	return Choice{choice.API, unmet}
+	return unmet(choice.API, problem)
 }
 
 // unlabelled applies the values and then the record. An obstacle says why the node cannot have DRA.
@@ -124,22 +131,22 @@ func (r Rules) unlabelled(node *corev1.Node, current v1alpha1.API, obstacle stri
 		if r.Recorded.API == "" {
 			return Choice{}
 		}
-		wanted = Choice{r.Recorded.API, "the cluster's recorded choice: " + r.Recorded.Reason}
+		wanted = Choice{API: r.Recorded.API, Reason: "the cluster's recorded choice: " + r.Recorded.Reason}
 	}
 	switch {
 	case wanted.API != v1alpha1.APIDRA:
 		return wanted
 	case obstacle != "" && current == v1alpha1.APIDRA:
 		// One API server that answers wrongly during an upgrade must not drain every node.
-		return Choice{current, Unmet + "the choice of DRA: " + obstacle}
+		return unmet(current, "the choice of DRA: "+obstacle)
 	case obstacle != "" && !ptr.Deref(r.Spec.DevicePlugin.Enabled, true):
-		return Choice{v1alpha1.APINone, Unmet + "the choice of DRA: " + obstacle + ", and devicePlugin.enabled is false"}
+		return unmet(v1alpha1.APINone, "the choice of DRA: "+obstacle+", and devicePlugin.enabled is false")
 	case obstacle != "" && asked:
-		return Choice{v1alpha1.APIDevicePlugin, Unmet + "draKubeletPlugin.enabled=true: " + obstacle}
+		return unmet(v1alpha1.APIDevicePlugin, "draKubeletPlugin.enabled=true: "+obstacle)
 	case obstacle != "":
-		return Choice{v1alpha1.APIDevicePlugin, obstacle}
+		return Choice{API: v1alpha1.APIDevicePlugin, Reason: obstacle}
 	case !asked && kept(node):
-		return Choice{v1alpha1.APIDevicePlugin, "kept from before the node could use DRA; to move it, label it " + APILabel + "=dra"}
+		return Choice{API: v1alpha1.APIDevicePlugin, Reason: "kept from before the node could use DRA; to move it, label it " + APILabel + "=dra"}
 	default:
 		return wanted
 	}

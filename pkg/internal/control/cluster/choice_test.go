@@ -93,7 +93,7 @@ func TestForNode(t *testing.T) {
 		rules, node := tc.cluster.rules(), tc.node.build("n")
 		got := rules.ForNode(node, tc.node.current)
 		kept := rules.Kept(node, got.API) != ""
-		if got.API != tc.want || strings.HasPrefix(got.Reason, Unmet) != tc.unmet || kept != tc.kept || (got.Reason == "") != (tc.want == "") {
+		if got.API != tc.want || strings.HasPrefix(got.Reason, "cannot follow ") != tc.unmet || (got.Code == v1alpha1.APIReasonUnmet) != tc.unmet || kept != tc.kept || (got.Reason == "") != (tc.want == "") {
 			t.Errorf("%s: %+v, kept %t", tc.name, got, kept)
 		}
 		if again := rules.ForNode(node, got.API); again != got {

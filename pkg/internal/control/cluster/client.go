@@ -15,9 +15,7 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
@@ -85,15 +83,4 @@ func Await(ctx context.Context, timeout time.Duration, check func() (bool, error
 		return done || time.Now().After(deadline), err
 	})
 	return done, err
-}
-
-// Withdraw sets the reason for which a node offers no NPU, and returns its RBLNNode's new generation.
-// An empty reason ends the withdrawal. A node without an RBLNNode offers none as it is.
-func Withdraw(ctx context.Context, c client.Writer, node, reason string) (generation int64, err error) {
-	report := &v1alpha1.RBLNNode{ObjectMeta: metav1.ObjectMeta{Name: node}}
-	patch := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"spec":{"withdrawal":%q}}`, reason))
-	if err := c.Patch(ctx, report, patch); IgnoreAbsent(err) != nil {
-		return 0, fmt.Errorf("write RBLNNode %s: %w", node, err)
-	}
-	return report.Generation, nil
 }

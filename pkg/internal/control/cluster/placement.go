@@ -15,12 +15,6 @@ import (
 )
 
 const (
-	// Leaving is the reason of the withdrawal that comes before the agent leaves a node.
-	Leaving = "the node has the label " + SkipLabel + "=true, or no longer matches the agent's nodeSelector or affinity"
-	// HandingBack is the reason of the withdrawal that comes before a rollback to the vendor's release.
-	HandingBack = "the cluster is being handed back to the vendor's operator"
-	// TurnedOff begins the reason of a node whose deploy label takes its API away.
-	TurnedOff = "turned off by the label "
 	// MetricsService names the Service of the agents' metrics.
 	MetricsService = "rbln-metrics-exporter-service"
 

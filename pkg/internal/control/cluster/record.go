@@ -33,7 +33,7 @@ func ReadRecord(ctx context.Context, c client.Reader, namespace string) (Choice,
 		return Choice{}, ErrBadRecord
 	}
 	// The reason's key is the API that it explains, so that an edit of api leaves no false reason.
-	return Choice{api, cmp.Or(record.Data[reasonKey(api)], "set in ConfigMap "+RecordName)}, nil
+	return Choice{API: api, Reason: cmp.Or(record.Data[reasonKey(api)], "set in ConfigMap "+RecordName)}, nil
 }
 
 func reasonKey(api v1alpha1.API) string { return "reason." + string(api) }
@@ -60,10 +60,10 @@ func MakeRecord(ctx context.Context, c client.Client, namespace string, rules Ru
 func (r Rules) firstChoice(nodes []corev1.Node, reports []v1alpha1.RBLNNode) Choice {
 	// Dropping the value that the cluster was installed with then moves no node.
 	if asked := r.Asked(); asked.API == v1alpha1.APIDevicePlugin || asked.API == v1alpha1.APIDRA && r.Capabilities.DRA {
-		return Choice{asked.API, "the enabled values asked for it at the time"}
+		return Choice{API: asked.API, Reason: "the enabled values asked for it at the time"}
 	}
 	if !r.Capabilities.DRA {
-		return Choice{v1alpha1.APIDevicePlugin, "the cluster did not serve resource.k8s.io/v1 at the time"}
+		return Choice{API: v1alpha1.APIDevicePlugin, Reason: "the cluster did not serve resource.k8s.io/v1 at the time"}
 	}
 
 	given := make(map[string]v1alpha1.API, len(reports))
@@ -87,13 +87,13 @@ func (r Rules) firstChoice(nodes []corev1.Node, reports []v1alpha1.RBLNNode) Cho
 	const restored = "the nodes already used it" // so the record was lost
 	switch {
 	case following[v1alpha1.APIDRA] > following[v1alpha1.APIDevicePlugin]:
-		return Choice{v1alpha1.APIDRA, restored}
+		return Choice{API: v1alpha1.APIDRA, Reason: restored}
 	case following[v1alpha1.APIDevicePlugin] > 0:
-		return Choice{v1alpha1.APIDevicePlugin, restored}
+		return Choice{API: v1alpha1.APIDevicePlugin, Reason: restored}
 	case serving != "":
-		return Choice{v1alpha1.APIDevicePlugin, fmt.Sprintf("node %s already served %s", serving, rbln.Resource)}
+		return Choice{API: v1alpha1.APIDevicePlugin, Reason: fmt.Sprintf("node %s already served %s", serving, rbln.Resource)}
 	default:
-		return Choice{v1alpha1.APIDRA, "the cluster served resource.k8s.io/v1, and no node served " + rbln.Resource}
+		return Choice{API: v1alpha1.APIDRA, Reason: "the cluster served resource.k8s.io/v1, and no node served " + rbln.Resource}
 	}
 }
 

@@ -61,10 +61,9 @@ func (r Rules) ContainersUseDRA() bool { return r.choose(&corev1.Node{}, "").API
 func (r Rules) VMsUseDRA() bool { return r.forVMs(&corev1.Node{}, "").API == v1alpha1.APIDRA }
 
 func (r Rules) forVMs(node *corev1.Node, current v1alpha1.API) Choice {
-	const unmet = Unmet + "the workload vm-passthrough: "
 	sandbox := HasSandboxPlugin(r.Spec)
 	if sandbox && Deployed(node, "sandbox-device-plugin") {
-		return Choice{v1alpha1.APIDevicePlugin, "sandboxDevicePlugin.enabled is true"}
+		return Choice{API: v1alpha1.APIDevicePlugin, Reason: "sandboxDevicePlugin.enabled is true"}
 	}
 	problem := "neither vfioManager nor sandboxDevicePlugin is enabled"
 	if bindsVFIO(r.Spec) {
@@ -80,7 +79,7 @@ func (r Rules) forVMs(node *corev1.Node, current v1alpha1.API) Choice {
 	if sandbox {
 		return turnedOff(node, "sandbox-device-plugin")
 	}
-	return Choice{v1alpha1.APINone, unmet + problem}
+	return unmet(v1alpha1.APINone, "the workload vm-passthrough: "+problem)
 }
 
 // validateWorkload is the vendor's rule, except that DRA may stand in for the sandbox device plugin.

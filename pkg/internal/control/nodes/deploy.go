@@ -48,16 +48,14 @@ func deploy(policy *v1beta1.RBLNClusterPolicySpec, node *corev1.Node, report *v1
 		}
 	}
 
-	if spec.Withdrawal == cluster.HandingBack { // no reconciler runs while that is wanted
-		spec.Withdrawal = ""
+	// No reconciler runs during a hand-back, so this hand-back was called off.
+	if spec.WithdrawalCode == v1alpha1.WithdrawalHandBack {
+		spec.SetWithdrawal(v1alpha1.WithdrawalNone)
 	}
-	// A withdrawal for another reason is left alone, and serves as well.
-	if wanted && spec.Withdrawal == cluster.Leaving {
-		spec.Withdrawal = ""
-	} else if !wanted && spec.Withdrawal == "" {
-		spec.Withdrawal = cluster.Leaving
-	}
-	hasAgent := report.UID != "" && (node.Labels[cluster.AgentLabel] == "true" || report.Status.NPUs > 0) || len(report.Status.Holders) > 0
+	cluster.SyncWithdrawal(spec, v1alpha1.WithdrawalOutOfScope, !wanted)
+
+	agentSeen := node.Labels[cluster.AgentLabel] == "true" || report.Status.NPUs > 0
+	hasAgent := (report.UID != "" && agentSeen) || len(report.Status.Holders) > 0
 	stays := wanted || hasAgent && !withdrawn(report)
 	labels[cluster.AgentLabel] = trueIf(found == present && stays)
 	return !stays

@@ -81,7 +81,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if err != nil && !errors.Is(err, cluster.ErrBadRecord) { // the policy's status reports that one
 		return reconcile.Result{}, fmt.Errorf("read the recorded choice of API: %w", err)
 	}
-	spec := report.Spec
+	spec := report.Spec.Migrated()
 	var tooLong bool
 	spec.OutOfService, tooLong = OutOfService(node.Annotations[v1alpha1.OutOfServiceAnnotation], spec.OutOfService)
 	// With a refused policy, or no choice yet, the node keeps its API and workload.
@@ -92,8 +92,10 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		if choice := rules.ForNode(node, report.Spec.API); choice.API != "" {
 			// Together, since the workload gives the API its meaning.
 			spec.API, spec.APIReason, spec.Workload = choice.API, choice.Reason, rules.Workload(node)
+			spec.APIReasonCode = choice.Code
 			if spec.Workload == v1alpha1.WorkloadVMPassthrough && ignoresWorkload(&report.Status) {
 				spec.API, spec.APIReason = v1alpha1.APINone, "the node is for virtual machines, and its agent has yet to be upgraded to serve them"
+				spec.APIReasonCode = ""
 			}
 			spec.KeepBinding = rules.KeepBinding(node, spec.KeepBinding)
 			if found == present {

@@ -51,7 +51,7 @@ func reportAPI(status *v1beta1.RBLNClusterPolicyStatus, seen observation) {
 	switch {
 	case len(unmet) > 0:
 		setCondition(status, v1beta1.PolicyAPIAsRequested, false, "RequestNotMet", strings.Join(unmet, ", ")+"; kubectl get rblnnodes -o wide shows every node")
-	case strings.HasPrefix(choice.Reason, cluster.Unmet):
+	case choice.Code == v1alpha1.APIReasonUnmet:
 		setCondition(status, v1beta1.PolicyAPIAsRequested, false, "RequestNotMet", choice.Reason)
 	default:
 		setCondition(status, v1beta1.PolicyAPIAsRequested, true, "RequestsMet", message)

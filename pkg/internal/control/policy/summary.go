@@ -4,14 +4,12 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/pkg/internal/prose"
 )
 
@@ -41,7 +39,7 @@ func summarize(node *v1alpha1.RBLNNode) nodeSummary {
 		waitingFor: waitingFor(node),
 		api:        node.Spec.API,
 		apiReason:  node.Spec.APIReason,
-		apiUnmet:   strings.HasPrefix(node.Spec.APIReason, cluster.Unmet),
+		apiUnmet:   node.Spec.Migrated().APIReasonCode == v1alpha1.APIReasonUnmet,
 	}
 	for _, device := range node.Status.Devices {
 		switch device.PartitionMode {
@@ -68,7 +66,7 @@ func (s *nodeSummaries) observe(node *v1alpha1.RBLNNode) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	before, known := s.byNode[node.Name]
-	if node.Spec.Withdrawal == cluster.Leaving {
+	if node.Spec.Migrated().WithdrawalCode == v1alpha1.WithdrawalOutOfScope {
 		delete(s.byNode, node.Name)
 		return known
 	}
@@ -143,7 +141,7 @@ func appendExample(examples []string, node, reason string) []string {
 func waitingFor(node *v1alpha1.RBLNNode) string {
 	ready := meta.FindStatusCondition(node.Status.Conditions, v1alpha1.NodeReady)
 	switch {
-	case strings.HasPrefix(node.Spec.APIReason, cluster.TurnedOff) && node.Status.API == v1alpha1.APINone:
+	case node.Spec.Migrated().APIReasonCode == v1alpha1.APIReasonTurnedOff && node.Status.API == v1alpha1.APINone:
 		return ""
 	case ready == nil:
 		return "no report from its agent: check its taints and its rbln-node pod"

@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/pkg/internal/control/driverpool"
@@ -28,7 +29,7 @@ const maxMessageLength = 2048
 // It returns once the policy has the condition HandedBack, or ctx has ended.
 func HandBack(ctx context.Context, config *rest.Config, namespace string) error {
 	// Force, because holders are no reason to end the withdrawal here.
-	u, err := newUninstaller(config, Options{Namespace: namespace, Force: true, Timeout: 5 * time.Second, Out: io.Discard}, cluster.HandingBack)
+	u, err := newUninstaller(config, Options{Namespace: namespace, Force: true, Timeout: 5 * time.Second, Out: io.Discard}, v1alpha1.WithdrawalHandBack)
 	if err != nil {
 		return err
 	}
@@ -51,7 +52,7 @@ func HandBack(ctx context.Context, config *rest.Config, namespace string) error 
 
 func (u *uninstaller) handBack(ctx context.Context) (done bool, err error) {
 	clear(u.down)
-	if err := u.survey(ctx); err != nil || u.policy == nil {
+	if err := u.readCluster(ctx); err != nil || u.policy == nil {
 		return false, err
 	}
 	// A restart during the rollback must leave alone what the vendor's operator is making under the same names.
@@ -61,7 +62,7 @@ func (u *uninstaller) handBack(ctx context.Context) (done bool, err error) {
 	waits := func(what string, names []string) error {
 		return u.report(ctx, metav1.ConditionFalse, "HandingBack", "waiting for "+what+": "+strings.Join(names, ", "))
 	}
-	pending, err := u.fence(ctx)
+	pending, err := u.withdrawAll(ctx)
 	if err != nil {
 		return false, err
 	}

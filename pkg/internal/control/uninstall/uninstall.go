@@ -1,11 +1,10 @@
-// Package uninstall takes the operator off a cluster: it fences the nodes, refuses while pods hold
+// Package uninstall takes the operator off a cluster: it withdraws the nodes, refuses while pods hold
 // NPUs, and removes what the controller and the agents have made. Every step can be repeated.
 // A hand-back takes the same steps, but waits for the pods and leaves the policy to the vendor's operator.
 package uninstall
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -48,7 +47,7 @@ type Options struct {
 	Force bool
 	// Hook says that Helm runs this. An installation that Helm did not make is then left alone.
 	Hook bool
-	// Timeout bounds each of the three waits: for the fence, the controller's pods and the nodes' pods.
+	// Timeout bounds each of the three waits: for the withdrawal, the controller's pods and the nodes' pods.
 	Timeout time.Duration
 	// Out gets the progress, written for a person.
 	Out io.Writer
@@ -58,8 +57,8 @@ type uninstaller struct {
 	Options
 	controllers appsv1.DeploymentList
 	client      client.Client
-	// reason is that of the withdrawal.
-	reason string
+	// code marks the withdrawals that this run sets and lifts.
+	code v1alpha1.WithdrawalCode
 	// policy is the active one, or nil.
 	policy *v1beta1.RBLNClusterPolicy
 	// down holds the nodes that are not Ready, which nothing waits for.
@@ -68,17 +67,17 @@ type uninstaller struct {
 	restartTaintsLifted bool
 }
 
-func newUninstaller(config *rest.Config, options Options, reason string) (*uninstaller, error) {
+func newUninstaller(config *rest.Config, options Options, code v1alpha1.WithdrawalCode) (*uninstaller, error) {
 	c, err := cluster.Connect(config, "rbln-uninstall")
 	if err != nil {
 		return nil, err
 	}
-	return &uninstaller{Options: options, client: c, reason: reason, down: map[string]bool{}}, nil
+	return &uninstaller{Options: options, client: c, code: code, down: map[string]bool{}}, nil
 }
 
 // Run uninstalls. If it refuses, or fails before it has deleted anything, the cluster serves as before.
 func Run(ctx context.Context, config *rest.Config, options Options) error {
-	u, err := newUninstaller(config, options, withdrawal)
+	u, err := newUninstaller(config, options, v1alpha1.WithdrawalUninstall)
 	if err != nil {
 		return err
 	}
@@ -93,14 +92,11 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 			return nil
 		}
 	}
-	if err := u.survey(ctx); err != nil {
+	if err := u.readCluster(ctx); err != nil {
 		return err
 	}
-	if err := u.vacate(ctx); err != nil {
-		// Also after an interrupt, within a pod's grace period.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 25*time.Second)
-		defer cancel()
-		return errors.Join(err, u.liftFence(ctx))
+	if err := u.drain(ctx); err != nil {
+		return err
 	}
 	if err := u.remove(ctx); err != nil {
 		return fmt.Errorf("%w; the operator is partly removed, so uninstall again", err)
@@ -108,7 +104,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	return nil
 }
 
-func (u *uninstaller) survey(ctx context.Context) error {
+func (u *uninstaller) readCluster(ctx context.Context) error {
 	var policies v1beta1.RBLNClusterPolicyList
 	if err := u.client.List(ctx, &policies); cluster.IgnoreAbsent(err) != nil {
 		return fmt.Errorf("list policies: %w", err)

@@ -16,20 +16,13 @@ import (
 	"rbln-npu-operator/pkg/internal/control/cluster"
 )
 
-// withdrawal is our reason in an RBLNNode's spec. A withdrawal for another reason is left alone.
-const withdrawal = "the kernel driver is being replaced"
-
-// spec returns the RBLNNode's spec with the plan's fence.
+// spec returns the RBLNNode's spec with the plan's withdrawal and permit.
 func (p *plan) spec(f *facts) v1alpha1.RBLNNodeSpec {
 	spec := f.report.Spec
 	if f.report.UID == "" {
 		return spec
 	}
-	if p.withdraw && spec.Withdrawal == "" {
-		spec.Withdrawal = withdrawal
-	} else if !p.withdraw && spec.Withdrawal == withdrawal {
-		spec.Withdrawal = ""
-	}
+	cluster.SyncWithdrawal(&spec, v1alpha1.WithdrawalDriverUpgrade, p.withdraw)
 	spec.PermittedDriver = p.permit
 	return spec
 }

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/control/driverpool"
 	"rbln-npu-operator/pkg/internal/podinfo"
 	"rbln-npu-operator/pkg/internal/rbln"
@@ -150,7 +151,7 @@ func (f *facts) proceed(now progress, p *plan) progress {
 	now.target = f.wanted.id
 	switch {
 	case now.state == reopening:
-		if f.tainted() || f.report.Spec.Withdrawal == withdrawal {
+		if f.tainted() || f.report.Spec.Migrated().WithdrawalCode == v1alpha1.WithdrawalDriverUpgrade {
 			return now
 		}
 		return progress{state: done}

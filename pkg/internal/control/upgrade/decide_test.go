@@ -65,7 +65,7 @@ func loaded(id string) change {
 
 func recorded(p progress) change {
 	return func(f *facts) {
-		p.target, p.healthy, p.since, f.report.Spec.Withdrawal = "new", 8, f.now.Unix(), withdrawal
+		p.target, p.healthy, p.since, f.report.Spec.Withdrawal = "new", 8, f.now.Unix(), v1alpha1.WithdrawalDriverUpgrade.Sentence()
 		if p.failedIn.in(preparing...) {
 			p.failedWith = f.circumstances(p.failedIn)
 		}

@@ -143,8 +143,9 @@ func (j *judge) node(ctx context.Context, node *corev1.Node) verdict {
 	report := j.reports[node.Name]
 	taint, barred := j.untolerated(node, func(key string) bool { return key != cluster.UpgradeTaint })
 	_, closed := j.untolerated(node, func(key string) bool { return key == cluster.UpgradeTaint })
+	withdrawnForUpgrade := report != nil && report.Spec.Migrated().WithdrawalCode == v1alpha1.WithdrawalDriverUpgrade
 	switch {
-	case closed || report != nil && strings.Contains(report.Spec.Withdrawal, "kernel driver"):
+	case closed || withdrawnForUpgrade:
 		v = underUpgrade(node, report)
 		if barred {
 			v.rank, v.Details = tainted, append(v.Details, "It also has the taint "+taint.ToString()+", which the pod does not tolerate.")

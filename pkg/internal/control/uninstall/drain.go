@@ -19,39 +19,45 @@ import (
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
-// withdrawal is our reason in an RBLNNode's spec. A withdrawal for another reason is left alone.
-const withdrawal = "the operator is being uninstalled"
-
-// vacate returns nil once the nodes take no more pods and, unless forced, none holds an NPU.
-func (u *uninstaller) vacate(ctx context.Context) error {
-	// Before the fence too, so that the usual refusal disturbs no node.
-	if !u.Force {
-		if err := u.checkHolders(ctx); err != nil {
-			return err
-		}
+// drain returns nil once the nodes take no more pods and, unless forced, no pod holds an NPU.
+func (u *uninstaller) drain(ctx context.Context) error {
+	var pending []string
+	finished, err := cluster.Drain{
+		Check: func(ctx context.Context) error {
+			if u.Force {
+				return nil // Recheck gives the warning.
+			}
+			return u.checkHolders(ctx)
+		},
+		Withdraw: func(context.Context) error {
+			u.say("Withdrawing the NPUs") // Done writes the withdrawals, because they must be repeated.
+			return nil
+		},
+		Done: func(ctx context.Context) (done bool, err error) {
+			pending, err = u.withdrawAll(ctx)
+			return len(pending) == 0, err
+		},
+		Recheck: u.checkHolders,
+		Lift:    u.liftWithdrawals,
+		Timeout: u.Timeout,
+	}.Run(ctx)
+	if err == nil && !finished {
+		u.say("Warning: these nodes did not finish within %s, and may keep RSD groups and CDI files until they reboot:%s",
+			u.Timeout, bullets(pending))
 	}
-	u.say("Withdrawing the NPUs")
-	left, err := u.await(ctx, func() ([]string, error) { return u.fence(ctx) })
-	if err != nil {
-		return err
-	}
-	if err := u.checkHolders(ctx); err != nil {
-		return err
-	}
-	if len(left) > 0 {
-		u.say("Warning: these nodes did not finish within %s, and may keep RSD groups and CDI files until they reboot:%s", u.Timeout, bullets(left))
-	}
-	return nil
+	return err
 }
 
-// fence withdraws every node that is not yet, and returns those that are worth waiting for. It is
+// withdrawAll withdraws every node that is not withdrawn yet, and returns the nodes that are worth waiting for. It is
 // repeated, since the controller still runs: it may add a node, or end a withdrawal of its own.
-func (u *uninstaller) fence(ctx context.Context) (pending []string, err error) {
+func (u *uninstaller) withdrawAll(ctx context.Context) (pending []string, err error) {
 	reports, err := u.reports(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if err := each(reports, func(report *v1alpha1.RBLNNode) error { return u.changeWithdrawal(ctx, report, "", u.reason) }); err != nil {
+	if err := each(reports, func(report *v1alpha1.RBLNNode) error {
+		return u.changeWithdrawal(ctx, report, v1alpha1.WithdrawalNone, u.code)
+	}); err != nil {
 		return nil, err
 	}
 	agents, err := u.pods(ctx, rbln.Agent)
@@ -71,7 +77,8 @@ func (u *uninstaller) fence(ctx context.Context) (pending []string, err error) {
 		case condition == nil || report.Status.ObservedGeneration != report.Generation:
 			waiting[report.Name] = "its agent has not answered"
 		case condition.Status != metav1.ConditionTrue:
-			if waiting[report.Name] = condition.Message; len(report.Status.Holders) > 0 {
+			waiting[report.Name] = condition.Message
+			if len(report.Status.Holders) > 0 {
 				busy = append(busy, report)
 			}
 		}
@@ -94,10 +101,12 @@ func (u *uninstaller) fence(ctx context.Context) (pending []string, err error) {
 }
 
 // liftFence also lifts what an uninstall that was killed has left.
-func (u *uninstaller) liftFence(ctx context.Context) error {
+func (u *uninstaller) liftWithdrawals(ctx context.Context) error {
 	reports, err := u.reports(ctx)
 	if err == nil {
-		err = each(reports, func(report *v1alpha1.RBLNNode) error { return u.changeWithdrawal(ctx, report, u.reason, "") })
+		err = each(reports, func(report *v1alpha1.RBLNNode) error {
+			return u.changeWithdrawal(ctx, report, u.code, v1alpha1.WithdrawalNone)
+		})
 	}
 	if err != nil {
 		return fmt.Errorf("nodes may offer no NPUs until the uninstall is run again: %w", err)
@@ -105,8 +114,8 @@ func (u *uninstaller) liftFence(ctx context.Context) error {
 	return nil
 }
 
-func (u *uninstaller) changeWithdrawal(ctx context.Context, report *v1alpha1.RBLNNode, from, to string) (err error) {
-	if report.Spec.Withdrawal == from {
+func (u *uninstaller) changeWithdrawal(ctx context.Context, report *v1alpha1.RBLNNode, from, to v1alpha1.WithdrawalCode) (err error) {
+	if report.Spec.Migrated().WithdrawalCode == from {
 		report.Generation, err = cluster.Withdraw(ctx, u.client, report.Name, to)
 	}
 	return err
