@@ -18,7 +18,7 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 
 	"rbln-npu-operator/pkg/internal/control"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/logging"
 	"rbln-npu-operator/pkg/internal/version"
 )
@@ -65,7 +65,7 @@ func newCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			config, err := ctrl.GetConfig()
+			restConfig, err := ctrl.GetConfig()
 			if err != nil {
 				return fmt.Errorf("find the API server: %w", err)
 			}
@@ -86,7 +86,7 @@ func newCommand() *cobra.Command {
 			}
 			ctrl.SetLogger(logger)
 			logger.Info("Starting", "version", version.Version, "namespace", install.Namespace)
-			err = control.Run(command.Context(), config, options)
+			err = control.Run(command.Context(), restConfig, options)
 			if err != nil {
 				logger.Error(err, "Stopped")
 				command.SilenceErrors = true
@@ -121,8 +121,8 @@ func registriesFromEnv() http.RoundTripper {
 	return remote.DefaultTransport
 }
 
-func installFromEnv() (cluster.Install, error) {
-	install := cluster.Install{
+func installFromEnv() (config.Install, error) {
+	install := config.Install{
 		Namespace:  os.Getenv("OPERATOR_NAMESPACE"),
 		Image:      os.Getenv("AGENT_IMAGE"),
 		PullPolicy: corev1.PullPolicy(os.Getenv("AGENT_IMAGE_PULL_POLICY")),

@@ -20,7 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/kube"
 )
 
 // completionTimeout keeps a cluster that does not answer from hanging the shell.
@@ -83,7 +83,7 @@ func newReader(flags *genericclioptions.ConfigFlags, timeout time.Duration) (cli
 		return nil, err
 	}
 	config.Timeout = cmp.Or(config.Timeout, timeout)
-	return client.New(config, client.Options{Scheme: cluster.Scheme()})
+	return client.New(config, client.Options{Scheme: kube.Scheme()})
 }
 
 // completeNames completes the names of the objects of a cluster-scoped kind.

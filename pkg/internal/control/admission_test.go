@@ -32,7 +32,7 @@ func (s *site) agentClient(t *testing.T, node string) client.Client {
 	}
 	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "rbln-node"}}
 	must(t, s.SubResource("token").Create(t.Context(), account, request))
-	config := rest.AnonymousClientConfig(s.config)
+	config := rest.AnonymousClientConfig(s.restConfig)
 	config.BearerToken = request.Status.Token
 	return newClient(t, config)
 }

@@ -13,7 +13,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/control/nodes"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
@@ -28,13 +29,13 @@ func cacheOptions(namespace string) (cache.Options, error) {
 	ours := func() map[string]cache.Config { return map[string]cache.Config{namespace: {}} }
 	return cache.Options{
 		DefaultTransform: cache.TransformStripManagedFields(),
-		NewInformer:      cluster.PagingInformer(nodes.Trim, func(runtime.Object) bool { return true }),
+		NewInformer:      kube.PagingInformer(nodes.Trim, func(runtime.Object) bool { return true }),
 		ByObject: map[client.Object]cache.ByObject{
 			&corev1.Node{}:       {Transform: nodes.Trim},
 			&v1alpha1.RBLNNode{}: {Transform: nodes.Trim},
 			&corev1.Pod{}:        {Namespaces: ours(), Label: labels.NewSelector().Add(*components), Transform: nodes.Trim},
-			&corev1.ConfigMap{}:  {Namespaces: ours(), Field: fields.OneTermEqualSelector("metadata.name", cluster.RecordName)},
-			&corev1.Service{}:    {Namespaces: ours(), Field: fields.OneTermEqualSelector("metadata.name", cluster.MetricsService)},
+			&corev1.ConfigMap{}:  {Namespaces: ours(), Field: fields.OneTermEqualSelector("metadata.name", kube.RecordName)},
+			&corev1.Service{}:    {Namespaces: ours(), Field: fields.OneTermEqualSelector("metadata.name", config.MetricsService)},
 			&appsv1.DaemonSet{}:  {Namespaces: ours()},
 		},
 	}, nil

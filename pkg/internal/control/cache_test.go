@@ -15,7 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	toolscache "k8s.io/client-go/tools/cache"
 
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/control/nodes"
 )
 
@@ -23,10 +24,10 @@ func TestCacheHasEveryNodeAndLabelAfterAPageExpires(t *testing.T) {
 	const pageSize = 50
 	const count = 3*pageSize + 1
 	labelsOf := func(name string) map[string]string {
-		return map[string]string{corev1.LabelHostname: name, "node-role.kubernetes.io/npu": "", cluster.PresentLabel: "true"}
+		return map[string]string{corev1.LabelHostname: name, "node-role.kubernetes.io/npu": "", config.PresentLabel: "true"}
 	}
 	expired := false
-	informer := cluster.PagingInformer(nodes.Trim, func(runtime.Object) bool { return true })(&toolscache.ListWatch{
+	informer := kube.PagingInformer(nodes.Trim, func(runtime.Object) bool { return true })(&toolscache.ListWatch{
 		WatchFuncWithContext: func(_ context.Context, options metav1.ListOptions) (watch.Interface, error) {
 			if options.SendInitialEvents != nil {
 				return nil, errors.New("this server does not stream lists")

@@ -22,7 +22,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/control/canary"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/tests/lab/tools"
 )
 
@@ -96,13 +96,13 @@ func (s *site) testCanary(t *testing.T) {
 	refused("already has a canary", release("install", "rbln-npu-operator", namespace))
 	refused("keep canary.node=bird", release("upgrade", canaryName, canaryName))
 	s.applyHooks(t, s.run(t, helm, "get", "hooks", canaryName, "-n", canaryName))
-	s.Client = newClient(t, s.config)
+	s.Client = newClient(t, s.restConfig)
 
 	passes := make(chan struct{})
 	as := func(account string) *rest.Config {
-		config := rest.CopyConfig(s.config)
-		config.Impersonate.UserName = "system:serviceaccount:" + canaryName + ":" + account
-		config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		restConfig := rest.CopyConfig(s.restConfig)
+		restConfig.Impersonate.UserName = "system:serviceaccount:" + canaryName + ":" + account
+		restConfig.Wrap(func(next http.RoundTripper) http.RoundTripper {
 			return roundTripper(func(request *http.Request) (*http.Response, error) {
 				if strings.HasSuffix(request.URL.Path, "/nodes/bird") {
 					select {
@@ -113,11 +113,11 @@ func (s *site) testCanary(t *testing.T) {
 				return next.RoundTrip(request)
 			})
 		})
-		return config
+		return restConfig
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	done := make(chan error, 1)
-	go func() { done <- canary.Run(ctx, as(canaryName), cluster.Install{Namespace: canaryName, Image: image}) }()
+	go func() { done <- canary.Run(ctx, as(canaryName), config.Install{Namespace: canaryName, Image: image}) }()
 	stop := sync.OnceFunc(func() { cancel(); must(t, <-done) })
 	defer stop()
 

@@ -13,16 +13,17 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/config"
+	ctrlconfig "sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"rbln-npu-operator/pkg/internal/control/admission"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/control/driverpool"
 	"rbln-npu-operator/pkg/internal/control/eviction"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/control/metrics"
 	"rbln-npu-operator/pkg/internal/control/nodes"
 	"rbln-npu-operator/pkg/internal/control/policy"
@@ -33,7 +34,7 @@ import (
 
 // Options configure Run.
 type Options struct {
-	Install cluster.Install
+	Install config.Install
 	// ProbeAddress serves /healthz and /readyz. Empty means no probes.
 	ProbeAddress string
 	// Metrics is where /metrics is served. Nil means nowhere.
@@ -54,16 +55,16 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 		return err
 	}
 	mgr, err := manager.New(restConfig, manager.Options{
-		Scheme: cluster.Scheme(),
+		Scheme: kube.Scheme(),
 		Logger: log.FromContext(ctx),
 		Cache:  cached,
-		Client: client.Options{FieldOwner: cluster.FieldOwner},
+		Client: client.Options{FieldOwner: kube.FieldOwner},
 		// The names are unique in a manager, but a test process starts several.
-		Controller:                    config.Controller{SkipNameValidation: ptr.To(true)},
+		Controller:                    ctrlconfig.Controller{SkipNameValidation: ptr.To(true)},
 		Metrics:                       metricsserver.Options{BindAddress: "0"}, // package metrics has the server
 		HealthProbeBindAddress:        options.ProbeAddress,
 		LeaderElection:                true,
-		LeaderElectionID:              cluster.LeaseName,
+		LeaderElectionID:              kube.LeaseName,
 		LeaderElectionNamespace:       options.Install.Namespace,
 		LeaderElectionReleaseOnCancel: true,
 	})
@@ -75,12 +76,12 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 	if err != nil {
 		return fmt.Errorf("create discovery client: %w", err)
 	}
-	watcher := cluster.NewWatcher(apis.RESTClient())
+	watcher := kube.NewWatcher(apis.RESTClient())
 	// Before any reconciler runs, so that none takes "not asked yet" for "no DRA".
 	if err := watcher.Refresh(ctx); err != nil {
 		return err
 	}
-	openShift, err := cluster.IsOpenShift(ctx, apis.RESTClient())
+	openShift, err := kube.IsOpenShift(ctx, apis.RESTClient())
 	if err != nil {
 		return err
 	}

@@ -32,7 +32,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/tests/lab/tools"
 )
 
@@ -46,7 +46,7 @@ const (
 // site is a real API server with the chart installed by Helm. Nothing else of Kubernetes runs.
 type site struct {
 	client.Client
-	config     *rest.Config
+	restConfig *rest.Config
 	kubeconfig string
 	kubectl    string
 	notes      string // of the install
@@ -76,7 +76,7 @@ func newSite(t *testing.T, kubernetes string, gates ...string) *site {
 	s.run(t, s.kubectl, "apply", "-f", chartDir+"/crds")
 	s.awaitCRDs(t)
 	s.notes = s.helm(t, "install", "--create-namespace")
-	s.Client = newClient(t, s.config)
+	s.Client = newClient(t, s.restConfig)
 	return s
 }
 
@@ -95,11 +95,11 @@ func newBareSite(t *testing.T, kubernetes string, gates ...string) *site {
 	if len(gates) > 0 {
 		env.ControlPlane.GetAPIServer().Configure().Set("feature-gates", strings.Join(gates, ","))
 	}
-	config, err := env.Start()
+	restConfig, err := env.Start()
 	must(t, err)
 	t.Cleanup(func() { must(t, env.Stop()) })
 
-	s := &site{config: config, kubeconfig: filepath.Join(t.TempDir(), "kubeconfig"), kubectl: filepath.Join(binaries, "kubectl")}
+	s := &site{restConfig: restConfig, kubeconfig: filepath.Join(t.TempDir(), "kubeconfig"), kubectl: filepath.Join(binaries, "kubectl")}
 	must(t, os.WriteFile(s.kubeconfig, env.KubeConfig, 0o600))
 	return s
 }
@@ -125,12 +125,12 @@ func (s *site) helm(t *testing.T, verb string, args ...string) string {
 		"--set", "crds.upgrade.enabled=false"}, args...)...)
 }
 
-func newClient(t *testing.T, config *rest.Config) client.Client {
+func newClient(t *testing.T, restConfig *rest.Config) client.Client {
 	t.Helper()
 	scheme := runtime.NewScheme()
 	builder := runtime.NewSchemeBuilder(clientscheme.AddToScheme, v1alpha1.AddToScheme, v1beta1.AddToScheme)
 	must(t, builder.AddToScheme(scheme))
-	c, err := client.New(config, client.Options{Scheme: scheme})
+	c, err := client.New(restConfig, client.Options{Scheme: scheme})
 	must(t, err)
 	return c
 }
@@ -154,9 +154,9 @@ func (f roundTripper) RoundTrip(request *http.Request) (*http.Response, error) {
 // Any request that those do not cover fails the test.
 func (s *site) startController(t *testing.T) (stop func()) {
 	t.Helper()
-	config := rest.CopyConfig(s.config)
-	config.Impersonate.UserName = "system:serviceaccount:" + namespace + ":rbln-controller"
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+	restConfig := rest.CopyConfig(s.restConfig)
+	restConfig.Impersonate.UserName = "system:serviceaccount:" + namespace + ":rbln-controller"
+	restConfig.Wrap(func(next http.RoundTripper) http.RoundTripper {
 		return roundTripper(func(request *http.Request) (*http.Response, error) {
 			call := request.Method + " " + request.URL.Path
 			if hook, found := s.hooks.LoadAndDelete(call); found {
@@ -184,9 +184,9 @@ func (s *site) startController(t *testing.T) (stop func()) {
 	done, listener := make(chan error, 1), s.listenForMetrics(t)
 	options := control.Options{
 		Metrics: listener, Admission: s.admission, Registries: s.registries, HandBack: s.handBack,
-		Install: cluster.Install{Namespace: namespace, Image: image},
+		Install: config.Install{Namespace: namespace, Image: image},
 	}
-	go func() { done <- control.Run(ctx, config, options) }()
+	go func() { done <- control.Run(ctx, restConfig, options) }()
 	stop = sync.OnceFunc(func() {
 		cancel()
 		if err := <-done; err != nil && !errors.Is(err, context.Canceled) { // it may have been stopped while it started

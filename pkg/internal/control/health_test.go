@@ -19,7 +19,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/holders"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/tests/lab/tools"
 )
 
@@ -317,14 +317,14 @@ func (s *site) testClaimHolders(t *testing.T) {
 	capacity := `{"status":{"capacity":{"pods":"110","rebellions.ai/npu":"8","rebellions.ai/ATOM":"0"}}}`
 	must(t, s.Status().Patch(t.Context(), &corev1.Node{ObjectMeta: named(node)}, client.RawPatch(types.MergePatchType, []byte(capacity))))
 
-	found, err := holders.Find(t.Context(), s, node, npuDriver)
+	found, err := kube.FindHolders(t.Context(), s, node, npuDriver)
 	must(t, err)
-	got := map[string][]holders.Hold{}
+	got := map[string][]kube.Hold{}
 	for _, holder := range found {
 		got[holder.Pod.Name] = holder.Holds
 	}
 	dead, sound := []string{deadNPU}, []string{soundNPU}
-	if diff := cmp.Diff(map[string][]holders.Hold{
+	if diff := cmp.Diff(map[string][]kube.Hold{
 		"named-dead":     {{Name: "dead", Devices: dead}},
 		"named-sound":    {{Name: "sound", Devices: sound}},
 		"named-admin":    {{Name: "admin", AdminDevices: dead}},

@@ -24,8 +24,9 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/control/crds"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/control/uninstall"
 	"rbln-npu-operator/pkg/internal/rbln"
 	"rbln-npu-operator/tests/lab/tools"
@@ -49,9 +50,9 @@ func saved(t *testing.T, manifest string) string {
 }
 
 func (s *site) as(account string) *rest.Config {
-	config := rest.CopyConfig(s.config)
-	config.Impersonate.UserName = "system:serviceaccount:" + namespace + ":" + account
-	return config
+	restConfig := rest.CopyConfig(s.restConfig)
+	restConfig.Impersonate.UserName = "system:serviceaccount:" + namespace + ":" + account
+	return restConfig
 }
 
 // applyHooks creates the hooks of a manifest, for their rights. Nothing here runs a Job.
@@ -104,7 +105,7 @@ func TestGitOps(t *testing.T) {
 	}
 	s.awaitCRDs(t)
 	s.run(t, s.kubectl, "apply", "--server-side", "-f", manifest)
-	s.Client = newClient(t, s.config)
+	s.Client = newClient(t, s.restConfig)
 
 	t.Run("the controller edits no rendered field", func(t *testing.T) {
 		const state = `-o=jsonpath={range .items[*]}{.kind} {.metadata.name} {.metadata.generation} {.metadata.labels} {.metadata.annotations}{"\n"}{end}`
@@ -122,16 +123,16 @@ func TestGitOps(t *testing.T) {
 
 	t.Run("a hook that was applied by mistake removes nothing", func(t *testing.T) {
 		var out strings.Builder
-		must(t, uninstall.Run(t.Context(), s.config, uninstall.Options{Namespace: namespace, Hook: true, Out: &out}))
+		must(t, uninstall.Run(t.Context(), s.restConfig, uninstall.Options{Namespace: namespace, Hook: true, Out: &out}))
 		must(t, s.Get(t.Context(), client.ObjectKey{Namespace: namespace, Name: "controller-manager"}, &appsv1.Deployment{}))
 	})
 
 	t.Run("the command removes it", func(t *testing.T) {
 		var out strings.Builder
-		if err := uninstall.Run(t.Context(), s.config, uninstall.Options{Namespace: "other", Out: &out}); err == nil || !strings.Contains(err.Error(), "--namespace "+namespace) {
+		if err := uninstall.Run(t.Context(), s.restConfig, uninstall.Options{Namespace: "other", Out: &out}); err == nil || !strings.Contains(err.Error(), "--namespace "+namespace) {
 			t.Errorf("in the wrong namespace: %v", err)
 		}
-		must(t, uninstall.Run(t.Context(), s.config, uninstall.Options{Namespace: namespace, Out: &out}))
+		must(t, uninstall.Run(t.Context(), s.restConfig, uninstall.Options{Namespace: namespace, Out: &out}))
 		if left := s.run(t, s.kubectl, "get", "services", "--namespace", namespace, "-o=name"); strings.Contains(left, "exporter") {
 			t.Errorf("left behind: %s", left)
 		}
@@ -141,17 +142,17 @@ func TestGitOps(t *testing.T) {
 			t.Errorf("left on the node:\n%s", node)
 		}
 		// With not even the CRDs.
-		must(t, uninstall.Run(t.Context(), s.config, uninstall.Options{Namespace: namespace, DriverName: "npu.rebellions.ai", Out: &out}))
+		must(t, uninstall.Run(t.Context(), s.restConfig, uninstall.Options{Namespace: namespace, DriverName: "npu.rebellions.ai", Out: &out}))
 	})
 
 	t.Run("OpenShift is discovered", func(t *testing.T) {
-		server := discovery.NewDiscoveryClientForConfigOrDie(s.config).RESTClient()
-		if found, err := cluster.IsOpenShift(t.Context(), server); found || err != nil {
+		server := discovery.NewDiscoveryClientForConfigOrDie(s.restConfig).RESTClient()
+		if found, err := kube.IsOpenShift(t.Context(), server); found || err != nil {
 			t.Fatalf("on plain Kubernetes: %t, %v", found, err)
 		}
 		s.run(t, s.kubectl, "apply", "-f", saved(t, openShiftCRD))
 		eventually(t, func() error {
-			if found, err := cluster.IsOpenShift(t.Context(), server); !found {
+			if found, err := kube.IsOpenShift(t.Context(), server); !found {
 				return errors.Join(errors.New("OpenShift is not found"), err)
 			}
 			return nil
@@ -180,18 +181,18 @@ func TestUninstall(t *testing.T) {
 	s.addAgentPod(t, "down")
 
 	// run fails by its deadline if it waits for the node that is down.
-	run := func(config *rest.Config, options uninstall.Options) (string, error) {
+	run := func(restConfig *rest.Config, options uninstall.Options) (string, error) {
 		var out strings.Builder
 		options.Namespace, options.Hook, options.Out = namespace, true, &out
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
-		err := uninstall.Run(ctx, config, options)
+		err := uninstall.Run(ctx, restConfig, options)
 		return out.String(), err
 	}
 	hook := s.as("rbln-uninstall")
-	wantRefusal := func(t *testing.T, config *rest.Config) {
+	wantRefusal := func(t *testing.T, restConfig *rest.Config) {
 		t.Helper()
-		if _, err := run(config, uninstall.Options{Timeout: time.Hour}); err == nil || !strings.Contains(err.Error(), jobs+"/late on up") {
+		if _, err := run(restConfig, uninstall.Options{Timeout: time.Hour}); err == nil || !strings.Contains(err.Error(), jobs+"/late on up") {
 			t.Fatalf("want a refusal that names the pod, got %v", err)
 		}
 		var reports v1alpha1.RBLNNodeList
@@ -205,8 +206,8 @@ func TestUninstall(t *testing.T) {
 		slip := sync.OnceFunc(func() {
 			s.addPod(t, "up", "late", corev1.PodSpec{Containers: containersWithLimit(rbln.Resource, "1")}, corev1.PodStatus{})
 		})
-		config := rest.CopyConfig(hook)
-		config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		restConfig := rest.CopyConfig(hook)
+		restConfig.Wrap(func(next http.RoundTripper) http.RoundTripper {
 			return roundTripper(func(request *http.Request) (*http.Response, error) {
 				if request.Method == http.MethodPatch {
 					slip()
@@ -214,7 +215,7 @@ func TestUninstall(t *testing.T) {
 				return next.RoundTrip(request)
 			})
 		})
-		wantRefusal(t, config)
+		wantRefusal(t, restConfig)
 		s.awaitEvent(t, policyName, "UninstallRefused", jobs+"/late")
 	})
 
@@ -250,7 +251,7 @@ func TestUninstall(t *testing.T) {
 		node.Labels["rebellions.ai/npu.deploy.rbln-smd"], node.Labels["rebellions.ai/npu.driver.owner"] = "true", "rbln-driver"
 		node.Annotations = map[string]string{v1alpha1.OutOfServiceAnnotation: "npu-1", "rebellions.ai/npu.detected-family": "atom"}
 		node.Spec.Taints = append([]corev1.Taint{
-			{Key: cluster.UpgradeTaint, Effect: corev1.TaintEffectNoSchedule}, {Key: rbln.RestartTaint, Effect: corev1.TaintEffectNoSchedule},
+			{Key: config.UpgradeTaint, Effect: corev1.TaintEffectNoSchedule}, {Key: rbln.RestartTaint, Effect: corev1.TaintEffectNoSchedule},
 		}, taints...)
 		must(t, s.Update(t.Context(), node))
 

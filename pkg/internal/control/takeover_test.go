@@ -21,7 +21,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/control/crds"
 	"rbln-npu-operator/pkg/internal/control/driverpool"
 	"rbln-npu-operator/pkg/internal/control/takeover"
@@ -55,7 +55,7 @@ func TestTakeover(t *testing.T) {
 		t.Run(tc.name, func(t *testing.T) {
 			t.Parallel()
 			s := vendorSite{newBareSite(t, tools.DefaultKubernetes), tc.helm, map[string]types.UID{}}
-			s.Client = newClient(t, s.config)
+			s.Client = newClient(t, s.restConfig)
 			s.run(t, s.kubectl, "create", "-f", vendorChart+"/crds")
 			eventually(t, func() error {
 				// Helm 3 checks manifests against this, which lags.
@@ -141,12 +141,12 @@ func (s vendorSite) playJob(t *testing.T, job *batchv1.Job) (err error) {
 		name, value, _ := strings.Cut(arg, "=")
 		flags[name] = value
 	}
-	config, target := s.as(pod.ServiceAccountName), takeover.Release{Name: flags["--release"], Namespace: flags["--namespace"]}
+	restConfig, target := s.as(pod.ServiceAccountName), takeover.Release{Name: flags["--release"], Namespace: flags["--namespace"]}
 	run := map[string]func(context.Context) error{
-		"apply-crds":     func(ctx context.Context) error { return crds.Apply(ctx, config) },
-		"begin-takeover": func(ctx context.Context) error { return takeover.Begin(ctx, config, target) },
+		"apply-crds":     func(ctx context.Context) error { return crds.Apply(ctx, restConfig) },
+		"begin-takeover": func(ctx context.Context) error { return takeover.Begin(ctx, restConfig, target) },
 		"check-takeover": func(ctx context.Context) error {
-			return takeover.Check(ctx, config, target, flags["--policy"], flags["--drivers"])
+			return takeover.Check(ctx, restConfig, target, flags["--policy"], flags["--drivers"])
 		},
 	}[args[0]]
 	eventually(t, func() error {
@@ -200,8 +200,8 @@ func (s vendorSite) playVendor(t *testing.T) {
 	const nfd = "feature.node.kubernetes.io/"
 	node := &corev1.Node{ObjectMeta: named("npu")}
 	node.Labels = labels.Set{
-		cluster.PresentLabel: "true", "rebellions.ai/npu.family": "atom", driverpool.OwnerLabel: "rbln-driver",
-		rbln.DeployPrefix + "driver": "true", driverpool.DeploySMDLabel: "true", cluster.UpgradeStateLabel: "upgrade-done",
+		config.PresentLabel: "true", "rebellions.ai/npu.family": "atom", driverpool.OwnerLabel: "rbln-driver",
+		rbln.DeployPrefix + "driver": "true", driverpool.DeploySMDLabel: "true", config.UpgradeStateLabel: "upgrade-done",
 		nfd + "system-os_release.ID": "ubuntu", nfd + "system-os_release.VERSION_ID": "22.04", nfd + "kernel-version.full": "6.8.0-90-generic",
 	}
 	node.Status.NodeInfo = corev1.NodeSystemInfo{BootID: "boot-1", KernelVersion: "6.8.0-90-generic"}
@@ -225,7 +225,7 @@ func (s vendorSite) playVendor(t *testing.T) {
 		case "rbln-container-toolkit", "prefix-toolkit":
 			set.Spec.Template.Spec.NodeSelector = labels.Set{rbln.DeployPrefix + "container-toolkit": "true"}
 		case "rbln-metrics-exporter":
-			set.Spec.Template.Spec.NodeSelector = labels.Set{cluster.SkipLabel: "true"}
+			set.Spec.Template.Spec.NodeSelector = labels.Set{config.SkipLabel: "true"}
 		}
 		if name != smdSet {
 			must(t, s.Create(t.Context(), set))
@@ -325,7 +325,7 @@ func (s vendorSite) testHandBack(t *testing.T) {
 	policy := &v1beta1.RBLNClusterPolicy{ObjectMeta: named(policyName)}
 	s.await(t, policy, func() bool { return meta.IsStatusConditionTrue(policy.Status.Conditions, v1beta1.PolicyHandedBack) })
 	node := s.awaitLabel(t, "npu", "npu.family", "atom")
-	if node.Labels[cluster.AgentLabel]+node.Labels[driverpool.NodePoolLabel]+node.Labels[cluster.UpgradeStateLabel] != "" || len(node.Annotations) > 0 {
+	if node.Labels[config.AgentLabel]+node.Labels[driverpool.NodePoolLabel]+node.Labels[config.UpgradeStateLabel] != "" || len(node.Annotations) > 0 {
 		t.Errorf("left on the node: %v %v", node.Labels, node.Annotations)
 	}
 }

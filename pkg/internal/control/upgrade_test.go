@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/control/driverpool"
 	"rbln-npu-operator/pkg/internal/rbln"
 	"rbln-npu-operator/tests/lab/tools"
@@ -257,7 +257,7 @@ func (f *fleet) awaitStop(t *testing.T, state string) (first string) {
 	f.until(t, func() error {
 		count := map[string]int{}
 		for name := range f.machines {
-			got := f.node(t, name).Labels[cluster.UpgradeStateLabel]
+			got := f.node(t, name).Labels[config.UpgradeStateLabel]
 			if count[got]++; got == state {
 				first = name
 			}
@@ -308,7 +308,7 @@ func (f *fleet) testOwners(t *testing.T) {
 	f.awaitState(t, "n1", "pod-deletion-required", "emptyDir")
 	f.run(t, f.kubectl, "label", "node", "n1", "rebellions.ai/npu.deploy.skip=true")
 	node, report := &corev1.Node{ObjectMeta: named("n1")}, &v1alpha1.RBLNNode{ObjectMeta: named("n1")}
-	f.await(t, node, func() bool { return !hasUpgradeTaint(node) && node.Labels[cluster.UpgradeStateLabel] == "" })
+	f.await(t, node, func() bool { return !hasUpgradeTaint(node) && node.Labels[config.UpgradeStateLabel] == "" })
 	// The upgrade's withdrawal gives way to the one that precedes taking the agent off the node.
 	f.await(t, report, func() bool {
 		return report.Spec.WithdrawalCode == v1alpha1.WithdrawalOutOfScope && report.Spec.PermittedDriver == ""

@@ -23,7 +23,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/control/driverpool"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
@@ -62,8 +62,8 @@ type fleet struct {
 
 func newFleet(t *testing.T, s *site) *fleet {
 	f := &fleet{site: s, root: t, machines: map[string]*machine{}}
-	s.config = rest.CopyConfig(s.config)
-	s.config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+	s.restConfig = rest.CopyConfig(s.restConfig)
+	s.restConfig.Wrap(func(next http.RoundTripper) http.RoundTripper {
 		return roundTripper(func(request *http.Request) (*http.Response, error) { return f.relay(next, request) })
 	})
 	f.stop = s.startController(t)
@@ -105,14 +105,14 @@ func (f *fleet) relay(next http.RoundTripper, request *http.Request) (*http.Resp
 	if strings.HasSuffix(path, "/pods") && request.Method == http.MethodGet {
 		f.podRequests = append(f.podRequests, request.URL.RequestURI())
 	}
-	if _, rest, ok := strings.Cut(string(body), cluster.UpgradeStateLabel+`":"`); ok && response.StatusCode == http.StatusOK {
+	if _, rest, ok := strings.Cut(string(body), config.UpgradeStateLabel+`":"`); ok && response.StatusCode == http.StatusOK {
 		state, _, _ := strings.Cut(rest, `"`)
 		f.states = append(f.states, state)
 		f.dead.Store(f.fragile.Load())
 		var nodes corev1.NodeList
 		if f.List(request.Context(), &nodes) == nil {
 			f.mostAtOnce = max(f.mostAtOnce, len(slices.DeleteFunc(nodes.Items, func(node corev1.Node) bool {
-				return slices.Contains([]string{"", "upgrade-done", "upgrade-required"}, node.Labels[cluster.UpgradeStateLabel])
+				return slices.Contains([]string{"", "upgrade-done", "upgrade-required"}, node.Labels[config.UpgradeStateLabel])
 			})))
 		}
 	}
@@ -234,7 +234,7 @@ func (f *fleet) tick(t *testing.T, name string, sets []appsv1.DaemonSet) {
 	}
 	// A machine takes longer to reboot than the controller does to see its pod.
 	if pod := pods["rbln-reboot"]; pod != nil && pod.Spec.Containers[0].Env[0].Value == node.Status.NodeInfo.BootID &&
-		node.Labels[cluster.UpgradeStateLabel] != "reboot-required" {
+		node.Labels[config.UpgradeStateLabel] != "reboot-required" {
 		f.reboot(t, name)
 		return
 	}
@@ -270,7 +270,7 @@ func (f *fleet) keepPod(t *testing.T, set *appsv1.DaemonSet, node *corev1.Node, 
 	if pod != nil && !wanted && metav1.IsControlledBy(pod, set) {
 		f.kill(t, pod)
 	}
-	if pod != nil || !wanted || hasUpgradeTaint(node) && !slices.Contains(template.Spec.Tolerations, cluster.UpgradeToleration) {
+	if pod != nil || !wanted || hasUpgradeTaint(node) && !slices.Contains(template.Spec.Tolerations, config.UpgradeToleration) {
 		return
 	}
 	pod = &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
@@ -300,7 +300,7 @@ func (f *fleet) runDriver(t *testing.T, m *machine, pod *corev1.Pod, idle bool, 
 }
 
 func hasUpgradeTaint(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == cluster.UpgradeTaint })
+	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == config.UpgradeTaint })
 }
 
 func (f *fleet) node(t *testing.T, name string) *corev1.Node {
@@ -314,7 +314,7 @@ func (f *fleet) awaitState(t *testing.T, name, state string, parts ...string) {
 	t.Helper()
 	f.until(t, func() error {
 		node := f.node(t, name)
-		got, message := node.Labels[cluster.UpgradeStateLabel], node.Annotations[cluster.UpgradeMessageAnnotation]
+		got, message := node.Labels[config.UpgradeStateLabel], node.Annotations[config.UpgradeMessageAnnotation]
 		if got != state || slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(message, part) }) {
 			return fmt.Errorf("%s is in state %q with message %q, want %q with %q", name, got, message, state, parts)
 		}
@@ -332,7 +332,7 @@ func (f *fleet) awaitOpen(t *testing.T, version, state string) {
 				return err
 			}
 			pod := f.component(t, name, rbln.Driver)
-			if m.loaded.Version != version || pod == nil || len(pod.Status.Conditions) == 0 || node.Labels[cluster.UpgradeStateLabel] != state ||
+			if m.loaded.Version != version || pod == nil || len(pod.Status.Conditions) == 0 || node.Labels[config.UpgradeStateLabel] != state ||
 				len(node.Spec.Taints) != 1 || hasUpgradeTaint(node) || report.Spec.Withdrawal+report.Spec.PermittedDriver+node.Annotations[upgradePrefix+"-target"] != "" {
 				return fmt.Errorf("%s runs %+v: labels %v, annotations %v, taints %v, spec %+v", name, m.loaded, node.Labels, node.Annotations, node.Spec.Taints, report.Spec)
 			}

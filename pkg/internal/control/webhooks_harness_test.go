@@ -68,7 +68,7 @@ type team struct {
 func (s *site) addTeam(t *testing.T, name string) *team {
 	t.Helper()
 	must(t, s.Create(t.Context(), &corev1.Namespace{ObjectMeta: named(name)}))
-	team, config := &team{t: t, name: name}, rest.CopyConfig(s.config)
+	team, config := &team{t: t, name: name}, rest.CopyConfig(s.restConfig)
 	config.WarningHandlerWithContext = team
 	team.Client = client.NewNamespacedClient(newClient(t, config), name)
 	t.Cleanup(func() { must(t, team.DeleteAllOf(context.Background(), &corev1.Pod{}, client.GracePeriodSeconds(0))) })

@@ -42,7 +42,7 @@ func (s *site) testQuota(t *testing.T) {
 	team.create(madeFor(converted, 4, resourcev1.PodResourceClaimAnnotation, converted.Spec.ResourceClaims[0].Name), client.DryRunAll)
 	team.create(madeFor(kept, 2, resourcev1.ExtendedResourceClaimAnnotation, "true"), client.DryRunAll)
 	s.run(t, s.kubectl, "create", "rolebinding", "tenant", "-n", team.name, "--clusterrole=cluster-admin", "--user=tenant")
-	config := rest.CopyConfig(s.config)
+	config := rest.CopyConfig(s.restConfig)
 	config.Impersonate.UserName = "tenant"
 	tenant := *team
 	tenant.Client = newClient(t, config)

@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/kube"
 )
 
 // Name is that of the Service, of the Secret with its certificate, and of both webhook configurations.
@@ -39,7 +39,7 @@ type Admission struct {
 }
 
 // Register adds the webhooks and their reconcilers to a manager.
-func Register(ctx context.Context, mgr manager.Manager, watcher *cluster.Watcher, options Options) (*Admission, error) {
+func Register(ctx context.Context, mgr manager.Manager, watcher *kube.Watcher, options Options) (*Admission, error) {
 	caches, err := newCaches(ctx, mgr, watcher, options.Namespace)
 	if err != nil {
 		return nil, fmt.Errorf("set up the caches for admission: %w", err)

@@ -23,7 +23,8 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/limits"
 	"rbln-npu-operator/pkg/internal/quota"
 	"rbln-npu-operator/pkg/internal/rbln"
@@ -41,7 +42,7 @@ type workQueue = workqueue.TypedRateLimitingInterface[reconcile.Request]
 // caches are what admission reads. Nothing that is read from them may be changed.
 type caches struct {
 	namespace string
-	watcher   *cluster.Watcher
+	watcher   *kube.Watcher
 	// fleet is the manager's cache, which has the nodes and the policy.
 	fleet cache.Cache
 	// workloads has the tenants' objects that concern NPUs, and this package's own objects.
@@ -56,11 +57,11 @@ type caches struct {
 	draSynced chan struct{}
 }
 
-func newCaches(ctx context.Context, mgr manager.Manager, watcher *cluster.Watcher, namespace string) (*caches, error) {
+func newCaches(ctx context.Context, mgr manager.Manager, watcher *kube.Watcher, namespace string) (*caches, error) {
 	ours := fields.OneTermEqualSelector("metadata.name", Name)
 	workloads, err := cache.New(mgr.GetConfig(), cache.Options{
 		Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), HTTPClient: mgr.GetHTTPClient(),
-		DefaultTransform: trim, NewInformer: cluster.PagingInformer(trim, concernsNPUs), DefaultUnsafeDisableDeepCopy: new(true),
+		DefaultTransform: trim, NewInformer: kube.PagingInformer(trim, concernsNPUs), DefaultUnsafeDisableDeepCopy: new(true),
 		ByObject: map[client.Object]cache.ByObject{
 			&corev1.Pod{}:    {Field: fields.ParseSelectorOrDie("status.phase!=Succeeded,status.phase!=Failed")},
 			&corev1.Secret{}: {Field: ours, Namespaces: map[string]cache.Config{namespace: {}}},
@@ -153,7 +154,7 @@ func (c *caches) policy(ctx context.Context) (*v1beta1.RBLNClusterPolicySpec, er
 	if err := c.fleet.List(ctx, &policies, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, fmt.Errorf("list policies: %w", err)
 	}
-	if active := cluster.ActivePolicy(policies.Items); active != nil {
+	if active := config.ActivePolicy(policies.Items); active != nil {
 		return &active.Spec, nil
 	}
 	return &v1beta1.RBLNClusterPolicySpec{}, nil
@@ -169,11 +170,11 @@ func (c *caches) driverName(ctx context.Context) (string, error) {
 
 // newNodesUseDRA says whether a new container node would be given DRA.
 func (c *caches) newNodesUseDRA(ctx context.Context, policy *v1beta1.RBLNClusterPolicySpec) (bool, error) {
-	recorded, err := cluster.ReadRecord(ctx, c.fleet, c.namespace)
-	if err != nil && !errors.Is(err, cluster.ErrBadRecord) { // The policy's status reports a bad record.
+	recorded, err := kube.ReadRecord(ctx, c.fleet, c.namespace)
+	if err != nil && !errors.Is(err, kube.ErrBadRecord) { // The policy's status reports a bad record.
 		return false, fmt.Errorf("read the cluster's choice of API: %w", err)
 	}
-	return cluster.Rules{Spec: policy, Capabilities: c.watcher.Capabilities(), Recorded: recorded}.ContainersUseDRA(), nil
+	return config.Rules{Spec: policy, Capabilities: c.watcher.Capabilities(), Recorded: recorded}.ContainersUseDRA(), nil
 }
 
 // anyNodeUses says whether some node is to serve containers through that API.

@@ -15,14 +15,15 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/limits"
 )
 
 // onlyAPI returns the API for a pod that has no choice, or nothing if the cluster has nodes on both.
 // It reads no node's details, so it costs the same on a cluster of any size.
 func (c *caches) onlyAPI(ctx context.Context, pod *corev1.Pod) (v1alpha1.API, error) {
-	if api := v1alpha1.API(strings.ToLower(pod.Spec.NodeSelector[cluster.APILabel])); api == v1alpha1.APIDRA || api == v1alpha1.APIDevicePlugin {
+	if api := v1alpha1.API(strings.ToLower(pod.Spec.NodeSelector[config.APILabel])); api == v1alpha1.APIDRA || api == v1alpha1.APIDevicePlugin {
 		return api, nil
 	}
 	dra, draErr := c.anyNodeUses(ctx, v1alpha1.APIDRA)
@@ -64,7 +65,7 @@ func (c *caches) readFleet(ctx context.Context) (*fleet, error) {
 	byName := map[string]fleetNode{}
 	for i := range rblnNodes.Items {
 		rblnNode := &rblnNodes.Items[i]
-		node, err := cluster.ReadNode(ctx, c.fleet, rblnNode.Name)
+		node, err := kube.ReadNode(ctx, c.fleet, rblnNode.Name)
 		if client.IgnoreNotFound(err) != nil {
 			return nil, fmt.Errorf("read node %s: %w", rblnNode.Name, err)
 		}

@@ -27,7 +27,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/quota"
 )
 
@@ -125,7 +125,7 @@ func (r *registrar) readNeeds(ctx context.Context) (needs, error) {
 	}
 
 	wanted := needs{dra: r.caches.hasDRA(), driver: driver, convert: newNodesUseDRA}
-	wanted.quota = !usesGenericName(policy) || cluster.ServesVMs(policy)
+	wanted.quota = !usesGenericName(policy) || config.ServesVMs(policy)
 	for i := range nodes.Items {
 		wanted.convert = wanted.convert || containerAPI(&nodes.Items[i]) == v1alpha1.APIDRA
 		wanted.quota = wanted.quota || hasVirtualFunctions(&nodes.Items[i])

@@ -19,8 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
-	"rbln-npu-operator/pkg/internal/control/evictor"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/limits"
 )
 
@@ -46,7 +45,7 @@ func registerReplacer(mgr manager.Manager, converter *converter, registrar *regi
 	if err != nil {
 		return err
 	}
-	r := &replacer{converter, registrar, clientset, cluster.Recorder(mgr), utilcache.NewExpiring()}
+	r := &replacer{converter, registrar, clientset, kube.Recorder(mgr), utilcache.NewExpiring()}
 	return mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
 		ctx = log.IntoContext(ctx, mgr.GetLogger().WithName("admission"))
 		wait.UntilWithContext(ctx, func(ctx context.Context) {
@@ -133,12 +132,12 @@ func (r *replacer) replace(ctx context.Context, pod *corev1.Pod, api v1alpha1.AP
 	cause := fmt.Sprintf("The pod was admitted for nodes that use the API %s, but only nodes that use %s can run it now.", apiOf(pod), api)
 	owner := metav1.GetControllerOf(pod)
 	hasSuccessor := isAlwaysReplaced(pod)
-	if owner != nil && evictor.IsJob(owner) {
-		jobs, err := evictor.ReadJobs(ctx, r.clientset, []*corev1.Pod{pod})
+	if owner != nil && kube.IsJob(owner) {
+		jobs, err := kube.ReadJobs(ctx, r.clientset, []*corev1.Pod{pod})
 		if err != nil {
 			return false, err
 		}
-		hasSuccessor = jobs[owner.UID] != nil && evictor.JobRetries(jobs[owner.UID], pod, evicted[owner.UID]+1)
+		hasSuccessor = jobs[owner.UID] != nil && kube.JobRetries(jobs[owner.UID], pod, evicted[owner.UID]+1)
 	}
 	if !hasSuccessor {
 		if _, reminded := r.reminded.Get(pod.UID); !reminded {
@@ -148,11 +147,11 @@ func (r *replacer) replace(ctx context.Context, pod *corev1.Pod, api v1alpha1.AP
 		return false, nil
 	}
 
-	pods, err := evictor.Discover(r.clientset)
+	pods, err := kube.DiscoverEvictor(r.clientset)
 	if err == nil {
 		err = pods.EvictUnchanged(ctx, pod)
 	}
-	if errors.Is(err, evictor.ErrChanged) {
+	if errors.Is(err, kube.ErrPodChanged) {
 		return false, nil // It may have been scheduled.
 	} else if err != nil {
 		return false, fmt.Errorf("evict pod %s/%s: %w", pod.Namespace, pod.Name, err)

@@ -18,7 +18,8 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/control/nodes"
 	"rbln-npu-operator/pkg/internal/control/policy"
 	"rbln-npu-operator/pkg/internal/rbln"
@@ -62,7 +63,7 @@ func readSettings(ctx context.Context, c client.Reader, namespace string) (*sett
 
 // given says whether the node's labels keep the vendor's plugin off it.
 func (s *settings) given(node *corev1.Node) bool {
-	return node.Labels[cluster.SkipLabel] == "true" || !cluster.Deployed(node, s.plugin())
+	return node.Labels[config.SkipLabel] == "true" || !config.Deployed(node, s.plugin())
 }
 
 // plugin names the vendor's plugin as its deploy label does.
@@ -75,18 +76,18 @@ func (s *settings) plugin() string {
 
 type keeper struct {
 	client  client.Client
-	applier *cluster.Applier
-	install cluster.Install
+	applier *kube.Applier
+	install config.Install
 }
 
 // Run keeps the agent's DaemonSet and the node's RBLNNode, from the moment that the node's labels
 // give it to us until ctx ends.
-func Run(ctx context.Context, config *rest.Config, install cluster.Install) error {
-	c, err := cluster.Connect(config, name)
+func Run(ctx context.Context, restConfig *rest.Config, install config.Install) error {
+	c, err := kube.Connect(restConfig, name)
 	if err != nil {
 		return err
 	}
-	k, last := &keeper{client: c, applier: cluster.NewApplier(c), install: install}, ""
+	k, last := &keeper{client: c, applier: kube.NewApplier(c), install: install}, ""
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		state, err := k.keep(ctx)
 		switch {
@@ -108,14 +109,14 @@ func (k *keeper) keep(ctx context.Context) (state string, err error) {
 	if err != nil {
 		return "", err
 	}
-	if err := cluster.Validate(&s.spec); err != nil {
+	if err := config.Validate(&s.spec); err != nil {
 		return "", err
 	}
 	node := &corev1.Node{}
 	if err := k.client.Get(ctx, client.ObjectKey{Name: s.node}, node); err != nil {
 		return "", fmt.Errorf("read the node that canary.node names: %w", err)
 	}
-	if (cluster.Rules{Spec: &s.spec}).Workload(node) != v1alpha1.WorkloadContainer {
+	if (config.Rules{Spec: &s.spec}).Workload(node) != v1alpha1.WorkloadContainer {
 		return "", fmt.Errorf("node %s serves virtual machines: choose one that serves containers", s.node)
 	}
 	if s.since.IsZero() {
@@ -129,7 +130,7 @@ func (k *keeper) keep(ctx context.Context) (state string, err error) {
 		}
 		// An agent that ran any earlier would step in whenever the vendor's plugin restarts.
 		if !s.given(node) {
-			return fmt.Sprintf("waiting for the label %s=true or %s%s=false on node %s", cluster.SkipLabel, rbln.DeployPrefix, s.plugin(), s.node), nil
+			return fmt.Sprintf("waiting for the label %s=true or %s%s=false on node %s", config.SkipLabel, rbln.DeployPrefix, s.plugin(), s.node), nil
 		}
 		before := client.MergeFrom(s.source.DeepCopy())
 		metav1.SetMetaDataAnnotation(&s.source.ObjectMeta, sinceAnnotation, time.Now().UTC().Format(time.RFC3339))
@@ -158,5 +159,5 @@ func (s *settings) instruct(node *corev1.Node, report *v1alpha1.RBLNNode) {
 	spec.API, spec.APIReason = s.api, "a canary uses the API of the vendor's operator"
 	spec.Workload, spec.KeepBinding = v1alpha1.WorkloadContainer, true
 	spec.OutOfService, _ = nodes.OutOfService(node.Annotations[v1alpha1.OutOfServiceAnnotation], spec.OutOfService)
-	cluster.SyncWithdrawal(spec, v1alpha1.WithdrawalCanaryUnlabelled, !s.given(node))
+	kube.SyncWithdrawal(spec, v1alpha1.WithdrawalCanaryUnlabelled, !s.given(node))
 }

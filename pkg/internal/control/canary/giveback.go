@@ -17,8 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
-	"rbln-npu-operator/pkg/internal/control/holders"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/npu"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
@@ -45,7 +44,7 @@ type leaver struct {
 // GiveBack takes the canary off its node, unless pods that our agent started hold NPUs there: the vendor's
 // plugin would not know their devices, and would offer them again. After a refusal the node serves as before.
 func GiveBack(ctx context.Context, config *rest.Config, options Options) error {
-	c, err := cluster.Connect(config, name)
+	c, err := kube.Connect(config, name)
 	if err != nil {
 		return err
 	}
@@ -69,14 +68,14 @@ func (l *leaver) drain(ctx context.Context) error {
 	if l.since.IsZero() {
 		return nil
 	}
-	finished, err := cluster.Drain{
+	finished, err := kube.Drain{
 		Check: func(ctx context.Context) error {
 			_, err := l.vendorsHolders(ctx)
 			return err
 		},
 		Withdraw: func(ctx context.Context) error {
 			l.say("Withdrawing the NPUs of node %s", l.node)
-			_, err := cluster.Withdraw(ctx, l.client, l.node, v1alpha1.WithdrawalCanaryUninstall)
+			_, err := kube.Withdraw(ctx, l.client, l.node, v1alpha1.WithdrawalCanaryUninstall)
 			return err
 		},
 		Done:    l.drained,
@@ -92,7 +91,7 @@ func (l *leaver) drain(ctx context.Context) error {
 func (l *leaver) drained(ctx context.Context) (bool, error) {
 	report := &v1alpha1.RBLNNode{}
 	if err := l.client.Get(ctx, client.ObjectKey{Name: l.node}, report); err != nil {
-		return true, cluster.IgnoreAbsent(err)
+		return true, kube.IgnoreAbsent(err)
 	}
 	theirs, err := l.vendorsHolders(ctx)
 	if err != nil || report.Status.ObservedGeneration != report.Generation {
@@ -115,7 +114,7 @@ func (l *leaver) drained(ctx context.Context) (bool, error) {
 // vendorsHolders returns the pods that the vendor's plugin started and their claims, as namespace/name.
 // Any other pod that holds an NPU is an error.
 func (l *leaver) vendorsHolders(ctx context.Context) (map[string]bool, error) {
-	found, err := holders.Find(ctx, l.client, l.node, l.spec.DRAKubeletPlugin.DriverName)
+	found, err := kube.FindHolders(ctx, l.client, l.node, l.spec.DRAKubeletPlugin.DriverName)
 	if err != nil {
 		return nil, err
 	}
@@ -123,7 +122,7 @@ func (l *leaver) vendorsHolders(ctx context.Context) (map[string]bool, error) {
 	var ours []string
 	for _, holder := range found {
 		pod := holder.Pod.Namespace + "/" + holder.Pod.Name
-		if slices.ContainsFunc(holder.Holds, func(hold holders.Hold) bool { return l.isOurs(holder.Pod, hold) }) {
+		if slices.ContainsFunc(holder.Holds, func(hold kube.Hold) bool { return l.isOurs(holder.Pod, hold) }) {
 			ours = append(ours, pod)
 		}
 		theirs[pod] = true
@@ -138,7 +137,7 @@ func (l *leaver) vendorsHolders(ctx context.Context) (map[string]bool, error) {
 	return theirs, nil
 }
 
-func (l *leaver) isOurs(pod *corev1.Pod, hold holders.Hold) bool {
+func (l *leaver) isOurs(pod *corev1.Pod, hold kube.Hold) bool {
 	if !hold.ByPlugin {
 		return slices.ContainsFunc(slices.Concat(hold.Devices, hold.AdminDevices), isOurName)
 	}
@@ -156,10 +155,10 @@ func isOurName(device string) bool {
 func (l *leaver) lift(ctx context.Context) error {
 	report := &v1alpha1.RBLNNode{}
 	if err := l.client.Get(ctx, client.ObjectKey{Name: l.node}, report); err != nil || report.Spec.Migrated().WithdrawalCode != v1alpha1.WithdrawalCanaryUninstall {
-		return cluster.IgnoreAbsent(err)
+		return kube.IgnoreAbsent(err)
 	}
 	// Run lifts this withdrawal in turn if the node's labels still give it to the canary.
-	_, err := cluster.Withdraw(ctx, l.client, l.node, v1alpha1.WithdrawalCanaryUnlabelled)
+	_, err := kube.Withdraw(ctx, l.client, l.node, v1alpha1.WithdrawalCanaryUnlabelled)
 	return err
 }
 
@@ -173,19 +172,19 @@ func (l *leaver) remove(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := l.client.Delete(ctx, &v1alpha1.RBLNNode{ObjectMeta: metav1.ObjectMeta{Name: l.node}}); cluster.IgnoreAbsent(err) != nil {
+	if err := l.client.Delete(ctx, &v1alpha1.RBLNNode{ObjectMeta: metav1.ObjectMeta{Name: l.node}}); kube.IgnoreAbsent(err) != nil {
 		return fmt.Errorf("delete RBLNNode %s: %w", l.node, err)
 	}
 	var published resourcev1.ResourceSliceList
 	if err := l.client.List(ctx, &published, client.MatchingFields{
 		resourcev1.ResourceSliceSelectorNodeName: l.node, resourcev1.ResourceSliceSelectorDriver: l.spec.DRAKubeletPlugin.DriverName,
-	}); cluster.IgnoreAbsent(err) != nil {
+	}); kube.IgnoreAbsent(err) != nil {
 		return fmt.Errorf("list ResourceSlices: %w", err)
 	}
 	for i := range published.Items {
 		// The vendor's slice has the same driver and pool.
 		if slice := &published.Items[i]; slices.ContainsFunc(slice.Spec.Devices, func(device resourcev1.Device) bool { return isOurName(device.Name) }) {
-			if err := l.client.Delete(ctx, slice); cluster.IgnoreAbsent(err) != nil {
+			if err := l.client.Delete(ctx, slice); kube.IgnoreAbsent(err) != nil {
 				return fmt.Errorf("delete ResourceSlice %s: %w", slice.Name, err)
 			}
 		}
@@ -196,10 +195,10 @@ func (l *leaver) remove(ctx context.Context) error {
 // stop deletes a workload and waits for its pods, whose component is its name.
 func (l *leaver) stop(ctx context.Context, workload client.Object) error {
 	l.say("Stopping %s", workload.GetName())
-	if err := l.client.Delete(ctx, workload); cluster.IgnoreAbsent(err) != nil {
+	if err := l.client.Delete(ctx, workload); kube.IgnoreAbsent(err) != nil {
 		return fmt.Errorf("delete %s: %w", workload.GetName(), err)
 	}
-	gone, err := cluster.Await(ctx, l.Timeout, func() (bool, error) {
+	gone, err := kube.Await(ctx, l.Timeout, func() (bool, error) {
 		var pods corev1.PodList
 		err := l.client.List(ctx, &pods, client.InNamespace(l.Namespace), client.MatchingLabels{rbln.ComponentLabel: workload.GetName()})
 		return len(pods.Items) == 0, err

@@ -18,7 +18,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
@@ -52,7 +53,7 @@ func Loaded(reported v1alpha1.NodeDriver, pods []corev1.Pod) v1alpha1.NodeDriver
 
 // labelledPlatform is the platform that the vendor goes by.
 func labelledPlatform(node *corev1.Node) platform {
-	return platform{node.Labels[cluster.FamilyLabel], node.Labels[osLabel], node.Labels[osVersionLabel], node.Labels[kernelVersionLabel]}
+	return platform{node.Labels[config.FamilyLabel], node.Labels[osLabel], node.Labels[osVersionLabel], node.Labels[kernelVersionLabel]}
 }
 
 // inherited gives a node that runs the vendor's driver pod the record that it would have from us.
@@ -100,7 +101,7 @@ func (r *driverReconciler) adopt(ctx context.Context, driver *v1alpha1.RBLNDrive
 	ready := true
 	for i := range pods.Items {
 		pod := &pods.Items[i]
-		node, err := cluster.ReadNode(ctx, r.client, NodeOf(pod))
+		node, err := kube.ReadNode(ctx, r.client, NodeOf(pod))
 		if client.IgnoreNotFound(err) != nil {
 			return false, fmt.Errorf("read the node of pod %s: %w", pod.Name, err)
 		}
@@ -155,12 +156,12 @@ func (r *driverReconciler) ownFields(ctx context.Context, key client.ObjectKey) 
 	before := client.MergeFromWithOptions(set.DeepCopy(), client.MergeFromWithOptimisticLock{})
 	others := sets.New[string]()
 	for i := range set.ManagedFields {
-		if entry := &set.ManagedFields[i]; entry.Manager != cluster.FieldOwner && entry.Manager != cluster.TakeoverFieldOwner && entry.Subresource == "" {
+		if entry := &set.ManagedFields[i]; entry.Manager != kube.FieldOwner && entry.Manager != kube.TakeoverFieldOwner && entry.Subresource == "" {
 			entry.Operation = metav1.ManagedFieldsOperationUpdate // the library moves no others
 			others.Insert(entry.Manager)
 		}
 	}
-	if err := csaupgrade.UpgradeManagedFields(set, others, cluster.FieldOwner); err != nil {
+	if err := csaupgrade.UpgradeManagedFields(set, others, kube.FieldOwner); err != nil {
 		return err
 	}
 	return r.client.Patch(ctx, set, before)

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
@@ -82,7 +82,7 @@ func assign(node *corev1.Node, report *v1alpha1.RBLNNode, drivers []v1alpha1.RBL
 	status := &report.Status
 	a := assignment{labels: map[string]string{OwnerLabel: "", NodePoolLabel: ""}}
 	last, current := lastRecord(node, drivers)
-	a.record.PreInstalled = last.PreInstalled && node.Labels[deployDriverLabel] == cluster.PreInstalled
+	a.record.PreInstalled = last.PreInstalled && node.Labels[deployDriverLabel] == config.PreInstalled
 	mayWrite := func(key string) bool {
 		have, set := node.Labels[key]
 		return !set || isOurs(have) || key == deployDriverLabel && a.record.PreInstalled
@@ -92,23 +92,23 @@ func assign(node *corev1.Node, report *v1alpha1.RBLNNode, drivers []v1alpha1.RBL
 			return
 		}
 		if a.labels[key] = value; key == deployDriverLabel {
-			a.record.PreInstalled = value == cluster.PreInstalled
+			a.record.PreInstalled = value == config.PreInstalled
 		}
 	}
 	// Selectors may use the labels that come from the report, so a first choice waits for those too.
 	known := reported(node, status) && status.Driver.Source != "" &&
-		(current != nil || node.Labels[cluster.CountLabel] == strconv.Itoa(int(status.NPUs)))
-	present := node.Labels[cluster.PresentLabel]
+		(current != nil || node.Labels[config.CountLabel] == strconv.Itoa(int(status.NPUs)))
+	present := node.Labels[config.PresentLabel]
 	switch {
 	// The agent stays on a skipped node until its holders have gone, and they need the driver pod as long.
-	case node.Labels[cluster.SkipLabel] == "true" && node.Labels[cluster.AgentLabel] != "true", present == "false", forVMs(report, current != nil):
+	case node.Labels[config.SkipLabel] == "true" && node.Labels[config.AgentLabel] != "true", present == "false", forVMs(report, current != nil):
 		deploy(deployDriverLabel, "")
 		deploy(DeploySMDLabel, "")
 		return a
 	case len(drivers) == 0, present != "true" && current == nil:
 		return a
 	case known && status.Driver.Source == v1alpha1.DriverFromHost:
-		deploy(deployDriverLabel, cluster.PreInstalled)
+		deploy(deployDriverLabel, config.PreInstalled)
 		deploy(DeploySMDLabel, "")
 		return a
 	case !mayWrite(deployDriverLabel), a.record.PreInstalled && !known:
@@ -168,7 +168,7 @@ func nextRecord(node *corev1.Node, status *v1alpha1.RBLNNodeStatus, last record)
 		first, second = second, first
 	}
 	next.Platform = platform{
-		Family:    cmp.Or(strings.ToLower(node.Labels[cluster.FamilyLabel]), first.Family, second.Family),
+		Family:    cmp.Or(strings.ToLower(node.Labels[config.FamilyLabel]), first.Family, second.Family),
 		OS:        cmp.Or(node.Labels[osLabel], first.OS, second.OS),
 		OSVersion: cmp.Or(node.Labels[osVersionLabel], first.OSVersion, second.OSVersion),
 		Kernel:    cmp.Or(node.Labels[kernelVersionLabel], first.Kernel, second.Kernel),
@@ -189,7 +189,7 @@ func withMissing(nodeLabels map[string]string, current *v1alpha1.RBLNDriver) map
 	for key := range nodeLabels {
 		nfdRuns = nfdRuns || strings.HasPrefix(key, nfdPrefix)
 	}
-	always := []string{cluster.PresentLabel, cluster.FamilyLabel, cluster.ProductLabel, cluster.CountLabel, osLabel, osVersionLabel, kernelVersionLabel}
+	always := []string{config.PresentLabel, config.FamilyLabel, config.ProductLabel, config.CountLabel, osLabel, osVersionLabel, kernelVersionLabel}
 	filled := map[string]string{}
 	for key, value := range current.Spec.NodeSelector {
 		if slices.Contains(always, key) || !nfdRuns && strings.HasPrefix(key, nfdPrefix) {

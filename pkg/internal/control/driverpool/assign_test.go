@@ -13,7 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 )
 
 const ubuntuPool = "atom-ubuntu22.04-6.8.0-90-generic"
@@ -50,7 +50,7 @@ type world struct {
 
 func newWorld() *world {
 	w := &world{drivers: []v1alpha1.RBLNDriver{newDriver("default")}}
-	w.node.Labels, w.node.Annotations = pairs("rebellions.ai/npu.present=true", cluster.CountLabel+"=4"), pairs()
+	w.node.Labels, w.node.Annotations = pairs("rebellions.ai/npu.present=true", config.CountLabel+"=4"), pairs()
 	w.node.Status.NodeInfo = corev1.NodeSystemInfo{BootID: "b1", KernelVersion: ubuntu.Kernel}
 	w.status = v1alpha1.RBLNNodeStatus{
 		BootID: "b1", NPUs: 4, Family: "atom", OS: v1alpha1.NodeOS{ID: "ubuntu", VersionID: "22.04"}, Driver: v1alpha1.NodeDriver{Source: v1alpha1.DriverFromNowhere},
@@ -104,29 +104,29 @@ func TestAssign(t *testing.T) {
 		{name: "host driver", steps: []step{settle, host}, want: "pre-installed - - -"},
 		{name: "host driver, rebooting", steps: []step{host, settle, reboot}, want: "pre-installed - - -"},
 		{name: "host driver removed", steps: []step{host, settle, func(w *world) { w.status.Driver.Source = v1alpha1.DriverFromNowhere }}, want: plain},
-		{name: "pre-installed by hand", steps: []step{label(deployDriverLabel, cluster.PreInstalled)}, want: "pre-installed - - -"},
+		{name: "pre-installed by hand", steps: []step{label(deployDriverLabel, config.PreInstalled)}, want: "pre-installed - - -"},
 		{name: "new VM node", steps: []step{ask(vms)}, want: "- - - -"},
 		{name: "to VMs, the agent has yet to agree", steps: []step{settle, ask(vms)}, want: plain},
 		{name: "to VMs, with a holder and no record", steps: []step{ask(vms), func(w *world) { w.status.Holders = []v1alpha1.Holder{{}} }}, want: plain},
 		{name: "changed to VMs", steps: []step{settle, ask(vms), serve(vms)}, want: "- - - -"},
 		{name: "from VMs, which still run", steps: []step{ask("container"), serve(vms)}, want: "- - - -"},
 		{name: "back from VMs", steps: []step{settle, serve(vms), settle, serve("container")}, want: plain},
-		{name: "skipped", steps: []step{settle, label(cluster.SkipLabel, "true")}, want: "- - - -"},
-		{name: "skip keeps a user's value", steps: []step{label(DeploySMDLabel, "false"), label(cluster.SkipLabel, "true")}, want: "- false - -"},
+		{name: "skipped", steps: []step{settle, label(config.SkipLabel, "true")}, want: "- - - -"},
+		{name: "skip keeps a user's value", steps: []step{label(DeploySMDLabel, "false"), label(config.SkipLabel, "true")}, want: "- false - -"},
 		{name: "driver off", steps: []step{settle, label(deployDriverLabel, "false")}, want: "false true - -"},
 		{name: "driver off beside a host driver", steps: []step{host, label(deployDriverLabel, "false")}, want: "false - - -"},
 		{name: "RSMD off", steps: []step{label(DeploySMDLabel, "false")}, want: "true false default " + ubuntuPool},
 		{name: "not reported yet", steps: []step{noReport, stale}, want: "- - - -", problem: "has not reported"},
-		{name: "report not in the labels yet", steps: []step{unlabel(cluster.CountLabel)}, want: "- - - -", problem: "has not reported"},
+		{name: "report not in the labels yet", steps: []step{unlabel(config.CountLabel)}, want: "- - - -", problem: "has not reported"},
 
 		{name: "NFD and a hand-set family", want: "true true default custom-rhel9.4-5.14.0-427.el9.4", steps: []step{
-			label(cluster.FamilyLabel, "Custom"), label(osLabel, "rhel"), label(osVersionLabel, "9.4"), label(kernelVersionLabel, "5.14.0-427.el9_4.x86_64"),
+			label(config.FamilyLabel, "Custom"), label(osLabel, "rhel"), label(osVersionLabel, "9.4"), label(kernelVersionLabel, "5.14.0-427.el9_4.x86_64"),
 		}},
 		{name: "NFD blinks", steps: []step{label(kernelVersionLabel, "5.15"), settle, unlabel(kernelVersionLabel)}, want: "true true default atom-ubuntu22.04-5.15"},
 		{name: "NFD gone and rebooted", steps: []step{label(kernelVersionLabel, "5.15"), settle, unlabel(kernelVersionLabel), reboot, report}, want: "true true default atom-ubuntu22.04-6.1.0"},
 		{name: "report and labels lost", steps: []step{settle, noReport, func(w *world) { w.node.Labels = pairs() }}, want: plain},
 		{name: "rebooted, not reported", steps: []step{settle, reboot}, want: plain},
-		{name: "unknown family", steps: []step{func(w *world) { w.status.Family = "" }}, want: "true true default -", problem: "set the label " + cluster.FamilyLabel},
+		{name: "unknown family", steps: []step{func(w *world) { w.status.Family = "" }}, want: "true true default -", problem: "set the label " + config.FamilyLabel},
 		{name: "family is a path", steps: []step{func(w *world) { w.status.Family = "../x" }}, want: "true true default -", problem: "cannot be part of"},
 		{name: "OS turns bad", steps: []step{settle, func(w *world) { w.status.OS.ID = "a@sha256:0" }}, want: plain, problem: "cannot be part of"},
 		{name: "bad kernel", steps: []step{func(w *world) { w.node.Status.NodeInfo.KernelVersion = "6 /x" }}, want: "true true default -", problem: "kernel"},

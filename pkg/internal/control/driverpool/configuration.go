@@ -10,7 +10,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 )
 
 // configuration is the cached custom resources, which nobody may change.
@@ -28,7 +28,7 @@ func readConfiguration(ctx context.Context, c client.Reader) (configuration, err
 	if err := c.List(ctx, &drivers, client.UnsafeDisableDeepCopy); err != nil {
 		return configuration{}, fmt.Errorf("list RBLNDrivers: %w", err)
 	}
-	return configuration{cluster.ActivePolicy(policies.Items), drivers.Items}, nil
+	return configuration{config.ActivePolicy(policies.Items), drivers.Items}, nil
 }
 
 // fingerprint changes with the spec of any driver.

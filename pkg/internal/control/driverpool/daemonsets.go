@@ -14,7 +14,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
@@ -62,11 +62,11 @@ func (b blueprint) driverSet(pool string, p platform) *appsv1.DaemonSet {
 	initStep := b.initStep("driver-init", privileged())
 	initStep.Env = append(initStep.Env, corev1.EnvVar{Name: "DRIVER_ID", Value: id})
 	initStep.VolumeMounts = []corev1.VolumeMount{
-		cluster.HostRootMount(pod),
-		cluster.HostMount(pod, "/run/rbln", corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{
+		config.HostRootMount(pod),
+		config.HostMount(pod, "/run/rbln", corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{
 			Name: "run-rbln", MountPropagation: ptr.To(corev1.MountPropagationBidirectional),
 		}),
-		cluster.HostMount(pod, rbln.RunDir, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "run"}),
+		config.HostMount(pod, rbln.RunDir, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "run"}),
 	}
 
 	container := b.container("rbln-driver-container", driverImage(spec, p), spec.Resources)
@@ -87,12 +87,12 @@ func (b blueprint) driverSet(pool string, p platform) *appsv1.DaemonSet {
 		EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory},
 	}})
 	container.VolumeMounts = append([]corev1.VolumeMount{
-		cluster.HostMount(pod, rbln.ContainerDriverRoot, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{
+		config.HostMount(pod, rbln.ContainerDriverRoot, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{
 			Name: "driver-root", MountPath: rbln.HostRoot + rbln.ContainerDriverRoot, MountPropagation: ptr.To(corev1.MountPropagationBidirectional),
 		}),
-		cluster.HostMount(pod, rbln.ValidationsDir, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "validations"}),
-		cluster.HostMount(pod, "/dev", corev1.HostPathDirectory, corev1.VolumeMount{Name: "dev"}),
-		cluster.HostMount(pod, "/sys", corev1.HostPathDirectory, corev1.VolumeMount{Name: "sys"}),
+		config.HostMount(pod, rbln.ValidationsDir, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "validations"}),
+		config.HostMount(pod, "/dev", corev1.HostPathDirectory, corev1.VolumeMount{Name: "dev"}),
+		config.HostMount(pod, "/sys", corev1.HostPathDirectory, corev1.VolumeMount{Name: "sys"}),
 		{Name: "driver-state", MountPath: stateDir},
 	}, entitlements(pod, p.OS, b.OpenShift)...)
 
@@ -117,9 +117,9 @@ func entitlements(pod *corev1.PodSpec, os string, openShift bool) []corev1.Volum
 		return nil
 	}
 	return []corev1.VolumeMount{
-		cluster.HostMount(pod, "/etc/pki/entitlement", corev1.HostPathDirectory, corev1.VolumeMount{Name: "entitlement", MountPath: certificates, ReadOnly: true}),
-		cluster.HostMount(pod, "/etc/rhsm", corev1.HostPathDirectory, corev1.VolumeMount{Name: "rhsm", MountPath: subscription, ReadOnly: true}),
-		cluster.HostMount(pod, "/etc/yum.repos.d", corev1.HostPathDirectory, corev1.VolumeMount{Name: "yum-repos", ReadOnly: true}),
+		config.HostMount(pod, "/etc/pki/entitlement", corev1.HostPathDirectory, corev1.VolumeMount{Name: "entitlement", MountPath: certificates, ReadOnly: true}),
+		config.HostMount(pod, "/etc/rhsm", corev1.HostPathDirectory, corev1.VolumeMount{Name: "rhsm", MountPath: subscription, ReadOnly: true}),
+		config.HostMount(pod, "/etc/yum.repos.d", corev1.HostPathDirectory, corev1.VolumeMount{Name: "yum-repos", ReadOnly: true}),
 	}
 }
 
@@ -142,16 +142,16 @@ func (b blueprint) smdSet() *appsv1.DaemonSet {
 		SELinuxOptions: &corev1.SELinuxOptions{Type: "spc_t"},
 	})
 	initStep.VolumeMounts = []corev1.VolumeMount{
-		cluster.HostMount(pod, rbln.ValidationsDir, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "validations", ReadOnly: true}),
-		cluster.HostMount(pod, rbln.RunDir, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "run", ReadOnly: true}),
+		config.HostMount(pod, rbln.ValidationsDir, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "validations", ReadOnly: true}),
+		config.HostMount(pod, rbln.RunDir, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "run", ReadOnly: true}),
 	}
 	container := b.container(rbln.SMD, smdImage(spec), corev1.ResourceRequirements{})
 	container.Ports = []corev1.ContainerPort{{Name: rbln.SMD, ContainerPort: smdPort, HostPort: smdPort, Protocol: corev1.ProtocolTCP}}
 	container.VolumeMounts = []corev1.VolumeMount{
-		cluster.HostMount(pod, "/var/run", corev1.HostPathDirectory, corev1.VolumeMount{Name: "var-run"}),
-		cluster.HostMount(pod, "/sys", corev1.HostPathDirectory, corev1.VolumeMount{Name: "sys", ReadOnly: true}),
-		cluster.HostMount(pod, "/sys/kernel/debug", corev1.HostPathDirectory, corev1.VolumeMount{Name: "debug"}),
-		cluster.HostMount(pod, "/var/log/rebellions", corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "log"}),
+		config.HostMount(pod, "/var/run", corev1.HostPathDirectory, corev1.VolumeMount{Name: "var-run"}),
+		config.HostMount(pod, "/sys", corev1.HostPathDirectory, corev1.VolumeMount{Name: "sys", ReadOnly: true}),
+		config.HostMount(pod, "/sys/kernel/debug", corev1.HostPathDirectory, corev1.VolumeMount{Name: "debug"}),
+		config.HostMount(pod, "/var/log/rebellions", corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "log"}),
 	}
 	pod.InitContainers, pod.Containers = []corev1.Container{initStep}, []corev1.Container{container}
 	return withHash(set)
@@ -189,7 +189,7 @@ func (b blueprint) daemonSet(name, component string, more labels.Set) *appsv1.Da
 
 // tolerations include the startup taint, which is lifted only once a driver is up.
 func tolerations(spec *v1alpha1.RBLNDriverSpec, defaults *v1beta1.PodDefaults) []corev1.Toleration {
-	return slices.Concat(spec.Tolerations, defaults.Tolerations, []corev1.Toleration{cluster.UpgradeToleration, {Key: v1beta1.StartupTaint, Operator: corev1.TolerationOpExists}})
+	return slices.Concat(spec.Tolerations, defaults.Tolerations, []corev1.Toleration{config.UpgradeToleration, {Key: v1beta1.StartupTaint, Operator: corev1.TolerationOpExists}})
 }
 
 func (b blueprint) initStep(command string, security *corev1.SecurityContext) corev1.Container {

@@ -19,7 +19,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/control/metrics"
 	"rbln-npu-operator/pkg/internal/prose"
 )
@@ -28,7 +29,7 @@ import (
 type driverReconciler struct {
 	client    client.Client
 	live      client.Reader
-	applier   *cluster.Applier
+	applier   *kube.Applier
 	events    eventrecord.EventRecorder
 	options   Options
 	summaries *nodeSummaries
@@ -47,24 +48,24 @@ type warnings struct {
 }
 
 func (r *driverReconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	config, err := readConfiguration(ctx, r.client)
+	current, err := readConfiguration(ctx, r.client)
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	i := slices.IndexFunc(config.drivers, func(d v1alpha1.RBLNDriver) bool { return d.Name == request.Name && d.DeletionTimestamp == nil })
+	i := slices.IndexFunc(current.drivers, func(d v1alpha1.RBLNDriver) bool { return d.Name == request.Name && d.DeletionTimestamp == nil })
 	if i < 0 { // owner references remove its DaemonSets
 		r.checker.verdicts(ctx, request.Name, nil, nil)
 		delete(r.warned, request.Name)
 		r.fleet.ForgetDriver(request.Name)
 		return reconcile.Result{}, nil
 	}
-	driver, seen := config.drivers[i].DeepCopy(), observation{namespace: r.options.Namespace}
-	if config.policy == nil {
+	driver, seen := current.drivers[i].DeepCopy(), observation{namespace: r.options.Namespace}
+	if current.policy == nil {
 		seen.refusal = obstacle{reasonNoPolicy, "there is no RBLNClusterPolicy: install the chart, or create one"}
 		return reconcile.Result{}, r.report(ctx, driver, seen)
 	}
 	// Counting before every node is decided would delete DaemonSets that are in use, and count the last version as ready.
-	if fingerprint := config.fingerprint(); fingerprint != r.settled {
+	if fingerprint := current.fingerprint(); fingerprint != r.settled {
 		var nodes corev1.NodeList
 		if err := r.client.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
 			return reconcile.Result{}, fmt.Errorf("list nodes: %w", err)
@@ -86,10 +87,10 @@ func (r *driverReconciler) Reconcile(ctx context.Context, request reconcile.Requ
 	seen.counts = r.summaries.countFor(driver.Name).ownedBy(driver.Name)
 	if err := validateSpec(driver); err != nil {
 		seen.refusal = obstacle{reasonInvalid, err.Error()}
-	} else if err := cluster.Validate(&config.policy.Spec); err != nil {
-		seen.refusal = obstacle{reasonInvalid, fmt.Sprintf("RBLNClusterPolicy %s: %v", config.policy.Name, err)}
+	} else if err := config.Validate(&current.policy.Spec); err != nil {
+		seen.refusal = obstacle{reasonInvalid, fmt.Sprintf("RBLNClusterPolicy %s: %v", current.policy.Name, err)}
 	}
-	b := blueprint{r.options, driver, &config.policy.Spec.PodDefaults}
+	b := blueprint{r.options, driver, &current.policy.Spec.PodDefaults}
 	if seen.refusal != (obstacle{}) { // what runs is left running
 		seen.plan = plan{pools: b.admit(seen.counts.pools, live).pools}
 		return reconcile.Result{}, r.report(ctx, driver, seen)

@@ -16,7 +16,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/prose"
 )
 
@@ -30,15 +31,15 @@ type nodeReconciler struct {
 }
 
 func (r *nodeReconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	node, err := cluster.ReadNode(ctx, r.client, request.Name)
+	node, err := kube.ReadNode(ctx, r.client, request.Name)
 	if err != nil {
 		if apierrors.IsNotFound(err) {
 			r.observe(request.Name, "", nodeSummary{})
 		}
 		return reconcile.Result{}, client.IgnoreNotFound(err)
 	}
-	config, err := readConfiguration(ctx, r.client)
-	if err != nil || config.policy == nil {
+	current, err := readConfiguration(ctx, r.client)
+	if err != nil || current.policy == nil {
 		return reconcile.Result{}, err
 	}
 	report := &v1alpha1.RBLNNode{}
@@ -50,7 +51,7 @@ func (r *nodeReconciler) Reconcile(ctx context.Context, request reconcile.Reques
 		return reconcile.Result{}, fmt.Errorf("list pods: %w", err)
 	}
 
-	decided := assign(inherited(node, pods.Items, config.drivers), report, config.drivers, func(driver, pool string, p platform) bool {
+	decided := assign(inherited(node, pods.Items, current.drivers), report, current.drivers, func(driver, pool string, p platform) bool {
 		var set appsv1.DaemonSet
 		err := r.client.Get(ctx, client.ObjectKey{Namespace: r.namespace, Name: poolSetName(driver, pool)}, &set, client.UnsafeDisableDeepCopy)
 		builtFor := set.Annotations[platformAnnotation]
@@ -58,12 +59,12 @@ func (r *nodeReconciler) Reconcile(ctx context.Context, request reconcile.Reques
 	})
 	err = r.label(ctx, node, decided)
 	// Also after a failure, so that one node does not hold up every driver.
-	r.observe(node.Name, config.fingerprint(), situation{decided, node, &report.Status, pods.Items, &config.policy.Spec.PodDefaults}.nodeSummary())
+	r.observe(node.Name, current.fingerprint(), situation{decided, node, &report.Status, pods.Items, &current.policy.Spec.PodDefaults}.nodeSummary())
 	return reconcile.Result{}, err
 }
 
 func (s situation) nodeSummary() nodeSummary {
-	e := nodeSummary{tied: strings.Join(s.tied, ","), upgrade: s.node.Labels[cluster.UpgradeStateLabel]}
+	e := nodeSummary{tied: strings.Join(s.tied, ","), upgrade: s.node.Labels[config.UpgradeStateLabel]}
 	if s.owner == nil {
 		e.uncovered = s.labels[deployDriverLabel] == "true"
 		return e
@@ -78,7 +79,7 @@ func (s situation) nodeSummary() nodeSummary {
 	}
 	// The summary outlasts the decoded record.
 	p := e.pool.platform
-	e.pool = pool{cluster.Intern(e.pool.name), platform{cluster.Intern(p.Family), cluster.Intern(p.OS), cluster.Intern(p.OSVersion), cluster.Intern(p.Kernel)}}
+	e.pool = pool{kube.Intern(e.pool.name), platform{kube.Intern(p.Family), kube.Intern(p.OS), kube.Intern(p.OSVersion), kube.Intern(p.Kernel)}}
 	e.wait.message = prose.Shorten(e.wait.message, maxMessageLength)
 	return e
 }
@@ -95,7 +96,7 @@ func (r *nodeReconciler) label(ctx context.Context, node *corev1.Node, decided a
 		encoded, _ = json.Marshal(decided.record) // its types cannot fail
 	}
 	// Its version keeps a value that a user has just set from being overwritten.
-	patch := cluster.NewNodePatch(node, decided.labels, map[string]string{recordAnnotation: string(encoded)})
+	patch := kube.NewNodePatch(node, decided.labels, map[string]string{recordAnnotation: string(encoded)})
 	if patch.Empty() {
 		return nil
 	}

@@ -14,12 +14,12 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 func newBlueprint(name string) blueprint {
-	return blueprint{Options{Install: cluster.Install{Namespace: "ns", Image: "operator:v1", PullSecrets: []string{"ours"}}}, new(newDriver(name)), &v1beta1.PodDefaults{}}
+	return blueprint{Options{Install: config.Install{Namespace: "ns", Image: "operator:v1", PullSecrets: []string{"ours"}}}, new(newDriver(name)), &v1beta1.PodDefaults{}}
 }
 
 func kernelPool(kernel string) pool {
@@ -166,9 +166,9 @@ func TestWaits(t *testing.T) {
 			s.pods[0].Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ErrImagePull"}}}}
 		}, false, stateInstalling, "ErrImagePull"},
 		{"upgrading", func(s *situation) {
-			s.node.Labels[cluster.UpgradeStateLabel], s.node.Annotations[cluster.UpgradeMessageAnnotation] = "validation-required", "no healthy NPU"
+			s.node.Labels[config.UpgradeStateLabel], s.node.Annotations[config.UpgradeMessageAnnotation] = "validation-required", "no healthy NPU"
 		}, false, "validation-required", "no healthy NPU"},
-		{"upgraded", func(s *situation) { s.node.Labels[cluster.UpgradeStateLabel] = "upgrade-done" }, true, "", ""},
+		{"upgraded", func(s *situation) { s.node.Labels[config.UpgradeStateLabel] = "upgrade-done" }, true, "", ""},
 		{"old RSMD", func(s *situation) { s.pods[1].Annotations[VersionAnnotation] = "2" }, true, stateSMD, "has version 2"},
 		{"RSMD off", func(s *situation) { s.pods = s.pods[:1]; delete(s.labels, DeploySMDLabel) }, true, "", ""},
 	} {

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 )
 
 var (
@@ -52,7 +52,7 @@ func (p platform) validate() error {
 		what, value, label string
 		check              func(string) []string
 	}{
-		{"NPU family", p.Family, cluster.FamilyLabel, validation.IsDNS1123Label},
+		{"NPU family", p.Family, config.FamilyLabel, validation.IsDNS1123Label},
 		{"OS", p.OS, osLabel, validation.IsValidLabelValue},
 		{"OS version", p.OSVersion, osVersionLabel, validation.IsValidLabelValue},
 		{"kernel", p.Kernel, kernelVersionLabel, validation.IsValidLabelValue},

@@ -12,12 +12,12 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/podinfo"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
-// States of a waiting node, beside those of cluster.UpgradeStateLabel.
+// States of a waiting node, beside those of config.UpgradeStateLabel.
 const (
 	stateNoPool        = "no-pool"
 	stateBlocked       = "pool-blocked"
@@ -47,14 +47,14 @@ func (s situation) driverWait() wait {
 		return wait{stateNoPool, s.problem.Error()}
 	}
 	install := s.installWait()
-	state := s.node.Labels[cluster.UpgradeStateLabel]
+	state := s.node.Labels[config.UpgradeStateLabel]
 	if state == "" && install.state == stateInstalling {
 		// With autoUpgrade off a node has no state, but its message names the holders that it waits for.
 		state = stateInstalling
-	} else if state == "" || state == cluster.UpgradeDone {
+	} else if state == "" || state == config.UpgradeDone {
 		return install
 	}
-	message := cmp.Or(s.node.Annotations[cluster.UpgradeMessageAnnotation], install.message)
+	message := cmp.Or(s.node.Annotations[config.UpgradeMessageAnnotation], install.message)
 	if install.state != stateOutdated && !strings.Contains(message, install.message) {
 		message += "; " + install.message
 	}

@@ -22,7 +22,8 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/control/metrics"
 )
 
@@ -37,7 +38,7 @@ const (
 
 // Options hold the settings that come from the installation.
 type Options struct {
-	cluster.Install
+	config.Install
 	// Registries carries the check for driver images. Nil turns the check off.
 	Registries http.RoundTripper
 	// OpenShift says that the cluster is one.
@@ -69,14 +70,14 @@ func Register(ctx context.Context, mgr manager.Manager, fleet *metrics.Fleet, op
 		case <-ctx.Done():
 		}
 	}
-	c, summaries, events := mgr.GetClient(), newNodeSummaries(), cluster.Recorder(mgr)
+	c, summaries, events := mgr.GetClient(), newNodeSummaries(), kube.Recorder(mgr)
 	fleet.CountNodesWith(summaries.countNodes)
 	specChanged := builder.WithPredicates(predicate.GenerationChangedPredicate{})
 
-	laterSpec := builder.WithPredicates(cluster.AfterStart, predicate.GenerationChangedPredicate{})
+	laterSpec := builder.WithPredicates(kube.AfterStart, predicate.GenerationChangedPredicate{})
 	nodes := &nodeReconciler{client: c, events: events, namespace: options.Namespace, summaries: summaries, wake: wake}
 	allNodes := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request {
-		return cluster.NodeRequests(ctx, c, nil)
+		return kube.NodeRequests(ctx, c, nil)
 	})
 	err := builder.ControllerManagedBy(mgr).Named("driver-node").
 		WithOptions(controller.Options{MaxConcurrentReconciles: nodeWorkers}).
@@ -93,7 +94,7 @@ func Register(ctx context.Context, mgr manager.Manager, fleet *metrics.Fleet, op
 		// A new DaemonSet settles which platform its pool's name stands for.
 		Watches(&appsv1.DaemonSet{}, handler.Funcs{CreateFunc: func(ctx context.Context, e event.CreateEvent, q queue) {
 			if pool := e.Object.GetLabels()[PoolLabel]; pool != "" && !e.IsInInitialList {
-				for _, node := range cluster.NodeRequests(ctx, c, client.MatchingLabels{NodePoolLabel: pool}) {
+				for _, node := range kube.NodeRequests(ctx, c, client.MatchingLabels{NodePoolLabel: pool}) {
 					q.Add(node)
 				}
 			}
@@ -104,7 +105,7 @@ func Register(ctx context.Context, mgr manager.Manager, fleet *metrics.Fleet, op
 	}
 
 	drivers := &driverReconciler{
-		client: c, live: mgr.GetAPIReader(), applier: cluster.NewApplier(c), events: events, options: options, summaries: summaries, fleet: fleet, warned: map[string]warnings{},
+		client: c, live: mgr.GetAPIReader(), applier: kube.NewApplier(c), events: events, options: options, summaries: summaries, fleet: fleet, warned: map[string]warnings{},
 		checker: &checker{
 			transport: options.Registries, secrets: mgr.GetAPIReader(), namespace: options.Namespace,
 			now: time.Now, answered: wake, checks: map[string]map[string]*check{},

@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/control/metrics"
 	"rbln-npu-operator/pkg/internal/prose"
 )
@@ -137,9 +137,9 @@ func rollout(c count) v1alpha1.Rollout {
 // urgency puts failed nodes first, and last those that only wait their turn.
 func urgency(state string) int {
 	switch state {
-	case cluster.UpgradeFailed:
+	case config.UpgradeFailed:
 		return 0
-	case cluster.UpgradeRequired, stateOutdated:
+	case config.UpgradeRequired, stateOutdated:
 		return 2
 	default:
 		return 1

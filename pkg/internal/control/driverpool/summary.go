@@ -28,7 +28,7 @@ type nodeSummary struct {
 	unplaceable bool
 	// uncovered says that the node needs a driver and has no owner.
 	uncovered bool
-	// upgrade is the value of cluster.UpgradeStateLabel.
+	// upgrade is the value of config.UpgradeStateLabel.
 	upgrade string
 }
 

@@ -19,7 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/kube"
 )
 
 const (
@@ -160,8 +160,8 @@ func (c *claimCloser) Start(ctx context.Context) error {
 
 // load finds the claims that an earlier controller has closed.
 func (c *claimCloser) load(ctx context.Context) error {
-	for page, err := range cluster.Pages[resourcev1.ResourceClaimList](ctx, c.live, claimsPageSize) {
-		if cluster.IgnoreAbsent(err) != nil {
+	for page, err := range kube.Pages[resourcev1.ResourceClaimList](ctx, c.live, claimsPageSize) {
+		if kube.IgnoreAbsent(err) != nil {
 			return fmt.Errorf("list claims: %w", err)
 		}
 		for i := range page.Items {
@@ -211,7 +211,7 @@ func (c *claimCloser) isDead(ctx context.Context, claim closedClaim) (bool, erro
 func (c *claimCloser) reopen(ctx context.Context, closed closedClaim) error {
 	claim := &resourcev1.ResourceClaim{}
 	if err := c.live.Get(ctx, closed.key, claim); err != nil {
-		return cluster.IgnoreAbsent(err)
+		return kube.IgnoreAbsent(err)
 	}
 	entries := len(claim.Status.Devices)
 	claim.Status.Devices = slices.DeleteFunc(claim.Status.Devices, func(entry resourcev1.AllocatedDeviceStatus) bool {

@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"rbln-npu-operator/pkg/internal/control/evictor"
+	"rbln-npu-operator/pkg/internal/control/kube"
 )
 
 const forceHint = "An administrator can have such pods evicted with health.eviction.force"
@@ -72,10 +72,10 @@ func countSiblings(t *target, targets []*target) (count int32) {
 func whyNotReplaced(pod *corev1.Pod, jobs map[types.UID]*batchv1.Job, siblings int32) string {
 	owner := metav1.GetControllerOf(pod)
 	switch {
-	case owner == nil, evictor.IsJob(owner) && jobs[owner.UID] == nil:
+	case owner == nil, kube.IsJob(owner) && jobs[owner.UID] == nil:
 		return "no controller would replace it. Delete it and create it again. " + forceHint
-	case evictor.IsJob(owner):
-		if evictor.JobRetries(jobs[owner.UID], pod, siblings) {
+	case kube.IsJob(owner):
+		if kube.JobRetries(jobs[owner.UID], pod, siblings) {
 			return ""
 		}
 		return "its Job would fail, by its backoffLimit or its podFailurePolicy. Start the Job again, " +

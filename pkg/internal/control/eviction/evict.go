@@ -12,14 +12,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"rbln-npu-operator/pkg/internal/control/evictor"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/prose"
 )
 
 // evictAll evicts the targets that are to go, and gives every target an Event. A refusal is not
 // an error: it holds up no other pod, and the next round asks again.
 func (r *reconciler) evictAll(ctx context.Context, f faults, targets []*target, driver string) error {
-	evictions, err := evictor.Discover(r.clientset)
+	evictions, err := kube.DiscoverEvictor(r.clientset)
 	if err != nil {
 		return err
 	}
@@ -77,7 +77,7 @@ func (r *reconciler) announce(ctx context.Context, pod *corev1.Pod, fault string
 	case err == nil:
 		logger.Info("Evicted pod")
 		r.warn(pod, "NPUEvicted", "Evicted because "+fault)
-	case !errors.Is(err, evictor.ErrGone):
+	case !errors.Is(err, kube.ErrPodGone):
 		logger.V(1).Info("Cannot evict pod yet", "reason", err)
 		r.warn(pod, "NPUEvictionBlocked", fault+". The pod's eviction failed and will be retried: "+err.Error())
 	}

@@ -27,9 +27,8 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
-	"rbln-npu-operator/pkg/internal/control/evictor"
-	"rbln-npu-operator/pkg/internal/control/holders"
+	"rbln-npu-operator/pkg/internal/control/config"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/control/metrics"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
@@ -58,16 +57,16 @@ type reconciler struct {
 
 // Register adds the reconciler to a manager whose cache keeps the dead devices of RBLNNodes, and their holders.
 func Register(mgr manager.Manager, fleet *metrics.Fleet) error {
-	config := rest.CopyConfig(mgr.GetConfig())
-	config.Timeout = requestTimeout
-	clientset, err := kubernetes.NewForConfig(config)
+	restConfig := rest.CopyConfig(mgr.GetConfig())
+	restConfig.Timeout = requestTimeout
+	clientset, err := kubernetes.NewForConfig(restConfig)
 	if err != nil {
 		return fmt.Errorf("create eviction client: %w", err)
 	}
 	r := &reconciler{
 		cache: mgr.GetClient(), live: mgr.GetAPIReader(), clientset: clientset, events: mgr.GetEventRecorder(rbln.Controller),
 		claims: &claimCloser{client: mgr.GetClient(), live: mgr.GetAPIReader(), closed: map[closedClaim]bool{}},
-		pause:  &pauseReporter{client: mgr.GetClient(), events: cluster.Recorder(mgr), fleet: fleet},
+		pause:  &pauseReporter{client: mgr.GetClient(), events: kube.Recorder(mgr), fleet: fleet},
 	}
 	if err := errors.Join(mgr.Add(r.claims), r.pause.register(mgr)); err != nil {
 		return err
@@ -134,11 +133,11 @@ func activePolicy(ctx context.Context, cache client.Reader) (*v1beta1.RBLNCluste
 	if err := cache.List(ctx, &policies, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, fmt.Errorf("list policies: %w", err)
 	}
-	return cluster.ActivePolicy(policies.Items), nil
+	return config.ActivePolicy(policies.Items), nil
 }
 
 func evicts(policy *v1beta1.RBLNClusterPolicy) bool {
-	return policy != nil && ptr.Deref(policy.Spec.Health.Eviction.Enabled, true) && cluster.Validate(&policy.Spec) == nil
+	return policy != nil && ptr.Deref(policy.Spec.Health.Eviction.Enabled, true) && config.Validate(&policy.Spec) == nil
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
@@ -185,7 +184,7 @@ func (r *reconciler) heal(ctx context.Context, spec *v1beta1.RBLNClusterPolicySp
 		return true, err
 	}
 	driver := spec.DRAKubeletPlugin.DriverName
-	found, err := holders.Find(ctx, r.live, f.node, driver)
+	found, err := kube.FindHolders(ctx, r.live, f.node, driver)
 	if err != nil {
 		return true, err
 	}
@@ -197,7 +196,7 @@ func (r *reconciler) heal(ctx context.Context, spec *v1beta1.RBLNClusterPolicySp
 	for _, t := range targets {
 		pods = append(pods, t.pod)
 	}
-	jobs, err := evictor.ReadJobs(ctx, r.clientset, pods)
+	jobs, err := kube.ReadJobs(ctx, r.clientset, pods)
 	if err != nil {
 		return true, err
 	}

@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/holders"
+	"rbln-npu-operator/pkg/internal/control/kube"
 )
 
 // allocationWindow is ample for the kubelet and the scheduler to learn of a fault. A pod created later cannot
@@ -75,7 +75,7 @@ func (f faults) describe(device string) string {
 }
 
 // targets returns the holders that have an overdue device and are not terminating.
-func (f faults) targets(found []holders.Holder) []*target {
+func (f faults) targets(found []kube.Holder) []*target {
 	var targets []*target
 	for _, holder := range found {
 		t := &target{pod: holder.Pod, namedClaims: map[string]string{}, late: true}
@@ -102,7 +102,7 @@ func (f faults) targets(found []holders.Holder) []*target {
 
 // deviceOf returns a hold's overdue device, or nothing, and whether the agent has prepared the device for it.
 // The agent's report decides only where no API object tells which devices a pod has.
-func (f faults) deviceOf(pod *corev1.Pod, hold holders.Hold) (device string, prepared bool) {
+func (f faults) deviceOf(pod *corev1.Pod, hold kube.Hold) (device string, prepared bool) {
 	if hold.ByPlugin {
 		device = f.reportedDevice(pod.Namespace, pod.Name, v1alpha1.HolderPod, v1alpha1.HolderVM)
 		if device != "" && pod.CreationTimestamp.Time.Before(f.dead[device].Add(allocationWindow)) {
@@ -150,7 +150,7 @@ func (f faults) predatesEvictions(pod *corev1.Pod, device string) bool {
 
 // mayGainTargets says whether a later look could find a target that this one has not. That is so while
 // the agent reports a claim or a pod on an overdue device, or an older limits pod has yet to start.
-func (f faults) mayGainTargets(found []holders.Holder) bool {
+func (f faults) mayGainTargets(found []kube.Holder) bool {
 	evictable := []v1alpha1.HolderKind{v1alpha1.HolderClaim, v1alpha1.HolderPod, v1alpha1.HolderVM}
 	for _, holder := range f.reported {
 		if slices.Contains(evictable, holder.Kind) && f.dead.firstOf(holder.Devices) != "" {
@@ -158,7 +158,7 @@ func (f faults) mayGainTargets(found []holders.Holder) bool {
 		}
 	}
 	for _, holder := range found {
-		byPlugin := slices.ContainsFunc(holder.Holds, func(hold holders.Hold) bool { return hold.ByPlugin })
+		byPlugin := slices.ContainsFunc(holder.Holds, func(hold kube.Hold) bool { return hold.ByPlugin })
 		for device := range f.dead {
 			if byPlugin && holder.Pod.Status.Phase == corev1.PodPending && f.predatesEvictions(holder.Pod, device) {
 				return true

@@ -8,7 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/holders"
+	"rbln-npu-operator/pkg/internal/control/kube"
 )
 
 func TestOverdueAt(t *testing.T) {
@@ -27,12 +27,12 @@ func TestOverdueAt(t *testing.T) {
 func TestTargets(t *testing.T) {
 	type scene struct {
 		pod   corev1.Pod
-		hold  holders.Hold
+		hold  kube.Hold
 		named v1alpha1.Holder
 	}
 	claim := func(devices ...string) func(*scene) {
 		return func(s *scene) {
-			s.hold, s.named.Kind = holders.Hold{Name: "job", Devices: devices}, v1alpha1.HolderClaim
+			s.hold, s.named.Kind = kube.Hold{Name: "job", Devices: devices}, v1alpha1.HolderClaim
 		}
 	}
 	refused := func(reason, message string) func(*scene) {
@@ -68,11 +68,11 @@ func TestTargets(t *testing.T) {
 		{"adopted claim that the agent omits", changes{claim("rbln0"), unreported}, ""},
 		{"new pod on a prepared claim", changes{claim("a"), created(160)}, "a"},
 		{"new pod on a new allocation", changes{claim("a"), created(160), unreported}, "a, late"},
-		{"admin access", changes{func(s *scene) { s.hold = holders.Hold{AdminDevices: []string{"a"}} }}, ""},
+		{"admin access", changes{func(s *scene) { s.hold = kube.Hold{AdminDevices: []string{"a"}} }}, ""},
 	} {
 		s := scene{
 			pod:   corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "jobs", Name: "job", CreationTimestamp: metav1.Unix(1, 0)}},
-			hold:  holders.Hold{ByPlugin: true},
+			hold:  kube.Hold{ByPlugin: true},
 			named: v1alpha1.Holder{Kind: v1alpha1.HolderPod, Namespace: "jobs", Name: "job", Devices: []string{"b", "a"}},
 		}
 		for _, change := range tc.changes {
@@ -80,7 +80,7 @@ func TestTargets(t *testing.T) {
 		}
 		f := faults{dead: overdue{"a": time.Unix(100, 0)}, after: time.Minute, reported: []v1alpha1.Holder{s.named}}
 		got := ""
-		for _, found := range f.targets([]holders.Holder{{Pod: &s.pod, Holds: []holders.Hold{s.hold}}}) {
+		for _, found := range f.targets([]kube.Holder{{Pod: &s.pod, Holds: []kube.Hold{s.hold}}}) {
 			got = found.device
 			if found.late {
 				got += ", late"

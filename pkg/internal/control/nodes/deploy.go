@@ -7,7 +7,8 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
@@ -28,22 +29,22 @@ var components = map[string]v1alpha1.Workload{
 // whether the node is to be without an RBLNNode, because the agent is neither wanted nor needed.
 // The report is empty if there is none.
 func deploy(policy *v1beta1.RBLNClusterPolicySpec, node *corev1.Node, report *v1alpha1.RBLNNode, found presence, labels map[string]string, spec *v1alpha1.RBLNNodeSpec) (left bool) {
-	wanted := cluster.InScope(policy, node)
-	workload := cluster.Rules{Spec: policy}.Workload(node)
+	wanted := config.InScope(policy, node)
+	workload := config.Rules{Spec: policy}.Workload(node)
 	for component, only := range components {
 		// Any other value is the user's.
 		key := rbln.DeployPrefix + component
-		if have, set := node.Labels[key]; !set || have == "true" || have == cluster.Paused {
+		if have, set := node.Labels[key]; !set || have == "true" || have == config.Paused {
 			labels[key] = trueIf(found == present && wanted && (only == "" || only == workload))
 		}
 	}
 	labels[rbln.DeployPrefix+"rbln-daemon"] = ""
 
-	spec.KeepRuntime = !cluster.Deployed(node, "container-toolkit")
-	spec.NoMetrics = !cluster.Deployed(node, "metrics-exporter")
+	spec.KeepRuntime = !config.Deployed(node, "container-toolkit")
+	spec.NoMetrics = !config.Deployed(node, "metrics-exporter")
 	// The count and the family stay, since driver pools need them.
-	if !ptr.Deref(policy.NPUFeatureDiscovery.Enabled, true) || !cluster.Deployed(node, "npu-feature-discovery") {
-		for _, key := range []string{cluster.ProductLabel, fullLabel, majorLabel, minorLabel, patchLabel, revisionLabel} {
+	if !ptr.Deref(policy.NPUFeatureDiscovery.Enabled, true) || !config.Deployed(node, "npu-feature-discovery") {
+		for _, key := range []string{config.ProductLabel, fullLabel, majorLabel, minorLabel, patchLabel, revisionLabel} {
 			labels[key] = ""
 		}
 	}
@@ -52,12 +53,12 @@ func deploy(policy *v1beta1.RBLNClusterPolicySpec, node *corev1.Node, report *v1
 	if spec.WithdrawalCode == v1alpha1.WithdrawalHandBack {
 		spec.SetWithdrawal(v1alpha1.WithdrawalNone)
 	}
-	cluster.SyncWithdrawal(spec, v1alpha1.WithdrawalOutOfScope, !wanted)
+	kube.SyncWithdrawal(spec, v1alpha1.WithdrawalOutOfScope, !wanted)
 
-	agentSeen := node.Labels[cluster.AgentLabel] == "true" || report.Status.NPUs > 0
+	agentSeen := node.Labels[config.AgentLabel] == "true" || report.Status.NPUs > 0
 	hasAgent := (report.UID != "" && agentSeen) || len(report.Status.Holders) > 0
 	stays := wanted || hasAgent && !withdrawn(report)
-	labels[cluster.AgentLabel] = trueIf(found == present && stays)
+	labels[config.AgentLabel] = trueIf(found == present && stays)
 	return !stays
 }
 

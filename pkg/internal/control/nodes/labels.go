@@ -9,15 +9,15 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 )
 
 const (
-	fullLabel     = cluster.VersionPrefix + "full"
-	majorLabel    = cluster.VersionPrefix + "major"
-	minorLabel    = cluster.VersionPrefix + "minor"
-	patchLabel    = cluster.VersionPrefix + "patch"
-	revisionLabel = cluster.VersionPrefix + "revision"
+	fullLabel     = config.VersionPrefix + "full"
+	majorLabel    = config.VersionPrefix + "major"
+	minorLabel    = config.VersionPrefix + "minor"
+	patchLabel    = config.VersionPrefix + "patch"
+	revisionLabel = config.VersionPrefix + "revision"
 )
 
 var threeNumbers = regexp.MustCompile(`^(\d+)\.(\d+)\.(\d+)$`)
@@ -32,7 +32,7 @@ type metadata struct {
 // so a value that does not fit its label is left out.
 func metadataOf(node *corev1.Node, status *v1alpha1.RBLNNodeStatus, found presence) metadata {
 	labels := map[string]string{
-		cluster.PresentLabel: "", cluster.CountLabel: "", cluster.ProductLabel: "",
+		config.PresentLabel: "", config.CountLabel: "", config.ProductLabel: "",
 		fullLabel: "", majorLabel: "", minorLabel: "", patchLabel: "", revisionLabel: "",
 	}
 	wanted := metadata{labels: labels, annotations: map[string]string{emptyBootAnnotation: ""}}
@@ -41,19 +41,19 @@ func metadataOf(node *corev1.Node, status *v1alpha1.RBLNNodeStatus, found presen
 		return wanted
 	case emptyScan:
 		wanted.annotations[emptyBootAnnotation] = node.Status.NodeInfo.BootID
-		labels[cluster.PresentLabel], labels[cluster.FamilyLabel] = "false", ""
-		wanted.annotations[cluster.FamilyAnnotation] = ""
+		labels[config.PresentLabel], labels[config.FamilyLabel] = "false", ""
+		wanted.annotations[config.FamilyAnnotation] = ""
 		return wanted
 	}
 
 	if status.BootID == "" && status.NPUs == 0 {
 		// Nothing is reported yet, and pods select on the labels that are there.
-		wanted.labels = map[string]string{cluster.PresentLabel: "true"}
+		wanted.labels = map[string]string{config.PresentLabel: "true"}
 		return wanted
 	}
-	labels[cluster.PresentLabel] = "true"
-	labels[cluster.CountLabel] = strconv.Itoa(int(status.NPUs))
-	labels[cluster.ProductLabel] = status.Product
+	labels[config.PresentLabel] = "true"
+	labels[config.CountLabel] = strconv.Itoa(int(status.NPUs))
+	labels[config.ProductLabel] = status.Product
 	labels[fullLabel] = status.DriverVersion
 	if i := strings.IndexAny(status.DriverVersion, "-+~"); i >= 0 {
 		labels[fullLabel], labels[revisionLabel] = status.DriverVersion[:i], status.DriverVersion[i+1:]
@@ -68,9 +68,9 @@ func metadataOf(node *corev1.Node, status *v1alpha1.RBLNNodeStatus, found presen
 	}
 	// A family set by hand stays, since it chooses the driver image.
 	if family := strings.ToLower(status.Family); len(validation.IsDNS1123Label(family)) == 0 {
-		wanted.annotations[cluster.FamilyAnnotation] = family
-		if have := node.Labels[cluster.FamilyLabel]; have == "" || have == node.Annotations[cluster.FamilyAnnotation] {
-			labels[cluster.FamilyLabel] = family
+		wanted.annotations[config.FamilyAnnotation] = family
+		if have := node.Labels[config.FamilyLabel]; have == "" || have == node.Annotations[config.FamilyAnnotation] {
+			labels[config.FamilyLabel] = family
 		}
 	}
 	return wanted

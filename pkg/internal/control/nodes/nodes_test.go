@@ -10,7 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
@@ -96,7 +97,7 @@ func TestLabels(t *testing.T) {
 			node := prefixed(old)
 			wanted := metadataOf(node, &tc.status, presenceOf(node, &tc.status))
 			got := maps.Clone(node.Labels)
-			for key, value := range cluster.Changes(node.Labels, wanted.labels) {
+			for key, value := range kube.Changes(node.Labels, wanted.labels) {
 				if delete(got, key); value != nil {
 					got[key] = *value
 				}
@@ -104,7 +105,7 @@ func TestLabels(t *testing.T) {
 			if diff := cmp.Diff(prefixed(tc.want).Labels, got); diff != "" {
 				t.Errorf("labels (-want +got):\n%s", diff)
 			}
-			if again := cluster.Changes(got, wanted.labels); len(again) > 0 {
+			if again := kube.Changes(got, wanted.labels); len(again) > 0 {
 				t.Errorf("a second pass still changes %v", again)
 			}
 		})
@@ -115,10 +116,10 @@ func TestFamilyFollowsTheHardwareUnlessSetByHand(t *testing.T) {
 	for _, tc := range []struct{ label, detected, want string }{
 		{"", "", "atom"}, {"rebel100", "rebel100", "atom"}, {"rebel100", "atom", ""}, {"custom", "", ""},
 	} {
-		node := cachedNode(t, cluster.FamilyLabel+"="+tc.label, "")
-		node.Annotations = map[string]string{cluster.FamilyAnnotation: tc.detected}
+		node := cachedNode(t, config.FamilyLabel+"="+tc.label, "")
+		node.Annotations = map[string]string{config.FamilyAnnotation: tc.detected}
 		wanted := metadataOf(node, &status{BootID: "b2", NPUs: 1, Family: "ATOM"}, present)
-		if got, set := wanted.labels[cluster.FamilyLabel]; got != tc.want || set != (tc.want != "") || wanted.annotations[cluster.FamilyAnnotation] != "atom" {
+		if got, set := wanted.labels[config.FamilyLabel]; got != tc.want || set != (tc.want != "") || wanted.annotations[config.FamilyAnnotation] != "atom" {
 			t.Errorf("%+v: %+v", tc, wanted)
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
@@ -32,7 +32,7 @@ const (
 
 // presenceOf weighs the evidence, strongest first. The status is empty if the node has no RBLNNode.
 func presenceOf(node *corev1.Node, status *v1alpha1.RBLNNodeStatus) presence {
-	bootID, label := node.Status.NodeInfo.BootID, node.Labels[cluster.PresentLabel]
+	bootID, label := node.Status.NodeInfo.BootID, node.Labels[config.PresentLabel]
 	switch {
 	case len(status.Holders) > 0: // they cannot terminate without the agent
 		return present

@@ -24,7 +24,8 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
@@ -33,28 +34,28 @@ const workers = 8
 
 type reconciler struct {
 	client  client.Client
-	cluster *cluster.Watcher
+	cluster *kube.Watcher
 	events  record.EventRecorder
 	// namespace holds the record of the cluster's choice of API.
 	namespace string
 }
 
 // Register adds the reconciler to a manager whose cache uses Trim.
-func Register(mgr manager.Manager, watcher *cluster.Watcher, namespace string) error {
-	r := &reconciler{client: mgr.GetClient(), cluster: watcher, events: cluster.Recorder(mgr), namespace: namespace}
+func Register(mgr manager.Manager, watcher *kube.Watcher, namespace string) error {
+	r := &reconciler{client: mgr.GetClient(), cluster: watcher, events: kube.Recorder(mgr), namespace: namespace}
 	all := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request { return r.allNodes(ctx) })
 	return builder.ControllerManagedBy(mgr).Named("node").
 		WithOptions(controller.Options{MaxConcurrentReconciles: workers}).
 		For(&corev1.Node{}).
 		Watches(&v1alpha1.RBLNNode{}, &handler.EnqueueRequestForObject{}).
-		Watches(&v1beta1.RBLNClusterPolicy{}, all, builder.WithPredicates(cluster.AfterStart, predicate.GenerationChangedPredicate{})).
-		Watches(&corev1.ConfigMap{}, all, builder.WithPredicates(cluster.AfterStart)).
+		Watches(&v1beta1.RBLNClusterPolicy{}, all, builder.WithPredicates(kube.AfterStart, predicate.GenerationChangedPredicate{})).
+		Watches(&corev1.ConfigMap{}, all, builder.WithPredicates(kube.AfterStart)).
 		WatchesRawSource(watcher.OnChange(r.allNodes)).
 		Complete(r)
 }
 
 func (r *reconciler) allNodes(ctx context.Context) []reconcile.Request {
-	return cluster.NodeRequests(ctx, r.client, nil)
+	return kube.NodeRequests(ctx, r.client, nil)
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
@@ -62,11 +63,11 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if err := r.client.List(ctx, &policies, client.UnsafeDisableDeepCopy); err != nil {
 		return reconcile.Result{}, fmt.Errorf("list policies: %w", err)
 	}
-	policy := cluster.ActivePolicy(policies.Items)
+	policy := config.ActivePolicy(policies.Items)
 	if policy == nil {
 		return reconcile.Result{}, nil
 	}
-	node, err := cluster.ReadNode(ctx, r.client, request.Name)
+	node, err := kube.ReadNode(ctx, r.client, request.Name)
 	if err != nil {
 		return reconcile.Result{}, client.IgnoreNotFound(err) // the garbage collector deletes the RBLNNode
 	}
@@ -77,18 +78,18 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 
 	found := presenceOf(node, &report.Status)
 	wanted := metadataOf(node, &report.Status, found)
-	recorded, err := cluster.ReadRecord(ctx, r.client, r.namespace)
-	if err != nil && !errors.Is(err, cluster.ErrBadRecord) { // the policy's status reports that one
+	recorded, err := kube.ReadRecord(ctx, r.client, r.namespace)
+	if err != nil && !errors.Is(err, kube.ErrBadRecord) { // the policy's status reports that one
 		return reconcile.Result{}, fmt.Errorf("read the recorded choice of API: %w", err)
 	}
 	spec := report.Spec.Migrated()
 	var tooLong bool
 	spec.OutOfService, tooLong = OutOfService(node.Annotations[v1alpha1.OutOfServiceAnnotation], spec.OutOfService)
 	// With a refused policy, or no choice yet, the node keeps its API and workload.
-	valid := cluster.Validate(&policy.Spec) == nil
+	valid := config.Validate(&policy.Spec) == nil
 	unwanted := found == emptyScan
 	if valid {
-		rules := cluster.Rules{Spec: &policy.Spec, Capabilities: r.cluster.Capabilities(), Recorded: recorded}
+		rules := config.Rules{Spec: &policy.Spec, Capabilities: r.cluster.Capabilities(), Recorded: recorded}
 		if choice := rules.ForNode(node, report.Spec.API); choice.API != "" {
 			// Together, since the workload gives the API its meaning.
 			spec.API, spec.APIReason, spec.Workload = choice.API, choice.Reason, rules.Workload(node)
@@ -99,12 +100,12 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 			}
 			spec.KeepBinding = rules.KeepBinding(node, spec.KeepBinding)
 			if found == present {
-				wanted.annotations[cluster.KeptAnnotation] = rules.Kept(node, choice.API)
+				wanted.annotations[config.KeptAnnotation] = rules.Kept(node, choice.API)
 			}
 		}
 		unwanted = deploy(&policy.Spec, node, report, found, wanted.labels, &spec) || unwanted
 	}
-	patch := cluster.NewNodePatch(node, wanted.labels, wanted.annotations)
+	patch := kube.NewNodePatch(node, wanted.labels, wanted.annotations)
 	labelErr := r.label(ctx, node, patch)
 
 	exists := report.UID != ""
@@ -125,7 +126,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		}
 	case exists:
 		reportErr = errors.Join(r.removeLeftover(ctx, node, report), r.update(ctx, node, report, spec))
-	case spec.API != "" && node.DeletionTimestamp == nil && (found == present || AgentCanRun(node, cluster.AgentTolerations(&policy.Spec))):
+	case spec.API != "" && node.DeletionTimestamp == nil && (found == present || AgentCanRun(node, config.AgentTolerations(&policy.Spec))):
 		// Elsewhere, as on a tainted control plane, nobody would ever fill it in.
 		reportErr = r.create(ctx, node, spec)
 	}
@@ -138,7 +139,7 @@ func ignoresWorkload(status *v1alpha1.RBLNNodeStatus) bool {
 	return status.BootID != "" && status.Workload == ""
 }
 
-func (r *reconciler) label(ctx context.Context, node *corev1.Node, patch cluster.NodePatch) error {
+func (r *reconciler) label(ctx context.Context, node *corev1.Node, patch kube.NodePatch) error {
 	if patch.Empty() {
 		return nil
 	}

@@ -8,7 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
@@ -33,7 +33,7 @@ func trimNode(node *corev1.Node) {
 	*node = corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: node.Name, UID: node.UID, ResourceVersion: node.ResourceVersion, DeletionTimestamp: node.DeletionTimestamp,
-			Labels: cluster.InternEntries(node.Labels), Annotations: onlyOurs(node.Annotations),
+			Labels: kube.InternEntries(node.Labels), Annotations: onlyOurs(node.Annotations),
 		},
 		Spec: corev1.NodeSpec{Taints: node.Spec.Taints},
 		Status: corev1.NodeStatus{
@@ -52,12 +52,12 @@ func trimPod(pod *corev1.Pod) {
 	}
 	kept := corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: cluster.Intern(pod.Namespace), Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion,
+			Namespace: kube.Intern(pod.Namespace), Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion,
 			CreationTimestamp: pod.CreationTimestamp, DeletionTimestamp: pod.DeletionTimestamp,
-			Labels: cluster.InternMap(pod.Labels), Annotations: cluster.InternMap(onlyOurs(pod.Annotations)),
+			Labels: kube.InternMap(pod.Labels), Annotations: kube.InternMap(onlyOurs(pod.Annotations)),
 		},
 		Spec:   corev1.PodSpec{NodeName: pod.Spec.NodeName},
-		Status: corev1.PodStatus{Phase: cluster.Intern(pod.Status.Phase)},
+		Status: corev1.PodStatus{Phase: kube.Intern(pod.Status.Phase)},
 	}
 	if pod.Spec.NodeName == "" {
 		kept.Spec.Affinity = pod.Spec.Affinity // it names the node until the pod is scheduled
@@ -86,24 +86,24 @@ func onlyStates(containers []corev1.ContainerStatus) []corev1.ContainerStatus {
 
 func trimRBLNNode(report *v1alpha1.RBLNNode) {
 	status := &report.Status
-	report.ManagedFields, report.Spec.APIReason = nil, cluster.Intern(report.Spec.APIReason)
+	report.ManagedFields, report.Spec.APIReason = nil, kube.Intern(report.Spec.APIReason)
 	status.Holders = slices.Clone(status.Holders)
 	for i := range status.Holders {
 		holder := &status.Holders[i]
-		holder.Kind, holder.Namespace = cluster.Intern(holder.Kind), cluster.Intern(holder.Namespace)
+		holder.Kind, holder.Namespace = kube.Intern(holder.Kind), kube.Intern(holder.Namespace)
 		for j, device := range holder.Devices {
-			holder.Devices[j] = cluster.Intern(device)
+			holder.Devices[j] = kube.Intern(device)
 		}
 	}
 	status.Devices = slices.Clone(status.Devices)
 	for i := range status.Devices {
 		device := &status.Devices[i]
-		device.Name, device.Product, device.Reason = cluster.Intern(device.Name), cluster.Intern(device.Product), ""
+		device.Name, device.Product, device.Reason = kube.Intern(device.Name), kube.Intern(device.Product), ""
 	}
 	status.Conditions = slices.Clone(status.Conditions) // the decoder leaves room to spare
 	for i := range status.Conditions {
 		c := &status.Conditions[i]
-		c.Type, c.Status, c.Reason, c.Message = cluster.Intern(c.Type), cluster.Intern(c.Status), cluster.Intern(c.Reason), cluster.Intern(c.Message)
+		c.Type, c.Status, c.Reason, c.Message = kube.Intern(c.Type), kube.Intern(c.Status), kube.Intern(c.Reason), kube.Intern(c.Message)
 	}
 }
 
@@ -111,7 +111,7 @@ func trimRBLNNode(report *v1alpha1.RBLNNode) {
 func onlyReady(all []corev1.NodeCondition) []corev1.NodeCondition {
 	for _, condition := range all {
 		if condition.Type == corev1.NodeReady {
-			return []corev1.NodeCondition{{Type: corev1.NodeReady, Status: cluster.Intern(condition.Status)}}
+			return []corev1.NodeCondition{{Type: corev1.NodeReady, Status: kube.Intern(condition.Status)}}
 		}
 	}
 	return nil
@@ -126,7 +126,7 @@ func onlyNPUs(all corev1.ResourceList) corev1.ResourceList {
 		if kept == nil {
 			kept = corev1.ResourceList{}
 		}
-		kept[cluster.Intern(name)] = quantity
+		kept[kube.Intern(name)] = quantity
 	}
 	return kept
 }
@@ -135,7 +135,7 @@ func onlyOurs(all map[string]string) map[string]string {
 	kept := map[string]string{}
 	for key, value := range all {
 		if strings.HasPrefix(key, rbln.Prefix) {
-			kept[cluster.Intern(key)] = value
+			kept[kube.Intern(key)] = value
 		}
 	}
 	return kept

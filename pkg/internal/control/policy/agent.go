@@ -13,7 +13,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
@@ -23,7 +23,7 @@ var shutdownTimeoutEnv = corev1.EnvVar{Name: "SHUTDOWN_TIMEOUT", Value: "20s"}
 
 // daemonSet returns the agent's DaemonSet for a spec that has the CRD's defaults.
 // It sets only fields that Kubernetes 1.20 knows, because server-side apply refuses others.
-func daemonSet(install cluster.Install, spec *v1beta1.RBLNClusterPolicySpec) *appsv1.DaemonSet {
+func daemonSet(install config.Install, spec *v1beta1.RBLNClusterPolicySpec) *appsv1.DaemonSet {
 	selector := rbln.Labels(rbln.Agent)
 	pod := corev1.PodSpec{
 		ServiceAccountName: rbln.Agent,
@@ -32,7 +32,7 @@ func daemonSet(install cluster.Install, spec *v1beta1.RBLNClusterPolicySpec) *ap
 		HostPID:           true,
 		PriorityClassName: cmp.Or(spec.PodDefaults.PriorityClassName, "system-node-critical"),
 		// The DaemonSet controller adds the tolerations for node conditions and cordons.
-		Tolerations:      cluster.AgentTolerations(spec),
+		Tolerations:      config.AgentTolerations(spec),
 		NodeSelector:     map[string]string{corev1.LabelOSStable: "linux"},
 		Affinity:         affinity(spec),
 		ImagePullSecrets: pullSecrets(spec, install.PullSecrets),
@@ -56,7 +56,7 @@ func daemonSet(install cluster.Install, spec *v1beta1.RBLNClusterPolicySpec) *ap
 
 // DaemonSetOn returns the agent's DaemonSet for one node, whatever that node's labels.
 // Its agent stops at once, because a canary's controller sets no taint that it could wait for.
-func DaemonSetOn(install cluster.Install, node string, spec *v1beta1.RBLNClusterPolicySpec) *appsv1.DaemonSet {
+func DaemonSetOn(install config.Install, node string, spec *v1beta1.RBLNClusterPolicySpec) *appsv1.DaemonSet {
 	set := daemonSet(install, spec)
 	set.Spec.Template.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms = []corev1.NodeSelectorTerm{{
 		MatchFields: []corev1.NodeSelectorRequirement{{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{node}}},
@@ -66,7 +66,7 @@ func DaemonSetOn(install cluster.Install, node string, spec *v1beta1.RBLNCluster
 	return set
 }
 
-func agentContainer(install cluster.Install, spec *v1beta1.RBLNClusterPolicySpec) corev1.Container {
+func agentContainer(install config.Install, spec *v1beta1.RBLNClusterPolicySpec) corev1.Container {
 	dra := &spec.DRAKubeletPlugin
 	port := ptr.Deref(dra.HealthcheckPort, 0)
 	container := corev1.Container{
@@ -128,9 +128,9 @@ func podResourcesDir(spec *v1beta1.RBLNClusterPolicySpec) string {
 
 // hostMounts are the same for every API and workload, so that a change of either never restarts the agent.
 func hostMounts(pod *corev1.PodSpec, spec *v1beta1.RBLNClusterPolicySpec) []corev1.VolumeMount {
-	dra, mounts := &spec.DRAKubeletPlugin, []corev1.VolumeMount{cluster.HostRootMount(pod)}
+	dra, mounts := &spec.DRAKubeletPlugin, []corev1.VolumeMount{config.HostRootMount(pod)}
 	add := func(hostPath string, kind corev1.HostPathType, name string) {
-		mounts = append(mounts, cluster.HostMount(pod, path.Clean(hostPath), kind, corev1.VolumeMount{Name: name}))
+		mounts = append(mounts, config.HostMount(pod, path.Clean(hostPath), kind, corev1.VolumeMount{Name: name}))
 	}
 	add(rbln.StateDir, corev1.HostPathDirectoryOrCreate, "state")
 	add(rbln.RunDir, corev1.HostPathDirectoryOrCreate, "run")

@@ -9,7 +9,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
@@ -63,7 +63,7 @@ func reportAPI(status *v1beta1.RBLNClusterPolicyStatus, seen observation) {
 	case choice.API == v1alpha1.APIDRA && apis[v1alpha1.APIDevicePlugin] == 0:
 		setCondition(status, v1beta1.PolicyDRAAvailable, true, "InUse", "nodes offer their NPUs through DRA")
 	default:
-		setCondition(status, v1beta1.PolicyDRAAvailable, true, "Available", "DRA is available on nodes with kubelet 1.34 or later. To move one, label it "+cluster.APILabel+
+		setCondition(status, v1beta1.PolicyDRAAvailable, true, "Available", "DRA is available on nodes with kubelet 1.34 or later. To move one, label it "+config.APILabel+
 			"=dra; to move all unlabelled ones, set draKubeletPlugin.enabled=true and unset devicePlugin.enabled. A node offers no NPU until its NPU pods have ended")
 	}
 
@@ -79,7 +79,7 @@ func reportAPI(status *v1beta1.RBLNClusterPolicyStatus, seen observation) {
 			" will not run on nodes that use DRA, because the API server dropped extendedResourceName from the DeviceClass. "+
 			"Set admissionWebhook.enabled=true, use a ResourceClaim, "+
 			"turn on the feature gate DRAExtendedResource (API server, scheduler, controller manager and kubelets), set devicePlugin.enabled=true, "+
-			"or label some nodes "+cluster.APILabel+"=device-plugin")
+			"or label some nodes "+config.APILabel+"=device-plugin")
 	case seen.mapping == mappingStored:
 		setCondition(status, v1beta1.PolicyLimitsThroughDRA, true, "ExtendedResourceNameStored",
 			"the DeviceClass serves limits: "+rbln.Resource+", provided that the scheduler and the kubelets have the feature gate DRAExtendedResource on too")

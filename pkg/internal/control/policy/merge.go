@@ -15,14 +15,14 @@ import (
 	"k8s.io/utils/ptr"
 
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 )
 
 // The vendor runs a pod for each component where we run one. This file merges their settings, as docs/install.md states.
 
 func podMetadata(spec *v1beta1.RBLNClusterPolicySpec, selector map[string]string) metav1.ObjectMeta {
 	merged := metav1.ObjectMeta{Labels: spec.PodDefaults.Labels, Annotations: spec.PodDefaults.Annotations}
-	for _, component := range cluster.AgentComponents(spec) {
+	for _, component := range config.AgentComponents(spec) {
 		merged.Labels, merged.Annotations = labels.Merge(merged.Labels, component.Labels), labels.Merge(merged.Annotations, component.Annotations)
 	}
 	merged.Labels = labels.Merge(merged.Labels, selector)
@@ -31,7 +31,7 @@ func podMetadata(spec *v1beta1.RBLNClusterPolicySpec, selector map[string]string
 
 func pullSecrets(spec *v1beta1.RBLNClusterPolicySpec, own []string) (secrets []corev1.LocalObjectReference) {
 	names := slices.Clone(own)
-	for _, component := range cluster.AgentComponents(spec) {
+	for _, component := range config.AgentComponents(spec) {
 		names = append(names, component.ImagePullSecrets...)
 	}
 	for i, name := range names {
@@ -45,13 +45,13 @@ func pullSecrets(spec *v1beta1.RBLNClusterPolicySpec, own []string) (secrets []c
 // affinity holds agent.nodeSelector too. As the pod's nodeSelector, it would take the agent from under its holders.
 func affinity(spec *v1beta1.RBLNClusterPolicySpec) *corev1.Affinity {
 	terms := append(
-		cluster.AgentScope(spec, corev1.NodeSelectorRequirement{Key: cluster.PresentLabel, Operator: corev1.NodeSelectorOpNotIn, Values: []string{"false"}}),
-		corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: cluster.AgentLabel, Operator: corev1.NodeSelectorOpIn, Values: []string{"true"}}}},
+		config.AgentScope(spec, corev1.NodeSelectorRequirement{Key: config.PresentLabel, Operator: corev1.NodeSelectorOpNotIn, Values: []string{"false"}}),
+		corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: config.AgentLabel, Operator: corev1.NodeSelectorOpIn, Values: []string{"true"}}}},
 	)
 	merged := &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: terms}}}
 	// Preferences are left out: a DaemonSet's pod has one node to choose from.
 	var near, apart []corev1.PodAffinityTerm
-	for _, component := range cluster.AgentComponents(spec) {
+	for _, component := range config.AgentComponents(spec) {
 		given := ptr.Deref(component.Affinity, corev1.Affinity{})
 		near = append(near, ptr.Deref(given.PodAffinity, corev1.PodAffinity{}).RequiredDuringSchedulingIgnoredDuringExecution...)
 		apart = append(apart, ptr.Deref(given.PodAntiAffinity, corev1.PodAntiAffinity{}).RequiredDuringSchedulingIgnoredDuringExecution...)
@@ -71,7 +71,7 @@ func resources(spec *v1beta1.RBLNClusterPolicySpec) corev1.ResourceRequirements 
 	requests := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("50m"), corev1.ResourceMemory: resource.MustParse("64Mi")}
 	for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourceEphemeralStorage} {
 		var sum resource.Quantity
-		for _, component := range cluster.AgentComponents(spec) {
+		for _, component := range config.AgentComponents(spec) {
 			if component.Resources != nil {
 				sum.Add(component.Resources.Requests[name])
 			}
@@ -132,7 +132,7 @@ func settingsEnv(spec *v1beta1.RBLNClusterPolicySpec) (env []corev1.EnvVar) {
 	setting("OTLP_ENDPOINT", spec.DevicePlugin.OTLPEndpoint)
 	setting("RBLN_CTK_DAEMON_REFRESH_INTERVAL", spec.ContainerToolkit.RefreshInterval)
 	plugin := ptr.Deref(spec.DevicePlugin.Logging, v1beta1.Logging{})
-	if sandbox := spec.SandboxDevicePlugin.Logging; sandbox != nil && cluster.HasSandboxPlugin(spec) {
+	if sandbox := spec.SandboxDevicePlugin.Logging; sandbox != nil && config.HasSandboxPlugin(spec) {
 		// One part of the agent is both plugins.
 		plugin = v1beta1.Logging{Level: cmp.Or(plugin.Level, sandbox.Level), Format: cmp.Or(plugin.Format, sandbox.Format)}
 	}
@@ -142,7 +142,7 @@ func settingsEnv(spec *v1beta1.RBLNClusterPolicySpec) (env []corev1.EnvVar) {
 	logs("RBLN_METRICS_EXPORTER", spec.MetricsExporter.Logging)
 	for _, source := range envSources(spec) {
 		for _, variable := range source.variables {
-			if !cluster.ManagesEnv(variable.Name) {
+			if !config.ManagesEnv(variable.Name) {
 				env = append(slices.DeleteFunc(env, func(v corev1.EnvVar) bool { return v.Name == variable.Name }), variable)
 			}
 		}

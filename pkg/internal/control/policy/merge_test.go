@@ -12,7 +12,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
@@ -51,7 +51,7 @@ func TestEveryAffinityMustHold(t *testing.T) {
 	spec := specOf(t, "agent: {nodeSelector: {pool: npu}}\ndevicePlugin: "+anyOf("a", "b")+"\ncontainerToolkit: "+anyOf("c", "d")+"\nnpuFeatureDiscovery: "+anyOf("e", "f"))
 	for set, want := range map[string]bool{"pool=npu,a=,d=": true, "pool=npu,b=,c=": true, "pool=npu,a=,b=": false, "a=,c=": false} {
 		nodeLabels, err := labels.ConvertSelectorToLabelsMap(set)
-		if got := cluster.InScope(spec, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: nodeLabels}}); err != nil || got != want {
+		if got := config.InScope(spec, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: nodeLabels}}); err != nil || got != want {
 			t.Errorf("%s: in scope = %t, error %v", set, got, err)
 		}
 	}
@@ -67,7 +67,7 @@ func TestUnsafeSettingsAreRefused(t *testing.T) {
 		"containerToolkit: {refreshInterval: 10ms}":                                                        "100ms or more",
 		"containerToolkit: {refreshInterval: often}":                                                       "100ms or more",
 	} {
-		if err := cluster.Validate(specOf(t, text)); err == nil || !strings.Contains(err.Error(), want) {
+		if err := config.Validate(specOf(t, text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: error %v", text, err)
 		}
 	}
@@ -78,10 +78,10 @@ func TestVMComponentsCountOnlyWhenEnabled(t *testing.T) {
 		"affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: vms, operator: Exists}]}]}}}"
 	for _, enabled := range []bool{false, true} {
 		spec := specOf(t, fmt.Sprintf("sandboxDevicePlugin: {enabled: %t, %s}", enabled, settings))
-		tolerates := cluster.AgentTolerations(spec)[0].Key == "vms"
+		tolerates := config.AgentTolerations(spec)[0].Key == "vms"
 		env := settingsEnv(spec)
 		logs := len(env) > 0 && env[0].Value == "debug"
-		if inScope := cluster.InScope(spec, &corev1.Node{}); tolerates != enabled || logs != enabled || !inScope {
+		if inScope := config.InScope(spec, &corev1.Node{}); tolerates != enabled || logs != enabled || !inScope {
 			t.Errorf("enabled %t: tolerates %t, logs %t, container node in scope %t", enabled, tolerates, logs, inScope)
 		}
 	}
@@ -113,16 +113,16 @@ func TestWorkloadOfANode(t *testing.T) {
 			key, value, _ := strings.Cut(pair, "=")
 			node.Labels[rbln.Prefix+key] = value
 		}
-		rules := cluster.Rules{Spec: specOf(t, tc.spec), Capabilities: cluster.Capabilities{DRA: true}, Recorded: cluster.Choice{API: v1alpha1.APIDRA}}
+		rules := config.Rules{Spec: specOf(t, tc.spec), Capabilities: config.Capabilities{DRA: true}, Recorded: config.Choice{API: v1alpha1.APIDRA}}
 		got := fmt.Sprintf("%s %s %t", rules.Workload(node), rules.ForNode(node, "").API, rules.KeepBinding(node, tc.kept))
-		if err := cluster.Validate(rules.Spec); got != tc.want || err != nil {
+		if err := config.Validate(rules.Spec); got != tc.want || err != nil {
 			t.Errorf("%+v: got %s, error %v", tc, got, err)
 		}
 	}
 }
 
 func TestLabelsThatTakeTheAPIAway(t *testing.T) {
-	rules := cluster.Rules{Spec: specOf(t, "devicePlugin: {enabled: true}")}
+	rules := config.Rules{Spec: specOf(t, "devicePlugin: {enabled: true}")}
 	for _, tc := range []struct {
 		key, value string
 		api        v1alpha1.API

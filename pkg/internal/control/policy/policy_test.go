@@ -16,7 +16,7 @@ import (
 	"rbln-npu-operator/deviceclasses"
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
@@ -40,7 +40,7 @@ func TestStatus(t *testing.T) {
 		{"bad spec", func(o *observation) { o.invalid = errors.New("bad") }, "ready", reasonInvalid, "bad"},
 		{"failed apply", func(o *observation) { o.applyErr = errors.New("refused") }, "ready", reasonApplyFailed, "refused"},
 	} {
-		seen := observation{rules: cluster.Rules{Spec: customSpec()}, nodes: nodeCounts{ready: 2}, agent: &appsv1.DaemonSet{
+		seen := observation{rules: config.Rules{Spec: customSpec()}, nodes: nodeCounts{ready: 2}, agent: &appsv1.DaemonSet{
 			ObjectMeta: metav1.ObjectMeta{Generation: 1},
 			Status:     appsv1.DaemonSetStatus{ObservedGeneration: 1, DesiredNumberScheduled: 2, UpdatedNumberScheduled: 2, NumberReady: 2},
 		}}
@@ -76,7 +76,7 @@ func TestStatusOfVMNodes(t *testing.T) {
 		if !c.observe(step.node) {
 			t.Errorf("%s: no change", step.want)
 		}
-		seen := observation{rules: cluster.Rules{Spec: specOf(t, "vfioManager: {enabled: true}")}, agent: &appsv1.DaemonSet{
+		seen := observation{rules: config.Rules{Spec: specOf(t, "vfioManager: {enabled: true}")}, agent: &appsv1.DaemonSet{
 			ObjectMeta: metav1.ObjectMeta{Generation: 1}, Status: appsv1.DaemonSetStatus{ObservedGeneration: 1, NumberReady: 2},
 		}}
 		seen.nodes, seen.vms = c.count()
@@ -112,7 +112,7 @@ func TestNoClassWithoutAUse(t *testing.T) {
 		c := newNodeSummaries()
 		c.observe(&v1alpha1.RBLNNode{Status: v1alpha1.RBLNNodeStatus{Devices: []v1alpha1.Device{{PartitionMode: "vf1"}, {PartitionMode: "vf4"}}}})
 		c.observe(&v1alpha1.RBLNNode{Spec: v1alpha1.RBLNNodeSpec{Workload: tc.workload, API: tc.api}, Status: v1alpha1.RBLNNodeStatus{Devices: []v1alpha1.Device{{PartitionMode: tc.mode}}}})
-		seen := observation{rules: cluster.Rules{Spec: specOf(t, tc.spec), Capabilities: cluster.Capabilities{DRA: true}, Recorded: cluster.Choice{API: v1alpha1.APIDRA}}}
+		seen := observation{rules: config.Rules{Spec: specOf(t, tc.spec), Capabilities: config.Capabilities{DRA: true}, Recorded: config.Choice{API: v1alpha1.APIDRA}}}
 		seen.nodes, seen.vms = c.count()
 		if got := strings.ReplaceAll(strings.Join(classFiles(seen), " "), ".yaml", ""); got != tc.want {
 			t.Errorf("%+v: got %s", tc, got)
@@ -153,7 +153,7 @@ func customSpec() *v1beta1.RBLNClusterPolicySpec {
 }
 
 func TestDaemonSetFollowsTheSpec(t *testing.T) {
-	pod := daemonSet(cluster.Install{PullSecrets: []string{"regcred"}}, customSpec()).Spec.Template
+	pod := daemonSet(config.Install{PullSecrets: []string{"regcred"}}, customSpec()).Spec.Template
 	if pod.Labels["team"] != "ml" || pod.Labels["app.kubernetes.io/component"] != rbln.Agent || pod.Annotations["note"] != "x" {
 		t.Errorf("metadata = %+v", pod.ObjectMeta)
 	}
@@ -180,7 +180,7 @@ func TestDaemonSetFollowsTheSpec(t *testing.T) {
 
 func TestAgentSeesTheHostsProcesses(t *testing.T) {
 	// The API server refuses a pod that has both settings.
-	pod := daemonSet(cluster.Install{}, customSpec()).Spec.Template.Spec
+	pod := daemonSet(config.Install{}, customSpec()).Spec.Template.Spec
 	if !pod.HostPID || pod.ShareProcessNamespace != nil {
 		t.Errorf("hostPID = %t, shareProcessNamespace = %v", pod.HostPID, pod.ShareProcessNamespace)
 	}
@@ -190,10 +190,10 @@ func TestOnlyACanaryStopsWithoutWaitingForTheTaint(t *testing.T) {
 	waits := func(set *appsv1.DaemonSet) bool {
 		return slices.Contains(set.Spec.Template.Spec.Containers[0].Env, shutdownTimeoutEnv)
 	}
-	if !waits(daemonSet(cluster.Install{}, customSpec())) {
+	if !waits(daemonSet(config.Install{}, customSpec())) {
 		t.Error("the agent does not wait for the taint")
 	}
-	if waits(DaemonSetOn(cluster.Install{}, "canary", customSpec())) {
+	if waits(DaemonSetOn(config.Install{}, "canary", customSpec())) {
 		t.Error("a canary's agent waits for a taint that nobody sets")
 	}
 }
@@ -205,10 +205,10 @@ func TestEnvironmentFollowsTheSpec(t *testing.T) {
 		KubeletDevicePluginsDirectoryPath: "/d/", KubeletPodResourcesDirectoryPath: "/p",
 	}
 	env := map[string]string{}
-	for _, variable := range agentContainer(cluster.Install{}, spec).Env {
+	for _, variable := range agentContainer(config.Install{}, spec).Env {
 		env[variable.Name] = variable.Value
 		spec.Agent.Env = []corev1.EnvVar{variable}
-		if cluster.Validate(&v1beta1.RBLNClusterPolicySpec{Agent: spec.Agent}) == nil {
+		if config.Validate(&v1beta1.RBLNClusterPolicySpec{Agent: spec.Agent}) == nil {
 			t.Errorf("agent.env may repeat %s", variable.Name)
 		}
 	}
@@ -224,7 +224,7 @@ func TestEnvironmentFollowsTheSpec(t *testing.T) {
 
 func TestClassesFollowTheDriverName(t *testing.T) {
 	classes, err := deviceClasses(observation{
-		rules: cluster.Rules{Spec: customSpec()}, nodes: nodeCounts{vf1: true, vf4: true},
+		rules: config.Rules{Spec: customSpec()}, nodes: nodeCounts{vf1: true, vf4: true},
 		vms: nodeCounts{vf1: true, vf4: true, apis: map[v1alpha1.API]int32{v1alpha1.APIDRA: 1}},
 	})
 	if err != nil {

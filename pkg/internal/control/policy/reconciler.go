@@ -29,7 +29,8 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/admission"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/control/metrics"
 	"rbln-npu-operator/pkg/internal/prose"
 	"rbln-npu-operator/pkg/internal/rbln"
@@ -49,9 +50,9 @@ type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
 
 type reconciler struct {
 	client    client.Client
-	applier   *cluster.Applier
-	cluster   *cluster.Watcher
-	install   cluster.Install
+	applier   *kube.Applier
+	cluster   *kube.Watcher
+	install   config.Install
 	summaries *nodeSummaries
 	fleet     *metrics.Fleet
 	events    record.EventRecorder
@@ -65,10 +66,10 @@ type reconciler struct {
 }
 
 // Register adds the reconciler to a manager.
-func Register(mgr manager.Manager, watcher *cluster.Watcher, install cluster.Install, fleet *metrics.Fleet, webhooks *admission.Admission) error {
+func Register(mgr manager.Manager, watcher *kube.Watcher, install config.Install, fleet *metrics.Fleet, webhooks *admission.Admission) error {
 	r := &reconciler{
-		client: mgr.GetClient(), applier: cluster.NewApplier(mgr.GetClient()), cluster: watcher, install: install, summaries: newNodeSummaries(),
-		fleet: fleet, events: cluster.Recorder(mgr), webhooks: webhooks,
+		client: mgr.GetClient(), applier: kube.NewApplier(mgr.GetClient()), cluster: watcher, install: install, summaries: newNodeSummaries(),
+		fleet: fleet, events: kube.Recorder(mgr), webhooks: webhooks,
 	}
 	all := func(context.Context) []reconcile.Request { return []reconcile.Request{everything} }
 	now := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request { return all(ctx) })
@@ -126,15 +127,15 @@ func (r *reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 	if err := r.client.List(ctx, &policies); err != nil {
 		return reconcile.Result{}, fmt.Errorf("list policies: %w", err)
 	}
-	active := cluster.ActivePolicy(policies.Items)
+	active := config.ActivePolicy(policies.Items)
 	if active == nil {
 		r.fleet.PolicyPass(metrics.Unavailable, nil)
 		return reconcile.Result{}, nil // owner references remove what the last policy made
 	}
 
 	seen := observation{
-		namespace: r.install.Namespace, invalid: cluster.Validate(&active.Spec), agent: &appsv1.DaemonSet{},
-		rules: cluster.Rules{Spec: &active.Spec, Capabilities: r.cluster.Capabilities()},
+		namespace: r.install.Namespace, invalid: config.Validate(&active.Spec), agent: &appsv1.DaemonSet{},
+		rules: config.Rules{Spec: &active.Spec, Capabilities: r.cluster.Capabilities()},
 	}
 	seen.nodes, seen.vms = r.summaries.count()
 	if r.webhooks != nil {
@@ -175,12 +176,12 @@ func (r *reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 }
 
 // record returns the cluster's choice of API, which it makes if there is none.
-func (r *reconciler) record(ctx context.Context, rules cluster.Rules) (cluster.Choice, error) {
-	recorded, err := cluster.ReadRecord(ctx, r.client, r.install.Namespace)
+func (r *reconciler) record(ctx context.Context, rules config.Rules) (config.Choice, error) {
+	recorded, err := kube.ReadRecord(ctx, r.client, r.install.Namespace)
 	if err != nil || recorded.API != "" {
 		return recorded, err
 	}
-	return cluster.MakeRecord(ctx, r.client, r.install.Namespace, rules)
+	return kube.MakeRecord(ctx, r.client, r.install.Namespace, rules)
 }
 
 func (r *reconciler) report(ctx context.Context, policy *v1beta1.RBLNClusterPolicy, status v1beta1.RBLNClusterPolicyStatus) error {

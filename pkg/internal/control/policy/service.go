@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
@@ -30,7 +30,7 @@ func metricsService(namespace string) *corev1.Service {
 	return &corev1.Service{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Service"},
 		ObjectMeta: metav1.ObjectMeta{
-			Name: cluster.MetricsService, Namespace: namespace,
+			Name: config.MetricsService, Namespace: namespace,
 			Labels: rbln.Labels("rbln-metrics-exporter"),
 		},
 		Spec: corev1.ServiceSpec{

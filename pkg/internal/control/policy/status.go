@@ -12,7 +12,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/admission"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/prose"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
@@ -36,7 +36,7 @@ type observation struct {
 	namespace string
 	// invalid says why the spec was not applied, and applyErr why applying it failed.
 	invalid, applyErr error
-	rules             cluster.Rules
+	rules             config.Rules
 	mapping           mapping
 	admission         admission.Status
 	// agent is empty while the DaemonSet does not exist.
@@ -65,7 +65,7 @@ func activeStatus(policy *v1beta1.RBLNClusterPolicy, seen observation) v1beta1.R
 	status.Namespace = seen.namespace
 	status.Workloads = workloads
 	status.Components = []v1beta1.ComponentStatus{agent}
-	if cluster.ServesVMs(seen.rules.Spec) {
+	if config.ServesVMs(seen.rules.Spec) {
 		status.Components = append(status.Components, vmAgent)
 	}
 	status.API = policy.Status.API

@@ -11,7 +11,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/prose"
 )
 
@@ -26,7 +26,7 @@ func reportWarnings(status *v1beta1.RBLNClusterPolicyStatus, policy *v1beta1.RBL
 	} else {
 		setCondition(status, v1beta1.PolicySettingsInEffect, true, "AllInEffect", "nothing is set that this release ignores")
 	}
-	switch policy.Annotations[cluster.AdmissionAnnotation] {
+	switch policy.Annotations[config.AdmissionAnnotation] {
 	case "true":
 		setCondition(status, v1beta1.PolicyAgentsConfined, true, "AdmissionPolicyOn", "the chart has the admission policy that confines each agent to its own node")
 	case "false":
@@ -79,7 +79,7 @@ func unusedSettings(policy *v1beta1.RBLNClusterPolicy) []string {
 	}
 	for _, source := range envSources(spec) {
 		for _, variable := range source.variables {
-			note(source.field+"."+variable.Name, cluster.ManagesEnv(variable.Name))
+			note(source.field+"."+variable.Name, config.ManagesEnv(variable.Name))
 		}
 	}
 	slices.Sort(unused)

@@ -21,8 +21,9 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/control/driverpool"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
@@ -37,14 +38,14 @@ type reconciler struct {
 func Register(mgr manager.Manager) error {
 	r := &reconciler{client: mgr.GetClient()}
 	allNodes := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request {
-		return cluster.NodeRequests(ctx, r.client, nil)
+		return kube.NodeRequests(ctx, r.client, nil)
 	})
 	return builder.ControllerManagedBy(mgr).Named("agent-restart").
 		WithOptions(controller.Options{MaxConcurrentReconciles: workers}).
 		For(&corev1.Node{}).
 		Watches(&v1alpha1.RBLNNode{}, &handler.EnqueueRequestForObject{}).
 		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(nodeOfAgent)).
-		Watches(&v1beta1.RBLNClusterPolicy{}, allNodes, builder.WithPredicates(cluster.AfterStart, predicate.GenerationChangedPredicate{})).
+		Watches(&v1beta1.RBLNClusterPolicy{}, allNodes, builder.WithPredicates(kube.AfterStart, predicate.GenerationChangedPredicate{})).
 		Complete(r)
 }
 
@@ -82,7 +83,7 @@ func (r *reconciler) read(ctx context.Context, name string) (nodeState, error) {
 	if err := r.client.List(ctx, &policies, client.UnsafeDisableDeepCopy); err != nil {
 		return state, fmt.Errorf("list policies: %w", err)
 	}
-	state.pods, state.hasPolicy = pods.Items, cluster.ActivePolicy(policies.Items) != nil
+	state.pods, state.hasPolicy = pods.Items, config.ActivePolicy(policies.Items) != nil
 	return state, nil
 }
 
@@ -98,7 +99,7 @@ func (r *reconciler) setTaint(ctx context.Context, node *corev1.Node, wanted boo
 		taints = append(taints, corev1.Taint{Key: rbln.RestartTaint, Effect: corev1.TaintEffectNoSchedule})
 		message = "Closed the node while its agent restarts"
 	}
-	patch := cluster.NewNodePatch(node, nil, nil)
+	patch := kube.NewNodePatch(node, nil, nil)
 	patch.Spec.Taints = &taints
 	err := patch.Send(ctx, r.client, node.Name)
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {

@@ -16,8 +16,8 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
 	"rbln-npu-operator/pkg/internal/control/driverpool"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/podinfo"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
@@ -65,7 +65,7 @@ func Begin(ctx context.Context, config *rest.Config, release Release) error {
 		}
 	}
 	// One from an earlier takeover may name another API than the vendor has now.
-	record := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: release.Namespace, Name: cluster.RecordName}}
+	record := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: release.Namespace, Name: kube.RecordName}}
 	if err := c.Delete(ctx, record); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("delete ConfigMap %s: %w", record.Name, err)
 	}

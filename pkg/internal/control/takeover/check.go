@@ -17,8 +17,8 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
-	"rbln-npu-operator/pkg/internal/control/holders"
+	"rbln-npu-operator/pkg/internal/control/config"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/prose"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
@@ -31,7 +31,7 @@ const (
 // change is the upgrade that is judged.
 type change struct {
 	// rules and drivers are as they would be afterwards.
-	rules   cluster.Rules
+	rules   config.Rules
 	drivers []v1alpha1.RBLNDriver
 	// draDriver is the name of the vendor's DRA driver.
 	draDriver string
@@ -41,25 +41,25 @@ type change struct {
 
 // Check returns an error that names every pod and node for which the upgrade would not be safe. It changes nothing.
 // The policy is the one that the upgrade would apply, and the drivers a list of its RBLNDrivers, both in JSON.
-func Check(ctx context.Context, config *rest.Config, release Release, policyJSON, driversJSON string) error {
+func Check(ctx context.Context, restConfig *rest.Config, release Release, policyJSON, driversJSON string) error {
 	var wanted v1beta1.RBLNClusterPolicy
-	ch := change{rules: cluster.Rules{Spec: &wanted.Spec}, namespace: release.Namespace}
+	ch := change{rules: config.Rules{Spec: &wanted.Spec}, namespace: release.Namespace}
 	if err := cmp.Or(json.Unmarshal([]byte(policyJSON), &wanted), json.Unmarshal([]byte(driversJSON), &ch.drivers)); err != nil {
 		return fmt.Errorf("decode the new policy and drivers: %w", err)
 	}
-	if err := cluster.Validate(&wanted.Spec); err != nil {
+	if err := config.Validate(&wanted.Spec); err != nil {
 		return fmt.Errorf("not taking over, because the controller would refuse these values: %w", err)
 	}
-	c, theirs, err := connect(ctx, config)
+	c, theirs, err := connect(ctx, restConfig)
 	if err != nil {
 		return err
 	}
 	ch.draDriver = cmp.Or(theirs.Spec.DRAKubeletPlugin.DriverName, rbln.DRADriver)
-	apis, err := discovery.NewDiscoveryClientForConfig(config)
+	apis, err := discovery.NewDiscoveryClientForConfig(restConfig)
 	if err != nil {
 		return fmt.Errorf("create discovery client: %w", err)
 	}
-	watcher := cluster.NewWatcher(apis.RESTClient())
+	watcher := kube.NewWatcher(apis.RESTClient())
 	if err := watcher.Refresh(ctx); err != nil {
 		return err
 	}
@@ -83,7 +83,7 @@ func Check(ctx context.Context, config *rest.Config, release Release, policyJSON
 // survey goes page by page, so that thousands of nodes fit in the hook's memory limit.
 func (ch change) survey(ctx context.Context, c client.Reader) (problems []string, err error) {
 	var mu sync.Mutex
-	for page, err := range cluster.Pages[corev1.NodeList](ctx, c, pageSize, client.MatchingLabels{cluster.PresentLabel: "true"}) {
+	for page, err := range kube.Pages[corev1.NodeList](ctx, c, pageSize, client.MatchingLabels{config.PresentLabel: "true"}) {
 		if err != nil {
 			return nil, fmt.Errorf("list nodes: %w", err)
 		}
@@ -92,7 +92,7 @@ func (ch change) survey(ctx context.Context, c client.Reader) (problems []string
 		for i := range page.Items {
 			node := &page.Items[i]
 			group.Go(func() error {
-				held, err := holders.Find(ctx, c, node.Name, ch.draDriver)
+				held, err := kube.FindHolders(ctx, c, node.Name, ch.draDriver)
 				if err != nil {
 					return err
 				}

@@ -13,9 +13,9 @@ import (
 	"k8s.io/utils/ptr"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/control/driverpool"
-	"rbln-npu-operator/pkg/internal/control/holders"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/control/nodes"
 	"rbln-npu-operator/pkg/internal/control/policy"
 	"rbln-npu-operator/pkg/internal/podinfo"
@@ -23,7 +23,7 @@ import (
 )
 
 // judge returns a line for the node if it is in the way, and one for each of its holders that is.
-func (ch change) judge(node *corev1.Node, held []holders.Holder, pods []corev1.Pod) (problems []string) {
+func (ch change) judge(node *corev1.Node, held []kube.Holder, pods []corev1.Pod) (problems []string) {
 	driverPods := slices.DeleteFunc(slices.Clone(pods), func(pod corev1.Pod) bool { return pod.Namespace != ch.namespace || !driverpool.IsVendorsDriver(&pod) })
 	if why := upgrading(node, driverPods); why != "" {
 		problems = append(problems, fmt.Sprintf("node %s is in a driver upgrade (%s): let the vendor's operator finish it", node.Name, why))
@@ -49,8 +49,8 @@ func (ch change) judge(node *corev1.Node, held []holders.Holder, pods []corev1.P
 
 // upgrading returns the labels that show an upgrade, which has cordoned the node or taken its components away.
 func upgrading(node *corev1.Node, driverPods []corev1.Pod) string {
-	if cluster.Upgrading(node) {
-		return cluster.UpgradeStateLabel + "=" + node.Labels[cluster.UpgradeStateLabel]
+	if config.Upgrading(node) {
+		return config.UpgradeStateLabel + "=" + node.Labels[config.UpgradeStateLabel]
 	}
 	// With its pod ready no driver-manager is at work, so one that was killed has left any paused labels.
 	if !slices.ContainsFunc(driverPods, func(pod corev1.Pod) bool { return !podinfo.Ready(&pod) }) {
@@ -58,18 +58,18 @@ func upgrading(node *corev1.Node, driverPods []corev1.Pod) string {
 	}
 	paused := maps.Clone(node.Labels)
 	maps.DeleteFunc(paused, func(key, value string) bool {
-		return !strings.HasPrefix(key, rbln.DeployPrefix) || value != cluster.Paused
+		return !strings.HasPrefix(key, rbln.DeployPrefix) || value != config.Paused
 	})
 	return labels.Set(paused).String()
 }
 
 func (ch change) agentProblem(node *corev1.Node, pods []corev1.Pod) string {
 	switch {
-	case node.Labels[cluster.SkipLabel] == "true":
-		return "would have no agent: the node has the label " + cluster.SkipLabel + "=true"
-	case !cluster.InScope(ch.rules.Spec, node):
+	case node.Labels[config.SkipLabel] == "true":
+		return "would have no agent: the node has the label " + config.SkipLabel + "=true"
+	case !config.InScope(ch.rules.Spec, node):
 		return "would have no agent: the node does not match agent.nodeSelector or a component's affinity"
-	case !nodes.AgentCanRun(node, cluster.AgentTolerations(ch.rules.Spec)):
+	case !nodes.AgentCanRun(node, config.AgentTolerations(ch.rules.Spec)):
 		return "would have no agent: add the node's taints to podDefaults.tolerations"
 	case ch.rules.Workload(node) != v1alpha1.WorkloadContainer:
 		return "is on a node that would serve virtual machines: keep workloadType as it is"
@@ -102,7 +102,7 @@ const partitionLabel = "rebellions.ai/npu.partition"
 var wholeChip = regexp.MustCompile(`^rbln\d+$`)
 
 // deviceProblem finds what is not a whole chip in a container, which is all that the agent can adopt.
-func deviceProblem(node *corev1.Node, hold holders.Hold) string {
+func deviceProblem(node *corev1.Node, hold kube.Hold) string {
 	const why = "holds %s: a VFIO device or a virtual function cannot be taken over while it is in use"
 	for _, device := range slices.Concat(hold.Devices, hold.AdminDevices) {
 		if !wholeChip.MatchString(device) {
@@ -115,7 +115,7 @@ func deviceProblem(node *corev1.Node, hold holders.Hold) string {
 	return ""
 }
 
-func (ch change) apiProblem(node *corev1.Node, hold holders.Hold) string {
+func (ch change) apiProblem(node *corev1.Node, hold kube.Hold) string {
 	spec, used := ch.rules.Spec, v1alpha1.APIDRA
 	if hold.ByPlugin {
 		used = v1alpha1.APIDevicePlugin

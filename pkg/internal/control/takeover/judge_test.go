@@ -10,9 +10,9 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/control/driverpool"
-	"rbln-npu-operator/pkg/internal/control/holders"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
@@ -20,13 +20,13 @@ import (
 type scene struct {
 	change
 	node      *corev1.Node
-	held      []holders.Holder
+	held      []kube.Holder
 	driverPod *corev1.Pod
 }
 
 func (s *scene) claim(device string) {
 	s.rules.Spec.DevicePlugin.Enabled = new(false)
-	s.held[0].Holds[0] = holders.Hold{Devices: []string{device}}
+	s.held[0].Holds[0] = kube.Hold{Devices: []string{device}}
 }
 
 // fill has the driver pod request some of the node's one CPU.
@@ -52,7 +52,7 @@ func TestJudge(t *testing.T) {
 	}{
 		{"device plugin", func(*scene) {}, ""},
 		{"DRA", func(s *scene) { s.claim("rbln12") }, ""},
-		{"to DRA", label(cluster.APILabel, "dra"), "pod ml/job on npu uses the API device-plugin, and the node would get dra"},
+		{"to DRA", label(config.APILabel, "dra"), "pod ml/job on npu uses the API device-plugin, and the node would get dra"},
 		{"from DRA", func(s *scene) { s.claim("rbln0"); s.rules.Spec.DevicePlugin.Enabled = new(true) }, "uses the API dra"},
 		{"turned off", label(rbln.DeployPrefix+"device-plugin", "false"), "would get none"},
 		{"another DRA driver", func(s *scene) { s.claim("rbln0"); s.draDriver = "old" }, "driver old"},
@@ -61,8 +61,8 @@ func TestJudge(t *testing.T) {
 		{"VM", func(s *scene) { s.held[0].Holds[0].Name = "rebellions.ai/RBLN-CA25_PF" }, "VFIO"},
 		{"claimed function", func(s *scene) { s.claim("rbln0-0-vf4") }, "holds rbln0-0-vf4"},
 		{"partitioned node", label(partitionLabel, "vf1"), "virtual function"},
-		{"to VMs", label(cluster.WorkloadLabel, "vm-passthrough"), "virtual machines"},
-		{"skipped", label(cluster.SkipLabel, "true"), "no agent"},
+		{"to VMs", label(config.WorkloadLabel, "vm-passthrough"), "virtual machines"},
+		{"skipped", label(config.SkipLabel, "true"), "no agent"},
 		{"out of scope", func(s *scene) { s.rules.Spec.Agent.NodeSelector = map[string]string{"a": "b"} }, "agent.nodeSelector"},
 		{"tainted", func(s *scene) { s.node.Spec.Taints = []corev1.Taint{{Key: "a", Effect: corev1.TaintEffectNoSchedule}} }, "tolerations"},
 		{"room", func(s *scene) { s.fill("950m", "110") }, ""},
@@ -72,11 +72,11 @@ func TestJudge(t *testing.T) {
 			s.rules.Spec.Agent.Resources = &corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("0")}}
 		}, ""},
 		{"pod limit", func(s *scene) { s.fill("0", "1") }, "needs pods=1"},
-		{"upgraded", label(cluster.UpgradeStateLabel, "upgrade-done"), ""},
-		{"upgrading", label(cluster.UpgradeStateLabel, "drain-required"), "node npu is in a driver upgrade"},
-		{"left paused", label(rbln.DeployPrefix+"rbln-smd", cluster.Paused), ""},
+		{"upgraded", label(config.UpgradeStateLabel, "upgrade-done"), ""},
+		{"upgrading", label(config.UpgradeStateLabel, "drain-required"), "node npu is in a driver upgrade"},
+		{"left paused", label(rbln.DeployPrefix+"rbln-smd", config.Paused), ""},
 		{"paused", func(s *scene) {
-			s.node.Labels[rbln.DeployPrefix+"rbln-smd"], s.driverPod.Status.Conditions = cluster.Paused, nil
+			s.node.Labels[rbln.DeployPrefix+"rbln-smd"], s.driverPod.Status.Conditions = config.Paused, nil
 		}, "node npu is in a driver upgrade (rebellions.ai/npu.deploy.rbln-smd=paused-for-driver-upgrade)"},
 		{"driver pod restarts", func(s *scene) { s.driverPod.Status.Conditions = nil }, ""},
 		{"new driver", func(s *scene) { s.drivers[0].Spec.Version = "4" }, "would be evicted"},
@@ -91,15 +91,15 @@ func TestJudge(t *testing.T) {
 		s := &scene{
 			driverPod: driverPod.DeepCopy(),
 			change: change{
-				rules: cluster.Rules{Spec: spec, Capabilities: cluster.Capabilities{DRA: true}}, draDriver: "npu",
+				rules: config.Rules{Spec: spec, Capabilities: config.Capabilities{DRA: true}}, draDriver: "npu",
 				drivers: []v1alpha1.RBLNDriver{{ObjectMeta: metav1.ObjectMeta{Name: "d"}, Spec: v1alpha1.RBLNDriverSpec{Registry: "mirror.test", Image: "r/driver", Version: "3"}}},
 			},
 			node: &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "npu", Labels: map[string]string{
 				"rebellions.ai/npu.family": "atom", nfd + "system-os_release.ID": "os", nfd + "system-os_release.VERSION_ID": "1", nfd + "kernel-version.full": "6",
 			}}},
-			held: []holders.Holder{{
+			held: []kube.Holder{{
 				Pod:   &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "ml", Name: "job"}},
-				Holds: []holders.Hold{{ByPlugin: true, Name: rbln.Resource}},
+				Holds: []kube.Hold{{ByPlugin: true, Name: rbln.Resource}},
 			}},
 		}
 		tc.change(s)

@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/kube"
 )
 
 const (
@@ -29,7 +29,7 @@ func (r Release) owns(object metav1.Object) bool {
 
 // connect returns a client, and the vendor's policy.
 func connect(ctx context.Context, config *rest.Config) (client.Client, *v1beta1.RBLNClusterPolicy, error) {
-	c, err := cluster.Connect(config, cluster.TakeoverFieldOwner)
+	c, err := kube.Connect(config, kube.TakeoverFieldOwner)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -13,8 +13,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
-	"rbln-npu-operator/pkg/internal/control/holders"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/prose"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
@@ -22,7 +21,7 @@ import (
 // drain returns nil once the nodes take no more pods and, unless forced, no pod holds an NPU.
 func (u *uninstaller) drain(ctx context.Context) error {
 	var pending []string
-	finished, err := cluster.Drain{
+	finished, err := kube.Drain{
 		Check: func(ctx context.Context) error {
 			if u.Force {
 				return nil // Recheck gives the warning.
@@ -116,7 +115,7 @@ func (u *uninstaller) liftWithdrawals(ctx context.Context) error {
 
 func (u *uninstaller) changeWithdrawal(ctx context.Context, report *v1alpha1.RBLNNode, from, to v1alpha1.WithdrawalCode) (err error) {
 	if report.Spec.Migrated().WithdrawalCode == from {
-		report.Generation, err = cluster.Withdraw(ctx, u.client, report.Name, to)
+		report.Generation, err = kube.Withdraw(ctx, u.client, report.Name, to)
 	}
 	return err
 }
@@ -155,7 +154,7 @@ func (u *uninstaller) holders(ctx context.Context, reports []*v1alpha1.RBLNNode)
 	var mu sync.Mutex
 	held := podsByNode{}
 	err := each(reports, func(report *v1alpha1.RBLNNode) error {
-		found, err := holders.Find(ctx, u.client, report.Name, u.DriverName)
+		found, err := kube.FindHolders(ctx, u.client, report.Name, u.DriverName)
 		mu.Lock()
 		defer mu.Unlock()
 		for _, holder := range found {

@@ -17,7 +17,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/control/driverpool"
 	"rbln-npu-operator/pkg/internal/prose"
 )
@@ -27,9 +27,9 @@ const maxMessageLength = 2048
 // HandBack readies a cluster for a rollback to the vendor's release. It withdraws every node, waits for
 // as long as pods hold NPUs, and removes what Helm would not. No reconciler may run meanwhile.
 // It returns once the policy has the condition HandedBack, or ctx has ended.
-func HandBack(ctx context.Context, config *rest.Config, namespace string) error {
+func HandBack(ctx context.Context, restConfig *rest.Config, namespace string) error {
 	// Force, because holders are no reason to end the withdrawal here.
-	u, err := newUninstaller(config, Options{Namespace: namespace, Force: true, Timeout: 5 * time.Second, Out: io.Discard}, v1alpha1.WithdrawalHandBack)
+	u, err := newUninstaller(restConfig, Options{Namespace: namespace, Force: true, Timeout: 5 * time.Second, Out: io.Discard}, v1alpha1.WithdrawalHandBack)
 	if err != nil {
 		return err
 	}
@@ -56,7 +56,7 @@ func (u *uninstaller) handBack(ctx context.Context) (done bool, err error) {
 		return false, err
 	}
 	// A restart during the rollback must leave alone what the vendor's operator is making under the same names.
-	if meta.IsStatusConditionTrue(u.policy.Status.Conditions, v1beta1.PolicyHandedBack) || u.policy.Annotations[cluster.AdmissionAnnotation] == "" {
+	if meta.IsStatusConditionTrue(u.policy.Status.Conditions, v1beta1.PolicyHandedBack) || u.policy.Annotations[config.AdmissionAnnotation] == "" {
 		return true, nil
 	}
 	waits := func(what string, names []string) error {
@@ -127,7 +127,7 @@ func (u *uninstaller) report(ctx context.Context, handedBack metav1.ConditionSta
 func stripForVendor(node *corev1.Node) bool {
 	shared := maps.Clone(node.Labels)
 	maps.DeleteFunc(shared, func(key, value string) bool {
-		return key == cluster.AgentLabel || key == driverpool.NodePoolLabel || key == cluster.UpgradeStateLabel || key == cluster.PresentLabel && value != "true"
+		return key == config.AgentLabel || key == driverpool.NodePoolLabel || key == config.UpgradeStateLabel || key == config.PresentLabel && value != "true"
 	})
 	before := written(node)
 	strip(node)

@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/control/driverpool"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
@@ -49,23 +49,23 @@ func written(node *corev1.Node) int {
 // strip removes what the controller writes on a Node, and reports whether there was any.
 // What users write there stays, so that a later install does as they asked.
 func strip(node *corev1.Node) bool {
-	before, detectedFamily := written(node), node.Annotations[cluster.FamilyAnnotation]
+	before, detectedFamily := written(node), node.Annotations[config.FamilyAnnotation]
 	maps.DeleteFunc(node.Labels, func(key, value string) bool {
 		switch key {
-		case cluster.PresentLabel, cluster.AgentLabel, cluster.CountLabel, cluster.ProductLabel, driverpool.OwnerLabel, driverpool.NodePoolLabel, cluster.UpgradeStateLabel:
+		case config.PresentLabel, config.AgentLabel, config.CountLabel, config.ProductLabel, driverpool.OwnerLabel, driverpool.NodePoolLabel, config.UpgradeStateLabel:
 			return true
-		case cluster.FamilyLabel:
+		case config.FamilyLabel:
 			return value == detectedFamily
-		case cluster.SkipLabel:
+		case config.SkipLabel:
 			return false
 		}
-		return strings.HasPrefix(key, cluster.VersionPrefix) ||
-			strings.HasPrefix(key, rbln.DeployPrefix) && slices.Contains([]string{"true", cluster.PreInstalled, cluster.Paused}, value)
+		return strings.HasPrefix(key, config.VersionPrefix) ||
+			strings.HasPrefix(key, rbln.DeployPrefix) && slices.Contains([]string{"true", config.PreInstalled, config.Paused}, value)
 	})
 	maps.DeleteFunc(node.Annotations, func(key, _ string) bool {
 		return strings.HasPrefix(key, rbln.Prefix+"npu") && key != v1alpha1.OutOfServiceAnnotation
 	})
-	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == cluster.UpgradeTaint })
+	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == config.UpgradeTaint })
 	stripRestartTaint(node)
 	return written(node) != before
 }

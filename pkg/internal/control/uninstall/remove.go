@@ -16,7 +16,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/podinfo"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
@@ -30,7 +31,7 @@ func (u *uninstaller) remove(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := u.delete(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: u.Namespace, Name: cluster.LeaseName}}); err != nil {
+	if err := u.delete(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: u.Namespace, Name: kube.LeaseName}}); err != nil {
 		return err
 	}
 	if err := u.cleanNodes(ctx, strip); err != nil {
@@ -73,15 +74,15 @@ func (u *uninstaller) stopNodePods(ctx context.Context) error {
 }
 
 func (u *uninstaller) deleteObjects(ctx context.Context) error {
-	if err := u.client.DeleteAllOf(ctx, &v1alpha1.RBLNNode{}); cluster.IgnoreAbsent(err) != nil {
+	if err := u.client.DeleteAllOf(ctx, &v1alpha1.RBLNNode{}); kube.IgnoreAbsent(err) != nil {
 		return fmt.Errorf("delete RBLNNodes: %w", err)
 	}
 	driver := client.MatchingFields{resourcev1.ResourceSliceSelectorDriver: u.DriverName}
-	if err := u.client.DeleteAllOf(ctx, &resourcev1.ResourceSlice{}, driver); cluster.IgnoreAbsent(err) != nil {
+	if err := u.client.DeleteAllOf(ctx, &resourcev1.ResourceSlice{}, driver); kube.IgnoreAbsent(err) != nil {
 		return fmt.Errorf("delete ResourceSlices: %w", err)
 	}
 	var classes resourcev1.DeviceClassList
-	if err := u.client.List(ctx, &classes); cluster.IgnoreAbsent(err) != nil {
+	if err := u.client.List(ctx, &classes); kube.IgnoreAbsent(err) != nil {
 		return fmt.Errorf("list DeviceClasses: %w", err)
 	}
 	for i := range classes.Items {
@@ -92,11 +93,11 @@ func (u *uninstaller) deleteObjects(ctx context.Context) error {
 			}
 		}
 	}
-	return u.delete(ctx, &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: u.Namespace, Name: cluster.MetricsService}})
+	return u.delete(ctx, &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: u.Namespace, Name: config.MetricsService}})
 }
 
 func (u *uninstaller) delete(ctx context.Context, object client.Object) error {
-	if err := u.client.Delete(ctx, object); cluster.IgnoreAbsent(err) != nil {
+	if err := u.client.Delete(ctx, object); kube.IgnoreAbsent(err) != nil {
 		return fmt.Errorf("delete %s: %w", object.GetName(), err)
 	}
 	return nil
@@ -110,7 +111,7 @@ func (u *uninstaller) pods(ctx context.Context, components ...string) ([]corev1.
 	}
 	selector := client.MatchingLabelsSelector{Selector: labels.SelectorFromSet(labels.Set(ours)).Add(*among)}
 	var found []corev1.Pod
-	for page, err := range cluster.Pages[corev1.PodList](ctx, u.client, pageSize, client.InNamespace(u.Namespace), selector) {
+	for page, err := range kube.Pages[corev1.PodList](ctx, u.client, pageSize, client.InNamespace(u.Namespace), selector) {
 		if err != nil {
 			return nil, fmt.Errorf("list the operator's pods: %w", err)
 		}

@@ -19,7 +19,8 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/control/nodes"
 	"rbln-npu-operator/pkg/internal/prose"
 	"rbln-npu-operator/pkg/internal/rbln"
@@ -67,8 +68,8 @@ type uninstaller struct {
 	restartTaintsLifted bool
 }
 
-func newUninstaller(config *rest.Config, options Options, code v1alpha1.WithdrawalCode) (*uninstaller, error) {
-	c, err := cluster.Connect(config, "rbln-uninstall")
+func newUninstaller(restConfig *rest.Config, options Options, code v1alpha1.WithdrawalCode) (*uninstaller, error) {
+	c, err := kube.Connect(restConfig, "rbln-uninstall")
 	if err != nil {
 		return nil, err
 	}
@@ -76,8 +77,8 @@ func newUninstaller(config *rest.Config, options Options, code v1alpha1.Withdraw
 }
 
 // Run uninstalls. If it refuses, or fails before it has deleted anything, the cluster serves as before.
-func Run(ctx context.Context, config *rest.Config, options Options) error {
-	u, err := newUninstaller(config, options, v1alpha1.WithdrawalUninstall)
+func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
+	u, err := newUninstaller(restConfig, options, v1alpha1.WithdrawalUninstall)
 	if err != nil {
 		return err
 	}
@@ -106,10 +107,10 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 
 func (u *uninstaller) readCluster(ctx context.Context) error {
 	var policies v1beta1.RBLNClusterPolicyList
-	if err := u.client.List(ctx, &policies); cluster.IgnoreAbsent(err) != nil {
+	if err := u.client.List(ctx, &policies); kube.IgnoreAbsent(err) != nil {
 		return fmt.Errorf("list policies: %w", err)
 	}
-	if u.policy = cluster.ActivePolicy(policies.Items); u.policy != nil {
+	if u.policy = config.ActivePolicy(policies.Items); u.policy != nil {
 		if namespace := u.policy.Status.Namespace; namespace != "" && namespace != u.Namespace {
 			return fmt.Errorf("the operator runs in the namespace %s, not %s: pass --namespace %[1]s", namespace, u.Namespace)
 		}
@@ -118,7 +119,7 @@ func (u *uninstaller) readCluster(ctx context.Context) error {
 	}
 	all, err := u.nodes(ctx)
 	for _, node := range all {
-		if cluster.NodeIsDown(node) {
+		if kube.NodeIsDown(node) {
 			u.down[node.Name] = true
 		}
 	}
@@ -127,7 +128,7 @@ func (u *uninstaller) readCluster(ctx context.Context) error {
 
 // nodes returns the Nodes, trimmed page by page so that thousands fit in the controller's memory limit.
 func (u *uninstaller) nodes(ctx context.Context) (all []*corev1.Node, err error) {
-	for page, err := range cluster.Pages[corev1.NodeList](ctx, u.client, pageSize) {
+	for page, err := range kube.Pages[corev1.NodeList](ctx, u.client, pageSize) {
 		if err != nil {
 			return nil, fmt.Errorf("list nodes: %w", err)
 		}
@@ -144,8 +145,8 @@ func (u *uninstaller) nodes(ctx context.Context) (all []*corev1.Node, err error)
 
 // reports is nodes for RBLNNodes.
 func (u *uninstaller) reports(ctx context.Context) (all []*v1alpha1.RBLNNode, err error) {
-	for page, err := range cluster.Pages[v1alpha1.RBLNNodeList](ctx, u.client, pageSize) {
-		if cluster.IgnoreAbsent(err) != nil {
+	for page, err := range kube.Pages[v1alpha1.RBLNNodeList](ctx, u.client, pageSize) {
+		if kube.IgnoreAbsent(err) != nil {
 			return nil, fmt.Errorf("list RBLNNodes: %w", err)
 		}
 		for i := range page.Items {
@@ -160,7 +161,7 @@ func (u *uninstaller) reports(ctx context.Context) (all []*v1alpha1.RBLNNode, er
 
 // await polls until pending returns nothing. After the Timeout it returns the last answer, and no error.
 func (u *uninstaller) await(ctx context.Context, pending func() ([]string, error)) (left []string, err error) {
-	_, err = cluster.Await(ctx, u.Timeout, func() (done bool, err error) {
+	_, err = kube.Await(ctx, u.Timeout, func() (done bool, err error) {
 		left, err = pending()
 		return len(left) == 0, err
 	})

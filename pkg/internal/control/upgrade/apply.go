@@ -13,7 +13,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
+	"rbln-npu-operator/pkg/internal/control/kube"
 )
 
 // spec returns the RBLNNode's spec with the plan's withdrawal and permit.
@@ -22,7 +23,7 @@ func (p *plan) spec(f *facts) v1alpha1.RBLNNodeSpec {
 	if f.report.UID == "" {
 		return spec
 	}
-	cluster.SyncWithdrawal(&spec, v1alpha1.WithdrawalDriverUpgrade, p.withdraw)
+	kube.SyncWithdrawal(&spec, v1alpha1.WithdrawalDriverUpgrade, p.withdraw)
 	spec.PermittedDriver = p.permit
 	return spec
 }
@@ -71,7 +72,7 @@ func (r *reconciler) apply(ctx context.Context, f *facts, p plan) error {
 
 // patch returns what brings the Node to the plan. Its resource version keeps it from undoing a newer
 // state, or someone's change to the taints.
-func (p *plan) patch(f *facts) cluster.NodePatch {
+func (p *plan) patch(f *facts) kube.NodePatch {
 	annotations := p.progress.annotations()
 	annotations[enabledAnnotation] = ""
 	if p.enabled {
@@ -80,11 +81,11 @@ func (p *plan) patch(f *facts) cluster.NodePatch {
 	if p.answered {
 		annotations[requestedAnnotation] = ""
 	}
-	patch := cluster.NewNodePatch(f.node, map[string]string{stateLabel: string(p.progress.state)}, annotations)
+	patch := kube.NewNodePatch(f.node, map[string]string{stateLabel: string(p.progress.state)}, annotations)
 	if p.taint != f.tainted() {
 		taints := slices.DeleteFunc(slices.Clone(f.node.Spec.Taints), isOurTaint)
 		if p.taint {
-			taints = append(taints, corev1.Taint{Key: cluster.UpgradeTaint, Effect: corev1.TaintEffectNoSchedule})
+			taints = append(taints, corev1.Taint{Key: config.UpgradeTaint, Effect: corev1.TaintEffectNoSchedule})
 		}
 		patch.Spec.Taints = &taints
 	}

@@ -16,8 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"rbln-npu-operator/pkg/internal/control/evictor"
-	"rbln-npu-operator/pkg/internal/control/holders"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/podinfo"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
@@ -37,8 +36,8 @@ func (r *reconciler) survey(ctx context.Context, f *facts, draDriver string) (fo
 	case step == awaitJobs && f.rules.jobSelector != "":
 		found.jobs, found.err = r.jobs(ctx, f)
 	case step.in(evicting, draining):
-		var all []holders.Holder
-		all, found.err = holders.Find(ctx, r.live, f.node.Name, draDriver)
+		var all []kube.Holder
+		all, found.err = kube.FindHolders(ctx, r.live, f.node.Name, draDriver)
 		for _, holder := range all {
 			found.holders = append(found.holders, holder.Pod)
 		}
@@ -91,7 +90,7 @@ func (r *reconciler) drained(ctx context.Context, f *facts) (pods []*corev1.Pod,
 
 // evict asks once for each pod's eviction, waits for none to end, and returns the refusals.
 func (r *reconciler) evict(ctx context.Context, pods []*corev1.Pod) []string {
-	evictions, err := evictor.Discover(r.clientset)
+	evictions, err := kube.DiscoverEvictor(r.clientset)
 	if err != nil {
 		return []string{err.Error()}
 	}
@@ -107,7 +106,7 @@ func (r *reconciler) evict(ctx context.Context, pods []*corev1.Pod) []string {
 			switch err := evictions.Evict(ctx, pod); {
 			case err == nil:
 				log.FromContext(ctx).Info("Evicted pod", "pod", nameOf(pod))
-			case !errors.Is(err, evictor.ErrGone):
+			case !errors.Is(err, kube.ErrPodGone):
 				refusals[i] = fmt.Sprintf("pod %s: %s", nameOf(pod), refusal(err))
 			}
 			return nil

@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/control/driverpool"
 	"rbln-npu-operator/pkg/internal/podinfo"
 	"rbln-npu-operator/pkg/internal/rbln"
@@ -55,7 +55,7 @@ func (f *facts) hasHostDriver() bool {
 func (f *facts) managed() bool {
 	// A skipped node keeps its driver pod until its holders have gone, and none may be evicted meanwhile.
 	// So does one that changes over to VMs.
-	return f.node.Labels[cluster.SkipLabel] != "true" && !f.forVMs() && f.wanted.id != "" && !f.hasHostDriver()
+	return f.node.Labels[config.SkipLabel] != "true" && !f.forVMs() && f.wanted.id != "" && !f.hasHostDriver()
 }
 
 func (f *facts) forVMs() bool {
@@ -90,7 +90,7 @@ func (f *facts) down() bool {
 	})
 }
 
-func isOurTaint(taint corev1.Taint) bool { return taint.Key == cluster.UpgradeTaint }
+func isOurTaint(taint corev1.Taint) bool { return taint.Key == config.UpgradeTaint }
 func (f *facts) tainted() bool           { return slices.ContainsFunc(f.node.Spec.Taints, isOurTaint) }
 
 const silentAgent = "waiting for the node's agent to report"

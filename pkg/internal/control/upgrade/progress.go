@@ -8,17 +8,17 @@ import (
 	"strings"
 	"time"
 
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/prose"
 )
 
-// state is a value of cluster.UpgradeStateLabel.
+// state is a value of config.UpgradeStateLabel.
 type state string
 
 const (
 	unlabelled state = ""
-	done       state = cluster.UpgradeDone
-	required   state = cluster.UpgradeRequired
+	done       state = config.UpgradeDone
+	required   state = config.UpgradeRequired
 	closing    state = "cordon-required"
 	awaitJobs  state = "wait-for-jobs-required"
 	evicting   state = "pod-deletion-required"
@@ -29,9 +29,9 @@ const (
 	afterBoot  state = "reboot-post-required"
 	validating state = "validation-required"
 	reopening  state = "uncordon-required"
-	failed     state = cluster.UpgradeFailed
+	failed     state = config.UpgradeFailed
 
-	stateLabel  = cluster.UpgradeStateLabel
+	stateLabel  = config.UpgradeStateLabel
 	maxMessage  = 1024
 	valueIsTrue = "true"
 )
@@ -53,7 +53,7 @@ func States() (all []string) {
 func (s state) in(states ...state) bool { return slices.Contains(states, s) }
 
 const (
-	prefix    = cluster.UpgradePrefix
+	prefix    = config.UpgradePrefix
 	skipLabel = prefix + ".skip"
 
 	enabledAnnotation    = prefix + "-enabled"
@@ -106,7 +106,7 @@ type progress struct {
 
 func progressOf(labels, annotations map[string]string) progress {
 	p := progress{
-		state: state(labels[stateLabel]), message: annotations[cluster.UpgradeMessageAnnotation],
+		state: state(labels[stateLabel]), message: annotations[config.UpgradeMessageAnnotation],
 		target: annotations[targetAnnotation], replace: annotations[replaceAnnotation],
 		bootID: annotations[bootAnnotation], rebootPod: annotations[rebootPodAnnotation],
 		failedIn: state(annotations[failedInAnnotation]), failedWith: annotations[failedWithAnnotation],
@@ -122,8 +122,8 @@ func progressOf(labels, annotations map[string]string) progress {
 // annotations lists every annotation that progressOf reads. An empty value stands for none.
 func (p progress) annotations() map[string]string {
 	all := map[string]string{
-		cluster.UpgradeMessageAnnotation: prose.Shorten(p.message, maxMessage),
-		targetAnnotation:                 p.target, replaceAnnotation: p.replace,
+		config.UpgradeMessageAnnotation: prose.Shorten(p.message, maxMessage),
+		targetAnnotation:                p.target, replaceAnnotation: p.replace,
 		bootAnnotation: p.bootID, rebootPodAnnotation: p.rebootPod,
 		failedInAnnotation: string(p.failedIn), failedWithAnnotation: p.failedWith,
 		healthyAnnotation: "", startAnnotation: "",

@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
@@ -23,7 +23,7 @@ func rebootPodName(node string, now time.Time) string {
 }
 
 // rebootPod does nothing on any boot but the recorded one, so creating it twice is harmless.
-func rebootPod(install cluster.Install, node *corev1.Node, now progress) *corev1.Pod {
+func rebootPod(install config.Install, node *corev1.Node, now progress) *corev1.Pod {
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: install.Namespace, Name: now.rebootPod,
@@ -48,7 +48,7 @@ func rebootPod(install cluster.Install, node *corev1.Node, now progress) *corev1
 			}},
 		},
 	}
-	pod.Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{cluster.HostRootMount(&pod.Spec)}
+	pod.Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{config.HostRootMount(&pod.Spec)}
 	for _, name := range install.PullSecrets {
 		pod.Spec.ImagePullSecrets = append(pod.Spec.ImagePullSecrets, corev1.LocalObjectReference{Name: name})
 	}

@@ -24,8 +24,9 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/control/driverpool"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
@@ -44,7 +45,7 @@ type reconciler struct {
 	live      client.Reader
 	clientset kubernetes.Interface
 	events    record.EventRecorder
-	install   cluster.Install
+	install   config.Install
 	slots     *slots
 	// wake is set before the first reconcile.
 	wake func(reconcile.Request)
@@ -52,14 +53,14 @@ type reconciler struct {
 
 // Register adds the reconciler to a manager that caches the pods and DaemonSets of install's namespace,
 // and gets the index driverpool.PodsByNode.
-func Register(ctx context.Context, mgr manager.Manager, install cluster.Install) error {
+func Register(ctx context.Context, mgr manager.Manager, install config.Install) error {
 	clientset, err := kubernetes.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
 	if err != nil {
 		return fmt.Errorf("create the client for evictions: %w", err)
 	}
 	r := &reconciler{
 		client: mgr.GetClient(), live: mgr.GetAPIReader(), clientset: clientset, install: install,
-		events: cluster.Recorder(mgr), slots: newSlots(mgr.GetAPIReader()),
+		events: kube.Recorder(mgr), slots: newSlots(mgr.GetAPIReader()),
 	}
 	if err := mgr.GetFieldIndexer().IndexField(ctx, &appsv1.DaemonSet{}, setIndex, func(set client.Object) []string {
 		labels := set.(*appsv1.DaemonSet).Spec.Template.Labels
@@ -77,13 +78,13 @@ func Register(ctx context.Context, mgr manager.Manager, install cluster.Install)
 			}
 			return []reconcile.Request{requestFor(nodeOf(pod))}
 		})).
-		Watches(&appsv1.DaemonSet{}, handler.EnqueueRequestsFromMapFunc(r.nodesOf), builder.WithPredicates(cluster.AfterStart, predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+		Watches(&appsv1.DaemonSet{}, handler.EnqueueRequestsFromMapFunc(r.nodesOf), builder.WithPredicates(kube.AfterStart, predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
 			// Its status changes with every pod, which must not cost a pass over the pool.
 			return driverOf(e.ObjectOld.(*appsv1.DaemonSet)) != driverOf(e.ObjectNew.(*appsv1.DaemonSet))
 		}})).
 		Watches(&v1beta1.RBLNClusterPolicy{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request {
-			return cluster.NodeRequests(ctx, r.client, nil)
-		}), builder.WithPredicates(cluster.AfterStart, predicate.GenerationChangedPredicate{})).
+			return kube.NodeRequests(ctx, r.client, nil)
+		}), builder.WithPredicates(kube.AfterStart, predicate.GenerationChangedPredicate{})).
 		WatchesRawSource(source.Func(func(_ context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
 			r.wake = queue.Add
 			return nil
@@ -123,7 +124,7 @@ func (r *reconciler) nodesOf(ctx context.Context, set client.Object) []reconcile
 	if labels[rbln.ComponentLabel] == rbln.Driver {
 		selector[driverpool.NodePoolLabel] = labels[driverpool.PoolLabel]
 	}
-	return cluster.NodeRequests(ctx, r.client, selector)
+	return kube.NodeRequests(ctx, r.client, selector)
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
@@ -132,10 +133,10 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{}, fmt.Errorf("list policies: %w", err)
 	}
 	spec := &v1beta1.RBLNClusterPolicySpec{}
-	if active := cluster.ActivePolicy(policies.Items); active != nil {
+	if active := config.ActivePolicy(policies.Items); active != nil {
 		spec = &active.Spec
 	}
-	if cluster.Validate(spec) != nil {
+	if config.Validate(spec) != nil {
 		return reconcile.Result{}, nil //nolint:nilerr // the policy's status reports it, and the node stays as it is
 	}
 	if err := r.slots.count(ctx); err != nil {

@@ -20,7 +20,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/inspect/doctor"
 	"rbln-npu-operator/pkg/internal/inspect/survey"
 	"rbln-npu-operator/pkg/internal/prose"
@@ -54,7 +55,7 @@ func (s Source) Write(ctx context.Context, to io.Writer) error {
 	workloads := slices.Concat(objects(controllers), objects(daemonSets), objects(in.Pods))
 	events, omitted := s.events(ctx, workloads, objects(nodes))
 
-	secrets, scheme := &redactor{secrets: map[string]bool{}}, cluster.Scheme()
+	secrets, scheme := &redactor{secrets: map[string]bool{}}, kube.Scheme()
 	documents := map[string][]any{}
 	for resource, list := range map[survey.Resource][]client.Object{
 		survey.Policies: objects(in.Policies), survey.Drivers: objects(in.Drivers), survey.Reports: objects(reports), survey.Nodes: objects(nodes),
@@ -138,7 +139,7 @@ func npuNodes(in *survey.Install) (nodes []*corev1.Node, reports []*v1alpha1.RBL
 		}
 	}
 	for _, node := range in.Unreported {
-		if node.Labels[cluster.PresentLabel] == "true" {
+		if node.Labels[config.PresentLabel] == "true" {
 			add(*node)
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 )
 
 const (
@@ -96,7 +96,7 @@ func (r *redactor) stripValues(field any, trustEnv bool) {
 	for _, item := range variables {
 		variable, _ := item.(map[string]any)
 		name, _ := variable["name"].(string)
-		own := name != "OTLP_ENDPOINT" && (cluster.ManagesEnv(name) || slices.Contains(ownEnv, name))
+		own := name != "OTLP_ENDPOINT" && (config.ManagesEnv(name) || slices.Contains(ownEnv, name))
 		if value, set := variable["value"]; set && (!own || !trustEnv) {
 			// A level such as "warning" is a word that logs and findings need.
 			if !strings.HasSuffix(name, "LOG_LEVEL") {

@@ -15,7 +15,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/inspect/survey"
 	"rbln-npu-operator/pkg/internal/inspect/survey/surveytest"
 	"rbln-npu-operator/pkg/internal/quota"
@@ -70,9 +70,9 @@ func (w *world) vendorPlugin(selector map[string]string) {
 }
 
 func (w *world) upgrade(state string, age time.Duration) {
-	w.dra.Object.Labels[cluster.UpgradeStateLabel] = state
-	w.dra.Object.Annotations[cluster.UpgradePrefix+"-state-start-time"] = fmt.Sprint(now.Add(-age).Unix())
-	w.dra.Object.Annotations[cluster.UpgradeMessageAnnotation] = "pod team/job"
+	w.dra.Object.Labels[config.UpgradeStateLabel] = state
+	w.dra.Object.Annotations[config.UpgradePrefix+"-state-start-time"] = fmt.Sprint(now.Add(-age).Unix())
+	w.dra.Object.Annotations[config.UpgradeMessageAnnotation] = "pod team/job"
 }
 
 func notTrue(kind, reason string) []metav1.Condition {

@@ -16,7 +16,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/inspect/survey"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
@@ -25,17 +25,17 @@ var crds = []survey.Resource{survey.Reports, survey.Policies, survey.Drivers}
 
 // checkReads reports the lists that failed, and whether there is an installation to look at.
 func (e *exam) checkReads() bool {
-	if !slices.ContainsFunc(crds, func(crd survey.Resource) bool { return !cluster.Absent(e.Unread[crd]) }) {
+	if !slices.ContainsFunc(crds, func(crd survey.Resource) bool { return !kube.Absent(e.Unread[crd]) }) {
 		e.add(diagnosis{Fault, "crds", "rbln-npu-operator is not installed in this cluster",
 			"Check 'kubectl config current-context', or install the chart."}, "", "")
 		return false
 	}
 	for resource, err := range e.Unread {
 		switch {
-		case cluster.Absent(err) && slices.Contains(crds, resource):
+		case kube.Absent(err) && slices.Contains(crds, resource):
 			e.add(diagnosis{Fault, "crds", "A CustomResourceDefinition is missing",
 				"Apply the chart's: helm show crds CHART | kubectl apply --server-side --force-conflicts -f -"}, "crd/"+string(resource)+".rebellions.ai", "")
-		case cluster.Absent(err):
+		case kube.Absent(err):
 			if resource == survey.Classes && e.usesDRA() {
 				e.add(diagnosis{Fault, "device-class", "Nodes use DRA, but the cluster does not serve resource.k8s.io/v1",
 					"Turn the API back on, or set devicePlugin.enabled=true."}, "", "")

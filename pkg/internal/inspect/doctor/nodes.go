@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/inspect/survey"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
@@ -39,14 +39,14 @@ var notReady = map[string]diagnosis{
 	"NoAPI":               {Warning, "node-withdrawn", "The node is given no API, so it offers no NPU", "If that is not meant, change the label or value that the message names."},
 	"TakingOver":          {Warning, "node-withdrawn", "The node offers no NPU until it knows the pods that the vendor's plugins started", "Wait, or end the holders that the message names."},
 	"VendorPluginRunning": {Fault, "vendor", "A plugin of the vendor's runs on the node, so the agent offers no NPU", "Wait if a takeover has just begun. Otherwise take that plugin off the node."},
-	"NoNPUs":              {Fault, "node-not-ready", "No NPU is on the PCI bus", "Run 'lspci -d 1eff:' on the node. If it has no NPU, remove its label " + cluster.PresentLabel + "."},
+	"NoNPUs":              {Fault, "node-not-ready", "No NPU is on the PCI bus", "Run 'lspci -d 1eff:' on the node. If it has no NPU, remove its label " + config.PresentLabel + "."},
 	"DriverMissing":       {Fault, "node-not-ready", "The kernel driver is not loaded", "Install it on the host, or set driver.enabled=true."},
 	"DriverPodDown":       {Fault, "node-not-ready", "The driver pod is down", "See why: kubectl describe pods -A -l app.kubernetes.io/component=rbln-driver --field-selector spec.nodeName=NODE"},
 	"LibrariesMissing":    {Fault, "node-not-ready", "The driver's libraries are missing", "Reinstall the driver's packages on the host, or delete the node's driver pod."},
 	"NoHealthyNPU":        {Fault, "node-not-ready", "No NPU of the node works", "Read the node's dmesg, then reload the driver or reboot."},
 	"BindingFailed":       {Fault, "node-not-ready", "Some NPUs are not bound to rebellions or, on a VM node, to vfio-pci", "Run 'lspci -k -d 1eff:' on the node, then bind them or reboot."},
 	"SMIFailed":           {Fault, "node-not-ready", "rbln-smi fails", "Run it on the node, and check that its version is the loaded driver's."},
-	"CDIUnavailable":      {Fault, "node-not-ready", "The container runtime does not honour CDI", "Turn CDI on as the message says, or label the node " + cluster.APILabel + "=device-plugin."},
+	"CDIUnavailable":      {Fault, "node-not-ready", "The container runtime does not honour CDI", "Turn CDI on as the message says, or label the node " + config.APILabel + "=device-plugin."},
 
 	v1alpha1.ReasonStateDirUnwritable: {Fault, "node-not-ready", "The agent's state directory is read-only or full, so the node offers no free NPU",
 		"Free some space on the file system of " + rbln.StateDir + ", or repair it and mount it writable. The node recovers by itself."},
@@ -71,7 +71,7 @@ func (e *exam) checkNodes() {
 		e.checkOffer(node, published[node.Report.Name])
 	}
 	for _, node := range e.Unreported {
-		if e.Knows(survey.Reports) && e.Policy != nil && node.Labels[cluster.PresentLabel] == "true" && cluster.InScope(&e.Policy.Spec, node) {
+		if e.Knows(survey.Reports) && e.Policy != nil && node.Labels[config.PresentLabel] == "true" && config.InScope(&e.Policy.Spec, node) {
 			e.add(diagnosis{Fault, "node-report", "The node has NPUs and no RBLNNode", "The controller makes it, so " + e.controllerLog()}, subject("node", node), "")
 		}
 	}
@@ -200,15 +200,15 @@ func (e *exam) checkUpgrade(node survey.Node) {
 	if node.Object == nil {
 		return
 	}
-	name, state, annotations := subject("node", node.Report), node.Object.Labels[cluster.UpgradeStateLabel], node.Object.Annotations
-	message := cmp.Or(annotations[cluster.UpgradeMessageAnnotation], "no message")
+	name, state, annotations := subject("node", node.Report), node.Object.Labels[config.UpgradeStateLabel], node.Object.Annotations
+	message := cmp.Or(annotations[config.UpgradeMessageAnnotation], "no message")
 	switch {
-	case state == cluster.UpgradeFailed:
+	case state == config.UpgradeFailed:
 		e.add(diagnosis{Fault, "upgrade", "The driver upgrade has failed, and the node stays closed",
-			"Remove the cause, or set a driver version that works. To let other nodes go on, label this one " + cluster.UpgradePrefix + ".skip=true."}, name, message)
-	case cluster.Upgrading(node.Object):
+			"Remove the cause, or set a driver version that works. To let other nodes go on, label this one " + config.UpgradePrefix + ".skip=true."}, name, message)
+	case config.Upgrading(node.Object):
 		for _, clock := range upgradeClocks {
-			since, err := strconv.ParseInt(annotations[cluster.UpgradePrefix+clock], 10, 64)
+			since, err := strconv.ParseInt(annotations[config.UpgradePrefix+clock], 10, 64)
 			if age := e.now.Sub(time.Unix(since, 0)); err == nil && age > stuckAfter {
 				e.add(diagnosis{Warning, "upgrade", "The driver upgrade has not moved for over an hour",
 					"End what it waits for, or set a timeout in driver.upgradePolicy."}, name, state+" for "+duration.HumanDuration(age)+": "+message)

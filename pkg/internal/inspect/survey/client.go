@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/kube"
 )
 
 const pageSize = 500
@@ -21,9 +21,9 @@ const pageSize = 500
 var errNotInstalled = errors.New("rbln-npu-operator is not installed in this cluster: check 'kubectl config current-context', or install the chart")
 
 // List returns all the items, of type T, of a list of type L. It asks for them in pages.
-func List[T, L any, PL cluster.ListOf[L]](ctx context.Context, reader client.Reader, options ...client.ListOption) ([]*T, error) {
+func List[T, L any, PL kube.ListOf[L]](ctx context.Context, reader client.Reader, options ...client.ListOption) ([]*T, error) {
 	var items []*T
-	for page, err := range cluster.Pages[L, PL](ctx, reader, pageSize, options...) {
+	for page, err := range kube.Pages[L, PL](ctx, reader, pageSize, options...) {
 		if err != nil {
 			return nil, err
 		}
@@ -41,7 +41,7 @@ func List[T, L any, PL cluster.ListOf[L]](ctx context.Context, reader client.Rea
 // Explain words the failure to read a resource that a command cannot do without.
 func Explain(resource string, err error) error {
 	switch {
-	case cluster.Absent(err):
+	case kube.Absent(err):
 		return errNotInstalled
 	case apierrors.IsForbidden(err):
 		return fmt.Errorf("you may not read %s: ask for a ClusterRole with get and list on them: %w", resource, err)

@@ -14,7 +14,8 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
@@ -107,7 +108,7 @@ func Read(ctx context.Context, reader client.Reader) *Install {
 	for _, policy := range in.Policies {
 		policies = append(policies, *policy)
 	}
-	if in.Policy = cluster.ActivePolicy(policies); in.Policy != nil {
+	if in.Policy = config.ActivePolicy(policies); in.Policy != nil {
 		in.DriverName = in.Policy.Spec.DRAKubeletPlugin.DriverName
 	}
 	in.DriverName = cmp.Or(in.DriverName, rbln.DRADriver)
@@ -117,7 +118,7 @@ func Read(ctx context.Context, reader client.Reader) *Install {
 	return in
 }
 
-func into[L any, PL cluster.ListOf[L], T any](ctx context.Context, reader client.Reader, items *[]*T, options ...client.ListOption) func() error {
+func into[L any, PL kube.ListOf[L], T any](ctx context.Context, reader client.Reader, items *[]*T, options ...client.ListOption) func() error {
 	return func() (err error) {
 		*items, err = List[T, L, PL](ctx, reader, options...)
 		return err

@@ -18,7 +18,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
@@ -119,7 +119,7 @@ func (q *inquiry) place(ctx context.Context, wanted *demand) *Answer {
 
 func (j *judge) hasNPUs(node *corev1.Node) bool {
 	report := j.reports[node.Name]
-	return node.Labels[cluster.PresentLabel] == "true" || report != nil && report.Status.NPUs > 0 || len(j.devices[node.Name]) > 0 || len(pluginResources(node)) > 0
+	return node.Labels[config.PresentLabel] == "true" || report != nil && report.Status.NPUs > 0 || len(j.devices[node.Name]) > 0 || len(pluginResources(node)) > 0
 }
 
 func (j *judge) node(ctx context.Context, node *corev1.Node) verdict {
@@ -141,8 +141,8 @@ func (j *judge) node(ctx context.Context, node *corev1.Node) verdict {
 		return v
 	}
 	report := j.reports[node.Name]
-	taint, barred := j.untolerated(node, func(key string) bool { return key != cluster.UpgradeTaint })
-	_, closed := j.untolerated(node, func(key string) bool { return key == cluster.UpgradeTaint })
+	taint, barred := j.untolerated(node, func(key string) bool { return key != config.UpgradeTaint })
+	_, closed := j.untolerated(node, func(key string) bool { return key == config.UpgradeTaint })
 	withdrawnForUpgrade := report != nil && report.Spec.Migrated().WithdrawalCode == v1alpha1.WithdrawalDriverUpgrade
 	switch {
 	case closed || withdrawnForUpgrade:
@@ -213,7 +213,7 @@ func (j *judge) notSelected(node *corev1.Node) verdict {
 		}
 	}
 	return refuse(excluded, NodeSelectorMismatch, fmt.Sprintf("Its node selector or affinity rules out node %s.", node.Name),
-		"No NPU node matches. Correct the pod, or label a node; `kubectl get nodes -l "+cluster.PresentLabel+" --show-labels` shows what they have.",
+		"No NPU node matches. Correct the pod, or label a node; `kubectl get nodes -l "+config.PresentLabel+" --show-labels` shows what they have.",
 		append(details, fmt.Sprintf("Node %s has %s", node.Name, cmp.Or(present.String(), "none of these labels")))...)
 }
 
@@ -248,16 +248,16 @@ func taintedNode(node *corev1.Node, taint corev1.Taint, otherwise verdict) verdi
 func underUpgrade(node *corev1.Node, report *v1alpha1.RBLNNode) verdict {
 	v := refuse(upgrading, UpgradeInProgress, fmt.Sprintf("Node %s is closed for a driver upgrade.", node.Name),
 		"Wait: the node reopens once its NPUs have no holders and the new driver works. `kubectl get rblndrivers -o yaml` shows the progress.")
-	state := node.Labels[cluster.UpgradeStateLabel]
+	state := node.Labels[config.UpgradeStateLabel]
 	if state != "" {
-		v.Details = []string{strings.TrimSuffix("State "+state+": "+node.Annotations[cluster.UpgradeMessageAnnotation], ": ")}
+		v.Details = []string{strings.TrimSuffix("State "+state+": "+node.Annotations[config.UpgradeMessageAnnotation], ": ")}
 	}
 	if report != nil {
 		if ready := meta.FindStatusCondition(report.Status.Conditions, v1alpha1.NodeReady); ready != nil && ready.Status != metav1.ConditionTrue {
 			v.Details = append(v.Details, "The node says: "+ready.Message)
 		}
 	}
-	if state == cluster.UpgradeFailed {
+	if state == config.UpgradeFailed {
 		v.rank, v.Summary = notReady, fmt.Sprintf("Node %s is closed because its driver upgrade has failed.", node.Name)
 		v.Fix = "Remove that cause, or set the previous driver version again. The node then recovers by itself."
 	}

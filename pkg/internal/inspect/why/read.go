@@ -18,7 +18,8 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
@@ -40,8 +41,8 @@ func (q *inquiry) unread(what string, err error) {
 }
 
 // list reads in pages, and reports whether it could. A kind that the cluster lacks has no objects.
-func list[L, T any, P cluster.ListOf[L]](ctx context.Context, q *inquiry, what string, items func(P) []T, options ...client.ListOption) (all []T, read bool) {
-	for page, err := range cluster.Pages[L, P](ctx, q.reader, pageSize, options...) {
+func list[L, T any, P kube.ListOf[L]](ctx context.Context, q *inquiry, what string, items func(P) []T, options ...client.ListOption) (all []T, read bool) {
+	for page, err := range kube.Pages[L, P](ctx, q.reader, pageSize, options...) {
 		if meta.IsNoMatchError(err) {
 			return nil, true
 		} else if err != nil {
@@ -56,7 +57,7 @@ func list[L, T any, P cluster.ListOf[L]](ctx context.Context, q *inquiry, what s
 // driverName is that of the active policy.
 func (q *inquiry) driverName(ctx context.Context) string {
 	policies, _ := list(ctx, q, "RBLNClusterPolicies", func(l *v1beta1.RBLNClusterPolicyList) []v1beta1.RBLNClusterPolicy { return l.Items })
-	if active := cluster.ActivePolicy(policies); active != nil {
+	if active := config.ActivePolicy(policies); active != nil {
 		return cmp.Or(active.Spec.DRAKubeletPlugin.DriverName, rbln.DRADriver)
 	}
 	return rbln.DRADriver
@@ -127,7 +128,7 @@ func (q *inquiry) readTaintRules(ctx context.Context) []resourcev1.DeviceTaintRu
 		var raw unstructured.UnstructuredList
 		raw.SetGroupVersionKind(schema.GroupVersionKind{Group: resourcev1.GroupName, Version: version, Kind: "DeviceTaintRuleList"})
 		err := q.reader.List(ctx, &raw)
-		if cluster.Absent(err) {
+		if kube.Absent(err) {
 			continue
 		}
 		var rules resourcev1.DeviceTaintRuleList

@@ -12,7 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/rbln"
 	"rbln-npu-operator/pkg/internal/shape"
 )
@@ -84,7 +84,7 @@ func TestExplain(t *testing.T) {
 		"node selector": {func(w *world) {
 			w.plugin("a", 4)
 			w.limit(rbln.Resource, 1)
-			w.pod.Spec.NodeSelector = map[string]string{cluster.PresentLabel: "yes"}
+			w.pod.Spec.NodeSelector = map[string]string{config.PresentLabel: "yes"}
 		},
 			NodeSelectorMismatch, []string{"npu.present=yes", "Node a has rebellions.ai/npu.present=true"}},
 		"container on a VM node": {func(w *world) { w.sandbox("a", 4); w.limit(rbln.Resource, 1) }, ResourceNotOffered, []string{"keeps its NPUs for VMs"}},
@@ -131,8 +131,8 @@ func TestExplain(t *testing.T) {
 		"upgrade": {func(w *world) { w.dra("a", 8).withdraw(); w.claim(shape.Shape{NPUs: 8, Family: "atom"}.Claim()) }, UpgradeInProgress, nil},
 		"failed upgrade": {func(w *world) {
 			node := w.plugin("a", 4).node
-			node.Spec.Taints, node.Labels[cluster.UpgradeStateLabel] = []corev1.Taint{taint(cluster.UpgradeTaint)}, "upgrade-failed"
-			node.Annotations = map[string]string{cluster.UpgradeTaint + "-message": "crash loop"}
+			node.Spec.Taints, node.Labels[config.UpgradeStateLabel] = []corev1.Taint{taint(config.UpgradeTaint)}, "upgrade-failed"
+			node.Annotations = map[string]string{config.UpgradeTaint + "-message": "crash loop"}
 			w.limit(rbln.Resource, 1)
 		}, UpgradeInProgress, []string{"has failed", "crash loop"}},
 		"node not ready": {func(w *world) {

@@ -20,7 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/limits"
 	"rbln-npu-operator/pkg/internal/npu"
 	"rbln-npu-operator/pkg/internal/rbln"
@@ -151,7 +151,7 @@ type server struct {
 }
 
 func (w *world) server(name string, chips int32, api v1alpha1.API) *server {
-	object := metav1.ObjectMeta{Name: name, Labels: map[string]string{cluster.PresentLabel: "true"}}
+	object := metav1.ObjectMeta{Name: name, Labels: map[string]string{config.PresentLabel: "true"}}
 	s := &server{world: w, node: &corev1.Node{ObjectMeta: object}, report: &v1alpha1.RBLNNode{ObjectMeta: object}}
 	status := &s.report.Status
 	s.report.Spec.API, status.NPUs, status.Free = api, chips, chips

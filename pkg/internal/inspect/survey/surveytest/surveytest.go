@@ -28,7 +28,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
@@ -194,7 +194,7 @@ func (c *Cluster) Reader() client.Reader {
 	index := func(field func(client.Object) string) client.IndexerFunc {
 		return func(object client.Object) []string { return []string{field(object)} }
 	}
-	scheme := cluster.Scheme()
+	scheme := kube.Scheme()
 	builder := fake.NewClientBuilder().WithScheme(scheme).
 		WithObjectTracker(clienttesting.NewObjectTracker(scheme, serializer.NewCodecFactory(scheme).UniversalDecoder())).
 		WithIndex(&corev1.Node{}, "metadata.name", index(client.Object.GetName)).

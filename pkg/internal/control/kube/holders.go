@@ -1,6 +1,4 @@
-// Package holders finds the pods that hold a node's NPUs. It believes API objects only, never
-// an agent, and keeps no cache, so that pods on other nodes cost nothing.
-package holders
+package kube
 
 import (
 	"context"
@@ -34,9 +32,10 @@ type Holder struct {
 	Holds []Hold
 }
 
-// Find returns the holders on a node. The reader must ask the API server, not a cache, and driver
+// FindHolders returns the holders on a node. The reader must ask the API server, not a cache, and driver
 // is the DRA driver's name. It costs a read of the Node, one list of its pods and one read of each claim they name.
-func Find(ctx context.Context, reader client.Reader, node, driver string) ([]Holder, error) {
+// It reads API objects only and never trusts an agent. It keeps no cache, so pods on other nodes cost nothing.
+func FindHolders(ctx context.Context, reader client.Reader, node, driver string) ([]Holder, error) {
 	var pods corev1.PodList
 	if err := reader.List(ctx, &pods, client.MatchingFields{"spec.nodeName": node}); err != nil {
 		return nil, fmt.Errorf("list the pods of node %s: %w", node, err)

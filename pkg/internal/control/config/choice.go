@@ -1,4 +1,4 @@
-package cluster
+package config
 
 import (
 	"fmt"
@@ -103,7 +103,7 @@ func (r Rules) choose(node *corev1.Node, current v1alpha1.API) Choice {
 	}
 
 	problem := "its value must be dra or device-plugin"
-	switch api := parseAPI(label); {
+	switch api := ParseAPI(label); {
 	case label == "":
 		return r.unlabelled(node, current, obstacle)
 	case api == v1alpha1.APIDevicePlugin, api == v1alpha1.APIDRA && obstacle == "":
@@ -173,10 +173,16 @@ func oldKubelet(node *corev1.Node) bool {
 
 func serves(api v1alpha1.API) bool { return api == v1alpha1.APIDRA || api == v1alpha1.APIDevicePlugin }
 
-// parseAPI returns dra, device-plugin or nothing.
-func parseAPI(text string) v1alpha1.API {
+// ParseAPI returns dra, device-plugin or nothing.
+func ParseAPI(text string) v1alpha1.API {
 	if api := v1alpha1.API(strings.ToLower(strings.TrimSpace(text))); serves(api) {
 		return api
 	}
 	return ""
+}
+
+// Capabilities is what discovery says about the API server.
+type Capabilities struct {
+	// DRA says that resource.k8s.io/v1 is served.
+	DRA bool
 }

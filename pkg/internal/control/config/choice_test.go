@@ -1,4 +1,4 @@
-package cluster
+package config
 
 import (
 	"strings"
@@ -129,7 +129,7 @@ func TestFirstChoice(t *testing.T) {
 			nodes = append(nodes, *node)
 			reports = append(reports, v1alpha1.RBLNNode{ObjectMeta: node.ObjectMeta, Spec: v1alpha1.RBLNNodeSpec{API: n.current}})
 		}
-		if got := tc.cluster.rules().firstChoice(nodes, reports); got.API != tc.want {
+		if got := tc.cluster.rules().FirstChoice(nodes, reports); got.API != tc.want {
 			t.Errorf("%s: %+v", tc.name, got)
 		}
 	}

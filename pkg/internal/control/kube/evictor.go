@@ -1,5 +1,4 @@
-// Package evictor is the controller's one way to evict a pod. It never evicts another pod of the same name.
-package evictor
+package kube
 
 import (
 	"context"
@@ -15,22 +14,23 @@ import (
 	"k8s.io/kubectl/pkg/drain"
 )
 
-// ErrGone means that the pod no longer exists, though another pod may have its name.
-var ErrGone = errors.New("the pod has gone")
+// ErrPodGone means that the pod no longer exists, though another pod may have its name.
+var ErrPodGone = errors.New("the pod has gone")
 
-// ErrChanged means that the pod has changed or gone since it was read.
-var ErrChanged = errors.New("the pod has changed")
+// ErrPodChanged means that the pod has changed or gone since it was read.
+var ErrPodChanged = errors.New("the pod has changed")
 
-// Evictor evicts pods through the Eviction API, so disruption budgets and the pods' own grace periods hold.
+// Evictor is the controller's one way to evict a pod, and never evicts another pod of the same name.
+// It evicts pods through the Eviction API, so disruption budgets and the pods' own grace periods hold.
 type Evictor struct {
 	clientset kubernetes.Interface
 	// beta says that the cluster has only policy/v1beta1, as before Kubernetes 1.22.
 	beta bool
 }
 
-// Discover asks the cluster for its version of the Eviction API. Call it for each round of
+// DiscoverEvictor asks the cluster for its version of the Eviction API. Call it for each round of
 // evictions, because a cluster's upgrade can change the answer.
-func Discover(clientset kubernetes.Interface) (Evictor, error) {
+func DiscoverEvictor(clientset kubernetes.Interface) (Evictor, error) {
 	version, err := drain.CheckEvictionSupport(clientset)
 	if err != nil {
 		return Evictor{}, fmt.Errorf("discover the Eviction API: %w", err)
@@ -43,11 +43,11 @@ func (e Evictor) Evict(ctx context.Context, pod *corev1.Pod) error {
 	// The API server charges the disruption budget before it checks the UID. Looking first spares
 	// a successor's budget, and the precondition spares a successor that appears after the look.
 	if e.isGone(ctx, pod) {
-		return ErrGone
+		return ErrPodGone
 	}
 	err := e.post(ctx, pod, metav1.Preconditions{UID: &pod.UID})
 	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) && e.isGone(ctx, pod) {
-		return ErrGone
+		return ErrPodGone
 	}
 	return err
 }
@@ -56,7 +56,7 @@ func (e Evictor) Evict(ctx context.Context, pod *corev1.Pod) error {
 func (e Evictor) EvictUnchanged(ctx context.Context, pod *corev1.Pod) error {
 	err := e.post(ctx, pod, metav1.Preconditions{UID: &pod.UID, ResourceVersion: &pod.ResourceVersion})
 	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
-		return ErrChanged
+		return ErrPodChanged
 	}
 	return err
 }

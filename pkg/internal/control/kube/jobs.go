@@ -1,4 +1,4 @@
-package evictor
+package kube
 
 import (
 	"context"

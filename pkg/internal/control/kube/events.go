@@ -1,4 +1,4 @@
-package cluster
+package kube
 
 import (
 	"k8s.io/client-go/tools/record"

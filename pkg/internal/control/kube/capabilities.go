@@ -1,6 +1,6 @@
-// Package cluster holds what all reconcilers share: what the cluster can do, which policy is
-// active, which API follows from the two, and the way to apply objects.
-package cluster
+// Package kube is how the controller and its hooks talk to the API server: clients, informers,
+// server-side apply, Node patches, finding the pods that hold NPUs, eviction and withdrawal.
+package kube
 
 import (
 	"context"
@@ -16,6 +16,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"rbln-npu-operator/pkg/internal/control/config"
 )
 
 const (
@@ -37,18 +39,12 @@ func IsOpenShift(ctx context.Context, server rest.Interface) (bool, error) {
 	return err == nil, nil
 }
 
-// Capabilities is what discovery says about the API server.
-type Capabilities struct {
-	// DRA says that resource.k8s.io/v1 is served.
-	DRA bool
-}
-
 // Watcher keeps the Capabilities fresh, since discovery cannot be watched.
 type Watcher struct {
 	server rest.Interface
 
 	mu          sync.Mutex
-	current     Capabilities
+	current     config.Capabilities
 	subscribers []func()
 }
 
@@ -58,7 +54,7 @@ func NewWatcher(server rest.Interface) *Watcher {
 }
 
 // Capabilities returns the last answer.
-func (w *Watcher) Capabilities() Capabilities {
+func (w *Watcher) Capabilities() config.Capabilities {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.current
@@ -70,7 +66,7 @@ func (w *Watcher) Refresh(ctx context.Context) error {
 	if err != nil && !apierrors.IsNotFound(err) {
 		return fmt.Errorf("discover %s: %w", resourcev1.SchemeGroupVersion, err)
 	}
-	found := Capabilities{DRA: err == nil}
+	found := config.Capabilities{DRA: err == nil}
 
 	w.mu.Lock()
 	changed, subscribers := found != w.current, w.subscribers
