@@ -8,10 +8,23 @@ linters:
   default: standard
   enable:
     - copyloopvar
+    - depguard
     - errorlint
     - misspell
     - revive
     - unconvert
+  settings:
+    depguard:
+      rules:
+        control-takeover:
+          list-mode: lax
+          files:
+            - "**/pkg/internal/**"
+            - "!**/pkg/internal/control/*.go"
+            - "!**/pkg/internal/control/takeover/**"
+          deny:
+            - pkg: rbln-npu-operator/pkg/internal/control/takeover
+              desc: declare an interface instead, and let package control connect it to the takeover
   exclusions:
     rules:
       - linters: [errcheck]

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	ctrl "sigs.k8s.io/controller-runtime"
 
-	"rbln-npu-operator/pkg/internal/control/canary"
+	"rbln-npu-operator/pkg/internal/control/takeover/canary"
 	"rbln-npu-operator/pkg/internal/logging"
 )
 

@@ -21,8 +21,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/canary"
 	"rbln-npu-operator/pkg/internal/control/config"
+	"rbln-npu-operator/pkg/internal/control/takeover/canary"
 	"rbln-npu-operator/tests/lab/tools"
 )
 

@@ -28,7 +28,7 @@ import (
 	"rbln-npu-operator/pkg/internal/control/nodes"
 	"rbln-npu-operator/pkg/internal/control/policy"
 	"rbln-npu-operator/pkg/internal/control/restart"
-	"rbln-npu-operator/pkg/internal/control/uninstall"
+	"rbln-npu-operator/pkg/internal/control/takeover"
 	"rbln-npu-operator/pkg/internal/control/upgrade"
 )
 
@@ -105,20 +105,24 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 	if options.HandBack {
 		// As the leader, so that the last controller has stopped bringing things back.
 		if err := mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
-			return uninstall.HandBack(ctx, restConfig, options.Install.Namespace)
+			return takeover.HandBack(ctx, restConfig, options.Install.Namespace)
 		})); err != nil {
 			return fmt.Errorf("set up the hand-back: %w", err)
 		}
 		return mgr.Start(ctx)
 	}
+	vendorComponents := takeover.Components{Client: mgr.GetClient(), Namespace: options.Install.Namespace}
+	vendorDrivers := takeover.Drivers{Client: mgr.GetClient(), Live: mgr.GetAPIReader()}
 	if err := errors.Join(
 		mgr.Add(watcher),
-		policy.Register(mgr, watcher, options.Install, fleet, webhooks),
+		policy.Register(mgr, watcher, options.Install, fleet, webhooks, vendorComponents),
 		nodes.Register(mgr, watcher, options.Install.Namespace),
 		restart.Register(mgr),
 		eviction.Register(mgr, fleet),
-		upgrade.Register(ctx, mgr, options.Install),
-		driverpool.Register(ctx, mgr, fleet, driverpool.Options{Install: options.Install, Registries: options.Registries, OpenShift: openShift}),
+		upgrade.Register(ctx, mgr, options.Install, vendorDrivers),
+		driverpool.Register(ctx, mgr, fleet, driverpool.Options{
+			Install: options.Install, Registries: options.Registries, OpenShift: openShift, Adopter: vendorDrivers,
+		}),
 	); err != nil {
 		return fmt.Errorf("set up reconcilers: %w", err)
 	}

@@ -118,7 +118,7 @@ func (r *driverReconciler) Reconcile(ctx context.Context, request reconcile.Requ
 	return reconcile.Result{}, nil
 }
 
-// apply also reports whether a DaemonSet of the vendor's has yet to be adopted.
+// apply also reports whether an earlier operator's DaemonSet has yet to be adopted.
 func (r *driverReconciler) apply(ctx context.Context, driver *v1alpha1.RBLNDriver, todo plan, live map[string]*appsv1.DaemonSet) (adopting bool, err error) {
 	var errs []error
 	for _, set := range todo.remove {
@@ -129,8 +129,8 @@ func (r *driverReconciler) apply(ctx context.Context, driver *v1alpha1.RBLNDrive
 		}
 	}
 	for _, set := range todo.apply {
-		if theirs := live[set.Name]; theirs != nil && isVendors(theirs) {
-			if ready, err := r.adopt(ctx, driver, set); !ready {
+		if existing := live[set.Name]; existing != nil {
+			if ready, err := r.options.Adopter.Adopt(ctx, driver, existing, set); !ready {
 				adopting = true
 				if !apierrors.IsConflict(err) {
 					errs = append(errs, err)

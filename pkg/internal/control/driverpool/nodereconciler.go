@@ -26,6 +26,7 @@ type nodeReconciler struct {
 	client    client.Client
 	events    eventrecord.EventRecorder
 	namespace string
+	adopter   Adopter
 	summaries *nodeSummaries
 	wake      func(driver string)
 }
@@ -51,15 +52,18 @@ func (r *nodeReconciler) Reconcile(ctx context.Context, request reconcile.Reques
 		return reconcile.Result{}, fmt.Errorf("list pods: %w", err)
 	}
 
-	decided := assign(inherited(node, pods.Items, current.drivers), report, current.drivers, func(driver, pool string, p platform) bool {
+	inherited := r.adopter.InheritedOwner(node, pods.Items, current.drivers)
+	decided := assign(withInheritedOwner(node, inherited), report, current.drivers, func(driver, pool string, p platform) bool {
 		var set appsv1.DaemonSet
 		err := r.client.Get(ctx, client.ObjectKey{Namespace: r.namespace, Name: poolSetName(driver, pool)}, &set, client.UnsafeDisableDeepCopy)
 		builtFor := set.Annotations[platformAnnotation]
 		return err == nil && builtFor != "" && builtFor != p.String()
 	})
 	err = r.label(ctx, node, decided)
-	// Also after a failure, so that one node does not hold up every driver.
-	r.observe(node.Name, current.fingerprint(), situation{decided, node, &report.Status, pods.Items, &current.policy.Spec.PodDefaults}.nodeSummary())
+	status := report.Status
+	status.Driver = r.adopter.LoadedDriver(status.Driver, pods.Items)
+	// The node is counted even if labelling failed, so that one node does not hold up every driver.
+	r.observe(node.Name, current.fingerprint(), situation{decided, node, &status, pods.Items, &current.policy.Spec.PodDefaults}.nodeSummary())
 	return reconcile.Result{}, err
 }
 

@@ -63,7 +63,7 @@ func (s situation) driverWait() wait {
 
 func (s situation) installWait() wait {
 	id := driverID(&s.owner.Spec, s.record.Platform)
-	pod, loaded := s.pod(rbln.Driver), Loaded(s.status.Driver, s.pods)
+	pod, loaded := s.pod(rbln.Driver), s.status.Driver
 	if !reported(s.node, s.status) {
 		loaded = v1alpha1.NodeDriver{}
 	}

@@ -43,6 +43,8 @@ type Options struct {
 	Registries http.RoundTripper
 	// OpenShift says that the cluster is one.
 	OpenShift bool
+	// Adopter is required.
+	Adopter Adopter
 }
 
 type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
@@ -75,7 +77,7 @@ func Register(ctx context.Context, mgr manager.Manager, fleet *metrics.Fleet, op
 	specChanged := builder.WithPredicates(predicate.GenerationChangedPredicate{})
 
 	laterSpec := builder.WithPredicates(kube.AfterStart, predicate.GenerationChangedPredicate{})
-	nodes := &nodeReconciler{client: c, events: events, namespace: options.Namespace, summaries: summaries, wake: wake}
+	nodes := &nodeReconciler{client: c, events: events, namespace: options.Namespace, adopter: options.Adopter, summaries: summaries, wake: wake}
 	allNodes := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request {
 		return kube.NodeRequests(ctx, c, nil)
 	})

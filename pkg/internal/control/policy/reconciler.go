@@ -48,14 +48,23 @@ var everything = reconcile.Request{NamespacedName: client.ObjectKey{Name: "all"}
 
 type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
 
+// Predecessor stands for the DaemonSets of an earlier operator, whose jobs the agent takes over.
+type Predecessor interface {
+	// Includes reports whether a DaemonSet is the earlier operator's.
+	Includes(*appsv1.DaemonSet) bool
+	// Remove deletes those DaemonSets. It is called only once the agent's DaemonSet exists.
+	Remove(context.Context) error
+}
+
 type reconciler struct {
-	client    client.Client
-	applier   *kube.Applier
-	cluster   *kube.Watcher
-	install   config.Install
-	summaries *nodeSummaries
-	fleet     *metrics.Fleet
-	events    record.EventRecorder
+	predecessor Predecessor
+	client      client.Client
+	applier     *kube.Applier
+	cluster     *kube.Watcher
+	install     config.Install
+	summaries   *nodeSummaries
+	fleet       *metrics.Fleet
+	events      record.EventRecorder
 	// webhooks is nil if they are turned off.
 	webhooks *admission.Admission
 	// watchClasses is called, and then cleared, once the cluster has DeviceClasses.
@@ -66,14 +75,20 @@ type reconciler struct {
 }
 
 // Register adds the reconciler to a manager.
-func Register(mgr manager.Manager, watcher *kube.Watcher, install config.Install, fleet *metrics.Fleet, webhooks *admission.Admission) error {
+func Register(
+	mgr manager.Manager, watcher *kube.Watcher, install config.Install,
+	fleet *metrics.Fleet, webhooks *admission.Admission, predecessor Predecessor,
+) error {
 	r := &reconciler{
 		client: mgr.GetClient(), applier: kube.NewApplier(mgr.GetClient()), cluster: watcher, install: install, summaries: newNodeSummaries(),
-		fleet: fleet, events: kube.Recorder(mgr), webhooks: webhooks,
+		fleet: fleet, events: kube.Recorder(mgr), webhooks: webhooks, predecessor: predecessor,
 	}
 	all := func(context.Context) []reconcile.Request { return []reconcile.Request{everything} }
 	now := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request { return all(ctx) })
 	always := func(client.Object) bool { return true }
+	agentOrPredecessor := func(set client.Object) bool {
+		return isAgent(set) || predecessor.Includes(set.(*appsv1.DaemonSet))
+	}
 
 	built, err := builder.ControllerManagedBy(mgr).Named("clusterpolicy").
 		WithOptions(controller.Options{
@@ -82,7 +97,7 @@ func Register(mgr manager.Manager, watcher *kube.Watcher, install config.Install
 		Watches(&v1beta1.RBLNClusterPolicy{}, batched(always, always)).
 		Watches(&corev1.ConfigMap{}, batched(always, always)).
 		Watches(&corev1.Service{}, batched(always, always)).
-		Watches(&appsv1.DaemonSet{}, batched(func(set client.Object) bool { return isAgent(set) || isVendors(set.(*appsv1.DaemonSet)) }, isAgent)).
+		Watches(&appsv1.DaemonSet{}, batched(agentOrPredecessor, isAgent)).
 		Watches(&v1alpha1.RBLNNode{}, batched(
 			func(node client.Object) bool { return r.summaries.observe(node.(*v1alpha1.RBLNNode)) },
 			func(node client.Object) bool { r.summaries.forget(node.GetName()); return true },
@@ -150,7 +165,7 @@ func (r *reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 		}
 		agentErr := r.applier.Apply(ctx, active, daemonSet(r.install, &active.Spec))
 		if agentErr == nil {
-			agentErr = r.removeVendors(ctx)
+			agentErr = r.predecessor.Remove(ctx)
 		}
 		if seen.rules.Capabilities.DRA {
 			seen.mapping, classErr = r.applyClasses(ctx, active, seen)

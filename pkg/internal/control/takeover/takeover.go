@@ -1,5 +1,12 @@
-// Package takeover holds the two hooks that run before Helm upgrades the vendor's release to this chart:
-// one says whether that is safe for the running pods, and one takes the vendor's operator out of the way.
+// Package takeover holds what the controller knows of the vendor's operator:
+//
+//   - two hooks that run before Helm upgrades the vendor's release to this chart. Check says whether
+//     that is safe for the running pods, and the other hook takes the vendor's operator out of the way;
+//   - Components, which removes the vendor's DaemonSets whose jobs the agent does;
+//   - Drivers, which adopts the vendor's driver DaemonSets with their running pods;
+//   - HandBack, which readies the cluster for a rollback to the vendor's release.
+//
+// The reconcilers declare interfaces for what they need from here, and package control connects the two.
 package takeover
 
 import (

@@ -19,7 +19,7 @@ import (
 )
 
 // drain returns nil once the nodes take no more pods and, unless forced, no pod holds an NPU.
-func (u *uninstaller) drain(ctx context.Context) error {
+func (u *Uninstaller) drain(ctx context.Context) error {
 	var pending []string
 	finished, err := kube.Drain{
 		Check: func(ctx context.Context) error {
@@ -33,7 +33,7 @@ func (u *uninstaller) drain(ctx context.Context) error {
 			return nil
 		},
 		Done: func(ctx context.Context) (done bool, err error) {
-			pending, err = u.withdrawAll(ctx)
+			pending, err = u.WithdrawAll(ctx)
 			return len(pending) == 0, err
 		},
 		Recheck: u.checkHolders,
@@ -47,9 +47,9 @@ func (u *uninstaller) drain(ctx context.Context) error {
 	return err
 }
 
-// withdrawAll withdraws every node that is not withdrawn yet, and returns the nodes that are worth waiting for. It is
+// WithdrawAll withdraws every node that is not withdrawn yet, and returns the nodes that are worth waiting for. It is
 // repeated, since the controller still runs: it may add a node, or end a withdrawal of its own.
-func (u *uninstaller) withdrawAll(ctx context.Context) (pending []string, err error) {
+func (u *Uninstaller) WithdrawAll(ctx context.Context) (pending []string, err error) {
 	reports, err := u.reports(ctx)
 	if err != nil {
 		return nil, err
@@ -100,7 +100,7 @@ func (u *uninstaller) withdrawAll(ctx context.Context) (pending []string, err er
 }
 
 // liftFence also lifts what an uninstall that was killed has left.
-func (u *uninstaller) liftWithdrawals(ctx context.Context) error {
+func (u *Uninstaller) liftWithdrawals(ctx context.Context) error {
 	reports, err := u.reports(ctx)
 	if err == nil {
 		err = each(reports, func(report *v1alpha1.RBLNNode) error {
@@ -113,7 +113,7 @@ func (u *uninstaller) liftWithdrawals(ctx context.Context) error {
 	return nil
 }
 
-func (u *uninstaller) changeWithdrawal(ctx context.Context, report *v1alpha1.RBLNNode, from, to v1alpha1.WithdrawalCode) (err error) {
+func (u *Uninstaller) changeWithdrawal(ctx context.Context, report *v1alpha1.RBLNNode, from, to v1alpha1.WithdrawalCode) (err error) {
 	if report.Spec.Migrated().WithdrawalCode == from {
 		report.Generation, err = kube.Withdraw(ctx, u.client, report.Name, to)
 	}
@@ -121,7 +121,7 @@ func (u *uninstaller) changeWithdrawal(ctx context.Context, report *v1alpha1.RBL
 }
 
 // checkHolders refuses if pods hold NPUs, or only warns if forced.
-func (u *uninstaller) checkHolders(ctx context.Context) error {
+func (u *Uninstaller) checkHolders(ctx context.Context) error {
 	reports, err := u.reports(ctx)
 	if err != nil {
 		return err
@@ -150,7 +150,7 @@ func (p podsByNode) lines() (lines []string) {
 	return lines
 }
 
-func (u *uninstaller) holders(ctx context.Context, reports []*v1alpha1.RBLNNode) (podsByNode, error) {
+func (u *Uninstaller) holders(ctx context.Context, reports []*v1alpha1.RBLNNode) (podsByNode, error) {
 	var mu sync.Mutex
 	held := podsByNode{}
 	err := each(reports, func(report *v1alpha1.RBLNNode) error {
@@ -166,7 +166,7 @@ func (u *uninstaller) holders(ctx context.Context, reports []*v1alpha1.RBLNNode)
 }
 
 // refuse returns the refusal, and leaves it in an Event too: an older Helm does not show a hook's log.
-func (u *uninstaller) refuse(ctx context.Context, held podsByNode) error {
+func (u *Uninstaller) refuse(ctx context.Context, held podsByNode) error {
 	pods, override := held.lines(), "pass --force"
 	if u.policy != nil {
 		override = fmt.Sprintf("first run\n  kubectl annotate rblnclusterpolicy %s %s=true", u.policy.Name, forceAnnotation)
@@ -186,4 +186,14 @@ func (u *uninstaller) refuse(ctx context.Context, held podsByNode) error {
 		override += "\nTo keep the release instead, run helm rollback to its last revision: until then Helm calls it uninstalling and upgrades nothing"
 	}
 	return fmt.Errorf("not uninstalling, because pods hold NPUs:%s\nDelete them, wait until they have gone, and uninstall again. To uninstall anyway, %s", bullets(pods), override)
+}
+
+// HoldingPods describes each pod that holds an NPU, as "namespace/name on node".
+func (u *Uninstaller) HoldingPods(ctx context.Context) ([]string, error) {
+	reports, err := u.reports(ctx)
+	if err != nil {
+		return nil, err
+	}
+	held, err := u.holders(ctx, reports)
+	return held.lines(), err
 }

@@ -17,13 +17,14 @@ import (
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
-func (u *uninstaller) cleanNodes(ctx context.Context, strip func(*corev1.Node) bool) error {
+// CleanNodes patches every Node that strip changes.
+func (u *Uninstaller) CleanNodes(ctx context.Context, strip func(*corev1.Node) bool) error {
 	u.say("Removing labels, annotations and taints")
 	all, err := u.nodes(ctx)
 	if err != nil {
 		return err
 	}
-	// A copy, since trimmed Nodes share their labels.
+	// The trial run works on a copy, because trimmed Nodes may share memory.
 	return each(slices.DeleteFunc(all, func(node *corev1.Node) bool { return !strip(node.DeepCopy()) }), func(listed *corev1.Node) error {
 		// A patch replaces the whole list of taints, so it must be for the Node as it is.
 		err := retry.RetryOnConflict(retry.DefaultBackoff, func() error {
@@ -46,9 +47,9 @@ func written(node *corev1.Node) int {
 	return len(node.Labels) + len(node.Annotations) + len(node.Spec.Taints)
 }
 
-// strip removes what the controller writes on a Node, and reports whether there was any.
+// Strip removes what the controller writes on a Node, and reports whether there was any.
 // What users write there stays, so that a later install does as they asked.
-func strip(node *corev1.Node) bool {
+func Strip(node *corev1.Node) bool {
 	before, detectedFamily := written(node), node.Annotations[config.FamilyAnnotation]
 	maps.DeleteFunc(node.Labels, func(key, value string) bool {
 		switch key {
@@ -66,12 +67,12 @@ func strip(node *corev1.Node) bool {
 		return strings.HasPrefix(key, rbln.Prefix+"npu") && key != v1alpha1.OutOfServiceAnnotation
 	})
 	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == config.UpgradeTaint })
-	stripRestartTaint(node)
+	StripRestartTaint(node)
 	return written(node) != before
 }
 
-// stripRestartTaint removes the taint of an agent's restart, and reports whether the Node had it.
-func stripRestartTaint(node *corev1.Node) bool {
+// StripRestartTaint removes the taint of an agent's restart, and reports whether the Node had it.
+func StripRestartTaint(node *corev1.Node) bool {
 	before := len(node.Spec.Taints)
 	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == rbln.RestartTaint })
 	return len(node.Spec.Taints) != before

@@ -25,8 +25,8 @@ import (
 var nodeComponents = []string{rbln.Agent, rbln.Driver, rbln.SMD}
 
 // remove takes each writer away before what it writes.
-func (u *uninstaller) remove(ctx context.Context) error {
-	for _, step := range []func(context.Context) error{u.stopController, u.stopNodePods, u.deleteObjects} {
+func (u *Uninstaller) remove(ctx context.Context) error {
+	for _, step := range []func(context.Context) error{u.stopController, u.StopNodePods, u.DeleteObjects} {
 		if err := step(ctx); err != nil {
 			return err
 		}
@@ -34,7 +34,7 @@ func (u *uninstaller) remove(ctx context.Context) error {
 	if err := u.delete(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: u.Namespace, Name: kube.LeaseName}}); err != nil {
 		return err
 	}
-	if err := u.cleanNodes(ctx, strip); err != nil {
+	if err := u.CleanNodes(ctx, Strip); err != nil {
 		return err
 	}
 	if len(u.down) > 0 {
@@ -44,7 +44,7 @@ func (u *uninstaller) remove(ctx context.Context) error {
 	return nil
 }
 
-func (u *uninstaller) stopController(ctx context.Context) error {
+func (u *Uninstaller) stopController(ctx context.Context) error {
 	u.say("Stopping the controller")
 	for i := range u.controllers.Items {
 		if err := u.delete(ctx, &u.controllers.Items[i]); err != nil {
@@ -60,8 +60,8 @@ func (u *uninstaller) stopController(ctx context.Context) error {
 	return u.awaitGone(ctx, rbln.Controller)
 }
 
-// stopNodePods comes before the labels go, or the agent would start on the nodes without NPUs.
-func (u *uninstaller) stopNodePods(ctx context.Context) error {
+// StopNodePods comes before the labels go, or the agent would start on the nodes without NPUs.
+func (u *Uninstaller) StopNodePods(ctx context.Context) error {
 	u.say("Stopping the pods on the nodes")
 	if err := u.client.DeleteAllOf(ctx, &appsv1.DaemonSet{}, client.InNamespace(u.Namespace), ours); err != nil {
 		return fmt.Errorf("delete DaemonSets: %w", err)
@@ -73,7 +73,8 @@ func (u *uninstaller) stopNodePods(ctx context.Context) error {
 	return u.awaitGone(ctx, nodeComponents...)
 }
 
-func (u *uninstaller) deleteObjects(ctx context.Context) error {
+// DeleteObjects deletes the other objects that the controller and the agents made.
+func (u *Uninstaller) DeleteObjects(ctx context.Context) error {
 	if err := u.client.DeleteAllOf(ctx, &v1alpha1.RBLNNode{}); kube.IgnoreAbsent(err) != nil {
 		return fmt.Errorf("delete RBLNNodes: %w", err)
 	}
@@ -96,7 +97,7 @@ func (u *uninstaller) deleteObjects(ctx context.Context) error {
 	return u.delete(ctx, &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: u.Namespace, Name: config.MetricsService}})
 }
 
-func (u *uninstaller) delete(ctx context.Context, object client.Object) error {
+func (u *Uninstaller) delete(ctx context.Context, object client.Object) error {
 	if err := u.client.Delete(ctx, object); kube.IgnoreAbsent(err) != nil {
 		return fmt.Errorf("delete %s: %w", object.GetName(), err)
 	}
@@ -104,7 +105,7 @@ func (u *uninstaller) delete(ctx context.Context, object client.Object) error {
 }
 
 // pods returns the unfinished pods of some components, on the nodes that are up.
-func (u *uninstaller) pods(ctx context.Context, components ...string) ([]corev1.Pod, error) {
+func (u *Uninstaller) pods(ctx context.Context, components ...string) ([]corev1.Pod, error) {
 	among, err := labels.NewRequirement(rbln.ComponentLabel, selection.In, components)
 	if err != nil {
 		return nil, err
@@ -126,7 +127,7 @@ func (u *uninstaller) pods(ctx context.Context, components ...string) ([]corev1.
 	return found, nil
 }
 
-func (u *uninstaller) podNames(ctx context.Context, components ...string) (names []string, err error) {
+func (u *Uninstaller) podNames(ctx context.Context, components ...string) (names []string, err error) {
 	pods, err := u.pods(ctx, components...)
 	for i := range pods {
 		names = append(names, pods[i].Name+" on "+pods[i].Spec.NodeName)
@@ -134,10 +135,15 @@ func (u *uninstaller) podNames(ctx context.Context, components ...string) (names
 	return names, err
 }
 
-func (u *uninstaller) awaitGone(ctx context.Context, components ...string) error {
+func (u *Uninstaller) awaitGone(ctx context.Context, components ...string) error {
 	left, err := u.await(ctx, func() ([]string, error) { return u.podNames(ctx, components...) })
 	if err == nil && len(left) > 0 {
 		u.say("Warning: these pods did not end within %s:%s", u.Timeout, bullets(left))
 	}
 	return err
+}
+
+// NodePodsLeft names the operator's pods that are still on the nodes.
+func (u *Uninstaller) NodePodsLeft(ctx context.Context) ([]string, error) {
+	return u.podNames(ctx, nodeComponents...)
 }

@@ -1,6 +1,5 @@
 // Package uninstall takes the operator off a cluster: it withdraws the nodes, refuses while pods hold
 // NPUs, and removes what the controller and the agents have made. Every step can be repeated.
-// A hand-back takes the same steps, but waits for the pods and leaves the policy to the vendor's operator.
 package uninstall
 
 import (
@@ -27,6 +26,8 @@ import (
 )
 
 const (
+	// FieldOwner is the field manager of an uninstall.
+	FieldOwner = "rbln-uninstall"
 	// forceAnnotation, on the policy, does what Options.Force does.
 	forceAnnotation = "rebellions.ai/force-uninstall"
 
@@ -54,7 +55,8 @@ type Options struct {
 	Out io.Writer
 }
 
-type uninstaller struct {
+// Uninstaller has the steps of an uninstall. Run takes them all, and other callers can take some of them.
+type Uninstaller struct {
 	Options
 	controllers appsv1.DeploymentList
 	client      client.Client
@@ -64,21 +66,20 @@ type uninstaller struct {
 	policy *v1beta1.RBLNClusterPolicy
 	// down holds the nodes that are not Ready, which nothing waits for.
 	down map[string]bool
-	// restartTaintsLifted spares the later passes of a hand-back a list of all nodes.
-	restartTaintsLifted bool
 }
 
-func newUninstaller(restConfig *rest.Config, options Options, code v1alpha1.WithdrawalCode) (*uninstaller, error) {
-	c, err := kube.Connect(restConfig, "rbln-uninstall")
+// New returns an Uninstaller whose withdrawals have that code.
+func New(restConfig *rest.Config, options Options, code v1alpha1.WithdrawalCode) (*Uninstaller, error) {
+	c, err := kube.Connect(restConfig, FieldOwner)
 	if err != nil {
 		return nil, err
 	}
-	return &uninstaller{Options: options, client: c, code: code, down: map[string]bool{}}, nil
+	return &Uninstaller{Options: options, client: c, code: code, down: map[string]bool{}}, nil
 }
 
 // Run uninstalls. If it refuses, or fails before it has deleted anything, the cluster serves as before.
 func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
-	u, err := newUninstaller(restConfig, options, v1alpha1.WithdrawalUninstall)
+	u, err := New(restConfig, options, v1alpha1.WithdrawalUninstall)
 	if err != nil {
 		return err
 	}
@@ -93,7 +94,7 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 			return nil
 		}
 	}
-	if err := u.readCluster(ctx); err != nil {
+	if err := u.ReadCluster(ctx); err != nil {
 		return err
 	}
 	if err := u.drain(ctx); err != nil {
@@ -105,7 +106,12 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 	return nil
 }
 
-func (u *uninstaller) readCluster(ctx context.Context) error {
+// Policy returns the active policy as ReadCluster last read it, or nil.
+func (u *Uninstaller) Policy() *v1beta1.RBLNClusterPolicy { return u.policy }
+
+// ReadCluster reads the active policy and finds the nodes that are down. It must come before the other steps.
+func (u *Uninstaller) ReadCluster(ctx context.Context) error {
+	clear(u.down)
 	var policies v1beta1.RBLNClusterPolicyList
 	if err := u.client.List(ctx, &policies); kube.IgnoreAbsent(err) != nil {
 		return fmt.Errorf("list policies: %w", err)
@@ -127,7 +133,7 @@ func (u *uninstaller) readCluster(ctx context.Context) error {
 }
 
 // nodes returns the Nodes, trimmed page by page so that thousands fit in the controller's memory limit.
-func (u *uninstaller) nodes(ctx context.Context) (all []*corev1.Node, err error) {
+func (u *Uninstaller) nodes(ctx context.Context) (all []*corev1.Node, err error) {
 	for page, err := range kube.Pages[corev1.NodeList](ctx, u.client, pageSize) {
 		if err != nil {
 			return nil, fmt.Errorf("list nodes: %w", err)
@@ -144,7 +150,7 @@ func (u *uninstaller) nodes(ctx context.Context) (all []*corev1.Node, err error)
 }
 
 // reports is nodes for RBLNNodes.
-func (u *uninstaller) reports(ctx context.Context) (all []*v1alpha1.RBLNNode, err error) {
+func (u *Uninstaller) reports(ctx context.Context) (all []*v1alpha1.RBLNNode, err error) {
 	for page, err := range kube.Pages[v1alpha1.RBLNNodeList](ctx, u.client, pageSize) {
 		if kube.IgnoreAbsent(err) != nil {
 			return nil, fmt.Errorf("list RBLNNodes: %w", err)
@@ -160,7 +166,7 @@ func (u *uninstaller) reports(ctx context.Context) (all []*v1alpha1.RBLNNode, er
 }
 
 // await polls until pending returns nothing. After the Timeout it returns the last answer, and no error.
-func (u *uninstaller) await(ctx context.Context, pending func() ([]string, error)) (left []string, err error) {
+func (u *Uninstaller) await(ctx context.Context, pending func() ([]string, error)) (left []string, err error) {
 	_, err = kube.Await(ctx, u.Timeout, func() (done bool, err error) {
 		left, err = pending()
 		return len(left) == 0, err
@@ -168,7 +174,7 @@ func (u *uninstaller) await(ctx context.Context, pending func() ([]string, error
 	return left, err
 }
 
-func (u *uninstaller) say(format string, args ...any) {
+func (u *Uninstaller) say(format string, args ...any) {
 	_, _ = fmt.Fprintf(u.Out, format+"\n", args...) // a closed output is no reason to stop halfway
 }
 

@@ -47,20 +47,21 @@ type reconciler struct {
 	events    record.EventRecorder
 	install   config.Install
 	slots     *slots
+	drivers   driverpool.LoadedDriverFinder
 	// wake is set before the first reconcile.
 	wake func(reconcile.Request)
 }
 
 // Register adds the reconciler to a manager that caches the pods and DaemonSets of install's namespace,
 // and gets the index driverpool.PodsByNode.
-func Register(ctx context.Context, mgr manager.Manager, install config.Install) error {
+func Register(ctx context.Context, mgr manager.Manager, install config.Install, drivers driverpool.LoadedDriverFinder) error {
 	clientset, err := kubernetes.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
 	if err != nil {
 		return fmt.Errorf("create the client for evictions: %w", err)
 	}
 	r := &reconciler{
 		client: mgr.GetClient(), live: mgr.GetAPIReader(), clientset: clientset, install: install,
-		events: kube.Recorder(mgr), slots: newSlots(mgr.GetAPIReader()),
+		events: kube.Recorder(mgr), slots: newSlots(mgr.GetAPIReader()), drivers: drivers,
 	}
 	if err := mgr.GetFieldIndexer().IndexField(ctx, &appsv1.DaemonSet{}, setIndex, func(set client.Object) []string {
 		labels := set.(*appsv1.DaemonSet).Spec.Template.Labels
@@ -209,7 +210,7 @@ func (r *reconciler) read(ctx context.Context, from client.Reader, name string, 
 	if err := r.client.List(ctx, &pods, client.MatchingFields{driverpool.PodsByNode: name}, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, fmt.Errorf("list the operator's pods: %w", err)
 	}
-	f.pods, f.report.Status.Driver = pods.Items, driverpool.Loaded(f.report.Status.Driver, pods.Items)
+	f.pods, f.report.Status.Driver = pods.Items, r.drivers.LoadedDriver(f.report.Status.Driver, pods.Items)
 	if f.node.Labels[driverpool.OwnerLabel] == "" {
 		return f, nil
 	}

@@ -14,7 +14,6 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/control/config"
-	"rbln-npu-operator/pkg/internal/control/driverpool"
 	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/control/nodes"
 	"rbln-npu-operator/pkg/internal/control/policy"
@@ -24,7 +23,7 @@ import (
 
 // judge returns a line for the node if it is in the way, and one for each of its holders that is.
 func (ch change) judge(node *corev1.Node, held []kube.Holder, pods []corev1.Pod) (problems []string) {
-	driverPods := slices.DeleteFunc(slices.Clone(pods), func(pod corev1.Pod) bool { return pod.Namespace != ch.namespace || !driverpool.IsVendorsDriver(&pod) })
+	driverPods := slices.DeleteFunc(slices.Clone(pods), func(pod corev1.Pod) bool { return pod.Namespace != ch.namespace || !isVendorsDriver(&pod) })
 	if why := upgrading(node, driverPods); why != "" {
 		problems = append(problems, fmt.Sprintf("node %s is in a driver upgrade (%s): let the vendor's operator finish it", node.Name, why))
 	}
@@ -85,7 +84,7 @@ func (ch change) driverProblems(node *corev1.Node, driverPods []corev1.Pod) (los
 	upgrades := ch.rules.Spec.Driver.UpgradePolicy
 	for i := range driverPods {
 		pod := &driverPods[i]
-		switch stays, current := driverpool.Successor(node, pod, ch.drivers); {
+		switch stays, current := predictAdoption(node, pod, ch.drivers); {
 		case pod.DeletionTimestamp != nil:
 		case !stays:
 			lost = fmt.Sprintf("would lose driver pod %s: keep driver.enabled, the instances and their selectors as they are", pod.Name)

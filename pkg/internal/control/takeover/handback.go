@@ -1,4 +1,4 @@
-package uninstall
+package takeover
 
 import (
 	"context"
@@ -13,29 +13,46 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/control/driverpool"
+	"rbln-npu-operator/pkg/internal/control/kube"
+	"rbln-npu-operator/pkg/internal/control/uninstall"
 	"rbln-npu-operator/pkg/internal/prose"
 )
 
 const maxMessageLength = 2048
+
+// handBack takes the steps of an uninstall, but waits for the pods and leaves the policy to the vendor's operator.
+type handBack struct {
+	*uninstall.Uninstaller
+	client client.Client
+	// restartTaintsLifted spares the later passes a list of all nodes.
+	restartTaintsLifted bool
+}
 
 // HandBack readies a cluster for a rollback to the vendor's release. It withdraws every node, waits for
 // as long as pods hold NPUs, and removes what Helm would not. No reconciler may run meanwhile.
 // It returns once the policy has the condition HandedBack, or ctx has ended.
 func HandBack(ctx context.Context, restConfig *rest.Config, namespace string) error {
 	// Force, because holders are no reason to end the withdrawal here.
-	u, err := newUninstaller(restConfig, Options{Namespace: namespace, Force: true, Timeout: 5 * time.Second, Out: io.Discard}, v1alpha1.WithdrawalHandBack)
+	options := uninstall.Options{Namespace: namespace, Force: true, Timeout: 5 * time.Second, Out: io.Discard}
+	steps, err := uninstall.New(restConfig, options, v1alpha1.WithdrawalHandBack)
 	if err != nil {
 		return err
 	}
+	c, err := kube.Connect(restConfig, uninstall.FieldOwner)
+	if err != nil {
+		return err
+	}
+	h := &handBack{Uninstaller: steps, client: c}
 	for {
 		began := time.Now()
-		if done, err := u.handBack(ctx); err != nil {
+		if done, err := h.pass(ctx); err != nil {
 			log.FromContext(ctx).Error(err, "Cannot hand the cluster back yet")
 		} else if done {
 			log.FromContext(ctx).Info("The cluster is handed back")
@@ -50,87 +67,82 @@ func HandBack(ctx context.Context, restConfig *rest.Config, namespace string) er
 	}
 }
 
-func (u *uninstaller) handBack(ctx context.Context) (done bool, err error) {
-	clear(u.down)
-	if err := u.readCluster(ctx); err != nil || u.policy == nil {
+func (h *handBack) pass(ctx context.Context) (done bool, err error) {
+	if err := h.ReadCluster(ctx); err != nil || h.Policy() == nil {
 		return false, err
 	}
 	// A restart during the rollback must leave alone what the vendor's operator is making under the same names.
-	if meta.IsStatusConditionTrue(u.policy.Status.Conditions, v1beta1.PolicyHandedBack) || u.policy.Annotations[config.AdmissionAnnotation] == "" {
+	if meta.IsStatusConditionTrue(h.Policy().Status.Conditions, v1beta1.PolicyHandedBack) || h.Policy().Annotations[config.AdmissionAnnotation] == "" {
 		return true, nil
 	}
 	waits := func(what string, names []string) error {
-		return u.report(ctx, metav1.ConditionFalse, "HandingBack", "waiting for "+what+": "+strings.Join(names, ", "))
+		return h.writeStatus(ctx, metav1.ConditionFalse, "HandingBack", "waiting for "+what+": "+strings.Join(names, ", "))
 	}
-	pending, err := u.withdrawAll(ctx)
+	pending, err := h.WithdrawAll(ctx)
 	if err != nil {
 		return false, err
 	}
 	// No reconciler is left to lift this taint, and the wait for the holders may take days.
-	if !u.restartTaintsLifted {
-		if err := u.cleanNodes(ctx, stripRestartTaint); err != nil {
+	if !h.restartTaintsLifted {
+		if err := h.CleanNodes(ctx, uninstall.StripRestartTaint); err != nil {
 			return false, err
 		}
-		u.restartTaintsLifted = true
+		h.restartTaintsLifted = true
 	}
-	reports, err := u.reports(ctx)
-	if err != nil {
-		return false, err
-	}
-	switch held, err := u.holders(ctx, reports); {
+	switch held, err := h.HoldingPods(ctx); {
 	case err != nil:
 		return false, err
 	case len(held) > 0:
-		return false, waits("the pods that hold NPUs to end", held.lines())
+		return false, waits("the pods that hold NPUs to end", held)
 	case len(pending) > 0:
 		return false, waits("nodes to withdraw their NPUs", pending)
 	}
 
-	if err := u.stopNodePods(ctx); err != nil {
+	if err := h.StopNodePods(ctx); err != nil {
 		return false, err
 	}
-	if left, err := u.podNames(ctx, nodeComponents...); err != nil {
+	if left, err := h.NodePodsLeft(ctx); err != nil {
 		return false, err
 	} else if len(left) > 0 {
 		return false, waits("the operator's pods to end", left)
 	}
-	if err := u.deleteObjects(ctx); err != nil {
+	if err := h.DeleteObjects(ctx); err != nil {
 		return false, err
 	}
-	if err := u.cleanNodes(ctx, stripForVendor); err != nil {
+	if err := h.CleanNodes(ctx, stripForVendor); err != nil {
 		return false, err
 	}
-	return true, u.report(ctx, metav1.ConditionTrue, v1beta1.PolicyHandedBack, "no node offers NPUs: run helm rollback to the vendor's revision")
+	return true, h.writeStatus(ctx, metav1.ConditionTrue, v1beta1.PolicyHandedBack, "no node offers NPUs: run helm rollback to the vendor's revision")
 }
 
-func (u *uninstaller) report(ctx context.Context, handedBack metav1.ConditionStatus, reason, message string) error {
-	status := v1beta1.RBLNClusterPolicyStatus{State: v1beta1.StateNotReady, Namespace: u.Namespace, ObservedGeneration: u.policy.Generation}
+func (h *handBack) writeStatus(ctx context.Context, handedBack metav1.ConditionStatus, reason, message string) error {
+	status := v1beta1.RBLNClusterPolicyStatus{State: v1beta1.StateNotReady, Namespace: h.Namespace, ObservedGeneration: h.Policy().Generation}
 	for _, condition := range []metav1.Condition{{Type: v1beta1.PolicyReady, Status: metav1.ConditionFalse}, {Type: v1beta1.PolicyHandedBack, Status: handedBack}} {
-		if last := meta.FindStatusCondition(u.policy.Status.Conditions, condition.Type); last != nil {
+		if last := meta.FindStatusCondition(h.Policy().Status.Conditions, condition.Type); last != nil {
 			status.Conditions = append(status.Conditions, *last)
 		}
-		condition.Reason, condition.Message, condition.ObservedGeneration = reason, prose.Shorten(message, maxMessageLength), u.policy.Generation
+		condition.Reason, condition.Message, condition.ObservedGeneration = reason, prose.Shorten(message, maxMessageLength), h.Policy().Generation
 		meta.SetStatusCondition(&status.Conditions, condition)
 	}
-	if equality.Semantic.DeepEqual(u.policy.Status, status) {
+	if equality.Semantic.DeepEqual(h.Policy().Status, status) {
 		return nil
 	}
-	u.policy.Status = status
-	if err := u.client.Status().Update(ctx, u.policy); err != nil {
-		return fmt.Errorf("write status of policy %s: %w", u.policy.Name, err)
+	h.Policy().Status = status
+	if err := h.client.Status().Update(ctx, h.Policy()); err != nil {
+		return fmt.Errorf("write status of policy %s: %w", h.Policy().Name, err)
 	}
 	return nil
 }
 
-// stripForVendor is strip, but leaves the labels that the vendor's components would write again.
+// stripForVendor is uninstall.Strip, but leaves the labels that the vendor's components would write again.
 // Node Feature Discovery can take an hour to notice that the family has gone.
 func stripForVendor(node *corev1.Node) bool {
 	shared := maps.Clone(node.Labels)
 	maps.DeleteFunc(shared, func(key, value string) bool {
 		return key == config.AgentLabel || key == driverpool.NodePoolLabel || key == config.UpgradeStateLabel || key == config.PresentLabel && value != "true"
 	})
-	before := written(node)
-	strip(node)
+	before := node.DeepCopy()
+	uninstall.Strip(node)
 	maps.Copy(node.Labels, shared)
-	return written(node) != before
+	return !equality.Semantic.DeepEqual(before, node)
 }
