@@ -27,6 +27,15 @@ linters:
             - {pkg: os, desc: nodestate does no I/O}
             - {pkg: context, desc: nodestate never waits}
             - {pkg: sync, desc: nodestate takes no locks}
+        control-takeover:
+          list-mode: lax
+          files:
+            - "**/pkg/internal/**"
+            - "!**/pkg/internal/control/*.go"
+            - "!**/pkg/internal/control/takeover/**"
+          deny:
+            - pkg: rbln-npu-operator/pkg/internal/control/takeover
+              desc: declare an interface instead, and let package control connect it to the takeover
   exclusions:
     rules:
       - linters: [errcheck]

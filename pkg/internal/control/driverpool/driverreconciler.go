@@ -19,21 +19,22 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/control/metrics"
 	"rbln-npu-operator/pkg/internal/prose"
 )
 
 // driverReconciler keeps a driver's DaemonSets and status. It has one worker, and never waits for a registry.
 type driverReconciler struct {
-	client  client.Client
-	live    client.Reader
-	applier *cluster.Applier
-	events  eventrecord.EventRecorder
-	options Options
-	census  *census
-	checker *checker
-	fleet   *metrics.Fleet
+	client    client.Client
+	live      client.Reader
+	applier   *kube.Applier
+	events    eventrecord.EventRecorder
+	options   Options
+	summaries *nodeSummaries
+	checker   *checker
+	fleet     *metrics.Fleet
 	// settled is the last fingerprint against which every node has been decided.
 	settled string
 	warned  map[string]warnings
@@ -47,29 +48,29 @@ type warnings struct {
 }
 
 func (r *driverReconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	config, err := readConfiguration(ctx, r.client)
+	current, err := readConfiguration(ctx, r.client)
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	i := slices.IndexFunc(config.drivers, func(d v1alpha1.RBLNDriver) bool { return d.Name == request.Name && d.DeletionTimestamp == nil })
+	i := slices.IndexFunc(current.drivers, func(d v1alpha1.RBLNDriver) bool { return d.Name == request.Name && d.DeletionTimestamp == nil })
 	if i < 0 { // owner references remove its DaemonSets
 		r.checker.verdicts(ctx, request.Name, nil, nil)
 		delete(r.warned, request.Name)
 		r.fleet.ForgetDriver(request.Name)
 		return reconcile.Result{}, nil
 	}
-	driver, seen := config.drivers[i].DeepCopy(), observation{namespace: r.options.Namespace}
-	if config.policy == nil {
+	driver, seen := current.drivers[i].DeepCopy(), observation{namespace: r.options.Namespace}
+	if current.policy == nil {
 		seen.refusal = obstacle{reasonNoPolicy, "there is no RBLNClusterPolicy: install the chart, or create one"}
 		return reconcile.Result{}, r.report(ctx, driver, seen)
 	}
-	// A partial census would have DaemonSets deleted that are in use, and the last version counted as ready.
-	if fingerprint := config.fingerprint(); fingerprint != r.settled {
+	// Counting before every node is decided would delete DaemonSets that are in use, and count the last version as ready.
+	if fingerprint := current.fingerprint(); fingerprint != r.settled {
 		var nodes corev1.NodeList
 		if err := r.client.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
 			return reconcile.Result{}, fmt.Errorf("list nodes: %w", err)
 		}
-		if !r.census.covers(nodes.Items, fingerprint) {
+		if !r.summaries.covers(nodes.Items, fingerprint) {
 			return reconcile.Result{RequeueAfter: batchDelay}, nil
 		}
 		r.settled = fingerprint
@@ -83,18 +84,18 @@ func (r *driverReconciler) Reconcile(ctx context.Context, request reconcile.Requ
 		live[sets.Items[i].Name] = &sets.Items[i]
 	}
 
-	seen.tally = r.census.tally(driver.Name).ownedBy(driver.Name)
+	seen.counts = r.summaries.countFor(driver.Name).ownedBy(driver.Name)
 	if err := validateSpec(driver); err != nil {
 		seen.refusal = obstacle{reasonInvalid, err.Error()}
-	} else if err := cluster.Validate(&config.policy.Spec); err != nil {
-		seen.refusal = obstacle{reasonInvalid, fmt.Sprintf("RBLNClusterPolicy %s: %v", config.policy.Name, err)}
+	} else if err := config.Validate(&current.policy.Spec); err != nil {
+		seen.refusal = obstacle{reasonInvalid, fmt.Sprintf("RBLNClusterPolicy %s: %v", current.policy.Name, err)}
 	}
-	b := blueprint{r.options, driver, &config.policy.Spec.PodDefaults}
+	b := blueprint{r.options, driver, &current.policy.Spec.PodDefaults}
 	if seen.refusal != (obstacle{}) { // what runs is left running
-		seen.plan = plan{pools: b.admit(seen.tally.pools, live).pools}
+		seen.plan = plan{pools: b.admit(seen.counts.pools, live).pools}
 		return reconcile.Result{}, r.report(ctx, driver, seen)
 	}
-	seen.plan = b.plan(seen.tally.pools, live, func(images []string) map[string]verdict {
+	seen.plan = b.plan(seen.counts.pools, live, func(images []string) map[string]verdict {
 		if driver.Spec.ImagePullPolicy == corev1.PullNever {
 			return nil
 		}
@@ -117,7 +118,7 @@ func (r *driverReconciler) Reconcile(ctx context.Context, request reconcile.Requ
 	return reconcile.Result{}, nil
 }
 
-// apply also reports whether a DaemonSet of the vendor's has yet to be adopted.
+// apply also reports whether an earlier operator's DaemonSet has yet to be adopted.
 func (r *driverReconciler) apply(ctx context.Context, driver *v1alpha1.RBLNDriver, todo plan, live map[string]*appsv1.DaemonSet) (adopting bool, err error) {
 	var errs []error
 	for _, set := range todo.remove {
@@ -128,8 +129,8 @@ func (r *driverReconciler) apply(ctx context.Context, driver *v1alpha1.RBLNDrive
 		}
 	}
 	for _, set := range todo.apply {
-		if theirs := live[set.Name]; theirs != nil && isVendors(theirs) {
-			if ready, err := r.adopt(ctx, driver, set); !ready {
+		if existing := live[set.Name]; existing != nil {
+			if ready, err := r.options.Adopter.Adopt(ctx, driver, existing, set); !ready {
 				adopting = true
 				if !apierrors.IsConflict(err) {
 					errs = append(errs, err)

@@ -16,29 +16,31 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/prose"
 )
 
-// nodeReconciler labels a node and enters it in the census. It reads that node only.
+// nodeReconciler labels a node and records its summary. It reads that node only.
 type nodeReconciler struct {
 	client    client.Client
 	events    eventrecord.EventRecorder
 	namespace string
-	census    *census
+	adopter   Adopter
+	summaries *nodeSummaries
 	wake      func(driver string)
 }
 
 func (r *nodeReconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	node, err := cluster.ReadNode(ctx, r.client, request.Name)
+	node, err := kube.ReadNode(ctx, r.client, request.Name)
 	if err != nil {
 		if apierrors.IsNotFound(err) {
-			r.observe(request.Name, "", entry{})
+			r.observe(request.Name, "", nodeSummary{})
 		}
 		return reconcile.Result{}, client.IgnoreNotFound(err)
 	}
-	config, err := readConfiguration(ctx, r.client)
-	if err != nil || config.policy == nil {
+	current, err := readConfiguration(ctx, r.client)
+	if err != nil || current.policy == nil {
 		return reconcile.Result{}, err
 	}
 	report := &v1alpha1.RBLNNode{}
@@ -50,20 +52,23 @@ func (r *nodeReconciler) Reconcile(ctx context.Context, request reconcile.Reques
 		return reconcile.Result{}, fmt.Errorf("list pods: %w", err)
 	}
 
-	decided := assign(inherited(node, pods.Items, config.drivers), report, config.drivers, func(driver, pool string, p platform) bool {
+	inherited := r.adopter.InheritedOwner(node, pods.Items, current.drivers)
+	decided := assign(withInheritedOwner(node, inherited), report, current.drivers, func(driver, pool string, p platform) bool {
 		var set appsv1.DaemonSet
 		err := r.client.Get(ctx, client.ObjectKey{Namespace: r.namespace, Name: poolSetName(driver, pool)}, &set, client.UnsafeDisableDeepCopy)
 		builtFor := set.Annotations[platformAnnotation]
 		return err == nil && builtFor != "" && builtFor != p.String()
 	})
 	err = r.label(ctx, node, decided)
-	// Also after a failure, so that one node does not hold up every driver.
-	r.observe(node.Name, config.fingerprint(), situation{decided, node, &report.Status, pods.Items, &config.policy.Spec.PodDefaults}.entry())
+	status := report.Status
+	status.Driver = r.adopter.LoadedDriver(status.Driver, pods.Items)
+	// The node is counted even if labelling failed, so that one node does not hold up every driver.
+	r.observe(node.Name, current.fingerprint(), situation{decided, node, &status, pods.Items, &current.policy.Spec.PodDefaults}.nodeSummary())
 	return reconcile.Result{}, err
 }
 
-func (s situation) entry() entry {
-	e := entry{tied: strings.Join(s.tied, ","), upgrade: s.node.Labels[cluster.UpgradeStateLabel]}
+func (s situation) nodeSummary() nodeSummary {
+	e := nodeSummary{tied: strings.Join(s.tied, ","), upgrade: s.node.Labels[config.UpgradeStateLabel]}
 	if s.owner == nil {
 		e.uncovered = s.labels[deployDriverLabel] == "true"
 		return e
@@ -76,15 +81,15 @@ func (s situation) entry() entry {
 			e.wait = smd
 		}
 	}
-	// The census outlasts the decoded record.
+	// The summary outlasts the decoded record.
 	p := e.pool.platform
-	e.pool = pool{cluster.Shared(e.pool.name), platform{cluster.Shared(p.Family), cluster.Shared(p.OS), cluster.Shared(p.OSVersion), cluster.Shared(p.Kernel)}}
+	e.pool = pool{kube.Intern(e.pool.name), platform{kube.Intern(p.Family), kube.Intern(p.OS), kube.Intern(p.OSVersion), kube.Intern(p.Kernel)}}
 	e.wait.message = prose.Shorten(e.wait.message, maxMessageLength)
 	return e
 }
 
-func (r *nodeReconciler) observe(node, fingerprint string, now entry) {
-	for _, driver := range r.census.observe(node, fingerprint, now) {
+func (r *nodeReconciler) observe(node, fingerprint string, now nodeSummary) {
+	for _, driver := range r.summaries.observe(node, fingerprint, now) {
 		r.wake(driver)
 	}
 }
@@ -95,7 +100,7 @@ func (r *nodeReconciler) label(ctx context.Context, node *corev1.Node, decided a
 		encoded, _ = json.Marshal(decided.record) // its types cannot fail
 	}
 	// Its version keeps a value that a user has just set from being overwritten.
-	patch := cluster.NewNodePatch(node, decided.labels, map[string]string{recordAnnotation: string(encoded)})
+	patch := kube.NewNodePatch(node, decided.labels, map[string]string{recordAnnotation: string(encoded)})
 	if patch.Empty() {
 		return nil
 	}

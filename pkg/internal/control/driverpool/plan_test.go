@@ -14,12 +14,12 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 func newBlueprint(name string) blueprint {
-	return blueprint{Options{Install: cluster.Install{Namespace: "ns", Image: "operator:v1", PullSecrets: []string{"ours"}}}, new(newDriver(name)), &v1beta1.PodDefaults{}}
+	return blueprint{Options{Install: config.Install{Namespace: "ns", Image: "operator:v1", PullSecrets: []string{"ours"}}}, new(newDriver(name)), &v1beta1.PodDefaults{}}
 }
 
 func kernelPool(kernel string) pool {
@@ -166,9 +166,9 @@ func TestWaits(t *testing.T) {
 			s.pods[0].Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ErrImagePull"}}}}
 		}, false, stateInstalling, "ErrImagePull"},
 		{"upgrading", func(s *situation) {
-			s.node.Labels[cluster.UpgradeStateLabel], s.node.Annotations[cluster.UpgradeMessageAnnotation] = "validation-required", "no healthy NPU"
+			s.node.Labels[config.UpgradeStateLabel], s.node.Annotations[config.UpgradeMessageAnnotation] = "validation-required", "no healthy NPU"
 		}, false, "validation-required", "no healthy NPU"},
-		{"upgraded", func(s *situation) { s.node.Labels[cluster.UpgradeStateLabel] = "upgrade-done" }, true, "", ""},
+		{"upgraded", func(s *situation) { s.node.Labels[config.UpgradeStateLabel] = "upgrade-done" }, true, "", ""},
 		{"old RSMD", func(s *situation) { s.pods[1].Annotations[VersionAnnotation] = "2" }, true, stateSMD, "has version 2"},
 		{"RSMD off", func(s *situation) { s.pods = s.pods[:1]; delete(s.labels, DeploySMDLabel) }, true, "", ""},
 	} {
@@ -182,22 +182,22 @@ func TestWaits(t *testing.T) {
 			})
 		}
 		tc.change(&s)
-		if got := s.entry(); got.ready != tc.ready || got.wait.state != tc.state || !strings.Contains(got.wait.message, tc.message) {
+		if got := s.nodeSummary(); got.ready != tc.ready || got.wait.state != tc.state || !strings.Contains(got.wait.message, tc.message) {
 			t.Errorf("%s: %+v", tc.name, got)
 		}
 	}
 }
 
 func TestStatusIsBoundedAndListsFailuresFirst(t *testing.T) {
-	c, p := newCensus(), kernelPool("1")
+	c, p := newNodeSummaries(), kernelPool("1")
 	for i := range 100 {
-		c.observe(fmt.Sprintf("n%02d", i), "f", entry{owner: "d", pool: p, wait: wait{"upgrade-required", strings.Repeat("x", 900)}})
+		c.observe(fmt.Sprintf("n%02d", i), "f", nodeSummary{owner: "d", pool: p, wait: wait{"upgrade-required", strings.Repeat("x", 900)}})
 	}
-	c.observe("n00", "f", entry{owner: "d", pool: p, ready: true, wantsSMD: true, smdReady: true})
-	c.observe("n01", "", entry{})
-	c.observe("n02", "f", entry{owner: "e", pool: p, tied: "d,e", wait: wait{stateInstalling, "x"}})
-	c.observe("n99", "f", entry{owner: "d", pool: p, wait: wait{"upgrade-failed", "why"}})
-	seen := observation{tally: c.tally("d").ownedBy("d"), plan: plan{pools: []pool{p}}}
+	c.observe("n00", "f", nodeSummary{owner: "d", pool: p, ready: true, wantsSMD: true, smdReady: true})
+	c.observe("n01", "", nodeSummary{})
+	c.observe("n02", "f", nodeSummary{owner: "e", pool: p, tied: "d,e", wait: wait{stateInstalling, "x"}})
+	c.observe("n99", "f", nodeSummary{owner: "d", pool: p, wait: wait{"upgrade-failed", "why"}})
+	seen := observation{counts: c.countFor("d").ownedBy("d"), plan: plan{pools: []pool{p}}}
 	obstacles := seen.obstacles()
 	status := statusOf(new(newDriver("d")), seen, obstacles)
 	if status.DesiredNodes != 98 || status.ReadyNodes != 1 || *status.SMD != (v1alpha1.Rollout{Desired: 1, Ready: 1, State: v1alpha1.PoolReady}) ||
@@ -214,15 +214,15 @@ func TestStatusIsBoundedAndListsFailuresFirst(t *testing.T) {
 func BenchmarkOneNodeChanges(b *testing.B) {
 	for _, size := range []int{500, 5000} {
 		b.Run(strconv.Itoa(size), func(b *testing.B) {
-			c, driver := newCensus(), newDriver("d")
+			c, driver := newNodeSummaries(), newDriver("d")
 			for i := range size {
-				c.observe(strconv.Itoa(i), "f", entry{owner: "d", pool: kernelPool(strconv.Itoa(i % 20)), ready: true})
+				c.observe(strconv.Itoa(i), "f", nodeSummary{owner: "d", pool: kernelPool(strconv.Itoa(i % 20)), ready: true})
 			}
-			node := entry{owner: "d", pool: kernelPool("0"), wait: wait{stateInstalling, "x"}}
+			node := nodeSummary{owner: "d", pool: kernelPool("0"), wait: wait{stateInstalling, "x"}}
 			for b.Loop() {
 				node.ready = !node.ready
 				c.observe("0", "f", node)
-				seen := observation{tally: c.tally("d")}
+				seen := observation{counts: c.countFor("d")}
 				statusOf(&driver, seen, seen.obstacles())
 			}
 		})

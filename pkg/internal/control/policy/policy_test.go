@@ -16,7 +16,7 @@ import (
 	"rbln-npu-operator/deviceclasses"
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
@@ -28,7 +28,7 @@ func TestStatus(t *testing.T) {
 		reason, message string
 	}{
 		{"ready", func(*observation) {}, "ready", reasonReady, ""},
-		{"no nodes", func(o *observation) { o.nodes = headcount{} }, "empty", reasonNoNodes, "tolerations"},
+		{"no nodes", func(o *observation) { o.nodes = nodeCounts{} }, "empty", reasonNoNodes, "tolerations"},
 		{"no API", func(o *observation) {
 			o.nodes.apis, o.nodes.noAPIReason = map[v1alpha1.API]int32{v1alpha1.APINone: 2}, "why"
 		}, "uncovered", reasonUncovered, "why"},
@@ -40,7 +40,7 @@ func TestStatus(t *testing.T) {
 		{"bad spec", func(o *observation) { o.invalid = errors.New("bad") }, "ready", reasonInvalid, "bad"},
 		{"failed apply", func(o *observation) { o.applyErr = errors.New("refused") }, "ready", reasonApplyFailed, "refused"},
 	} {
-		seen := observation{rules: cluster.Rules{Spec: customSpec()}, nodes: headcount{ready: 2}, agent: &appsv1.DaemonSet{
+		seen := observation{rules: config.Rules{Spec: customSpec()}, nodes: nodeCounts{ready: 2}, agent: &appsv1.DaemonSet{
 			ObjectMeta: metav1.ObjectMeta{Generation: 1},
 			Status:     appsv1.DaemonSetStatus{ObservedGeneration: 1, DesiredNumberScheduled: 2, UpdatedNumberScheduled: 2, NumberReady: 2},
 		}}
@@ -62,7 +62,7 @@ func TestStatusOfVMNodes(t *testing.T) {
 		}
 	}
 	const pods, vms = v1alpha1.WorkloadContainer, v1alpha1.WorkloadVMPassthrough
-	c := newCensuses()
+	c := newNodeSummaries()
 	for _, step := range []struct {
 		node *v1alpha1.RBLNNode
 		want string
@@ -76,7 +76,7 @@ func TestStatusOfVMNodes(t *testing.T) {
 		if !c.observe(step.node) {
 			t.Errorf("%s: no change", step.want)
 		}
-		seen := observation{rules: cluster.Rules{Spec: specOf(t, "vfioManager: {enabled: true}")}, agent: &appsv1.DaemonSet{
+		seen := observation{rules: config.Rules{Spec: specOf(t, "vfioManager: {enabled: true}")}, agent: &appsv1.DaemonSet{
 			ObjectMeta: metav1.ObjectMeta{Generation: 1}, Status: appsv1.DaemonSetStatus{ObservedGeneration: 1, NumberReady: 2},
 		}}
 		seen.nodes, seen.vms = c.count()
@@ -109,10 +109,10 @@ func TestNoClassWithoutAUse(t *testing.T) {
 		{"vfioManager: {enabled: true}", "container", "dra", "vf1", "npu npu-vf1 vfio-npu"},
 		{"vfioManager: {enabled: true}\ndevicePlugin: {enabled: true}", "container", "device-plugin", "", "npu"},
 	} {
-		c := newCensuses()
+		c := newNodeSummaries()
 		c.observe(&v1alpha1.RBLNNode{Status: v1alpha1.RBLNNodeStatus{Devices: []v1alpha1.Device{{PartitionMode: "vf1"}, {PartitionMode: "vf4"}}}})
 		c.observe(&v1alpha1.RBLNNode{Spec: v1alpha1.RBLNNodeSpec{Workload: tc.workload, API: tc.api}, Status: v1alpha1.RBLNNodeStatus{Devices: []v1alpha1.Device{{PartitionMode: tc.mode}}}})
-		seen := observation{rules: cluster.Rules{Spec: specOf(t, tc.spec), Capabilities: cluster.Capabilities{DRA: true}, Recorded: cluster.Choice{API: v1alpha1.APIDRA}}}
+		seen := observation{rules: config.Rules{Spec: specOf(t, tc.spec), Capabilities: config.Capabilities{DRA: true}, Recorded: config.Choice{API: v1alpha1.APIDRA}}}
 		seen.nodes, seen.vms = c.count()
 		if got := strings.ReplaceAll(strings.Join(classFiles(seen), " "), ".yaml", ""); got != tc.want {
 			t.Errorf("%+v: got %s", tc, got)
@@ -120,21 +120,21 @@ func TestNoClassWithoutAUse(t *testing.T) {
 	}
 }
 
-func TestCensus(t *testing.T) {
+func TestNodeSummaries(t *testing.T) {
 	node := func(i int, ready metav1.ConditionStatus) *v1alpha1.RBLNNode {
 		return &v1alpha1.RBLNNode{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("n", i)}, Status: v1alpha1.RBLNNodeStatus{
 			NPUs: 1, Conditions: []metav1.Condition{{Type: v1alpha1.NodeReady, Status: ready, Reason: "NoDriver", Message: strings.Repeat("é", 30000)}},
 		}}
 	}
-	c := newCensus()
+	c := newNodeSummaries()
 	for i := range 6 {
 		c.observe(node(i, metav1.ConditionFalse))
 	}
 	if !c.observe(node(0, metav1.ConditionTrue)) || c.observe(node(0, metav1.ConditionTrue)) || c.observe(node(2, metav1.ConditionFalse)) {
 		t.Error("observe should report changes, and only changes")
 	}
-	c.remove("n1")
-	got := c.count()
+	c.forget("n1")
+	got, _ := c.count()
 	if got.ready != 1 || got.waiting != 4 || len(got.examples) != namedNodes || !strings.HasPrefix(got.examples[0], "n2 (NoDriver: é") || len(got.examples[0]) > 500 {
 		t.Errorf("count = %+v", got)
 	}
@@ -153,7 +153,7 @@ func customSpec() *v1beta1.RBLNClusterPolicySpec {
 }
 
 func TestDaemonSetFollowsTheSpec(t *testing.T) {
-	pod := daemonSet(cluster.Install{PullSecrets: []string{"regcred"}}, customSpec()).Spec.Template
+	pod := daemonSet(config.Install{PullSecrets: []string{"regcred"}}, customSpec()).Spec.Template
 	if pod.Labels["team"] != "ml" || pod.Labels["app.kubernetes.io/component"] != rbln.Agent || pod.Annotations["note"] != "x" {
 		t.Errorf("metadata = %+v", pod.ObjectMeta)
 	}
@@ -180,7 +180,7 @@ func TestDaemonSetFollowsTheSpec(t *testing.T) {
 
 func TestAgentSeesTheHostsProcesses(t *testing.T) {
 	// The API server refuses a pod that has both settings.
-	pod := daemonSet(cluster.Install{}, customSpec()).Spec.Template.Spec
+	pod := daemonSet(config.Install{}, customSpec()).Spec.Template.Spec
 	if !pod.HostPID || pod.ShareProcessNamespace != nil {
 		t.Errorf("hostPID = %t, shareProcessNamespace = %v", pod.HostPID, pod.ShareProcessNamespace)
 	}
@@ -190,10 +190,10 @@ func TestOnlyACanaryStopsWithoutWaitingForTheTaint(t *testing.T) {
 	waits := func(set *appsv1.DaemonSet) bool {
 		return slices.Contains(set.Spec.Template.Spec.Containers[0].Env, shutdownTimeoutEnv)
 	}
-	if !waits(daemonSet(cluster.Install{}, customSpec())) {
+	if !waits(daemonSet(config.Install{}, customSpec())) {
 		t.Error("the agent does not wait for the taint")
 	}
-	if waits(DaemonSetOn(cluster.Install{}, "canary", customSpec())) {
+	if waits(DaemonSetOn(config.Install{}, "canary", customSpec())) {
 		t.Error("a canary's agent waits for a taint that nobody sets")
 	}
 }
@@ -205,10 +205,10 @@ func TestEnvironmentFollowsTheSpec(t *testing.T) {
 		KubeletDevicePluginsDirectoryPath: "/d/", KubeletPodResourcesDirectoryPath: "/p",
 	}
 	env := map[string]string{}
-	for _, variable := range agentContainer(cluster.Install{}, spec).Env {
+	for _, variable := range agentContainer(config.Install{}, spec).Env {
 		env[variable.Name] = variable.Value
 		spec.Agent.Env = []corev1.EnvVar{variable}
-		if cluster.Validate(&v1beta1.RBLNClusterPolicySpec{Agent: spec.Agent}) == nil {
+		if config.Validate(&v1beta1.RBLNClusterPolicySpec{Agent: spec.Agent}) == nil {
 			t.Errorf("agent.env may repeat %s", variable.Name)
 		}
 	}
@@ -224,8 +224,8 @@ func TestEnvironmentFollowsTheSpec(t *testing.T) {
 
 func TestClassesFollowTheDriverName(t *testing.T) {
 	classes, err := deviceClasses(observation{
-		rules: cluster.Rules{Spec: customSpec()}, nodes: headcount{vf1: true, vf4: true},
-		vms: headcount{vf1: true, vf4: true, apis: map[v1alpha1.API]int32{v1alpha1.APIDRA: 1}},
+		rules: config.Rules{Spec: customSpec()}, nodes: nodeCounts{vf1: true, vf4: true},
+		vms: nodeCounts{vf1: true, vf4: true, apis: map[v1alpha1.API]int32{v1alpha1.APIDRA: 1}},
 	})
 	if err != nil {
 		t.Fatal(err)

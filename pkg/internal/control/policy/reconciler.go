@@ -29,7 +29,8 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/admission"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/control/metrics"
 	"rbln-npu-operator/pkg/internal/prose"
 	"rbln-npu-operator/pkg/internal/rbln"
@@ -47,14 +48,23 @@ var everything = reconcile.Request{NamespacedName: client.ObjectKey{Name: "all"}
 
 type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
 
+// Predecessor stands for the DaemonSets of an earlier operator, whose jobs the agent takes over.
+type Predecessor interface {
+	// Includes reports whether a DaemonSet is the earlier operator's.
+	Includes(*appsv1.DaemonSet) bool
+	// Remove deletes those DaemonSets. It is called only once the agent's DaemonSet exists.
+	Remove(context.Context) error
+}
+
 type reconciler struct {
-	client  client.Client
-	applier *cluster.Applier
-	cluster *cluster.Watcher
-	install cluster.Install
-	census  *censuses
-	fleet   *metrics.Fleet
-	events  record.EventRecorder
+	predecessor Predecessor
+	client      client.Client
+	applier     *kube.Applier
+	cluster     *kube.Watcher
+	install     config.Install
+	summaries   *nodeSummaries
+	fleet       *metrics.Fleet
+	events      record.EventRecorder
 	// webhooks is nil if they are turned off.
 	webhooks *admission.Admission
 	// watchClasses is called, and then cleared, once the cluster has DeviceClasses.
@@ -65,14 +75,20 @@ type reconciler struct {
 }
 
 // Register adds the reconciler to a manager.
-func Register(mgr manager.Manager, watcher *cluster.Watcher, install cluster.Install, fleet *metrics.Fleet, webhooks *admission.Admission) error {
+func Register(
+	mgr manager.Manager, watcher *kube.Watcher, install config.Install,
+	fleet *metrics.Fleet, webhooks *admission.Admission, predecessor Predecessor,
+) error {
 	r := &reconciler{
-		client: mgr.GetClient(), applier: cluster.NewApplier(mgr.GetClient()), cluster: watcher, install: install, census: newCensuses(),
-		fleet: fleet, events: cluster.Recorder(mgr), webhooks: webhooks,
+		client: mgr.GetClient(), applier: kube.NewApplier(mgr.GetClient()), cluster: watcher, install: install, summaries: newNodeSummaries(),
+		fleet: fleet, events: kube.Recorder(mgr), webhooks: webhooks, predecessor: predecessor,
 	}
 	all := func(context.Context) []reconcile.Request { return []reconcile.Request{everything} }
 	now := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request { return all(ctx) })
 	always := func(client.Object) bool { return true }
+	agentOrPredecessor := func(set client.Object) bool {
+		return isAgent(set) || predecessor.Includes(set.(*appsv1.DaemonSet))
+	}
 
 	built, err := builder.ControllerManagedBy(mgr).Named("clusterpolicy").
 		WithOptions(controller.Options{
@@ -81,10 +97,10 @@ func Register(mgr manager.Manager, watcher *cluster.Watcher, install cluster.Ins
 		Watches(&v1beta1.RBLNClusterPolicy{}, batched(always, always)).
 		Watches(&corev1.ConfigMap{}, batched(always, always)).
 		Watches(&corev1.Service{}, batched(always, always)).
-		Watches(&appsv1.DaemonSet{}, batched(func(set client.Object) bool { return isAgent(set) || isVendors(set.(*appsv1.DaemonSet)) }, isAgent)).
+		Watches(&appsv1.DaemonSet{}, batched(agentOrPredecessor, isAgent)).
 		Watches(&v1alpha1.RBLNNode{}, batched(
-			func(node client.Object) bool { return r.census.observe(node.(*v1alpha1.RBLNNode)) },
-			func(node client.Object) bool { r.census.forget(node.GetName()); return true },
+			func(node client.Object) bool { return r.summaries.observe(node.(*v1alpha1.RBLNNode)) },
+			func(node client.Object) bool { r.summaries.forget(node.GetName()); return true },
 		)).
 		WatchesRawSource(watcher.OnChange(all)).
 		// One pass in any case, so that the metrics tell of a missing policy.
@@ -126,17 +142,17 @@ func (r *reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 	if err := r.client.List(ctx, &policies); err != nil {
 		return reconcile.Result{}, fmt.Errorf("list policies: %w", err)
 	}
-	active := cluster.ActivePolicy(policies.Items)
+	active := config.ActivePolicy(policies.Items)
 	if active == nil {
 		r.fleet.PolicyPass(metrics.Unavailable, nil)
 		return reconcile.Result{}, nil // owner references remove what the last policy made
 	}
 
 	seen := observation{
-		namespace: r.install.Namespace, invalid: cluster.Validate(&active.Spec), agent: &appsv1.DaemonSet{},
-		rules: cluster.Rules{Spec: &active.Spec, Capabilities: r.cluster.Capabilities()},
+		namespace: r.install.Namespace, invalid: config.Validate(&active.Spec), agent: &appsv1.DaemonSet{},
+		rules: config.Rules{Spec: &active.Spec, Capabilities: r.cluster.Capabilities()},
 	}
-	seen.nodes, seen.vms = r.census.count()
+	seen.nodes, seen.vms = r.summaries.count()
 	if r.webhooks != nil {
 		seen.admission = r.webhooks.Status()
 	}
@@ -149,7 +165,7 @@ func (r *reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 		}
 		agentErr := r.applier.Apply(ctx, active, daemonSet(r.install, &active.Spec))
 		if agentErr == nil {
-			agentErr = r.removeVendors(ctx)
+			agentErr = r.predecessor.Remove(ctx)
 		}
 		if seen.rules.Capabilities.DRA {
 			seen.mapping, classErr = r.applyClasses(ctx, active, seen)
@@ -175,12 +191,12 @@ func (r *reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 }
 
 // record returns the cluster's choice of API, which it makes if there is none.
-func (r *reconciler) record(ctx context.Context, rules cluster.Rules) (cluster.Choice, error) {
-	recorded, err := cluster.ReadRecord(ctx, r.client, r.install.Namespace)
+func (r *reconciler) record(ctx context.Context, rules config.Rules) (config.Choice, error) {
+	recorded, err := kube.ReadRecord(ctx, r.client, r.install.Namespace)
 	if err != nil || recorded.API != "" {
 		return recorded, err
 	}
-	return cluster.MakeRecord(ctx, r.client, r.install.Namespace, rules)
+	return kube.MakeRecord(ctx, r.client, r.install.Namespace, rules)
 }
 
 func (r *reconciler) report(ctx context.Context, policy *v1beta1.RBLNClusterPolicy, status v1beta1.RBLNClusterPolicyStatus) error {

@@ -12,7 +12,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/admission"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/prose"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
@@ -36,13 +36,13 @@ type observation struct {
 	namespace string
 	// invalid says why the spec was not applied, and applyErr why applying it failed.
 	invalid, applyErr error
-	rules             cluster.Rules
+	rules             config.Rules
 	mapping           mapping
 	admission         admission.Status
 	// agent is empty while the DaemonSet does not exist.
 	agent *appsv1.DaemonSet
 	// nodes are those for containers.
-	nodes, vms headcount
+	nodes, vms nodeCounts
 }
 
 func activeStatus(policy *v1beta1.RBLNClusterPolicy, seen observation) v1beta1.RBLNClusterPolicyStatus {
@@ -65,7 +65,7 @@ func activeStatus(policy *v1beta1.RBLNClusterPolicy, seen observation) v1beta1.R
 	status.Namespace = seen.namespace
 	status.Workloads = workloads
 	status.Components = []v1beta1.ComponentStatus{agent}
-	if cluster.ServesVMs(seen.rules.Spec) {
+	if config.ServesVMs(seen.rules.Spec) {
 		status.Components = append(status.Components, vmAgent)
 	}
 	status.API = policy.Status.API
@@ -74,7 +74,7 @@ func activeStatus(policy *v1beta1.RBLNClusterPolicy, seen observation) v1beta1.R
 	return status
 }
 
-func workloadStatus(agent v1beta1.ComponentStatus, nodes headcount) v1beta1.WorkloadStatus {
+func workloadStatus(agent v1beta1.ComponentStatus, nodes nodeCounts) v1beta1.WorkloadStatus {
 	status := v1beta1.WorkloadStatus{Type: agent.WorkloadType, NodeCount: agent.Desired}
 	switch {
 	case agent.Desired == 0:
@@ -111,7 +111,7 @@ func readiness(workloads []v1beta1.WorkloadStatus) (reason, message string) {
 }
 
 // agentStatus believes the nodes' reports only while the pods are up, since a dead agent's last report stays.
-func agentStatus(seen observation, workload v1beta1.WorkloadType, nodes headcount) v1beta1.ComponentStatus {
+func agentStatus(seen observation, workload v1beta1.WorkloadType, nodes nodeCounts) v1beta1.ComponentStatus {
 	pods := seen.agent.Status
 	// A pod that stays on a node tainted since is counted only as misscheduled.
 	running := pods.NumberReady + pods.NumberMisscheduled

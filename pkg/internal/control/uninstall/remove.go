@@ -16,7 +16,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/podinfo"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
@@ -24,16 +25,16 @@ import (
 var nodeComponents = []string{rbln.Agent, rbln.Driver, rbln.SMD}
 
 // remove takes each writer away before what it writes.
-func (u *uninstaller) remove(ctx context.Context) error {
-	for _, step := range []func(context.Context) error{u.stopController, u.stopNodePods, u.deleteObjects} {
+func (u *Uninstaller) remove(ctx context.Context) error {
+	for _, step := range []func(context.Context) error{u.stopController, u.StopNodePods, u.DeleteObjects} {
 		if err := step(ctx); err != nil {
 			return err
 		}
 	}
-	if err := u.delete(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: u.Namespace, Name: cluster.LeaseName}}); err != nil {
+	if err := u.delete(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: u.Namespace, Name: kube.LeaseName}}); err != nil {
 		return err
 	}
-	if err := u.cleanNodes(ctx, strip); err != nil {
+	if err := u.CleanNodes(ctx, Strip); err != nil {
 		return err
 	}
 	if len(u.down) > 0 {
@@ -43,7 +44,7 @@ func (u *uninstaller) remove(ctx context.Context) error {
 	return nil
 }
 
-func (u *uninstaller) stopController(ctx context.Context) error {
+func (u *Uninstaller) stopController(ctx context.Context) error {
 	u.say("Stopping the controller")
 	for i := range u.controllers.Items {
 		if err := u.delete(ctx, &u.controllers.Items[i]); err != nil {
@@ -59,8 +60,8 @@ func (u *uninstaller) stopController(ctx context.Context) error {
 	return u.awaitGone(ctx, rbln.Controller)
 }
 
-// stopNodePods comes before the labels go, or the agent would start on the nodes without NPUs.
-func (u *uninstaller) stopNodePods(ctx context.Context) error {
+// StopNodePods comes before the labels go, or the agent would start on the nodes without NPUs.
+func (u *Uninstaller) StopNodePods(ctx context.Context) error {
 	u.say("Stopping the pods on the nodes")
 	if err := u.client.DeleteAllOf(ctx, &appsv1.DaemonSet{}, client.InNamespace(u.Namespace), ours); err != nil {
 		return fmt.Errorf("delete DaemonSets: %w", err)
@@ -72,16 +73,17 @@ func (u *uninstaller) stopNodePods(ctx context.Context) error {
 	return u.awaitGone(ctx, nodeComponents...)
 }
 
-func (u *uninstaller) deleteObjects(ctx context.Context) error {
-	if err := u.client.DeleteAllOf(ctx, &v1alpha1.RBLNNode{}); cluster.IgnoreAbsent(err) != nil {
+// DeleteObjects deletes the other objects that the controller and the agents made.
+func (u *Uninstaller) DeleteObjects(ctx context.Context) error {
+	if err := u.client.DeleteAllOf(ctx, &v1alpha1.RBLNNode{}); kube.IgnoreAbsent(err) != nil {
 		return fmt.Errorf("delete RBLNNodes: %w", err)
 	}
 	driver := client.MatchingFields{resourcev1.ResourceSliceSelectorDriver: u.DriverName}
-	if err := u.client.DeleteAllOf(ctx, &resourcev1.ResourceSlice{}, driver); cluster.IgnoreAbsent(err) != nil {
+	if err := u.client.DeleteAllOf(ctx, &resourcev1.ResourceSlice{}, driver); kube.IgnoreAbsent(err) != nil {
 		return fmt.Errorf("delete ResourceSlices: %w", err)
 	}
 	var classes resourcev1.DeviceClassList
-	if err := u.client.List(ctx, &classes); cluster.IgnoreAbsent(err) != nil {
+	if err := u.client.List(ctx, &classes); kube.IgnoreAbsent(err) != nil {
 		return fmt.Errorf("list DeviceClasses: %w", err)
 	}
 	for i := range classes.Items {
@@ -92,25 +94,25 @@ func (u *uninstaller) deleteObjects(ctx context.Context) error {
 			}
 		}
 	}
-	return u.delete(ctx, &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: u.Namespace, Name: cluster.MetricsService}})
+	return u.delete(ctx, &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: u.Namespace, Name: config.MetricsService}})
 }
 
-func (u *uninstaller) delete(ctx context.Context, object client.Object) error {
-	if err := u.client.Delete(ctx, object); cluster.IgnoreAbsent(err) != nil {
+func (u *Uninstaller) delete(ctx context.Context, object client.Object) error {
+	if err := u.client.Delete(ctx, object); kube.IgnoreAbsent(err) != nil {
 		return fmt.Errorf("delete %s: %w", object.GetName(), err)
 	}
 	return nil
 }
 
 // pods returns the unfinished pods of some components, on the nodes that are up.
-func (u *uninstaller) pods(ctx context.Context, components ...string) ([]corev1.Pod, error) {
+func (u *Uninstaller) pods(ctx context.Context, components ...string) ([]corev1.Pod, error) {
 	among, err := labels.NewRequirement(rbln.ComponentLabel, selection.In, components)
 	if err != nil {
 		return nil, err
 	}
 	selector := client.MatchingLabelsSelector{Selector: labels.SelectorFromSet(labels.Set(ours)).Add(*among)}
 	var found []corev1.Pod
-	for page, err := range cluster.Pages[corev1.PodList](ctx, u.client, pageSize, client.InNamespace(u.Namespace), selector) {
+	for page, err := range kube.Pages[corev1.PodList](ctx, u.client, pageSize, client.InNamespace(u.Namespace), selector) {
 		if err != nil {
 			return nil, fmt.Errorf("list the operator's pods: %w", err)
 		}
@@ -125,7 +127,7 @@ func (u *uninstaller) pods(ctx context.Context, components ...string) ([]corev1.
 	return found, nil
 }
 
-func (u *uninstaller) podNames(ctx context.Context, components ...string) (names []string, err error) {
+func (u *Uninstaller) podNames(ctx context.Context, components ...string) (names []string, err error) {
 	pods, err := u.pods(ctx, components...)
 	for i := range pods {
 		names = append(names, pods[i].Name+" on "+pods[i].Spec.NodeName)
@@ -133,10 +135,15 @@ func (u *uninstaller) podNames(ctx context.Context, components ...string) (names
 	return names, err
 }
 
-func (u *uninstaller) awaitGone(ctx context.Context, components ...string) error {
+func (u *Uninstaller) awaitGone(ctx context.Context, components ...string) error {
 	left, err := u.await(ctx, func() ([]string, error) { return u.podNames(ctx, components...) })
 	if err == nil && len(left) > 0 {
 		u.say("Warning: these pods did not end within %s:%s", u.Timeout, bullets(left))
 	}
 	return err
+}
+
+// NodePodsLeft names the operator's pods that are still on the nodes.
+func (u *Uninstaller) NodePodsLeft(ctx context.Context) ([]string, error) {
+	return u.podNames(ctx, nodeComponents...)
 }

@@ -1,11 +1,9 @@
-// Package uninstall takes the operator off a cluster: it fences the nodes, refuses while pods hold
+// Package uninstall takes the operator off a cluster: it withdraws the nodes, refuses while pods hold
 // NPUs, and removes what the controller and the agents have made. Every step can be repeated.
-// A hand-back takes the same steps, but waits for the pods and leaves the policy to the vendor's operator.
 package uninstall
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -20,13 +18,16 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
-	"rbln-npu-operator/pkg/internal/control/cluster"
+	"rbln-npu-operator/pkg/internal/control/config"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/control/nodes"
 	"rbln-npu-operator/pkg/internal/prose"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 const (
+	// FieldOwner is the field manager of an uninstall.
+	FieldOwner = "rbln-uninstall"
 	// forceAnnotation, on the policy, does what Options.Force does.
 	forceAnnotation = "rebellions.ai/force-uninstall"
 
@@ -48,37 +49,37 @@ type Options struct {
 	Force bool
 	// Hook says that Helm runs this. An installation that Helm did not make is then left alone.
 	Hook bool
-	// Timeout bounds each of the three waits: for the fence, the controller's pods and the nodes' pods.
+	// Timeout bounds each of the three waits: for the withdrawal, the controller's pods and the nodes' pods.
 	Timeout time.Duration
 	// Out gets the progress, written for a person.
 	Out io.Writer
 }
 
-type uninstaller struct {
+// Uninstaller has the steps of an uninstall. Run takes them all, and other callers can take some of them.
+type Uninstaller struct {
 	Options
 	controllers appsv1.DeploymentList
 	client      client.Client
-	// reason is that of the withdrawal.
-	reason string
+	// code marks the withdrawals that this run sets and lifts.
+	code v1alpha1.WithdrawalCode
 	// policy is the active one, or nil.
 	policy *v1beta1.RBLNClusterPolicy
 	// down holds the nodes that are not Ready, which nothing waits for.
 	down map[string]bool
-	// restartTaintsLifted spares the later passes of a hand-back a list of all nodes.
-	restartTaintsLifted bool
 }
 
-func newUninstaller(config *rest.Config, options Options, reason string) (*uninstaller, error) {
-	c, err := cluster.Connect(config, "rbln-uninstall")
+// New returns an Uninstaller whose withdrawals have that code.
+func New(restConfig *rest.Config, options Options, code v1alpha1.WithdrawalCode) (*Uninstaller, error) {
+	c, err := kube.Connect(restConfig, FieldOwner)
 	if err != nil {
 		return nil, err
 	}
-	return &uninstaller{Options: options, client: c, reason: reason, down: map[string]bool{}}, nil
+	return &Uninstaller{Options: options, client: c, code: code, down: map[string]bool{}}, nil
 }
 
 // Run uninstalls. If it refuses, or fails before it has deleted anything, the cluster serves as before.
-func Run(ctx context.Context, config *rest.Config, options Options) error {
-	u, err := newUninstaller(config, options, withdrawal)
+func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
+	u, err := New(restConfig, options, v1alpha1.WithdrawalUninstall)
 	if err != nil {
 		return err
 	}
@@ -93,14 +94,11 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 			return nil
 		}
 	}
-	if err := u.survey(ctx); err != nil {
+	if err := u.ReadCluster(ctx); err != nil {
 		return err
 	}
-	if err := u.vacate(ctx); err != nil {
-		// Also after an interrupt, within a pod's grace period.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 25*time.Second)
-		defer cancel()
-		return errors.Join(err, u.liftFence(ctx))
+	if err := u.drain(ctx); err != nil {
+		return err
 	}
 	if err := u.remove(ctx); err != nil {
 		return fmt.Errorf("%w; the operator is partly removed, so uninstall again", err)
@@ -108,12 +106,17 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	return nil
 }
 
-func (u *uninstaller) survey(ctx context.Context) error {
+// Policy returns the active policy as ReadCluster last read it, or nil.
+func (u *Uninstaller) Policy() *v1beta1.RBLNClusterPolicy { return u.policy }
+
+// ReadCluster reads the active policy and finds the nodes that are down. It must come before the other steps.
+func (u *Uninstaller) ReadCluster(ctx context.Context) error {
+	clear(u.down)
 	var policies v1beta1.RBLNClusterPolicyList
-	if err := u.client.List(ctx, &policies); cluster.IgnoreAbsent(err) != nil {
+	if err := u.client.List(ctx, &policies); kube.IgnoreAbsent(err) != nil {
 		return fmt.Errorf("list policies: %w", err)
 	}
-	if u.policy = cluster.ActivePolicy(policies.Items); u.policy != nil {
+	if u.policy = config.ActivePolicy(policies.Items); u.policy != nil {
 		if namespace := u.policy.Status.Namespace; namespace != "" && namespace != u.Namespace {
 			return fmt.Errorf("the operator runs in the namespace %s, not %s: pass --namespace %[1]s", namespace, u.Namespace)
 		}
@@ -122,7 +125,7 @@ func (u *uninstaller) survey(ctx context.Context) error {
 	}
 	all, err := u.nodes(ctx)
 	for _, node := range all {
-		if len(node.Status.Conditions) > 0 { // a trimmed Node has only a Ready that is not true
+		if kube.NodeIsDown(node) {
 			u.down[node.Name] = true
 		}
 	}
@@ -130,8 +133,8 @@ func (u *uninstaller) survey(ctx context.Context) error {
 }
 
 // nodes returns the Nodes, trimmed page by page so that thousands fit in the controller's memory limit.
-func (u *uninstaller) nodes(ctx context.Context) (all []*corev1.Node, err error) {
-	for page, err := range cluster.Pages[corev1.NodeList](ctx, u.client, pageSize) {
+func (u *Uninstaller) nodes(ctx context.Context) (all []*corev1.Node, err error) {
+	for page, err := range kube.Pages[corev1.NodeList](ctx, u.client, pageSize) {
 		if err != nil {
 			return nil, fmt.Errorf("list nodes: %w", err)
 		}
@@ -147,9 +150,9 @@ func (u *uninstaller) nodes(ctx context.Context) (all []*corev1.Node, err error)
 }
 
 // reports is nodes for RBLNNodes.
-func (u *uninstaller) reports(ctx context.Context) (all []*v1alpha1.RBLNNode, err error) {
-	for page, err := range cluster.Pages[v1alpha1.RBLNNodeList](ctx, u.client, pageSize) {
-		if cluster.IgnoreAbsent(err) != nil {
+func (u *Uninstaller) reports(ctx context.Context) (all []*v1alpha1.RBLNNode, err error) {
+	for page, err := range kube.Pages[v1alpha1.RBLNNodeList](ctx, u.client, pageSize) {
+		if kube.IgnoreAbsent(err) != nil {
 			return nil, fmt.Errorf("list RBLNNodes: %w", err)
 		}
 		for i := range page.Items {
@@ -163,15 +166,15 @@ func (u *uninstaller) reports(ctx context.Context) (all []*v1alpha1.RBLNNode, er
 }
 
 // await polls until pending returns nothing. After the Timeout it returns the last answer, and no error.
-func (u *uninstaller) await(ctx context.Context, pending func() ([]string, error)) (left []string, err error) {
-	_, err = cluster.Await(ctx, u.Timeout, func() (done bool, err error) {
+func (u *Uninstaller) await(ctx context.Context, pending func() ([]string, error)) (left []string, err error) {
+	_, err = kube.Await(ctx, u.Timeout, func() (done bool, err error) {
 		left, err = pending()
 		return len(left) == 0, err
 	})
 	return left, err
 }
 
-func (u *uninstaller) say(format string, args ...any) {
+func (u *Uninstaller) say(format string, args ...any) {
 	_, _ = fmt.Fprintf(u.Out, format+"\n", args...) // a closed output is no reason to stop halfway
 }
 
