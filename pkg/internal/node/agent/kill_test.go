@@ -81,7 +81,7 @@ func TestKillAtEveryStepOfARelease(t *testing.T) {
 	})
 }
 
-// awaitNamed waits for the last write of a hand-over: that of a limits pod's name, which comes later.
+// awaitNamed waits for the last write of a prepare: that of a limits pod's name, which comes later.
 func (r *rig) awaitNamed(h *holder) {
 	eventually(r.t, func() error {
 		for _, file := range records(r.t, r.config.RunDir) {

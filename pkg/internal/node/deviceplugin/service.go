@@ -98,7 +98,7 @@ func (s *socket) Allocate(ctx context.Context, request *api.AllocateRequest) (_ 
 	began := time.Now()
 	defer func() {
 		tracing.End(span, err)
-		if err != nil { // otherwise PreStartContainer is the hand-over
+		if err != nil { // Otherwise PreStartContainer is the prepare.
 			s.plugin.Prepared(time.Since(began), true)
 		}
 	}()

@@ -53,7 +53,7 @@ const (
 // holder is what the kubelet knows of a claim or a container.
 type holder struct {
 	ledger.Record
-	// granted is set from a hand-over that succeeded until the release begins.
+	// granted is set from a prepare that succeeded until the unprepare begins.
 	granted bool
 	// served says that its spec or links were exact at the last check.
 	served bool
@@ -67,7 +67,7 @@ type holder struct {
 
 func (h *holder) devices() npu.Set { return h.AllDevices().Union(h.Grouped()) }
 
-// model plays the kubelet, the hardware and an administrator against the real custody.
+// model plays the kubelet, the hardware and an administrator against the real Manager.
 type model struct {
 	t      *testing.T
 	seed   uint64

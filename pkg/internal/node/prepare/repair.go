@@ -38,7 +38,7 @@ func (m *Manager) countRepair(kind string) {
 
 // Repair brings the ledger's files, the groups and the CDI specs back in line with the records.
 // The kubelet never asks twice for a running pod, so nobody else would. On a node where nothing has
-// changed it runs no command. What it cannot mend is in [Custody.Problems].
+// changed it runs no command. What it cannot mend is in [Manager.Problems].
 func (m *Manager) Repair(ctx context.Context) {
 	m.repairing.Lock()
 	defer m.repairing.Unlock()
