@@ -123,13 +123,13 @@ func TestFirstChoice(t *testing.T) {
 		{name: "record lost, DRA", nodes: []testNode{{current: dra, npus: "8"}}, want: dra},
 	} {
 		var nodes []corev1.Node
-		var reports []v1alpha1.RBLNNode
+		var rblnNodes []v1alpha1.RBLNNode
 		for i, n := range tc.nodes {
 			node := n.build(string(rune('a' + i)))
 			nodes = append(nodes, *node)
-			reports = append(reports, v1alpha1.RBLNNode{ObjectMeta: node.ObjectMeta, Spec: v1alpha1.RBLNNodeSpec{API: n.current}})
+			rblnNodes = append(rblnNodes, v1alpha1.RBLNNode{ObjectMeta: node.ObjectMeta, Spec: v1alpha1.RBLNNodeSpec{API: n.current}})
 		}
-		if got := tc.cluster.rules().FirstChoice(nodes, reports); got.API != tc.want {
+		if got := tc.cluster.rules().FirstChoice(nodes, rblnNodes); got.API != tc.want {
 			t.Errorf("%s: %+v", tc.name, got)
 		}
 	}

@@ -10,7 +10,7 @@ import (
 )
 
 // FirstChoice returns the API for a cluster that has no recorded choice, from what its nodes already use.
-func (r Rules) FirstChoice(nodes []corev1.Node, reports []v1alpha1.RBLNNode) Choice {
+func (r Rules) FirstChoice(nodes []corev1.Node, rblnNodes []v1alpha1.RBLNNode) Choice {
 	// Dropping the value that the cluster was installed with then moves no node.
 	if asked := r.Asked(); asked.API == v1alpha1.APIDevicePlugin || asked.API == v1alpha1.APIDRA && r.Capabilities.DRA {
 		return Choice{API: asked.API, Reason: "the enabled values asked for it at the time"}
@@ -19,10 +19,10 @@ func (r Rules) FirstChoice(nodes []corev1.Node, reports []v1alpha1.RBLNNode) Cho
 		return Choice{API: v1alpha1.APIDevicePlugin, Reason: "the cluster did not serve resource.k8s.io/v1 at the time"}
 	}
 
-	given := make(map[string]v1alpha1.API, len(reports))
-	for i := range reports {
-		if reports[i].Spec.Workload != v1alpha1.WorkloadVMPassthrough { // the sandbox plugin says nothing about containers
-			given[reports[i].Name] = reports[i].Spec.API
+	given := make(map[string]v1alpha1.API, len(rblnNodes))
+	for i := range rblnNodes {
+		if rblnNodes[i].Spec.Workload != v1alpha1.WorkloadVMPassthrough { // the sandbox plugin says nothing about containers
+			given[rblnNodes[i].Name] = rblnNodes[i].Spec.API
 		}
 	}
 	following := map[v1alpha1.API]int{}

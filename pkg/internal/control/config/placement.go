@@ -112,7 +112,8 @@ func requiredTerms(spec *v1beta1.RBLNClusterPolicySpec) (all [][]corev1.NodeSele
 func validateScope(spec *v1beta1.RBLNClusterPolicySpec) error {
 	count := 1
 	for _, terms := range requiredTerms(spec) {
-		if count *= len(terms); count > maxTerms {
+		count *= len(terms)
+		if count > maxTerms {
 			return fmt.Errorf("the components' node affinities combine into more than %d terms: give them all the same one", maxTerms)
 		}
 	}

@@ -10,7 +10,7 @@ import (
 const (
 	// UpgradePrefix begins its labels and annotations.
 	UpgradePrefix = rbln.Prefix + "npu-driver-upgrade"
-	// UpgradeTaint is the key of the NoSchedule taint that closes the node. A cordon would not do:
+	// UpgradeTaint is the key of the NoSchedule taint that keeps new pods off the node. A cordon would not do:
 	// an administrator's cordon of a cordoned node leaves no trace, so we could lift theirs.
 	UpgradeTaint = UpgradePrefix
 	// UpgradeStateLabel has the vendor's name and values.
@@ -29,7 +29,7 @@ const (
 // UpgradeToleration belongs on every pod that an upgrade needs in order to finish.
 var UpgradeToleration = corev1.Toleration{Key: UpgradeTaint, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule}
 
-// Upgrading reports whether a node has been let into an upgrade, and has not come out of it.
+// Upgrading reports whether a node has started an upgrade and has not finished it.
 func Upgrading(node *corev1.Node) bool {
 	state := node.Labels[UpgradeStateLabel]
 	return state != "" && state != UpgradeDone && state != UpgradeRequired

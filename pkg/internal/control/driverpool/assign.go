@@ -72,14 +72,14 @@ func reported(node *corev1.Node, status *v1alpha1.RBLNNodeStatus) bool {
 
 // forVMs says whether a node must be without driver pods. One that has them keeps them until its agent
 // reports the change, for only the agent knows of a pod that has been given NPUs and has yet to start.
-func forVMs(report *v1alpha1.RBLNNode, hasOwner bool) bool {
-	return report.Status.Workload == v1alpha1.WorkloadVMPassthrough ||
-		report.Spec.Workload == v1alpha1.WorkloadVMPassthrough && !hasOwner && len(report.Status.Holders) == 0
+func forVMs(rblnNode *v1alpha1.RBLNNode, hasOwner bool) bool {
+	return rblnNode.Status.Workload == v1alpha1.WorkloadVMPassthrough ||
+		rblnNode.Spec.Workload == v1alpha1.WorkloadVMPassthrough && !hasOwner && len(rblnNode.Status.Holders) == 0
 }
 
 // assign decides a node's deploy labels, owner and pool. The report is empty if it has no RBLNNode.
-func assign(node *corev1.Node, report *v1alpha1.RBLNNode, drivers []v1alpha1.RBLNDriver, taken poolTaken) assignment {
-	status := &report.Status
+func assign(node *corev1.Node, rblnNode *v1alpha1.RBLNNode, drivers []v1alpha1.RBLNDriver, taken poolTaken) assignment {
+	status := &rblnNode.Status
 	a := assignment{labels: map[string]string{OwnerLabel: "", NodePoolLabel: ""}}
 	last, current := lastRecord(node, drivers)
 	a.record.PreInstalled = last.PreInstalled && node.Labels[deployDriverLabel] == config.PreInstalled
@@ -91,7 +91,8 @@ func assign(node *corev1.Node, report *v1alpha1.RBLNNode, drivers []v1alpha1.RBL
 		if !mayWrite(key) {
 			return
 		}
-		if a.labels[key] = value; key == deployDriverLabel {
+		a.labels[key] = value
+		if key == deployDriverLabel {
 			a.record.PreInstalled = value == config.PreInstalled
 		}
 	}
@@ -101,7 +102,7 @@ func assign(node *corev1.Node, report *v1alpha1.RBLNNode, drivers []v1alpha1.RBL
 	present := node.Labels[config.PresentLabel]
 	switch {
 	// The agent stays on a skipped node until its holders have gone, and they need the driver pod as long.
-	case node.Labels[config.SkipLabel] == "true" && node.Labels[config.AgentLabel] != "true", present == "false", forVMs(report, current != nil):
+	case node.Labels[config.SkipLabel] == "true" && node.Labels[config.AgentLabel] != "true", present == "false", forVMs(rblnNode, current != nil):
 		deploy(deployDriverLabel, "")
 		deploy(DeploySMDLabel, "")
 		return a

@@ -82,7 +82,7 @@ func TestAssign(t *testing.T) {
 	host := func(w *world) { w.status.Driver.Source = v1alpha1.DriverFromHost }
 	noReport := func(w *world) { w.status = v1alpha1.RBLNNodeStatus{} }
 	reboot := func(w *world) { w.node.Status.NodeInfo = corev1.NodeSystemInfo{BootID: "b2", KernelVersion: "6.1.0+"} }
-	report := func(w *world) { w.status.BootID = "b2" }
+	rblnNode := func(w *world) { w.status.BootID = "b2" }
 	stale := func(w *world) {
 		w.node.Labels[OwnerLabel], w.node.Labels[NodePoolLabel] = "b", "old"
 		w.node.Annotations[recordAnnotation] = `{"owner":"earlier","platform":{"family":"atom","os":"old","osVersion":"1","kernel":"1"}}`
@@ -123,7 +123,7 @@ func TestAssign(t *testing.T) {
 			label(config.FamilyLabel, "Custom"), label(osLabel, "rhel"), label(osVersionLabel, "9.4"), label(kernelVersionLabel, "5.14.0-427.el9_4.x86_64"),
 		}},
 		{name: "NFD blinks", steps: []step{label(kernelVersionLabel, "5.15"), settle, unlabel(kernelVersionLabel)}, want: "true true default atom-ubuntu22.04-5.15"},
-		{name: "NFD gone and rebooted", steps: []step{label(kernelVersionLabel, "5.15"), settle, unlabel(kernelVersionLabel), reboot, report}, want: "true true default atom-ubuntu22.04-6.1.0"},
+		{name: "NFD gone and rebooted", steps: []step{label(kernelVersionLabel, "5.15"), settle, unlabel(kernelVersionLabel), reboot, rblnNode}, want: "true true default atom-ubuntu22.04-6.1.0"},
 		{name: "report and labels lost", steps: []step{settle, noReport, func(w *world) { w.node.Labels = pairs() }}, want: plain},
 		{name: "rebooted, not reported", steps: []step{settle, reboot}, want: plain},
 		{name: "unknown family", steps: []step{func(w *world) { w.status.Family = "" }}, want: "true true default -", problem: "set the label " + config.FamilyLabel},

@@ -31,9 +31,9 @@ const (
 	announceDriver = driverIsUp + " && : > " + rbln.DriverMountedMarker + " && : > " + rbln.DriverReadyMarker
 )
 
-// blueprint builds the DaemonSets of one RBLNDriver. It sets only fields that Kubernetes 1.20 knows,
+// daemonSetBuilder builds the DaemonSets of one RBLNDriver. It sets only fields that Kubernetes 1.20 knows,
 // because server-side apply refuses others.
-type blueprint struct {
+type daemonSetBuilder struct {
 	Options
 	driver   *v1alpha1.RBLNDriver
 	defaults *v1beta1.PodDefaults
@@ -43,7 +43,7 @@ func poolSetName(driver, pool string) string { return driver + "-" + pool }
 
 func smdSetName(driver string) string { return driver + "-smd" }
 
-func (b blueprint) driverSet(pool string, p platform) *appsv1.DaemonSet {
+func (b daemonSetBuilder) driverSet(pool string, p platform) *appsv1.DaemonSet {
 	spec, id := &b.driver.Spec, driverID(&b.driver.Spec, p)
 	set := b.daemonSet(poolSetName(b.driver.Name, pool), rbln.Driver, labels.Set{PoolLabel: pool})
 	set.Annotations = map[string]string{platformAnnotation: p.String()}
@@ -123,7 +123,7 @@ func entitlements(pod *corev1.PodSpec, os string, openShift bool) []corev1.Volum
 	}
 }
 
-func (b blueprint) smdSet() *appsv1.DaemonSet {
+func (b daemonSetBuilder) smdSet() *appsv1.DaemonSet {
 	spec := &b.driver.Spec
 	set := b.daemonSet(smdSetName(b.driver.Name), rbln.SMD, nil)
 	set.Spec.Template.Annotations = labels.Merge(b.defaults.Annotations, labels.Set{VersionAnnotation: version(spec)})
@@ -158,7 +158,7 @@ func (b blueprint) smdSet() *appsv1.DaemonSet {
 }
 
 // daemonSet returns what both kinds share. A component's ServiceAccount has its name.
-func (b blueprint) daemonSet(name, component string, more labels.Set) *appsv1.DaemonSet {
+func (b daemonSetBuilder) daemonSet(name, component string, more labels.Set) *appsv1.DaemonSet {
 	spec := &b.driver.Spec
 	selector := labels.Merge(more, labels.Set{rbln.NameLabel: rbln.Name, rbln.ComponentLabel: component, InstanceLabel: b.driver.Name})
 	pod := corev1.PodSpec{
@@ -192,7 +192,7 @@ func tolerations(spec *v1alpha1.RBLNDriverSpec, defaults *v1beta1.PodDefaults) [
 	return slices.Concat(spec.Tolerations, defaults.Tolerations, []corev1.Toleration{config.UpgradeToleration, {Key: v1beta1.StartupTaint, Operator: corev1.TolerationOpExists}})
 }
 
-func (b blueprint) initStep(command string, security *corev1.SecurityContext) corev1.Container {
+func (b daemonSetBuilder) initStep(command string, security *corev1.SecurityContext) corev1.Container {
 	return corev1.Container{
 		Name: command, Image: b.Image, ImagePullPolicy: b.PullPolicy,
 		Command: []string{rbln.AgentProgram}, Args: []string{command},
@@ -203,7 +203,7 @@ func (b blueprint) initStep(command string, security *corev1.SecurityContext) co
 	}
 }
 
-func (b blueprint) container(name string, image image, resources corev1.ResourceRequirements) corev1.Container {
+func (b daemonSetBuilder) container(name string, image image, resources corev1.ResourceRequirements) corev1.Container {
 	container := corev1.Container{
 		Name: name, Image: image.String(), ImagePullPolicy: b.driver.Spec.ImagePullPolicy,
 		Resources: *resources.DeepCopy(), SecurityContext: privileged(),

@@ -27,14 +27,14 @@ import (
 
 // driverReconciler keeps a driver's DaemonSets and status. It has one worker, and never waits for a registry.
 type driverReconciler struct {
-	client    client.Client
-	live      client.Reader
-	applier   *kube.Applier
-	events    eventrecord.EventRecorder
-	options   Options
-	summaries *nodeSummaries
-	checker   *checker
-	fleet     *metrics.Fleet
+	client       client.Client
+	live         client.Reader
+	applier      *kube.Applier
+	events       eventrecord.EventRecorder
+	options      Options
+	summaries    *nodeSummaries
+	imageChecker *imageChecker
+	fleet        *metrics.Fleet
 	// settled is the last fingerprint against which every node has been decided.
 	settled string
 	warned  map[string]warnings
@@ -54,7 +54,7 @@ func (r *driverReconciler) Reconcile(ctx context.Context, request reconcile.Requ
 	}
 	i := slices.IndexFunc(current.drivers, func(d v1alpha1.RBLNDriver) bool { return d.Name == request.Name && d.DeletionTimestamp == nil })
 	if i < 0 { // owner references remove its DaemonSets
-		r.checker.verdicts(ctx, request.Name, nil, nil)
+		r.imageChecker.imageStatuses(ctx, request.Name, nil, nil)
 		delete(r.warned, request.Name)
 		r.fleet.ForgetDriver(request.Name)
 		return reconcile.Result{}, nil
@@ -62,7 +62,7 @@ func (r *driverReconciler) Reconcile(ctx context.Context, request reconcile.Requ
 	driver, seen := current.drivers[i].DeepCopy(), observation{namespace: r.options.Namespace}
 	if current.policy == nil {
 		seen.refusal = obstacle{reasonNoPolicy, "there is no RBLNClusterPolicy: install the chart, or create one"}
-		return reconcile.Result{}, r.report(ctx, driver, seen)
+		return reconcile.Result{}, r.writeStatus(ctx, driver, seen)
 	}
 	// Counting before every node is decided would delete DaemonSets that are in use, and count the last version as ready.
 	if fingerprint := current.fingerprint(); fingerprint != r.settled {
@@ -90,21 +90,21 @@ func (r *driverReconciler) Reconcile(ctx context.Context, request reconcile.Requ
 	} else if err := config.Validate(&current.policy.Spec); err != nil {
 		seen.refusal = obstacle{reasonInvalid, fmt.Sprintf("RBLNClusterPolicy %s: %v", current.policy.Name, err)}
 	}
-	b := blueprint{r.options, driver, &current.policy.Spec.PodDefaults}
+	b := daemonSetBuilder{r.options, driver, &current.policy.Spec.PodDefaults}
 	if seen.refusal != (obstacle{}) { // what runs is left running
 		seen.plan = plan{pools: b.admit(seen.counts.pools, live).pools}
-		return reconcile.Result{}, r.report(ctx, driver, seen)
+		return reconcile.Result{}, r.writeStatus(ctx, driver, seen)
 	}
-	seen.plan = b.plan(seen.counts.pools, live, func(images []string) map[string]verdict {
+	seen.plan = b.plan(seen.counts.pools, live, func(images []string) map[string]imageStatus {
 		if driver.Spec.ImagePullPolicy == corev1.PullNever {
 			return nil
 		}
 		secrets := slices.DeleteFunc(slices.Concat(driver.Spec.ImagePullSecrets, r.options.PullSecrets), func(s string) bool { return strings.TrimSpace(s) == "" })
-		return r.checker.verdicts(ctx, driver.Name, images, secrets)
+		return r.imageChecker.imageStatuses(ctx, driver.Name, images, secrets)
 	})
 	var adopting bool
 	adopting, seen.applyErr = r.apply(ctx, driver, seen.plan, live)
-	if err := errors.Join(seen.applyErr, r.report(ctx, driver, seen)); err != nil {
+	if err := errors.Join(seen.applyErr, r.writeStatus(ctx, driver, seen)); err != nil {
 		return reconcile.Result{}, err
 	}
 	if adopting {
@@ -143,7 +143,7 @@ func (r *driverReconciler) apply(ctx context.Context, driver *v1alpha1.RBLNDrive
 	return adopting, errors.Join(errs...)
 }
 
-func (r *driverReconciler) report(ctx context.Context, driver *v1alpha1.RBLNDriver, seen observation) error {
+func (r *driverReconciler) writeStatus(ctx context.Context, driver *v1alpha1.RBLNDriver, seen observation) error {
 	before, obstacles := driver.Status, seen.obstacles()
 	driver.Status = statusOf(driver, seen, obstacles)
 	r.fleet.DriverPass(driver.Name, seen.figures(&driver.Status))

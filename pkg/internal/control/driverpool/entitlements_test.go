@@ -23,7 +23,7 @@ func TestEntitlementMounts(t *testing.T) {
 		{"rhcos", true, secrets},
 		{"fedora", true, nil},
 	} {
-		b := blueprint{Options: Options{OpenShift: tc.openShift}, driver: &v1alpha1.RBLNDriver{}, defaults: &v1beta1.PodDefaults{}}
+		b := daemonSetBuilder{Options: Options{OpenShift: tc.openShift}, driver: &v1alpha1.RBLNDriver{}, defaults: &v1beta1.PodDefaults{}}
 		var got []string
 		for _, mount := range b.driverSet("pool", platform{OS: tc.os}).Spec.Template.Spec.Containers[0].VolumeMounts {
 			if mount.ReadOnly {

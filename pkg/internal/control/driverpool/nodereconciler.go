@@ -43,8 +43,8 @@ func (r *nodeReconciler) Reconcile(ctx context.Context, request reconcile.Reques
 	if err != nil || current.policy == nil {
 		return reconcile.Result{}, err
 	}
-	report := &v1alpha1.RBLNNode{}
-	if err := r.client.Get(ctx, request.NamespacedName, report, client.UnsafeDisableDeepCopy); client.IgnoreNotFound(err) != nil {
+	rblnNode := &v1alpha1.RBLNNode{}
+	if err := r.client.Get(ctx, request.NamespacedName, rblnNode, client.UnsafeDisableDeepCopy); client.IgnoreNotFound(err) != nil {
 		return reconcile.Result{}, fmt.Errorf("read RBLNNode: %w", err)
 	}
 	var pods corev1.PodList
@@ -53,21 +53,22 @@ func (r *nodeReconciler) Reconcile(ctx context.Context, request reconcile.Reques
 	}
 
 	inherited := r.adopter.InheritedOwner(node, pods.Items, current.drivers)
-	decided := assign(withInheritedOwner(node, inherited), report, current.drivers, func(driver, pool string, p platform) bool {
+	decided := assign(withInheritedOwner(node, inherited), rblnNode, current.drivers, func(driver, pool string, p platform) bool {
 		var set appsv1.DaemonSet
 		err := r.client.Get(ctx, client.ObjectKey{Namespace: r.namespace, Name: poolSetName(driver, pool)}, &set, client.UnsafeDisableDeepCopy)
 		builtFor := set.Annotations[platformAnnotation]
 		return err == nil && builtFor != "" && builtFor != p.String()
 	})
 	err = r.label(ctx, node, decided)
-	status := report.Status
+	status := rblnNode.Status
 	status.Driver = r.adopter.LoadedDriver(status.Driver, pods.Items)
 	// The node is counted even if labelling failed, so that one node does not hold up every driver.
-	r.observe(node.Name, current.fingerprint(), situation{decided, node, &status, pods.Items, &current.policy.Spec.PodDefaults}.nodeSummary())
+	state := nodeState{decided, node, &status, pods.Items, &current.policy.Spec.PodDefaults}
+	r.observe(node.Name, current.fingerprint(), state.summarize())
 	return reconcile.Result{}, err
 }
 
-func (s situation) nodeSummary() nodeSummary {
+func (s nodeState) summarize() nodeSummary {
 	e := nodeSummary{tied: strings.Join(s.tied, ","), upgrade: s.node.Labels[config.UpgradeStateLabel]}
 	if s.owner == nil {
 		e.uncovered = s.labels[deployDriverLabel] == "true"
@@ -77,13 +78,16 @@ func (s situation) nodeSummary() nodeSummary {
 	e.ready, e.unplaceable = e.wait == wait{}, s.problem != nil && !errors.Is(s.problem, errNoReport)
 	if e.wantsSMD {
 		smd := s.smdWait()
-		if e.smdReady = smd == (wait{}); e.ready {
+		e.smdReady = smd == (wait{})
+		if e.ready {
 			e.wait = smd
 		}
 	}
-	// The summary outlasts the decoded record.
+	// The summary is kept for every node, so interning its strings saves memory.
 	p := e.pool.platform
-	e.pool = pool{kube.Intern(e.pool.name), platform{kube.Intern(p.Family), kube.Intern(p.OS), kube.Intern(p.OSVersion), kube.Intern(p.Kernel)}}
+	e.pool = pool{kube.Intern(e.pool.name), platform{
+		kube.Intern(p.Family), kube.Intern(p.OS), kube.Intern(p.OSVersion), kube.Intern(p.Kernel),
+	}}
 	e.wait.message = prose.Shorten(e.wait.message, maxMessageLength)
 	return e
 }
@@ -99,7 +103,7 @@ func (r *nodeReconciler) label(ctx context.Context, node *corev1.Node, decided a
 	if decided.record != (record{}) {
 		encoded, _ = json.Marshal(decided.record) // its types cannot fail
 	}
-	// Its version keeps a value that a user has just set from being overwritten.
+	// The patch names the Node's version, which keeps a value that a user has just set from being overwritten.
 	patch := kube.NewNodePatch(node, decided.labels, map[string]string{recordAnnotation: string(encoded)})
 	if patch.Empty() {
 		return nil

@@ -27,7 +27,7 @@ type plan struct {
 }
 
 // admit picks the pools that get a DaemonSet: those that have one, then the largest.
-func (b blueprint) admit(nodes map[pool]count, live map[string]*appsv1.DaemonSet) plan {
+func (b daemonSetBuilder) admit(nodes map[pool]count, live map[string]*appsv1.DaemonSet) plan {
 	seniority := func(p pool) int {
 		if set := live[poolSetName(b.driver.Name, p.name)]; set != nil && set.Annotations[platformAnnotation] == p.platform.String() {
 			return 0
@@ -54,8 +54,8 @@ func (b blueprint) admit(nodes map[pool]count, live map[string]*appsv1.DaemonSet
 	return result
 }
 
-// plan decides for a valid driver. live holds the namespace's DaemonSets, and check gives verdicts on images.
-func (b blueprint) plan(nodes map[pool]count, live map[string]*appsv1.DaemonSet, check func(images []string) map[string]verdict) plan {
+// plan decides for a valid driver. live holds the namespace's DaemonSets, and check returns the status of images.
+func (b daemonSetBuilder) plan(nodes map[pool]count, live map[string]*appsv1.DaemonSet, check func(images []string) map[string]imageStatus) plan {
 	result := b.admit(nodes, live)
 	var images []string
 	for _, p := range result.pools {
@@ -63,22 +63,22 @@ func (b blueprint) plan(nodes map[pool]count, live map[string]*appsv1.DaemonSet,
 			images = append(images, image.String())
 		}
 	}
-	verdicts := check(images)
+	imageStatuses := check(images)
 
 	needed := map[string]bool{smdSetName(b.driver.Name): len(result.pools) > 0}
 	for _, p := range result.pools {
 		set, image := b.driverSet(p.name, p.platform), driverImage(&b.driver.Spec, p.platform)
 		needed[set.Name] = true
-		verdict := verdicts[image.String()]
-		result.note = cmp.Or(result.note, verdict.note)
+		imageStatus := imageStatuses[image.String()]
+		result.note = cmp.Or(result.note, imageStatus.note)
 		switch invalid, inTheWay := image.validate(), b.inTheWay(live[set.Name]); {
 		case invalid != nil:
 			result.blocked[p] = obstacle{reasonPoolNotReady, fmt.Sprintf("pool %s: %v", p.name, invalid)}
 		case inTheWay != obstacle{}:
 			result.blocked[p] = inTheWay
-		case verdict.missing:
+		case imageStatus.missing:
 			result.blocked[p] = obstacle{reasonImageNotFound, fmt.Sprintf("pool %s needs %s, which the registry does not have: push it or choose another version", p.name, image)}
-		case verdict.pending:
+		case imageStatus.pending:
 			result.blocked[p] = obstacle{reasonPoolNotReady, "asking the registry for " + image.String()}
 		default:
 			result.apply = append(result.apply, set)
@@ -101,12 +101,12 @@ func (b blueprint) plan(nodes map[pool]count, live map[string]*appsv1.DaemonSet,
 }
 
 // isMine includes what an earlier driver of the same name has left.
-func (b blueprint) isMine(set *appsv1.DaemonSet) bool {
+func (b daemonSetBuilder) isMine(set *appsv1.DaemonSet) bool {
 	owner := metav1.GetControllerOf(set)
 	return set.Labels[InstanceLabel] == b.driver.Name && (owner == nil || owner.Kind == "RBLNDriver" && owner.Name == b.driver.Name)
 }
 
-func (b blueprint) inTheWay(set *appsv1.DaemonSet) obstacle {
+func (b daemonSetBuilder) inTheWay(set *appsv1.DaemonSet) obstacle {
 	switch {
 	case set == nil:
 		return obstacle{}

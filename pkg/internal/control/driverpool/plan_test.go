@@ -18,8 +18,8 @@ import (
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
-func newBlueprint(name string) blueprint {
-	return blueprint{Options{Install: config.Install{Namespace: "ns", Image: "operator:v1", PullSecrets: []string{"ours"}}}, new(newDriver(name)), &v1beta1.PodDefaults{}}
+func newDaemonSetBuilder(name string) daemonSetBuilder {
+	return daemonSetBuilder{Options{Install: config.Install{Namespace: "ns", Image: "operator:v1", PullSecrets: []string{"ours"}}}, new(newDriver(name)), &v1beta1.PodDefaults{}}
 }
 
 func kernelPool(kernel string) pool {
@@ -28,22 +28,22 @@ func kernelPool(kernel string) pool {
 }
 
 func TestPlan(t *testing.T) {
-	b, one, two := newBlueprint("d"), kernelPool("1"), kernelPool("2")
+	b, one, two := newDaemonSetBuilder("d"), kernelPool("1"), kernelPool("2")
 	mine := func(p pool) *appsv1.DaemonSet { return b.driverSet(p.name, p.platform) }
 	foreign, vendors := mine(one), mine(one)
 	foreign.Labels, vendors.Spec.Template.Annotations = pairs(InstanceLabel+"=other"), nil
 	for _, tc := range []struct {
-		name    string
-		pools   []pool
-		live    []*appsv1.DaemonSet
-		verdict verdict // on the image of pool one
-		want    string
+		name        string
+		pools       []pool
+		live        []*appsv1.DaemonSet
+		imageStatus imageStatus // on the image of pool one
+		want        string
 	}{
 		{name: "new", pools: []pool{one, two, {}}, want: "+d-atom-os1-1 +d-atom-os1-2 +d-smd"},
-		{name: "404", pools: []pool{one, two}, live: []*appsv1.DaemonSet{mine(one)}, verdict: verdict{missing: true}, want: "+d-atom-os1-2 +d-smd DriverImageNotFound"},
-		{name: "404 freezes RSMD too", pools: []pool{one}, live: []*appsv1.DaemonSet{mine(one), b.smdSet()}, verdict: verdict{missing: true}, want: "DriverImageNotFound"},
-		{name: "slow registry", pools: []pool{one, two}, verdict: verdict{pending: true}, want: "+d-atom-os1-2 +d-smd DriverPoolNotReady"},
-		{name: "no nodes left", live: []*appsv1.DaemonSet{mine(one), b.smdSet(), newBlueprint("e").smdSet()}, want: "-d-atom-os1-1 -d-smd"},
+		{name: "404", pools: []pool{one, two}, live: []*appsv1.DaemonSet{mine(one)}, imageStatus: imageStatus{missing: true}, want: "+d-atom-os1-2 +d-smd DriverImageNotFound"},
+		{name: "404 freezes RSMD too", pools: []pool{one}, live: []*appsv1.DaemonSet{mine(one), b.smdSet()}, imageStatus: imageStatus{missing: true}, want: "DriverImageNotFound"},
+		{name: "slow registry", pools: []pool{one, two}, imageStatus: imageStatus{pending: true}, want: "+d-atom-os1-2 +d-smd DriverPoolNotReady"},
+		{name: "no nodes left", live: []*appsv1.DaemonSet{mine(one), b.smdSet(), newDaemonSetBuilder("e").smdSet()}, want: "-d-atom-os1-1 -d-smd"},
 		{name: "someone else's", pools: []pool{one}, live: []*appsv1.DaemonSet{foreign}, want: "Error"},
 		{name: "the vendor's", pools: []pool{one}, live: []*appsv1.DaemonSet{vendors}, want: "+d-atom-os1-1 +d-smd"},
 		{name: "tag too long", pools: []pool{{"long", platform{"atom", strings.Repeat("o", 63), "1", strings.Repeat("1", 63)}}}, want: "DriverPoolNotReady"},
@@ -55,8 +55,8 @@ func TestPlan(t *testing.T) {
 		for _, set := range tc.live {
 			live[set.Name] = set
 		}
-		result := b.plan(nodes, live, func([]string) map[string]verdict {
-			return map[string]verdict{driverImage(&b.driver.Spec, one.platform).String(): tc.verdict}
+		result := b.plan(nodes, live, func([]string) map[string]imageStatus {
+			return map[string]imageStatus{driverImage(&b.driver.Spec, one.platform).String(): tc.imageStatus}
 		})
 		var got []string
 		for _, set := range result.apply {
@@ -75,7 +75,7 @@ func TestPlan(t *testing.T) {
 }
 
 func TestPoolsAreCappedAndThoseThatRunStay(t *testing.T) {
-	b, old, nodes := newBlueprint("d"), kernelPool("old"), map[pool]count{}
+	b, old, nodes := newDaemonSetBuilder("d"), kernelPool("old"), map[pool]count{}
 	for i := range maxPools + 5 {
 		nodes[kernelPool(strconv.Itoa(i))] = count{desired: 2}
 	}
@@ -88,7 +88,7 @@ func TestPoolsAreCappedAndThoseThatRunStay(t *testing.T) {
 }
 
 func TestPods(t *testing.T) {
-	b := newBlueprint("d")
+	b := newDaemonSetBuilder("d")
 	b.defaults = &v1beta1.PodDefaults{
 		Labels: pairs("team=ml", rbln.ComponentLabel+"=x"), Annotations: pairs("a=default", "b=default"), Tolerations: []corev1.Toleration{{Key: "default"}}, PriorityClassName: "high",
 	}
@@ -142,38 +142,38 @@ func TestPods(t *testing.T) {
 }
 
 func TestWaits(t *testing.T) {
-	unready := func(s *situation) { s.pods[0].Status.Conditions = nil }
+	unready := func(s *nodeState) { s.pods[0].Status.Conditions = nil }
 	for _, tc := range []struct {
 		name           string
-		change         func(*situation)
+		change         func(*nodeState)
 		ready          bool
 		state, message string
 	}{
-		{"all up", func(*situation) {}, true, "", ""},
-		{"new version", func(s *situation) { s.owner.Spec.Version = "4" }, false, stateOutdated, "version 3.2.2"},
-		{"old module", func(s *situation) { s.status.Driver.ID = "old" }, false, stateInstalling, "has yet to see"},
-		{"last boot's report", func(s *situation) { s.status.BootID = "b0" }, false, stateInstalling, "has not reported"},
-		{"another pool's pod", func(s *situation) { s.pods[0].Labels[PoolLabel] = "x" }, false, stateInstalling, "no driver pod"},
-		{"busy module", func(s *situation) { unready(s); s.status.Driver.Waiting = "pid 7" }, false, stateInstalling, "pid 7"},
-		{"taint", func(s *situation) {
+		{"all up", func(*nodeState) {}, true, "", ""},
+		{"new version", func(s *nodeState) { s.owner.Spec.Version = "4" }, false, stateOutdated, "version 3.2.2"},
+		{"old module", func(s *nodeState) { s.status.Driver.ID = "old" }, false, stateInstalling, "has yet to see"},
+		{"last boot's report", func(s *nodeState) { s.status.BootID = "b0" }, false, stateInstalling, "has not reported"},
+		{"another pool's pod", func(s *nodeState) { s.pods[0].Labels[PoolLabel] = "x" }, false, stateInstalling, "no driver pod"},
+		{"busy module", func(s *nodeState) { unready(s); s.status.Driver.Waiting = "pid 7" }, false, stateInstalling, "pid 7"},
+		{"taint", func(s *nodeState) {
 			s.pods, s.node.Spec.Taints = nil, []corev1.Taint{{Key: v1beta1.StartupTaint, Effect: "NoSchedule"}, {Key: corev1.TaintNodeUnschedulable, Effect: "NoSchedule"}, {Key: "gpu", Effect: "NoSchedule"}}
 		}, false, stateUnschedulable, "the taint gpu:NoSchedule"},
-		{"no room", func(s *situation) {
+		{"no room", func(s *nodeState) {
 			s.pods[0].Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Message: "Insufficient cpu"}}
 		}, false, stateUnschedulable, "Insufficient cpu"},
-		{"pull fails", func(s *situation) {
+		{"pull fails", func(s *nodeState) {
 			unready(s)
 			s.pods[0].Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ErrImagePull"}}}}
 		}, false, stateInstalling, "ErrImagePull"},
-		{"upgrading", func(s *situation) {
+		{"upgrading", func(s *nodeState) {
 			s.node.Labels[config.UpgradeStateLabel], s.node.Annotations[config.UpgradeMessageAnnotation] = "validation-required", "no healthy NPU"
 		}, false, "validation-required", "no healthy NPU"},
-		{"upgraded", func(s *situation) { s.node.Labels[config.UpgradeStateLabel] = "upgrade-done" }, true, "", ""},
-		{"old RSMD", func(s *situation) { s.pods[1].Annotations[VersionAnnotation] = "2" }, true, stateSMD, "has version 2"},
-		{"RSMD off", func(s *situation) { s.pods = s.pods[:1]; delete(s.labels, DeploySMDLabel) }, true, "", ""},
+		{"upgraded", func(s *nodeState) { s.node.Labels[config.UpgradeStateLabel] = "upgrade-done" }, true, "", ""},
+		{"old RSMD", func(s *nodeState) { s.pods[1].Annotations[VersionAnnotation] = "2" }, true, stateSMD, "has version 2"},
+		{"RSMD off", func(s *nodeState) { s.pods = s.pods[:1]; delete(s.labels, DeploySMDLabel) }, true, "", ""},
 	} {
-		w, b := newWorld(), newBlueprint("default")
-		s := situation{assignment: w.settle(), node: &w.node, status: &w.status, defaults: b.defaults}
+		w, b := newWorld(), newDaemonSetBuilder("default")
+		s := nodeState{assignment: w.settle(), node: &w.node, status: &w.status, defaults: b.defaults}
 		w.status.Driver.ID = driverID(&b.driver.Spec, ubuntu)
 		for _, set := range []*appsv1.DaemonSet{b.driverSet(ubuntuPool, ubuntu), b.smdSet()} {
 			s.pods = append(s.pods, corev1.Pod{
@@ -182,7 +182,7 @@ func TestWaits(t *testing.T) {
 			})
 		}
 		tc.change(&s)
-		if got := s.nodeSummary(); got.ready != tc.ready || got.wait.state != tc.state || !strings.Contains(got.wait.message, tc.message) {
+		if got := s.summarize(); got.ready != tc.ready || got.wait.state != tc.state || !strings.Contains(got.wait.message, tc.message) {
 			t.Errorf("%s: %+v", tc.name, got)
 		}
 	}
@@ -231,7 +231,7 @@ func BenchmarkOneNodeChanges(b *testing.B) {
 
 func TestTemplateHash(t *testing.T) {
 	hashes := func(spec v1alpha1.RBLNDriverSpec) [2]string {
-		b := blueprint{driver: &v1alpha1.RBLNDriver{Spec: spec}, defaults: &v1beta1.PodDefaults{}}
+		b := daemonSetBuilder{driver: &v1alpha1.RBLNDriver{Spec: spec}, defaults: &v1beta1.PodDefaults{}}
 		return [2]string{b.driverSet("pool", platform{}).Spec.Template.Annotations[TemplateAnnotation], b.smdSet().Spec.Template.Annotations[TemplateAnnotation]}
 	}
 	var spec v1alpha1.RBLNDriverSpec

@@ -32,8 +32,8 @@ const maxMessageLength = 512
 // wait is what a node waits for. The zero value means nothing.
 type wait struct{ state, message string }
 
-// situation is all that is known of an owned node.
-type situation struct {
+// nodeState is all that is known of an owned node.
+type nodeState struct {
 	assignment
 	node     *corev1.Node
 	status   *v1alpha1.RBLNNodeStatus
@@ -42,7 +42,7 @@ type situation struct {
 }
 
 // driverWait is empty only if the node runs the wanted driver, and no upgrade is under way on it.
-func (s situation) driverWait() wait {
+func (s nodeState) driverWait() wait {
 	if s.problem != nil {
 		return wait{stateNoPool, s.problem.Error()}
 	}
@@ -61,7 +61,7 @@ func (s situation) driverWait() wait {
 	return wait{state, message}
 }
 
-func (s situation) installWait() wait {
+func (s nodeState) installWait() wait {
 	id := driverID(&s.owner.Spec, s.record.Platform)
 	pod, loaded := s.pod(rbln.Driver), s.status.Driver
 	if !reported(s.node, s.status) {
@@ -89,9 +89,9 @@ func (s situation) installWait() wait {
 }
 
 // wantsSMD is false where a user has turned RSMD off.
-func (s situation) wantsSMD() bool { return s.pool != "" && s.labels[DeploySMDLabel] == "true" }
+func (s nodeState) wantsSMD() bool { return s.pool != "" && s.labels[DeploySMDLabel] == "true" }
 
-func (s situation) smdWait() wait {
+func (s nodeState) smdWait() wait {
 	switch pod := s.pod(rbln.SMD); {
 	case pod == nil:
 		return wait{stateSMD, s.noPod("RSMD").message}
@@ -105,7 +105,7 @@ func (s situation) smdWait() wait {
 }
 
 // pod returns the node's pod from the DaemonSet that it should have one from.
-func (s situation) pod(component string) *corev1.Pod {
+func (s nodeState) pod(component string) *corev1.Pod {
 	var found *corev1.Pod
 	for i := range s.pods {
 		pod := &s.pods[i]
@@ -123,7 +123,7 @@ func (s situation) pod(component string) *corev1.Pod {
 // keptOffBy lists Kubernetes' own taints that the DaemonSet controller does not tolerate for us.
 var keptOffBy = []string{corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable, corev1.TaintNodeNetworkUnavailable, corev1.TaintNodeOutOfService}
 
-func (s situation) noPod(kind string) wait {
+func (s nodeState) noPod(kind string) wait {
 	tolerated := tolerations(&s.owner.Spec, s.defaults)
 	for _, taint := range s.node.Spec.Taints {
 		// The restart taint goes within seconds, so it needs no toleration.

@@ -108,7 +108,7 @@ func Register(ctx context.Context, mgr manager.Manager, fleet *metrics.Fleet, op
 
 	drivers := &driverReconciler{
 		client: c, live: mgr.GetAPIReader(), applier: kube.NewApplier(c), events: events, options: options, summaries: summaries, fleet: fleet, warned: map[string]warnings{},
-		checker: &checker{
+		imageChecker: &imageChecker{
 			transport: options.Registries, secrets: mgr.GetAPIReader(), namespace: options.Namespace,
 			now: time.Now, answered: wake, checks: map[string]map[string]*check{},
 		},

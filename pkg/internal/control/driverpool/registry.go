@@ -27,67 +27,68 @@ const (
 	missingFor = 30 * time.Second
 )
 
-// verdict is what a registry said about an image. The zero value lets a rollout go ahead.
-type verdict struct {
+// imageStatus is what a registry said about an image. The zero value lets a rollout go ahead.
+type imageStatus struct {
 	pending, missing bool
 	// note says what kept the check from being complete.
 	note string
 }
 
 type check struct {
-	verdict
+	imageStatus
 	running bool
 	expires time.Time
 }
 
-// checker asks registries in the background, so that a slow one holds up only its own pools.
-type checker struct {
+// imageChecker asks registries in the background, so that a slow one holds up only its own pools.
+type imageChecker struct {
 	transport http.RoundTripper
 	// secrets reads from the API server: a cache would need the right to list them all.
 	secrets   client.Reader
 	namespace string
 	now       func() time.Time
-	// answered is called when a driver has a new verdict.
+	// answered is called when a driver has a new imageStatus.
 	answered func(driver string)
 
 	mu     sync.Mutex
 	checks map[string]map[string]*check // by driver, then by image and secrets
 }
 
-// verdicts returns at once what is known of a driver's images, and forgets its other images.
-// It asks about those that are new or due, and the last verdict stands meanwhile.
-func (c *checker) verdicts(ctx context.Context, driver string, images, secrets []string) map[string]verdict {
+// imageStatuses returns at once what is known of a driver's images, and forgets its other images.
+// It asks about those that are new or due, and the last imageStatus stands meanwhile.
+func (c *imageChecker) imageStatuses(ctx context.Context, driver string, images, secrets []string) map[string]imageStatus {
 	if c.transport == nil {
 		return nil
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	kept, verdicts := map[string]*check{}, map[string]verdict{}
+	kept, imageStatuses := map[string]*check{}, map[string]imageStatus{}
 	for _, image := range images {
 		key := image + " " + strings.Join(secrets, " ")
 		last := c.checks[driver][key]
 		if last == nil {
-			last = &check{verdict: verdict{pending: true}}
+			last = &check{imageStatus: imageStatus{pending: true}}
 		}
 		if !last.running && !c.now().Before(last.expires) {
 			last.running = true
 			go func() {
 				answer, lasts := c.ask(ctx, image, secrets)
 				c.mu.Lock()
-				*last = check{verdict: answer, expires: c.now().Add(lasts)}
+				*last = check{imageStatus: answer, expires: c.now().Add(lasts)}
 				c.mu.Unlock()
 				c.answered(driver)
 			}()
 		}
-		kept[key], verdicts[image] = last, last.verdict
+		kept[key], imageStatuses[image] = last, last.imageStatus
 	}
-	if c.checks[driver] = kept; len(kept) == 0 {
+	c.checks[driver] = kept
+	if len(kept) == 0 {
 		delete(c.checks, driver)
 	}
-	return verdicts
+	return imageStatuses
 }
 
-func (c *checker) ask(ctx context.Context, image string, secrets []string) (verdict, time.Duration) {
+func (c *imageChecker) ask(ctx context.Context, image string, secrets []string) (imageStatus, time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	keychain, note := c.keychain(ctx, secrets)
@@ -98,21 +99,21 @@ func (c *checker) ask(ctx context.Context, image string, secrets []string) (verd
 	var refusal *transport.Error
 	switch {
 	case err == nil:
-		return verdict{}, foundFor
+		return imageStatus{}, foundFor
 	// A 404 from the handshake or the token service says nothing about the image.
 	case errors.As(err, &refusal) && refusal.StatusCode == http.StatusNotFound && refusal.Request != nil && refusal.Request.Method == http.MethodHead:
-		return verdict{missing: true, note: note}, missingFor
+		return imageStatus{missing: true, note: note}, missingFor
 	default:
 		log.FromContext(ctx).Info("Cannot check the driver image, going ahead", "image", image, "reason", err.Error(), "secrets", note)
 		if note != "" {
-			return verdict{note: note}, missingFor
+			return imageStatus{note: note}, missingFor
 		}
-		return verdict{}, unknownFor
+		return imageStatus{}, unknownFor
 	}
 }
 
 // keychain also names the secrets that it had to leave out.
-func (c *checker) keychain(ctx context.Context, names []string) (authn.Keychain, string) {
+func (c *imageChecker) keychain(ctx context.Context, names []string) (authn.Keychain, string) {
 	var keychains []authn.Keychain
 	var notes []string
 	for _, name := range names {

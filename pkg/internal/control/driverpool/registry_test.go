@@ -61,7 +61,7 @@ func TestChecker(t *testing.T) {
 	}
 	var clock atomic.Int64
 	answers := make(chan string, 8)
-	c := &checker{
+	c := &imageChecker{
 		transport: &http.Transport{}, namespace: "ns", checks: map[string]map[string]*check{},
 		now: func() time.Time { return time.Unix(0, clock.Load()) }, answered: func(driver string) { answers <- driver },
 		secrets: fake.NewClientBuilder().WithObjects(
@@ -99,22 +99,22 @@ func TestChecker(t *testing.T) {
 	release := make(chan struct{})
 	slow := serve(func(http.ResponseWriter, *http.Request) { <-release }) + "/atom/driver:1"
 	defer close(release)
-	expect := func(when string, want verdict) {
+	expect := func(when string, want imageStatus) {
 		t.Helper()
-		if got := c.verdicts(t.Context(), "d", []string{slow, absent}, []string{"right"}); got[absent] != want || !got[slow].pending {
+		if got := c.imageStatuses(t.Context(), "d", []string{slow, absent}, []string{"right"}); got[absent] != want || !got[slow].pending {
 			t.Fatalf("%s: %+v", when, got)
 		}
 	}
-	expect("at first", verdict{pending: true})
+	expect("at first", imageStatus{pending: true})
 	<-answers
 	push(absent)
 	before := requests.Load()
-	expect("beside a slow registry", verdict{missing: true})
+	expect("beside a slow registry", imageStatus{missing: true})
 	if requests.Load() != before || c.checks["d"][absent+" right"].running {
 		t.Error("asked again before the answer was due")
 	}
 	clock.Add(int64(missingFor))
-	expect("while asking again", verdict{missing: true})
+	expect("while asking again", imageStatus{missing: true})
 	<-answers
-	expect("after the push", verdict{})
+	expect("after the push", imageStatus{})
 }

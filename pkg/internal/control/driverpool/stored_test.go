@@ -23,7 +23,7 @@ func TestDriverIDIsStable(t *testing.T) {
 
 // Running pods carry the hash of their template, so any change here makes them differ from their DaemonSet.
 func TestPodTemplatesAreStable(t *testing.T) {
-	builder := newBlueprint("d")
+	builder := newDaemonSetBuilder("d")
 	compareWithGolden(t, "testdata/driver-pod.yaml", builder.driverSet(ubuntu.poolName(), ubuntu).Spec.Template)
 	compareWithGolden(t, "testdata/smd-pod.yaml", builder.smdSet().Spec.Template)
 }

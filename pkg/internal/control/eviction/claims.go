@@ -199,11 +199,11 @@ func (c *claimCloser) reopenRecovered(ctx context.Context) error {
 }
 
 func (c *claimCloser) isDead(ctx context.Context, claim closedClaim) (bool, error) {
-	report := &v1alpha1.RBLNNode{}
-	if err := c.client.Get(ctx, client.ObjectKey{Name: claim.node}, report); err != nil {
+	rblnNode := &v1alpha1.RBLNNode{}
+	if err := c.client.Get(ctx, client.ObjectKey{Name: claim.node}, rblnNode); err != nil {
 		return false, client.IgnoreNotFound(err)
 	}
-	return slices.ContainsFunc(report.Status.Devices, func(device v1alpha1.Device) bool {
+	return slices.ContainsFunc(rblnNode.Status.Devices, func(device v1alpha1.Device) bool {
 		return device.Name == claim.device && device.DeadSince != nil
 	}), nil
 }

@@ -35,22 +35,22 @@ func (o outage) pausesEviction() bool {
 }
 
 // measureOutage counts the NPUs of the nodes that are up and have reported since they booted.
-func measureOutage(nodes []corev1.Node, reports []v1alpha1.RBLNNode) outage {
+func measureOutage(nodes []corev1.Node, rblnNodes []v1alpha1.RBLNNode) outage {
 	byName := make(map[string]*corev1.Node, len(nodes))
 	for i := range nodes {
 		byName[nodes[i].Name] = &nodes[i]
 	}
 	var o outage
-	for i := range reports {
-		report := &reports[i]
-		node := byName[report.Name]
-		if node == nil || isDown(node) || !isOfThisBoot(report, node) || report.Status.NPUs == 0 {
+	for i := range rblnNodes {
+		rblnNode := &rblnNodes[i]
+		node := byName[rblnNode.Name]
+		if node == nil || isDown(node) || !isOfThisBoot(rblnNode, node) || rblnNode.Status.NPUs == 0 {
 			continue
 		}
 		o.nodes++
-		o.npus += min(int(report.Status.NPUs), maxNPUsPerNode)
+		o.npus += min(int(rblnNode.Status.NPUs), maxNPUsPerNode)
 		cards := map[string]bool{}
-		for _, device := range deadDevices(report) {
+		for _, device := range deadDevices(rblnNode) {
 			o.deadNPUs++
 			cards[device.Card] = true
 		}
@@ -63,11 +63,11 @@ func measureOutage(nodes []corev1.Node, reports []v1alpha1.RBLNNode) outage {
 }
 
 // deadDevices returns none for a node whose driver may be unloaded for an upgrade, as no chip answers then.
-func deadDevices(report *v1alpha1.RBLNNode) (dead []v1alpha1.Device) {
-	if report.Spec.Withdrawal != "" && report.Spec.PermittedDriver != "" {
+func deadDevices(rblnNode *v1alpha1.RBLNNode) (dead []v1alpha1.Device) {
+	if rblnNode.Spec.Withdrawal != "" && rblnNode.Spec.PermittedDriver != "" {
 		return nil
 	}
-	for _, device := range report.Status.Devices {
+	for _, device := range rblnNode.Status.Devices {
 		if device.DeadSince != nil {
 			dead = append(dead, device)
 		}
@@ -76,8 +76,8 @@ func deadDevices(report *v1alpha1.RBLNNode) (dead []v1alpha1.Device) {
 }
 
 // isOfThisBoot is false for a report from before a reboot, which may have cured its devices.
-func isOfThisBoot(report *v1alpha1.RBLNNode, node *corev1.Node) bool {
-	return report.Status.BootID == node.Status.NodeInfo.BootID
+func isOfThisBoot(rblnNode *v1alpha1.RBLNNode, node *corev1.Node) bool {
+	return rblnNode.Status.BootID == node.Status.NodeInfo.BootID
 }
 
 func isDown(node *corev1.Node) bool {
@@ -88,13 +88,13 @@ func isDown(node *corev1.Node) bool {
 
 func readOutage(ctx context.Context, cache client.Reader) (outage, error) {
 	var nodes corev1.NodeList
-	var reports v1alpha1.RBLNNodeList
-	if err := cache.List(ctx, &reports, client.UnsafeDisableDeepCopy); err != nil {
+	var rblnNodes v1alpha1.RBLNNodeList
+	if err := cache.List(ctx, &rblnNodes, client.UnsafeDisableDeepCopy); err != nil {
 		return outage{}, fmt.Errorf("list RBLNNodes: %w", err)
 	}
 	anyDead := false
-	for i := range reports.Items {
-		anyDead = anyDead || len(deadDevices(&reports.Items[i])) > 0
+	for i := range rblnNodes.Items {
+		anyDead = anyDead || len(deadDevices(&rblnNodes.Items[i])) > 0
 	}
 	if !anyDead {
 		return outage{}, nil // A sound fleet is spared the list of its nodes.
@@ -102,5 +102,5 @@ func readOutage(ctx context.Context, cache client.Reader) (outage, error) {
 	if err := cache.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
 		return outage{}, fmt.Errorf("list nodes: %w", err)
 	}
-	return measureOutage(nodes.Items, reports.Items), nil
+	return measureOutage(nodes.Items, rblnNodes.Items), nil
 }

@@ -42,30 +42,30 @@ func TestPause(t *testing.T) {
 		{"a false count", []kind{{10, 32, 4, 32, ""}, {1, 1 << 30, 4, 0, ""}}, true},
 	} {
 		var nodes []corev1.Node
-		var reports []v1alpha1.RBLNNode
+		var rblnNodes []v1alpha1.RBLNNode
 		for _, k := range tc.fleet {
 			for range k.count {
 				name := metav1.ObjectMeta{Name: fmt.Sprint(len(nodes))}
-				node, report := corev1.Node{ObjectMeta: name}, v1alpha1.RBLNNode{ObjectMeta: name}
-				report.Status.NPUs = int32(k.npus)
+				node, rblnNode := corev1.Node{ObjectMeta: name}, v1alpha1.RBLNNode{ObjectMeta: name}
+				rblnNode.Status.NPUs = int32(k.npus)
 				for i := range k.dead {
 					device := v1alpha1.Device{Card: fmt.Sprint(i / k.perCard), DeadSince: new(metav1.Unix(1, 0))}
-					report.Status.Devices = append(report.Status.Devices, device)
+					rblnNode.Status.Devices = append(rblnNode.Status.Devices, device)
 				}
 				switch k.state {
 				case "withdrawn":
-					report.Spec.Withdrawal = "upgrade"
+					rblnNode.Spec.Withdrawal = "upgrade"
 				case "unloading":
-					report.Spec.Withdrawal, report.Spec.PermittedDriver = "upgrade", "next"
+					rblnNode.Spec.Withdrawal, rblnNode.Spec.PermittedDriver = "upgrade", "next"
 				case "rebooted":
 					node.Status.NodeInfo.BootID = "next"
 				case "down":
 					node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionUnknown}}
 				}
-				nodes, reports = append(nodes, node), append(reports, report)
+				nodes, rblnNodes = append(nodes, node), append(rblnNodes, rblnNode)
 			}
 		}
-		if found := measureOutage(nodes, reports); found.pausesEviction() != tc.want {
+		if found := measureOutage(nodes, rblnNodes); found.pausesEviction() != tc.want {
 			t.Errorf("%s: paused = %t for %+v", tc.name, !tc.want, found)
 		}
 	}

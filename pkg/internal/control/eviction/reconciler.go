@@ -115,13 +115,13 @@ func rebooted(e event.UpdateEvent) bool {
 }
 
 func (r *reconciler) faultyNodes(ctx context.Context, _ client.Object) (requests []reconcile.Request) {
-	var reports v1alpha1.RBLNNodeList
-	if err := r.cache.List(ctx, &reports, client.UnsafeDisableDeepCopy); err != nil {
+	var rblnNodes v1alpha1.RBLNNodeList
+	if err := r.cache.List(ctx, &rblnNodes, client.UnsafeDisableDeepCopy); err != nil {
 		log.FromContext(ctx).Error(err, "Cannot list RBLNNodes")
 	}
-	for i := range reports.Items {
-		if report := &reports.Items[i]; len(deadDevices(report)) > 0 {
-			requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(report)})
+	for i := range rblnNodes.Items {
+		if rblnNode := &rblnNodes.Items[i]; len(deadDevices(rblnNode)) > 0 {
+			requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(rblnNode)})
 		}
 	}
 	return requests
@@ -145,25 +145,25 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if err != nil || !evicts(policy) {
 		return reconcile.Result{}, err
 	}
-	node, report := &corev1.Node{}, &v1alpha1.RBLNNode{}
-	for _, object := range []client.Object{node, report} {
+	node, rblnNode := &corev1.Node{}, &v1alpha1.RBLNNode{}
+	for _, object := range []client.Object{node, rblnNode} {
 		if err := r.cache.Get(ctx, request.NamespacedName, object); err != nil {
 			return reconcile.Result{}, client.IgnoreNotFound(err)
 		}
 	}
-	if !isOfThisBoot(report, node) {
+	if !isOfThisBoot(rblnNode, node) {
 		return reconcile.Result{}, nil
 	}
 	after := defaultAfter
 	if set := policy.Spec.Health.Eviction.After; set != nil {
 		after = set.Duration
 	}
-	dead, next := overdueAt(time.Now(), deadDevices(report), after)
+	dead, next := overdueAt(time.Now(), deadDevices(rblnNode), after)
 	if len(dead) == 0 {
 		return reconcile.Result{RequeueAfter: next}, nil
 	}
 
-	again, err := r.heal(ctx, &policy.Spec, faults{node: node.Name, dead: dead, after: after, reported: holdersOfDeadDevices(report)})
+	again, err := r.heal(ctx, &policy.Spec, faults{node: node.Name, dead: dead, after: after, reported: holdersOfDeadDevices(rblnNode)})
 	if err != nil {
 		return reconcile.Result{}, err
 	}

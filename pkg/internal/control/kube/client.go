@@ -48,7 +48,7 @@ func Connect(config *rest.Config, fieldOwner string) (client.Client, error) {
 // Absent says whether an error means that the cluster lacks an object, or its whole API.
 func Absent(err error) bool { return meta.IsNoMatchError(err) || apierrors.IsNotFound(err) }
 
-// IgnoreAbsent drops such an error.
+// IgnoreAbsent returns nil for an error that Absent accepts.
 func IgnoreAbsent(err error) error {
 	if Absent(err) {
 		return nil
@@ -68,7 +68,8 @@ func Pages[L any, P ListOf[L]](ctx context.Context, reader client.Reader, size i
 		for next := ""; ; {
 			page := P(new(L))
 			err := reader.List(ctx, page, append(slices.Clip(options), client.Limit(size), client.Continue(next))...)
-			if next = page.GetContinue(); !yield(page, err) || err != nil || next == "" {
+			next = page.GetContinue()
+			if !yield(page, err) || err != nil || next == "" {
 				return
 			}
 		}

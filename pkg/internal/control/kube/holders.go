@@ -64,7 +64,8 @@ func FindHolders(ctx context.Context, reader client.Reader, node, driver string)
 					return nil, fmt.Errorf("read claim %s: %w", key, err)
 				}
 			}
-			if hold.Devices, hold.AdminDevices = allocated(claims[key], node, driver); len(hold.Devices)+len(hold.AdminDevices) > 0 {
+			hold.Devices, hold.AdminDevices = allocated(claims[key], node, driver)
+			if len(hold.Devices)+len(hold.AdminDevices) > 0 {
 				holds = append(holds, hold)
 			}
 		}

@@ -43,11 +43,11 @@ func reasonKey(api v1alpha1.API) string { return "reason." + string(api) }
 func MakeRecord(ctx context.Context, c client.Client, namespace string, rules config.Rules) (config.Choice, error) {
 	// A cache's List waits until it has synced, so no node is missed.
 	var nodes corev1.NodeList
-	var reports v1alpha1.RBLNNodeList
-	if err := errors.Join(c.List(ctx, &nodes, client.UnsafeDisableDeepCopy), c.List(ctx, &reports, client.UnsafeDisableDeepCopy)); err != nil {
+	var rblnNodes v1alpha1.RBLNNodeList
+	if err := errors.Join(c.List(ctx, &nodes, client.UnsafeDisableDeepCopy), c.List(ctx, &rblnNodes, client.UnsafeDisableDeepCopy)); err != nil {
 		return config.Choice{}, fmt.Errorf("list nodes: %w", err)
 	}
-	choice := rules.FirstChoice(nodes.Items, reports.Items)
+	choice := rules.FirstChoice(nodes.Items, rblnNodes.Items)
 	if err := c.Create(ctx, &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: RecordName, Labels: map[string]string{rbln.NameLabel: rbln.Name}},
 		Data:       map[string]string{"api": string(choice.API), reasonKey(choice.API): choice.Reason},

@@ -50,7 +50,7 @@ func Serve(mgr manager.Manager, listener net.Listener, collectors ...prometheus.
 	figures := promhttp.HandlerFor(prometheus.Gatherers{own, runtimemetrics.Registry}, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes})
 	logger := mgr.GetLogger().WithName("metrics")
 	mux := http.NewServeMux()
-	mux.Handle("GET "+path, newGuard(clientset, clock.RealClock{}, logger).protect(figures))
+	mux.Handle("GET "+path, newAuthFilter(clientset, clock.RealClock{}, logger).protect(figures))
 	return mgr.Add(&manager.Server{
 		Name:     "metrics",
 		Listener: tls.NewListener(listener, &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}),

@@ -27,8 +27,8 @@ var components = map[string]v1alpha1.Workload{
 
 // deploy applies the deploy labels and the agent's scope to a node's labels and spec. It reports
 // whether the node is to be without an RBLNNode, because the agent is neither wanted nor needed.
-// The report is empty if there is none.
-func deploy(policy *v1beta1.RBLNClusterPolicySpec, node *corev1.Node, report *v1alpha1.RBLNNode, found presence, labels map[string]string, spec *v1alpha1.RBLNNodeSpec) (left bool) {
+// rblnNode is empty if the node has no RBLNNode.
+func deploy(policy *v1beta1.RBLNClusterPolicySpec, node *corev1.Node, rblnNode *v1alpha1.RBLNNode, found presence, labels map[string]string, spec *v1alpha1.RBLNNodeSpec) (left bool) {
 	wanted := config.InScope(policy, node)
 	workload := config.Rules{Spec: policy}.Workload(node)
 	for component, only := range components {
@@ -55,16 +55,16 @@ func deploy(policy *v1beta1.RBLNClusterPolicySpec, node *corev1.Node, report *v1
 	}
 	kube.SyncWithdrawal(spec, v1alpha1.WithdrawalOutOfScope, !wanted)
 
-	agentSeen := node.Labels[config.AgentLabel] == "true" || report.Status.NPUs > 0
-	hasAgent := (report.UID != "" && agentSeen) || len(report.Status.Holders) > 0
-	stays := wanted || hasAgent && !withdrawn(report)
+	agentSeen := node.Labels[config.AgentLabel] == "true" || rblnNode.Status.NPUs > 0
+	hasAgent := (rblnNode.UID != "" && agentSeen) || len(rblnNode.Status.Holders) > 0
+	stays := wanted || hasAgent && !withdrawn(rblnNode)
 	labels[config.AgentLabel] = trueIf(found == present && stays)
 	return !stays
 }
 
-func withdrawn(report *v1alpha1.RBLNNode) bool {
-	return report.Spec.Withdrawal != "" && report.Status.ObservedGeneration == report.Generation && len(report.Status.Holders) == 0 &&
-		meta.IsStatusConditionTrue(report.Status.Conditions, v1alpha1.NodeWithdrawn)
+func withdrawn(rblnNode *v1alpha1.RBLNNode) bool {
+	return rblnNode.Spec.Withdrawal != "" && rblnNode.Status.ObservedGeneration == rblnNode.Generation && len(rblnNode.Status.Holders) == 0 &&
+		meta.IsStatusConditionTrue(rblnNode.Status.Conditions, v1alpha1.NodeWithdrawn)
 }
 
 func trueIf(holds bool) string {

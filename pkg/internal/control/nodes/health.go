@@ -39,10 +39,10 @@ func OutOfService(annotation, previous string) (list string, tooLong bool) {
 }
 
 // usable says whether the agent is ready with the wanted spec during the node's current boot.
-func usable(node *corev1.Node, report *v1alpha1.RBLNNode, wanted v1alpha1.RBLNNodeSpec) bool {
-	status := &report.Status
+func usable(node *corev1.Node, rblnNode *v1alpha1.RBLNNode, wanted v1alpha1.RBLNNodeSpec) bool {
+	status := &rblnNode.Status
 	return status.BootID != "" && status.BootID == node.Status.NodeInfo.BootID &&
-		report.Spec == wanted && status.ObservedGeneration == report.Generation &&
+		rblnNode.Spec == wanted && status.ObservedGeneration == rblnNode.Generation &&
 		meta.IsStatusConditionTrue(status.Conditions, v1alpha1.NodeReady)
 }
 

@@ -35,11 +35,11 @@ func TestUsable(t *testing.T) {
 		"not ready":         func(r *v1alpha1.RBLNNode) { r.Status.Conditions[0].Status = metav1.ConditionFalse },
 		"without condition": func(r *v1alpha1.RBLNNode) { r.Status.Conditions = nil },
 	} {
-		report := &v1alpha1.RBLNNode{ObjectMeta: metav1.ObjectMeta{Generation: 2}, Spec: spec, Status: v1alpha1.RBLNNodeStatus{
+		rblnNode := &v1alpha1.RBLNNode{ObjectMeta: metav1.ObjectMeta{Generation: 2}, Spec: spec, Status: v1alpha1.RBLNNodeStatus{
 			BootID: "boot", ObservedGeneration: 2, Conditions: []metav1.Condition{{Type: v1alpha1.NodeReady, Status: metav1.ConditionTrue}},
 		}}
-		change(report)
-		if got := usable(node, report, spec); got != (name == "ready") {
+		change(rblnNode)
+		if got := usable(node, rblnNode, spec); got != (name == "ready") {
 			t.Errorf("%s: usable = %t", name, got)
 		}
 	}

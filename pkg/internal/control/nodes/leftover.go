@@ -19,14 +19,14 @@ import (
 // hasLeftover reports whether a node that uses DRA still lists a device plugin's resource. The kubelet
 // leaves it at 0 for good, and the 1.34 scheduler does not use DRA for a name that the Node lists.
 // While the kubelet remembers the plugin the entry must stay: it keeps away pods that would fail.
-func hasLeftover(node *corev1.Node, report *v1alpha1.RBLNNode) bool {
+func hasLeftover(node *corev1.Node, rblnNode *v1alpha1.RBLNNode) bool {
 	capacity, listed := node.Status.Capacity[rbln.Resource]
-	return listed && capacity.IsZero() && report.Spec.API == v1alpha1.APIDRA && report.Status.ObservedGeneration == report.Generation &&
-		meta.IsStatusConditionTrue(report.Status.Conditions, v1alpha1.NodeDevicePluginGone)
+	return listed && capacity.IsZero() && rblnNode.Spec.API == v1alpha1.APIDRA && rblnNode.Status.ObservedGeneration == rblnNode.Generation &&
+		meta.IsStatusConditionTrue(rblnNode.Status.Conditions, v1alpha1.NodeDevicePluginGone)
 }
 
-func (r *reconciler) removeLeftover(ctx context.Context, node *corev1.Node, report *v1alpha1.RBLNNode) error {
-	if !hasLeftover(node, report) {
+func (r *reconciler) removeLeftover(ctx context.Context, node *corev1.Node, rblnNode *v1alpha1.RBLNNode) error {
+	if !hasLeftover(node, rblnNode) {
 		return nil
 	}
 	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q},"status":{"capacity":{%[2]q:null},"allocatable":{%[2]q:null}}}`,

@@ -23,12 +23,12 @@ func TestHasLeftover(t *testing.T) {
 		"remembered": func(_ *corev1.Node, r *v1alpha1.RBLNNode) { r.Status.Conditions[0].Status = metav1.ConditionFalse },
 	} {
 		node := &corev1.Node{Status: corev1.NodeStatus{Capacity: corev1.ResourceList{rbln.Resource: resource.MustParse("0")}}}
-		report := &v1alpha1.RBLNNode{Spec: v1alpha1.RBLNNodeSpec{API: v1alpha1.APIDRA}}
-		report.Status.Conditions = []metav1.Condition{{Type: v1alpha1.NodeDevicePluginGone, Status: metav1.ConditionTrue}}
+		rblnNode := &v1alpha1.RBLNNode{Spec: v1alpha1.RBLNNodeSpec{API: v1alpha1.APIDRA}}
+		rblnNode.Status.Conditions = []metav1.Condition{{Type: v1alpha1.NodeDevicePluginGone, Status: metav1.ConditionTrue}}
 		if spoil != nil {
-			spoil(node, report)
+			spoil(node, rblnNode)
 		}
-		if got := hasLeftover(node, report); got != (spoil == nil) {
+		if got := hasLeftover(node, rblnNode); got != (spoil == nil) {
 			t.Errorf("%s: hasLeftover = %t", name, got)
 		}
 	}

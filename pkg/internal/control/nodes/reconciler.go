@@ -71,18 +71,18 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if err != nil {
 		return reconcile.Result{}, client.IgnoreNotFound(err) // the garbage collector deletes the RBLNNode
 	}
-	report := &v1alpha1.RBLNNode{}
-	if err := r.client.Get(ctx, request.NamespacedName, report); client.IgnoreNotFound(err) != nil {
+	rblnNode := &v1alpha1.RBLNNode{}
+	if err := r.client.Get(ctx, request.NamespacedName, rblnNode); client.IgnoreNotFound(err) != nil {
 		return reconcile.Result{}, fmt.Errorf("read RBLNNode: %w", err)
 	}
 
-	found := presenceOf(node, &report.Status)
-	wanted := metadataOf(node, &report.Status, found)
+	found := presenceOf(node, &rblnNode.Status)
+	wanted := metadataOf(node, &rblnNode.Status, found)
 	recorded, err := kube.ReadRecord(ctx, r.client, r.namespace)
 	if err != nil && !errors.Is(err, kube.ErrBadRecord) { // the policy's status reports that one
 		return reconcile.Result{}, fmt.Errorf("read the recorded choice of API: %w", err)
 	}
-	spec := report.Spec.Migrated()
+	spec := rblnNode.Spec.Migrated()
 	var tooLong bool
 	spec.OutOfService, tooLong = OutOfService(node.Annotations[v1alpha1.OutOfServiceAnnotation], spec.OutOfService)
 	// With a refused policy, or no choice yet, the node keeps its API and workload.
@@ -90,11 +90,11 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	unwanted := found == emptyScan
 	if valid {
 		rules := config.Rules{Spec: &policy.Spec, Capabilities: r.cluster.Capabilities(), Recorded: recorded}
-		if choice := rules.ForNode(node, report.Spec.API); choice.API != "" {
+		if choice := rules.ForNode(node, rblnNode.Spec.API); choice.API != "" {
 			// Together, since the workload gives the API its meaning.
 			spec.API, spec.APIReason, spec.Workload = choice.API, choice.Reason, rules.Workload(node)
 			spec.APIReasonCode = choice.Code
-			if spec.Workload == v1alpha1.WorkloadVMPassthrough && ignoresWorkload(&report.Status) {
+			if spec.Workload == v1alpha1.WorkloadVMPassthrough && ignoresWorkload(&rblnNode.Status) {
 				spec.API, spec.APIReason = v1alpha1.APINone, "the node is for virtual machines, and its agent has yet to be upgraded to serve them"
 				spec.APIReasonCode = ""
 			}
@@ -103,34 +103,34 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 				wanted.annotations[config.KeptAnnotation] = rules.Kept(node, choice.API)
 			}
 		}
-		unwanted = deploy(&policy.Spec, node, report, found, wanted.labels, &spec) || unwanted
+		unwanted = deploy(&policy.Spec, node, rblnNode, found, wanted.labels, &spec) || unwanted
 	}
 	patch := kube.NewNodePatch(node, wanted.labels, wanted.annotations)
 	labelErr := r.label(ctx, node, patch)
 
-	exists := report.UID != ""
-	var reportErr, taintErr error
+	exists := rblnNode.UID != ""
+	var rblnNodeErr, taintErr error
 	// The labels come first, for the pods that select on them.
-	if valid && policy.Spec.Health.RemoveStartupTaint && patch.Empty() && usable(node, report, spec) {
+	if valid && policy.Spec.Health.RemoveStartupTaint && patch.Empty() && usable(node, rblnNode, spec) {
 		taintErr = r.removeStartupTaint(ctx, node)
 	}
-	if tooLong && !unwanted && spec.OutOfService != report.Spec.OutOfService {
+	if tooLong && !unwanted && spec.OutOfService != rblnNode.Spec.OutOfService {
 		r.events.Eventf(node, corev1.EventTypeWarning, "InvalidAnnotation",
 			"The annotation %s is longer than %d characters, so the previous list stays in force: shorten it", v1alpha1.OutOfServiceAnnotation, maxOutOfService)
 	}
 	switch {
 	case unwanted:
-		// The report goes only once the Node is seen to carry its verdict.
+		// The RBLNNode is deleted only once the Node's labels record the outcome, which would otherwise be lost.
 		if exists && patch.Empty() {
-			reportErr = r.remove(ctx, report)
+			rblnNodeErr = r.remove(ctx, rblnNode)
 		}
 	case exists:
-		reportErr = errors.Join(r.removeLeftover(ctx, node, report), r.update(ctx, node, report, spec))
+		rblnNodeErr = errors.Join(r.removeLeftover(ctx, node, rblnNode), r.update(ctx, node, rblnNode, spec))
 	case spec.API != "" && node.DeletionTimestamp == nil && (found == present || AgentCanRun(node, config.AgentTolerations(&policy.Spec))):
 		// Elsewhere, as on a tainted control plane, nobody would ever fill it in.
-		reportErr = r.create(ctx, node, spec)
+		rblnNodeErr = r.create(ctx, node, spec)
 	}
-	return reconcile.Result{}, errors.Join(labelErr, taintErr, reportErr)
+	return reconcile.Result{}, errors.Join(labelErr, taintErr, rblnNodeErr)
 }
 
 // ignoresWorkload reports whether the status is from an agent that does not know of workloads. Such an agent
@@ -165,31 +165,31 @@ func ownedBy(node *corev1.Node) []metav1.OwnerReference {
 }
 
 func (r *reconciler) create(ctx context.Context, node *corev1.Node, spec v1alpha1.RBLNNodeSpec) error {
-	report := &v1alpha1.RBLNNode{ObjectMeta: metav1.ObjectMeta{Name: node.Name, OwnerReferences: ownedBy(node)}, Spec: spec}
-	if err := r.client.Create(ctx, report); client.IgnoreAlreadyExists(err) != nil {
+	rblnNode := &v1alpha1.RBLNNode{ObjectMeta: metav1.ObjectMeta{Name: node.Name, OwnerReferences: ownedBy(node)}, Spec: spec}
+	if err := r.client.Create(ctx, rblnNode); client.IgnoreAlreadyExists(err) != nil {
 		return fmt.Errorf("create RBLNNode: %w", err)
 	}
 	return nil
 }
 
 // update also follows a Node that registered again under a new UID.
-func (r *reconciler) update(ctx context.Context, node *corev1.Node, report *v1alpha1.RBLNNode, spec v1alpha1.RBLNNodeSpec) error {
+func (r *reconciler) update(ctx context.Context, node *corev1.Node, rblnNode *v1alpha1.RBLNNode, spec v1alpha1.RBLNNodeSpec) error {
 	owners := ownedBy(node)
-	if report.Spec == spec && equality.Semantic.DeepEqual(report.OwnerReferences, owners) {
+	if rblnNode.Spec == spec && equality.Semantic.DeepEqual(rblnNode.OwnerReferences, owners) {
 		return nil
 	}
-	before := client.MergeFrom(report.DeepCopy())
-	report.Spec, report.OwnerReferences = spec, owners
-	if err := r.client.Patch(ctx, report, before); client.IgnoreNotFound(err) != nil {
+	before := client.MergeFrom(rblnNode.DeepCopy())
+	rblnNode.Spec, rblnNode.OwnerReferences = spec, owners
+	if err := r.client.Patch(ctx, rblnNode, before); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("write RBLNNode: %w", err)
 	}
 	log.FromContext(ctx).Info("Updated RBLNNode", "workload", spec.Workload, "api", spec.API, "reason", spec.APIReason)
 	return nil
 }
 
-// remove deletes the report as it was read: a newer one may name NPUs or holders, and brings its own event.
-func (r *reconciler) remove(ctx context.Context, report *v1alpha1.RBLNNode) error {
-	err := r.client.Delete(ctx, report, client.Preconditions{UID: &report.UID, ResourceVersion: &report.ResourceVersion})
+// remove deletes the RBLNNode only as it was read: a newer version may name NPUs or holders, and brings its own event.
+func (r *reconciler) remove(ctx context.Context, rblnNode *v1alpha1.RBLNNode) error {
+	err := r.client.Delete(ctx, rblnNode, client.Preconditions{UID: &rblnNode.UID, ResourceVersion: &rblnNode.ResourceVersion})
 	if client.IgnoreNotFound(err) != nil && !apierrors.IsConflict(err) {
 		return fmt.Errorf("delete RBLNNode: %w", err)
 	}

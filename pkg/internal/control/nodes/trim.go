@@ -84,9 +84,9 @@ func onlyStates(containers []corev1.ContainerStatus) []corev1.ContainerStatus {
 	return containers
 }
 
-func trimRBLNNode(report *v1alpha1.RBLNNode) {
-	status := &report.Status
-	report.ManagedFields, report.Spec.APIReason = nil, kube.Intern(report.Spec.APIReason)
+func trimRBLNNode(rblnNode *v1alpha1.RBLNNode) {
+	status := &rblnNode.Status
+	rblnNode.ManagedFields, rblnNode.Spec.APIReason = nil, kube.Intern(rblnNode.Spec.APIReason)
 	status.Holders = slices.Clone(status.Holders)
 	for i := range status.Holders {
 		holder := &status.Holders[i]

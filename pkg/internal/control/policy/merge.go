@@ -119,7 +119,8 @@ func envSources(spec *v1beta1.RBLNClusterPolicySpec) []envSource {
 // settingsEnv returns the variables that stand for settings, and the users' own, which win. Each name is there once.
 func settingsEnv(spec *v1beta1.RBLNClusterPolicySpec) (env []corev1.EnvVar) {
 	setting := func(name, value string) {
-		if value = strings.TrimSpace(value); value != "" {
+		value = strings.TrimSpace(value)
+		if value != "" {
 			env = append(env, literal(name, value))
 		}
 	}

@@ -178,10 +178,10 @@ func (r *reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 
 	status := activeStatus(active, seen)
 	r.fleet.PolicyPass(metrics.OutcomeOf(seen.invalid == nil && seen.applyErr == nil, status.State == v1beta1.StateReady), status.Workloads)
-	errs := []error{seen.applyErr, r.report(ctx, active, status)}
+	errs := []error{seen.applyErr, r.writeStatus(ctx, active, status)}
 	for i := range policies.Items {
 		if policy := &policies.Items[i]; policy != active && policy.DeletionTimestamp == nil {
-			errs = append(errs, r.report(ctx, policy, ignoredStatus(policy, active)))
+			errs = append(errs, r.writeStatus(ctx, policy, ignoredStatus(policy, active)))
 		}
 	}
 	if err := errors.Join(errs...); err != nil || seen.mapping != mappingDropped {
@@ -199,7 +199,7 @@ func (r *reconciler) record(ctx context.Context, rules config.Rules) (config.Cho
 	return kube.MakeRecord(ctx, r.client, r.install.Namespace, rules)
 }
 
-func (r *reconciler) report(ctx context.Context, policy *v1beta1.RBLNClusterPolicy, status v1beta1.RBLNClusterPolicyStatus) error {
+func (r *reconciler) writeStatus(ctx context.Context, policy *v1beta1.RBLNClusterPolicy, status v1beta1.RBLNClusterPolicyStatus) error {
 	if equality.Semantic.DeepEqual(policy.Status, status) {
 		return nil
 	}

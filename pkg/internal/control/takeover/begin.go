@@ -121,11 +121,11 @@ func keepDriverSets(ctx context.Context, c client.Client, release Release) error
 }
 
 // edit reads an object, if it is there, and writes what change does to it.
-func edit(ctx context.Context, c client.Client, object client.Object, change func()) error {
+func edit(ctx context.Context, c client.Client, object client.Object, plannedUpgrade func()) error {
 	err := c.Get(ctx, client.ObjectKeyFromObject(object), object)
 	if err == nil {
 		before := client.MergeFrom(object.DeepCopyObject().(client.Object))
-		change()
+		plannedUpgrade()
 		err = c.Patch(ctx, object, before)
 	}
 	if client.IgnoreNotFound(err) != nil {

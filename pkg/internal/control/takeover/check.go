@@ -28,8 +28,8 @@ const (
 	maxNamed = 100
 )
 
-// change is the upgrade that is judged.
-type change struct {
+// plannedUpgrade is the Helm upgrade that Check examines.
+type plannedUpgrade struct {
 	// rules and drivers are as they would be afterwards.
 	rules   config.Rules
 	drivers []v1alpha1.RBLNDriver
@@ -43,7 +43,7 @@ type change struct {
 // The policy is the one that the upgrade would apply, and the drivers a list of its RBLNDrivers, both in JSON.
 func Check(ctx context.Context, restConfig *rest.Config, release Release, policyJSON, driversJSON string) error {
 	var wanted v1beta1.RBLNClusterPolicy
-	ch := change{rules: config.Rules{Spec: &wanted.Spec}, namespace: release.Namespace}
+	ch := plannedUpgrade{rules: config.Rules{Spec: &wanted.Spec}, namespace: release.Namespace}
 	if err := cmp.Or(json.Unmarshal([]byte(policyJSON), &wanted), json.Unmarshal([]byte(driversJSON), &ch.drivers)); err != nil {
 		return fmt.Errorf("decode the new policy and drivers: %w", err)
 	}
@@ -69,10 +69,10 @@ func Check(ctx context.Context, restConfig *rest.Config, release Release, policy
 	if err := c.List(ctx, &live); err != nil {
 		return fmt.Errorf("list RBLNDrivers: %w", err)
 	}
-	// Those written by hand stay.
+	// RBLNDrivers that Helm does not own survive the upgrade.
 	ch.drivers = append(ch.drivers, slices.DeleteFunc(live.Items, func(d v1alpha1.RBLNDriver) bool { return release.owns(&d) })...)
 
-	problems, err := ch.survey(ctx, c)
+	problems, err := ch.findProblems(ctx, c)
 	if err != nil || len(problems) == 0 {
 		return err
 	}
@@ -80,8 +80,8 @@ func Check(ctx context.Context, restConfig *rest.Config, release Release, policy
 	return fmt.Errorf("not taking over, because:\n  %s\nNothing has been changed. Change the values or let those pods end, and upgrade again", strings.Join(prose.Few(problems, maxNamed), "\n  "))
 }
 
-// survey goes page by page, so that thousands of nodes fit in the hook's memory limit.
-func (ch change) survey(ctx context.Context, c client.Reader) (problems []string, err error) {
+// findProblems goes page by page, so that thousands of nodes fit in the hook's memory limit.
+func (ch plannedUpgrade) findProblems(ctx context.Context, c client.Reader) (problems []string, err error) {
 	var mu sync.Mutex
 	for page, err := range kube.Pages[corev1.NodeList](ctx, c, pageSize, client.MatchingLabels{config.PresentLabel: "true"}) {
 		if err != nil {
@@ -102,7 +102,7 @@ func (ch change) survey(ctx context.Context, c client.Reader) (problems []string
 				}
 				mu.Lock()
 				defer mu.Unlock()
-				problems = append(problems, ch.judge(node, held, pods.Items)...)
+				problems = append(problems, ch.problemsOn(node, held, pods.Items)...)
 				return nil
 			})
 		}

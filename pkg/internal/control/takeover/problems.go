@@ -21,8 +21,8 @@ import (
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
-// judge returns a line for the node if it is in the way, and one for each of its holders that is.
-func (ch change) judge(node *corev1.Node, held []kube.Holder, pods []corev1.Pod) (problems []string) {
+// problemsOn returns a line for the node if it blocks the takeover, and a line for each holder that blocks it.
+func (ch plannedUpgrade) problemsOn(node *corev1.Node, held []kube.Holder, pods []corev1.Pod) (problems []string) {
 	driverPods := slices.DeleteFunc(slices.Clone(pods), func(pod corev1.Pod) bool { return pod.Namespace != ch.namespace || !isVendorsDriver(&pod) })
 	if why := upgrading(node, driverPods); why != "" {
 		problems = append(problems, fmt.Sprintf("node %s is in a driver upgrade (%s): let the vendor's operator finish it", node.Name, why))
@@ -62,7 +62,7 @@ func upgrading(node *corev1.Node, driverPods []corev1.Pod) string {
 	return labels.Set(paused).String()
 }
 
-func (ch change) agentProblem(node *corev1.Node, pods []corev1.Pod) string {
+func (ch plannedUpgrade) agentProblem(node *corev1.Node, pods []corev1.Pod) string {
 	switch {
 	case node.Labels[config.SkipLabel] == "true":
 		return "would have no agent: the node has the label " + config.SkipLabel + "=true"
@@ -73,14 +73,14 @@ func (ch change) agentProblem(node *corev1.Node, pods []corev1.Pod) string {
 	case ch.rules.Workload(node) != v1alpha1.WorkloadContainer:
 		return "is on a node that would serve virtual machines: keep workloadType as it is"
 	}
-	if err := policy.RoomForAgent(ch.rules.Spec, node, pods); err != nil {
+	if err := policy.AgentFitsOnNode(ch.rules.Spec, node, pods); err != nil {
 		return "could be preempted, because " + err.Error()
 	}
 	return ""
 }
 
 // driverProblems says why the node would lose its driver pod, or why that would be replaced.
-func (ch change) driverProblems(node *corev1.Node, driverPods []corev1.Pod) (lost, replaced string) {
+func (ch plannedUpgrade) driverProblems(node *corev1.Node, driverPods []corev1.Pod) (lost, replaced string) {
 	upgrades := ch.rules.Spec.Driver.UpgradePolicy
 	for i := range driverPods {
 		pod := &driverPods[i]
@@ -114,7 +114,7 @@ func deviceProblem(node *corev1.Node, hold kube.Hold) string {
 	return ""
 }
 
-func (ch change) apiProblem(node *corev1.Node, hold kube.Hold) string {
+func (ch plannedUpgrade) apiProblem(node *corev1.Node, hold kube.Hold) string {
 	spec, used := ch.rules.Spec, v1alpha1.APIDRA
 	if hold.ByPlugin {
 		used = v1alpha1.APIDevicePlugin

@@ -18,7 +18,7 @@ import (
 
 // scene is a safe takeover of one node, with the vendor's driver pod and a holder.
 type scene struct {
-	change
+	plannedUpgrade
 	node      *corev1.Node
 	held      []kube.Holder
 	driverPod *corev1.Pod
@@ -46,9 +46,9 @@ func TestJudge(t *testing.T) {
 	}
 	label := func(key, value string) func(*scene) { return func(s *scene) { s.node.Labels[key] = value } }
 	for _, tc := range []struct {
-		name   string
-		change func(*scene)
-		want   string
+		name           string
+		plannedUpgrade func(*scene)
+		want           string
 	}{
 		{"device plugin", func(*scene) {}, ""},
 		{"DRA", func(s *scene) { s.claim("rbln12") }, ""},
@@ -90,7 +90,7 @@ func TestJudge(t *testing.T) {
 		spec.Driver.UpgradePolicy = &v1beta1.UpgradePolicy{AutoUpgrade: true}
 		s := &scene{
 			driverPod: driverPod.DeepCopy(),
-			change: change{
+			plannedUpgrade: plannedUpgrade{
 				rules: config.Rules{Spec: spec, Capabilities: config.Capabilities{DRA: true}}, draDriver: "npu",
 				drivers: []v1alpha1.RBLNDriver{{ObjectMeta: metav1.ObjectMeta{Name: "d"}, Spec: v1alpha1.RBLNDriverSpec{Registry: "mirror.test", Image: "r/driver", Version: "3"}}},
 			},
@@ -102,8 +102,8 @@ func TestJudge(t *testing.T) {
 				Holds: []kube.Hold{{ByPlugin: true, Name: rbln.Resource}},
 			}},
 		}
-		tc.change(s)
-		if got := strings.Join(s.judge(s.node, s.held, []corev1.Pod{*s.driverPod}), "\n"); !strings.Contains(got, tc.want) || tc.want == "" && got != "" {
+		tc.plannedUpgrade(s)
+		if got := strings.Join(s.problemsOn(s.node, s.held, []corev1.Pod{*s.driverPod}), "\n"); !strings.Contains(got, tc.want) || tc.want == "" && got != "" {
 			t.Errorf("%s: %q, want %q", tc.name, got, tc.want)
 		}
 	}

@@ -50,12 +50,12 @@ func (u *Uninstaller) drain(ctx context.Context) error {
 // WithdrawAll withdraws every node that is not withdrawn yet, and returns the nodes that are worth waiting for. It is
 // repeated, since the controller still runs: it may add a node, or end a withdrawal of its own.
 func (u *Uninstaller) WithdrawAll(ctx context.Context) (pending []string, err error) {
-	reports, err := u.reports(ctx)
+	rblnNodes, err := u.listRBLNNodes(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if err := each(reports, func(report *v1alpha1.RBLNNode) error {
-		return u.changeWithdrawal(ctx, report, v1alpha1.WithdrawalNone, u.code)
+	if err := each(rblnNodes, func(rblnNode *v1alpha1.RBLNNode) error {
+		return u.changeWithdrawal(ctx, rblnNode, v1alpha1.WithdrawalNone, u.code)
 	}); err != nil {
 		return nil, err
 	}
@@ -69,16 +69,16 @@ func (u *Uninstaller) WithdrawAll(ctx context.Context) (pending []string, err er
 	}
 	var busy []*v1alpha1.RBLNNode
 	waiting := map[string]string{}
-	for _, report := range reports {
-		condition := meta.FindStatusCondition(report.Status.Conditions, v1alpha1.NodeWithdrawn)
+	for _, rblnNode := range rblnNodes {
+		condition := meta.FindStatusCondition(rblnNode.Status.Conditions, v1alpha1.NodeWithdrawn)
 		switch {
-		case !running[report.Name]:
-		case condition == nil || report.Status.ObservedGeneration != report.Generation:
-			waiting[report.Name] = "its agent has not answered"
+		case !running[rblnNode.Name]:
+		case condition == nil || rblnNode.Status.ObservedGeneration != rblnNode.Generation:
+			waiting[rblnNode.Name] = "its agent has not answered"
 		case condition.Status != metav1.ConditionTrue:
-			waiting[report.Name] = condition.Message
-			if len(report.Status.Holders) > 0 {
-				busy = append(busy, report)
+			waiting[rblnNode.Name] = condition.Message
+			if len(rblnNode.Status.Holders) > 0 {
+				busy = append(busy, rblnNode)
 			}
 		}
 	}
@@ -101,10 +101,10 @@ func (u *Uninstaller) WithdrawAll(ctx context.Context) (pending []string, err er
 
 // liftFence also lifts what an uninstall that was killed has left.
 func (u *Uninstaller) liftWithdrawals(ctx context.Context) error {
-	reports, err := u.reports(ctx)
+	rblnNodes, err := u.listRBLNNodes(ctx)
 	if err == nil {
-		err = each(reports, func(report *v1alpha1.RBLNNode) error {
-			return u.changeWithdrawal(ctx, report, u.code, v1alpha1.WithdrawalNone)
+		err = each(rblnNodes, func(rblnNode *v1alpha1.RBLNNode) error {
+			return u.changeWithdrawal(ctx, rblnNode, u.code, v1alpha1.WithdrawalNone)
 		})
 	}
 	if err != nil {
@@ -113,20 +113,20 @@ func (u *Uninstaller) liftWithdrawals(ctx context.Context) error {
 	return nil
 }
 
-func (u *Uninstaller) changeWithdrawal(ctx context.Context, report *v1alpha1.RBLNNode, from, to v1alpha1.WithdrawalCode) (err error) {
-	if report.Spec.Migrated().WithdrawalCode == from {
-		report.Generation, err = kube.Withdraw(ctx, u.client, report.Name, to)
+func (u *Uninstaller) changeWithdrawal(ctx context.Context, rblnNode *v1alpha1.RBLNNode, from, to v1alpha1.WithdrawalCode) (err error) {
+	if rblnNode.Spec.Migrated().WithdrawalCode == from {
+		rblnNode.Generation, err = kube.Withdraw(ctx, u.client, rblnNode.Name, to)
 	}
 	return err
 }
 
 // checkHolders refuses if pods hold NPUs, or only warns if forced.
 func (u *Uninstaller) checkHolders(ctx context.Context) error {
-	reports, err := u.reports(ctx)
+	rblnNodes, err := u.listRBLNNodes(ctx)
 	if err != nil {
 		return err
 	}
-	held, err := u.holders(ctx, reports)
+	held, err := u.holders(ctx, rblnNodes)
 	if err != nil || len(held) == 0 {
 		return err
 	}
@@ -150,15 +150,15 @@ func (p podsByNode) lines() (lines []string) {
 	return lines
 }
 
-func (u *Uninstaller) holders(ctx context.Context, reports []*v1alpha1.RBLNNode) (podsByNode, error) {
+func (u *Uninstaller) holders(ctx context.Context, rblnNodes []*v1alpha1.RBLNNode) (podsByNode, error) {
 	var mu sync.Mutex
 	held := podsByNode{}
-	err := each(reports, func(report *v1alpha1.RBLNNode) error {
-		found, err := kube.FindHolders(ctx, u.client, report.Name, u.DriverName)
+	err := each(rblnNodes, func(rblnNode *v1alpha1.RBLNNode) error {
+		found, err := kube.FindHolders(ctx, u.client, rblnNode.Name, u.DriverName)
 		mu.Lock()
 		defer mu.Unlock()
 		for _, holder := range found {
-			held[report.Name] = append(held[report.Name], holder.Pod.Namespace+"/"+holder.Pod.Name)
+			held[rblnNode.Name] = append(held[rblnNode.Name], holder.Pod.Namespace+"/"+holder.Pod.Name)
 		}
 		return err
 	})
@@ -190,10 +190,10 @@ func (u *Uninstaller) refuse(ctx context.Context, held podsByNode) error {
 
 // HoldingPods describes each pod that holds an NPU, as "namespace/name on node".
 func (u *Uninstaller) HoldingPods(ctx context.Context) ([]string, error) {
-	reports, err := u.reports(ctx)
+	rblnNodes, err := u.listRBLNNodes(ctx)
 	if err != nil {
 		return nil, err
 	}
-	held, err := u.holders(ctx, reports)
+	held, err := u.holders(ctx, rblnNodes)
 	return held.lines(), err
 }

@@ -20,7 +20,7 @@ import (
 // CleanNodes patches every Node that strip changes.
 func (u *Uninstaller) CleanNodes(ctx context.Context, strip func(*corev1.Node) bool) error {
 	u.say("Removing labels, annotations and taints")
-	all, err := u.nodes(ctx)
+	all, err := u.listNodes(ctx)
 	if err != nil {
 		return err
 	}

@@ -116,14 +116,15 @@ func (u *Uninstaller) ReadCluster(ctx context.Context) error {
 	if err := u.client.List(ctx, &policies); kube.IgnoreAbsent(err) != nil {
 		return fmt.Errorf("list policies: %w", err)
 	}
-	if u.policy = config.ActivePolicy(policies.Items); u.policy != nil {
+	u.policy = config.ActivePolicy(policies.Items)
+	if u.policy != nil {
 		if namespace := u.policy.Status.Namespace; namespace != "" && namespace != u.Namespace {
 			return fmt.Errorf("the operator runs in the namespace %s, not %s: pass --namespace %[1]s", namespace, u.Namespace)
 		}
 		u.DriverName = u.policy.Spec.DRAKubeletPlugin.DriverName
 		u.Force = u.Force || strings.EqualFold(strings.TrimSpace(u.policy.Annotations[forceAnnotation]), "true")
 	}
-	all, err := u.nodes(ctx)
+	all, err := u.listNodes(ctx)
 	for _, node := range all {
 		if kube.NodeIsDown(node) {
 			u.down[node.Name] = true
@@ -132,8 +133,8 @@ func (u *Uninstaller) ReadCluster(ctx context.Context) error {
 	return err
 }
 
-// nodes returns the Nodes, trimmed page by page so that thousands fit in the controller's memory limit.
-func (u *Uninstaller) nodes(ctx context.Context) (all []*corev1.Node, err error) {
+// listNodes returns the Nodes, trimmed page by page so that thousands fit in the controller's memory limit.
+func (u *Uninstaller) listNodes(ctx context.Context) (all []*corev1.Node, err error) {
 	for page, err := range kube.Pages[corev1.NodeList](ctx, u.client, pageSize) {
 		if err != nil {
 			return nil, fmt.Errorf("list nodes: %w", err)
@@ -149,8 +150,8 @@ func (u *Uninstaller) nodes(ctx context.Context) (all []*corev1.Node, err error)
 	return all, nil
 }
 
-// reports is nodes for RBLNNodes.
-func (u *Uninstaller) reports(ctx context.Context) (all []*v1alpha1.RBLNNode, err error) {
+// listRBLNNodes returns the RBLNNodes, trimmed in the same way as listNodes trims Nodes.
+func (u *Uninstaller) listRBLNNodes(ctx context.Context) (all []*v1alpha1.RBLNNode, err error) {
 	for page, err := range kube.Pages[v1alpha1.RBLNNodeList](ctx, u.client, pageSize) {
 		if kube.IgnoreAbsent(err) != nil {
 			return nil, fmt.Errorf("list RBLNNodes: %w", err)

@@ -18,9 +18,9 @@ import (
 )
 
 // spec returns the RBLNNode's spec with the plan's withdrawal and permit.
-func (p *plan) spec(f *facts) v1alpha1.RBLNNodeSpec {
-	spec := f.report.Spec
-	if f.report.UID == "" {
+func (p *plan) spec(f *nodeState) v1alpha1.RBLNNodeSpec {
+	spec := f.rblnNode.Spec
+	if f.rblnNode.UID == "" {
 		return spec
 	}
 	kube.SyncWithdrawal(&spec, v1alpha1.WithdrawalDriverUpgrade, p.withdraw)
@@ -29,12 +29,12 @@ func (p *plan) spec(f *facts) v1alpha1.RBLNNodeSpec {
 }
 
 // onlyRecords says that a plan changes nothing but, perhaps, the Node's label and annotations.
-func (p *plan) onlyRecords(f *facts) bool {
-	return p.spec(f) == f.report.Spec && p.taint == f.tainted() && len(p.evict)+len(p.remove) == 0 && !p.reboot
+func (p *plan) onlyRecords(f *nodeState) bool {
+	return p.spec(f) == f.rblnNode.Spec && p.taint == f.tainted() && len(p.evict)+len(p.remove) == 0 && !p.reboot
 }
 
 // apply is the one place that writes. The Node goes before the RBLNNode, whose spec follows from it.
-func (r *reconciler) apply(ctx context.Context, f *facts, p plan) error {
+func (r *reconciler) apply(ctx context.Context, f *nodeState, p plan) error {
 	if len(p.evict) > 0 {
 		if refusals := r.evict(ctx, p.evict); len(refusals) > 0 {
 			p.progress.message = "cannot evict: " + some(refusals, "; ")
@@ -52,10 +52,10 @@ func (r *reconciler) apply(ctx context.Context, f *facts, p plan) error {
 	if err := r.record(ctx, f, p); err != nil {
 		return err
 	}
-	if spec := p.spec(f); spec != f.report.Spec {
-		report := f.report.DeepCopy()
-		report.Spec = spec
-		if err := r.client.Patch(ctx, report, client.MergeFrom(f.report)); client.IgnoreNotFound(err) != nil {
+	if spec := p.spec(f); spec != f.rblnNode.Spec {
+		rblnNode := f.rblnNode.DeepCopy()
+		rblnNode.Spec = spec
+		if err := r.client.Patch(ctx, rblnNode, client.MergeFrom(f.rblnNode)); client.IgnoreNotFound(err) != nil {
 			return fmt.Errorf("write RBLNNode: %w", err)
 		}
 	}
@@ -72,7 +72,7 @@ func (r *reconciler) apply(ctx context.Context, f *facts, p plan) error {
 
 // patch returns what brings the Node to the plan. Its resource version keeps it from undoing a newer
 // state, or someone's change to the taints.
-func (p *plan) patch(f *facts) kube.NodePatch {
+func (p *plan) patch(f *nodeState) kube.NodePatch {
 	annotations := p.progress.annotations()
 	annotations[enabledAnnotation] = ""
 	if p.enabled {
@@ -92,7 +92,7 @@ func (p *plan) patch(f *facts) kube.NodePatch {
 	return patch
 }
 
-func (r *reconciler) record(ctx context.Context, f *facts, p plan) error {
+func (r *reconciler) record(ctx context.Context, f *nodeState, p plan) error {
 	patch := p.patch(f)
 	if patch.Empty() {
 		return nil
@@ -116,16 +116,16 @@ type nodeEvent struct{ kind, reason, note string }
 func eventsOf(before, after progress, version string) (all []nodeEvent) {
 	switch {
 	case before.state == after.state:
-	case after.state == closing:
+	case after.state == stateCordonRequired:
 		all = append(all, nodeEvent{corev1.EventTypeNormal, "DriverUpgradeStarted", "Moving to driver version " + version})
-	case before.step() == draining && after.state == restarting:
+	case before.step() == stateDrain && after.state == statePodRestart:
 		all = append(all, nodeEvent{corev1.EventTypeNormal, "NodeDrained", "Drained for the driver upgrade"})
-	case after.state == failed:
-		if after.failedIn == draining {
+	case after.state == stateFailed:
+		if after.failedIn == stateDrain {
 			all = append(all, nodeEvent{corev1.EventTypeWarning, "NodeDrainFailed", after.message})
 		}
 		all = append(all, nodeEvent{corev1.EventTypeWarning, "DriverUpgradeFailed", after.message})
-	case before.state == reopening && after.state == done:
+	case before.state == stateUncordonRequired && after.state == stateDone:
 		all = append(all, nodeEvent{corev1.EventTypeNormal, "DriverUpgradeCompleted", "Reopened with driver version " + version})
 	}
 	return all

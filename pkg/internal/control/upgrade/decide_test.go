@@ -19,20 +19,20 @@ import (
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
-type change = func(*facts)
+type change = func(*nodeState)
 
 // serving returns a node that runs driver "old" and is wanted on "new", with autoUpgrade on.
-func serving() *facts {
-	f := &facts{
-		now: time.Unix(1_000_000, 0), rules: rulesOf(&v1beta1.UpgradePolicy{AutoUpgrade: true}),
+func serving() *nodeState {
+	f := &nodeState{
+		now: time.Unix(1_000_000, 0), upgradePolicy: upgradePolicyOf(&v1beta1.UpgradePolicy{AutoUpgrade: true}),
 		wanted: driver{"new", "new", "first"}, smd: driver{"", "new", "first"},
-		node:   &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n", Labels: map[string]string{}, Annotations: map[string]string{}}},
-		report: &v1alpha1.RBLNNode{ObjectMeta: metav1.ObjectMeta{UID: "r"}},
-		pods:   make([]corev1.Pod, 2),
+		node:     &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n", Labels: map[string]string{}, Annotations: map[string]string{}}},
+		rblnNode: &v1alpha1.RBLNNode{ObjectMeta: metav1.ObjectMeta{UID: "r"}},
+		pods:     make([]corev1.Pod, 2),
 	}
 	f.node.Labels[driverpool.OwnerLabel], f.node.Labels[driverpool.DeploySMDLabel] = "main", "true"
 	f.node.Status.NodeInfo.BootID = "boot"
-	f.report.Status = v1alpha1.RBLNNodeStatus{BootID: "boot", Healthy: 8, Conditions: []metav1.Condition{
+	f.rblnNode.Status = v1alpha1.RBLNNodeStatus{BootID: "boot", Healthy: 8, Conditions: []metav1.Condition{
 		{Type: v1alpha1.NodeValidated, Status: metav1.ConditionTrue},
 		{Type: v1alpha1.NodeWithdrawn, Status: metav1.ConditionFalse, Message: "process 42"},
 	}}
@@ -50,7 +50,7 @@ func ourPod(name, component, id string) corev1.Pod {
 }
 
 func driverPod(id string, ready bool) change {
-	return func(f *facts) {
+	return func(f *nodeState) {
 		if f.pods[0] = ourPod(id, rbln.Driver, id); ready {
 			f.pods[0].Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
 		}
@@ -58,14 +58,14 @@ func driverPod(id string, ready bool) change {
 }
 
 func loaded(id string) change {
-	return func(f *facts) {
-		f.report.Status.Driver = v1alpha1.NodeDriver{Source: v1alpha1.DriverFromContainer, ID: id, Version: id}
+	return func(f *nodeState) {
+		f.rblnNode.Status.Driver = v1alpha1.NodeDriver{Source: v1alpha1.DriverFromContainer, ID: id, Version: id}
 	}
 }
 
 func recorded(p progress) change {
-	return func(f *facts) {
-		p.target, p.healthy, p.since, f.report.Spec.Withdrawal = "new", 8, f.now.Unix(), v1alpha1.WithdrawalDriverUpgrade.Sentence()
+	return func(f *nodeState) {
+		p.target, p.healthy, p.since, f.rblnNode.Spec.Withdrawal = "new", 8, f.now.Unix(), v1alpha1.WithdrawalDriverUpgrade.Sentence()
 		if p.failedIn.in(preparing...) {
 			p.failedWith = f.circumstances(p.failedIn)
 		}
@@ -74,11 +74,11 @@ func recorded(p progress) change {
 }
 
 func in(s state) change            { return recorded(progress{state: s}) }
-func failedIn(s state) change      { return recorded(progress{state: failed, failedIn: s}) }
+func failedIn(s state) change      { return recorded(progress{state: stateFailed, failedIn: s}) }
 func booting(s state) change       { return recorded(progress{state: s, bootID: "boot", rebootPod: "boot"}) }
-func later(d time.Duration) change { return func(f *facts) { f.now = f.now.Add(d) } }
+func later(d time.Duration) change { return func(f *nodeState) { f.now = f.now.Add(d) } }
 func waitingIn(reason string) change {
-	return func(f *facts) {
+	return func(f *nodeState) {
 		f.pods[0].Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: reason}}}}
 	}
 }
@@ -95,12 +95,12 @@ func workload(name, owner string, emptyDir bool) *corev1.Pod {
 }
 
 func holder(name, owner string, emptyDir bool) change {
-	return func(f *facts) { f.workloads.holders = append(f.workloads.holders, workload(name, owner, emptyDir)) }
+	return func(f *nodeState) { f.workloads.holders = append(f.workloads.holders, workload(name, owner, emptyDir)) }
 }
 
 func drained(name, owner string, emptyDir bool) change {
-	return func(f *facts) {
-		f.rules.drain, f.workloads.drained = true, append(f.workloads.drained, workload(name, owner, emptyDir))
+	return func(f *nodeState) {
+		f.upgradePolicy.drain, f.workloads.drained = true, append(f.workloads.drained, workload(name, owner, emptyDir))
 	}
 }
 
@@ -128,45 +128,45 @@ func summary(p plan) string {
 
 func TestDecide(t *testing.T) {
 	var (
-		slot      = func(f *facts) { f.slot = true }
-		off       = func(f *facts) { f.rules.auto = false }
-		back      = func(f *facts) { f.wanted, f.smd = driver{"old", "old", "first"}, driver{"", "old", "first"} }
-		skip      = func(f *facts) { f.node.Labels[skipLabel] = "True" }
-		request   = func(f *facts) { f.node.Annotations[requestedAnnotation] = "true" }
-		withdrawn = func(f *facts) { f.report.Status.Conditions[1].Status = metav1.ConditionTrue }
-		invalid   = func(f *facts) { f.report.Status.Conditions[0].Status = metav1.ConditionFalse }
-		stale     = func(f *facts) { f.report.Generation++ }
-		rebooted  = func(f *facts) { f.node.Status.NodeInfo.BootID = "next" }
-		noModule  = func(f *facts) { f.report.Status.Driver = v1alpha1.NodeDriver{Source: v1alpha1.DriverFromNowhere} }
-		noPod     = func(f *facts) { f.pods[0] = corev1.Pod{} }
-		lostChip  = func(f *facts) { f.report.Status.Healthy-- }
-		reboots   = func(f *facts) { f.rules.reboot = true }
-		job       = func(f *facts) { f.workloads.jobs = []*corev1.Pod{workload("job", "Job", false)} }
-		down      = func(f *facts) {
+		slot      = func(f *nodeState) { f.slot = true }
+		off       = func(f *nodeState) { f.upgradePolicy.auto = false }
+		back      = func(f *nodeState) { f.wanted, f.smd = driver{"old", "old", "first"}, driver{"", "old", "first"} }
+		skip      = func(f *nodeState) { f.node.Labels[skipLabel] = "True" }
+		request   = func(f *nodeState) { f.node.Annotations[requestedAnnotation] = "true" }
+		withdrawn = func(f *nodeState) { f.rblnNode.Status.Conditions[1].Status = metav1.ConditionTrue }
+		invalid   = func(f *nodeState) { f.rblnNode.Status.Conditions[0].Status = metav1.ConditionFalse }
+		stale     = func(f *nodeState) { f.rblnNode.Generation++ }
+		rebooted  = func(f *nodeState) { f.node.Status.NodeInfo.BootID = "next" }
+		noModule  = func(f *nodeState) { f.rblnNode.Status.Driver = v1alpha1.NodeDriver{Source: v1alpha1.DriverFromNowhere} }
+		noPod     = func(f *nodeState) { f.pods[0] = corev1.Pod{} }
+		lostChip  = func(f *nodeState) { f.rblnNode.Status.Healthy-- }
+		reboots   = func(f *nodeState) { f.upgradePolicy.reboot = true }
+		job       = func(f *nodeState) { f.workloads.jobs = []*corev1.Pod{workload("job", "Job", false)} }
+		down      = func(f *nodeState) {
 			f.node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionUnknown}}
 		}
-		upgraded = func(f *facts) {
+		upgraded = func(f *nodeState) {
 			loaded("new")(f)
 			driverPod("new", true)(f)
 			withdrawn(f)
 			f.pods[1] = ourPod("smd", rbln.SMD, "new")
 			f.pods[1].Status.Conditions = f.pods[0].Status.Conditions
 		}
-		noSet  = func(f *facts) { f.wanted = driver{} }
-		edited = func(f *facts) { f.wanted.template, f.smd.template = "second", "second" }
-		noRoom = func(f *facts) {
+		noSet  = func(f *nodeState) { f.wanted = driver{} }
+		edited = func(f *nodeState) { f.wanted.template, f.smd.template = "second", "second" }
+		noRoom = func(f *nodeState) {
 			f.pods[0].Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse}}
 		}
-		smdCrashes = func(f *facts) {
+		smdCrashes = func(f *nodeState) {
 			f.pods[1].Status.Conditions = nil
 			f.pods[1].Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff"}}}}
 		}
 		foreign = func(version string) change {
-			return func(f *facts) { loaded("")(f); f.report.Status.DriverVersion = version }
+			return func(f *nodeState) { loaded("")(f); f.rblnNode.Status.DriverVersion = version }
 		}
 		noPull    = waitingIn("ImagePullBackOff")
 		rebootPod = func(exit int32) change {
-			return func(f *facts) {
+			return func(f *nodeState) {
 				pod := ourPod("boot", rbln.Reboot, "")
 				pod.Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: exit}}}}
 				f.pods = append(f.pods, pod)
@@ -184,7 +184,7 @@ func TestDecide(t *testing.T) {
 		{"same driver, pod deleted", []change{back, noPod, invalid}, "upgrade-done", ""},
 		{"first install", []change{noModule, waiter, slot}, "", ""},
 		{"first install of a withdrawn version", []change{noModule, slot}, "cordon-required closed", ""},
-		{"host driver", []change{slot, func(f *facts) { f.report.Status.Driver.Source = v1alpha1.DriverFromHost }}, "", ""},
+		{"host driver", []change{slot, func(f *nodeState) { f.rblnNode.Status.Driver.Source = v1alpha1.DriverFromHost }}, "", ""},
 		{"no slot", nil, "upgrade-required queued", "maxParallelUpgrades"},
 		{"deleted pod still needs a slot", []change{waiter}, "upgrade-required queued", ""},
 		{"slot", []change{slot}, "cordon-required closed", ""},
@@ -193,88 +193,88 @@ func TestDecide(t *testing.T) {
 		{"skipped", []change{slot, skip}, "upgrade-required", skipLabel},
 		{"node down", []change{slot, down}, "upgrade-required", "Ready"},
 		{"report of an earlier boot", []change{slot, rebooted}, "", ""},
-		{"bad selector", []change{slot, func(f *facts) { f.rules.jobSelector = "a: b" }}, "upgrade-required", "waitForCompletion.podSelector"},
+		{"bad selector", []change{slot, func(f *nodeState) { f.upgradePolicy.jobSelector = "a: b" }}, "upgrade-required", "waitForCompletion.podSelector"},
 		{"back while waiting", []change{waiter, back}, "upgrade-done delete:new", ""},
 		{"RSMD behind", []change{loaded("new"), driverPod("new", true)}, "upgrade-done delete:smd", ""},
 
-		{"jobs without a limit", []change{in(awaitJobs), job, plain, later(99 * time.Hour)}, "wait-for-jobs-required closed", "a/job"},
-		{"jobs past the limit", []change{in(awaitJobs), job, later(time.Hour), func(f *facts) { f.rules.jobTimeout = time.Minute }}, "pod-deletion-required closed", ""},
-		{"holder", []change{in(evicting), plain}, "pod-deletion-required closed evict:h", "a/h"},
-		{"terminating holder", []change{in(evicting), shm, func(f *facts) { f.workloads.holders[0].DeletionTimestamp = &metav1.Time{} }}, "pod-deletion-required closed", "to leave"},
-		{"one refusal spares all", []change{in(evicting), plain, shm}, "pod-deletion-required closed", "a/shm has an emptyDir"},
-		{"emptyDir allowed", []change{in(evicting), shm, func(f *facts) { f.rules.evict.emptyDir = true }}, "pod-deletion-required closed evict:shm", ""},
-		{"bare pod", []change{in(evicting), holder("b", "", false)}, "pod-deletion-required closed", "npuPodDeletion.force"},
-		{"bare pod forced", []change{in(evicting), holder("b", "", false), func(f *facts) { f.rules.evict.force = true }}, "pod-deletion-required closed evict:b", ""},
-		{"DaemonSet holder", []change{in(evicting), daemon, later(302 * time.Second)}, "upgrade-failed closed", "a/d belongs to DaemonSet x"},
-		{"no limit", []change{in(evicting), daemon, later(time.Hour), func(f *facts) { f.rules.evictTimeout = 0 }}, "pod-deletion-required closed", ""},
-		{"host process", []change{in(evicting)}, "pod-deletion-required closed", "process 42"},
-		{"pods unknown", []change{in(evicting), withdrawn, func(f *facts) { f.workloads.err = errors.New("denied") }}, "pod-deletion-required closed", "denied"},
-		{"answer to an earlier spec", []change{in(evicting), withdrawn, stale}, "pod-deletion-required closed", silentAgent},
-		{"answer from an earlier boot", []change{in(evicting), withdrawn, rebooted}, "pod-deletion-required closed", silentAgent},
-		{"free, no drain needed", []change{in(evicting), withdrawn, drained("w", "Job", false)}, "pod-restart-required closed permit:new", ""},
-		{"drain before a reboot", []change{in(evicting), withdrawn, reboots, drained("w", "Job", false)}, "drain-required closed", ""},
-		{"drain can do more", []change{in(evicting), shm, drained("shm", "Job", true), func(f *facts) { f.rules.drainConsent.emptyDir = true }}, "drain-required closed", ""},
-		{"drain", []change{in(draining), plain, drained("w", "Job", false)}, "drain-required closed evict:h evict:w", ""},
-		{"drain would not help", []change{in(draining), daemon, drained("w", "Job", false)}, "drain-required closed", "a/d"},
-		{"drain refused", []change{in(draining), drained("w", "", false), later(time.Hour)}, "upgrade-failed closed", "drain.force"},
-		{"to VMs midway", []change{in(evicting), plain, func(f *facts) { f.report.Spec.Workload = v1alpha1.WorkloadVMPassthrough }}, "", ""},
-		{"skipped midway", []change{in(evicting), plain, skip}, "upgrade-required", ""},
-		{"back midway", []change{in(evicting), plain, back}, "validation-required closed", ""},
-		{"failed, nothing more evicted", []change{plain, failedIn(evicting)}, "upgrade-failed closed", ""},
-		{"failed, holder left", []change{plain, failedIn(evicting), withdrawn, func(f *facts) { f.workloads = workloads{} }}, "pod-restart-required closed permit:new", ""},
-		{"failed, blocker left", []change{plain, daemon, failedIn(evicting), func(f *facts) { f.workloads.holders = f.workloads.holders[:1] }}, "pod-deletion-required closed", ""},
-		{"failed, requested", []change{plain, failedIn(evicting), request}, "cordon-required closed", ""},
-		{"another operator's failure", []change{in(failed)}, "cordon-required closed", ""},
+		{"jobs without a limit", []change{in(stateWaitForJobs), job, plain, later(99 * time.Hour)}, "wait-for-jobs-required closed", "a/job"},
+		{"jobs past the limit", []change{in(stateWaitForJobs), job, later(time.Hour), func(f *nodeState) { f.upgradePolicy.jobTimeout = time.Minute }}, "pod-deletion-required closed", ""},
+		{"holder", []change{in(statePodDeletion), plain}, "pod-deletion-required closed evict:h", "a/h"},
+		{"terminating holder", []change{in(statePodDeletion), shm, func(f *nodeState) { f.workloads.holders[0].DeletionTimestamp = &metav1.Time{} }}, "pod-deletion-required closed", "to leave"},
+		{"one refusal spares all", []change{in(statePodDeletion), plain, shm}, "pod-deletion-required closed", "a/shm has an emptyDir"},
+		{"emptyDir allowed", []change{in(statePodDeletion), shm, func(f *nodeState) { f.upgradePolicy.evict.emptyDir = true }}, "pod-deletion-required closed evict:shm", ""},
+		{"bare pod", []change{in(statePodDeletion), holder("b", "", false)}, "pod-deletion-required closed", "npuPodDeletion.force"},
+		{"bare pod forced", []change{in(statePodDeletion), holder("b", "", false), func(f *nodeState) { f.upgradePolicy.evict.force = true }}, "pod-deletion-required closed evict:b", ""},
+		{"DaemonSet holder", []change{in(statePodDeletion), daemon, later(302 * time.Second)}, "upgrade-failed closed", "a/d belongs to DaemonSet x"},
+		{"no limit", []change{in(statePodDeletion), daemon, later(time.Hour), func(f *nodeState) { f.upgradePolicy.evictTimeout = 0 }}, "pod-deletion-required closed", ""},
+		{"host process", []change{in(statePodDeletion)}, "pod-deletion-required closed", "process 42"},
+		{"pods unknown", []change{in(statePodDeletion), withdrawn, func(f *nodeState) { f.workloads.err = errors.New("denied") }}, "pod-deletion-required closed", "denied"},
+		{"answer to an earlier spec", []change{in(statePodDeletion), withdrawn, stale}, "pod-deletion-required closed", silentAgent},
+		{"answer from an earlier boot", []change{in(statePodDeletion), withdrawn, rebooted}, "pod-deletion-required closed", silentAgent},
+		{"free, no drain needed", []change{in(statePodDeletion), withdrawn, drained("w", "Job", false)}, "pod-restart-required closed permit:new", ""},
+		{"drain before a reboot", []change{in(statePodDeletion), withdrawn, reboots, drained("w", "Job", false)}, "drain-required closed", ""},
+		{"drain can do more", []change{in(statePodDeletion), shm, drained("shm", "Job", true), func(f *nodeState) { f.upgradePolicy.drainConsent.emptyDir = true }}, "drain-required closed", ""},
+		{"drain", []change{in(stateDrain), plain, drained("w", "Job", false)}, "drain-required closed evict:h evict:w", ""},
+		{"drain would not help", []change{in(stateDrain), daemon, drained("w", "Job", false)}, "drain-required closed", "a/d"},
+		{"drain refused", []change{in(stateDrain), drained("w", "", false), later(time.Hour)}, "upgrade-failed closed", "drain.force"},
+		{"to VMs midway", []change{in(statePodDeletion), plain, func(f *nodeState) { f.rblnNode.Spec.Workload = v1alpha1.WorkloadVMPassthrough }}, "", ""},
+		{"skipped midway", []change{in(statePodDeletion), plain, skip}, "upgrade-required", ""},
+		{"back midway", []change{in(statePodDeletion), plain, back}, "validation-required closed", ""},
+		{"failed, nothing more evicted", []change{plain, failedIn(statePodDeletion)}, "upgrade-failed closed", ""},
+		{"failed, holder left", []change{plain, failedIn(statePodDeletion), withdrawn, func(f *nodeState) { f.workloads = workloads{} }}, "pod-restart-required closed permit:new", ""},
+		{"failed, blocker left", []change{plain, daemon, failedIn(statePodDeletion), func(f *nodeState) { f.workloads.holders = f.workloads.holders[:1] }}, "pod-deletion-required closed", ""},
+		{"failed, requested", []change{plain, failedIn(statePodDeletion), request}, "cordon-required closed", ""},
+		{"another operator's failure", []change{in(stateFailed)}, "cordon-required closed", ""},
 
-		{"old pod stays while held", []change{in(restarting)}, "pod-restart-required closed permit:new", "process 42"},
-		{"old pod goes", []change{in(restarting), withdrawn}, "pod-restart-required closed permit:new delete:old", ""},
-		{"RSMD outlasts the old pod", []change{in(restarting), withdrawn, func(f *facts) { f.pods[0].DeletionTimestamp = &metav1.Time{} }}, "pod-restart-required closed permit:new", ""},
-		{"RSMD goes", []change{in(restarting), withdrawn, waiter}, "pod-restart-required closed permit:new delete:smd", "to become Ready"},
-		{"pull failure", []change{in(restarting), noModule, waiter, waitingIn("ImagePullBackOff")}, "upgrade-failed closed permit:new", "ImagePullBackOff"},
-		{"no pod comes", []change{in(restarting), noModule, noPod, later(time.Hour)}, "upgrade-failed closed permit:new", "DaemonSet"},
-		{"back after a crash", []change{failedIn(restarting), withdrawn, noModule, waiter, back}, "pod-restart-required closed permit:old", ""},
-		{"failed and skipped", []change{failedIn(restarting), withdrawn, noModule, waiter, back, skip}, "upgrade-failed closed permit:new", ""},
-		{"late start is validated", []change{failedIn(restarting), upgraded}, "validation-required closed", ""},
-		{"up, with reboot", []change{in(restarting), upgraded, reboots}, "reboot-required closed", ""},
-		{"reboot pod", []change{booting(rebooting), upgraded, reboots}, "reboot-required closed reboot", ""},
-		{"reboot pod killed by shutdown", []change{booting(awaitBoot), upgraded, reboots, rebootPod(143), later(99 * time.Hour)}, "reboot-validation-required closed", ""},
-		{"reboot refused", []change{booting(awaitBoot), upgraded, reboots, rebootPod(1)}, "upgrade-failed closed", "could not reboot"},
-		{"node stays away", []change{booting(awaitBoot), upgraded, reboots, rebooted, down, later(time.Hour), func(f *facts) { f.rules.rebootTimeout = time.Minute }}, "upgrade-failed closed", "Ready"},
-		{"rebooted", []change{booting(awaitBoot), upgraded, reboots, rebootPod(0), rebooted}, "reboot-post-required closed delete:boot", ""},
-		{"agent stays away", []change{in(afterBoot), upgraded, rebooted, later(11 * time.Minute)}, "upgrade-failed closed", silentAgent},
-		{"valid", []change{in(validating), upgraded}, "uncordon-required", ""},
-		{"not valid", []change{in(validating), upgraded, invalid}, "validation-required closed", "not Validated"},
-		{"pod not Ready", []change{in(validating), upgraded, waiter}, "validation-required closed", "Ready"},
-		{"chip lost", []change{in(validating), upgraded, lostChip, later(11 * time.Minute)}, "upgrade-failed closed", "7 NPUs are healthy"},
-		{"block not yet lifted", []change{in(reopening), upgraded}, "uncordon-required", ""},
+		{"old pod stays while held", []change{in(statePodRestart)}, "pod-restart-required closed permit:new", "process 42"},
+		{"old pod goes", []change{in(statePodRestart), withdrawn}, "pod-restart-required closed permit:new delete:old", ""},
+		{"RSMD outlasts the old pod", []change{in(statePodRestart), withdrawn, func(f *nodeState) { f.pods[0].DeletionTimestamp = &metav1.Time{} }}, "pod-restart-required closed permit:new", ""},
+		{"RSMD goes", []change{in(statePodRestart), withdrawn, waiter}, "pod-restart-required closed permit:new delete:smd", "to become Ready"},
+		{"pull failure", []change{in(statePodRestart), noModule, waiter, waitingIn("ImagePullBackOff")}, "upgrade-failed closed permit:new", "ImagePullBackOff"},
+		{"no pod comes", []change{in(statePodRestart), noModule, noPod, later(time.Hour)}, "upgrade-failed closed permit:new", "DaemonSet"},
+		{"back after a crash", []change{failedIn(statePodRestart), withdrawn, noModule, waiter, back}, "pod-restart-required closed permit:old", ""},
+		{"failed and skipped", []change{failedIn(statePodRestart), withdrawn, noModule, waiter, back, skip}, "upgrade-failed closed permit:new", ""},
+		{"late start is validated", []change{failedIn(statePodRestart), upgraded}, "validation-required closed", ""},
+		{"up, with reboot", []change{in(statePodRestart), upgraded, reboots}, "reboot-required closed", ""},
+		{"reboot pod", []change{booting(stateReboot), upgraded, reboots}, "reboot-required closed reboot", ""},
+		{"reboot pod killed by shutdown", []change{booting(stateRebootValidation), upgraded, reboots, rebootPod(143), later(99 * time.Hour)}, "reboot-validation-required closed", ""},
+		{"reboot refused", []change{booting(stateRebootValidation), upgraded, reboots, rebootPod(1)}, "upgrade-failed closed", "could not reboot"},
+		{"node stays away", []change{booting(stateRebootValidation), upgraded, reboots, rebooted, down, later(time.Hour), func(f *nodeState) { f.upgradePolicy.rebootTimeout = time.Minute }}, "upgrade-failed closed", "Ready"},
+		{"rebooted", []change{booting(stateRebootValidation), upgraded, reboots, rebootPod(0), rebooted}, "reboot-post-required closed delete:boot", ""},
+		{"agent stays away", []change{in(stateRebootPost), upgraded, rebooted, later(11 * time.Minute)}, "upgrade-failed closed", silentAgent},
+		{"valid", []change{in(stateValidation), upgraded}, "uncordon-required", ""},
+		{"not valid", []change{in(stateValidation), upgraded, invalid}, "validation-required closed", "not Validated"},
+		{"pod not Ready", []change{in(stateValidation), upgraded, waiter}, "validation-required closed", "Ready"},
+		{"chip lost", []change{in(stateValidation), upgraded, lostChip, later(11 * time.Minute)}, "upgrade-failed closed", "7 NPUs are healthy"},
+		{"block not yet lifted", []change{in(stateUncordonRequired), upgraded}, "uncordon-required", ""},
 
 		{"off", []change{off}, "", "delete driver pod old"},
 		{"off, pod deleted", []change{off, waiter, plain}, "withdrawn permit:new", silentAgent},
-		{"off, names holders", []change{off, waiter, in(unlabelled)}, "withdrawn permit:new", "process 42"},
-		{"off, chip lost", []change{off, in(unlabelled), upgraded, lostChip}, "withdrawn", "7 NPUs"},
-		{"off, valid", []change{off, in(unlabelled), upgraded}, "", ""},
-		{"off, back", []change{off, in(unlabelled), waiter, back}, "withdrawn delete:new", ""},
-		{"off before the pod goes", []change{off, in(restarting), withdrawn}, "", ""},
-		{"off after a failure", []change{off, failedIn(restarting), noModule, waiter}, "", ""},
-		{"owner lost", []change{in(restarting), withdrawn, noSet, func(f *facts) { delete(f.node.Labels, driverpool.OwnerLabel) }}, "", ""},
+		{"off, names holders", []change{off, waiter, in(stateUnlabelled)}, "withdrawn permit:new", "process 42"},
+		{"off, chip lost", []change{off, in(stateUnlabelled), upgraded, lostChip}, "withdrawn", "7 NPUs"},
+		{"off, valid", []change{off, in(stateUnlabelled), upgraded}, "", ""},
+		{"off, back", []change{off, in(stateUnlabelled), waiter, back}, "withdrawn delete:new", ""},
+		{"off before the pod goes", []change{off, in(statePodRestart), withdrawn}, "", ""},
+		{"off after a failure", []change{off, failedIn(statePodRestart), noModule, waiter}, "", ""},
+		{"owner lost", []change{in(statePodRestart), withdrawn, noSet, func(f *nodeState) { delete(f.node.Labels, driverpool.OwnerLabel) }}, "", ""},
 
 		{"no DaemonSet at rest", []change{noSet, slot}, "", ""},
-		{"no DaemonSet after the reboot", []change{in(afterBoot), noModule, noPod, noSet}, "reboot-post-required closed", "no driver DaemonSet"},
-		{"no DaemonSet for too long", []change{in(afterBoot), noModule, noPod, noSet, later(11 * time.Minute)}, "upgrade-failed closed", "no driver DaemonSet"},
-		{"no DaemonSet, failed", []change{failedIn(validating), upgraded, noSet}, "upgrade-failed closed", ""},
-		{"no DaemonSet, nothing evicted", []change{in(evicting), plain, noSet}, "pod-deletion-required closed", "no driver DaemonSet"},
-		{"no DaemonSet, nothing deleted", []change{in(restarting), withdrawn, smdCrashes, edited, noSet}, "pod-restart-required closed permit:new", "no driver DaemonSet"},
-		{"no DaemonSet, skipped", []change{in(evicting), noSet, skip}, "", ""},
-		{"no DaemonSet, off", []change{off, in(unlabelled), noModule, noPod, noSet}, "withdrawn permit:new", "no driver DaemonSet"},
-		{"no DaemonSet, switched off", []change{off, in(afterBoot), noSet}, "", ""},
+		{"no DaemonSet after the reboot", []change{in(stateRebootPost), noModule, noPod, noSet}, "reboot-post-required closed", "no driver DaemonSet"},
+		{"no DaemonSet for too long", []change{in(stateRebootPost), noModule, noPod, noSet, later(11 * time.Minute)}, "upgrade-failed closed", "no driver DaemonSet"},
+		{"no DaemonSet, failed", []change{failedIn(stateValidation), upgraded, noSet}, "upgrade-failed closed", ""},
+		{"no DaemonSet, nothing evicted", []change{in(statePodDeletion), plain, noSet}, "pod-deletion-required closed", "no driver DaemonSet"},
+		{"no DaemonSet, nothing deleted", []change{in(statePodRestart), withdrawn, smdCrashes, edited, noSet}, "pod-restart-required closed permit:new", "no driver DaemonSet"},
+		{"no DaemonSet, skipped", []change{in(statePodDeletion), noSet, skip}, "", ""},
+		{"no DaemonSet, off", []change{off, in(stateUnlabelled), noModule, noPod, noSet}, "withdrawn permit:new", "no driver DaemonSet"},
+		{"no DaemonSet, switched off", []change{off, in(stateRebootPost), noSet}, "", ""},
 
-		{"registry corrected", []change{failedIn(restarting), noModule, waiter, noPull, edited}, "upgrade-failed closed permit:new delete:new", ""},
+		{"registry corrected", []change{failedIn(statePodRestart), noModule, waiter, noPull, edited}, "upgrade-failed closed permit:new delete:new", ""},
 		{"corrected on a first install", []change{noModule, waiter, noPull, edited}, "delete:new", ""},
 		{"corrected while off", []change{off, noModule, waiter, noRoom, edited}, "delete:new", ""},
 		{"version corrected while off", []change{off, noModule, driverPod("old", false), noPull, edited}, "delete:old", ""},
 		{"RSMD corrected", []change{upgraded, smdCrashes, edited}, "upgrade-done delete:smd", ""},
 		{"edit spares working pods", []change{upgraded, edited}, "upgrade-done", ""},
-		{"edit spares a starting pod", []change{noModule, waiter, edited, func(f *facts) {
+		{"edit spares a starting pod", []change{noModule, waiter, edited, func(f *nodeState) {
 			f.pods[0].Status.ContainerStatuses = []corev1.ContainerStatus{{RestartCount: maxRestarts}}
 		}}, "", ""},
 		{"edit changes no loaded driver", []change{off, driverPod("old", false), noPull, edited}, "", "delete driver pod old"},
@@ -284,15 +284,15 @@ func TestDecide(t *testing.T) {
 		{"module to adopt, off", []change{off, foreign("new"), waiter}, "", ""},
 		{"module of another version", []change{foreign("old"), waiter, slot}, "cordon-required closed", ""},
 
-		{"refused drain spares holders", []change{in(evicting), plain, reboots, drained("w", "Job", true)}, "drain-required closed", ""},
-		{"refused drain keeps sparing them", []change{in(draining), plain, reboots, drained("w", "Job", true)}, "drain-required closed", "a/w has an emptyDir"},
-		{"holders before the drain", []change{in(evicting), plain, reboots, drained("w", "Job", false)}, "pod-deletion-required closed evict:h", ""},
+		{"refused drain spares holders", []change{in(statePodDeletion), plain, reboots, drained("w", "Job", true)}, "drain-required closed", ""},
+		{"refused drain keeps sparing them", []change{in(stateDrain), plain, reboots, drained("w", "Job", true)}, "drain-required closed", "a/w has an emptyDir"},
+		{"holders before the drain", []change{in(statePodDeletion), plain, reboots, drained("w", "Job", false)}, "pod-deletion-required closed evict:h", ""},
 
-		{"RSMD crashes", []change{in(validating), upgraded, smdCrashes, later(11 * time.Minute)}, "upgrade-failed closed", "CrashLoopBackOff"},
-		{"RSMD missing", []change{in(validating), upgraded, func(f *facts) { f.pods = f.pods[:1] }}, "validation-required closed", "RSMD"},
-		{"old RSMD makes way", []change{in(validating), upgraded, func(f *facts) { f.pods[1].Annotations[driverpool.VersionAnnotation] = "old" }}, "validation-required closed delete:smd", "RSMD"},
-		{"RSMD turned off", []change{failedIn(validating), upgraded, smdCrashes, func(f *facts) { f.node.Labels[driverpool.DeploySMDLabel] = "false" }}, "uncordon-required", ""},
-		{"RSMD is for another version", []change{in(validating), upgraded, smdCrashes, func(f *facts) { f.smd.version = "newer" }}, "uncordon-required", ""},
+		{"RSMD crashes", []change{in(stateValidation), upgraded, smdCrashes, later(11 * time.Minute)}, "upgrade-failed closed", "CrashLoopBackOff"},
+		{"RSMD missing", []change{in(stateValidation), upgraded, func(f *nodeState) { f.pods = f.pods[:1] }}, "validation-required closed", "RSMD"},
+		{"old RSMD makes way", []change{in(stateValidation), upgraded, func(f *nodeState) { f.pods[1].Annotations[driverpool.VersionAnnotation] = "old" }}, "validation-required closed delete:smd", "RSMD"},
+		{"RSMD turned off", []change{failedIn(stateValidation), upgraded, smdCrashes, func(f *nodeState) { f.node.Labels[driverpool.DeploySMDLabel] = "false" }}, "uncordon-required", ""},
+		{"RSMD is for another version", []change{in(stateValidation), upgraded, smdCrashes, func(f *nodeState) { f.smd.version = "newer" }}, "uncordon-required", ""},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			f := serving()
@@ -312,7 +312,7 @@ func TestDecide(t *testing.T) {
 
 func TestAnotherWithdrawalIsLeftAlone(t *testing.T) {
 	f := serving()
-	f.report.Spec.Withdrawal = "maintenance"
+	f.rblnNode.Spec.Withdrawal = "maintenance"
 	for _, p := range []plan{{withdraw: true}, {}} {
 		if got := p.spec(f).Withdrawal; got != "maintenance" {
 			t.Errorf("withdraw=%t made it %q", p.withdraw, got)

@@ -30,28 +30,28 @@ const (
 )
 
 // survey asks the API server for those of one node's pods that its state waits for.
-func (r *reconciler) survey(ctx context.Context, f *facts, draDriver string) (found workloads) {
+func (r *reconciler) survey(ctx context.Context, f *nodeState, draDriver string) (found workloads) {
 	switch step := f.progress().step(); {
-	case !f.managed() || !f.rules.auto:
-	case step == awaitJobs && f.rules.jobSelector != "":
+	case !f.managed() || !f.upgradePolicy.auto:
+	case step == stateWaitForJobs && f.upgradePolicy.jobSelector != "":
 		found.jobs, found.err = r.jobs(ctx, f)
-	case step.in(evicting, draining):
+	case step.in(statePodDeletion, stateDrain):
 		var all []kube.Holder
 		all, found.err = kube.FindHolders(ctx, r.live, f.node.Name, draDriver)
 		for _, holder := range all {
 			found.holders = append(found.holders, holder.Pod)
 		}
-		if found.err == nil && f.rules.drain && (step == draining || f.rules.reboot || len(found.clear(f.rules, false).refusals) > 0) {
+		if found.err == nil && f.upgradePolicy.drain && (step == stateDrain || f.upgradePolicy.reboot || len(found.clear(f.upgradePolicy, false).refusals) > 0) {
 			found.drained, found.err = r.drained(ctx, f)
 		}
 	}
 	return found
 }
 
-func (r *reconciler) jobs(ctx context.Context, f *facts) (jobs []*corev1.Pod, err error) {
-	selector, err := labels.Parse(f.rules.jobSelector)
+func (r *reconciler) jobs(ctx context.Context, f *nodeState) (jobs []*corev1.Pod, err error) {
+	selector, err := labels.Parse(f.upgradePolicy.jobSelector)
 	if err != nil {
-		return nil, f.rules.check()
+		return nil, f.upgradePolicy.check()
 	}
 	var pods corev1.PodList
 	if err := r.live.List(ctx, &pods, client.MatchingFields{nodeNameField: f.node.Name}, client.MatchingLabelsSelector{Selector: selector}); err != nil {
@@ -72,10 +72,10 @@ func (r *reconciler) needs(pod *corev1.Pod) bool {
 }
 
 // drained returns all that kubectl drain could remove. Which of them may go is for obstacle to say,
-// because a holder can have its consent from podDeletion.
-func (r *reconciler) drained(ctx context.Context, f *facts) (pods []*corev1.Pod, err error) {
+// because podDeletion may be what allows a holder's eviction.
+func (r *reconciler) drained(ctx context.Context, f *nodeState) (pods []*corev1.Pod, err error) {
 	helper := &drain.Helper{Ctx: ctx, Client: r.clientset, Out: io.Discard, ErrOut: io.Discard}
-	helper.PodSelector, helper.IgnoreAllDaemonSets, helper.Force, helper.DeleteEmptyDirData = f.rules.drainSelector, true, true, true
+	helper.PodSelector, helper.IgnoreAllDaemonSets, helper.Force, helper.DeleteEmptyDirData = f.upgradePolicy.drainSelector, true, true, true
 	list, errs := helper.GetPodsForDeletion(f.node.Name)
 	if len(errs) > 0 {
 		return nil, fmt.Errorf("list the pods to drain: %w", errors.Join(errs...))

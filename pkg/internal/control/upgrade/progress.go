@@ -16,20 +16,20 @@ import (
 type state string
 
 const (
-	unlabelled state = ""
-	done       state = config.UpgradeDone
-	required   state = config.UpgradeRequired
-	closing    state = "cordon-required"
-	awaitJobs  state = "wait-for-jobs-required"
-	evicting   state = "pod-deletion-required"
-	draining   state = "drain-required"
-	restarting state = "pod-restart-required"
-	rebooting  state = "reboot-required"
-	awaitBoot  state = "reboot-validation-required"
-	afterBoot  state = "reboot-post-required"
-	validating state = "validation-required"
-	reopening  state = "uncordon-required"
-	failed     state = config.UpgradeFailed
+	stateUnlabelled       state = ""
+	stateDone             state = config.UpgradeDone
+	stateRequired         state = config.UpgradeRequired
+	stateCordonRequired   state = "cordon-required"
+	stateWaitForJobs      state = "wait-for-jobs-required"
+	statePodDeletion      state = "pod-deletion-required"
+	stateDrain            state = "drain-required"
+	statePodRestart       state = "pod-restart-required"
+	stateReboot           state = "reboot-required"
+	stateRebootValidation state = "reboot-validation-required"
+	stateRebootPost       state = "reboot-post-required"
+	stateValidation       state = "validation-required"
+	stateUncordonRequired state = "uncordon-required"
+	stateFailed           state = config.UpgradeFailed
 
 	stateLabel  = config.UpgradeStateLabel
 	maxMessage  = 1024
@@ -38,13 +38,13 @@ const (
 
 // The states in which the old driver is still untouched, and all those of a node that has been let in.
 var (
-	preparing = []state{closing, awaitJobs, evicting, draining}
-	underWay  = slices.Concat(preparing, []state{restarting, rebooting, awaitBoot, afterBoot, validating, reopening, failed})
+	preparing = []state{stateCordonRequired, stateWaitForJobs, statePodDeletion, stateDrain}
+	underWay  = slices.Concat(preparing, []state{statePodRestart, stateReboot, stateRebootValidation, stateRebootPost, stateValidation, stateUncordonRequired, stateFailed})
 )
 
 // States lists the values of the state label.
 func States() (all []string) {
-	for _, s := range slices.Concat([]state{done, required}, underWay) {
+	for _, s := range slices.Concat([]state{stateDone, stateRequired}, underWay) {
 		all = append(all, string(s))
 	}
 	return all
@@ -70,10 +70,10 @@ const (
 
 // vendorClocks take the place of startAnnotation in the states for which the vendor has a name.
 var vendorClocks = map[state]string{
-	awaitJobs:  prefix + "-wait-for-pod-completion-start-time",
-	awaitBoot:  prefix + "-reboot-requested-at",
-	afterBoot:  prefix + "-reboot-post-start-time",
-	validating: prefix + "-validation-start-time",
+	stateWaitForJobs:      prefix + "-wait-for-pod-completion-start-time",
+	stateRebootValidation: prefix + "-reboot-requested-at",
+	stateRebootPost:       prefix + "-reboot-post-start-time",
+	stateValidation:       prefix + "-validation-start-time",
 }
 
 func (s state) clock() string {
@@ -142,15 +142,15 @@ func (p progress) annotations() map[string]string {
 
 // step is the state that the node is in or, if it has failed, the one that it failed in.
 func (p progress) step() state {
-	if p.state == failed {
+	if p.state == stateFailed {
 		return p.failedIn
 	}
 	return p.state
 }
 
 func (p progress) enter(next state, now time.Time) progress {
-	p.state, p.since, p.message, p.failedIn, p.failedWith = next, now.Unix(), "", unlabelled, ""
-	if !next.in(rebooting, awaitBoot) {
+	p.state, p.since, p.message, p.failedIn, p.failedWith = next, now.Unix(), "", stateUnlabelled, ""
+	if !next.in(stateReboot, stateRebootValidation) {
 		p.bootID, p.rebootPod = "", ""
 	}
 	return p
@@ -164,7 +164,7 @@ func (p progress) saying(message string) progress {
 // holdsSlot says whether a node with these labels counts against maxParallelUpgrades.
 // The skip label lets a rollout go on past a failed node.
 func holdsSlot(s state, labels map[string]string) bool {
-	return s.in(underWay...) && (s != failed || !isTrue(labels[skipLabel]))
+	return s.in(underWay...) && (s != stateFailed || !isTrue(labels[skipLabel]))
 }
 
 func isTrue(value string) bool { return strings.EqualFold(strings.TrimSpace(value), valueIsTrue) }

@@ -143,9 +143,9 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if err := r.slots.count(ctx); err != nil {
 		return reconcile.Result{}, err
 	}
-	rules := rulesOf(spec.Driver.UpgradePolicy)
-	after, err := r.pass(ctx, request.Name, rules, spec.DRAKubeletPlugin.DriverName)
-	if next, ok := r.slots.next(rules.parallel); ok {
+	upgradePolicy := upgradePolicyOf(spec.Driver.UpgradePolicy)
+	after, err := r.pass(ctx, request.Name, upgradePolicy, spec.DRAKubeletPlugin.DriverName)
+	if next, ok := r.slots.next(upgradePolicy.parallel); ok {
 		r.wake(requestFor(next))
 	}
 	if apierrors.IsConflict(err) {
@@ -159,8 +159,8 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 
 // pass decides from the cache for as long as only the Node's label and annotations are at stake, whose
 // write fails if the cache was behind. All else is decided on what the API server has now.
-func (r *reconciler) pass(ctx context.Context, name string, rules rules, draDriver string) (time.Duration, error) {
-	f, err := r.read(ctx, r.client, name, rules)
+func (r *reconciler) pass(ctx context.Context, name string, upgradePolicy upgradePolicy, draDriver string) (time.Duration, error) {
+	f, err := r.read(ctx, r.client, name, upgradePolicy)
 	if err != nil {
 		return 0, err
 	}
@@ -169,13 +169,13 @@ func (r *reconciler) pass(ctx context.Context, name string, rules rules, draDriv
 			return 0, nil
 		}
 		if !f.progress().state.in(underWay...) {
-			if p := decide(f); p.onlyRecords(f) && (!p.wantsSlot || !r.slots.take(name, rules.parallel)) {
+			if p := decide(f); p.onlyRecords(f) && (!p.wantsSlot || !r.slots.take(name, upgradePolicy.parallel)) {
 				return 0, r.apply(ctx, f, p)
 			}
 		}
 	}
 
-	if f, err = r.read(ctx, r.live, name, rules); err != nil {
+	if f, err = r.read(ctx, r.live, name, upgradePolicy); err != nil {
 		return 0, err
 	} else if f == nil {
 		r.slots.set(name, false)
@@ -186,7 +186,7 @@ func (r *reconciler) pass(ctx context.Context, name string, rules rules, draDriv
 	}
 	f.workloads = r.survey(ctx, f, draDriver)
 	p := decide(f)
-	if p.wantsSlot && r.slots.take(name, rules.parallel) {
+	if p.wantsSlot && r.slots.take(name, upgradePolicy.parallel) {
 		f.slot = true
 		p = decide(f)
 	}
@@ -198,19 +198,19 @@ func (r *reconciler) pass(ctx context.Context, name string, rules rules, draDriv
 }
 
 // read returns nil for a node that has gone. Pods and DaemonSets always come from the cache.
-func (r *reconciler) read(ctx context.Context, from client.Reader, name string, rules rules) (*facts, error) {
-	f := &facts{now: time.Now(), rules: rules, node: &corev1.Node{}, report: &v1alpha1.RBLNNode{}}
+func (r *reconciler) read(ctx context.Context, from client.Reader, name string, upgradePolicy upgradePolicy) (*nodeState, error) {
+	f := &nodeState{now: time.Now(), upgradePolicy: upgradePolicy, node: &corev1.Node{}, rblnNode: &v1alpha1.RBLNNode{}}
 	if err := from.Get(ctx, client.ObjectKey{Name: name}, f.node); err != nil {
 		return nil, client.IgnoreNotFound(err)
 	}
-	if err := from.Get(ctx, client.ObjectKey{Name: name}, f.report); client.IgnoreNotFound(err) != nil {
+	if err := from.Get(ctx, client.ObjectKey{Name: name}, f.rblnNode); client.IgnoreNotFound(err) != nil {
 		return nil, fmt.Errorf("read RBLNNode: %w", err)
 	}
 	var pods corev1.PodList
 	if err := r.client.List(ctx, &pods, client.MatchingFields{driverpool.PodsByNode: name}, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, fmt.Errorf("list the operator's pods: %w", err)
 	}
-	f.pods, f.report.Status.Driver = pods.Items, r.drivers.LoadedDriver(f.report.Status.Driver, pods.Items)
+	f.pods, f.rblnNode.Status.Driver = pods.Items, r.drivers.LoadedDriver(f.rblnNode.Status.Driver, pods.Items)
 	if f.node.Labels[driverpool.OwnerLabel] == "" {
 		return f, nil
 	}

@@ -26,51 +26,51 @@ func until(why string, next state) outcome {
 	return outcome{next: next}
 }
 
-// take looks at whether a state's work is done, whatever the time.
-func (f *facts) take(now progress) outcome {
+// checkStep looks at whether a state's work is done, whatever the time.
+func (f *nodeState) checkStep(now progress) outcome {
 	if f.workloads.err != nil {
 		return outcome{waiting: f.workloads.err.Error()}
 	}
 	switch now.step() {
-	case closing:
-		return outcome{next: awaitJobs}
-	case awaitJobs:
+	case stateCordonRequired:
+		return outcome{next: stateWaitForJobs}
+	case stateWaitForJobs:
 		if jobs := f.workloads.jobs; len(jobs) > 0 {
 			return outcome{waiting: "waiting for these pods to complete: " + namesOf(jobs)}
 		}
-		return outcome{next: evicting}
-	case evicting:
+		return outcome{next: statePodDeletion}
+	case statePodDeletion:
 		return f.evictHolders()
-	case draining:
-		return f.empty(f.workloads.clear(f.rules, f.rules.drain), restarting)
-	case restarting:
+	case stateDrain:
+		return f.empty(f.workloads.clear(f.upgradePolicy, f.upgradePolicy.drain), statePodRestart)
+	case statePodRestart:
 		return f.restart(now)
-	case rebooting, awaitBoot:
+	case stateReboot, stateRebootValidation:
 		return f.awaitReboot(now)
-	case afterBoot:
-		return until(f.notUp(now.target), validating)
+	case stateRebootPost:
+		return until(f.notUp(now.target), stateValidation)
 	default:
-		return until(f.notValid(now.target, now.healthy), reopening)
+		return until(f.notValid(now.target, now.healthy), stateUncordonRequired)
 	}
 }
 
-func (f *facts) evictHolders() outcome {
-	holders := f.workloads.clear(f.rules, false)
-	drainRefused := len(f.workloads.clear(f.rules, true).refusals) > 0
+func (f *nodeState) evictHolders() outcome {
+	holders := f.workloads.clear(f.upgradePolicy, false)
+	drainRefused := len(f.workloads.clear(f.upgradePolicy, true).refusals) > 0
 	switch {
-	case f.rules.drain && len(holders.refusals) > 0 && !drainRefused:
-		return outcome{next: draining}
-	case f.rules.drain && f.rules.reboot && drainRefused:
+	case f.upgradePolicy.drain && len(holders.refusals) > 0 && !drainRefused:
+		return outcome{next: stateDrain}
+	case f.upgradePolicy.drain && f.upgradePolicy.reboot && drainRefused:
 		// The holders stay with all the others until the drain may go ahead.
-		return outcome{next: draining}
-	case f.rules.drain && f.rules.reboot:
-		return f.empty(holders, draining)
+		return outcome{next: stateDrain}
+	case f.upgradePolicy.drain && f.upgradePolicy.reboot:
+		return f.empty(holders, stateDrain)
 	}
-	return f.empty(holders, restarting)
+	return f.empty(holders, statePodRestart)
 }
 
 // empty evicts pods until the agent confirms that nothing holds an NPU.
-func (f *facts) empty(c clearance, next state) outcome {
+func (f *nodeState) empty(c evictionPlan, next state) outcome {
 	switch {
 	case len(c.refusals) > 0:
 		return outcome{waiting: "cannot evict: " + some(c.refusals, "; ")}
@@ -83,7 +83,7 @@ func (f *facts) empty(c clearance, next state) outcome {
 	return until(f.held(), next)
 }
 
-func (f *facts) restart(now progress) outcome {
+func (f *nodeState) restart(now progress) outcome {
 	pod := f.driverPod()
 	if pod != nil && (idOf(pod) != now.target || string(pod.UID) == now.replace) {
 		if why := f.held(); why != "" {
@@ -97,32 +97,32 @@ func (f *facts) restart(now progress) outcome {
 		}
 		return outcome{waiting: why}
 	}
-	if f.rules.reboot {
-		return outcome{next: rebooting}
+	if f.upgradePolicy.reboot {
+		return outcome{next: stateReboot}
 	}
-	return outcome{next: validating}
+	return outcome{next: stateValidation}
 }
 
-func (f *facts) awaitReboot(now progress) outcome {
+func (f *nodeState) awaitReboot(now progress) outcome {
 	if now.bootID == "" || now.rebootPod == "" {
-		return outcome{next: rebooting}
+		return outcome{next: stateReboot}
 	}
 	if f.node.Status.NodeInfo.BootID != now.bootID {
 		if f.down() {
 			return outcome{waiting: "waiting for the node to become Ready after its reboot"}
 		}
-		return outcome{next: afterBoot}
+		return outcome{next: stateRebootPost}
 	}
-	if !f.rules.reboot && !f.down() {
-		return outcome{next: validating}
+	if !f.upgradePolicy.reboot && !f.down() {
+		return outcome{next: stateValidation}
 	}
 	pods := f.podsOf(rbln.Reboot)
 	i := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return pod.Name == now.rebootPod })
 	if i < 0 {
 		return outcome{waiting: "starting pod " + now.rebootPod, reboot: true}
 	}
-	if now.state == rebooting {
-		return outcome{next: awaitBoot}
+	if now.state == stateReboot {
+		return outcome{next: stateRebootValidation}
 	}
 	if why := brokenBy(pods[i]); why != "" {
 		return outcome{waiting: why, broken: true}

@@ -18,8 +18,8 @@ type workloads struct {
 	err error
 }
 
-// obstacle returns why a pod may not be evicted, or "". section is where its consent is given.
-func obstacle(pod *corev1.Pod, given consent, section string) string {
+// obstacle returns why a pod may not be evicted, or "". section names the values that would allow it.
+func obstacle(pod *corev1.Pod, given evictionOptions, section string) string {
 	owner := metav1.GetControllerOf(pod)
 	_, static := pod.Annotations[corev1.MirrorPodAnnotationKey]
 	switch {
@@ -37,16 +37,16 @@ func obstacle(pod *corev1.Pod, given consent, section string) string {
 	return ""
 }
 
-// clearance is what it takes to get a set of pods off a node.
-type clearance struct {
+// evictionPlan is what it takes to get a set of pods off a node.
+type evictionPlan struct {
 	pods []*corev1.Pod
 	// refusals name the pods that may not be evicted. If there is one, evicting the rest gains nothing.
 	refusals []string
 }
 
 // clear returns the holders and, for a drain, the other pods too. A holder that is also
-// drained needs the consent of only one of the two sections.
-func (w workloads) clear(r rules, drain bool) (c clearance) {
+// drained needs only one of the two sections to allow an eviction.
+func (w workloads) clear(r upgradePolicy, drain bool) (c evictionPlan) {
 	obstacles := map[string]string{}
 	for _, pod := range w.holders {
 		c.pods = append(c.pods, pod)

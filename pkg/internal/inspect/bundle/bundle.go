@@ -87,7 +87,8 @@ func (s Source) Write(ctx context.Context, to io.Writer) error {
 
 	files, unreadLogs := s.logs(ctx)
 	files["findings.txt"] = s.Report.Text(false, true)
-	if omitted = append(omitted, unreadLogs...); len(omitted) > 0 {
+	omitted = append(omitted, unreadLogs...)
+	if len(omitted) > 0 {
 		files["omitted.txt"] = strings.Join(slices.Sorted(slices.Values(omitted)), "\n") + "\n"
 	}
 	scrub := secrets.scrubber()
@@ -134,7 +135,8 @@ func npuNodes(in *survey.Install) (nodes []*corev1.Node, reports []*v1alpha1.RBL
 		nodes = append(nodes, &node)
 	}
 	for _, node := range in.Nodes {
-		if reports = append(reports, node.Report); node.Object != nil {
+		reports = append(reports, node.Report)
+		if node.Object != nil {
 			add(*node.Object)
 		}
 	}

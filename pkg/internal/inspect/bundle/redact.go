@@ -111,7 +111,8 @@ func (r *redactor) remember(value any) {
 	text, _ := value.(string)
 	quoted := strconv.Quote(text) // as a structured log has it
 	for _, form := range append(strings.Split(text, "\n"), quoted[1:len(quoted)-1]) {
-		if form = strings.TrimSpace(form); len(form) >= minSecret {
+		form = strings.TrimSpace(form)
+		if len(form) >= minSecret {
 			r.secrets[form] = true
 		}
 	}

@@ -61,7 +61,7 @@ type diagnosis struct {
 	check, problem, fix string
 }
 
-type exam struct {
+type checker struct {
 	*survey.Install
 	now   time.Time
 	found map[diagnosis][]Subject
@@ -69,7 +69,7 @@ type exam struct {
 	namespace string
 }
 
-func (e *exam) add(d diagnosis, subject, detail string) {
+func (e *checker) add(d diagnosis, subject, detail string) {
 	subjects := e.found[d]
 	if subject != "" {
 		subjects = append(subjects, Subject{prose.Printable(subject), prose.Printable(detail)})
@@ -79,7 +79,7 @@ func (e *exam) add(d diagnosis, subject, detail string) {
 
 // Examine runs every check that what was read allows, and reports those that it does not.
 func Examine(in *survey.Install, pluginVersion string, now time.Time) Report {
-	e := &exam{Install: in, now: now, found: map[diagnosis][]Subject{}, namespace: "NAMESPACE"}
+	e := &checker{Install: in, now: now, found: map[diagnosis][]Subject{}, namespace: "NAMESPACE"}
 	if in.Policy != nil {
 		e.namespace = cmp.Or(in.Policy.Status.Namespace, e.namespace)
 	}

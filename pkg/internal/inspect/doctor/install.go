@@ -24,7 +24,7 @@ import (
 var crds = []survey.Resource{survey.Reports, survey.Policies, survey.Drivers}
 
 // checkReads reports the lists that failed, and whether there is an installation to look at.
-func (e *exam) checkReads() bool {
+func (e *checker) checkReads() bool {
 	if !slices.ContainsFunc(crds, func(crd survey.Resource) bool { return !kube.Absent(e.Unread[crd]) }) {
 		e.add(diagnosis{Fault, "crds", "rbln-npu-operator is not installed in this cluster",
 			"Check 'kubectl config current-context', or install the chart."}, "", "")
@@ -51,7 +51,7 @@ func (e *exam) checkReads() bool {
 	return true
 }
 
-func (e *exam) usesDRA() bool {
+func (e *checker) usesDRA() bool {
 	return slices.ContainsFunc(e.Nodes, func(node survey.Node) bool { return node.Report.Spec.API == v1alpha1.APIDRA })
 }
 
@@ -59,7 +59,7 @@ func subject(kind string, object metav1.Object) string {
 	return path.Join(kind, object.GetNamespace(), object.GetName())
 }
 
-func (e *exam) checkController(pluginVersion string) {
+func (e *checker) checkController(pluginVersion string) {
 	controllers := slices.DeleteFunc(slices.Clone(e.Deployments), func(d *appsv1.Deployment) bool { return !survey.IsController(d) })
 	if len(controllers) == 0 && e.Knows(survey.Deployments) {
 		e.add(diagnosis{Fault, "controller", "The controller's Deployment is missing", "Install the chart, or restore it with helm upgrade."}, "", "")
@@ -91,7 +91,7 @@ func (e *exam) checkController(pluginVersion string) {
 	}
 }
 
-func (e *exam) checkPolicies() {
+func (e *checker) checkPolicies() {
 	if e.Policy == nil {
 		if e.Knows(survey.Policies) {
 			e.add(diagnosis{Fault, "policy", "There is no RBLNClusterPolicy, so no agent runs", "Restore it with helm upgrade."}, "", "")
@@ -135,11 +135,11 @@ func (e *exam) checkPolicies() {
 	}
 }
 
-func (e *exam) controllerLog() string {
+func (e *checker) controllerLog() string {
 	return "read the controller's log: kubectl logs -n " + e.namespace + " -l control-plane=controller-manager --tail=100"
 }
 
-func (e *exam) checkAgents() {
+func (e *checker) checkAgents() {
 	i := slices.IndexFunc(e.DaemonSets, func(set *appsv1.DaemonSet) bool { return set.Labels[rbln.ComponentLabel] == rbln.Agent })
 	if i < 0 {
 		if e.Knows(survey.DaemonSets) && e.Policy != nil {
@@ -172,7 +172,7 @@ func (e *exam) checkAgents() {
 	}
 }
 
-func (e *exam) checkClasses() {
+func (e *checker) checkClasses() {
 	if !e.usesDRA() || !e.Knows(survey.Classes) || e.Policy == nil {
 		return
 	}
@@ -193,7 +193,7 @@ func (e *exam) checkClasses() {
 	}
 }
 
-func (e *exam) checkDrivers() {
+func (e *checker) checkDrivers() {
 	for _, driver := range e.Drivers {
 		name := subject("rblndriver", driver)
 		switch ready := meta.FindStatusCondition(driver.Status.Conditions, "Ready"); {
@@ -210,7 +210,7 @@ func (e *exam) checkDrivers() {
 	}
 }
 
-func (e *exam) checkVendor() {
+func (e *checker) checkVendor() {
 	for _, deployment := range e.Deployments {
 		if survey.IsVendorsOperator(deployment) && ptr.Deref(deployment.Spec.Replicas, 1) > 0 {
 			e.add(diagnosis{Fault, "vendor", "The vendor's operator is installed, and acts on the same resources and labels",

@@ -19,7 +19,7 @@ func before(release, fixed string) bool {
 }
 
 // checkReleases takes the API server's release for the scheduler's, which no API tells.
-func (e *exam) checkReleases() {
+func (e *checker) checkReleases() {
 	if !e.usesDRA() {
 		return
 	}
@@ -41,7 +41,7 @@ func (e *exam) checkReleases() {
 }
 
 // checkCounts is for the releases whose scheduler tries every ordering of a node's free chips before it finds them too few.
-func (e *exam) checkCounts() {
+func (e *checker) checkCounts() {
 	server, err := version.ParseGeneric(e.ServerVersion)
 	if err != nil || server.AtLeast(version.MajorMinor(1, 36)) {
 		return

@@ -54,11 +54,11 @@ var notReady = map[string]diagnosis{
 		"Make the chip's virtual functions again on the host, or stop the VM that holds it."},
 }
 
-func (e *exam) agentLog() string {
+func (e *checker) agentLog() string {
 	return "read the agent's log: kubectl logs -n " + e.namespace + " POD, where 'kubectl get pods -o wide -n " + e.namespace + "' names the node's pod."
 }
 
-func (e *exam) checkNodes() {
+func (e *checker) checkNodes() {
 	published := e.published()
 	for _, node := range e.Nodes {
 		e.checkUpgrade(node)
@@ -77,7 +77,7 @@ func (e *exam) checkNodes() {
 	}
 }
 
-func (e *exam) reportDoubt(node survey.Node) {
+func (e *checker) reportDoubt(node survey.Node) {
 	d, detail := diagnosis{Fault, "node-report", node.Doubt.Meaning(), "If this lasts, " + e.agentLog()}, ""
 	switch {
 	case node.Doubt == survey.NodeDown:
@@ -95,7 +95,7 @@ func (e *exam) reportDoubt(node survey.Node) {
 	e.add(d, subject("node", node.Report), detail)
 }
 
-func (e *exam) checkConditions(node survey.Node) {
+func (e *checker) checkConditions(node survey.Node) {
 	name, status := subject("node", node.Report), &node.Report.Status
 	if status.ObservedGeneration < node.Report.Generation {
 		e.add(diagnosis{Warning, "node-report", "The agent has not acted on the controller's latest request", "If this lasts, " + e.agentLog()}, name, "")
@@ -122,7 +122,7 @@ func (e *exam) checkConditions(node survey.Node) {
 	}
 }
 
-func (e *exam) checkChips(node survey.Node) {
+func (e *checker) checkChips(node survey.Node) {
 	var faulty, withheld []string
 	for _, device := range node.Report.Status.Devices {
 		if node.Faulty(device) {
@@ -146,7 +146,7 @@ func (e *exam) checkChips(node survey.Node) {
 }
 
 // published returns, by node, the devices that its newest slices have and the agent has not tainted.
-func (e *exam) published() map[string]sets.Set[string] {
+func (e *checker) published() map[string]sets.Set[string] {
 	newest, devices := map[string]int64{}, map[string]sets.Set[string]{}
 	for _, slice := range e.Slices {
 		pool := slice.Spec.Pool
@@ -164,7 +164,7 @@ func (e *exam) published() map[string]sets.Set[string] {
 }
 
 // checkOffer compares what the scheduler sees, in both APIs, with what the agent says that it offers.
-func (e *exam) checkOffer(node survey.Node, published sets.Set[string]) {
+func (e *checker) checkOffer(node survey.Node, published sets.Set[string]) {
 	offered := map[v1alpha1.API]sets.Set[string]{v1alpha1.APIDRA: {}, v1alpha1.APIDevicePlugin: {}}
 	for _, device := range node.Report.Status.Devices {
 		// One that a claim holds under the vendor's name stays out of the slice.
@@ -196,7 +196,7 @@ func (e *exam) checkOffer(node survey.Node, published sets.Set[string]) {
 	}
 }
 
-func (e *exam) checkUpgrade(node survey.Node) {
+func (e *checker) checkUpgrade(node survey.Node) {
 	if node.Object == nil {
 		return
 	}

@@ -11,7 +11,7 @@ import (
 )
 
 // checkQuotas names the routes by which a namespace that has a quota on NPUs can get more than that.
-func (e *exam) checkQuotas() {
+func (e *checker) checkQuotas() {
 	keysOf := map[string][]corev1.ResourceName{}
 	for _, q := range e.Quotas {
 		for key := range q.Spec.Hard {
@@ -26,7 +26,7 @@ func (e *exam) checkQuotas() {
 }
 
 // checkQuota takes the keys of all the quotas in one namespace.
-func (e *exam) checkQuota(name string, keys []corev1.ResourceName) {
+func (e *checker) checkQuota(name string, keys []corev1.ResourceName) {
 	const check = "quota-route"
 	for _, class := range e.ClassesThatMaySelectNPUs {
 		if !slices.Contains(quota.Classes(e.DriverName), class) && !slices.Contains(keys, quota.ClassKey(class)) {
@@ -49,6 +49,6 @@ func (e *exam) checkQuota(name string, keys []corev1.ResourceName) {
 	}
 }
 
-func (e *exam) admissionIsOff() bool {
+func (e *checker) admissionIsOff() bool {
 	return e.Knows(survey.Deployments) && !slices.ContainsFunc(e.Deployments, survey.ServesAdmission)
 }

@@ -108,7 +108,8 @@ func Read(ctx context.Context, reader client.Reader) *Install {
 	for _, policy := range in.Policies {
 		policies = append(policies, *policy)
 	}
-	if in.Policy = config.ActivePolicy(policies); in.Policy != nil {
+	in.Policy = config.ActivePolicy(policies)
+	if in.Policy != nil {
 		in.DriverName = in.Policy.Spec.DRAKubeletPlugin.DriverName
 	}
 	in.DriverName = cmp.Or(in.DriverName, rbln.DRADriver)

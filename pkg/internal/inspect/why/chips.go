@@ -61,14 +61,14 @@ func (c *chip) untolerated(r *request) *resourcev1.DeviceTaint {
 }
 
 // reportedChips returns an RBLNNode's devices, without attributes.
-func reportedChips(report *v1alpha1.RBLNNode) (chips []*chip) {
+func reportedChips(rblnNode *v1alpha1.RBLNNode) (chips []*chip) {
 	holders := map[string]string{}
-	for _, holder := range report.Status.Holders {
+	for _, holder := range rblnNode.Status.Holders {
 		for _, name := range holder.Devices {
 			holders[name] = strings.TrimSpace(strings.ToLower(string(holder.Kind)) + " " + strings.TrimPrefix(holder.Namespace+"/"+holder.Name, "/"))
 		}
 	}
-	for _, device := range report.Status.Devices {
+	for _, device := range rblnNode.Status.Devices {
 		chips = append(chips, &chip{Device: resourcev1.Device{Name: device.Name}, holder: holders[device.Name], fault: device.Reason})
 	}
 	return chips
@@ -76,11 +76,11 @@ func reportedChips(report *v1alpha1.RBLNNode) (chips []*chip) {
 
 // chips joins a node's slice and its report. The report adds the chips that the slice leaves out,
 // as it does the faulty ones and all those of a node under upgrade.
-func (j *judge) chips(node string) []*chip {
+func (j *nodeEvaluator) chips(node string) []*chip {
 	var chips []*chip
-	report := j.reports[node]
-	if report != nil {
-		chips = reportedChips(report)
+	rblnNode := j.rblnNodes[node]
+	if rblnNode != nil {
+		chips = reportedChips(rblnNode)
 	}
 	for _, device := range j.devices[node] {
 		i := slices.IndexFunc(chips, func(c *chip) bool { return c.Name == device.Name })
@@ -95,7 +95,7 @@ func (j *judge) chips(node string) []*chip {
 			c.holder = holder
 		}
 		if !c.published {
-			c.Attributes = reportedAttributes(report, report.Status.Devices[i])
+			c.Attributes = reportedAttributes(rblnNode, rblnNode.Status.Devices[i])
 			if c.fault == "" && j.slicesRead {
 				c.fault = "it is not in the node's ResourceSlice"
 			}
@@ -109,9 +109,9 @@ func (j *judge) chips(node string) []*chip {
 	return chips
 }
 
-func reportedAttributes(report *v1alpha1.RBLNNode, device v1alpha1.Device) map[resourcev1.QualifiedName]resourcev1.DeviceAttribute {
+func reportedAttributes(rblnNode *v1alpha1.RBLNNode, device v1alpha1.Device) map[resourcev1.QualifiedName]resourcev1.DeviceAttribute {
 	kind := "npu"
-	if report.Spec.Workload == v1alpha1.WorkloadVMPassthrough {
+	if rblnNode.Spec.Workload == v1alpha1.WorkloadVMPassthrough {
 		kind = "vfio"
 	} else if device.PartitionMode != "" {
 		kind = "npu-vf"
@@ -127,7 +127,7 @@ func reportedAttributes(report *v1alpha1.RBLNNode, device v1alpha1.Device) map[r
 	}
 	for _, size := range npu.BlockSizes {
 		block := -1 - int(device.Position)
-		for _, blocks := range report.Status.Blocks {
+		for _, blocks := range rblnNode.Status.Blocks {
 			for i, start := range blocks.Starts {
 				if int(blocks.NPUs) == size && start <= device.Position && device.Position < start+blocks.NPUs {
 					block = i

@@ -16,7 +16,7 @@ const maxCombinations = 64
 
 const tooComplex = "Whether its requests fit together: they have too many combinations"
 
-func (j *judge) throughDRA(ctx context.Context, node *corev1.Node) verdict {
+func (j *nodeEvaluator) throughDRA(ctx context.Context, node *corev1.Node) nodeResult {
 	requests := slices.Clip(j.wanted.requests)
 	for _, l := range j.wanted.limits {
 		if l.mapped != nil {
@@ -24,7 +24,7 @@ func (j *judge) throughDRA(ctx context.Context, node *corev1.Node) verdict {
 		} else if j.wanted.classesRead {
 			return notMapped(node, l)
 		} else {
-			return verdict{rank: undecided}
+			return nodeResult{rank: undecided}
 		}
 	}
 	chips := j.chips(node.Name)
@@ -32,43 +32,45 @@ func (j *judge) throughDRA(ctx context.Context, node *corev1.Node) verdict {
 		return offersNothing(node, "It reports no devices.")
 	}
 	combinations := 1
-	wishes := make([][]wish, len(requests))
+	nodeRequests := make([][]nodeRequest, len(requests))
 	for i, alternatives := range requests {
-		if combinations *= len(alternatives); combinations > maxCombinations {
+		combinations *= len(alternatives)
+		if combinations > maxCombinations {
 			j.skip(tooComplex)
-			return verdict{rank: undecided}
+			return nodeResult{rank: undecided}
 		}
 		for _, r := range alternatives {
-			w, failure := j.wish(ctx, node, r, chips)
+			w, failure := j.matchRequest(ctx, node, r, chips)
 			if failure != nil {
 				return *failure
 			}
-			wishes[i] = append(wishes[i], w)
+			nodeRequests[i] = append(nodeRequests[i], w)
 		}
 	}
-	verdicts := make([]verdict, combinations)
-	for combination := range verdicts {
-		p, rest := &puzzle{chips: chips, budget: maxMatchings}, combination
-		for _, alternatives := range wishes {
-			p.wishes, rest = append(p.wishes, alternatives[rest%len(alternatives)]), rest/len(alternatives)
+	nodeResults := make([]nodeResult, combinations)
+	for combination := range nodeResults {
+		p, rest := &matcher{chips: chips, budget: maxMatchings}, combination
+		for _, alternatives := range nodeRequests {
+			p.nodeRequests, rest = append(p.nodeRequests, alternatives[rest%len(alternatives)]), rest/len(alternatives)
 		}
-		if verdicts[combination] = j.solve(node, p); p.budget < 0 {
+		nodeResults[combination] = j.solve(node, p)
+		if p.budget < 0 {
 			j.skip(tooComplex)
-			verdicts[combination] = verdict{rank: undecided}
+			nodeResults[combination] = nodeResult{rank: undecided}
 		}
 	}
-	v := slices.MinFunc(verdicts, nearestFirst)
-	if report := j.reports[node.Name]; v.rank == fits && len(j.wanted.limits) > 0 && report != nil &&
-		meta.IsStatusConditionFalse(report.Status.Conditions, v1alpha1.NodeDevicePluginGone) {
+	v := slices.MinFunc(nodeResults, nearestFirst)
+	if rblnNode := j.rblnNodes[node.Name]; v.rank == fits && len(j.wanted.limits) > 0 && rblnNode != nil &&
+		meta.IsStatusConditionFalse(rblnNode.Status.Conditions, v1alpha1.NodeDevicePluginGone) {
 		return refuse(upgrading, NodeNotReady, fmt.Sprintf("Node %s has just changed to DRA, and its kubelet still remembers the device plugin.", node.Name),
 			"Wait up to five minutes, or ask with a claim.")
 	}
 	return v
 }
 
-// wish finds the chips that match a request, free or not.
-func (j *judge) wish(ctx context.Context, node *corev1.Node, r *request, chips []*chip) (wish, *verdict) {
-	w := wish{request: r, need: r.count}
+// matchRequest finds the chips that match a request, free or not.
+func (j *nodeEvaluator) matchRequest(ctx context.Context, node *corev1.Node, r *request, chips []*chip) (nodeRequest, *nodeResult) {
+	w := nodeRequest{request: r, need: r.count}
 	passed, published := 0, 0
 chips:
 	for i, c := range chips {
@@ -104,9 +106,9 @@ chips:
 }
 
 // solve asks ever harder questions, and the first that fails is the cause.
-func (j *judge) solve(node *corev1.Node, p *puzzle) verdict {
+func (j *nodeEvaluator) solve(node *corev1.Node, p *matcher) nodeResult {
 	need := 0
-	for _, w := range p.wishes {
+	for _, w := range p.nodeRequests {
 		if len(w.candidates) == 0 {
 			return refuse(unmatched, SelectorMatchesNothing, fmt.Sprintf("No NPU of node %s matches the selector of %s.", node.Name, w.title),
 				"Create the claim or its template anew with a selector that a node meets. `kubectl get resourceslices -o yaml` shows the attributes.",
@@ -127,7 +129,7 @@ func (j *judge) solve(node *corev1.Node, p *puzzle) verdict {
 			"Ask for a smaller shape, or for a plain count without the constraint. `kubectl rbln status` shows each node's largest free shape.")
 	}
 	if p.search(usable, constraints, need) {
-		return verdict{rank: fits}
+		return nodeResult{rank: fits}
 	}
 	if p.search(p.choices((*chip).usableIfTolerated), constraints, need) {
 		return refuse(chipsTainted, DeviceTaint, fmt.Sprintf("Node %s has the NPUs, but some have a device taint that the claim does not tolerate.", node.Name),
@@ -145,10 +147,10 @@ func (j *judge) solve(node *corev1.Node, p *puzzle) verdict {
 	return p.brokenBlock(node, constraints, all, usable, need)
 }
 
-// bind works out, for each constraint on the puzzle's requests, which chips agree.
-func (j *judge) bind(p *puzzle) (bindings []binding) {
+// bind works out, for each constraint on the matcher's requests, which chips agree.
+func (j *nodeEvaluator) bind(p *matcher) (bindings []binding) {
 	for _, c := range j.wanted.constraints {
-		if !slices.ContainsFunc(p.wishes, func(w wish) bool { return slices.Contains(w.constraints, c) }) {
+		if !slices.ContainsFunc(p.nodeRequests, func(w nodeRequest) bool { return slices.Contains(w.constraints, c) }) {
 			continue
 		}
 		b, groups := binding{constraint: c}, map[string]int{}
@@ -173,7 +175,7 @@ func (j *judge) bind(p *puzzle) (bindings []binding) {
 }
 
 // brokenBlock names the chips that spoil the group which lacks the fewest.
-func (p *puzzle) brokenBlock(node *corev1.Node, constraints []binding, all, usable choices, need int) verdict {
+func (p *matcher) brokenBlock(node *corev1.Node, constraints []binding, all, usable choices, need int) nodeResult {
 	v := refuse(fragmented, NoWholeBlock,
 		fmt.Sprintf("Enough NPUs are free but no whole block: it needs %d, and node %s has %d free.", need, node.Name, p.distinct(usable)),
 		"Free or repair the chips that break the block, or ask for a smaller shape. A plain count takes any free chips, further apart.")
@@ -191,7 +193,7 @@ func (p *puzzle) brokenBlock(node *corev1.Node, constraints []binding, all, usab
 		}
 		// A whole block is one that the pod's other requests need.
 		if short := need - p.match(p.narrow(usable, b, group)); short > 0 && (short < v.short || v.Details == nil) {
-			for i, w := range p.wishes {
+			for i, w := range p.nodeRequests {
 				if !slices.Contains(w.constraints, b.constraint) {
 					block[i] = nil
 				}

@@ -5,7 +5,7 @@ import (
 )
 
 // explainConversion rewords an answer for a pod whose author wrote limits, and knows nothing of its claims.
-func (q *inquiry) explainConversion(answer *Answer) {
+func (q *podAnalysis) explainConversion(answer *Answer) {
 	converted := limits.Converted(q.pod)
 	if len(converted) == 0 {
 		return

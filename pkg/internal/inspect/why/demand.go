@@ -58,7 +58,7 @@ type limit struct {
 }
 
 // demand reads the pod's claims. It returns an answer instead if one of them cannot exist or be allocated.
-func (q *inquiry) demand(ctx context.Context) (*demand, *Answer) {
+func (q *podAnalysis) demand(ctx context.Context) (*demand, *Answer) {
 	d := &demand{classes: map[string]*resourcev1.DeviceClass{}}
 	amounts := resourcehelper.PodLimits(q.pod, resourcehelper.PodResourcesOptions{})
 	for name, amount := range amounts {
@@ -87,7 +87,7 @@ func (q *inquiry) demand(ctx context.Context) (*demand, *Answer) {
 	return d, nil
 }
 
-func (q *inquiry) addLimit(d *demand, classes []resourcev1.DeviceClass, l limit) {
+func (q *podAnalysis) addLimit(d *demand, classes []resourcev1.DeviceClass, l limit) {
 	className, implicit := strings.CutPrefix(string(l.name), resourcev1.ResourceDeviceClassPrefix)
 	// The API server drops extendedResourceName while the gate is off, so any that is stored shows it on.
 	gateOn, mapped := false, false
@@ -107,7 +107,7 @@ func (q *inquiry) addLimit(d *demand, classes []resourcev1.DeviceClass, l limit)
 	d.limits = append(d.limits, l)
 }
 
-func (q *inquiry) isNPUClass(d *demand, name string) bool {
+func (q *podAnalysis) isNPUClass(d *demand, name string) bool {
 	class := d.classes[name]
 	return strings.HasSuffix(name, q.driver) ||
 		class != nil && slices.ContainsFunc(expressions(class.Spec.Selectors), func(e string) bool { return strings.Contains(e, q.driver) })
@@ -122,7 +122,7 @@ func expressions(selectors []resourcev1.DeviceSelector) (all []string) {
 	return all
 }
 
-func (q *inquiry) addClaim(ctx context.Context, d *demand, declared corev1.PodResourceClaim) *Answer {
+func (q *podAnalysis) addClaim(ctx context.Context, d *demand, declared corev1.PodResourceClaim) *Answer {
 	name, _, err := resourceclaim.Name(q.pod, &declared)
 	if err != nil {
 		return q.claimNotMade(ctx, declared)
@@ -155,7 +155,7 @@ func (q *inquiry) addClaim(ctx context.Context, d *demand, declared corev1.PodRe
 }
 
 // claimNotMade answers for a template from which the controller manager has made no claim.
-func (q *inquiry) claimNotMade(ctx context.Context, declared corev1.PodResourceClaim) *Answer {
+func (q *podAnalysis) claimNotMade(ctx context.Context, declared corev1.PodResourceClaim) *Answer {
 	template := ptr.Deref(declared.ResourceClaimTemplateName, declared.Name)
 	err := q.reader.Get(ctx, client.ObjectKey{Namespace: q.pod.Namespace, Name: template}, &resourcev1.ResourceClaimTemplate{})
 	if apierrors.IsNotFound(err) {
@@ -178,7 +178,7 @@ func (q *inquiry) claimNotMade(ctx context.Context, declared corev1.PodResourceC
 	return answer
 }
 
-func (q *inquiry) addRequests(d *demand, claim *resourcev1.ResourceClaim) *Answer {
+func (q *podAnalysis) addRequests(d *demand, claim *resourcev1.ResourceClaim) *Answer {
 	constraints := make([]*constraint, len(claim.Spec.Devices.Constraints))
 	for i, c := range claim.Spec.Devices.Constraints {
 		if c.MatchAttribute != nil {
@@ -224,7 +224,7 @@ func (q *inquiry) addRequests(d *demand, claim *resourcev1.ResourceClaim) *Answe
 	return nil
 }
 
-func (q *inquiry) classMissing(d *demand, claim, class string) *Answer {
+func (q *podAnalysis) classMissing(d *demand, claim, class string) *Answer {
 	answer := &Answer{
 		Reason: ClassMissing, Summary: fmt.Sprintf("Its claim %s names the DeviceClass %s, which does not exist.", claim, class),
 		Fix: "The cluster has no class for NPUs: run `kubectl rbln doctor`.",

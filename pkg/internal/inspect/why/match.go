@@ -6,8 +6,8 @@ import "slices"
 // only a pod with many constraints comes near.
 const maxMatchings = 400
 
-// wish is a request on one node.
-type wish struct {
+// nodeRequest is a request on one node.
+type nodeRequest struct {
 	*request
 	need       int
 	candidates []int
@@ -27,30 +27,30 @@ const (
 	inAnyGroup = -2 // the chip is not published, so its value is unknown
 )
 
-// puzzle asks whether wishes can have chips of their own. The scheduler's allocator tries every
+// matcher asks whether nodeRequests can have chips of their own. The scheduler's allocator tries every
 // order of the chips before it gives up; a bipartite matching decides the same in polynomial time.
-type puzzle struct {
-	chips  []*chip
-	wishes []wish
+type matcher struct {
+	chips        []*chip
+	nodeRequests []nodeRequest
 	// budget is negative once the search has been cut short, and then no result holds.
 	budget int
 }
 
-// choices has, for each wish, the chips that it may take.
+// choices has, for each nodeRequest, the chips that it may take.
 type choices [][]int
 
-func (p *puzzle) choices(allowed func(*chip, *request) bool) choices {
-	all := make(choices, len(p.wishes))
-	for i, w := range p.wishes {
+func (p *matcher) choices(allowed func(*chip, *request) bool) choices {
+	all := make(choices, len(p.nodeRequests))
+	for i, w := range p.nodeRequests {
 		all[i] = slices.DeleteFunc(slices.Clone(w.candidates), func(c int) bool { return !allowed(p.chips[c], w.request) })
 	}
 	return all
 }
 
-// narrow keeps a constraint's wishes within one group.
-func (p *puzzle) narrow(from choices, b binding, group int) choices {
+// narrow keeps a constraint's nodeRequests within one group.
+func (p *matcher) narrow(from choices, b binding, group int) choices {
 	narrowed := slices.Clone(from)
-	for i, w := range p.wishes {
+	for i, w := range p.nodeRequests {
 		if slices.Contains(w.constraints, b.constraint) {
 			narrowed[i] = slices.DeleteFunc(slices.Clone(from[i]), func(c int) bool { return b.groups[c] != group && b.groups[c] != inAnyGroup })
 		}
@@ -58,8 +58,8 @@ func (p *puzzle) narrow(from choices, b binding, group int) choices {
 	return narrowed
 }
 
-// search reports whether all wishes can be met, trying each group for each constraint.
-func (p *puzzle) search(from choices, constraints []binding, need int) bool {
+// search reports whether all nodeRequests can be met, trying each group for each constraint.
+func (p *matcher) search(from choices, constraints []binding, need int) bool {
 	if p.budget--; p.budget < 0 {
 		return true
 	}
@@ -77,8 +77,8 @@ func (p *puzzle) search(from choices, constraints []binding, need int) bool {
 	return false
 }
 
-// match returns the most chips that the wishes can have at once, by augmenting paths.
-func (p *puzzle) match(from choices) (matched int) {
+// match returns the most chips that the nodeRequests can have at once, by augmenting paths.
+func (p *matcher) match(from choices) (matched int) {
 	owners, visited := slices.Repeat([]int{-1}, len(p.chips)), make([]bool, len(p.chips))
 	var take func(w int) bool
 	take = func(w int) bool {
@@ -90,7 +90,8 @@ func (p *puzzle) match(from choices) (matched int) {
 		}
 		for _, c := range from[w] {
 			if !visited[c] && owners[c] != w {
-				if visited[c] = true; take(owners[c]) {
+				visited[c] = true
+				if take(owners[c]) {
 					owners[c] = w
 					return true
 				}
@@ -98,7 +99,7 @@ func (p *puzzle) match(from choices) (matched int) {
 		}
 		return false
 	}
-	for i, w := range p.wishes {
+	for i, w := range p.nodeRequests {
 		if w.admin { // takes nothing from the others
 			matched += min(w.need, len(from[i]))
 			continue
@@ -113,14 +114,14 @@ func (p *puzzle) match(from choices) (matched int) {
 	return matched
 }
 
-func (p *puzzle) distinct(from choices) int {
+func (p *matcher) distinct(from choices) int {
 	return len(slices.Compact(slices.Sorted(slices.Values(slices.Concat(from...)))))
 }
 
 // obstacles describes those among the choices that cannot be had.
-func (p *puzzle) obstacles(from choices) []string {
+func (p *matcher) obstacles(from choices) []string {
 	texts := map[*chip]string{}
-	for i, w := range p.wishes {
+	for i, w := range p.nodeRequests {
 		for _, c := range from[i] {
 			if chip := p.chips[c]; !chip.usable(w.request) {
 				texts[chip] = chip.obstacle(w.request)

@@ -49,24 +49,24 @@ const (
 	fatal
 )
 
-// verdict is the answer for one node. Of two with one rank, the one that is less short is nearer.
-type verdict struct {
+// nodeResult is the answer for one node. Between two nodes of the same rank, the node that lacks fewer NPUs is nearer.
+type nodeResult struct {
 	Answer
 	rank  rank
 	short int
 }
 
-func refuse(r rank, reason Reason, summary, fix string, details ...string) verdict {
-	return verdict{rank: r, Answer: Answer{Reason: reason, Summary: summary, Fix: fix, Details: details}}
+func refuse(r rank, reason Reason, summary, fix string, details ...string) nodeResult {
+	return nodeResult{rank: r, Answer: Answer{Reason: reason, Summary: summary, Fix: fix, Details: details}}
 }
 
-func nearestFirst(a, b verdict) int {
+func nearestFirst(a, b nodeResult) int {
 	return cmp.Or(cmp.Compare(b.rank, a.rank), cmp.Compare(a.short, b.short), cmp.Compare(a.Node, b.Node))
 }
 
-// judge holds a pod against each node.
-type judge struct {
-	*inquiry
+// nodeEvaluator evaluates each node for one pod.
+type nodeEvaluator struct {
+	*podAnalysis
 	*fleet
 	wanted    *demand
 	affinity  nodeaffinity.RequiredNodeAffinity
@@ -74,32 +74,32 @@ type judge struct {
 	podLists  int
 }
 
-// place answers for a pod that has no node, with the verdict of the node that comes nearest.
-func (q *inquiry) place(ctx context.Context, wanted *demand) *Answer {
+// place answers for a pod that has no node, with the nodeResult of the node that comes nearest.
+func (q *podAnalysis) place(ctx context.Context, wanted *demand) *Answer {
 	f := q.readFleet(ctx, wanted)
 	if f == nil || wanted.unknown {
 		return q.fromScheduler()
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	j := &judge{inquiry: q, fleet: f, wanted: wanted, affinity: nodeaffinity.GetRequiredNodeAffinity(q.pod), selectors: newSelectors(q.driver)}
-	var verdicts []verdict
+	j := &nodeEvaluator{podAnalysis: q, fleet: f, wanted: wanted, affinity: nodeaffinity.GetRequiredNodeAffinity(q.pod), selectors: newSelectors(q.driver)}
+	var nodeResults []nodeResult
 	for i := range f.nodes {
 		if node := &f.nodes[i]; j.hasNPUs(node) {
 			v := j.node(ctx, node)
 			v.Node = node.Name
-			verdicts = append(verdicts, v)
+			nodeResults = append(nodeResults, v)
 		}
 		if ctx.Err() != nil {
 			q.skip(fmt.Sprintf("%d nodes: the check took more than %s", len(f.nodes)-i, patience))
 			return q.fromScheduler()
 		}
 	}
-	if len(verdicts) == 0 {
+	if len(nodeResults) == 0 {
 		return &Answer{Reason: NoNPUNodes, Summary: "No node is known to have NPUs.", Fix: "Run `kubectl rbln doctor`."}
 	}
-	slices.SortFunc(verdicts, nearestFirst)
-	nearest := verdicts[0]
+	slices.SortFunc(nodeResults, nearestFirst)
+	nearest := nodeResults[0]
 	if nearest.rank == fits || nearest.rank == undecided {
 		answer := q.fromScheduler()
 		if nearest.rank == fits {
@@ -107,7 +107,7 @@ func (q *inquiry) place(ctx context.Context, wanted *demand) *Answer {
 		}
 		return answer
 	}
-	for _, v := range verdicts[1:] {
+	for _, v := range nodeResults[1:] {
 		if i := slices.IndexFunc(nearest.Others, func(o Others) bool { return o.Reason == v.Reason }); i >= 0 {
 			nearest.Others[i].Nodes++
 		} else if nearest.rank != fatal {
@@ -117,12 +117,12 @@ func (q *inquiry) place(ctx context.Context, wanted *demand) *Answer {
 	return &nearest.Answer
 }
 
-func (j *judge) hasNPUs(node *corev1.Node) bool {
-	report := j.reports[node.Name]
-	return node.Labels[config.PresentLabel] == "true" || report != nil && report.Status.NPUs > 0 || len(j.devices[node.Name]) > 0 || len(pluginResources(node)) > 0
+func (j *nodeEvaluator) hasNPUs(node *corev1.Node) bool {
+	rblnNode := j.rblnNodes[node.Name]
+	return node.Labels[config.PresentLabel] == "true" || rblnNode != nil && rblnNode.Status.NPUs > 0 || len(j.devices[node.Name]) > 0 || len(pluginResources(node)) > 0
 }
 
-func (j *judge) node(ctx context.Context, node *corev1.Node) verdict {
+func (j *nodeEvaluator) node(ctx context.Context, node *corev1.Node) nodeResult {
 	if matches, _ := j.affinity.Match(node); !matches {
 		return j.notSelected(node)
 	}
@@ -140,38 +140,38 @@ func (j *judge) node(ctx context.Context, node *corev1.Node) verdict {
 	if v.rank <= tooSmall {
 		return v
 	}
-	report := j.reports[node.Name]
+	rblnNode := j.rblnNodes[node.Name]
 	taint, barred := j.untolerated(node, func(key string) bool { return key != config.UpgradeTaint })
 	_, closed := j.untolerated(node, func(key string) bool { return key == config.UpgradeTaint })
-	withdrawnForUpgrade := report != nil && report.Spec.Migrated().WithdrawalCode == v1alpha1.WithdrawalDriverUpgrade
+	withdrawnForUpgrade := rblnNode != nil && rblnNode.Spec.Migrated().WithdrawalCode == v1alpha1.WithdrawalDriverUpgrade
 	switch {
 	case closed || withdrawnForUpgrade:
-		v = underUpgrade(node, report)
+		v = underUpgrade(node, rblnNode)
 		if barred {
 			v.rank, v.Details = tainted, append(v.Details, "It also has the taint "+taint.ToString()+", which the pod does not tolerate.")
 		}
 	case barred:
 		return taintedNode(node, taint, v)
-	case report != nil && v.rank < fits:
-		if ready := meta.FindStatusCondition(report.Status.Conditions, v1alpha1.NodeReady); ready != nil && ready.Status != metav1.ConditionTrue {
+	case rblnNode != nil && v.rank < fits:
+		if ready := meta.FindStatusCondition(rblnNode.Status.Conditions, v1alpha1.NodeReady); ready != nil && ready.Status != metav1.ConditionTrue {
 			return offersNothing(node, ready.Reason+": "+ready.Message)
 		}
 	}
 	return v
 }
 
-// offer judges the node's NPUs alone.
-func (j *judge) offer(ctx context.Context, node *corev1.Node) verdict {
+// offer evaluates the node's NPUs alone.
+func (j *nodeEvaluator) offer(ctx context.Context, node *corev1.Node) nodeResult {
 	var api v1alpha1.API
-	switch report := j.reports[node.Name]; {
-	case report != nil:
-		api = cmp.Or(report.Spec.API, report.Status.API)
+	switch rblnNode := j.rblnNodes[node.Name]; {
+	case rblnNode != nil:
+		api = cmp.Or(rblnNode.Spec.API, rblnNode.Status.API)
 	case len(j.devices[node.Name]) > 0:
 		api = v1alpha1.APIDRA
 	case len(pluginResources(node)) > 0:
 		api = v1alpha1.APIDevicePlugin
 	case !j.reportsRead:
-		return verdict{rank: undecided}
+		return nodeResult{rank: undecided}
 	}
 	if v, refused := j.otherWorkload(node.Name, api); refused {
 		return v
@@ -188,7 +188,7 @@ func (j *judge) offer(ctx context.Context, node *corev1.Node) verdict {
 	return j.throughPlugin(ctx, node)
 }
 
-func (j *judge) notSelected(node *corev1.Node) verdict {
+func (j *nodeEvaluator) notSelected(node *corev1.Node) nodeResult {
 	var details []string
 	keys := map[string]bool{}
 	if selector := j.pod.Spec.NodeSelector; len(selector) > 0 {
@@ -217,7 +217,7 @@ func (j *judge) notSelected(node *corev1.Node) verdict {
 		append(details, fmt.Sprintf("Node %s has %s", node.Name, cmp.Or(present.String(), "none of these labels")))...)
 }
 
-func (j *judge) untolerated(node *corev1.Node, considered func(key string) bool) (corev1.Taint, bool) {
+func (j *nodeEvaluator) untolerated(node *corev1.Node, considered func(key string) bool) (corev1.Taint, bool) {
 	taints := node.Spec.Taints
 	if node.Spec.Unschedulable {
 		taints = append(slices.Clip(taints), corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule})
@@ -226,7 +226,7 @@ func (j *judge) untolerated(node *corev1.Node, considered func(key string) bool)
 		func(t *corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule && considered(t.Key) }, true)
 }
 
-func taintedNode(node *corev1.Node, taint corev1.Taint, otherwise verdict) verdict {
+func taintedNode(node *corev1.Node, taint corev1.Taint, otherwise nodeResult) nodeResult {
 	v := refuse(tainted, NodeTaint, fmt.Sprintf("Node %s has the taint %s, which the pod does not tolerate.", node.Name, taint.ToString()),
 		fmt.Sprintf("If the pod belongs there, add the toleration {key: %s, operator: Exists, effect: %s}. Or lift the taint: `kubectl taint node %s %[1]s-`.", taint.Key, taint.Effect, node.Name))
 	switch {
@@ -245,15 +245,15 @@ func taintedNode(node *corev1.Node, taint corev1.Taint, otherwise verdict) verdi
 	return v
 }
 
-func underUpgrade(node *corev1.Node, report *v1alpha1.RBLNNode) verdict {
+func underUpgrade(node *corev1.Node, rblnNode *v1alpha1.RBLNNode) nodeResult {
 	v := refuse(upgrading, UpgradeInProgress, fmt.Sprintf("Node %s is closed for a driver upgrade.", node.Name),
 		"Wait: the node reopens once its NPUs have no holders and the new driver works. `kubectl get rblndrivers -o yaml` shows the progress.")
 	state := node.Labels[config.UpgradeStateLabel]
 	if state != "" {
 		v.Details = []string{strings.TrimSuffix("State "+state+": "+node.Annotations[config.UpgradeMessageAnnotation], ": ")}
 	}
-	if report != nil {
-		if ready := meta.FindStatusCondition(report.Status.Conditions, v1alpha1.NodeReady); ready != nil && ready.Status != metav1.ConditionTrue {
+	if rblnNode != nil {
+		if ready := meta.FindStatusCondition(rblnNode.Status.Conditions, v1alpha1.NodeReady); ready != nil && ready.Status != metav1.ConditionTrue {
 			v.Details = append(v.Details, "The node says: "+ready.Message)
 		}
 	}
@@ -264,6 +264,6 @@ func underUpgrade(node *corev1.Node, report *v1alpha1.RBLNNode) verdict {
 	return v
 }
 
-func offersNothing(node *corev1.Node, cause string) verdict {
+func offersNothing(node *corev1.Node, cause string) nodeResult {
 	return refuse(notReady, NodeNotReady, fmt.Sprintf("Node %s does not offer its NPUs now.", node.Name), "Run `kubectl rbln doctor`, which names the fix.", cause)
 }

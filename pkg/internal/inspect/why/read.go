@@ -26,13 +26,13 @@ import (
 const pageSize = 500
 
 // skip records something that the answer lacks.
-func (q *inquiry) skip(text string) {
+func (q *podAnalysis) skip(text string) {
 	if !slices.Contains(q.notChecked, text) {
 		q.notChecked = append(q.notChecked, text)
 	}
 }
 
-func (q *inquiry) unread(what string, err error) {
+func (q *podAnalysis) unread(what string, err error) {
 	if apierrors.IsForbidden(err) {
 		q.skip(what + ": you may not read them")
 	} else {
@@ -41,7 +41,7 @@ func (q *inquiry) unread(what string, err error) {
 }
 
 // list reads in pages, and reports whether it could. A kind that the cluster lacks has no objects.
-func list[L, T any, P kube.ListOf[L]](ctx context.Context, q *inquiry, what string, items func(P) []T, options ...client.ListOption) (all []T, read bool) {
+func list[L, T any, P kube.ListOf[L]](ctx context.Context, q *podAnalysis, what string, items func(P) []T, options ...client.ListOption) (all []T, read bool) {
 	for page, err := range kube.Pages[L, P](ctx, q.reader, pageSize, options...) {
 		if meta.IsNoMatchError(err) {
 			return nil, true
@@ -55,7 +55,7 @@ func list[L, T any, P kube.ListOf[L]](ctx context.Context, q *inquiry, what stri
 }
 
 // driverName is that of the active policy.
-func (q *inquiry) driverName(ctx context.Context) string {
+func (q *podAnalysis) driverName(ctx context.Context) string {
 	policies, _ := list(ctx, q, "RBLNClusterPolicies", func(l *v1beta1.RBLNClusterPolicyList) []v1beta1.RBLNClusterPolicy { return l.Items })
 	if active := config.ActivePolicy(policies); active != nil {
 		return cmp.Or(active.Spec.DRAKubeletPlugin.DriverName, rbln.DRADriver)
@@ -65,9 +65,9 @@ func (q *inquiry) driverName(ctx context.Context) string {
 
 // fleet is what could be read of the cluster. Its maps are by node name.
 type fleet struct {
-	nodes   []corev1.Node
-	reports map[string]*v1alpha1.RBLNNode
-	devices map[string][]resourcev1.Device
+	nodes     []corev1.Node
+	rblnNodes map[string]*v1alpha1.RBLNNode
+	devices   map[string][]resourcev1.Device
 	// holders names the claim that each device is allocated to.
 	holders map[deviceID]string
 	rules   []resourcev1.DeviceTaintRule
@@ -79,13 +79,13 @@ type deviceID struct{ node, name string }
 
 // readFleet returns nil if the nodes cannot be read. It still tries the rest, so that one run names
 // all the rights that are missing.
-func (q *inquiry) readFleet(ctx context.Context, wanted *demand) *fleet {
-	f := &fleet{reports: map[string]*v1alpha1.RBLNNode{}, devices: map[string][]resourcev1.Device{}, holders: map[deviceID]string{}}
+func (q *podAnalysis) readFleet(ctx context.Context, wanted *demand) *fleet {
+	f := &fleet{rblnNodes: map[string]*v1alpha1.RBLNNode{}, devices: map[string][]resourcev1.Device{}, holders: map[deviceID]string{}}
 	nodes, nodesRead := list(ctx, q, "Nodes", func(l *corev1.NodeList) []corev1.Node { return l.Items })
-	reports, reportsRead := list(ctx, q, "RBLNNodes", func(l *v1alpha1.RBLNNodeList) []v1alpha1.RBLNNode { return l.Items })
+	rblnNodes, reportsRead := list(ctx, q, "RBLNNodes", func(l *v1alpha1.RBLNNodeList) []v1alpha1.RBLNNode { return l.Items })
 	f.nodes, f.reportsRead = nodes, reportsRead
-	for i := range reports {
-		f.reports[reports[i].Name] = &reports[i]
+	for i := range rblnNodes {
+		f.rblnNodes[rblnNodes[i].Name] = &rblnNodes[i]
 	}
 	if wanted.claims || slices.ContainsFunc(wanted.limits, func(l limit) bool { return l.mapped != nil }) {
 		q.readDevices(ctx, f)
@@ -96,7 +96,7 @@ func (q *inquiry) readFleet(ctx context.Context, wanted *demand) *fleet {
 	return f
 }
 
-func (q *inquiry) readDevices(ctx context.Context, f *fleet) {
+func (q *podAnalysis) readDevices(ctx context.Context, f *fleet) {
 	published, slicesRead := list(ctx, q, "ResourceSlices", func(l *resourcev1.ResourceSliceList) []resourcev1.ResourceSlice { return l.Items },
 		client.MatchingFields{resourcev1.ResourceSliceSelectorDriver: q.driver})
 	newest := map[string]int64{}
@@ -123,7 +123,7 @@ func (q *inquiry) readDevices(ctx context.Context, f *fleet) {
 }
 
 // readTaintRules takes the newest version that is served. The fields used here are the same in all.
-func (q *inquiry) readTaintRules(ctx context.Context) []resourcev1.DeviceTaintRule {
+func (q *podAnalysis) readTaintRules(ctx context.Context) []resourcev1.DeviceTaintRule {
 	for _, version := range []string{"v1", "v1beta2", "v1alpha3"} {
 		var raw unstructured.UnstructuredList
 		raw.SetGroupVersionKind(schema.GroupVersionKind{Group: resourcev1.GroupName, Version: version, Kind: "DeviceTaintRuleList"})

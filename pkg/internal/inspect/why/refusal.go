@@ -14,7 +14,7 @@ import (
 )
 
 // refusedStart answers for a pod with a container that the hook did not let start at its last try.
-func (q *inquiry) refusedStart() *Answer {
+func (q *podAnalysis) refusedStart() *Answer {
 	for _, container := range slices.Concat(q.pod.Status.InitContainerStatuses, q.pod.Status.ContainerStatuses) {
 		_, reason, refused := strings.Cut(lastFailure(container), rbln.HookRefusal)
 		if !refused {
@@ -50,7 +50,7 @@ func lastFailure(container corev1.ContainerStatus) string {
 }
 
 // whyNoCDIDevice explains a CDI name that the agent has taken away, which the runtime's message does not.
-func (q *inquiry) whyNoCDIDevice(ctx context.Context) string {
+func (q *podAnalysis) whyNoCDIDevice(ctx context.Context) string {
 	return cmp.Or(q.lastEvent(ctx, "NPUUnhealthy"), q.lastEvent(ctx, "NPUUnavailable"),
 		"Its NPUs are being put into other RSD groups, which waits until the containers in the present ones have ended.")
 }

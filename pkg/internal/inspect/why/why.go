@@ -18,8 +18,8 @@ import (
 	"rbln-npu-operator/pkg/internal/podinfo"
 )
 
-// inquiry is the work on one pod.
-type inquiry struct {
+// podAnalysis is the work on one pod.
+type podAnalysis struct {
 	reader     client.Reader
 	pod        *corev1.Pod
 	driver     string
@@ -29,11 +29,12 @@ type inquiry struct {
 // Explain answers for one pod. It fails only if the pod cannot be read or the context ends.
 // The reader must know the built-in kinds and this project's.
 func Explain(ctx context.Context, reader client.Reader, namespace, name string) (Answer, error) {
-	q := &inquiry{reader: reader, pod: &corev1.Pod{}}
+	q := &podAnalysis{reader: reader, pod: &corev1.Pod{}}
 	var answer *Answer
 	switch err := reader.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, q.pod); {
 	case apierrors.IsNotFound(err):
-		if answer = q.neverCreated(ctx, namespace, name); answer == nil {
+		answer = q.neverCreated(ctx, namespace, name)
+		if answer == nil {
 			return Answer{}, fmt.Errorf("there is no pod %q in namespace %q: check the name, or choose a namespace with -n", name, namespace)
 		}
 	case err != nil:
@@ -48,7 +49,7 @@ func Explain(ctx context.Context, reader client.Reader, namespace, name string) 
 	return *answer, ctx.Err()
 }
 
-func (q *inquiry) explain(ctx context.Context) *Answer {
+func (q *podAnalysis) explain(ctx context.Context) *Answer {
 	if answer := q.settled(); answer != nil {
 		return answer
 	}
@@ -83,7 +84,7 @@ func (q *inquiry) explain(ctx context.Context) *Answer {
 }
 
 // settled answers for a pod that is past waiting.
-func (q *inquiry) settled() *Answer {
+func (q *podAnalysis) settled() *Answer {
 	status := q.pod.Status
 	refused := q.refusedStart()
 	switch {
@@ -105,7 +106,7 @@ func (q *inquiry) settled() *Answer {
 }
 
 // bound answers for a pod that has a node and has not started.
-func (q *inquiry) bound(ctx context.Context, wanted *demand) *Answer {
+func (q *podAnalysis) bound(ctx context.Context, wanted *demand) *Answer {
 	node := q.pod.Spec.NodeName
 	if wanted.unallocated {
 		return &Answer{
@@ -144,7 +145,7 @@ func (q *inquiry) bound(ctx context.Context, wanted *demand) *Answer {
 
 // neverCreated answers for a workload's name, where quota refuses the pods themselves, as it does
 // those with limits.
-func (q *inquiry) neverCreated(ctx context.Context, namespace, name string) *Answer {
+func (q *podAnalysis) neverCreated(ctx context.Context, namespace, name string) *Answer {
 	events := q.events(ctx, namespace, client.MatchingFields{"reason": "FailedCreate"})
 	for _, event := range slices.Backward(events) {
 		owner := event.InvolvedObject
@@ -165,7 +166,7 @@ func overQuota(summary, message, namespace string) *Answer {
 }
 
 // events returns events, the oldest first.
-func (q *inquiry) events(ctx context.Context, namespace string, fields client.MatchingFields) []corev1.Event {
+func (q *podAnalysis) events(ctx context.Context, namespace string, fields client.MatchingFields) []corev1.Event {
 	events, _ := list(ctx, q, "Events", func(l *corev1.EventList) []corev1.Event { return l.Items }, client.InNamespace(namespace), fields)
 	last := func(e corev1.Event) time.Time {
 		if e.Series != nil {
@@ -179,7 +180,7 @@ func (q *inquiry) events(ctx context.Context, namespace string, fields client.Ma
 
 // lastEvent returns the message of the pod's latest event with a reason. The UID leaves out the
 // events of an earlier pod of the same name.
-func (q *inquiry) lastEvent(ctx context.Context, reason string) string {
+func (q *podAnalysis) lastEvent(ctx context.Context, reason string) string {
 	events := q.events(ctx, q.pod.Namespace, client.MatchingFields{"involvedObject.uid": string(q.pod.UID), "reason": reason})
 	if len(events) == 0 {
 		return ""
@@ -187,12 +188,12 @@ func (q *inquiry) lastEvent(ctx context.Context, reason string) string {
 	return events[len(events)-1].Message
 }
 
-func (q *inquiry) waitingContainers() []corev1.ContainerStatus {
+func (q *podAnalysis) waitingContainers() []corev1.ContainerStatus {
 	return slices.DeleteFunc(slices.Concat(q.pod.Status.InitContainerStatuses, q.pod.Status.ContainerStatuses),
 		func(s corev1.ContainerStatus) bool { return s.State.Waiting == nil })
 }
 
-func (q *inquiry) condition(kind corev1.PodConditionType) corev1.PodCondition {
+func (q *podAnalysis) condition(kind corev1.PodConditionType) corev1.PodCondition {
 	for _, condition := range q.pod.Status.Conditions {
 		if condition.Type == kind {
 			return condition
@@ -201,14 +202,14 @@ func (q *inquiry) condition(kind corev1.PodConditionType) corev1.PodCondition {
 	return corev1.PodCondition{}
 }
 
-func (q *inquiry) schedulerMessage() string { return q.condition(corev1.PodScheduled).Message }
+func (q *podAnalysis) schedulerMessage() string { return q.condition(corev1.PodScheduled).Message }
 
-func (q *inquiry) describe() string {
+func (q *podAnalysis) describe() string {
 	return fmt.Sprintf("kubectl describe pod %s -n %s", q.pod.Name, q.pod.Namespace)
 }
 
 // fromScheduler is the answer where no cause was found among the NPUs.
-func (q *inquiry) fromScheduler() *Answer {
+func (q *podAnalysis) fromScheduler() *Answer {
 	message := q.schedulerMessage()
 	if message == "" {
 		return &Answer{

@@ -92,13 +92,13 @@ func TestExplain(t *testing.T) {
 		"VM that fits":           {func(w *world) { w.plugin("a", 4); w.sandbox("b", 4); w.limit(wholeForVM, 4) }, Scheduler, []string{"Node b has enough"}},
 		"VM by the other route": {func(w *world) {
 			w.plugin("a", 4)
-			w.dra("b", 4).report.Spec.Workload = v1alpha1.WorkloadVMPassthrough
+			w.dra("b", 4).rblnNode.Spec.Workload = v1alpha1.WorkloadVMPassthrough
 			w.limit(wholeForVM, 1)
 		}, LimitsNotMapped, []string{"vfio-npu.rebellions.ai"}},
 		"claim on a sandbox node": {func(w *world) { w.sandbox("a", 4); w.claim(count(1)) }, ClaimsNotServed, []string{"sandbox device plugin"}},
 		"withdrawn VM node has no NPU for a container": {func(w *world) {
 			s := w.dra("a", 4)
-			s.report.Spec.Workload, s.slice.Spec.Devices = v1alpha1.WorkloadVMPassthrough, nil
+			s.rblnNode.Spec.Workload, s.slice.Spec.Devices = v1alpha1.WorkloadVMPassthrough, nil
 			w.claim(count(1))
 		}, SelectorMatchesNothing, nil},
 		"virtual functions are no whole NPUs": {func(w *world) {
@@ -136,7 +136,7 @@ func TestExplain(t *testing.T) {
 			w.limit(rbln.Resource, 1)
 		}, UpgradeInProgress, []string{"has failed", "crash loop"}},
 		"node not ready": {func(w *world) {
-			w.dra("a", 1).fault(0).report.Status.Conditions = []metav1.Condition{{Type: v1alpha1.NodeReady, Status: metav1.ConditionFalse, Reason: "SMIFailed"}}
+			w.dra("a", 1).fault(0).rblnNode.Status.Conditions = []metav1.Condition{{Type: v1alpha1.NodeReady, Status: metav1.ConditionFalse, Reason: "SMIFailed"}}
 			w.claim(count(1))
 		}, NodeNotReady, []string{"SMIFailed"}},
 		"limits not mapped": {func(w *world) { w.dra("a", 4); w.limit(rbln.Resource, 1) }, LimitsNotMapped, []string{"admissionWebhook.enabled"}},
@@ -258,11 +258,11 @@ func TestNoSuchPod(t *testing.T) {
 func TestMatchAgreesWithExhaustiveSearch(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		const chips = 6
-		p, from := &puzzle{chips: make([]*chip, chips)}, choices{}
+		p, from := &matcher{chips: make([]*chip, chips)}, choices{}
 		var slots [][]int
 		for range rapid.IntRange(1, 3).Draw(t, "wishes") {
 			need, candidates := rapid.IntRange(1, 3).Draw(t, "need"), rapid.SliceOfDistinct(rapid.IntRange(0, chips-1), rapid.ID).Draw(t, "candidates")
-			p.wishes, from = append(p.wishes, wish{request: &request{}, need: need}), append(from, candidates)
+			p.nodeRequests, from = append(p.nodeRequests, nodeRequest{request: &request{}, need: need}), append(from, candidates)
 			for range need {
 				slots = append(slots, candidates)
 			}

@@ -9,12 +9,12 @@ import (
 
 // otherWorkload refuses a node on which containers and VMs, or the two routes to a VM, are at odds with
 // what the pod asks for. Where DRA serves it, the classes' selectors tell.
-func (j *judge) otherWorkload(node string, api v1alpha1.API) (v verdict, refused bool) {
-	report := j.reports[node]
-	if report == nil {
-		return verdict{}, false
+func (j *nodeEvaluator) otherWorkload(node string, api v1alpha1.API) (v nodeResult, refused bool) {
+	rblnNode := j.rblnNodes[node]
+	if rblnNode == nil {
+		return nodeResult{}, false
 	}
-	forVMs := report.Spec.Workload == v1alpha1.WorkloadVMPassthrough
+	forVMs := rblnNode.Spec.Workload == v1alpha1.WorkloadVMPassthrough
 	relabel := func(workload v1alpha1.Workload) string {
 		return fmt.Sprintf("`kubectl label node %s rebellions.ai/npu.workload.config=%s --overwrite`", node, workload)
 	}
@@ -43,5 +43,5 @@ func (j *judge) otherWorkload(node string, api v1alpha1.API) (v verdict, refused
 		v.short = 1
 		return v, true
 	}
-	return verdict{}, false
+	return nodeResult{}, false
 }

@@ -144,17 +144,17 @@ func allocation(node string, positions ...int) *resourcev1.AllocationResult {
 
 // server has RBLN-CA25 cards, with chips named npu-0 and so on.
 type server struct {
-	world  *world
-	node   *corev1.Node
-	report *v1alpha1.RBLNNode
-	slice  *resourcev1.ResourceSlice
+	world    *world
+	node     *corev1.Node
+	rblnNode *v1alpha1.RBLNNode
+	slice    *resourcev1.ResourceSlice
 }
 
 func (w *world) server(name string, chips int32, api v1alpha1.API) *server {
 	object := metav1.ObjectMeta{Name: name, Labels: map[string]string{config.PresentLabel: "true"}}
-	s := &server{world: w, node: &corev1.Node{ObjectMeta: object}, report: &v1alpha1.RBLNNode{ObjectMeta: object}}
-	status := &s.report.Status
-	s.report.Spec.API, status.NPUs, status.Free = api, chips, chips
+	s := &server{world: w, node: &corev1.Node{ObjectMeta: object}, rblnNode: &v1alpha1.RBLNNode{ObjectMeta: object}}
+	status := &s.rblnNode.Status
+	s.rblnNode.Spec.API, status.NPUs, status.Free = api, chips, chips
 	for i := range chips {
 		status.Devices = append(status.Devices, v1alpha1.Device{Name: fmt.Sprint("npu-", i), Product: "RBLN-CA25", Position: i, Card: fmt.Sprint("card-", i/4)})
 	}
@@ -165,7 +165,7 @@ func (w *world) server(name string, chips int32, api v1alpha1.API) *server {
 		}
 		status.Blocks = append(status.Blocks, blocks)
 	}
-	w.objects = append(w.objects, s.node, s.report)
+	w.objects = append(w.objects, s.node, s.rblnNode)
 	return s
 }
 
@@ -180,15 +180,15 @@ const wholeForVM = "rebellions.ai/RBLN-CA25_PF"
 
 func (w *world) sandbox(name string, chips int32) {
 	s := w.plugin(name, chips)
-	s.report.Spec.Workload, s.node.Status.Capacity = v1alpha1.WorkloadVMPassthrough, corev1.ResourceList{wholeForVM: amount(int(chips))}
+	s.rblnNode.Spec.Workload, s.node.Status.Capacity = v1alpha1.WorkloadVMPassthrough, corev1.ResourceList{wholeForVM: amount(int(chips))}
 	s.node.Status.Allocatable = s.node.Status.Capacity
 }
 
 func (w *world) dra(name string, chips int32) *server {
 	s := w.server(name, chips, v1alpha1.APIDRA)
 	s.slice = &resourcev1.ResourceSlice{Spec: resourcev1.ResourceSliceSpec{Driver: rbln.DRADriver, Pool: resourcev1.ResourcePool{Name: name}}}
-	for _, device := range s.report.Status.Devices {
-		s.slice.Spec.Devices = append(s.slice.Spec.Devices, resourcev1.Device{Name: device.Name, Attributes: reportedAttributes(s.report, device)})
+	for _, device := range s.rblnNode.Status.Devices {
+		s.slice.Spec.Devices = append(s.slice.Spec.Devices, resourcev1.Device{Name: device.Name, Attributes: reportedAttributes(s.rblnNode, device)})
 	}
 	w.objects = append(w.objects, s.slice)
 	return s
@@ -201,16 +201,16 @@ func (s *server) hold(positions ...int) *server {
 	for _, result := range claim.Status.Allocation.Devices.Results {
 		holder.Devices = append(holder.Devices, result.Device)
 	}
-	s.world.objects, s.report.Status.Holders = append(s.world.objects, claim), append(s.report.Status.Holders, holder)
+	s.world.objects, s.rblnNode.Status.Holders = append(s.world.objects, claim), append(s.rblnNode.Status.Holders, holder)
 	return s
 }
 
 func (s *server) fault(position int) *server {
-	s.report.Status.Devices[position].Reason = "it is being reset"
+	s.rblnNode.Status.Devices[position].Reason = "it is being reset"
 	s.slice.Spec.Devices = slices.Delete(s.slice.Spec.Devices, position, position+1)
 	return s
 }
 
 func (s *server) withdraw() {
-	s.report.Spec.Withdrawal, s.slice.Spec.Devices = "the kernel driver is being replaced", nil
+	s.rblnNode.Spec.Withdrawal, s.slice.Spec.Devices = "the kernel driver is being replaced", nil
 }

@@ -74,7 +74,7 @@ func (s *settings) plugin() string {
 	return "device-plugin"
 }
 
-type keeper struct {
+type reconciler struct {
 	client  client.Client
 	applier *kube.Applier
 	install config.Install
@@ -87,9 +87,9 @@ func Run(ctx context.Context, restConfig *rest.Config, install config.Install) e
 	if err != nil {
 		return err
 	}
-	k, last := &keeper{client: c, applier: kube.NewApplier(c), install: install}, ""
+	k, last := &reconciler{client: c, applier: kube.NewApplier(c), install: install}, ""
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		state, err := k.keep(ctx)
+		state, err := k.reconcile(ctx)
 		switch {
 		case ctx.Err() != nil:
 		case err != nil && err.Error() != last:
@@ -103,8 +103,8 @@ func Run(ctx context.Context, restConfig *rest.Config, install config.Install) e
 	return nil
 }
 
-// keep makes one pass, and describes the outcome.
-func (k *keeper) keep(ctx context.Context) (state string, err error) {
+// reconcile makes one pass, and describes the outcome.
+func (k *reconciler) reconcile(ctx context.Context) (state string, err error) {
 	s, err := readSettings(ctx, k.client, k.install.Namespace)
 	if err != nil {
 		return "", err
@@ -125,7 +125,7 @@ func (k *keeper) keep(ctx context.Context) (state string, err error) {
 		if err := k.client.List(ctx, &pods, client.MatchingFields{"spec.nodeName": s.node}); err != nil {
 			return "", fmt.Errorf("list the pods of node %s: %w", s.node, err)
 		}
-		if err := policy.RoomForAgent(&s.spec, node, pods.Items); err != nil {
+		if err := policy.AgentFitsOnNode(&s.spec, node, pods.Items); err != nil {
 			return "", fmt.Errorf("not starting yet, since a pod would be preempted: %w", err)
 		}
 		// An agent that ran any earlier would step in whenever the vendor's plugin restarts.
@@ -139,23 +139,23 @@ func (k *keeper) keep(ctx context.Context) (state string, err error) {
 		}
 	}
 
-	report := &v1alpha1.RBLNNode{ObjectMeta: metav1.ObjectMeta{Name: s.node}}
-	if _, err := controllerutil.CreateOrUpdate(ctx, k.client, report, func() error { s.instruct(node, report); return nil }); err != nil {
+	rblnNode := &v1alpha1.RBLNNode{ObjectMeta: metav1.ObjectMeta{Name: s.node}}
+	if _, err := controllerutil.CreateOrUpdate(ctx, k.client, rblnNode, func() error { s.writeSpec(node, rblnNode); return nil }); err != nil {
 		return "", fmt.Errorf("write RBLNNode %s: %w", s.node, err)
 	}
 	if err := k.applier.Apply(ctx, s.source, policy.DaemonSetOn(k.install, s.node, &s.spec)); err != nil {
 		return "", err
 	}
-	if report.Spec.Withdrawal != "" {
-		return "withdrawn: " + report.Spec.Withdrawal, nil
+	if rblnNode.Spec.Withdrawal != "" {
+		return "withdrawn: " + rblnNode.Spec.Withdrawal, nil
 	}
 	return "the agent has node " + s.node, nil
 }
 
-// instruct writes what the agent is to do into its RBLNNode.
-func (s *settings) instruct(node *corev1.Node, report *v1alpha1.RBLNNode) {
-	report.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}}
-	spec := &report.Spec
+// writeSpec writes what the agent is to do into its RBLNNode.
+func (s *settings) writeSpec(node *corev1.Node, rblnNode *v1alpha1.RBLNNode) {
+	rblnNode.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}}
+	spec := &rblnNode.Spec
 	spec.API, spec.APIReason = s.api, "a canary uses the API of the vendor's operator"
 	spec.Workload, spec.KeepBinding = v1alpha1.WorkloadContainer, true
 	spec.OutOfService, _ = nodes.OutOfService(node.Annotations[v1alpha1.OutOfServiceAnnotation], spec.OutOfService)

@@ -33,7 +33,7 @@ type Options struct {
 	Out io.Writer
 }
 
-type leaver struct {
+type uninstaller struct {
 	Options
 	*settings
 	client client.Client
@@ -52,7 +52,7 @@ func GiveBack(ctx context.Context, config *rest.Config, options Options) error {
 	if err != nil {
 		return client.IgnoreNotFound(err) // an install that failed, and started nothing
 	}
-	l := &leaver{Options: options, settings: s, client: c}
+	l := &uninstaller{Options: options, settings: s, client: c}
 	if err := l.drain(ctx); err != nil {
 		return err
 	}
@@ -64,7 +64,7 @@ func GiveBack(ctx context.Context, config *rest.Config, options Options) error {
 }
 
 // drain returns nil once the node takes no more pods, and only the vendor's pods hold its NPUs.
-func (l *leaver) drain(ctx context.Context) error {
+func (l *uninstaller) drain(ctx context.Context) error {
 	if l.since.IsZero() {
 		return nil
 	}
@@ -88,21 +88,21 @@ func (l *leaver) drain(ctx context.Context) error {
 	return err
 }
 
-func (l *leaver) drained(ctx context.Context) (bool, error) {
-	report := &v1alpha1.RBLNNode{}
-	if err := l.client.Get(ctx, client.ObjectKey{Name: l.node}, report); err != nil {
+func (l *uninstaller) drained(ctx context.Context) (bool, error) {
+	rblnNode := &v1alpha1.RBLNNode{}
+	if err := l.client.Get(ctx, client.ObjectKey{Name: l.node}, rblnNode); err != nil {
 		return true, kube.IgnoreAbsent(err)
 	}
 	theirs, err := l.vendorsHolders(ctx)
-	if err != nil || report.Status.ObservedGeneration != report.Generation {
+	if err != nil || rblnNode.Status.ObservedGeneration != rblnNode.Generation {
 		return false, err
 	}
-	hasOurHolder := slices.ContainsFunc(report.Status.Holders, func(holder v1alpha1.Holder) bool {
+	hasOurHolder := slices.ContainsFunc(rblnNode.Status.Holders, func(holder v1alpha1.Holder) bool {
 		return holder.Kind != v1alpha1.HolderForeign && !theirs[holder.Namespace+"/"+holder.Name]
 	})
 	if len(theirs) == 0 || hasOurHolder {
 		l.quietSince = time.Time{}
-		return meta.IsStatusConditionTrue(report.Status.Conditions, v1alpha1.NodeWithdrawn), nil
+		return meta.IsStatusConditionTrue(rblnNode.Status.Conditions, v1alpha1.NodeWithdrawn), nil
 	}
 	// While the vendor's pods remain, the agent never calls the withdrawal complete, so a quiet period must do.
 	if l.quietSince.IsZero() {
@@ -113,7 +113,7 @@ func (l *leaver) drained(ctx context.Context) (bool, error) {
 
 // vendorsHolders returns the pods that the vendor's plugin started and their claims, as namespace/name.
 // Any other pod that holds an NPU is an error.
-func (l *leaver) vendorsHolders(ctx context.Context) (map[string]bool, error) {
+func (l *uninstaller) vendorsHolders(ctx context.Context) (map[string]bool, error) {
 	found, err := kube.FindHolders(ctx, l.client, l.node, l.spec.DRAKubeletPlugin.DriverName)
 	if err != nil {
 		return nil, err
@@ -137,7 +137,7 @@ func (l *leaver) vendorsHolders(ctx context.Context) (map[string]bool, error) {
 	return theirs, nil
 }
 
-func (l *leaver) isOurs(pod *corev1.Pod, hold kube.Hold) bool {
+func (l *uninstaller) isOurs(pod *corev1.Pod, hold kube.Hold) bool {
 	if !hold.ByPlugin {
 		return slices.ContainsFunc(slices.Concat(hold.Devices, hold.AdminDevices), isOurName)
 	}
@@ -152,9 +152,9 @@ func isOurName(device string) bool {
 }
 
 // lift ends our withdrawal, or that of a run that was killed.
-func (l *leaver) lift(ctx context.Context) error {
-	report := &v1alpha1.RBLNNode{}
-	if err := l.client.Get(ctx, client.ObjectKey{Name: l.node}, report); err != nil || report.Spec.Migrated().WithdrawalCode != v1alpha1.WithdrawalCanaryUninstall {
+func (l *uninstaller) lift(ctx context.Context) error {
+	rblnNode := &v1alpha1.RBLNNode{}
+	if err := l.client.Get(ctx, client.ObjectKey{Name: l.node}, rblnNode); err != nil || rblnNode.Spec.Migrated().WithdrawalCode != v1alpha1.WithdrawalCanaryUninstall {
 		return kube.IgnoreAbsent(err)
 	}
 	// Run lifts this withdrawal in turn if the node's labels still give it to the canary.
@@ -163,7 +163,7 @@ func (l *leaver) lift(ctx context.Context) error {
 }
 
 // remove takes each writer away before what it writes.
-func (l *leaver) remove(ctx context.Context) error {
+func (l *uninstaller) remove(ctx context.Context) error {
 	for _, workload := range []client.Object{
 		&appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: l.Namespace, Name: name}},
 		&appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: l.Namespace, Name: rbln.Agent}},
@@ -193,7 +193,7 @@ func (l *leaver) remove(ctx context.Context) error {
 }
 
 // stop deletes a workload and waits for its pods, whose component is its name.
-func (l *leaver) stop(ctx context.Context, workload client.Object) error {
+func (l *uninstaller) stop(ctx context.Context, workload client.Object) error {
 	l.say("Stopping %s", workload.GetName())
 	if err := l.client.Delete(ctx, workload); kube.IgnoreAbsent(err) != nil {
 		return fmt.Errorf("delete %s: %w", workload.GetName(), err)
@@ -209,6 +209,6 @@ func (l *leaver) stop(ctx context.Context, workload client.Object) error {
 	return err
 }
 
-func (l *leaver) say(format string, args ...any) {
+func (l *uninstaller) say(format string, args ...any) {
 	_, _ = fmt.Fprintf(l.Out, format+"\n", args...) // a closed output is no reason to stop halfway
 }

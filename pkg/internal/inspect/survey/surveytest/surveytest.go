@@ -230,7 +230,8 @@ func (c *Cluster) list(ctx context.Context, inner client.WithWatch, list client.
 	})
 	asked := (&client.ListOptions{}).ApplyOptions(options)
 	start, _ := strconv.Atoi(asked.Continue)
-	if items = items[start:]; asked.Limit > 0 && len(items) > int(asked.Limit) {
+	items = items[start:]
+	if asked.Limit > 0 && len(items) > int(asked.Limit) {
 		items = items[:asked.Limit]
 		list.SetContinue(strconv.Itoa(start + len(items)))
 	}

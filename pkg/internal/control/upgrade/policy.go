@@ -21,22 +21,22 @@ const (
 	maxRestarts = 3
 )
 
-// consent says which pods may be evicted although something is lost with them.
-type consent struct{ force, emptyDir bool }
+// evictionOptions say which pods may be evicted although something is lost with them.
+type evictionOptions struct{ force, emptyDir bool }
 
-// rules is an upgradePolicy with its defaults filled in. A timeout of 0 is no limit.
-type rules struct {
+// upgradePolicy is the spec's upgrade policy with its defaults filled in. A timeout of 0 is no limit.
+type upgradePolicy struct {
 	auto     bool
 	parallel int
 
 	jobSelector string
 	jobTimeout  time.Duration
 
-	evict        consent
+	evict        evictionOptions
 	evictTimeout time.Duration
 
 	drain         bool
-	drainConsent  consent
+	drainConsent  evictionOptions
 	drainSelector string
 	drainTimeout  time.Duration
 
@@ -44,25 +44,25 @@ type rules struct {
 	rebootTimeout time.Duration
 }
 
-func rulesOf(policy *v1beta1.UpgradePolicy) rules {
+func upgradePolicyOf(policy *v1beta1.UpgradePolicy) upgradePolicy {
 	if policy == nil {
-		return rules{}
+		return upgradePolicy{}
 	}
 	seconds := func(n int32) time.Duration { return time.Duration(n) * time.Second }
 	jobs, deletion := ptr.Deref(policy.WaitForCompletion, v1beta1.WaitForCompletion{}), ptr.Deref(policy.PodDeletion, v1beta1.PodDeletion{})
 	drain, reboot := ptr.Deref(policy.Drain, v1beta1.Drain{}), ptr.Deref(policy.Reboot, v1beta1.Reboot{})
-	return rules{
+	return upgradePolicy{
 		auto: policy.AutoUpgrade, parallel: int(ptr.Deref(policy.MaxParallelUpgrades, 1)),
 		jobSelector: strings.TrimSpace(jobs.PodSelector), jobTimeout: seconds(jobs.TimeoutSeconds),
-		evict: consent{deletion.Force, deletion.DeleteEmptyDirData}, evictTimeout: seconds(ptr.Deref(deletion.TimeoutSeconds, 300)),
-		drain: drain.Enable, drainConsent: consent{drain.Force, drain.DeleteEmptyDirData},
+		evict: evictionOptions{deletion.Force, deletion.DeleteEmptyDirData}, evictTimeout: seconds(ptr.Deref(deletion.TimeoutSeconds, 300)),
+		drain: drain.Enable, drainConsent: evictionOptions{drain.Force, drain.DeleteEmptyDirData},
 		drainSelector: drain.PodSelector, drainTimeout: seconds(ptr.Deref(drain.TimeoutSeconds, 300)),
 		reboot: reboot.Enable, rebootTimeout: seconds(reboot.RebootTimeoutSeconds),
 	}
 }
 
 // check refuses a policy with which no upgrade could finish, before any node is closed for one.
-func (r rules) check() error {
+func (r upgradePolicy) check() error {
 	if _, err := labels.Parse(r.jobSelector); err != nil {
 		return fmt.Errorf("upgradePolicy.waitForCompletion.podSelector is not a label selector such as app=training: %w", err)
 	}
@@ -72,24 +72,24 @@ func (r rules) check() error {
 	return nil
 }
 
-func (r rules) timeout(s state) time.Duration {
+func (r upgradePolicy) timeout(s state) time.Duration {
 	switch s {
-	case awaitJobs:
+	case stateWaitForJobs:
 		return r.jobTimeout
-	case evicting:
+	case statePodDeletion:
 		return r.evictTimeout
-	case draining:
+	case stateDrain:
 		return r.drainTimeout
-	case restarting:
+	case statePodRestart:
 		return restartTimeout
-	case rebooting, awaitBoot:
+	case stateReboot, stateRebootValidation:
 		return r.rebootTimeout
-	case afterBoot:
+	case stateRebootPost:
 		if r.rebootTimeout > 0 {
 			return r.rebootTimeout
 		}
 		return afterBootTimeout
-	case validating:
+	case stateValidation:
 		return validationTimeout
 	}
 	return 0

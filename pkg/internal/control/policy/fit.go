@@ -13,9 +13,9 @@ import (
 	"rbln-npu-operator/pkg/internal/podinfo"
 )
 
-// RoomForAgent returns an error if the agent's pod does not fit beside a node's pods. The scheduler would
+// AgentFitsOnNode returns an error if the agent's pod does not fit beside a node's pods. The scheduler would
 // then preempt one of them, and of equal priorities the newest: a job rather than the vendor's pods.
-func RoomForAgent(spec *v1beta1.RBLNClusterPolicySpec, node *corev1.Node, pods []corev1.Pod) error {
+func AgentFitsOnNode(spec *v1beta1.RBLNClusterPolicySpec, node *corev1.Node, pods []corev1.Pod) error {
 	needs := resources(spec).Requests
 	needs[corev1.ResourcePods] = resource.MustParse("1")
 	free := node.Status.Allocatable.DeepCopy()

@@ -45,7 +45,7 @@ func TestGuard(t *testing.T) {
 	defer server.Close()
 	now := clocktesting.NewFakeClock(time.Now())
 	cluster := kubernetes.NewForConfigOrDie(&rest.Config{Host: server.URL, QPS: -1, ContentConfig: rest.ContentConfig{ContentType: "application/json"}})
-	handler := newGuard(cluster, now, logr.Discard()).protect(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write([]byte("figures")) }))
+	handler := newAuthFilter(cluster, now, logr.Discard()).protect(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write([]byte("figures")) }))
 	expect := func(header string, status int, reviewed int32) {
 		t.Helper()
 		request, response := httptest.NewRequest(http.MethodGet, path, nil), httptest.NewRecorder()

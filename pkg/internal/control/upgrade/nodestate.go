@@ -20,13 +20,13 @@ import (
 // driver is what a pod template runs, and the hash of that template.
 type driver struct{ id, version, template string }
 
-// facts is everything that a decision about one node rests on.
-type facts struct {
-	now   time.Time
-	rules rules
-	node  *corev1.Node
-	// report is empty if the node has no RBLNNode.
-	report *v1alpha1.RBLNNode
+// nodeState is everything that a decision about one node rests on.
+type nodeState struct {
+	now           time.Time
+	upgradePolicy upgradePolicy
+	node          *corev1.Node
+	// rblnNode is empty if the node has no RBLNNode.
+	rblnNode *v1alpha1.RBLNNode
 	// wanted is the driver of the node's pool, and empty if it has none.
 	wanted driver
 	// smd is from the RSMD DaemonSet of the node's owner, and has no ID.
@@ -39,67 +39,69 @@ type facts struct {
 	workloads workloads
 }
 
-func (f *facts) progress() progress { return progressOf(f.node.Labels, f.node.Annotations) }
-func (f *facts) skipped() bool      { return isTrue(f.node.Labels[skipLabel]) }
-func (f *facts) requested() bool    { return isTrue(f.node.Annotations[requestedAnnotation]) }
+func (f *nodeState) progress() progress { return progressOf(f.node.Labels, f.node.Annotations) }
+func (f *nodeState) skipped() bool      { return isTrue(f.node.Labels[skipLabel]) }
+func (f *nodeState) requested() bool    { return isTrue(f.node.Annotations[requestedAnnotation]) }
 
 // reported says that the agent's status is of this boot.
-func (f *facts) reported() bool {
-	return f.report.Status.BootID != "" && f.report.Status.BootID == f.node.Status.NodeInfo.BootID
+func (f *nodeState) reported() bool {
+	return f.rblnNode.Status.BootID != "" && f.rblnNode.Status.BootID == f.node.Status.NodeInfo.BootID
 }
 
-func (f *facts) hasHostDriver() bool {
-	return f.reported() && f.report.Status.Driver.Source == v1alpha1.DriverFromHost
+func (f *nodeState) hasHostDriver() bool {
+	return f.reported() && f.rblnNode.Status.Driver.Source == v1alpha1.DriverFromHost
 }
 
-func (f *facts) managed() bool {
+func (f *nodeState) managed() bool {
 	// A skipped node keeps its driver pod until its holders have gone, and none may be evicted meanwhile.
 	// So does one that changes over to VMs.
 	return f.node.Labels[config.SkipLabel] != "true" && !f.forVMs() && f.wanted.id != "" && !f.hasHostDriver()
 }
 
-func (f *facts) forVMs() bool {
-	return f.report.Spec.Workload == v1alpha1.WorkloadVMPassthrough || f.report.Status.Workload == v1alpha1.WorkloadVMPassthrough
+func (f *nodeState) forVMs() bool {
+	return f.rblnNode.Spec.Workload == v1alpha1.WorkloadVMPassthrough || f.rblnNode.Status.Workload == v1alpha1.WorkloadVMPassthrough
 }
 
 // stranded says that a closed node still has an owner but no DaemonSet, as after a reboot into
 // a kernel for which there is no image.
-func (f *facts) stranded(now progress) bool {
+func (f *nodeState) stranded(now progress) bool {
 	switch {
 	case f.wanted.id != "" || f.node.Labels[driverpool.OwnerLabel] == "" || f.hasHostDriver() || f.forVMs():
 		return false
-	case now.state == unlabelled:
+	case now.state == stateUnlabelled:
 		return now.target != ""
-	case now.state == reopening, now.step().in(preparing...) && f.skipped():
+	case now.state == stateUncordonRequired, now.step().in(preparing...) && f.skipped():
 		return false
 	}
-	return f.rules.auto && now.state.in(underWay...)
+	return f.upgradePolicy.auto && now.state.in(underWay...)
 }
 
-func (f *facts) hasModule() bool {
-	return f.reported() && f.report.Status.Driver.Source == v1alpha1.DriverFromContainer
+func (f *nodeState) hasModule() bool {
+	return f.reported() && f.rblnNode.Status.Driver.Source == v1alpha1.DriverFromContainer
 }
 
-func (f *facts) runs(id string) bool      { return f.hasModule() && f.report.Status.Driver.ID == id }
-func (f *facts) runsOther(id string) bool { return f.hasModule() && f.report.Status.Driver.ID != id }
+func (f *nodeState) runs(id string) bool { return f.hasModule() && f.rblnNode.Status.Driver.ID == id }
+func (f *nodeState) runsOther(id string) bool {
+	return f.hasModule() && f.rblnNode.Status.Driver.ID != id
+}
 
 // down says that Kubernetes has lost touch with the node, or that its kubelet is not ready.
-func (f *facts) down() bool {
+func (f *nodeState) down() bool {
 	return slices.ContainsFunc(f.node.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeReady && c.Status != corev1.ConditionTrue
 	})
 }
 
 func isOurTaint(taint corev1.Taint) bool { return taint.Key == config.UpgradeTaint }
-func (f *facts) tainted() bool           { return slices.ContainsFunc(f.node.Spec.Taints, isOurTaint) }
+func (f *nodeState) tainted() bool       { return slices.ContainsFunc(f.node.Spec.Taints, isOurTaint) }
 
 const silentAgent = "waiting for the node's agent to report"
 
 // lacks returns why a condition does not hold for this boot and the current spec, or "" if it does.
-func (f *facts) lacks(kind string) string {
-	condition := meta.FindStatusCondition(f.report.Status.Conditions, kind)
+func (f *nodeState) lacks(kind string) string {
+	condition := meta.FindStatusCondition(f.rblnNode.Status.Conditions, kind)
 	switch {
-	case !f.reported() || condition == nil || condition.ObservedGeneration != f.report.Generation:
+	case !f.reported() || condition == nil || condition.ObservedGeneration != f.rblnNode.Generation:
 		return silentAgent
 	case condition.Status != metav1.ConditionTrue:
 		return "not " + kind + ": " + cmp.Or(condition.Message, condition.Reason)
@@ -108,15 +110,15 @@ func (f *facts) lacks(kind string) string {
 }
 
 // held returns what may still use the NPUs, or "" once the node is withdrawn.
-func (f *facts) held() string {
-	if f.report.Spec.Withdrawal == "" {
+func (f *nodeState) held() string {
+	if f.rblnNode.Spec.Withdrawal == "" {
 		return silentAgent
 	}
 	return f.lacks(v1alpha1.NodeWithdrawn)
 }
 
 // podsOf returns the node's pods of one component, terminating ones too.
-func (f *facts) podsOf(component string) (pods []*corev1.Pod) {
+func (f *nodeState) podsOf(component string) (pods []*corev1.Pod) {
 	for i := range f.pods {
 		if f.pods[i].Labels[rbln.ComponentLabel] == component {
 			pods = append(pods, &f.pods[i])
@@ -127,7 +129,7 @@ func (f *facts) podsOf(component string) (pods []*corev1.Pod) {
 
 // driverPod returns the node's driver pod, or nil. While a node changes pools it can have two, of
 // which the newer is the one that stays.
-func (f *facts) driverPod() (newest *corev1.Pod) {
+func (f *nodeState) driverPod() (newest *corev1.Pod) {
 	for _, pod := range f.podsOf(rbln.Driver) {
 		if pod.DeletionTimestamp == nil && (newest == nil || pod.CreationTimestamp.After(newest.CreationTimestamp.Time)) {
 			newest = pod
@@ -139,12 +141,12 @@ func (f *facts) driverPod() (newest *corev1.Pod) {
 func idOf(pod *corev1.Pod) string { return pod.Annotations[driverpool.IDAnnotation] }
 
 // adoptable says that someone else's pod has loaded the wanted version, which the init step takes over as it is.
-func (f *facts) adoptable() bool {
-	return f.runs("") && f.report.Status.DriverVersion == f.wanted.version
+func (f *nodeState) adoptable() bool {
+	return f.runs("") && f.rblnNode.Status.DriverVersion == f.wanted.version
 }
 
 // outdated says that the node runs, or is about to load, another driver than the wanted one.
-func (f *facts) outdated() bool {
+func (f *nodeState) outdated() bool {
 	if f.hasModule() {
 		return f.runsOther(f.wanted.id) && !f.adoptable()
 	}
@@ -153,15 +155,15 @@ func (f *facts) outdated() bool {
 }
 
 // notUp returns what keeps a driver from being loaded with its pod Ready, or "".
-func (f *facts) notUp(id string) string {
+func (f *nodeState) notUp(id string) string {
 	pod := f.driverPod()
 	switch {
 	case pod == nil || idOf(pod) != id:
 		return "waiting for the DaemonSet to create the new driver pod"
 	case !f.reported():
 		return silentAgent
-	case !podinfo.Ready(pod) && f.report.Status.Driver.Waiting != "":
-		return fmt.Sprintf("driver pod %s waits: %s", pod.Name, f.report.Status.Driver.Waiting)
+	case !podinfo.Ready(pod) && f.rblnNode.Status.Driver.Waiting != "":
+		return fmt.Sprintf("driver pod %s waits: %s", pod.Name, f.rblnNode.Status.Driver.Waiting)
 	case !podinfo.Ready(pod):
 		return cmp.Or(brokenBy(pod), fmt.Sprintf("waiting for driver pod %s to become Ready", pod.Name))
 	case !f.runs(id):
@@ -171,10 +173,10 @@ func (f *facts) notUp(id string) string {
 }
 
 // notValid returns why a node may not reopen with a driver, or "".
-func (f *facts) notValid(id string, healthyBefore int32) string {
+func (f *nodeState) notValid(id string, healthyBefore int32) string {
 	why := cmp.Or(f.notUp(id), f.lacks(v1alpha1.NodeValidated))
-	if why == "" && f.report.Status.Healthy < healthyBefore {
-		return fmt.Sprintf("%d NPUs are healthy, and %d were before; to accept that, remove the node's annotation %s", f.report.Status.Healthy, healthyBefore, healthyAnnotation)
+	if why == "" && f.rblnNode.Status.Healthy < healthyBefore {
+		return fmt.Sprintf("%d NPUs are healthy, and %d were before; to accept that, remove the node's annotation %s", f.rblnNode.Status.Healthy, healthyBefore, healthyAnnotation)
 	}
 	if why == "" && id == f.wanted.id {
 		return f.smdNotUp()
@@ -184,7 +186,7 @@ func (f *facts) notValid(id string, healthyBefore int32) string {
 
 // smdNotUp returns why RSMD does not run with the wanted driver, or "". It asks for no pod that cannot
 // come: a DaemonSet of another version makes pods that wait for another driver.
-func (f *facts) smdNotUp() string {
+func (f *nodeState) smdNotUp() string {
 	if f.node.Labels[driverpool.DeploySMDLabel] != valueIsTrue || f.smd.version != f.wanted.version {
 		return ""
 	}

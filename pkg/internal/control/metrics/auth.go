@@ -27,9 +27,9 @@ const (
 	reviewTimeout                 = 10 * time.Second
 )
 
-// guard admits the bearers of tokens that may get /metrics. controller-runtime has a filter for
+// authFilter admits the bearers of tokens that may get /metrics. controller-runtime has a filter for
 // this, which links in k8s.io/apiserver and CEL, and passes every unknown token on to the API server.
-type guard struct {
+type authFilter struct {
 	cluster kubernetes.Interface
 	clock   clock.PassiveClock
 	logger  logr.Logger
@@ -38,8 +38,8 @@ type guard struct {
 	strangers flowcontrol.PassiveRateLimiter
 }
 
-func newGuard(cluster kubernetes.Interface, now clock.PassiveClock, logger logr.Logger) *guard {
-	return &guard{
+func newAuthFilter(cluster kubernetes.Interface, now clock.PassiveClock, logger logr.Logger) *authFilter {
+	return &authFilter{
 		cluster: cluster, clock: now, logger: logger, admitted: lru.New(maxTokens),
 		strangers: flowcontrol.NewTokenBucketPassiveRateLimiterWithClock(reviewsPerSecond, reviewBurst, now),
 	}
@@ -52,9 +52,9 @@ var refusals = map[int]string{
 	http.StatusServiceUnavailable: "the API server did not review the token: see the controller's log",
 }
 
-func (g *guard) protect(next http.Handler) http.Handler {
+func (g *authFilter) protect(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		status := g.judge(r)
+		status := g.authorize(r)
 		if status == http.StatusOK {
 			next.ServeHTTP(w, r)
 			return
@@ -66,8 +66,8 @@ func (g *guard) protect(next http.Handler) http.Handler {
 	})
 }
 
-// judge returns the HTTP status that a request deserves.
-func (g *guard) judge(r *http.Request) int {
+// authorize returns the HTTP status that a request deserves.
+func (g *authFilter) authorize(r *http.Request) int {
 	words := strings.Fields(r.Header.Get("Authorization"))
 	if len(words) != 2 || !strings.EqualFold(words[0], "Bearer") {
 		return http.StatusUnauthorized
@@ -94,7 +94,7 @@ func (g *guard) judge(r *http.Request) int {
 	return status
 }
 
-func (g *guard) review(ctx context.Context, token string) (status int, err error) {
+func (g *authFilter) review(ctx context.Context, token string) (status int, err error) {
 	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
 	defer cancel()
 	identity, err := g.cluster.AuthenticationV1().TokenReviews().Create(ctx,
