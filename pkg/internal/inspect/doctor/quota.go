@@ -12,7 +12,7 @@ import (
 )
 
 // checkQuotas names the routes by which a namespace that has a quota on NPUs can get more than that.
-func (e *exam) checkQuotas() {
+func (e *checker) checkQuotas() {
 	keysOf := map[string][]corev1.ResourceName{}
 	for _, q := range e.Quotas {
 		for key := range q.Spec.Hard {
@@ -30,7 +30,7 @@ func (e *exam) checkQuotas() {
 }
 
 // checkQuota takes the keys of all the quotas in one namespace.
-func (e *exam) checkQuota(name string, keys []corev1.ResourceName) {
+func (e *checker) checkQuota(name string, keys []corev1.ResourceName) {
 	const check = "quota-route"
 	for _, class := range e.ClassesThatMaySelectNPUs {
 		if !slices.Contains(quota.Classes(e.DriverName), class) && !slices.Contains(keys, quota.ClassKey(class)) {
@@ -54,7 +54,7 @@ func (e *exam) checkQuota(name string, keys []corev1.ResourceName) {
 }
 
 // offersOtherNames reports whether a node has NPUs under a name other than rebellions.ai/npu.
-func (e *exam) offersOtherNames() bool {
+func (e *checker) offersOtherNames() bool {
 	for _, node := range e.Nodes {
 		if node.Object == nil {
 			continue
@@ -68,6 +68,6 @@ func (e *exam) offersOtherNames() bool {
 	return false
 }
 
-func (e *exam) admissionIsOff() bool {
+func (e *checker) admissionIsOff() bool {
 	return e.Knows(survey.Deployments) && !slices.ContainsFunc(e.Deployments, survey.ServesAdmission)
 }
