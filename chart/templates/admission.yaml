@@ -24,7 +24,7 @@
 - apiGroups: [""]
   resources: [secrets]
   resourceNames: [rbln-admission]
-  verbs: [list, watch, create, patch, delete]
+  verbs: [get, list, watch, create, patch, delete]
 # The reservations, which have one ConfigMap for each namespace with a quota.
 - apiGroups: [""]
   resources: [configmaps]

@@ -44,7 +44,7 @@ func Register(ctx context.Context, mgr manager.Manager, watcher *kube.Watcher, o
 	if err != nil {
 		return nil, fmt.Errorf("set up the caches for admission: %w", err)
 	}
-	keeper := &certificateKeeper{caches: caches, writer: mgr.GetClient()}
+	keeper := &certificateKeeper{caches: caches, writer: mgr.GetClient(), live: mgr.GetAPIReader()}
 	registrar := &registrar{caches: caches, writer: mgr.GetClient(), live: mgr.GetAPIReader(), port: int32(options.Listener.Addr().(*net.TCPAddr).Port)}
 	converter := &converter{caches: caches}
 	enforcer := newEnforcer(caches, mgr.GetClient(), mgr.GetAPIReader())

@@ -90,6 +90,7 @@ func (c *caches) secret(ctx context.Context) (*corev1.Secret, error) {
 type certificateKeeper struct {
 	caches *caches
 	writer client.Client
+	live   client.Reader
 	loaded atomic.Pointer[certificates]
 	tokens tokenChecker
 }
@@ -133,6 +134,13 @@ func (k *certificateKeeper) Reconcile(ctx context.Context, _ reconcile.Request) 
 }
 
 func (k *certificateKeeper) issue(ctx context.Context, secret *corev1.Secret, all certificates) error {
+	if secret.ResourceVersion == "" {
+		// An apply without a version is unconditional, and would replace a certificate that the cache has yet to see.
+		err := k.live.Get(ctx, client.ObjectKey{Namespace: k.caches.namespace, Name: Name}, &corev1.Secret{})
+		if !apierrors.IsNotFound(err) {
+			return err
+		}
+	}
 	owner, err := k.caches.mutatingConfiguration(ctx)
 	if err != nil {
 		return err
