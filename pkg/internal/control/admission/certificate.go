@@ -156,8 +156,9 @@ func (k *certificateKeeper) issue(ctx context.Context, secret *corev1.Secret, al
 	}
 	reference := ownerReference(owner)
 	// Unlike a plain create, an apply has a name, to which the controller's rights can be confined.
+	// The UID keeps the apply from bringing back the previous certificate of a Secret that has just been deleted.
 	err = k.writer.Apply(ctx, corev1ac.Secret(Name, k.caches.namespace).
-		WithResourceVersion(secret.ResourceVersion).WithLabels(rbln.Labels(Name)).WithData(data).
+		WithUID(secret.UID).WithResourceVersion(secret.ResourceVersion).WithLabels(rbln.Labels(Name)).WithData(data).
 		WithOwnerReferences(metav1ac.OwnerReference().WithAPIVersion(reference.APIVersion).WithKind(reference.Kind).WithName(reference.Name).WithUID(reference.UID)),
 		client.ForceOwnership)
 	if err == nil {

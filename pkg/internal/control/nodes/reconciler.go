@@ -178,7 +178,12 @@ func (r *reconciler) update(ctx context.Context, node *corev1.Node, rblnNode *v1
 	if rblnNode.Spec == spec && equality.Semantic.DeepEqual(rblnNode.OwnerReferences, owners) {
 		return nil
 	}
-	before := client.MergeFrom(rblnNode.DeepCopy())
+	var options []client.MergeFromOption
+	if spec.OutOfService != rblnNode.Spec.OutOfService && strings.HasPrefix(spec.OutOfService, tooLongEntry) {
+		// This list was made from the cached one. If that is stale, the patch would put a device back in service.
+		options = append(options, client.MergeFromWithOptimisticLock{})
+	}
+	before := client.MergeFromWithOptions(rblnNode.DeepCopy(), options...)
 	rblnNode.Spec, rblnNode.OwnerReferences = spec, owners
 	if err := r.client.Patch(ctx, rblnNode, before); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("write RBLNNode: %w", err)
