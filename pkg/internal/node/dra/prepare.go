@@ -26,8 +26,8 @@ import (
 func (p *Plugin) PrepareResourceClaims(ctx context.Context, claims []*resourceapi.ResourceClaim) (map[types.UID]kubeletplugin.PrepareResult, error) {
 	ctx, span := p.Tracer.Start(ctx, "NodePrepareResources")
 	defer span.End()
-	// Plan all before preparing any: claims of one container then enter the ledger together, and
-	// the slice does not drop the second one's devices as mere members of the first one's group.
+	// Plan all claims before preparing any, so that one container's claims enter the ledger together. Otherwise the
+	// ResourceSlice would briefly omit the second claim's devices, because they are in the first claim's group.
 	records, errs := make([]ledger.Record, len(claims)), make([]error, len(claims))
 	for i, claim := range claims {
 		records[i], errs[i] = p.plan(ctx, claim, claims)
@@ -91,7 +91,7 @@ func (p *Plugin) plan(ctx context.Context, claim *resourceapi.ResourceClaim, bat
 	if err := p.Admit(ctx, recorded); err != nil || record.Passthrough || staysInDefaultGroup {
 		return record, err
 	}
-	// The plan would otherwise regroup the other holder's devices, and blame a shared claim.
+	// Wait first, or planning would regroup another holder's devices and report a misleading error about sharing.
 	if err := p.Preparer.AwaitFree(ctx, record); err != nil {
 		return record, err
 	}
@@ -106,7 +106,7 @@ func (p *Plugin) plan(ctx context.Context, claim *resourceapi.ResourceClaim, bat
 	if err != nil {
 		return record, err
 	}
-	// A refusal here has the kubelet try again, where the hook's would end a pod that never restarts.
+	// Refuse here and not in the hook: the kubelet retries a prepare, but a failed hook ends a pod that never restarts.
 	isServed := func(pod *corev1.Pod) bool { return plan.unserved[pod.Name] == nil }
 	if len(consumers) > 0 && !recorded && !slices.ContainsFunc(consumers, isServed) {
 		return record, plan.unserved[consumers[0].Name]
@@ -114,7 +114,7 @@ func (p *Plugin) plan(ctx context.Context, claim *resourceapi.ResourceClaim, bat
 	return plan.Apply(record), nil
 }
 
-// expect has the plans to come count a pod that the kubelet is about to start, whether or not the cache has it.
+// expect includes a pod that the kubelet is about to start in later plans, even if the cache does not have it yet.
 func (p *Plugin) expect(pod *corev1.Pod, batch []*resourceapi.ResourceClaim, rebooted bool) {
 	p.states.expect(pod)
 	p.states.forgetUnreserved(pod.UID)

@@ -68,7 +68,7 @@ func (in *Injector) Holders() []string {
 	return slices.Concat(in.specs.Claims(), claimsWithHookFiles(in.RunDir), in.Links.Holders())
 }
 
-// Inject writes what the runtime needs to give a holder's containers their devices, with the device numbers of now.
+// Inject writes what the runtime needs to give a holder's containers their devices, with their current major and minor numbers.
 // groupNodes has a node for each of the record's groups.
 func (in *Injector) Inject(record ledger.Record, snapshot inventory.Snapshot, groupNodes []npu.DeviceNode) (changed bool, err error) {
 	if err := record.CheckWorkload(snapshot.Passthrough); err != nil {

@@ -170,7 +170,7 @@ func (l *Ledger) put(record Record, batch []Record) error {
 
 	err = write(l.durableDir, record.ID, data)
 	if err == nil {
-		// A failure to write the backup copy is not fatal, because Mend retries and reports it.
+		// A failure to write the backup copy is not fatal, because RestoreFiles retries and reports it.
 		_ = write(l.backupDir, record.ID, data)
 	}
 
@@ -189,7 +189,7 @@ func (l *Ledger) put(record Record, batch []Record) error {
 }
 
 // Delete removes a record, readable or not. An unknown ID is no error. Nor is a state directory that cannot
-// be written, since that must not keep a pod from terminating: [Ledger.Mend] finishes the job later.
+// be written, since that must not keep a pod from terminating: [Ledger.RestoreFiles] finishes the job later.
 func (l *Ledger) Delete(id string) error {
 	if !idPattern.MatchString(id) {
 		return nil

@@ -27,7 +27,7 @@ func TestDeleteOnAReadOnlyDisk(t *testing.T) {
 		t.Fatalf("deleted records came back: %v", l.Records())
 	}
 
-	// A holder that is recorded again outlives its tombstone, before and after Mend.
+	// A holder that is recorded again outlives its tombstone, before and after RestoreFiles.
 	must(t, syscall.Mount("", state, "", syscall.MS_REMOUNT, ""))
 	must(t, errors.Join(l.Put(claim("again", npu.Set{c})), l.Close()))
 	for _, runDir := range []string{run, t.TempDir()} {

@@ -92,7 +92,7 @@ func New(root host.Root, client smi.Client, runDir string, inherited []npu.Set) 
 // Trust makes the next Ensure of these members take over an existing group even if it is in use:
 // the caller knows that the users are the holder's own.
 func (m *Manager) Trust(members npu.Set) {
-	// While the holder's record was lost its group counted as released, and Sweep would still destroy it.
+	// While the holder's record was lost its group counted as released, and DeleteUnusedGroups would still destroy it.
 	for id, record := range m.store.all() {
 		if record.State == released && record.Members.Equal(members) {
 			// A failed save is ignored, because the record in memory has changed all the same.
