@@ -41,8 +41,9 @@ func OutOfService(annotation, previous string) (list string, tooLong bool) {
 // usable says whether the agent is ready with the wanted spec during the node's current boot.
 func usable(node *corev1.Node, rblnNode *v1alpha1.RBLNNode, wanted v1alpha1.RBLNNodeSpec) bool {
 	status := &rblnNode.Status
+	hasWantedSpec := rblnNode.Spec.Migrated() == wanted.Migrated() // An older CRD drops the codes.
 	return status.BootID != "" && status.BootID == node.Status.NodeInfo.BootID &&
-		rblnNode.Spec == wanted && status.ObservedGeneration == rblnNode.Generation &&
+		hasWantedSpec && status.ObservedGeneration == rblnNode.Generation &&
 		meta.IsStatusConditionTrue(status.Conditions, v1alpha1.NodeReady)
 }
 

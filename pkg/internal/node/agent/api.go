@@ -30,6 +30,10 @@ func readActiveAPI(stateDir string) v1alpha1.API {
 // switchOver takes up the spec's workload and API on a node that has been drained.
 func (a *agent) switchOver(ctx context.Context, state *nodestate.State) error {
 	wanted := state.Spec.API
+	// Read the ledger once more, because a holder may have been recorded since the state's inputs were gathered.
+	if err := nodestate.WaitingFor(nodestate.HoldersOfOtherAPI(a.preparer.Records(), wanted)); err != nil {
+		return err
+	}
 	dropsPlugin := wanted == v1alpha1.APIDRA || state.ChangesWorkload()
 	if dropsPlugin && !a.devicePlugin.Retire() {
 		return errors.New("waiting for the kubelet to drop the device plugin")

@@ -34,7 +34,8 @@ func (a *agent) checkDrains(ctx context.Context) {
 		return
 	}
 	var checks []nodestate.DrainCheck
-	for _, transition := range []*nodestate.Transition{state.Change, state.Withdrawal} {
+	// The change comes last, because its answer can go stale. A withdrawn node stays empty.
+	for _, transition := range []*nodestate.Transition{state.Withdrawal, state.Change} {
 		if transition != nil {
 			checks = append(checks, a.checkDrain(ctx, state, transition))
 		}
