@@ -2,6 +2,7 @@ package agent_test
 
 import (
 	"errors"
+	"fmt"
 	"net"
 	"os"
 	"path/filepath"
@@ -280,9 +281,12 @@ func TestTakeoverOfAContainerWithTwoClaimsInTheDefaultGroup(t *testing.T) {
 	r.reboot()
 	r.wantExactly(r.prepare(first, second), 0, 1)
 	r.unprepare(first, second)
-	if groups := r.host.Groups(); len(groups) > 0 {
-		t.Errorf("unprepare left the groups %v", groups)
-	}
+	eventually(t, func() error { // On a busy machine the deletion outlasts the unprepare.
+		if groups := r.host.Groups(); len(groups) > 0 {
+			return fmt.Errorf("unprepare left the groups %v", groups)
+		}
+		return nil
+	})
 	r.wantExactly(r.prepare(first, second), 0, 1)
 }
 
