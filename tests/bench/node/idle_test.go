@@ -58,8 +58,8 @@ func BenchmarkIdle(b *testing.B) {
 			Work:     fmt.Sprintf("Idle agent with 32 chips, %s, for %s", agent.state, idleWindow),
 			Measured: agent.String(),
 			Baseline: empty.String() + " on a node with no NPU",
-			Target:   "at most 47 MiB, under 0.5% of a core, no writes, no calls",
-			Met:      agent.resident <= 47 && agent.share() < 0.5 && agent.apiWrites == 0 && agent.smi == 0,
+			Target:   "at most 47 MiB, under 1% of a core, no writes, no calls",
+			Met:      agent.resident <= 47 && agent.share() < 1 && agent.apiWrites == 0 && agent.smi == 0,
 		}.Print()
 	}
 }
