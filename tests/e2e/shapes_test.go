@@ -133,7 +133,7 @@ func testTeamQuota(t *testing.T, c *harness.Cluster) {
 	awaitBlock(t, ns, "serve", chips[8:16])
 	awaitCharge(8)
 
-	for i, class := range shippedClasses(t) {
+	for _, class := range shippedClasses(t) {
 		request := harness.Request("npus", 1)
 		request.Exactly.DeviceClassName = class
 		expectOverQuota(t, c, ns, &resourcev1.ResourceClaim{
@@ -141,18 +141,14 @@ func testTeamQuota(t *testing.T, c *harness.Cluster) {
 			Spec:       resourcev1.ResourceClaimSpec{Devices: resourcev1.DeviceClaim{Requests: []resourcev1.DeviceRequest{request}}},
 		})
 
-		// Quota counts the implicit names from 1.35 on. Before that the key must be ready, and the name lead nowhere.
+		// Kubernetes counts the implicit names from 1.35 on, and the webhook counts those of whole chips on every release.
 		implicit := corev1.ResourceName(resourcev1.ResourceDeviceClassPrefix + class)
 		if limit, found := quota.Status.Hard["requests."+implicit]; !found || !limit.Equal(quota.Status.Hard[corev1.ResourceName(class+corev1.ResourceClaimsPerClass)]) {
 			t.Errorf("the quota does not limit %s as it does the class", implicit)
 		}
-		if c.AtLeast(t, 35) {
+		if c.AtLeast(t, 35) || class == "npu.rebellions.ai" {
 			expectOverQuota(t, c, ns, harness.Pod("more", "", harness.Limited("main", implicit, 9)))
-			continue
 		}
-		pod := harness.Pod(fmt.Sprint("implicit-", i), "", harness.Limited("main", implicit, 1))
-		ns.Create(pod)
-		ns.AwaitUnschedulable(pod.Name)
 	}
 	for name, count := range map[corev1.ResourceName]int{
 		harness.Resource: 9, "rebellions.ai/ATOM": 1, "rebellions.ai/REBEL": 1, "rebellions.ai/npu-vf4": 1, "rebellions.ai/RBLN-CA25_PF": 1,
