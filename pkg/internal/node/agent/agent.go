@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,21 +23,19 @@ import (
 	"k8s.io/klog/v2"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/node/cdi"
 	"rbln-npu-operator/pkg/internal/node/deviceplugin"
 	"rbln-npu-operator/pkg/internal/node/dra"
 	"rbln-npu-operator/pkg/internal/node/health"
 	"rbln-npu-operator/pkg/internal/node/host"
-	"rbln-npu-operator/pkg/internal/node/inject"
 	"rbln-npu-operator/pkg/internal/node/inventory"
 	"rbln-npu-operator/pkg/internal/node/kubelet"
 	"rbln-npu-operator/pkg/internal/node/metrics"
 	"rbln-npu-operator/pkg/internal/node/module"
 	"rbln-npu-operator/pkg/internal/node/nodestate"
 	"rbln-npu-operator/pkg/internal/node/prepare"
-	"rbln-npu-operator/pkg/internal/node/smi"
 	"rbln-npu-operator/pkg/internal/node/takeover"
 	"rbln-npu-operator/pkg/internal/node/tracing"
+	"rbln-npu-operator/pkg/internal/node/usage"
 	"rbln-npu-operator/pkg/internal/node/vfio"
 	"rbln-npu-operator/pkg/internal/node/wake"
 	"rbln-npu-operator/pkg/internal/npu"
@@ -106,7 +103,8 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 	defer stop()
 	root := host.Root(config.HostRoot)
 	var err error
-	if a.bootID, err = root.BootID(); err != nil {
+	a.bootID, err = root.BootID()
+	if err != nil {
 		return fmt.Errorf("HOST_ROOT (--host-root) is %s, which is not the host's root with its /proc: %w", root, err)
 	}
 	for _, dir := range []string{config.StateDir, config.RunDir} {
@@ -118,7 +116,8 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 	cluster = rest.CopyConfig(cluster)
 	// Each prepare reads its claim, and the default of 5 requests a second would hold the last of 32 for 4 s.
 	cluster.QPS, cluster.Burst = 100, 300
-	if a.node, err = newNodeObject(cluster, config.NodeName, func() { a.syncDue.Send(); a.reportDue.Send() }); err != nil {
+	a.node, err = newNodeObject(cluster, config.NodeName, func() { a.syncDue.Send(); a.reportDue.Send() })
+	if err != nil {
 		return err
 	}
 	cluster.ContentType = runtime.ContentTypeProtobuf
@@ -127,23 +126,12 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 		return err
 	}
 
-	rblnSMI := smi.Client{Runner: &host.SMI{Root: root}}
-	a.inventory = inventory.New(root, rblnSMI, func() { a.syncDue.Send(); a.repairDue.Send() })
-	a.preparer, err = prepare.Open(prepare.Config{
-		Config: inject.Config{
-			Root: root, StateDir: config.StateDir, RunDir: config.RunDir, CDIDir: config.CDIDir, HookProgram: config.HookProgram,
-			VendorLibraries: !config.ContainerToolkit, RefreshInterval: config.RefreshInterval,
-			Metadata: cdi.Metadata{Dir: filepath.Join(config.RunDir, "metadata"), Driver: config.DriverName, Pool: config.NodeName, Attributes: dra.Attributes},
-		},
-		SMI: rblnSMI, Inventory: a.inventory, Timeouts: config.Timeouts, Changed: a.syncDue.Send,
-		OtherPods:  func() map[string]string { return a.takeover.VendorPods() },
-		PodDevices: a.podDevices, Kill: root.Kill, Stopped: a.announceStop, Blocked: a.blockers.add,
-	})
-	if err != nil {
+	vendorSpecs := takeover.NewSpecs(config.CDIDir, !config.ContainerToolkit)
+	if err := a.openPreparer(root, vendorSpecs); err != nil {
 		return err
 	}
 	defer a.preparer.Close()
-	a.binding.binder = vfio.Binder{Root: root, Timeout: config.Timeouts.DriverChange}
+	a.binding.binder = vfio.Binder{Root: root, Timeout: config.Timeouts.DriverChange, CheckNotInUse: usage.CheckUnbind}
 	if err := a.resumeWorkload(); err != nil {
 		return err
 	}
@@ -170,24 +158,7 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 	a.pods = kubelet.NewPodWatcher(client, config.NodeName, func() { a.collectDue.Send(); a.takeoverDue.Send(); a.regroupDue.Send() })
 	a.exporter = a.newExporter()
 	defer a.exporter.Wait()
-	a.devicePlugin = deviceplugin.New(deviceplugin.Config{
-		SocketDir: config.DevicePluginsDir, Kubelet: kubelet.PodResources(config.PodResourcesDir), GenericName: config.GenericResourceName,
-		Pods: a.pods, Preparer: a.preparer, Tracer: tracer, Changed: a.syncDue.Send, Started: a.collectDue.Send,
-		Prepared: a.exporter.Prepares(v1alpha1.APIDevicePlugin),
-	})
-	a.dra = dra.New(dra.Config{
-		DriverName: config.DriverName, NodeName: config.NodeName, BootID: a.bootID, RegistrarDir: config.RegistrarDir, PluginsDir: config.PluginsDir,
-		Client: client, Admit: a.admitClaim, Pods: a.pods, Preparer: a.preparer, Tracer: tracer, Changed: a.syncDue.Send,
-		Prepared: a.exporter.Prepares(v1alpha1.APIDRA), Unprepared: a.regroupDue.Send,
-	})
-	a.takeover = &takeover.Takeover{Config: takeover.Config{
-		DriverName: config.DriverName, StateDir: config.StateDir, CDIDir: config.CDIDir, DevicePluginsDir: config.DevicePluginsDir,
-		PodResourcesDir: config.PodResourcesDir, ValidationsDir: config.ValidationsDir, Timeouts: config.Timeouts,
-		Module: a.module, Inventory: a.inventory, Preparer: a.preparer, Pods: a.pods, DRA: a.dra, DevicePlugin: a.devicePlugin,
-		DRAContext:          func(ctx context.Context) context.Context { return withLogger(ctx, a.Loggers.DRA) },
-		DevicePluginContext: func(ctx context.Context) context.Context { return withLogger(ctx, a.Loggers.DevicePlugin) },
-		ServesDRA:           a.servesDRA.Load, StepAgain: a.takeoverDue.Send, Changed: func() { a.syncDue.Send(); a.repairDue.Send() },
-	}}
+	a.newPlugins(tracer, vendorSpecs)
 	return a.run(ctx)
 }
 
@@ -201,7 +172,8 @@ func (a *agent) run(ctx context.Context) error {
 	}
 	a.takeover.Start(ctx, a.activeAPI)
 	snapshot := a.inventory.Snapshot()
-	klog.FromContext(withLogger(ctx, a.Loggers.Discovery)).Info("Scanned the node", "npus", len(snapshot.Devices), "driverVersion", snapshot.DriverVersion, "holders", len(a.preparer.Records()))
+	klog.FromContext(withLogger(ctx, a.Loggers.Discovery)).Info("Scanned the node",
+		"npus", len(snapshot.Devices), "driverVersion", snapshot.DriverVersion, "holders", len(a.preparer.Records()))
 
 	a.tasks.Go(func() error { return a.serveProbes(ctx) })
 	a.watchStateDir(ctx)
@@ -214,7 +186,8 @@ func (a *agent) run(ctx context.Context) error {
 		step = a.exporter.TimePasses(name, step)
 		a.spawn(func() { due.Loop(ctx, interval, step) })
 	}
-	loop("repair", a.repairDue, min(a.RepairInterval, cmp.Or(a.RefreshInterval, a.RepairInterval)), a.unlessOutdated(a.preparer.Repair))
+	repairInterval := min(a.RepairInterval, cmp.Or(a.RefreshInterval, a.RepairInterval))
+	loop("repair", a.repairDue, repairInterval, a.unlessOutdated(a.preparer.Repair))
 	loop("offer", a.syncDue, a.RepairInterval, a.sync)
 	loop("bind", a.bindDue, a.RepairInterval, a.bind)
 	loop("audit", a.collectDue, a.RepairInterval, a.unlessOutdated(a.garbageCollect))
@@ -237,7 +210,12 @@ func (a *agent) garbageCollect(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
 	a.warnHolders()
-	err := errors.Join(a.dra.GarbageCollect(withLogger(ctx, a.Loggers.DRA)), a.devicePlugin.GarbageCollect(withLogger(ctx, a.Loggers.DevicePlugin)), a.stopOrphans(ctx))
+	err := errors.Join(
+		a.dra.GarbageCollect(withLogger(ctx, a.Loggers.DRA)),
+		a.takeover.GarbageCollect(ctx),
+		a.devicePlugin.GarbageCollect(withLogger(ctx, a.Loggers.DevicePlugin)),
+		a.stopOrphans(ctx),
+	)
 	if err != nil && !errors.Is(err, context.Canceled) && err.Error() != a.collectError {
 		klog.FromContext(ctx).Error(err, "Cannot check the ledger against the cluster")
 	}

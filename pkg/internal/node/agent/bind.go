@@ -32,7 +32,8 @@ func (b *binding) lastFailures() nodestate.BindFailures {
 	return nodestate.BindFailures{}
 }
 
-// bind has a loop of its own, since the kernel may hold an unbind for ever.
+// bind moves the devices to the driver that the node's workload needs. It has a loop of its own, since
+// the kernel may hold an unbind for ever.
 func (a *agent) bind(ctx context.Context) {
 	b, state := &a.binding, a.state.Load()
 	if state == nil || state.Takeover.Blocker() != nil {
@@ -45,7 +46,8 @@ func (a *agent) bind(ctx context.Context) {
 		w.KeepBinding = state.Spec.KeepBinding
 	}
 	logger, snapshot := klog.FromContext(ctx), a.inventory.Snapshot()
-	if w.KeepBinding && !snapshot.Passthrough { // those that an administrator has given back are theirs to bind again
+	if w.KeepBinding && !snapshot.Passthrough {
+		// A device that an administrator has given back is the administrator's to bind again.
 		w.Returning = slices.DeleteFunc(slices.Clone(w.Returning), func(address npu.Address) bool {
 			return vfio.IsReleased(b.binder.Root, address)
 		})
@@ -69,20 +71,21 @@ func (a *agent) bind(ctx context.Context) {
 	case snapshot.Passthrough != w.ForVMs:
 		return
 	case time.Since(last.At) < a.Timeouts.DriverChangeRetry:
-		return // the pause also leaves a change of workload its turn
+		return // The pause also lets a change of workload take the lock.
 	}
 	defer a.syncDue.Send()
 
 	found := nodestate.BindFailures{Devices: map[npu.Address]error{}}
 	if w.ForVMs {
-		if found.Module = b.binder.Load(ctx); found.Module != nil {
+		found.Module = b.binder.Load(ctx)
+		if found.Module != nil {
 			pending = nil
 		}
 	}
-	// Holders that have survived a reboot are waiting.
-	held := ledger.HeldBy(a.preparer.Records())
+	// Held devices come first, because holders that have survived a reboot are waiting for them.
 	pending = npu.NewSet(pending...)
-	for _, address := range slices.Concat(pending.Without(pending.Without(held)), pending.Without(held)) {
+	free := pending.Without(ledger.HeldBy(a.preparer.Records()))
+	for _, address := range slices.Concat(pending.Without(free), free) {
 		if now := a.state.Load(); ctx.Err() != nil || now.Spec.KeepBinding {
 			break
 		}
@@ -96,7 +99,7 @@ func (a *agent) bind(ctx context.Context) {
 	if ctx.Err() != nil {
 		return
 	}
-	// The scan first, so that no state has the change complete and its devices unbound.
+	// Scan first, so that no state has the change complete and its devices unbound.
 	err := errors.Join(a.inventory.Scan(ctx), a.recordWorkload(w))
 	if err != nil {
 		logger.Error(err, "Cannot finish a change of binding yet")

@@ -13,7 +13,8 @@ import (
 	"rbln-npu-operator/pkg/internal/prose"
 )
 
-// regroup has a loop of its own, since it may wait both for the API server and for rbln-smi.
+// regroup makes the claims' groups follow their containers. It has a loop of its own, since it
+// may wait both for the API server and for rbln-smi.
 func (a *agent) regroup(ctx context.Context) {
 	err := a.dra.Regroup(withLogger(ctx, a.Loggers.DRA))
 	if err != nil && !errors.Is(err, context.Canceled) && err.Error() != a.regroupError {
@@ -22,7 +23,8 @@ func (a *agent) regroup(ctx context.Context) {
 	a.regroupError = fmt.Sprint(err)
 }
 
-// listenToHook hears of the containers that start and stop. They start without it too, so it never stops the agent.
+// listenToHook hears of the containers that start and stop. Containers start without the listener too,
+// so its failure does not stop the agent.
 func (a *agent) listenToHook(ctx context.Context) {
 	err := hook.Listen(withLogger(ctx, a.Loggers.DRA), a.RunDir, func(ctx context.Context, notice hook.Notice) {
 		if !a.takeover.Status().LedgerOutdated {

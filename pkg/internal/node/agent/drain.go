@@ -14,6 +14,7 @@ import (
 	"rbln-npu-operator/pkg/internal/node/host"
 	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/node/nodestate"
+	"rbln-npu-operator/pkg/internal/node/usage"
 	"rbln-npu-operator/pkg/internal/node/vfio"
 	"rbln-npu-operator/pkg/internal/npu"
 	"rbln-npu-operator/pkg/internal/podinfo"
@@ -157,5 +158,5 @@ func (a *agent) checkNoUsers(ctx context.Context, state *nodestate.State) error 
 	// A device that already has the driver to come stays as it is, and so may its user.
 	root := host.Root(a.HostRoot)
 	leaving := slices.DeleteFunc(state.Addresses(), func(address npu.Address) bool { return vfio.IsBound(root, address) == toVMs })
-	return vfio.CheckNotInUse(root, leaving...)
+	return usage.CheckUnbind(root, leaving...)
 }

@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -45,7 +44,8 @@ func (a *agent) announceHealth(ctx context.Context, last, state *nodestate.State
 	}
 	if len(recovered) > 0 {
 		klog.FromContext(ctx).Info("NPUs are healthy again", "devices", recovered)
-		a.events.Event(node, corev1.EventTypeNormal, "NPURecovered", "Healthy again: "+prose.Shorten(strings.Join(recovered, ", "), maxEventMessage-20))
+		message := "Healthy again: " + strings.Join(recovered, ", ")
+		a.events.Event(node, corev1.EventTypeNormal, "NPURecovered", prose.Shorten(message, maxEventMessage))
 	}
 }
 
@@ -92,5 +92,9 @@ func (a *agent) podsOf(record ledger.Record) []*corev1.Pod {
 	if record.Kind == v1alpha1.HolderClaim {
 		return a.dra.PodsOf(record)
 	}
-	return slices.DeleteFunc([]*corev1.Pod{a.pods.Get(record.Namespace, record.Name)}, func(pod *corev1.Pod) bool { return pod == nil || podinfo.Finished(pod) })
+	pod := a.pods.Get(record.Namespace, record.Name)
+	if pod == nil || podinfo.Finished(pod) {
+		return nil
+	}
+	return []*corev1.Pod{pod}
 }

@@ -26,7 +26,7 @@ type knownDevices struct {
 func (a *agent) knownDevicesPath() string { return filepath.Join(a.StateDir, "devices.json") }
 
 // readKnownDevices tells the inventory of the last agent's devices. All of them keep their positions. Across a
-// reboot, when cards are taken out on purpose, only those are expected that still have a holder.
+// reboot, when cards are taken out on purpose, only the devices that still have a holder are expected.
 func (a *agent) readKnownDevices() {
 	var last knownDevices
 	data, err := os.ReadFile(a.knownDevicesPath())
@@ -41,7 +41,8 @@ func (a *agent) readKnownDevices() {
 	}
 	held := ledger.HeldBy(a.preparer.Records())
 	a.inventory.Expect(slices.DeleteFunc(slices.Clone(last.Devices), func(d npu.Device) bool {
-		return damaged(d) || last.BootID != a.bootID && !held.Has(d.Address)
+		mayHaveBeenRemoved := last.BootID != a.bootID && !held.Has(d.Address)
+		return damaged(d) || mayHaveBeenRemoved
 	}))
 	a.inventory.KeepPositions(slices.DeleteFunc(slices.Concat(last.Devices, last.EmptySlots), damaged))
 }
@@ -49,8 +50,9 @@ func (a *agent) readKnownDevices() {
 func (a *agent) writeKnownDevices(state *nodestate.State) error {
 	devices := slices.Clone(state.Snapshot.Devices)
 	for i := range devices {
+		// These fields are left out, or each fault would cost a write.
 		d := &devices[i]
-		d.Name, d.Node, d.Unbound, d.Problem = "", npu.DeviceNode{}, false, "" // or each fault would cost a write
+		d.Name, d.Node, d.Unbound, d.Problem = "", npu.DeviceNode{}, false, ""
 	}
 	data, err := json.Marshal(knownDevices{BootID: a.bootID, Devices: devices, EmptySlots: state.Snapshot.EmptySlots, HeldVFs: state.HeldVFs})
 	if err != nil {

@@ -13,16 +13,16 @@ import (
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
-// A free chip is offered only after a look for its foreign users. A restarted agent cannot wait for
-// its own look: the Node still advertises what the last agent offered, and the kubelet fails a pod whose
-// chips are not healthy. So the last agent's look stands until then. If a foreign user has come in
+// A free chip is offered only after a search for its foreign users. A restarted agent cannot wait for
+// its own search: the Node still advertises what the last agent offered, and the kubelet fails a pod whose
+// chips are not healthy. So the last agent's search stands until then. If a foreign user has come in
 // between, PreStartContainer refuses the chip.
 
 // lastOfferFile lists the chips that the device plugin offers. It is in the run directory, so after a
-// reboot only the holders' chips are offered before the first look.
+// reboot only the holders' chips are offered before the first search.
 const lastOfferFile = "offered"
 
-// readLastOffer returns the chips that the last agent offered. Without the file they wait for the first look.
+// readLastOffer returns the chips that the last agent offered. Without the file they wait for the first search.
 func readLastOffer(runDir string) npu.Set {
 	data, _ := os.ReadFile(filepath.Join(runDir, lastOfferFile))
 	var addresses []npu.Address
@@ -48,7 +48,7 @@ func (a *agent) recordOffer(ctx context.Context, offered npu.Set) {
 	a.lastOffer = offered
 }
 
-// updateLastOffer keeps lastOfferFile current. Before the first look it only forgets the last agent's
+// updateLastOffer keeps lastOfferFile current. Before the first search it only forgets the last agent's
 // offer, and only if the vendor's plugins may have handed out chips since.
 func (a *agent) updateLastOffer(ctx context.Context, state *nodestate.State) {
 	switch {

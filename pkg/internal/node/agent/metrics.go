@@ -35,14 +35,19 @@ func (a *agent) newExporter() *metrics.Exporter {
 
 // serveMetrics keeps trying a port that is taken: nothing about metrics may stop the agent.
 func (a *agent) serveMetrics(ctx context.Context) {
-	if a.MetricsPort <= 0 || a.MetricsPort == a.HealthPort { // then the probes' server has them
+	// On the health port, the probes' server has the metrics too.
+	if a.MetricsPort <= 0 || a.MetricsPort == a.HealthPort {
 		return
 	}
 	mux := http.NewServeMux()
 	mux.Handle(metricsPattern, a.exporter.Handler(ctx))
-	server := &http.Server{Addr: ":" + strconv.Itoa(a.MetricsPort), Handler: mux, ReadTimeout: 30 * time.Second, ReadHeaderTimeout: 5 * time.Second, IdleTimeout: 2 * time.Minute}
+	server := &http.Server{
+		Addr: ":" + strconv.Itoa(a.MetricsPort), Handler: mux,
+		ReadTimeout: 30 * time.Second, ReadHeaderTimeout: 5 * time.Second, IdleTimeout: 2 * time.Minute,
+	}
 	defer context.AfterFunc(ctx, func() { server.Close() })()
-	for logged := ""; ; {
+	var logged string
+	for {
 		err := server.ListenAndServe()
 		if errors.Is(err, http.ErrServerClosed) {
 			return

@@ -27,11 +27,13 @@ func (a *agent) live() error {
 
 // ready is about the agent, not the hardware, so that a node without a driver does not hold up a rollout.
 func (a *agent) ready() error {
-	switch state := a.state.Load(); {
+	state := a.state.Load()
+	switch {
 	case state == nil:
 		return errors.New("starting")
 	case a.stopping.Load():
-		return errors.New("stopping") // so that the controller also closes the node for a pod that is not deleted
+		// An unready agent makes the controller close the node, even if the agent's pod is not being deleted.
+		return errors.New("stopping")
 	case !state.HasSpec() && len(state.Devices) > 0:
 		return errors.New("waiting for the controller to write this node's RBLNNode")
 	case state.Takeover.VendorPlugin != nil && !state.Takeover.VendorPluginFound():

@@ -13,7 +13,8 @@ import (
 func (a *agent) writeReadyFiles(state *nodestate.State) error {
 	passes := state.DriverWorks()
 	driverReady := passes && !state.Workload.ForVMs
-	settings := fmt.Sprintf("IS_HOST_DRIVER=%t\nRBLN_CTK_DAEMON_HOST_ROOT=/host\nRBLN_CTK_DAEMON_DRIVER_ROOT=%s\nRBLN_CTK_DAEMON_CONTAINER_LIBRARY_PATH=/usr/local/lib/rbln\n",
+	settings := fmt.Sprintf("IS_HOST_DRIVER=%t\nRBLN_CTK_DAEMON_HOST_ROOT=/host\n"+
+		"RBLN_CTK_DAEMON_DRIVER_ROOT=%s\nRBLN_CTK_DAEMON_CONTAINER_LIBRARY_PATH=/usr/local/lib/rbln\n",
 		state.Snapshot.Driver.Root == "/", state.Snapshot.Driver.Root)
 	return errors.Join(
 		host.WriteOrRemove(filepath.Join(a.ValidationsDir, "driver-ready"), settings, driverReady),
@@ -22,8 +23,8 @@ func (a *agent) writeReadyFiles(state *nodestate.State) error {
 	)
 }
 
-// removeReadyFiles is for an agent that stops, perhaps for good: nobody would keep them true.
-// Those that the vendor's plugins may be waiting for are not its to remove.
+// removeReadyFiles is for an agent that stops, perhaps for good: nobody would keep the files true.
+// They stay while the vendor's plugins are on the node, since those plugins may be waiting for them.
 func (a *agent) removeReadyFiles() error {
 	if a.takeover.Status().VendorPlugin != nil || a.takeover.HasVendorPod() {
 		return nil

@@ -45,8 +45,9 @@ func newNodeObject(cluster *rest.Config, name string, changed func()) (*nodeObje
 		return nil, err
 	}
 	n := &nodeObject{name: name, client: client}
+	byName := fields.OneTermEqualSelector("metadata.name", name)
 	n.store, n.informer = cache.NewInformerWithOptions(cache.InformerOptions{
-		ListerWatcher: cache.NewListWatchFromClient(client, nodeResource, metav1.NamespaceAll, fields.OneTermEqualSelector("metadata.name", name)),
+		ListerWatcher: cache.NewListWatchFromClient(client, nodeResource, metav1.NamespaceAll, byName),
 		ObjectType:    &v1alpha1.RBLNNode{},
 		Handler:       kubelet.OnAnyChange(changed),
 	})
@@ -74,7 +75,8 @@ func (a *agent) report(ctx context.Context) {
 	}
 	node = node.DeepCopy()
 	node.Status = status
-	err := a.node.client.Put().Resource(nodeResource).Name(node.Name).SubResource("status").Body(node).Timeout(10 * time.Second).Do(ctx).Error()
+	err := a.node.client.Put().Resource(nodeResource).Name(node.Name).SubResource("status").
+		Body(node).Timeout(10 * time.Second).Do(ctx).Error()
 	// After a conflict the watch brings the newer object, and with it another try.
 	if err != nil && !apierrors.IsConflict(err) && ctx.Err() == nil {
 		klog.FromContext(ctx).Error(err, "Cannot report the node's status")

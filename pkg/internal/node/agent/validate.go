@@ -56,7 +56,8 @@ func (a *agent) admitClaim(ctx context.Context, recorded bool) error {
 	return state.RuntimeError
 }
 
-// validate has a loop of its own, since a restart of the runtime may take a minute.
+// validate checks the container runtime and writes the ready files. It has a loop of its own, since
+// a restart of the runtime may take a minute.
 func (a *agent) validate(ctx context.Context) {
 	state := a.state.Load()
 	if state == nil || len(state.Devices) == 0 || state.Takeover.VendorPlugin != nil {
@@ -76,7 +77,7 @@ func (a *agent) checkRuntime(ctx context.Context, state *nodestate.State, last *
 	// From the API server's cache, so that thousands of nodes cost it little.
 	node, err := a.client.CoreV1().Nodes().Get(ctx, a.NodeName, metav1.GetOptions{ResourceVersion: "0"})
 	if err != nil {
-		return // without the API server no slice can change either
+		return // Without the API server no slice can change either.
 	}
 	err = containerruntime.Runtime{
 		Root: host.Root(a.HostRoot), StateDir: a.StateDir, CDIDir: a.CDIDir, Socket: a.RuntimeSocket, ConfigPath: a.RuntimeConfigPath,
@@ -86,7 +87,7 @@ func (a *agent) checkRuntime(ctx context.Context, state *nodestate.State, last *
 		err = a.preparer.Injector.CheckHook()
 	}
 	if errors.Is(err, containerruntime.ErrNoAnswer) && last != nil && last.err == nil {
-		return // a runtime that does not answer starts no container, and is asked again at once
+		return // A runtime that does not answer starts no container. The next pass asks it again.
 	}
 	if err != nil && (last == nil || last.err == nil) {
 		klog.FromContext(ctx).Error(err, "Offering no NPU")

@@ -28,7 +28,7 @@ func (a *agent) resumeWorkload() error {
 		w = nodestate.Workload{}
 	}
 	if records := a.preparer.Records(); len(records) > 0 && records[0].Passthrough != w.ForVMs {
-		w = nodestate.Workload{ForVMs: records[0].Passthrough, KeepBinding: true} // until the spec is known
+		w = nodestate.Workload{ForVMs: records[0].Passthrough, KeepBinding: true} // Nothing is bound until the spec is known.
 	}
 	if w.BootID != a.bootID {
 		w.Faulty = nil
@@ -37,7 +37,7 @@ func (a *agent) resumeWorkload() error {
 	return a.preparer.Gate.SetWorkload(w.ForVMs, func() error { return nil })
 }
 
-// recordWorkload needs the binding's lock. Recording the same again restores a lost file.
+// recordWorkload stores the workload, which also restores a lost file. The caller holds the binding's lock.
 func (a *agent) recordWorkload(w nodestate.Workload) error {
 	data, err := json.Marshal(w)
 	if err == nil {

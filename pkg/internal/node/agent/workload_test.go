@@ -21,6 +21,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/host"
+	"rbln-npu-operator/pkg/internal/node/usage"
 	binder "rbln-npu-operator/pkg/internal/node/vfio"
 	"rbln-npu-operator/pkg/internal/npu"
 	"rbln-npu-operator/tests/sim"
@@ -245,7 +246,8 @@ func TestWorkloadLeavesAChipThatWasGivenBackByHand(t *testing.T) {
 	r.awaitWorkload(forVMs, "Ready", "")
 	r.setWorkload(forContainers, v1alpha1.APIDRA, true)
 	r.awaitWorkload(forContainers, "BindingFailed", "VFIO manager is off")
-	must(t, (&binder.Binder{Root: host.Root(r.host.Root()), Timeout: time.Minute}).Restore(t.Context(), npu.Address(r.address(0))))
+	byHand := binder.Binder{Root: host.Root(r.host.Root()), Timeout: time.Minute, CheckNotInUse: usage.CheckUnbind}
+	must(t, byHand.Restore(t.Context(), npu.Address(r.address(0))))
 	r.awaitWorkload(forContainers, "Ready", "")
 	eventually(t, func() error {
 		if record, err := os.ReadFile(r.config.StateDir + "/workload.json"); err == nil {

@@ -3,14 +3,8 @@
 package cdi
 
 import (
-	"encoding/json"
-	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
-	"strings"
-	"sync"
 
 	"tags.cncf.io/container-device-interface/pkg/cdi"
 	"tags.cncf.io/container-device-interface/pkg/parser"
@@ -97,104 +91,6 @@ func (d Device) name(claim string, reboots int) string {
 	return claim + "-" + d.Address.Name()
 }
 
-// Specs is the directory that the container runtime reads.
-type Specs struct {
-	dir   string
-	cache *cdi.Cache
-
-	mu   sync.Mutex
-	last map[string]rendered
-}
-
-// rendered is a claim's spec with what it was made from, which spares each repair making it again.
-type rendered struct {
-	Claim
-	data []byte
-}
-
-func (r rendered) isOf(claim Claim) bool {
-	return r.data != nil && r.Reboots == claim.Reboots && r.Hook == claim.Hook &&
-		slices.Equal(r.Devices, claim.Devices) && slices.Equal(r.Mounts, claim.Mounts)
-}
-
-// New returns the specs in dir.
-func New(dir string) (*Specs, error) {
-	files, _ := os.ReadDir(dir) // no directory, no leftovers
-	for _, file := range files {
-		if name := file.Name(); strings.HasPrefix(name, "."+prefix) || strings.HasPrefix(name, "."+vendorClaimPrefix) {
-			_ = os.Remove(filepath.Join(dir, file.Name())) // a write that a crash cut short; runtimes ignore it
-		}
-	}
-	cache, err := cdi.NewCache(cdi.WithSpecDirs(dir), cdi.WithAutoRefresh(false))
-	return &Specs{dir: dir, cache: cache, last: map[string]rendered{}}, err
-}
-
-// Write makes a claim's spec say this, and reports whether it had to change the file.
-// It keeps the claim's slices: do not change them.
-func (s *Specs) Write(claim Claim) (changed bool, err error) {
-	name := prefix + claim.UID + extension
-	if len(claim.Devices) == 0 {
-		return false, host.RemoveFile(filepath.Join(s.dir, name)) // runtimes refuse a spec with no device
-	}
-	s.mu.Lock()
-	spec := s.last[claim.UID]
-	s.mu.Unlock()
-	if !spec.isOf(claim) {
-		spec = rendered{Claim: claim}
-		if spec.data, err = render(claim); err != nil {
-			return false, fmt.Errorf("make the CDI spec: %w", err)
-		}
-		s.mu.Lock()
-		s.last[claim.UID] = spec
-		s.mu.Unlock()
-	}
-	return s.writeFile(name, spec.data)
-}
-
-func (s *Specs) writeFile(name string, data []byte) (changed bool, err error) {
-	// Not the CDI library's writer: its temporary files cannot be told from those of the other
-	// drivers that share the directory, and so could not be removed after a crash.
-	if changed, err = host.WriteFileIfChanged(filepath.Join(s.dir, name), data, 0o600); err != nil {
-		return false, fmt.Errorf("write the CDI spec: %w", err)
-	}
-	return changed, nil
-}
-
-func render(claim Claim) (data []byte, err error) {
-	spec := &specs.Spec{Kind: vendor + "/" + class, ContainerEdits: claim.edits()}
-	for _, device := range claim.Devices {
-		edits := specs.ContainerEdits{DeviceNodes: device.nodes()}
-		if device.Control != (npu.DeviceNode{}) {
-			edits.DeviceNodes = append(edits.DeviceNodes, deviceNode(device.Control, device.Control.Path))
-			for _, node := range edits.DeviceNodes {
-				node.UID, node.GID = new(qemuUser), new(qemuUser)
-			}
-			edits.Mounts = []*specs.Mount{readOnly(device.Metadata)}
-		}
-		for reboots := range claim.Reboots + 1 {
-			addDevice(spec, device.name(claim.UID, reboots), edits)
-		}
-	}
-	// containerd 1.7.2 refuses anything newer than 0.5.0, so never stamp the library's own version.
-	if spec.Version, err = specs.MinimumRequiredVersion(spec); err != nil {
-		return nil, err
-	}
-	for _, device := range spec.Devices {
-		edits := cdi.ContainerEdits{ContainerEdits: &device.ContainerEdits}
-		if err := errors.Join(parser.ValidateDeviceName(device.Name), edits.Validate()); err != nil {
-			return nil, err
-		}
-	}
-	return json.Marshal(spec)
-}
-
-// addDevice skips a name that the spec has, as when two admin requests of a claim have the same device.
-func addDevice(spec *specs.Spec, name string, edits specs.ContainerEdits) {
-	if !slices.ContainsFunc(spec.Devices, func(d specs.Device) bool { return d.Name == name }) {
-		spec.Devices = append(spec.Devices, specs.Device{Name: name, ContainerEdits: edits})
-	}
-}
-
 func (d Device) nodes() []*specs.DeviceNode {
 	nodes := []*specs.DeviceNode{deviceNode(d.Node, d.Node.Path)}
 	if d.Group != (npu.DeviceNode{}) {
@@ -222,30 +118,38 @@ func deviceNode(node npu.DeviceNode, containerPath string) *specs.DeviceNode {
 	}
 }
 
-// Remove deletes a claim's specs, under our names and the vendor's, if it has any.
-func (s *Specs) Remove(claim string) error {
-	if strings.ContainsRune(claim, filepath.Separator) {
-		return nil
-	}
-	return errors.Join(s.RemoveOwn(claim), host.RemoveFile(filepath.Join(s.dir, VendorClaim(claim).name)))
-}
-
-// RemoveOwn is Remove for a recorded claim, but leaves a spec that the vendor's driver wrote.
-func (s *Specs) RemoveOwn(claim string) error {
-	s.mu.Lock()
-	delete(s.last, claim)
-	s.mu.Unlock()
-	return errors.Join(s.cache.RemoveSpec(prefix+claim+extension), s.RemoveInherited(VendorClaim(claim)))
-}
-
-// Claims lists the claims that have a spec.
-func (s *Specs) Claims() []string {
-	files, _ := os.ReadDir(s.dir) // no directory, no specs
-	var claims []string
-	for _, file := range files {
-		if rest, ours := strings.CutPrefix(file.Name(), prefix); ours && strings.HasSuffix(rest, extension) {
-			claims = append(claims, strings.TrimSuffix(rest, extension))
+// Spec returns the claim's spec for one kind of CDI device. names returns the CDI names of a device.
+func (c Claim) Spec(kind string, names func(Device) []string) *specs.Spec {
+	spec := &specs.Spec{Kind: kind, ContainerEdits: c.edits()}
+	for _, device := range c.Devices {
+		for _, name := range names(device) {
+			// A name repeats when two admin requests of a claim have the same device.
+			if !slices.ContainsFunc(spec.Devices, func(d specs.Device) bool { return d.Name == name }) {
+				spec.Devices = append(spec.Devices, specs.Device{Name: name, ContainerEdits: device.edits()})
+			}
 		}
 	}
-	return claims
+	return spec
+}
+
+// edits returns what a container gets through this device.
+func (d Device) edits() specs.ContainerEdits {
+	edits := specs.ContainerEdits{DeviceNodes: d.nodes()}
+	if d.Control != (npu.DeviceNode{}) {
+		edits.DeviceNodes = append(edits.DeviceNodes, deviceNode(d.Control, d.Control.Path))
+		for _, node := range edits.DeviceNodes {
+			node.UID, node.GID = new(qemuUser), new(qemuUser)
+		}
+		edits.Mounts = []*specs.Mount{readOnly(d.Metadata)}
+	}
+	return edits
+}
+
+// FilesSpec returns a spec in which each of the names gives these files and no device.
+func FilesSpec(kind string, names []string, mounts []libs.Mount) *specs.Spec {
+	spec := &specs.Spec{Kind: kind}
+	for _, name := range names {
+		spec.Devices = append(spec.Devices, specs.Device{Name: name, ContainerEdits: specs.ContainerEdits{Mounts: readOnlyAll(mounts)}})
+	}
+	return spec
 }

@@ -1,7 +1,7 @@
 package cdi
 
 import (
-	"cmp"
+	"bytes"
 	"fmt"
 	"io/fs"
 	"os"
@@ -13,16 +13,20 @@ import (
 	"sigs.k8s.io/yaml"
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
-	"rbln-npu-operator/pkg/internal/node/host"
 	"rbln-npu-operator/pkg/internal/node/libs"
-	"rbln-npu-operator/pkg/internal/npu"
 )
 
 // VendorSpec is the file in which the vendor's container toolkit lists the driver's files.
 const VendorSpec = "rbln.yaml"
 
-// readVendors reads one of the vendor's specs, and says whether it is our version of it.
-func readVendors(dir, name string) (spec specs.Spec, inherited bool, err error) {
+// OwnVersionHeader begins a spec that the agent has written into one of the vendor's files.
+const OwnVersionHeader = "# Written by rbln-node for pods that the vendor's plugins started.\n"
+
+// IsOwnVersion reports whether the content of one of the vendor's files was written by the agent.
+func IsOwnVersion(data []byte) bool { return bytes.HasPrefix(data, []byte(OwnVersionHeader)) }
+
+// ReadVendorSpec reads one of the vendor's specs, and says whether it is our version of it.
+func ReadVendorSpec(dir, name string) (spec specs.Spec, isOwn bool, err error) {
 	data, err := os.ReadFile(filepath.Join(dir, name))
 	if err != nil {
 		return spec, false, err
@@ -31,31 +35,18 @@ func readVendors(dir, name string) (spec specs.Spec, inherited bool, err error) 
 	if err := yaml.Unmarshal(data, &spec); err != nil {
 		return spec, false, fmt.Errorf("read the vendor's CDI spec %s: %w", name, err)
 	}
-	return spec, isInherited(data), nil
-}
-
-// VendorGave reports whether the vendor's spec of a claim, or our version of it, has this node of the host as the containers' group.
-func (s *Specs) VendorGave(claim string, group npu.DeviceNode) bool {
-	spec, _, _ := readVendors(s.dir, VendorClaim(claim).name) // one that cannot be read gives nothing
-	nodes := spec.ContainerEdits.DeviceNodes
-	for _, device := range spec.Devices {
-		nodes = append(nodes, device.ContainerEdits.DeviceNodes...)
-	}
-	return slices.ContainsFunc(nodes, func(n *specs.DeviceNode) bool {
-		return n != nil && n.Path == host.GroupNode && cmp.Or(n.HostPath, n.Path) == group.Path &&
-			(n.Major == 0 || n.Major == int64(group.Major) && n.Minor == int64(group.Minor))
-	})
+	return spec, IsOwnVersion(data), nil
 }
 
 // VendorFiles reads the mounts of the vendor's spec in dir, and the further names that its hook
 // would link to each file. Its device nodes and hooks are never used.
 func VendorFiles(dir string) (mounts []libs.Mount, aliases map[string][]string, err error) {
-	spec, inherited, err := readVendors(dir, VendorSpec)
+	spec, isOwn, err := ReadVendorSpec(dir, VendorSpec)
 	if err != nil {
 		return nil, nil, err
 	}
-	if inherited {
-		return nil, nil, fs.ErrNotExist // ours only repeats what was found elsewhere
+	if isOwn {
+		return nil, nil, fs.ErrNotExist // Our version only repeats what was found elsewhere.
 	}
 	edits := []specs.ContainerEdits{spec.ContainerEdits}
 	for _, name := range []string{"runtime", "all"} {

@@ -23,7 +23,7 @@ func (p *Plugin) WithDevices(ctx context.Context, asking []*corev1.Pod) []*corev
 	if len(asking) == 0 {
 		return nil
 	}
-	checkpoint, err := p.readCheckpoint()
+	checkpoint, err := kubelet.ReadCheckpoint(p.SocketDir)
 	if err != nil {
 		return asking
 	}
@@ -31,7 +31,7 @@ func (p *Plugin) WithDevices(ctx context.Context, asking []*corev1.Pod) []*corev
 	return slices.DeleteFunc(slices.Clone(asking), func(pod *corev1.Pod) bool {
 		// A pod that names its node gets PodScheduled only from the kubelet, together with its start time.
 		awaitsAdmission := podinfo.Has(pod, corev1.PodScheduled) && pod.Status.StartTime == nil
-		allocated := slices.ContainsFunc(checkpoint.PodDeviceEntries, func(a allocation) bool { return a.PodUID == string(pod.UID) })
+		allocated := slices.ContainsFunc(checkpoint.PodDeviceEntries, func(a kubelet.Allocation) bool { return a.PodUID == string(pod.UID) })
 		if awaitsAdmission || allocated {
 			return false
 		}
@@ -50,7 +50,7 @@ func (p *Plugin) withoutInitContainers(records []ledger.Record, bound []*corev1.
 	if len(bound) == 0 {
 		return records
 	}
-	checkpoint, err := p.readCheckpoint()
+	checkpoint, err := kubelet.ReadCheckpoint(p.SocketDir)
 	// The kubelet writes its checkpoint when a plugin registers. Without that file, any record may be any pod's.
 	unknown := err != nil || len(checkpoint.RegisteredDevices) == 0
 	return slices.DeleteFunc(slices.Clone(records), func(record ledger.Record) bool {
@@ -69,11 +69,11 @@ func hasNPUInitContainer(pod *corev1.Pod) bool {
 }
 
 // isAllocatedTo reports whether the kubelet has given the pod any of the record's devices.
-func (p *Plugin) isAllocatedTo(checkpoint checkpoint, record ledger.Record, pod *corev1.Pod) bool {
+func (p *Plugin) isAllocatedTo(checkpoint kubelet.Checkpoint, record ledger.Record, pod *corev1.Pod) bool {
 	// The kubelet knows a static pod by the UID in this annotation.
 	uid := cmp.Or(pod.Annotations[corev1.MirrorPodAnnotationKey], string(pod.UID))
-	return slices.ContainsFunc(checkpoint.PodDeviceEntries, func(a allocation) bool {
-		devices, _ := parseIDs(a.ids(), p.aliases.current())
+	return slices.ContainsFunc(checkpoint.PodDeviceEntries, func(a kubelet.Allocation) bool {
+		devices, _ := p.Adopter.Aliases().Resolve(a.IDs())
 		return a.PodUID == uid && devices.Overlaps(record.ExclusiveDevices())
 	})
 }

@@ -14,15 +14,13 @@ import (
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
-// GarbageCollect learns from the kubelet whose each record is and which have been released: the device
-// plugin API has a call for neither.
+// GarbageCollect asks the kubelet which pod each record belongs to, and unprepares the records whose containers
+// have gone. The device plugin API has a call for neither.
 func (p *Plugin) GarbageCollect(ctx context.Context) error {
-	return errors.Join(p.collectAdopted(ctx), p.collectOwn(ctx), p.aliases.restoreFile())
-}
-
-func (p *Plugin) collectOwn(ctx context.Context) error {
 	starts := p.starts.Load()
-	records := slices.DeleteFunc(p.Preparer.Records(), func(r ledger.Record) bool { return !r.FromDevicePlugin() || r.Adopted() })
+	records := slices.DeleteFunc(p.Preparer.Records(), func(r ledger.Record) bool {
+		return !r.FromDevicePlugin() || r.Adopted()
+	})
 	lost := slices.DeleteFunc(p.Preparer.LostRecords(), func(id string) bool { return !ledger.IsPodID(id) })
 	if len(records)+len(lost) == 0 {
 		return nil
@@ -46,16 +44,19 @@ func (p *Plugin) collectOwn(ctx context.Context) error {
 		if record, found := inUse[id]; found {
 			errs = append(errs, p.Preparer.Prepare(ctx, record))
 		} else {
-			errs = append(errs, p.Preparer.Unprepare(ctx, id)) // a container that has the group still protects it
+			// A container that still has the group keeps it from being destroyed.
+			errs = append(errs, p.Preparer.Unprepare(ctx, id))
 		}
 	}
 	if len(unlisted) > 0 {
-		errs = append(errs, p.release(ctx, unlisted, starts))
+		errs = append(errs, p.unprepareEnded(ctx, unlisted, starts))
 	}
 	return errors.Join(errs...)
 }
 
-func (p *Plugin) release(ctx context.Context, records []ledger.Record, starts uint64) error {
+// unprepareEnded unprepares the records that the kubelet no longer lists, unless a container may still use them.
+// starts is the number of containers that had started when the kubelet was asked.
+func (p *Plugin) unprepareEnded(ctx context.Context, records []ledger.Record, starts uint64) error {
 	records = p.withoutInitContainers(records, p.Pods.List())
 	if len(records) == 0 {
 		return nil
@@ -67,19 +68,28 @@ func (p *Plugin) release(ctx context.Context, records []ledger.Record, starts ui
 	}
 	records = p.withoutInitContainers(records, bound)
 	records = slices.DeleteFunc(records, func(record ledger.Record) bool { return p.Preparer.CheckNotInUse(record) != nil })
+	return p.UnlessStarting(func() error {
+		if p.starts.Load() != starts {
+			return nil
+		}
+		var errs []error
+		for _, record := range records {
+			klog.FromContext(ctx).Info("Releasing a container's devices",
+				"holder", record.String(), "devices", record.ExclusiveDevices().Names())
+			errs = append(errs, p.Preparer.Unprepare(ctx, record.ID))
+		}
+		return errors.Join(errs...)
+	})
+}
+
+// UnlessStarting runs unprepare while no container can start. It does nothing if a container is starting now,
+// and the next garbage collection then tries again.
+func (p *Plugin) UnlessStarting(unprepare func() error) error {
 	if !p.starting.TryLock() {
 		return nil
 	}
 	defer p.starting.Unlock()
-	if p.starts.Load() != starts {
-		return nil
-	}
-	var errs []error
-	for _, record := range records {
-		klog.FromContext(ctx).Info("Releasing a container's devices", "holder", record.String(), "devices", record.ExclusiveDevices().Names())
-		errs = append(errs, p.Preparer.Unprepare(ctx, record.ID))
-	}
-	return errors.Join(errs...)
+	return unprepare()
 }
 
 // listInUse returns, by ID, a record for each container of an unfinished pod that the kubelet has given our
@@ -93,7 +103,7 @@ func (p *Plugin) listInUse(ctx context.Context, isHeld func(id string) bool) (ma
 	var finished []ledger.Record
 	for _, container := range containers {
 		for resource, ids := range container.Resources {
-			record, foreign := recordOf(resource, ids, p.aliases.current())
+			record, foreign := recordOf(resource, ids, p.Adopter.Aliases())
 			if foreign != nil || !rbln.IsResource(resource) {
 				continue
 			}

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"reflect"
 	"sync"
@@ -35,8 +36,9 @@ type Config struct {
 
 	Pods     *kubelet.PodWatcher
 	Preparer *prepare.Manager
+	Adopter  Adopter
 	Tracer   trace.Tracer
-	// Changed is called when Ready or Retired may have a new answer, and Started after a prepare.
+	// Changed is called when Ready or Retire may have a new answer, and Started after a prepare.
 	Changed, Started func()
 	// Prepared is told of each prepare that the kubelet has asked for.
 	Prepared func(took time.Duration, failed bool)
@@ -55,19 +57,20 @@ const (
 // Plugin serves one socket for each resource name.
 type Plugin struct {
 	Config
-	due     wake.Signal
-	aliases *aliases
+	due wake.Signal
 
 	// starting is held shared by each prepare, and starts counts them. A garbage collection unprepares only with
 	// the lock, and only if no container has started since it asked the kubelet.
 	starting sync.RWMutex
 	starts   atomic.Uint64
 
-	mu      sync.Mutex
-	phase   phase
-	stock   map[string][]npu.Device // by resource name
-	listed  aliasTable              // the aliases that go with stock
-	updated chan struct{}           // closed and replaced when stock changes
+	mu    sync.Mutex
+	phase phase
+	// devicesByResource is what the kubelet is told of, and aliases has the IDs that go with it.
+	devicesByResource map[string][]npu.Device
+	aliases           Aliases
+	// updated is closed and replaced when those two change.
+	updated chan struct{}
 	unready error
 	// answered has the IOMMU group in the last Allocate answer for each device.
 	answered map[npu.Address]string
@@ -77,42 +80,39 @@ var errStarting = errors.New("the device plugin has not registered with the kube
 
 // New returns a plugin that offers nothing yet.
 func New(config Config) *Plugin {
-	p := &Plugin{
-		Config: config, due: wake.New(), aliases: openAliases(config.Preparer.StateDir, config.Preparer.Records()),
-		updated: make(chan struct{}), unready: errStarting, answered: map[npu.Address]string{},
+	return &Plugin{
+		Config: config, due: wake.New(), updated: make(chan struct{}), unready: errStarting, answered: map[npu.Address]string{},
 	}
-	p.aliases.table = p.recoverAliases(p.aliases.table)
-	return p
 }
 
 // Publish sets the devices that the kubelet is told of. One with a Problem is unhealthy.
 func (p *Plugin) Publish(devices []npu.Device) {
-	stock := map[string][]npu.Device{}
-	records, listed := p.Preparer.Records(), p.aliases.current()
+	devicesByResource := map[string][]npu.Device{}
+	records, aliases := p.Preparer.Records(), p.Adopter.Aliases()
 	for _, device := range devices {
-		name := cmp.Or(listed[listed.id(device.Address)].Resource, ResourceOf(device, p.GenericName))
+		name := cmp.Or(aliases[aliases.ID(device.Address)].Resource, ResourceOf(device, p.GenericName))
 		for _, record := range records {
 			if !record.ExclusiveDevices().Has(device.Address) || heldAs(record, device.Address) == name {
 				continue
 			}
-			// The kubelet would think it free under this name. Its holder still needs the name it asked by.
+			// The kubelet would think the device free under this resource name. The holder still needs the name that it asked by.
 			device.Problem = "held by " + record.String()
 			if former := heldAs(record, device.Address); former != "" {
-				stock[former] = append(stock[former], device)
+				devicesByResource[former] = append(devicesByResource[former], device)
 			}
 		}
-		stock[name] = append(stock[name], device)
+		devicesByResource[name] = append(devicesByResource[name], device)
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.enter(serving, stock, listed)
+	p.setPhase(serving, devicesByResource, aliases)
 }
 
-// Suspend closes the sockets until the next Offer, and leaves the resources to another plugin.
+// Suspend closes the sockets until the next Publish, and leaves the resources to another plugin.
 func (p *Plugin) Suspend() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.enter(off, nil, nil)
+	p.setPhase(off, nil, nil)
 }
 
 // heldAs returns the resource name by which a pod got one of the record's devices.
@@ -130,33 +130,34 @@ func (p *Plugin) Retire() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.phase == serving {
-		stock := map[string][]npu.Device{}
-		for name := range p.stock {
-			stock[name] = nil
+		devicesByResource := map[string][]npu.Device{}
+		for name := range p.devicesByResource {
+			devicesByResource[name] = nil
 		}
-		p.enter(retiring, stock, nil)
+		p.setPhase(retiring, devicesByResource, nil)
 	}
 	return p.phase == off
 }
 
-func (p *Plugin) enter(next phase, stock map[string][]npu.Device, listed aliasTable) {
-	if p.phase == next && reflect.DeepEqual(p.stock, stock) && maps.Equal(p.listed, listed) {
+// setPhase changes what is offered, and wakes the sockets. The caller holds p.mu.
+func (p *Plugin) setPhase(next phase, devicesByResource map[string][]npu.Device, aliases Aliases) {
+	if p.phase == next && reflect.DeepEqual(p.devicesByResource, devicesByResource) && maps.Equal(p.aliases, aliases) {
 		return
 	}
 	if p.phase != next {
 		p.unready = errStarting
 	}
-	p.phase, p.stock, p.listed = next, stock, listed
+	p.phase, p.devicesByResource, p.aliases = next, devicesByResource, aliases
 	close(p.updated)
 	p.updated = make(chan struct{})
 	p.due.Send()
 }
 
 // devices returns what is offered under a name, its aliases, and a channel that closes when that may have changed.
-func (p *Plugin) devices(name string) ([]npu.Device, aliasTable, <-chan struct{}) {
+func (p *Plugin) devices(name string) ([]npu.Device, Aliases, <-chan struct{}) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.stock[name], p.listed, p.updated
+	return p.devicesByResource[name], p.aliases, p.updated
 }
 
 // Ready returns nil while the kubelet is watching every resource.
@@ -170,8 +171,8 @@ func (p *Plugin) Ready() error {
 func (p *Plugin) Run(ctx context.Context) {
 	sockets := map[string]*socket{}
 	for ctx.Err() == nil {
-		var check <-chan time.Time // under DRA there is no socket to look for
-		if busy := p.tend(ctx, sockets); busy {
+		var check <-chan time.Time // Under DRA there is no socket to look for.
+		if isOn := p.syncSockets(ctx, sockets); isOn {
 			check = time.After(socketCheck)
 		}
 		select {
@@ -185,18 +186,21 @@ func (p *Plugin) Run(ctx context.Context) {
 	}
 }
 
-func (p *Plugin) tend(ctx context.Context, sockets map[string]*socket) (busy bool) {
+// syncSockets opens and closes sockets until each offered resource has a registered one. It reports whether the plugin is on.
+func (p *Plugin) syncSockets(ctx context.Context, sockets map[string]*socket) (isOn bool) {
 	p.mu.Lock()
-	current, stock := p.phase, p.stock
+	current, devicesByResource := p.phase, p.devicesByResource
 	p.mu.Unlock()
 	for name, s := range sockets {
-		if _, wanted := stock[name]; !wanted || s.retiring != (current == retiring) || s.lost() {
+		_, wanted := devicesByResource[name]
+		isOfOtherPhase := s.retiring != (current == retiring)
+		if !wanted || isOfOtherPhase || s.lost() {
 			s.stop()
 			delete(sockets, name)
 		}
 	}
 	var unready error
-	for name := range stock {
+	for name := range devicesByResource {
 		if sockets[name] == nil {
 			s, err := p.listen(ctx, name, current == retiring)
 			if err != nil {
@@ -213,10 +217,10 @@ func (p *Plugin) tend(ctx context.Context, sockets map[string]*socket) (busy boo
 	p.mu.Lock()
 	changed := false
 	if p.phase == current {
-		changed = (unready == nil) != (p.unready == nil) || unready != nil && unready.Error() != p.unready.Error()
+		changed = fmt.Sprint(unready) != fmt.Sprint(p.unready)
 		p.unready = unready
 		if current == retiring && unready == nil {
-			p.enter(off, nil, nil)
+			p.setPhase(off, nil, nil)
 		}
 	}
 	p.mu.Unlock()

@@ -10,19 +10,20 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"rbln-npu-operator/pkg/internal/node/kubelet"
 	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/npu"
 	"rbln-npu-operator/pkg/internal/podinfo"
 )
 
-// The kubelet does not say whose a container is, but its checkpoint has the pod of each set of devices.
+// The kubelet does not tell a device plugin which pod a container is in, but its checkpoint has the pod of each allocation.
 
 // checkPodSpec refuses a container that would not find its own RSD group at /dev/rsd0. The device plugin
 // has no hook in the container runtime, so it goes by the pod's spec.
 func (p *Plugin) checkPodSpec(ctx context.Context, resource string, ids []string) error {
-	checkpoint, _ := p.readCheckpoint() // a kubelet that cannot keep its checkpoint admits no pod
+	checkpoint, _ := kubelet.ReadCheckpoint(p.SocketDir) // A kubelet that cannot keep its checkpoint admits no pod.
 	for _, a := range checkpoint.PodDeviceEntries {
-		if a.ResourceName != resource || !slices.Equal(a.ids(), sorted(ids)) || a.groupPath() == "" {
+		if !a.IsOf(resource, ids) || a.GroupPath() == "" {
 			continue
 		}
 		pod, err := p.findPod(ctx, a.PodUID)
@@ -41,8 +42,8 @@ func (p *Plugin) checkPodSpec(ctx context.Context, resource string, ids []string
 }
 
 // hasStartedBefore lets a container restart while the API server is down.
-func (p *Plugin) hasStartedBefore(a allocation) bool {
-	addresses, _ := parseIDs(a.ids(), p.aliases.current())
+func (p *Plugin) hasStartedBefore(a kubelet.Allocation) bool {
+	addresses, _ := p.Adopter.Aliases().Resolve(a.IDs())
 	_, own := p.Preparer.Record(ledger.PodID(addresses))
 	_, adopted := p.Preparer.Record(ledger.AdoptedPodID(a.PodUID))
 	return own || adopted
@@ -76,18 +77,18 @@ func mountPaths(pod *corev1.Pod, name string) (paths []string) {
 	return paths
 }
 
-// PodDevices returns the devices that the kubelet has given a pod from a device plugin. known is false if it has
-// given any that the plugin cannot place.
+// PodDevices returns the devices that the kubelet has given a pod from a device plugin. known is false if the
+// pod has a device ID that this plugin cannot resolve.
 func (p *Plugin) PodDevices(uid string) (devices npu.Set, known bool) {
 	if adopted, found := p.Preparer.Record(ledger.AdoptedPodID(uid)); found {
 		return adopted.ExclusiveDevices(), true
 	}
-	checkpoint, _ := p.readCheckpoint() // without it, no pod has any
+	checkpoint, _ := kubelet.ReadCheckpoint(p.SocketDir) // Without a checkpoint, no pod has any devices.
 	for _, a := range checkpoint.PodDeviceEntries {
 		if a.PodUID != uid {
 			continue
 		}
-		addresses, unknown := parseIDs(a.ids(), p.aliases.current())
+		addresses, unknown := p.Adopter.Aliases().Resolve(a.IDs())
 		if len(unknown) > 0 {
 			return nil, false
 		}

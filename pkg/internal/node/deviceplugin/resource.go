@@ -9,7 +9,8 @@ var familyResources = map[string]string{"atom": rbln.AtomResource, "rebel100": r
 
 // ResourceOf names the extended resource that a device is offered as. generic is Config.GenericName.
 func ResourceOf(device npu.Device, generic bool) string {
-	switch family, known := familyResources[device.Family()]; {
+	family, known := familyResources[device.Family()]
+	switch {
 	case device.VFIO && device.Parent != "":
 		return rbln.Prefix + device.Product() + "_VF"
 	case device.VFIO:

@@ -25,24 +25,26 @@ func (s *socket) allocateVM(record ledger.Record, snapshot inventory.Snapshot) (
 	p := s.plugin
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	answer := &api.ContainerAllocateResponse{Devices: []*api.DeviceSpec{{HostPath: vfio.ControlNode, ContainerPath: vfio.ControlNode, Permissions: "rw"}}}
+	answer := &api.ContainerAllocateResponse{Devices: []*api.DeviceSpec{deviceSpec(vfio.ControlNode, vfio.ControlNode)}}
 	var addresses []string
-	for _, address := range record.ExclusiveDevices() { // ascending: a guest's driver fails on a card whose chips come in another order
+	// The addresses ascend. A guest's driver fails on a card whose chips come in another order.
+	for _, address := range record.ExclusiveDevices() {
 		device, _ := snapshot.Device(address)
 		if device.Node.Path == "" {
 			return nil, fmt.Errorf("%s has just become unusable: %s", address.Name(), device.Problem)
 		}
-		p.answered[address], addresses = device.IOMMUGroup, append(addresses, string(address))
-		answer.Devices = append(answer.Devices, &api.DeviceSpec{
-			HostPath: p.Preparer.Injector.Links.IOMMUGroup(record.ID, device), ContainerPath: device.Node.Path, Permissions: "rw",
-		})
+		p.answered[address] = device.IOMMUGroup
+		addresses = append(addresses, string(address))
+		link := p.Preparer.Injector.Links.IOMMUGroup(record.ID, device)
+		answer.Devices = append(answer.Devices, deviceSpec(link, device.Node.Path))
 	}
-	answer.Envs = map[string]string{"PCI_RESOURCE_" + toVariable.Replace(strings.ToUpper(s.resource)): strings.Join(addresses, ",")}
+	variable := "PCI_RESOURCE_" + toVariable.Replace(strings.ToUpper(s.resource))
+	answer.Envs = map[string]string{variable: strings.Join(addresses, ",")}
 	return answer, nil
 }
 
-// recallGroups fills in the IOMMU groups of the answer that the kubelet has: this agent's if it gave
-// one, and otherwise those of the container's last start. The preparer refuses them if they have changed.
+// recallGroups fills in the IOMMU groups that the kubelet was told of. They come from this agent's answer if it gave
+// one, and otherwise from the container's last start. The prepare fails if a device's group has changed since.
 func (p *Plugin) recallGroups(record ledger.Record) {
 	recorded := map[npu.Address]string{}
 	stored, _ := p.Preparer.Record(record.ID)

@@ -14,7 +14,10 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/host"
+	"rbln-npu-operator/pkg/internal/node/inventory"
+	"rbln-npu-operator/pkg/internal/node/kubelet"
 	"rbln-npu-operator/pkg/internal/node/ledger"
+	"rbln-npu-operator/pkg/internal/node/libs"
 	"rbln-npu-operator/pkg/internal/node/tracing"
 	"rbln-npu-operator/pkg/internal/npu"
 	"rbln-npu-operator/pkg/internal/rbln"
@@ -28,10 +31,10 @@ func (s *socket) ListAndWatch(_ *api.Empty, stream grpc.ServerStreamingServer[ap
 	defer s.plugin.due.Send()
 	defer s.ended.Add(1)
 	for first := true; ; first = false {
-		devices, listed, updated := s.plugin.devices(s.resource)
+		devices, aliases, updated := s.plugin.devices(s.resource)
 		var list api.ListAndWatchResponse
 		for _, device := range devices {
-			d := &api.Device{ID: listed.id(device.Address), Health: api.Healthy}
+			d := &api.Device{ID: aliases.ID(device.Address), Health: api.Healthy}
 			if device.Problem != "" {
 				d.Health = api.Unhealthy
 			}
@@ -56,38 +59,26 @@ func (s *socket) ListAndWatch(_ *api.Empty, stream grpc.ServerStreamingServer[ap
 	}
 }
 
-// parseIDs returns the IDs that are ours or aliases as addresses, and the others apart.
-func parseIDs(ids []string, aliases aliasTable) (addresses npu.Set, unknown []string) {
-	for _, id := range ids {
-		if address, err := npu.ParseName(id); err == nil {
-			addresses = append(addresses, address)
-		} else if a, found := aliases[id]; found {
-			addresses = append(addresses, a.Address)
-		} else {
-			unknown = append(unknown, id)
-		}
-	}
-	return npu.NewSet(addresses...), unknown
-}
-
 func (s *socket) startSpan(ctx context.Context, name string) (context.Context, trace.Span) {
-	return s.plugin.Tracer.Start(klog.NewContext(ctx, s.logger), name, trace.WithAttributes(attribute.String("rbln.resource", s.resource)))
+	ctx = klog.NewContext(ctx, s.logger)
+	return s.plugin.Tracer.Start(ctx, name, trace.WithAttributes(attribute.String("rbln.resource", s.resource)))
 }
 
 // GetPreferredAllocation never fails, since an error would fail the pod's admission.
 func (s *socket) GetPreferredAllocation(ctx context.Context, request *api.PreferredAllocationRequest) (*api.PreferredAllocationResponse, error) {
 	_, span := s.startSpan(ctx, "GetPreferredAllocation")
 	defer span.End()
-	devices, listed, _ := s.plugin.devices(s.resource)
+	devices, aliases, _ := s.plugin.devices(s.resource)
 	var response api.PreferredAllocationResponse
 	for _, container := range request.ContainerRequests {
-		available, _ := parseIDs(container.AvailableDeviceIDs, listed)
-		required, chosen := parseIDs(container.MustIncludeDeviceIDs, listed)
+		available, _ := aliases.Resolve(container.AvailableDeviceIDs)
+		required, chosen := aliases.Resolve(container.MustIncludeDeviceIDs)
 		for _, address := range npu.Prefer(devices, available, required, int(container.AllocationSize)-len(chosen)) {
-			chosen = append(chosen, listed.id(address))
+			chosen = append(chosen, aliases.ID(address))
 		}
 		span.SetAttributes(tracing.Devices(chosen))
-		response.ContainerResponses = append(response.ContainerResponses, &api.ContainerPreferredAllocationResponse{DeviceIDs: chosen})
+		answer := &api.ContainerPreferredAllocationResponse{DeviceIDs: chosen}
+		response.ContainerResponses = append(response.ContainerResponses, answer)
 	}
 	return &response, nil
 }
@@ -111,45 +102,54 @@ func (s *socket) Allocate(ctx context.Context, request *api.AllocateRequest) (_ 
 	var response api.AllocateResponse
 	for _, container := range request.ContainerRequests {
 		span.SetAttributes(tracing.Devices(container.DevicesIds))
-		aliases, err := s.plugin.aliases.book(container.DevicesIds)
+		answer, err := s.allocate(container.DevicesIds, snapshot, mounts)
 		if err != nil {
 			return nil, err
-		}
-		if len(aliases) > 0 {
-			s.plugin.Changed() // one may have come back
-		}
-		record, err := recordOf(s.resource, container.DevicesIds, aliases)
-		if err != nil {
-			return nil, err
-		}
-		if record.Passthrough || snapshot.Passthrough {
-			answer, err := s.allocateVM(record, snapshot)
-			if err != nil {
-				return nil, err
-			}
-			response.ContainerResponses = append(response.ContainerResponses, answer)
-			continue
-		}
-		answer, grouped := &api.ContainerAllocateResponse{}, false
-		for _, address := range record.ExclusiveDevices() {
-			device, _ := snapshot.Device(address)
-			if device.Node.Path == "" {
-				return nil, fmt.Errorf("%s has just become unusable: %s", address.Name(), device.Problem)
-			}
-			grouped = grouped || device.NeedsGroup()
-			answer.Devices = append(answer.Devices, &api.DeviceSpec{
-				HostPath: preparer.Injector.Links.Device(record.ID, address), ContainerPath: device.Node.Path, Permissions: "rw",
-			})
-		}
-		if grouped {
-			answer.Devices = append(answer.Devices, &api.DeviceSpec{HostPath: preparer.Injector.Links.Group(record.ID), ContainerPath: host.GroupNode, Permissions: "rw"})
-		}
-		for _, mount := range mounts {
-			answer.Mounts = append(answer.Mounts, &api.Mount{HostPath: preparer.Injector.Links.File(mount.ContainerPath), ContainerPath: mount.ContainerPath, ReadOnly: true})
 		}
 		response.ContainerResponses = append(response.ContainerResponses, answer)
 	}
 	return &response, nil
+}
+
+// allocate answers for one container.
+func (s *socket) allocate(ids []string, snapshot inventory.Snapshot, mounts []libs.Mount) (*api.ContainerAllocateResponse, error) {
+	aliases, err := s.plugin.Adopter.BookDevices(ids)
+	if err != nil {
+		return nil, err
+	}
+	if len(aliases) > 0 {
+		s.plugin.Changed() // The booking may have brought back an alias that had just been dropped.
+	}
+	record, err := recordOf(s.resource, ids, aliases)
+	if err != nil {
+		return nil, err
+	}
+	if record.Passthrough || snapshot.Passthrough {
+		return s.allocateVM(record, snapshot)
+	}
+	links := s.plugin.Preparer.Injector.Links
+	answer, needsGroup := &api.ContainerAllocateResponse{}, false
+	for _, address := range record.ExclusiveDevices() {
+		device, _ := snapshot.Device(address)
+		if device.Node.Path == "" {
+			return nil, fmt.Errorf("%s has just become unusable: %s", address.Name(), device.Problem)
+		}
+		needsGroup = needsGroup || device.NeedsGroup()
+		answer.Devices = append(answer.Devices, deviceSpec(links.Device(record.ID, address), device.Node.Path))
+	}
+	if needsGroup {
+		answer.Devices = append(answer.Devices, deviceSpec(links.Group(record.ID), host.GroupNode))
+	}
+	for _, mount := range mounts {
+		answer.Mounts = append(answer.Mounts, &api.Mount{
+			HostPath: links.File(mount.ContainerPath), ContainerPath: mount.ContainerPath, ReadOnly: true,
+		})
+	}
+	return answer, nil
+}
+
+func deviceSpec(hostPath, containerPath string) *api.DeviceSpec {
+	return &api.DeviceSpec{HostPath: hostPath, ContainerPath: containerPath, Permissions: "rw"}
 }
 
 // PreStartContainer runs before every start of a container, so the group is always that container's own.
@@ -166,22 +166,22 @@ func (s *socket) PreStartContainer(ctx context.Context, request *api.PreStartCon
 	p.starting.RLock()
 	defer p.starting.RUnlock()
 	defer p.starts.Add(1)
-	if err := p.start(ctx, s.resource, request.DevicesIds); err != nil {
+	if err := p.prepareContainer(ctx, s.resource, request.DevicesIds); err != nil {
 		s.logger.Error(err, "Cannot start a container", "devices", request.DevicesIds)
 		return nil, err
 	}
-	s.logger.Info("Handed devices to a container", "devices", sorted(request.DevicesIds))
+	s.logger.Info("Handed devices to a container", "devices", kubelet.SortedIDs(request.DevicesIds))
 	return &api.PreStartContainerResponse{}, nil
 }
 
-func (p *Plugin) start(ctx context.Context, resource string, ids []string) error {
+func (p *Plugin) prepareContainer(ctx context.Context, resource string, ids []string) error {
 	if err := p.checkPodSpec(ctx, resource, ids); err != nil {
 		return err
 	}
-	if vendors, err := p.resume(ctx, resource, ids); vendors {
+	if adopted, err := p.Adopter.StartAdoptedContainer(ctx, resource, ids); adopted {
 		return err
 	}
-	record, err := recordOf(resource, ids, p.aliases.current())
+	record, err := recordOf(resource, ids, p.Adopter.Aliases())
 	if err != nil {
 		return err
 	}
@@ -191,9 +191,9 @@ func (p *Plugin) start(ctx context.Context, resource string, ids []string) error
 	return p.Preparer.PrepareContainer(ctx, record)
 }
 
-// recordOf describes one container's devices. The kubelet does not say whose they are.
-func recordOf(resource string, ids []string, aliases aliasTable) (ledger.Record, error) {
-	addresses, unknown := parseIDs(ids, aliases)
+// recordOf describes one container's devices. The kubelet does not say which pod has them.
+func recordOf(resource string, ids []string, aliases Aliases) (ledger.Record, error) {
+	addresses, unknown := aliases.Resolve(ids)
 	if len(unknown) > 0 || len(addresses) == 0 {
 		return ledger.Record{}, fmt.Errorf("the devices %q were not allocated by this plugin: recreate the pod", ids)
 	}

@@ -30,7 +30,7 @@ type socket struct {
 	path       string
 	server     *grpc.Server
 	registered time.Time
-	// watches counts the kubelet's streams that have had a list and are open; ended, those that have closed.
+	// watches counts the kubelet's open streams that have had a list. ended counts the streams that have closed.
 	watches, ended atomic.Int32
 }
 
@@ -44,14 +44,16 @@ func (p *Plugin) listen(ctx context.Context, resource string, retiring bool) (*s
 		plugin: p, logger: klog.FromContext(ctx).WithValues("resource", resource), resource: resource, retiring: retiring,
 		path: filepath.Join(p.SocketDir, name), server: grpc.NewServer(grpc.WaitForHandlers(true)),
 	}
-	_ = os.Remove(s.path) // left by an agent that was killed; Listen reports it if it stays
+	// An agent that was killed has left its socket. Listen reports the error if the file stays.
+	_ = os.Remove(s.path)
 	listener, err := net.Listen("unix", s.path)
 	if err == nil {
 		api.RegisterDevicePluginServer(s.server, s)
-		go func() { _ = s.server.Serve(listener) }() // lost notices if it ends
+		go func() { _ = s.server.Serve(listener) }() // The method lost notices if serving ends.
 		if err = s.register(ctx); err != nil {
 			s.stop()
-			listener.Close() // Serve may not have taken it yet, and must not unlink the next one
+			// Serve may not have taken the listener yet. If it closed it later, it would unlink the next socket.
+			listener.Close()
 		}
 	}
 	if err != nil {
@@ -64,7 +66,8 @@ func (p *Plugin) listen(ctx context.Context, resource string, retiring bool) (*s
 }
 
 func (s *socket) register(ctx context.Context) error {
-	conn, err := grpc.NewClient("unix://"+filepath.Join(s.plugin.SocketDir, path.Base(api.KubeletSocket)), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	kubeletSocket := filepath.Join(s.plugin.SocketDir, path.Base(api.KubeletSocket))
+	conn, err := grpc.NewClient("unix://"+kubeletSocket, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	if err != nil {
 		return err
 	}
@@ -86,7 +89,11 @@ func (s *socket) watched() bool { return s.watches.Load() > 0 }
 // lost reports whether the kubelet has deleted the socket, hung up or never called.
 func (s *socket) lost() bool {
 	_, err := os.Lstat(s.path)
-	return err != nil || !s.watched() && (s.ended.Load() > 0 || time.Since(s.registered) > kubeletTimeout)
+	if err != nil {
+		return true
+	}
+	hungUp, overdue := s.ended.Load() > 0, time.Since(s.registered) > kubeletTimeout
+	return !s.watched() && (hungUp || overdue)
 }
 
 func (s *socket) stop() { s.server.Stop() }

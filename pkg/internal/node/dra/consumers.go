@@ -13,14 +13,15 @@ import (
 // Consumer is a container that gets a device. Container is empty if the pod gives it to none.
 type Consumer struct{ Pod, Container string }
 
-// Consumers names one consumer for each device that a claim holds. Of several it is the first pod by
-// name, and in it the first container, with init containers last.
+// Consumers names one consumer for each device that a claim holds. If several containers get the device, it
+// picks the first pod by name, and in that pod the first container. Init containers come last.
 func (p *Plugin) Consumers(record ledger.Record) map[npu.Address]Consumer {
 	pods := p.PodsOf(record)
 	slices.SortFunc(pods, func(a, b *corev1.Pod) int { return strings.Compare(a.Name, b.Name) })
 	consumers := map[npu.Address]Consumer{}
 	for _, address := range record.ExclusiveDevices() {
-		if consumers[address] = (Consumer{}); len(pods) > 0 {
+		consumers[address] = Consumer{}
+		if len(pods) > 0 {
 			consumers[address] = Consumer{Pod: pods[0].Name}
 		}
 	}

@@ -20,7 +20,7 @@ import (
 	"rbln-npu-operator/pkg/internal/podinfo"
 )
 
-// GarbageCollect sets the ledger's claims against the cluster, for what the kubelet never tells a driver.
+// GarbageCollect unprepares the claims that the kubelet has forgotten, and recovers lost records from the cluster.
 // On a node where all is well it makes no request. Call it from one goroutine.
 func (p *Plugin) GarbageCollect(ctx context.Context) error {
 	if !p.Pods.Synced() {
@@ -28,7 +28,7 @@ func (p *Plugin) GarbageCollect(ctx context.Context) error {
 	}
 	var errs []error
 	if lost := slices.DeleteFunc(p.Preparer.LostRecords(), ledger.IsPodID); len(lost) > 0 {
-		errs = append(errs, p.settleDoubts(ctx, lost))
+		errs = append(errs, p.recoverLostRecords(ctx, lost))
 	}
 	used := map[types.NamespacedName]bool{}
 	for _, pod := range slices.DeleteFunc(p.Pods.List(), podinfo.Finished) {
@@ -40,7 +40,7 @@ func (p *Plugin) GarbageCollect(ctx context.Context) error {
 		// A record from an earlier boot may be that of a deleted claim whose name a pod now uses for another.
 		inUse := record.BootID == p.BootID && used[types.NamespacedName{Namespace: record.Namespace, Name: record.Name}]
 		if record.Kind == v1alpha1.HolderClaim && !inUse {
-			errs = append(errs, p.releaseIfAbandoned(ctx, record))
+			errs = append(errs, p.unprepareIfAbandoned(ctx, record))
 		}
 	}
 	return errors.Join(errs...)
@@ -53,24 +53,24 @@ func (p *Plugin) PodsOf(record ledger.Record) []*corev1.Pod {
 	})
 }
 
-// releaseIfAbandoned frees a claim that the kubelet has forgotten, once the cluster has let go of
-// it and nothing on the host uses its devices.
-func (p *Plugin) releaseIfAbandoned(ctx context.Context, record ledger.Record) error {
+// unprepareIfAbandoned unprepares a claim that is no longer allocated here, once nothing on the host uses its devices.
+func (p *Plugin) unprepareIfAbandoned(ctx context.Context, record ledger.Record) error {
 	claim, err := p.Client.ResourceV1().ResourceClaims(record.Namespace).Get(ctx, record.Name, metav1.GetOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {
 		return fmt.Errorf("check %s: %w", record, err)
 	}
-	if err == nil && string(claim.UID) == record.ID && p.isHere(claim) || p.Preparer.CheckNotInUse(record) != nil {
+	stillAllocated := err == nil && string(claim.UID) == record.ID && p.isHere(claim)
+	if stillAllocated || p.Preparer.CheckNotInUse(record) != nil {
 		return nil
 	}
 	klog.FromContext(ctx).Info("Releasing a claim that is no longer allocated here", "claim", klog.KRef(record.Namespace, record.Name))
 	return p.Preparer.Unprepare(ctx, record.ID)
 }
 
-// settleDoubts writes a lost record again from its claim, or drops the doubt if no such claim is
-// allocated here. A container that still has the group keeps protecting it.
-func (p *Plugin) settleDoubts(ctx context.Context, lost []string) error {
-	claims, err := p.allocated(ctx)
+// recoverLostRecords writes each lost record again from its claim, or unprepares it if no such claim is allocated
+// here. A container that still has the group keeps it from being destroyed.
+func (p *Plugin) recoverLostRecords(ctx context.Context, lost []string) error {
+	claims, err := p.ListAllocated(ctx)
 	if err != nil {
 		return err
 	}
@@ -82,7 +82,8 @@ func (p *Plugin) settleDoubts(ctx context.Context, lost []string) error {
 			continue
 		}
 		record, err := p.plan(ctx, claims[i], claims[i:i+1])
-		if err == nil && !record.Adopted() { // planning has recorded such a one
+		// Planning has already recorded an adopted claim.
+		if err == nil && !record.Adopted() {
 			err = p.Preparer.Prepare(ctx, record)
 		}
 		errs = append(errs, err)
@@ -91,22 +92,24 @@ func (p *Plugin) settleDoubts(ctx context.Context, lost []string) error {
 }
 
 // Holding names the claims that the scheduler has given devices of this node, prepared or not.
-// It leaves out those that counts rejects.
+// It leaves out the claims for which counts returns false.
 func (p *Plugin) Holding(ctx context.Context, counts func(ledger.Record) bool) ([]string, error) {
-	claims, err := p.allocated(ctx)
+	claims, err := p.ListAllocated(ctx)
 	var names []string
 	for _, claim := range claims {
-		// A claim that cannot be read may be the vendor's driver's, and holds devices all the same.
-		if record, unread := p.recordOf(claim); unread != nil || len(record.ExclusiveDevices()) > 0 && counts(record) {
+		record, unreadable := p.RecordOf(claim)
+		holdsDevices := len(record.ExclusiveDevices()) > 0 && counts(record)
+		// A claim that cannot be read may be an earlier driver's, and holds devices all the same.
+		if holdsDevices || unreadable != nil {
 			names = append(names, record.String())
 		}
 	}
 	return names, err
 }
 
-// allocated lists the claims that have devices of this node. The API server cannot select them,
+// ListAllocated lists the claims that have devices of this node. The API server cannot select by node,
 // so this pages through all claims: keep it for rare occasions.
-func (p *Plugin) allocated(ctx context.Context) ([]*resourceapi.ResourceClaim, error) {
+func (p *Plugin) ListAllocated(ctx context.Context) ([]*resourceapi.ResourceClaim, error) {
 	var claims []*resourceapi.ResourceClaim
 	all := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 		return p.Client.ResourceV1().ResourceClaims(metav1.NamespaceAll).List(ctx, options)
@@ -118,7 +121,7 @@ func (p *Plugin) allocated(ctx context.Context) ([]*resourceapi.ResourceClaim, e
 		}
 		return nil
 	})
-	if err != nil && !apierrors.IsNotFound(err) { // a cluster without the API has no claims
+	if err != nil && !apierrors.IsNotFound(err) { // A cluster without the API has no claims.
 		return nil, fmt.Errorf("list ResourceClaims: %w", err)
 	}
 	return claims, nil

@@ -14,7 +14,7 @@ import (
 // demand is what one pod needs of the groups.
 type demand struct {
 	pod *corev1.Pod
-	// stages begins with that of the next container to start. pastInit says that an earlier one has started.
+	// stages begins with the stage of the next container to start. pastInit says that an earlier stage has started.
 	stages   []stage
 	pastInit bool
 }
@@ -56,7 +56,7 @@ func planGroups(claims, present []npu.Set, demands []demand) groupPlan {
 		}
 		served = append(served, demand)
 	}
-	// Groups for later stages are made at once where they fit. Those that do not fit replace others later.
+	// Groups for later stages are made at once where they fit. A group that does not fit replaces another later.
 	for _, demand := range served {
 		for _, stage := range demand.stages[1:] {
 			for _, group := range stage.groups {
@@ -94,7 +94,7 @@ func (p *groupPlan) add(members npu.Set) bool {
 	return true
 }
 
-// clash returns a group that cannot exist beside one with these members, or nil.
+// clash returns a group that cannot exist beside a group with these members, or nil.
 func clash(groups []npu.Set, members npu.Set) npu.Set {
 	for _, group := range groups {
 		if group.Overlaps(members) && !group.Equal(members) {
@@ -104,11 +104,12 @@ func clash(groups []npu.Set, members npu.Set) npu.Set {
 	return nil
 }
 
-// rank is lower for a pod that has more to lose. Only the first kind may have containers that are running,
-// and a pod of the second kind would have run its init container in vain.
+// rank is lower for a pod that has more to lose. Only a pod of rank 0 may have containers that are running.
+// A pod of rank 1 would have run its init container in vain.
 func (d demand) rank(present []npu.Set) int {
 	hasBegun := d.pastInit || len(d.stages) == 1
-	switch hasGroups := d.isServedBy(present); {
+	hasGroups := d.isServedBy(present)
+	switch {
 	case hasBegun && hasGroups:
 		return 0
 	case d.pastInit:
@@ -121,7 +122,12 @@ func (d demand) rank(present []npu.Set) int {
 
 // isServedBy reports whether the pod's next containers can start with these groups.
 func (d demand) isServedBy(groups []npu.Set) bool {
-	return !slices.ContainsFunc(d.stages[0].groups, func(group npu.Set) bool { return !slices.ContainsFunc(groups, group.Equal) })
+	for _, needed := range d.stages[0].groups {
+		if !slices.ContainsFunc(groups, needed.Equal) {
+			return false
+		}
+	}
+	return true
 }
 
 func (d demand) devices() (all npu.Set) {
@@ -144,7 +150,8 @@ func (d demand) conflict(groups []npu.Set, owners map[npu.Address]string) error 
 	for _, group := range d.stages[0].groups {
 		if other := clash(groups, group); other != nil {
 			return fmt.Errorf("pod %s needs an RSD group of %s, but pod %s needs one of %s, and an NPU is in one group at a time: "+
-				"give pods that share a claim the same claims and requests, or wait for that pod to end", d.pod.Name, group, owners[other[0]], other)
+				"give pods that share a claim the same claims and requests, or wait for that pod to end",
+				d.pod.Name, group, owners[other[0]], other)
 		}
 	}
 	return nil

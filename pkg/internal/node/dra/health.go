@@ -18,7 +18,8 @@ func (p *Plugin) SetHealth(devices []npu.Device) {
 	health := make([]kubeletplugin.DeviceHealth, len(devices))
 	for i, device := range devices {
 		health[i] = kubeletplugin.DeviceHealth{
-			PoolName: p.NodeName, DeviceName: device.Address.Name(), Health: kubeletplugin.HealthStatusHealthy, Message: device.Problem,
+			PoolName: p.NodeName, DeviceName: device.Address.Name(),
+			Health: kubeletplugin.HealthStatusHealthy, Message: device.Problem,
 		}
 		if device.Problem != "" {
 			health[i].Health = kubeletplugin.HealthStatusUnhealthy
@@ -30,8 +31,10 @@ func (p *Plugin) SetHealth(devices []npu.Device) {
 				continue
 			}
 			if i := slices.IndexFunc(devices, func(d npu.Device) bool { return d.Address == allocated.Address }); i >= 0 {
-				health = append(health, health[i])
-				health[len(health)-1].DeviceName = allocated.VendorName // the kubelet knows the claim's device by that
+				// The kubelet knows an adopted claim's device by its old name.
+				renamed := health[i]
+				renamed.DeviceName = allocated.VendorName
+				health = append(health, renamed)
 			}
 		}
 	}

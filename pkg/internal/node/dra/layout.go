@@ -18,12 +18,12 @@ import (
 type stage struct {
 	// initContainer is empty for the last stage.
 	initContainer string
-	// groups has the devices of each container that has any. Each needs a group of exactly those.
+	// groups has the devices of each container that has any. Each container needs a group of exactly its devices.
 	groups []npu.Set
 }
 
-// stagesOf gives each container what the kubelet would. It takes the pod's claims by name, and leaves
-// out the init containers that have no NPU, and the devices that need no group.
+// stagesOf returns a pod's stages, giving each container the devices that the kubelet would. It takes
+// the pod's claims by name, and leaves out the init containers that have no NPU, and the devices that need no group.
 func stagesOf(pod *corev1.Pod, claims map[string]ledger.Record, needsGroup func(npu.Address) bool) []stage {
 	withContainer := func(groups []npu.Set, container corev1.Container) []npu.Set {
 		devices := slices.DeleteFunc(devicesOf(pod, container, claims), func(a npu.Address) bool { return !needsGroup(a) })
@@ -139,7 +139,7 @@ func claimName(pod *corev1.Pod, nameInPod string) string {
 	return ""
 }
 
-// devicesOf returns the devices of those claims that a container gets to hold.
+// devicesOf returns the devices that a container holds through these claims.
 func devicesOf(pod *corev1.Pod, container corev1.Container, claims map[string]ledger.Record) (gets []npu.Address) {
 	add := func(claim, request string) {
 		for _, allocated := range claims[claim].Devices {

@@ -23,8 +23,10 @@ import (
 
 	"rbln-npu-operator/pkg/internal/node/keyedlock"
 	"rbln-npu-operator/pkg/internal/node/kubelet"
+	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/node/prepare"
 	"rbln-npu-operator/pkg/internal/node/wake"
+	"rbln-npu-operator/pkg/internal/npu"
 )
 
 // socketCheck is how often the sockets are looked for. Polling works where inotify has run out.
@@ -42,6 +44,7 @@ type Config struct {
 	Client   kubernetes.Interface
 	Pods     *kubelet.PodWatcher
 	Preparer *prepare.Manager
+	Adopter  Adopter
 	Tracer   trace.Tracer
 	// Admit says why the node cannot take a claim that holds devices. recorded says that the ledger has it.
 	Admit func(ctx context.Context, recorded bool) error
@@ -53,6 +56,15 @@ type Config struct {
 	Prepared func(took time.Duration, failed bool)
 }
 
+// Adopter serves the claims that were allocated from an earlier driver of the same name, which had other names for the devices.
+type Adopter interface {
+	// FindDevice returns the device that a claim has under a name that is not ours.
+	FindDevice(claimUID, name string) (npu.Address, error)
+	// AdoptClaim records such a claim with the groups that it has, unless it is recorded.
+	AdoptClaim(ctx context.Context, record ledger.Record) error
+	UnprepareAdoptedClaim(ctx context.Context, claimUID string) error
+}
+
 // Plugin is the DRA driver of one node.
 type Plugin struct {
 	Config
@@ -60,7 +72,8 @@ type Plugin struct {
 	failed    chan error
 	calls     atomic.Int32
 	states    *podStates
-	// namespaces has a lock for each, which is held to plan and change its groups. It is taken before the preparer's locks.
+	// namespaces has a lock for each namespace, which is held to plan and change its groups.
+	// It is taken before the preparer's locks.
 	namespaces keyedlock.Locks
 
 	mu            sync.Mutex
@@ -75,7 +88,10 @@ type Plugin struct {
 
 // New returns a plugin that offers nothing yet.
 func New(config Config) *Plugin {
-	p := &Plugin{Config: config, states: newPodStates(), republish: wake.New(), failed: make(chan error, 1), healthChanged: make(chan struct{})}
+	p := &Plugin{
+		Config: config, states: newPodStates(), republish: wake.New(),
+		failed: make(chan error, 1), healthChanged: make(chan struct{}),
+	}
 	p.unregistered, p.unpublished = p.errUnregistered(), errUnpublished
 	return p
 }
@@ -103,11 +119,12 @@ func (p *Plugin) set(field *error, err error) {
 	p.Changed()
 }
 
-func (p *Plugin) dir() string { return filepath.Join(p.PluginsDir, p.DriverName) }
+// Dir is the directory that the kubelet has for the driver.
+func (p *Plugin) Dir() string { return filepath.Join(p.PluginsDir, p.DriverName) }
 
 // Sockets returns the paths of the plugin's socket and its registration's. The vendor's driver has the same.
 func (p *Plugin) Sockets() []string {
-	return []string{filepath.Join(p.dir(), socket), filepath.Join(p.RegistrarDir, p.registrarSocket())}
+	return []string{filepath.Join(p.Dir(), socket), filepath.Join(p.RegistrarDir, p.registrarSocket())}
 }
 
 const socket = "dra.sock"
@@ -116,7 +133,7 @@ func (p *Plugin) registrarSocket() string { return p.DriverName + "-reg.sock" }
 
 // HasServed reports whether a plugin of this name has ever run on the node.
 func (p *Plugin) HasServed() bool {
-	_, err := os.Stat(p.dir())
+	_, err := os.Stat(p.Dir())
 	return err == nil
 }
 
@@ -140,7 +157,7 @@ func (p *Plugin) Run(ctx context.Context) error {
 // serve returns nil when a socket has been deleted, so that it can be made again.
 func (p *Plugin) serve(ctx context.Context) error {
 	defer p.set(&p.unregistered, p.errUnregistered())
-	dir := p.dir()
+	dir := p.Dir()
 	if err := os.MkdirAll(dir, 0o750); err != nil {
 		return fmt.Errorf("draKubeletPlugin.kubeletPluginsDirectoryPath: %w", err)
 	}
@@ -148,11 +165,12 @@ func (p *Plugin) serve(ctx context.Context) error {
 		kubeletplugin.DriverName(p.DriverName), kubeletplugin.KubeClient(prefetchedClient{p.Client}),
 		kubeletplugin.RegistrarDirectoryPath(p.RegistrarDir), kubeletplugin.RegistrarSocketFilename(p.registrarSocket()),
 		kubeletplugin.PluginDataDirectoryPath(dir), kubeletplugin.PluginSocket(socket),
-		kubeletplugin.Serialize(false), // The preparer has finer locks, which honour a caller's deadline
+		kubeletplugin.Serialize(false), // The preparer has finer locks, which honour a caller's deadline.
 		kubeletplugin.GRPCInterceptor(p.intercept),
 	)
 	if err != nil {
-		return fmt.Errorf("start the DRA plugin; check draKubeletPlugin.kubeletRegistrarDirectoryPath and .kubeletPluginsDirectoryPath: %w", err)
+		return fmt.Errorf("start the DRA plugin; check "+
+			"draKubeletPlugin.kubeletRegistrarDirectoryPath and .kubeletPluginsDirectoryPath: %w", err)
 	}
 	defer helper.Stop()
 	ticker := time.NewTicker(socketCheck)
@@ -175,11 +193,10 @@ func (p *Plugin) serve(ctx context.Context) error {
 	}
 }
 
-// drain lets the calls under way finish, since one that is cut off costs its pod a minute.
+// drain lets the calls under way finish, since a call that is cut off costs its pod a minute.
 func (p *Plugin) drain() {
-	_ = wait.PollUntilContextTimeout(context.Background(), 10*time.Millisecond, drainTimeout, false, func(context.Context) (bool, error) {
-		return p.calls.Load() == 0, nil
-	})
+	isIdle := func(context.Context) (bool, error) { return p.calls.Load() == 0, nil }
+	_ = wait.PollUntilContextTimeout(context.Background(), 10*time.Millisecond, drainTimeout, false, isIdle)
 }
 
 // intercept counts the calls under way, times prepares and reads their claims ahead. It also stands in for

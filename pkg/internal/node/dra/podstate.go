@@ -27,7 +27,7 @@ type podStates struct {
 
 type podState struct {
 	// claims has, by name, the claims that were read from the API server. An allocation cannot change while
-	// the claim is reserved for the pod. One that is not reserved for it is nil.
+	// the claim is reserved for the pod. A claim that is not reserved for the pod is nil.
 	claims map[string]*ledger.Record
 	// unreservedAt is when a claim was last found not to be reserved. A pod that was bound by hand gets its reservations later.
 	unreservedAt time.Time
@@ -44,7 +44,7 @@ func newPodStates() *podStates {
 	return &podStates{byUID: map[types.UID]*podState{}, unseen: map[types.UID]unseenPod{}}
 }
 
-// of needs the lock.
+// of returns a pod's state, which it creates if need be. The caller holds s.mu.
 func (s *podStates) of(uid types.UID) *podState {
 	if s.byUID[uid] == nil {
 		s.byUID[uid] = &podState{claims: map[string]*ledger.Record{}}
@@ -57,7 +57,8 @@ func (s *podStates) claim(uid types.UID, name string) (record *ledger.Record, kn
 	defer s.mu.Unlock()
 	state := s.of(uid)
 	record, known = state.claims[name]
-	return record, known && (record != nil || time.Since(state.unreservedAt) < reservationRecheck)
+	recheckIsDue := record == nil && time.Since(state.unreservedAt) >= reservationRecheck
+	return record, known && !recheckIsDue
 }
 
 func (s *podStates) setClaim(uid types.UID, name string, record *ledger.Record) {
@@ -70,7 +71,7 @@ func (s *podStates) setClaim(uid types.UID, name string, record *ledger.Record) 
 	}
 }
 
-// forgetUnreserved has the claims read again that were not reserved for the pod when they were last read.
+// forgetUnreserved drops the claims that were not reserved for the pod, so that they are read again.
 func (s *podStates) forgetUnreserved(uid types.UID) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -89,7 +90,7 @@ func (s *podStates) setLastStart(uid types.UID, start containerStart) {
 	s.of(uid).lastStart = &start
 }
 
-// expect has a pod count before the cache shows it.
+// expect includes a pod in the plans before the cache shows it.
 func (s *podStates) expect(pod *corev1.Pod) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -119,7 +120,8 @@ func (s *podStates) pods(listCache func() []*corev1.Pod) []*corev1.Pod {
 			delete(s.unseen, uid)
 			continue
 		}
-		all, exists[uid] = append(all, unseen.pod), true
+		all = append(all, unseen.pod)
+		exists[uid] = true
 	}
 	maps.DeleteFunc(s.byUID, func(uid types.UID, _ *podState) bool { return !exists[uid] })
 	return all

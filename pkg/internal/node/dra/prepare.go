@@ -23,7 +23,9 @@ import (
 )
 
 // PrepareResourceClaims implements [kubeletplugin.DRAPlugin]. A claim that fails, fails alone.
-func (p *Plugin) PrepareResourceClaims(ctx context.Context, claims []*resourceapi.ResourceClaim) (map[types.UID]kubeletplugin.PrepareResult, error) {
+func (p *Plugin) PrepareResourceClaims(
+	ctx context.Context, claims []*resourceapi.ResourceClaim,
+) (map[types.UID]kubeletplugin.PrepareResult, error) {
 	ctx, span := p.Tracer.Start(ctx, "NodePrepareResources")
 	defer span.End()
 	// Plan all claims before preparing any, so that one container's claims enter the ledger together. Otherwise the
@@ -35,7 +37,8 @@ func (p *Plugin) PrepareResourceClaims(ctx context.Context, claims []*resourceap
 	var preparing sync.WaitGroup
 	for i, record := range records {
 		preparing.Go(func() {
-			ctx, span := tracing.Child(ctx, "PrepareClaim", attribute.String("rbln.claim", record.Namespace+"/"+record.Name), tracing.Devices(record.AllDevices().Names()))
+			ctx, span := tracing.Child(ctx, "PrepareClaim",
+				attribute.String("rbln.claim", record.Namespace+"/"+record.Name), tracing.Devices(record.AllDevices().Names()))
 			if errs[i] == nil && len(record.Devices) > 0 {
 				errs[i] = p.Preparer.Prepare(ctx, record)
 			}
@@ -51,32 +54,39 @@ func (p *Plugin) PrepareResourceClaims(ctx context.Context, claims []*resourceap
 			results[claim.UID] = kubeletplugin.PrepareResult{Err: errs[i]}
 			continue
 		}
-		var devices []kubeletplugin.Device
-		for _, allocated := range records[i].Devices {
-			devices = append(devices, kubeletplugin.Device{
-				Requests: []string{allocated.Request}, PoolName: p.NodeName, DeviceName: cmp.Or(allocated.VendorName, allocated.Address.Name()),
-				CDIDeviceIDs: []string{cdi.Device{Address: allocated.Address, Admin: allocated.Admin}.ID(records[i].ID, records[i].Reboots)},
-			})
-		}
 		klog.FromContext(ctx).Info("Prepared claim", "claim", klog.KObj(claim), "devices", records[i].AllDevices().Names())
-		results[claim.UID] = kubeletplugin.PrepareResult{Devices: devices}
+		results[claim.UID] = kubeletplugin.PrepareResult{Devices: p.preparedDevices(records[i])}
 	}
 	return results, nil
 }
 
+// preparedDevices tells the kubelet the CDI ID of each of a claim's devices.
+func (p *Plugin) preparedDevices(record ledger.Record) (devices []kubeletplugin.Device) {
+	for _, allocated := range record.Devices {
+		id := cdi.Device{Address: allocated.Address, Admin: allocated.Admin}.ID(record.ID, record.Reboots)
+		devices = append(devices, kubeletplugin.Device{
+			Requests: []string{allocated.Request}, CDIDeviceIDs: []string{id},
+			PoolName: p.NodeName, DeviceName: cmp.Or(allocated.VendorName, allocated.Address.Name()),
+		})
+	}
+	return devices
+}
+
 // plan returns the claim's record, with the groups that its pods need first. batch has the claims that
 // the kubelet has sent with it, which spares reading them again.
-func (p *Plugin) plan(ctx context.Context, claim *resourceapi.ResourceClaim, batch []*resourceapi.ResourceClaim) (ledger.Record, error) {
-	record, err := p.recordOf(claim)
+func (p *Plugin) plan(
+	ctx context.Context, claim *resourceapi.ResourceClaim, batch []*resourceapi.ResourceClaim,
+) (ledger.Record, error) {
+	record, err := p.RecordOf(claim)
 	if err == nil && record.Adopted() {
-		err = p.adopt(ctx, record)
+		err = p.Adopter.AdoptClaim(ctx, record)
 	}
 	if err != nil {
 		return record, err
 	}
 	stored, found := p.Preparer.Record(record.ID)
-	recorded := found && sameDevices(stored, record)
-	rebooted := recorded && stored.BootID != p.BootID && !stored.AllocatedOnly()
+	recorded := found && stored.HasDevicesOf(record)
+	rebooted := recorded && stored.BootID != p.BootID && !stored.Unprepared()
 	if recorded {
 		record = stored
 	}
@@ -88,8 +98,11 @@ func (p *Plugin) plan(ctx context.Context, claim *resourceapi.ResourceClaim, bat
 	if len(record.ExclusiveDevices()) == 0 {
 		return record, nil
 	}
-	if err := p.Admit(ctx, recorded); err != nil || record.Passthrough || staysInDefaultGroup {
+	if err := p.Admit(ctx, recorded); err != nil {
 		return record, err
+	}
+	if record.Passthrough || staysInDefaultGroup {
+		return record, nil // The claim needs no group of its own.
 	}
 	// Wait first, or planning would regroup another holder's devices and report a misleading error about sharing.
 	if err := p.Preparer.AwaitFree(ctx, record); err != nil {
@@ -120,11 +133,12 @@ func (p *Plugin) expect(pod *corev1.Pod, batch []*resourceapi.ResourceClaim, reb
 	p.states.forgetUnreserved(pod.UID)
 	for _, claim := range batch {
 		if claim.Namespace == pod.Namespace && slices.Contains(claimNames(pod), claim.Name) {
-			_, _ = p.noteClaim(pod, claim) // a plan leaves out a pod that lacks a reservation
+			_, _ = p.noteClaim(pod, claim) // Without a reservation, the plan leaves the pod out.
 		}
 	}
 	if rebooted {
-		p.states.setLastStart(pod.UID, containerStart{}) // its init containers run again, whatever its status says
+		// The pod's init containers run again, whatever its status says.
+		p.states.setLastStart(pod.UID, containerStart{})
 	}
 }
 
@@ -165,21 +179,29 @@ func (p *Plugin) UnprepareResourceClaims(ctx context.Context, claims []kubeletpl
 	ctx, span := p.Tracer.Start(ctx, "NodeUnprepareResources")
 	defer span.End()
 	errs := make([]error, len(claims))
-	var releasing sync.WaitGroup
+	var unpreparing sync.WaitGroup
 	for i, claim := range claims {
 		p.states.stopExpecting(claim.Namespace, claim.Name)
-		releasing.Go(func() { errs[i] = p.Preparer.UnprepareClaim(ctx, string(claim.UID)) })
+		unpreparing.Go(func() { errs[i] = p.unprepare(ctx, string(claim.UID)) })
 	}
-	releasing.Wait()
+	unpreparing.Wait()
 	p.Unprepared()
 	results := map[types.UID]error{}
 	for i, claim := range claims {
 		logger := klog.FromContext(ctx).WithValues("claim", klog.KRef(claim.Namespace, claim.Name))
-		if results[claim.UID] = errs[i]; errs[i] != nil {
+		results[claim.UID] = errs[i]
+		if errs[i] != nil {
 			logger.Error(errs[i], "Cannot unprepare claim")
 		} else {
 			logger.Info("Unprepared claim")
 		}
 	}
 	return results, nil
+}
+
+func (p *Plugin) unprepare(ctx context.Context, claimUID string) error {
+	if record, _ := p.Preparer.Record(claimUID); record.Adopted() {
+		return p.Adopter.UnprepareAdoptedClaim(ctx, claimUID)
+	}
+	return p.Preparer.Unprepare(ctx, claimUID)
 }

@@ -22,9 +22,9 @@ import (
 const (
 	// restoreDelay is how long a deleted slice stays away. Every start of the kubelet deletes it, and
 	// the library's default would leave the node without NPUs for 30 seconds.
-	restoreDelay = 200 * time.Millisecond
-	firstLook    = 25 * time.Millisecond
-	slowestLook  = 5 * time.Second
+	restoreDelay    = 200 * time.Millisecond
+	firstReadBack   = 25 * time.Millisecond
+	slowestReadBack = 5 * time.Second
 )
 
 var errUnpublished = errors.New("the node's ResourceSlice has not been read back from the API server yet")
@@ -34,7 +34,7 @@ type offer struct {
 	devices []npu.Device
 	// node owns the slice. It changes when the Node is deleted and registers again.
 	node types.UID
-	// withdrawn means no slice at all, where no devices means an empty one.
+	// withdrawn means no slice at all. An offer with no devices means an empty slice.
 	withdrawn bool
 }
 
@@ -59,7 +59,7 @@ func (p *Plugin) want(o *offer) {
 	}
 }
 
-// forgetOffer is for a plugin that stops: another may publish the slice before it runs again.
+// forgetOffer is for a plugin that stops, since another plugin may publish the slice before this one runs again.
 func (p *Plugin) forgetOffer() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -88,7 +88,9 @@ func (p *Plugin) publish(ctx context.Context) error {
 	pub := &publisher{Plugin: p}
 	defer func() { pub.controller.Stop() }()
 	var pending <-chan time.Time
-	for delay, outdated := firstLook, true; ; {
+	// outdated says that the slice controller has not been given the present offer.
+	delay, outdated := firstReadBack, true
+	for {
 		p.mu.Lock()
 		o := p.offer
 		p.mu.Unlock()
@@ -99,7 +101,8 @@ func (p *Plugin) publish(ctx context.Context) error {
 			err = pub.update(ctx, o)
 			outdated, pending = err != nil, time.After(delay)
 		default:
-			if err = pub.readBack(ctx, o); err != nil {
+			err = pub.readBack(ctx, o)
+			if err != nil {
 				pending = time.After(delay)
 			}
 		}
@@ -110,12 +113,12 @@ func (p *Plugin) publish(ctx context.Context) error {
 		if err != nil && delay >= time.Second {
 			p.set(&p.unpublished, err)
 		}
-		delay = min(2*delay, slowestLook)
+		delay = min(2*delay, slowestReadBack)
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-p.republish:
-			delay, outdated = firstLook, true
+			delay, outdated = firstReadBack, true
 		case <-pending:
 		}
 	}
@@ -157,8 +160,8 @@ func (pub *publisher) update(ctx context.Context, o *offer) error {
 func (pub *publisher) noteRefusal(ctx context.Context, err error, _ string) {
 	klog.FromContext(ctx).Error(err, "Cannot publish the ResourceSlice")
 	pub.refusal.Store(&err)
-	if dropped := (*resourceslice.DroppedFieldsError)(nil); errors.As(err, &dropped) {
-		pub.taints.Store(ptr.To(false)) // the gate has been switched off since we asked
+	if _, dropped := errors.AsType[*resourceslice.DroppedFieldsError](err); dropped {
+		pub.taints.Store(ptr.To(false)) // The feature gate has been switched off since we asked.
 		pub.republish.Send()
 	}
 }
@@ -185,7 +188,8 @@ func (pub *publisher) readBack(ctx context.Context, o *offer) error {
 	}
 	shown := len(list.Items) == 0
 	if !o.withdrawn {
-		shown = len(list.Items) == 1 && resourceslice.DevicesDeepEqual(list.Items[0].Spec.Devices, sliceDevices(o.devices, *pub.taints.Load()))
+		wanted := sliceDevices(o.devices, *pub.taints.Load())
+		shown = len(list.Items) == 1 && resourceslice.DevicesDeepEqual(list.Items[0].Spec.Devices, wanted)
 	}
 	if !shown {
 		if refusal := pub.refusal.Load(); refusal != nil {

@@ -13,36 +13,38 @@ import (
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
-// recordOf lists the claim's devices that are this driver's, without their groups.
-// locate finds one that has a name of the vendor's driver.
-func recordOf(claim *resourceapi.ResourceClaim, driver, node string, locate func(string) (npu.Address, error)) (ledger.Record, error) {
+// RecordOf returns a record with the claim's devices that are this driver's, and without groups.
+func (p *Plugin) RecordOf(claim *resourceapi.ResourceClaim) (ledger.Record, error) {
 	record := ledger.Record{Kind: v1alpha1.HolderClaim, ID: string(claim.UID), Namespace: claim.Namespace, Name: claim.Name}
 	if claim.Status.Allocation == nil {
 		return record, fmt.Errorf("claim %s is not allocated", claim.Name)
 	}
 	for _, result := range claim.Status.Allocation.Devices.Results {
-		if result.Driver != driver {
+		if result.Driver != p.DriverName {
 			continue
 		}
-		if result.Pool != node {
-			return record, fmt.Errorf("claim %s has a device of node %s, not of %s", claim.Name, result.Pool, node)
+		if result.Pool != p.NodeName {
+			return record, fmt.Errorf("claim %s has a device of node %s, not of %s", claim.Name, result.Pool, p.NodeName)
 		}
 		var vendorName string
 		address, err := npu.ParseName(result.Device)
 		if err != nil {
 			vendorName = result.Device
-			address, err = locate(vendorName)
+			address, err = p.Adopter.FindDevice(record.ID, vendorName)
 		}
 		if err != nil {
 			return record, fmt.Errorf("claim %s was not allocated from this driver's devices; recreate it: %w", claim.Name, err)
 		}
 		forVM := strings.HasPrefix(classOf(claim, result.Request), vfioClassPrefix)
 		if len(record.Devices) > 0 && forVM != record.Passthrough {
-			return record, fmt.Errorf("claim %s asks for NPUs both for a container and for a virtual machine, and a node serves only one", claim.Name)
+			return record, fmt.Errorf("claim %s asks for NPUs both for a container and for a virtual machine, "+
+				"and a node serves only one", claim.Name)
 		}
-		if record.Passthrough = forVM; forVM {
+		record.Passthrough = forVM
+		if forVM {
 			if ptr.Deref(result.AdminAccess, false) {
-				return record, fmt.Errorf("claim %s asks for admin access to a VFIO device, which only one process can open: drop adminAccess", claim.Name)
+				return record, fmt.Errorf("claim %s asks for admin access to a VFIO device, "+
+					"which only one process can open: drop adminAccess", claim.Name)
 			}
 			record.PodClaim = claim.Annotations[resourceapi.PodResourceClaimAnnotation]
 		}

@@ -30,7 +30,7 @@ import (
 // regroupTimeout ends the work on one namespace that an unreachable API server has left hanging.
 const regroupTimeout = 30 * time.Second
 
-// Regroup brings the groups of all prepared claims in line with their pods. Where they are, it makes no
+// Regroup brings the groups of all prepared claims in line with their pods. If they already are, it makes no
 // request and runs no command.
 func (p *Plugin) Regroup(ctx context.Context) error {
 	var namespaces []string
@@ -49,10 +49,10 @@ func (p *Plugin) Regroup(ctx context.Context) error {
 }
 
 // followsContainers reports whether a holder is a prepared claim whose groups the agent decides.
-// The running containers of a claim that the vendor's driver left in group 0 could not follow.
+// The running containers of a claim that was adopted in group 0 could not follow.
 func followsContainers(record ledger.Record) bool {
 	inDefaultGroup := record.InDefaultGroup() && len(record.Groups) == 0
-	return record.Kind == v1alpha1.HolderClaim && !record.Passthrough && !record.AllocatedOnly() && !inDefaultGroup
+	return record.Kind == v1alpha1.HolderClaim && !record.Passthrough && !record.Unprepared() && !inDefaultGroup
 }
 
 // regroup plans the groups of a namespace, and applies the plan to its prepared claims. preparing has the
@@ -68,7 +68,9 @@ func (p *Plugin) regroup(ctx context.Context, namespace string, preparing []ledg
 	// Read before the pods: a plan that lacks a pod may close the group that the pod is starting in.
 	synced := p.Pods.Synced()
 
-	prepared := slices.DeleteFunc(p.Preparer.Records(), func(r ledger.Record) bool { return r.Namespace != namespace || !followsContainers(r) })
+	prepared := slices.DeleteFunc(p.Preparer.Records(), func(r ledger.Record) bool {
+		return r.Namespace != namespace || !followsContainers(r)
+	})
 	snapshot := p.Preparer.Inventory.Snapshot()
 	needsGroup := func(address npu.Address) bool {
 		device, _ := snapshot.Device(address)
@@ -98,26 +100,29 @@ func (p *Plugin) regroup(ctx context.Context, namespace string, preparing []ledg
 		if len(preparing) == 0 {
 			return plan, err
 		}
-		// Those may be other claims. If they are in the way, the ledger refuses the new ones.
+		// The failure may concern other claims than the new ones. If their groups are in the way, the ledger refuses the new claims.
 		klog.FromContext(ctx).Error(err, "Cannot regroup yet")
 	}
 	return plan, nil
 }
 
 // demands lists what the pods need that use any of these claims of a namespace.
-func (p *Plugin) demands(ctx context.Context, namespace string, records []ledger.Record, needsGroup func(npu.Address) bool) ([]demand, error) {
+func (p *Plugin) demands(
+	ctx context.Context, namespace string, records []ledger.Record, needsGroup func(npu.Address) bool,
+) ([]demand, error) {
 	recorded := map[string]bool{}
 	for _, record := range records {
 		recorded[record.Name] = true
 	}
+	isRecorded := func(name string) bool { return recorded[name] }
 	var demands []demand
 	for _, pod := range p.states.pods(p.Pods.List) {
-		if pod.Namespace != namespace || podinfo.Finished(pod) || !slices.ContainsFunc(claimNames(pod), func(name string) bool { return recorded[name] }) {
+		if pod.Namespace != namespace || podinfo.Finished(pod) || !slices.ContainsFunc(claimNames(pod), isRecorded) {
 			continue
 		}
 		claims, err := p.readClaimsOf(ctx, pod, records)
 		if errors.Is(err, errNotReserved) {
-			continue // the kubelet does not start such a pod
+			continue // The kubelet does not start such a pod.
 		} else if err != nil {
 			return nil, err
 		}
@@ -130,13 +135,15 @@ func (p *Plugin) demands(ctx context.Context, namespace string, records []ledger
 
 var errNotReserved = errors.New("a claim of the pod is not reserved for it")
 
-// knownClaimsOf returns a pod's claims by name, and the names of those that only the API server can tell.
+// knownClaimsOf returns a pod's claims by name, and the names of the claims that must be read from the API server.
 func (p *Plugin) knownClaimsOf(pod *corev1.Pod, records []ledger.Record) (claims map[string]ledger.Record, unknown []string, err error) {
 	claims = map[string]ledger.Record{}
 	for _, name := range claimNames(pod) {
-		if read, known := p.states.claim(pod.UID, name); known && read == nil {
+		read, known := p.states.claim(pod.UID, name)
+		if known && read == nil {
 			return nil, nil, errNotReserved
-		} else if known {
+		}
+		if known {
 			claims[name] = *read
 			continue
 		}
@@ -156,7 +163,7 @@ func (p *Plugin) knownClaimsOf(pod *corev1.Pod, records []ledger.Record) (claims
 	return claims, unknown, nil
 }
 
-// readClaimsOf returns all of a pod's claims by name. It asks the API server once for each that the ledger lacks.
+// readClaimsOf returns all of a pod's claims by name. It asks the API server once for each claim that the ledger lacks.
 func (p *Plugin) readClaimsOf(ctx context.Context, pod *corev1.Pod, records []ledger.Record) (map[string]ledger.Record, error) {
 	claims, unknown, err := p.knownClaimsOf(pod, records)
 	if err != nil {
@@ -169,7 +176,8 @@ func (p *Plugin) readClaimsOf(ctx context.Context, pod *corev1.Pod, records []le
 		} else if err != nil {
 			return nil, fmt.Errorf("read the claims of pod %s: %w", pod.Name, err)
 		}
-		if claims[name], err = p.noteClaim(pod, claim); err != nil {
+		claims[name], err = p.noteClaim(pod, claim)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -182,7 +190,7 @@ func (p *Plugin) noteClaim(pod *corev1.Pod, claim *resourceapi.ResourceClaim) (l
 	reserved := slices.ContainsFunc(claim.Status.ReservedFor, func(consumer resourceapi.ResourceClaimConsumerReference) bool {
 		return consumer.UID == pod.UID || isPodGroup(consumer)
 	})
-	record, err := p.recordOf(claim) // the claim's own prepare reports an error
+	record, err := p.RecordOf(claim) // The claim's own prepare reports the error.
 	if err != nil || !reserved {
 		p.states.setClaim(pod.UID, claim.Name, nil)
 		return record, errNotReserved
@@ -204,17 +212,20 @@ func (p *Plugin) PodDevices(pod *corev1.Pod) (devices npu.Set, known bool) {
 	return devices, err == nil && len(unknown) == 0
 }
 
-// HandleNotice regroups for the container that comes after one that the hook tells of.
+// HandleNotice regroups for a pod's next container, when the hook reports that a container has started or ended.
 func (p *Plugin) HandleNotice(ctx context.Context, notice hook.Notice) {
 	record, found := p.Preparer.Record(notice.Claim)
 	if !found {
 		return
 	}
 	// An agent that has just started can plan nothing before it has the pods.
-	_ = wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, regroupTimeout, true, func(context.Context) (bool, error) { return p.Pods.Synced(), nil })
+	hasPods := func(context.Context) (bool, error) { return p.Pods.Synced(), nil }
+	_ = wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, regroupTimeout, true, hasPods)
 	for _, pod := range p.states.pods(p.Pods.List) {
 		if pod.UID == types.UID(notice.PodUID) && pod.Namespace == record.Namespace && !isSidecar(pod, notice.Container) {
-			p.states.setLastStart(pod.UID, containerStart{container: notice.Container, containerID: notice.ContainerID, refused: notice.Event == hook.Refused})
+			p.states.setLastStart(pod.UID, containerStart{
+				container: notice.Container, containerID: notice.ContainerID, refused: notice.Event == hook.Refused,
+			})
 		}
 	}
 	if _, err := p.regroup(ctx, record.Namespace, nil); err != nil {

@@ -16,7 +16,7 @@ import (
 // unhealthyTaint keeps new claims off a device that cannot be used.
 var unhealthyTaint = resourceapi.DeviceTaint{Key: rbln.UnhealthyTaint, Effect: resourceapi.DeviceTaintEffectNoSchedule}
 
-// sliceDevices describes the devices for the slice. One that cannot be used is tainted if the
+// sliceDevices describes the devices for the slice. A device that cannot be used is tainted if the
 // cluster keeps taints, and otherwise left out: a dropped taint would leave it allocatable.
 func sliceDevices(devices []npu.Device, taints bool) []resourceapi.Device {
 	taints = taints && len(devices) <= resourceapi.ResourceSliceMaxDevicesWithAdvancedFeatures

@@ -67,20 +67,13 @@ func needsGroup(record ledger.Record, allocated ledger.AllocatedDevice, device n
 	return !allocated.Admin && !record.Passthrough && !staysInDefaultGroup && device.NeedsGroup()
 }
 
-func (in *Injector) removeHookFile(id string) error {
-	if strings.ContainsRune(id, filepath.Separator) {
-		return nil
-	}
-	return host.RemoveFile(hook.ClaimFile(in.RunDir, id))
-}
-
 // claimsWithHookFiles also deletes the files whose writing a crash cut short.
 func claimsWithHookFiles(runDir string) (ids []string) {
 	dir := hook.ClaimsDir(runDir)
-	files, _ := os.ReadDir(dir) // no directory, no files
+	files, _ := os.ReadDir(dir) // A missing directory has no files.
 	for _, file := range files {
 		if strings.HasPrefix(file.Name(), ".") {
-			_ = os.Remove(filepath.Join(dir, file.Name())) // harmless if it stays
+			_ = os.Remove(filepath.Join(dir, file.Name())) // The file does no harm if it stays.
 			continue
 		}
 		ids = append(ids, strings.TrimSuffix(file.Name(), filepath.Ext(file.Name())))

@@ -6,8 +6,9 @@ package inject
 import (
 	"cmp"
 	"errors"
+	"path/filepath"
 	"slices"
-	"sync"
+	"strings"
 	"time"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
@@ -17,7 +18,6 @@ import (
 	"rbln-npu-operator/pkg/internal/node/inventory"
 	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/node/libs"
-	"rbln-npu-operator/pkg/internal/node/links"
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
@@ -33,39 +33,42 @@ type Config struct {
 	// Metadata describes the claims of virtual machines to their pods.
 	Metadata cdi.Metadata
 	// HookProgram is the agent's own copy of rbln-hook.
-	HookProgram string
+	HookProgram  string
+	AdoptedSpecs AdoptedSpecs
+}
+
+// AdoptedSpecs keeps the CDI names resolving that an earlier plugin gave the kubelet for the holders that we have adopted.
+type AdoptedSpecs interface {
+	// Write makes the holder's old names give what spec describes, and reports whether it had to change a file.
+	Write(record ledger.Record, spec cdi.Claim) (changed bool, err error)
+	// Remove deletes the spec with a claim's old names, if there is one.
+	Remove(id string) error
+	// RemoveUnused deletes the specs that adopted holders share, once no record needs them.
+	RemoveUnused(listRecords func() []ledger.Record) error
 }
 
 // Injector is safe for concurrent use, as long as each holder is handled by one goroutine at a time.
 type Injector struct {
 	Config
 	// Links are what the device plugin gives the kubelet in place of CDI IDs.
-	Links     *links.Links
-	specs     *cdi.Specs
+	Links     *Links
+	specs     cdi.Specs
 	hook      *hook.Installer
 	libraries libraryList
-
-	// vendorSpecs guards the specs that adopted holders share. mayHaveVendorSpecs is false once there are known to be none.
-	vendorSpecs        sync.Mutex
-	mayHaveVendorSpecs bool
 }
 
 // New returns an Injector that goes on from the files of the last agent.
-func New(config Config) (*Injector, error) {
-	specs, err := cdi.New(config.CDIDir)
-	if err != nil {
-		return nil, err
-	}
+func New(config Config) *Injector {
 	return &Injector{
-		Config: config, Links: links.New(config.RunDir), specs: specs, mayHaveVendorSpecs: true,
+		Config: config, Links: newLinks(config.RunDir), specs: cdi.New(config.CDIDir),
 		hook:      &hook.Installer{Source: config.HookProgram, Dirs: []string{config.StateDir, config.RunDir}},
 		libraries: libraryList{finder: libs.NewFinder(string(config.Root))},
-	}, nil
+	}
 }
 
 // Holders returns the IDs of the holders that have any file here. Call it only while no Inject runs.
 func (in *Injector) Holders() []string {
-	return slices.Concat(in.specs.Claims(), claimsWithHookFiles(in.RunDir), in.Links.Holders())
+	return slices.Concat(in.specs.Claims(), claimsWithHookFiles(in.RunDir), in.Links.list())
 }
 
 // Inject writes what the runtime needs to give a holder's containers their devices, with their current major and minor numbers.
@@ -82,15 +85,16 @@ func (in *Injector) Inject(record ledger.Record, snapshot inventory.Snapshot, gr
 		return false, err
 	}
 	if record.Kind == v1alpha1.HolderPod && record.Adopted() {
-		return in.injectAdopted(record, cdi.Claim{Mounts: mounts})
+		return in.AdoptedSpecs.Write(record, cdi.Claim{Mounts: mounts})
 	}
 	if record.Kind == v1alpha1.HolderPod {
 		held := record.ExclusiveDevices()
 		devices := slices.DeleteFunc(slices.Clone(snapshot.Devices), func(d npu.Device) bool { return !held.Has(d.Address) })
-		return in.Links.Write(record.ID, devices, cmp.Or(groupNodes...), mounts)
+		return in.Links.write(record.ID, devices, cmp.Or(groupNodes...), mounts)
 	}
 	spec := cdi.Claim{UID: record.ID, Reboots: record.Reboots, Mounts: mounts}
-	if spec.Hook, err = in.writeHookFile(record, snapshot, groupNodes); err != nil {
+	spec.Hook, err = in.writeHookFile(record, snapshot, groupNodes)
+	if err != nil {
 		return false, err
 	}
 	for _, allocated := range record.Devices {
@@ -99,7 +103,8 @@ func (in *Injector) Inject(record ledger.Record, snapshot inventory.Snapshot, gr
 		}
 	}
 	if record.Adopted() {
-		if changed, err = in.injectAdopted(record, spec); err != nil {
+		changed, err = in.AdoptedSpecs.Write(record, spec)
+		if err != nil {
 			return changed, err
 		}
 	}
@@ -109,12 +114,15 @@ func (in *Injector) Inject(record ledger.Record, snapshot inventory.Snapshot, gr
 
 // cdiDevice reports false for a device whose group is being replaced. Without its CDI name the runtime
 // cannot create a container, and the kubelet keeps trying.
-func (in *Injector) cdiDevice(record ledger.Record, allocated ledger.AllocatedDevice, snapshot inventory.Snapshot, groupNodes []npu.DeviceNode) (_ cdi.Device, startable bool) {
+func (in *Injector) cdiDevice(
+	record ledger.Record, allocated ledger.AllocatedDevice, snapshot inventory.Snapshot, groupNodes []npu.DeviceNode,
+) (_ cdi.Device, startable bool) {
 	found, _ := snapshot.Device(allocated.Address)
 	device := cdi.Device{Address: allocated.Address, Admin: allocated.Admin, Node: found.Node, VendorName: allocated.VendorName}
 	if !needsGroup(record, allocated, found) {
 		if allocated.VendorGroup == ledger.DefaultGroup {
-			device.Group, _ = in.Root.DeviceNode(host.GroupNode) // without it, as without a group, the runtime finds no NPU
+			// If the default group has no node, the container gets no group and finds no NPU.
+			device.Group, _ = in.Root.DeviceNode(host.GroupNode)
 		}
 		return device, true
 	}
@@ -129,5 +137,13 @@ func (in *Injector) cdiDevice(record ledger.Record, allocated ledger.AllocatedDe
 
 // Remove undoes Inject, so that no more containers start for the holder.
 func (in *Injector) Remove(id string) error {
-	return errors.Join(in.specs.Remove(id), in.removeHookFile(id), in.Links.Remove(id), in.Metadata.Remove(id))
+	if strings.ContainsRune(id, filepath.Separator) {
+		return nil // No holder has such an ID, and it must not become part of a path.
+	}
+	return errors.Join(in.RemoveOwn(id), in.AdoptedSpecs.Remove(id), in.Links.remove(id), in.Metadata.Remove(id))
+}
+
+// RemoveOwn removes a recorded claim's spec and hook file, and leaves the spec with its old names.
+func (in *Injector) RemoveOwn(id string) error {
+	return errors.Join(in.specs.Remove(id), host.RemoveFile(hook.ClaimFile(in.RunDir, id)))
 }

@@ -25,23 +25,27 @@ func (in *Injector) injectVM(record ledger.Record, snapshot inventory.Snapshot) 
 		byRequest[allocated.Request] = append(byRequest[allocated.Request], device)
 	}
 	if record.FromDevicePlugin() {
-		return in.Links.WriteVFIO(record.ID, byRequest[record.Devices[0].Request])
+		return in.Links.writeVFIO(record.ID, byRequest[record.Devices[0].Request])
 	}
 	files := map[string]libs.Mount{}
 	for request, devices := range byRequest {
-		var rewritten bool
-		if files[request], rewritten, err = in.Metadata.Write(record, request, devices); err != nil {
+		file, rewritten, err := in.Metadata.Write(record, request, devices)
+		if err != nil {
 			return changed, err
 		}
+		files[request] = file
 		changed = changed || rewritten
 	}
 	spec := cdi.Claim{UID: record.ID, Reboots: record.Reboots}
-	if spec.Hook, err = in.writeHookFile(record, snapshot, nil); err != nil {
+	spec.Hook, err = in.writeHookFile(record, snapshot, nil)
+	if err != nil {
 		return changed, err
 	}
 	for _, allocated := range record.Devices {
 		found, _ := snapshot.Device(allocated.Address)
-		spec.Devices = append(spec.Devices, cdi.Device{Address: allocated.Address, Node: found.Node, Control: snapshot.Control, Metadata: files[allocated.Request]})
+		spec.Devices = append(spec.Devices, cdi.Device{
+			Address: allocated.Address, Node: found.Node, Control: snapshot.Control, Metadata: files[allocated.Request],
+		})
 	}
 	rewritten, err := in.specs.Write(spec)
 	return changed || rewritten, err

@@ -21,9 +21,9 @@ func (r Record) AdoptedPod() string { return strings.TrimPrefix(r.ID, podPrefix)
 // Adopted reports whether the holder got its devices from one of the vendor's plugins.
 func (r Record) Adopted() bool { return len(r.Devices) > 0 && r.Devices[0].VendorName != "" }
 
-// AllocatedOnly reports whether the holder is an adopted claim that is allocated and not prepared.
+// Unprepared reports whether the holder is an adopted claim that is allocated and not prepared.
 // It keeps its devices from others, and has no group or CDI spec.
-func (r Record) AllocatedOnly() bool {
+func (r Record) Unprepared() bool {
 	return r.Adopted() && r.Kind == v1alpha1.HolderClaim && r.BootID == ""
 }
 
@@ -34,14 +34,14 @@ func (r Record) awaitsPrepare(bootID string) bool {
 		return false
 	}
 	preparedInOtherBoot := bootID != "" && r.BootID != bootID
-	return r.AllocatedOnly() || preparedInOtherBoot
+	return r.Unprepared() || preparedInOtherBoot
 }
 
 // VendorGroup returns the ID that the vendor's plugin gave one of the holder's groups, or zero.
 func (r Record) VendorGroup(group npu.Set) int {
-	for _, grant := range r.Devices {
-		if group.Has(grant.Address) && grant.VendorGroup > 0 {
-			return grant.VendorGroup
+	for _, allocated := range r.Devices {
+		if group.Has(allocated.Address) && allocated.VendorGroup > 0 {
+			return allocated.VendorGroup
 		}
 	}
 	return 0
@@ -49,17 +49,28 @@ func (r Record) VendorGroup(group npu.Set) int {
 
 // InDefaultGroup reports whether the vendor's driver left the holder's devices in group 0.
 func (r Record) InDefaultGroup() bool {
-	return slices.ContainsFunc(r.Devices, func(grant AllocatedDevice) bool { return grant.VendorGroup == DefaultGroup })
+	return slices.ContainsFunc(r.Devices, func(allocated AllocatedDevice) bool { return allocated.VendorGroup == DefaultGroup })
 }
 
 // WithVendorGroup returns the record with this group in place of those that it overlaps.
 func (r Record) WithVendorGroup(group npu.Set, id int) Record {
 	r.Groups = append(slices.DeleteFunc(slices.Clone(r.Groups), group.Overlaps), group)
 	r.Devices = slices.Clone(r.Devices)
-	for i, grant := range r.Devices {
-		if group.Has(grant.Address) {
+	for i, allocated := range r.Devices {
+		if group.Has(allocated.Address) {
 			r.Devices[i].VendorGroup = id
 		}
+	}
+	return r
+}
+
+// AsUnprepared returns an adopted claim's record with nothing but its devices.
+func (r Record) AsUnprepared() Record {
+	r.BootID, r.Reboots = "", 0
+	r.Groups, r.Closed, r.Staged = nil, nil, false
+	r.Devices = slices.Clone(r.Devices)
+	for i := range r.Devices {
+		r.Devices[i].VendorGroup = 0
 	}
 	return r
 }

@@ -21,8 +21,8 @@ func (r Record) WithoutGroups(groups []npu.Set) Record {
 		r.Groups = slices.DeleteFunc(slices.Clone(r.Groups), members.Equal)
 		r.Closed = slices.DeleteFunc(slices.Clone(r.Closed), members.Equal)
 		r.Devices = slices.Clone(r.Devices)
-		for i, grant := range r.Devices {
-			if members.Has(grant.Address) {
+		for i, allocated := range r.Devices {
+			if members.Has(allocated.Address) {
 				r.Devices[i].VendorGroup = 0
 			}
 		}

@@ -201,7 +201,7 @@ func (l *Ledger) Delete(id string) error {
 	}
 	copyStays := l.removeDurable(id) != nil
 	if copyStays {
-		_ = l.writeTombstone(id) // Mend retries and reports both failures.
+		_ = l.writeTombstone(id) // RestoreFiles retries and reports both failures.
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()

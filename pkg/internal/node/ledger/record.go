@@ -81,9 +81,9 @@ type AllocatedDevice struct {
 // ExclusiveDevices returns the devices that no other holder may have.
 func (r Record) ExclusiveDevices() npu.Set {
 	var held []npu.Address
-	for _, grant := range r.Devices {
-		if !grant.Admin {
-			held = append(held, grant.Address)
+	for _, allocated := range r.Devices {
+		if !allocated.Admin {
+			held = append(held, allocated.Address)
 		}
 	}
 	return npu.NewSet(held...)
@@ -101,8 +101,8 @@ func HeldBy(holders []Record) npu.Set {
 // AllDevices returns the devices that the holder's containers get, held or not.
 func (r Record) AllDevices() npu.Set {
 	seen := make([]npu.Address, len(r.Devices))
-	for i, grant := range r.Devices {
-		seen[i] = grant.Address
+	for i, allocated := range r.Devices {
+		seen[i] = allocated.Address
 	}
 	return npu.NewSet(seen...)
 }
@@ -133,4 +133,12 @@ func (r Record) CheckWorkload(nodeServesVMs bool) error {
 			"recreate the pod or, for a virtual machine, use a DeviceClass whose name starts with vfio-")
 	}
 	return errors.New("this node's NPUs are for containers, and these were asked for a virtual machine: recreate the pod")
+}
+
+// HasDevicesOf reports whether two records are of the same allocation. Their groups may differ.
+func (r Record) HasDevicesOf(other Record) bool {
+	return slices.EqualFunc(r.Devices, other.Devices, func(a, b AllocatedDevice) bool {
+		a.VendorGroup, b.VendorGroup = 0, 0
+		return a == b
+	})
 }

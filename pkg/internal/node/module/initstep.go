@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -19,7 +18,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/node/host"
 	"rbln-npu-operator/pkg/internal/node/ledger"
-	"rbln-npu-operator/pkg/internal/node/smi"
+	"rbln-npu-operator/pkg/internal/node/usage"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
@@ -114,28 +113,10 @@ func (s Step) unload(ctx context.Context) error {
 	if !s.Root.Exists(host.ModuleDir) {
 		return nil
 	}
-	if users := s.users(ctx); len(users) > 0 {
+	if users := usage.ModuleUsers(ctx, s.Root); len(users) > 0 {
 		return fmt.Errorf("the module cannot be unloaded while it is in use by %s", strings.Join(users, ", "))
 	}
 	return fmt.Errorf("the module cannot be unloaded: %w", cmp.Or(err, errors.New("rmmod left it in place")))
-}
-
-// users names the processes that keep the module busy, for an error message. It asks both /proc and rbln-smi, and
-// ignores the failure of either.
-func (s Step) users(ctx context.Context) []string {
-	var names []string
-	processes, _ := s.Root.Users()
-	for _, process := range processes {
-		if process.HasOpen() {
-			names = append(names, process.String())
-		}
-	}
-	report, _ := smi.Client{Runner: &host.SMI{Root: s.Root}}.Inventory(ctx)
-	for _, context := range report.Contexts {
-		names = append(names, context.String())
-	}
-	slices.Sort(names)
-	return slices.Compact(names)
 }
 
 // removeRoot unmounts the last driver container's root. That mount outlives its pod and is always busy, and each

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/node/vfio"
+	"rbln-npu-operator/pkg/internal/node/usage"
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
@@ -94,7 +94,7 @@ func (s *State) bindingFailure() *failedCheck {
 		return &failedCheck{"NoVFIOModule", "Binding check: " + s.BindFailures.Module.Error()}
 	}
 	for _, device := range waiting {
-		if err := s.BindFailures.Devices[device.Address]; errors.As(err, new(*vfio.InUseError)) {
+		if err := s.BindFailures.Devices[device.Address]; errors.As(err, new(*usage.UnbindError)) {
 			return failure("Rebinding", waiting, device.Address, err.Error())
 		} else if err != nil {
 			return failure("BindingFailed", waiting, device.Address, err.Error())

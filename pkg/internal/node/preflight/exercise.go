@@ -14,6 +14,7 @@ import (
 	"rbln-npu-operator/pkg/internal/node/host"
 	"rbln-npu-operator/pkg/internal/node/rsd"
 	"rbln-npu-operator/pkg/internal/node/smi"
+	"rbln-npu-operator/pkg/internal/node/usage"
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
@@ -180,7 +181,7 @@ func (e exercise) try(ctx context.Context, first, step int) (id int, err error) 
 	// The vendor's plugins reuse a group that has just the devices of a new pod.
 	holders := e.survey.findHolders(uninterruptible, after)
 	// The new group has its own index 0, so every process under that index elsewhere shows up as a guess.
-	users := slices.DeleteFunc(holders.of[e.device.Address], isGuess)
+	users := slices.DeleteFunc(holders.of[e.device.Address], usage.IsGuess)
 	if len(users) > 0 {
 		return id, fmt.Errorf("%s took it meanwhile, so group %d stays", strings.Join(users, ", "), id)
 	}

@@ -5,13 +5,11 @@ import (
 	"fmt"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 
-	"rbln-npu-operator/pkg/internal/node/host"
 	"rbln-npu-operator/pkg/internal/node/kubelet"
-	"rbln-npu-operator/pkg/internal/node/rsd"
 	"rbln-npu-operator/pkg/internal/node/smi"
+	"rbln-npu-operator/pkg/internal/node/usage"
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
@@ -21,10 +19,6 @@ type holders struct {
 	// unknown says which kinds of holder could not be listed.
 	unknown []error
 }
-
-const guess = "perhaps "
-
-func isGuess(holder string) bool { return strings.HasPrefix(holder, guess) }
 
 func (h *holders) add(address npu.Address, holder string) {
 	if !slices.Contains(h.of[address], holder) {
@@ -52,50 +46,12 @@ func (s *NodeInfo) findHolders(ctx context.Context, report smi.Report) holders {
 	if err != nil {
 		h.unknown = append(h.unknown, err)
 	}
-	// A context names its device by an index that may repeat in each group. A process that was seen
-	// with a group's node needs no guess.
-	placed := map[string]bool{}
-	for _, device := range s.snapshot.Devices {
-		var group npu.DeviceNode
-		fromSMI, listed := report.Device(device.Address)
-		if listed && fromSMI.Group != smi.Unknown {
-			// A group without a node has no users.
-			group, _ = s.config.Root.DeviceNode(rsd.Group{ID: fromSMI.Group}.NodePath())
-		}
-		for _, user := range users {
-			inGroup := group.Path != "" && usesGroup(user, fromSMI.Group, group)
-			onDevice := device.Node.Path != "" && user.Uses(device.Node)
-			if inGroup || onDevice {
-				h.add(device.Address, user.String())
-			}
-			if inGroup {
-				placed[strconv.Itoa(user.PID)] = true
-			}
-		}
-	}
-	for _, context := range report.Contexts {
-		candidates := slices.DeleteFunc(slices.Clone(report.Devices), func(d smi.Device) bool {
-			hasOtherIndex := context.Index != smi.Unknown && d.Index != context.Index
-			return placed[context.PID] || hasOtherIndex
-		})
-		for _, device := range candidates {
-			if len(candidates) > 1 {
-				h.add(device.Address, guess+context.String())
-			} else {
-				h.add(device.Address, context.String())
-			}
+	for address, names := range usage.ByDevice(s.config.Root, users, s.snapshot.Devices, report) {
+		for _, name := range names {
+			h.add(address, name)
 		}
 	}
 	return h
-}
-
-// usesGroup reports whether a process uses a group. Every process of the host can reach the default group, so
-// that group counts only while its node is open.
-func usesGroup(user host.User, id int, node npu.DeviceNode) bool {
-	if id > 0 {
-		return user.Uses(node)
-	}
-	return user.Opens(node)
 }
 
 func (s *NodeInfo) listContainers(ctx context.Context) ([]kubelet.Container, error) {

@@ -9,11 +9,12 @@ import (
 
 // PrepareContainer is Prepare for a container that the kubelet is about to start with devices from the device
 // plugin. The kubelet never says when it has taken them from an earlier container, such as the pod's
-// init container or a pod that has ended, so this releases those once the host shows them gone.
+// init container or a pod that has ended, so this unprepares such a container once the host shows it gone.
 func (m *Manager) PrepareContainer(ctx context.Context, record ledger.Record) error {
 	for _, earlier := range m.ledger.Records() {
-		// The kubelet accounts for each resource name apart, so its word covers no other.
-		if earlier.Kind != record.Kind || earlier.Devices[0].Request != record.Devices[0].Request || !earlier.ExclusiveDevices().Overlaps(record.ExclusiveDevices()) {
+		// The kubelet accounts for each resource name apart, so it says nothing about the holders of other names.
+		sameResource := earlier.Kind == record.Kind && earlier.Devices[0].Request == record.Devices[0].Request
+		if !sameResource || !earlier.ExclusiveDevices().Overlaps(record.ExclusiveDevices()) {
 			continue
 		}
 		if err := m.retry(ctx, func() error { return m.CheckNotInUse(earlier) }); err != nil {
@@ -28,7 +29,8 @@ func (m *Manager) PrepareContainer(ctx context.Context, record ledger.Record) er
 	return m.Prepare(ctx, record)
 }
 
-// SetName records whose a record is. It waits out a repair, and leaves a longer prepare or unprepare to the next garbage collection.
+// SetName records which pod a record belongs to. It waits for a repair to end. If a longer prepare or unprepare has the
+// record's lock, it does nothing, and the next garbage collection tries again.
 func (m *Manager) SetName(id, namespace, name string) error {
 	if record, _ := m.ledger.Get(id); record.Namespace == namespace && record.Name == name {
 		return nil

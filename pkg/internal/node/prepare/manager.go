@@ -81,10 +81,7 @@ type Manager struct {
 
 // Open reads the ledger. It touches no hardware.
 func Open(config Config) (*Manager, error) {
-	injector, err := inject.New(config.Config)
-	if err != nil {
-		return nil, err
-	}
+	injector := inject.New(config.Config)
 	records, err := ledger.Open(config.StateDir, config.RunDir)
 	if err != nil {
 		return nil, err

@@ -119,7 +119,8 @@ func TestModel(t *testing.T) {
 	dir, started := t.TempDir(), time.Now()
 	m.config = Config{
 		Config: inject.Config{
-			Root: host.Root(m.host.Root()), HookProgram: filepath.Join(dir, "hook"),
+			AdoptedSpecs: noAdoptedSpecs{},
+			Root:         host.Root(m.host.Root()), HookProgram: filepath.Join(dir, "hook"),
 			StateDir: filepath.Join(dir, "state"), RunDir: filepath.Join(dir, "run"), CDIDir: filepath.Join(dir, "cdi"),
 		},
 		Timeouts: timeouts.Scaled(0.2), OtherPods: func() map[string]string { return nil }, Changed: func() {},
@@ -279,8 +280,14 @@ func (m *model) drain() {
 			left = append(left, path+": "+file.content)
 		}
 	}
-	if len(left)+len(m.host.Groups())+len(m.c.Holders())+len(m.c.Problems())+len(m.c.Injector.Links.Holders()) > 0 {
+	if len(left)+len(m.host.Groups())+len(m.c.Holders())+len(m.c.Problems())+len(m.c.Injector.Holders()) > 0 {
 		m.fail("left behind: the files %q, the holders %v, or the groups and problems above", left, m.c.Holders())
 	}
 	m.must(m.host.ResetCalls())
 }
+
+// noAdoptedSpecs is for the model's node, which has no adopted holders.
+type noAdoptedSpecs struct{ inject.AdoptedSpecs }
+
+func (noAdoptedSpecs) Remove(string) error                       { return nil }
+func (noAdoptedSpecs) RemoveUnused(func() []ledger.Record) error { return nil }

@@ -39,12 +39,13 @@ func (m *Manager) Prepare(ctx context.Context, record ledger.Record) error {
 
 	_, existed := m.ledger.Get(record.ID)
 	wasLost := m.lost.Has(record.ID)
-	if !existed && !wasLost {
+	isNew := !existed && !wasLost
+	if isNew {
 		if err := m.checkNotInLostGroup(ctx, record); err != nil {
 			return err
 		}
 	}
-	if err := m.retry(ctx, func() error { return m.checkAndRecord(ctx, &record, !existed && !wasLost) }); err != nil {
+	if err := m.retry(ctx, func() error { return m.checkAndRecord(ctx, &record, isNew) }); err != nil {
 		return err
 	}
 	if wasLost {
@@ -53,17 +54,18 @@ func (m *Manager) Prepare(ctx context.Context, record ledger.Record) error {
 		}
 		m.markRecovered(record.ID)
 	}
-	if existed || wasLost {
+	if !isNew {
 		m.Containers.NoteLostGroups(record)
 	}
-	if err = m.build(ctx, record); err == nil {
+	err = m.build(ctx, record)
+	if err == nil {
 		return nil
 	}
 	m.foreignUsers.Invalidate()
 	if errors.Is(err, rsd.ErrUnreadable) {
 		m.Inventory.SuspectSMI()
 	}
-	if !existed && !wasLost {
+	if isNew {
 		// The kubelet was not told of these devices. If this fails too, the kubelet's own unprepare removes the record.
 		err = errors.Join(err, m.unprepare(ctx, record.ID, nil))
 	}
@@ -89,7 +91,8 @@ func (m *Manager) checkNotInLostGroup(ctx context.Context, record ledger.Record)
 	return err
 }
 
-// checkAndRecord checks that the devices can be prepared and writes the record. isNew says that no container has them from this holder.
+// checkAndRecord checks that the devices can be prepared and writes the record.
+// isNew says that no container has the devices from this holder yet.
 func (m *Manager) checkAndRecord(ctx context.Context, record *ledger.Record, isNew bool) error {
 	snapshot, err := m.checkDevices(ctx, *record)
 	if err != nil {
@@ -104,7 +107,7 @@ func (m *Manager) checkAndRecord(ctx context.Context, record *ledger.Record, isN
 		}
 	}
 	if isNew {
-		if err := m.Containers.CheckUnreachable(ctx, *record, snapshot); err != nil {
+		if err := m.Containers.StopStaleAndCheck(ctx, *record, snapshot); err != nil {
 			return err
 		}
 	}
@@ -152,7 +155,8 @@ func (m *Manager) checkDevices(ctx context.Context, record ledger.Record) (inven
 		if !found {
 			return snapshot, fmt.Errorf("this node has no NPU %s", address.Name())
 		}
-		if device.Problem != "" && (held.Has(address) || device.Node.Path == "") {
+		mustBeHealthy, isMissing := held.Has(address), device.Node.Path == ""
+		if device.Problem != "" && (mustBeHealthy || isMissing) {
 			return snapshot, fmt.Errorf("%s cannot be used: %s", address.Name(), device.Problem)
 		}
 	}
@@ -182,10 +186,11 @@ func (m *Manager) build(ctx context.Context, record ledger.Record) error {
 		if record.IsClosed(group) {
 			continue
 		}
-		var err error
-		if nodes[i], err = m.ensureGroup(ctx, group); err != nil {
+		node, err := m.ensureGroup(ctx, group)
+		if err != nil {
 			return err
 		}
+		nodes[i] = node
 	}
 	// The wait for the groups may have been long, and names move when a device is reset.
 	snapshot, err := m.checkDevices(ctx, record)

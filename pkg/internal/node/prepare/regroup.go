@@ -19,7 +19,7 @@ type Grouping struct {
 	Staged npu.Set
 }
 
-// Apply returns the record with those of the groups that have any of its devices.
+// Apply returns the record with the groups that have any of its devices.
 func (g Grouping) Apply(record ledger.Record) ledger.Record {
 	held := record.ExclusiveDevices()
 	record.Groups, record.Closed, record.Staged = nil, nil, g.Staged.Overlaps(held)
@@ -32,13 +32,14 @@ func (g Grouping) Apply(record ledger.Record) ledger.Record {
 }
 
 // Regroup moves prepared claims towards a grouping, as far as their running containers allow. Call it
-// again when one of those has ended. It changes nothing and runs no command for claims that are grouped so.
+// again when such a container has ended. For claims that already have the grouping it runs no command.
 //
 // A group that has to go is first closed, so that no more containers start in it. Only then is it checked
 // for users: in the other order, a container could start between the check and the group's end.
 func (m *Manager) Regroup(ctx context.Context, claims []ledger.Record, wanted Grouping) error {
 	var records []ledger.Record
-	for _, claim := range claims { // sorted by ID, so two callers cannot wait for each other's locks
+	// The claims are sorted by ID, so two callers cannot wait for each other's locks.
+	for _, claim := range claims {
 		if sameGrouping(claim, wanted.Apply(claim)) {
 			continue
 		}
@@ -47,7 +48,7 @@ func (m *Manager) Regroup(ctx context.Context, claims []ledger.Record, wanted Gr
 			return err
 		}
 		defer unlock()
-		if record, found := m.ledger.Get(claim.ID); found && !record.AllocatedOnly() {
+		if record, found := m.ledger.Get(claim.ID); found && !record.Unprepared() {
 			records = append(records, record)
 		}
 	}
@@ -85,7 +86,8 @@ func (m *Manager) closeGroups(ctx context.Context, records []ledger.Record, want
 	})
 	for _, record := range changed {
 		if _, rebuildErr := m.rebuild(ctx, record, &repairPass{}); rebuildErr != nil {
-			err = errors.Join(err, m.Injector.Remove(record.ID)) // which also closes the groups; the next repair reports the cause
+			// Without a spec no container starts in the groups either. The next repair reports the cause.
+			err = errors.Join(err, m.Injector.Remove(record.ID))
 		}
 	}
 	return err
@@ -116,9 +118,9 @@ func (m *Manager) dropIdleGroups(ctx context.Context, records []ledger.Record) e
 }
 
 // hasNoUser reports whether a closed group has no user. An init container may run for hours, so the host's
-// processes are listed again only when the one that was last found in the group has ended.
+// processes are listed again only when the process that was last found in the group has ended.
 func (m *Manager) hasNoUser(members npu.Set, check usage.Scan) bool {
-	first := members[0] // a chip is in one group at a time
+	first := members[0] // A chip is in one group at a time.
 	m.mu.Lock()
 	user, known := m.closedUsers[first]
 	m.mu.Unlock()

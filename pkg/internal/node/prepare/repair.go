@@ -54,10 +54,12 @@ func (m *Manager) Repair(ctx context.Context) {
 	snapshot := m.Inventory.Snapshot()
 	hardware := snapshot.Fingerprint()
 	verify := hardware != m.hardware
-	canReadGroups := snapshot.DriverLoaded() && !m.Gate.isPaused() && snapshot.DriverError == nil && slices.ContainsFunc(snapshot.Devices, npu.Device.NeedsGroup)
+	canRunSMI := snapshot.DriverLoaded() && snapshot.DriverError == nil && !m.Gate.isPaused()
+	canReadGroups := canRunSMI && slices.ContainsFunc(snapshot.Devices, npu.Device.NeedsGroup)
 	if verify && canReadGroups {
 		m.groups.ForgetDialect()
-		_, _ = m.groups.Dialect(ctx) // only to save the first claim the wait; that claim reports a failure
+		// Asking now saves the first claim the wait. If the call fails, that claim asks again and reports it.
+		_, _ = m.groups.Dialect(ctx)
 	}
 	m.hardware = hardware
 	pass := m.repairHolders(ctx, verify)
@@ -65,7 +67,7 @@ func (m *Manager) Repair(ctx context.Context) {
 	stopped, err := m.Containers.Watch(ctx, verify || pass.changed || failures != m.failures)
 	m.failures = failures
 	if stopped {
-		pass = m.repairHolders(ctx, verify) // a group that a stale container was in can now be made anew
+		pass = m.repairHolders(ctx, verify) // A group that a stale container was in can now be made anew.
 	}
 	problems = append(problems, err, m.Containers.CheckVisible())
 	for _, record := range m.ledger.Records() {
@@ -73,9 +75,9 @@ func (m *Manager) Repair(ctx context.Context) {
 			problems = append(problems, fmt.Errorf("%s: %w", record, err))
 		}
 	}
-	problems = append(problems, m.Injector.RemoveUnusedVendorSpecs(m.ledger))
+	problems = append(problems, m.Injector.AdoptedSpecs.RemoveUnused(m.ledger.Records))
 	if pass.unreadable != nil {
-		m.hardware = "" // verify again next time
+		m.hardware = "" // The next repair verifies again.
 		m.Inventory.SuspectSMI()
 	}
 	if snapshot.DriverError == nil {
@@ -130,7 +132,7 @@ func (m *Manager) repairHolder(ctx context.Context, id string, pass *repairPass)
 	unlock := m.locks.TryLock(id)
 	if unlock == nil {
 		if pass.verify {
-			m.hardware = "" // it is being prepared or unprepared right now; look again next time
+			m.hardware = "" // The holder is being prepared or unprepared, so the next repair verifies again.
 		}
 		return nil
 	}
@@ -154,19 +156,22 @@ func (m *Manager) repairHolder(ctx context.Context, id string, pass *repairPass)
 }
 
 func (m *Manager) rebuild(ctx context.Context, record ledger.Record, pass *repairPass) (changed bool, err error) {
-	if record.AllocatedOnly() {
+	if record.Unprepared() {
 		return false, nil
 	}
 	snapshot := m.Inventory.Snapshot()
 	for _, group := range record.Groups {
 		if len(snapshot.DeviceNodes(group)) < len(group) || m.hasReboundMember(group, snapshot) {
-			m.groups.Invalidate(group) // a member that comes back is not in it, though its node looks intact
+			// A member that comes back is no longer in the group, though the group's node looks intact.
+			m.groups.Invalidate(group)
 		}
 	}
 	for _, address := range record.AllDevices() {
-		if device, found := snapshot.Device(address); !found {
+		device, found := snapshot.Device(address)
+		if !found {
 			return false, fmt.Errorf("%s is not on the PCI bus", address.Name())
-		} else if device.Node.Path == "" {
+		}
+		if device.Node.Path == "" {
 			return false, fmt.Errorf("%s: %s", address.Name(), device.Problem)
 		}
 	}
@@ -179,7 +184,8 @@ func (m *Manager) rebuild(ctx context.Context, record ledger.Record, pass *repai
 			}
 			continue
 		}
-		if nodes[i], err = m.repairGroup(ctx, group, pass); err != nil {
+		nodes[i], err = m.repairGroup(ctx, group, pass)
+		if err != nil {
 			return false, err
 		}
 	}
@@ -193,7 +199,8 @@ func (m *Manager) repairGroup(ctx context.Context, group npu.Set, pass *repairPa
 		if err == nil && (!intact || node != known) {
 			m.countRepair(repairedGroup)
 		}
-		if err == nil || ctx.Err() != nil && intact {
+		interrupted := ctx.Err() != nil
+		if err == nil || (interrupted && intact) {
 			return cmp.Or(node, known), nil
 		}
 		if !errors.Is(err, rsd.ErrUnreadable) {

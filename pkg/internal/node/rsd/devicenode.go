@@ -58,7 +58,7 @@ func (m *Manager) Known(members npu.Set) (npu.DeviceNode, bool) {
 var groupNode = regexp.MustCompile(`^rsd([1-9][0-9]*)$`)
 
 // ForeignGroupsFingerprint returns a fingerprint of the groups that no holder has, which is empty while there are none. It runs no
-// command, so a caller can use it to decide whether [Manager.Strays] is worth calling.
+// command, so a caller can use it to decide whether [Manager.ForeignGroups] is worth calling.
 func (m *Manager) ForeignGroupsFingerprint() string {
 	names, _ := m.root.List("/dev")
 	var mark string

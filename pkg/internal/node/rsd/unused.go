@@ -84,18 +84,18 @@ func (m *Manager) ForeignGroups(ctx context.Context) ([]Group, error) {
 		return nil, err
 	}
 	groups := report.Groups()
-	var strays []Group
+	var foreign []Group
 	for _, id := range slices.Sorted(maps.Keys(groups)) {
 		record := m.store.get(id)
 		if record.State != live || !record.Members.Contains(groups[id]) {
-			strays = append(strays, Group{id, groups[id], report})
+			foreign = append(foreign, Group{id, groups[id], report})
 		}
 	}
 	for _, device := range report.Devices {
 		runsOnDevice := func(c smi.Context) bool { return c.Index == device.Index }
 		if device.Group == 0 && slices.ContainsFunc(report.Contexts, runsOnDevice) {
-			strays = append(strays, Group{0, npu.Set{device.Address}, report})
+			foreign = append(foreign, Group{0, npu.Set{device.Address}, report})
 		}
 	}
-	return strays, nil
+	return foreign, nil
 }

@@ -3,7 +3,6 @@ package takeover
 import (
 	"context"
 	"fmt"
-	"maps"
 	"net"
 	"path/filepath"
 	"slices"
@@ -21,8 +20,8 @@ import (
 
 const vendorSockets = "rbln-device-plugin-*.sock"
 
-// findVendorPlugin says why a plugin of the vendor's may be running. Its socket shows one that was installed
-// without the operator, and its pod one that is between two starts.
+// findVendorPlugin says why a plugin of the vendor's may be running. The sockets reveal a plugin that was installed
+// without the operator, and the pods reveal a plugin that is between two starts.
 func (t *Takeover) findVendorPlugin(ctx context.Context) error {
 	if err := vendorPod(t.Pods.List()); err != nil {
 		return err
@@ -109,12 +108,14 @@ func (t *Takeover) VendorPods() map[string]string {
 			users[name] = "pod " + container.Namespace + "/" + container.Pod
 		}
 	}
-	// The ledger speaks for those that it has adopted, whose names may since have moved to other chips.
+	// The ledger protects the adopted pods, whose device names may since have moved to other chips.
 	for _, record := range t.Preparer.Records() {
 		for _, allocated := range record.Devices {
 			delete(users, allocated.VendorName)
 		}
 	}
-	maps.DeleteFunc(users, func(name, _ string) bool { return t.DevicePlugin.IsAlias(name) })
+	for alias := range t.Aliases() {
+		delete(users, alias)
+	}
 	return users
 }

@@ -9,7 +9,8 @@
 //     are. A holder that cannot be adopted, such as a virtual machine's claim, keeps the node at this step until it ends.
 //  3. The agent offers the remaining devices, through the API that those holders use.
 //
-// The files adopt.go in dra, deviceplugin and prepare go on serving the adopted holders:
+// The package then goes on serving the adopted holders, through three interfaces: [dra.Adopter], [deviceplugin.Adopter]
+// and [inject.AdoptedSpecs]. Once the last of them has gone, it only watches for the return of the vendor's plugins.
 //
 //   - The vendor's device plugin calls a chip rbln3, and we call it npu-0000-05-00-0. The kubelet tracks devices by
 //     name, so advertising both would let it allocate the chip twice. We advertise only rbln3 until no unfinished pod

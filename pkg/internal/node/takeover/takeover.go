@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,7 +16,6 @@ import (
 	"k8s.io/klog/v2"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/node/cdi"
 	"rbln-npu-operator/pkg/internal/node/deviceplugin"
 	"rbln-npu-operator/pkg/internal/node/dra"
 	"rbln-npu-operator/pkg/internal/node/host"
@@ -41,16 +41,15 @@ var errAdopting = errors.New("looking for the pods that they started")
 
 // Config is what a takeover needs of the agent.
 type Config struct {
-	DriverName                                                          string
-	StateDir, CDIDir, DevicePluginsDir, PodResourcesDir, ValidationsDir string
-	Timeouts                                                            timeouts.Timeouts
+	DriverName                                                  string
+	StateDir, DevicePluginsDir, PodResourcesDir, ValidationsDir string
+	Timeouts                                                    timeouts.Timeouts
 
-	Module       module.Module
-	Inventory    *inventory.Inventory
-	Preparer     *prepare.Manager
-	Pods         *kubelet.PodWatcher
-	DRA          *dra.Plugin
-	DevicePlugin *deviceplugin.Plugin
+	Module    module.Module
+	Inventory *inventory.Inventory
+	Preparer  *prepare.Manager
+	Pods      *kubelet.PodWatcher
+	Specs     *Specs
 	// DRAContext and DevicePluginContext add that plugin's logger to a context.
 	DRAContext, DevicePluginContext func(context.Context) context.Context
 	// ServesDRA reports whether our own DRA plugin may have the sockets that the vendor's also uses.
@@ -62,15 +61,30 @@ type Config struct {
 // Takeover follows one node. One goroutine at a time may call Start and Step. The other methods are safe for concurrent use.
 type Takeover struct {
 	Config
+	// DRA and DevicePlugin have the Takeover as their Adopter, so they are set after New and before Start.
+	DRA          *dra.Plugin
+	DevicePlugin *deviceplugin.Plugin
+
+	aliases  *aliasStore
 	progress atomic.Pointer[progress]
 	// isNew says that no agent has served the node before.
 	isNew, vendorWasHere bool
+	// cleanedUp says that nothing is left of the last takeover, so that a Step only watches for the vendor's return.
+	cleanedUp bool
+}
+
+// New reads the aliases that the last agent left.
+func New(config Config) *Takeover {
+	t := &Takeover{Config: config, aliases: openAliases(config.StateDir, config.Preparer.Records())}
+	t.aliases.table = t.recoverAliases(t.aliases.table)
+	return t
 }
 
 type progress struct {
 	nodestate.TakeoverStatus
-	// cleanAt is when a pass first found nothing amiss, and failedAt when the last pass failed.
-	cleanAt, failedAt time.Time
+	// settling follows the passes that have found nothing amiss. failedAt is when the last pass failed.
+	settling nodestate.DrainCheck
+	failedAt time.Time
 }
 
 func pendingOn(err error, ledgerOutdated bool) progress {
@@ -94,7 +108,8 @@ func (t *Takeover) Start(ctx context.Context, activeAPI v1alpha1.API) {
 	var first progress
 	first.VendorPlugin = t.findVendorPlugin(ctx)
 	servedByAnother := t.isNew && t.DRA.HasServed()
-	leftSomething := slices.ContainsFunc(t.vendorArtifacts(), isUnknown) || slices.ContainsFunc(cdi.VendorClaims(t.CDIDir), isUnrecorded)
+	leftSomething := slices.ContainsFunc(t.vendorArtifacts(), isUnknown) ||
+		slices.ContainsFunc(t.Specs.claims(), isUnrecorded)
 	if first.VendorPluginFound() || servedByAnother || leftSomething {
 		first.Pending, first.LedgerOutdated = errAdopting, true
 	}
@@ -111,8 +126,12 @@ func (t *Takeover) Step(ctx context.Context) {
 	if next.VendorPluginFound() {
 		next.Pending, next.LedgerOutdated, t.vendorWasHere = errAdopting, true, true
 	}
-	if next.Pending == nil && slices.ContainsFunc(t.Pods.List(), isVendorsDriver) && t.Module.State().ID != "" {
+	hasVendorsDriver := slices.ContainsFunc(t.Pods.List(), isVendorsDriver)
+	if next.Pending == nil && hasVendorsDriver && t.Module.State().ID != "" {
 		next.Pending, t.vendorWasHere = errAdopting, true // The module is no longer the one that our pod loaded.
+	}
+	if next.Pending != nil || hasVendorsDriver {
+		t.cleanedUp = false
 	}
 	t.keepDriverRoot(ctx)
 	if last.VendorPlugin == nil && next.VendorPlugin == nil && next.Pending != nil {
@@ -121,10 +140,8 @@ func (t *Takeover) Step(ctx context.Context) {
 	if ctx.Err() != nil {
 		return
 	}
-	if t.vendorWasHere && last.Blocker() == nil && next.Blocker() == nil {
-		if err := t.DRA.DropVendorCheckpoint(); err != nil {
-			klog.FromContext(ctx).V(1).Info("Cannot remove the vendor's checkpoint", "reason", err.Error())
-		}
+	if last.Blocker() == nil && next.Blocker() == nil {
+		t.cleanUp(ctx)
 	}
 	t.progress.Store(&next)
 	if fmt.Sprint(next.Blocker()) == fmt.Sprint(last.Blocker()) && next.LedgerOutdated == last.LedgerOutdated {
@@ -161,24 +178,27 @@ func (t *Takeover) adopt(ctx context.Context, last progress) progress {
 			return pendingOn(err, last.LedgerOutdated)
 		}
 	}
-	if err := errors.Join(t.DevicePlugin.Adopt(t.DevicePluginContext(ctx), bound), t.DRA.Adopt(t.DRAContext(ctx))); err != nil {
+	if err := errors.Join(t.adoptPods(t.DevicePluginContext(ctx), bound), t.adoptClaims(t.DRAContext(ctx))); err != nil {
 		next := pendingOn(fmt.Errorf("waiting for what cannot be adopted to end: %w", err), false)
-		if errors.Is(err, prepare.ErrUnchecked) {
+		if errors.Is(err, errUnchecked) {
 			next = pendingOn(err, last.LedgerOutdated)
 		}
 		next.failedAt = time.Now()
 		return next
 	}
-	switch {
-	case !sliceIsGone:
+	if !sliceIsGone {
 		return pendingOn(errors.New("waiting for their ResourceSlice to go"), false)
-	case last.cleanAt.IsZero():
+	}
+	settling := last.settling
+	if settling.Blocker == nil { // This is the first clean pass.
 		time.AfterFunc(t.Timeouts.Binding, t.StepAgain)
-		next := pendingOn(errAdopting, false)
-		next.cleanAt = began
+	}
+	settling.Blocker = nil
+	settling.RequireStable(began, t.Timeouts.Binding, errAdopting)
+	if settling.Blocker != nil {
+		next := pendingOn(settling.Blocker, false)
+		next.settling = settling
 		return next
-	case began.Sub(last.cleanAt) < t.Timeouts.Binding:
-		return last
 	}
 	// If the file cannot be written, the next agent only looks again.
 	_ = host.WriteOrRemove(filepath.Join(t.StateDir, artifactsFile), strings.Join(artifacts, "\n"), true)
@@ -186,19 +206,37 @@ func (t *Takeover) adopt(ctx context.Context, last progress) progress {
 }
 
 func (t *Takeover) vendorArtifacts() []string {
-	traces := t.DevicePlugin.VendorTraces()
-	if at, ran := t.DRA.VendorRan(); ran {
-		traces = append(traces, at.UTC().Format(time.RFC3339Nano))
+	artifacts := t.checkpointArtifacts()
+	if info, err := os.Stat(t.vendorCheckpointPath()); err == nil {
+		artifacts = append(artifacts, info.ModTime().UTC().Format(time.RFC3339Nano))
 	}
-	return traces
+	return artifacts
 }
 
-// keepDriverRoot has the root that the vendor's driver pod published serve also after that pod has gone.
-func (t *Takeover) keepDriverRoot(ctx context.Context) {
-	if !t.vendorWasHere {
+// cleanUp removes the vendor's checkpoint when the time has come, and notes when nothing is left to do.
+func (t *Takeover) cleanUp(ctx context.Context) {
+	if !t.vendorWasHere || t.cleanedUp {
 		return
 	}
-	if err := host.WriteOrRemove(filepath.Join(t.ValidationsDir, filepath.Base(rbln.DriverAdoptedMarker)), "", t.Module.IsInherited()); err != nil {
+	if err := t.dropVendorCheckpoint(); err != nil {
+		klog.FromContext(ctx).V(1).Info("Cannot remove the vendor's checkpoint", "reason", err.Error())
+		return
+	}
+	_, err := os.Stat(t.driverRootMarker())
+	markerIsGone := errors.Is(err, fs.ErrNotExist) && !t.Module.IsInherited()
+	t.cleanedUp = markerIsGone && !slices.ContainsFunc(t.Preparer.Records(), ledger.Record.Adopted)
+}
+
+func (t *Takeover) driverRootMarker() string {
+	return filepath.Join(t.ValidationsDir, filepath.Base(rbln.DriverAdoptedMarker))
+}
+
+// keepDriverRoot marks the root that the vendor's driver pod published, so that it goes on serving after that pod has gone.
+func (t *Takeover) keepDriverRoot(ctx context.Context) {
+	if !t.vendorWasHere || t.cleanedUp {
+		return
+	}
+	if err := host.WriteOrRemove(t.driverRootMarker(), "", t.Module.IsInherited()); err != nil {
 		klog.FromContext(ctx).V(1).Info("Cannot mark the vendor's driver root", "reason", err.Error())
 	}
 }

@@ -201,10 +201,10 @@ func (c *Containers) stop(ctx context.Context, container *runningContainer, reas
 	return err
 }
 
-// CheckUnreachable refuses a new holder a chip that a running container can reach. It looks at the
+// StopStaleAndCheck refuses a new holder a chip that a running container can reach. It looks at the
 // containers only if the hardware has changed since the last listing, or if that listing found such a container.
 // It stops the stale containers that it then finds.
-func (c *Containers) CheckUnreachable(ctx context.Context, record ledger.Record, snapshot inventory.Snapshot) error {
+func (c *Containers) StopStaleAndCheck(ctx context.Context, record ledger.Record, snapshot inventory.Snapshot) error {
 	find := func() (user string, current bool) {
 		found := c.lastFindings()
 		for _, suspect := range found.suspects {

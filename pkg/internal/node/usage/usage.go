@@ -2,6 +2,7 @@
 //
 // [Checker] answers it once, before devices change hands or a group is deleted. [Monitor] keeps a list of the foreign
 // users, so that their devices are not published. [Containers] stops the containers whose device nodes have gone stale.
+// [CheckUnbind], [ModuleUsers] and [ByDevice] need no ledger, and serve a change of driver and the preflight check.
 package usage
 
 import (

@@ -43,6 +43,14 @@ func link(root host.Root, address npu.Address, name string) string {
 	return host.LinkName(dir, name)
 }
 
+// DriverOf returns the name of the kernel driver that has the device right now, if any.
+func DriverOf(root host.Root, address npu.Address) string { return link(root, address, "driver") }
+
+// GroupNodeOf returns the device node of the device's IOMMU group.
+func GroupNodeOf(root host.Root, address npu.Address) string {
+	return GroupNode(link(root, address, "iommu_group"))
+}
+
 // IsBound reports whether vfio-pci has the device right now.
 func IsBound(root host.Root, address npu.Address) bool {
 	return link(root, address, "driver") == Driver
@@ -63,11 +71,13 @@ func IsReleased(root host.Root, address npu.Address) bool {
 	return false
 }
 
-// Binder moves one device at a time. Only [Binder.Settled] may be called concurrently with another method.
+// Binder moves one device at a time. Only [Binder.CheckNoPendingWrite] may be called concurrently with another method.
 type Binder struct {
 	Root host.Root
 	// Timeout is how long the kernel may take over one step.
 	Timeout time.Duration
+	// CheckNotInUse returns an error while a process would lose a device that is unbound.
+	CheckNotInUse func(host.Root, ...npu.Address) error
 
 	// writing has, by address, the file of each write that has not returned. The kernel holds an unbind
 	// for as long as the driver likes, and nothing can cancel it.
@@ -105,7 +115,7 @@ func (b *Binder) Bind(ctx context.Context, address npu.Address) error {
 	if current == Driver {
 		return nil
 	}
-	if err := CheckNotInUse(b.Root, address); err != nil {
+	if err := b.CheckNotInUse(b.Root, address); err != nil {
 		return err
 	}
 	// The override is set before the unbind, so that a driver that is loaded meanwhile cannot take the device.
@@ -128,7 +138,7 @@ func (b *Binder) Restore(ctx context.Context, address npu.Address) error {
 	}
 	bound := IsBound(b.Root, address)
 	if bound {
-		if err := CheckNotInUse(b.Root, address); err != nil {
+		if err := b.CheckNotInUse(b.Root, address); err != nil {
 			return err
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"rbln-npu-operator/pkg/internal/node/host"
+	"rbln-npu-operator/pkg/internal/node/usage"
 	"rbln-npu-operator/pkg/internal/node/vfio"
 )
 
@@ -27,7 +28,7 @@ func deafHost(t *testing.T) (binder *vfio.Binder, bus string) {
 	if err := errors.Join(append(errs, os.Symlink("../../drivers/rebellions", bus+"/devices/"+address+"/driver"))...); err != nil {
 		t.Fatal(err)
 	}
-	return &vfio.Binder{Root: host.Root(root), Timeout: 500 * time.Millisecond}, bus
+	return &vfio.Binder{Root: host.Root(root), Timeout: 500 * time.Millisecond, CheckNotInUse: usage.CheckUnbind}, bus
 }
 
 func wantError(t *testing.T, err error, part string) {

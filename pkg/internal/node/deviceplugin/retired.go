@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"rbln-npu-operator/pkg/internal/node/kubelet"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
@@ -13,7 +14,7 @@ var errRemembered = errors.New("the kubelet remembers " + rbln.Resource + " for 
 // Forgotten returns nil once the kubelet no longer counts rebellions.ai/npu as any device plugin's.
 // Until then a 1.34 kubelet would fail a pod whose limits come through DRA.
 func (p *Plugin) Forgotten() error {
-	checkpoint, err := p.readCheckpoint()
+	checkpoint, err := kubelet.ReadCheckpoint(p.SocketDir)
 	if err != nil {
 		return err
 	}
@@ -24,7 +25,7 @@ func (p *Plugin) Forgotten() error {
 }
 
 // Prune has the kubelet drop the allocations of pods that have gone, which it does as it lists pods'
-// devices. While it keeps one, it treats the resource as a device plugin's.
+// devices. While it keeps such an allocation, it treats the resource as a device plugin's.
 func (p *Plugin) Prune(ctx context.Context) {
-	_, _ = p.Kubelet.List(ctx) // a node that uses only claims must not depend on this socket
+	_, _ = p.Kubelet.List(ctx) // A node that uses only claims must not depend on this socket.
 }

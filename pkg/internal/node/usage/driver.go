@@ -1,31 +1,34 @@
-package vfio
+package usage
 
 import (
+	"context"
 	"fmt"
 	"path"
 	"slices"
 	"strings"
 
 	"rbln-npu-operator/pkg/internal/node/host"
+	"rbln-npu-operator/pkg/internal/node/smi"
+	"rbln-npu-operator/pkg/internal/node/vfio"
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
-// InUseError is the error for a device that a process on the host uses.
-type InUseError struct{ User host.User }
+// UnbindError names a process that would lose its device if the device were unbound.
+type UnbindError struct{ User host.User }
 
-func (e *InUseError) Error() string { return fmt.Sprintf("waiting for %s, which uses an NPU", e.User) }
+func (e *UnbindError) Error() string { return fmt.Sprintf("waiting for %s, which uses an NPU", e.User) }
 
-// CheckNotInUse returns an [*InUse] while a process would lose one of the devices if it were unbound. A user
+// CheckUnbind returns an [UnbindError] while a process would lose one of the devices if it were unbound. A user
 // of the rebellions driver counts for all of that driver's devices: it reaches them through a group,
 // whose members only rbln-smi knows.
-func CheckNotInUse(root host.Root, addresses ...npu.Address) error {
+func CheckUnbind(root host.Root, addresses ...npu.Address) error {
 	// Every process of the host can reach the default group, so that group's node counts only while it is open.
 	var reached, opened []npu.DeviceNode
 	var native bool
 	for _, address := range addresses {
-		switch link(root, address, "driver") {
-		case Driver:
-			if node, err := root.DeviceNode(GroupNode(link(root, address, "iommu_group"))); err == nil {
+		switch vfio.DriverOf(root, address) {
+		case vfio.Driver:
+			if node, err := root.DeviceNode(vfio.GroupNodeOf(root, address)); err == nil {
 				reached = append(reached, node)
 			}
 		case host.Module:
@@ -51,7 +54,7 @@ func CheckNotInUse(root host.Root, addresses ...npu.Address) error {
 	users, err := root.Users()
 	for _, user := range users {
 		if slices.ContainsFunc(reached, user.Uses) || slices.ContainsFunc(opened, user.Opens) {
-			return &InUseError{user}
+			return &UnbindError{user}
 		}
 	}
 	return err
@@ -74,4 +77,22 @@ func nativeNodes(root host.Root) (hostPaths []string) {
 		}
 	}
 	return hostPaths
+}
+
+// ModuleUsers names the processes that keep the module busy, for an error message. It asks both /proc and rbln-smi, and
+// ignores the failure of either.
+func ModuleUsers(ctx context.Context, root host.Root) []string {
+	var names []string
+	processes, _ := root.Users()
+	for _, process := range processes {
+		if process.HasOpen() {
+			names = append(names, process.String())
+		}
+	}
+	report, _ := smi.Client{Runner: &host.SMI{Root: root}}.Inventory(ctx)
+	for _, context := range report.Contexts {
+		names = append(names, context.String())
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
 }

@@ -1,9 +1,4 @@
-// Package links keeps the paths that the device plugin gives the kubelet.
-//
-// The kubelet replays an Allocate answer after restarts and reboots, when rblnN, rsdG and the
-// libraries' versions may all have changed. So the answer names symbolic links and device nodes
-// of our own, which the container runtime looks at each time it creates the container.
-package links
+package inject
 
 import (
 	"fmt"
@@ -16,14 +11,18 @@ import (
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
-// Links lives in the run directory, so after a reboot every link is missing rather than wrong.
+// Links keeps the paths that the device plugin gives the kubelet.
+//
+// The kubelet replays an Allocate answer after restarts and reboots, when rblnN, rsdG and the libraries' versions may
+// all have changed. So the answer names symbolic links and device nodes of our own, which the container runtime looks
+// at each time it creates the container. They are in the run directory, so after a reboot each is missing and not wrong.
 type Links struct {
 	holders, files string
 	mu             sync.Mutex
 }
 
-// New returns the links below runDir, which must have the same path on the host.
-func New(runDir string) *Links {
+// newLinks returns the links below runDir, which must have the same path on the host.
+func newLinks(runDir string) *Links {
 	return &Links{holders: filepath.Join(runDir, "devices"), files: filepath.Join(runDir, "files")}
 }
 
@@ -41,8 +40,8 @@ func (l *Links) IOMMUGroup(holder string, device npu.Device) string {
 	return l.Device(holder, device.Address) + "-iommu" + device.IOMMUGroup
 }
 
-// WriteVFIO is Write for a virtual machine, which gets no files.
-func (l *Links) WriteVFIO(holder string, devices []npu.Device) (changed bool, err error) {
+// writeVFIO is write for a virtual machine, which gets no files.
+func (l *Links) writeVFIO(holder string, devices []npu.Device) (changed bool, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	nodes := map[string]string{}
@@ -60,9 +59,9 @@ func (l *Links) File(containerPath string) string {
 	return filepath.Join(l.files, url.PathEscape(containerPath))
 }
 
-// Write gives a holder these nodes and files, and reports whether a node changed.
+// write gives a holder these nodes and files, and reports whether a node changed.
 // group is zero for devices that have none.
-func (l *Links) Write(holder string, devices []npu.Device, group npu.DeviceNode, mounts []libs.Mount) (changed bool, err error) {
+func (l *Links) write(holder string, devices []npu.Device, group npu.DeviceNode, mounts []libs.Mount) (changed bool, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	files, nodes := map[string]string{}, map[string]npu.DeviceNode{}
@@ -108,7 +107,8 @@ func point(dir string, targets map[string]string) (changed bool, err error) {
 			continue
 		}
 		if err != nil {
-			_ = os.Remove(path) // that empty directory, if it is there; otherwise the rename reports it
+			// A runtime may have made an empty directory here. If it stays, the rename reports the error.
+			_ = os.Remove(path)
 		}
 		// The next call removes this name if a crash leaves it.
 		temporary := filepath.Join(dir, ".new")
@@ -123,17 +123,17 @@ func point(dir string, targets map[string]string) (changed bool, err error) {
 	return changed, nil
 }
 
-// Remove deletes a holder's links.
-func (l *Links) Remove(holder string) error {
+// remove deletes a holder's links.
+func (l *Links) remove(holder string) error {
 	if holder != filepath.Base(holder) || !filepath.IsLocal(holder) || holder == "." {
 		return nil
 	}
 	return os.RemoveAll(filepath.Join(l.holders, holder))
 }
 
-// Holders lists those who have links.
-func (l *Links) Holders() []string {
-	entries, _ := os.ReadDir(l.holders) // no directory, no links
+// list returns the IDs of the holders that have links.
+func (l *Links) list() []string {
+	entries, _ := os.ReadDir(l.holders) // A missing directory has no links.
 	var holders []string
 	for _, entry := range entries {
 		holders = append(holders, entry.Name())
