@@ -58,9 +58,9 @@ func claimTemplate(wanted shape.Shape, name, namespace string) (*resourceapi.Res
 		return nil, err
 	}
 	if err := errors.Join(
-		tidyName("--name", &name, validation.IsDNS1123Subdomain),
-		tidyName("--namespace", &namespace, validation.IsDNS1123Label),
-		tidyName("--driver-name", &wanted.Driver, validation.IsDNS1123Subdomain),
+		trimAndValidate("--name", &name, validation.IsDNS1123Subdomain),
+		trimAndValidate("--namespace", &namespace, validation.IsDNS1123Label),
+		trimAndValidate("--driver-name", &wanted.Driver, validation.IsDNS1123Subdomain),
 	); err != nil {
 		return nil, err
 	}
@@ -71,8 +71,9 @@ func claimTemplate(wanted shape.Shape, name, namespace string) (*resourceapi.Res
 	}, nil
 }
 
-// tidyName trims a flag's value, and refuses one that the API server would. Empty means the default.
-func tidyName(flag string, value *string, check func(string) []string) error {
+// trimAndValidate trims a flag's value, and refuses a name that the API server would refuse. An empty value passes,
+// because it stands for the default.
+func trimAndValidate(flag string, value *string, check func(string) []string) error {
 	*value = strings.TrimSpace(*value)
 	if problems := check(*value); *value != "" && len(problems) > 0 {
 		return fmt.Errorf("%s %q: %s", flag, *value, problems[0])

@@ -15,8 +15,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"rbln-npu-operator/pkg/internal/inspect/bundle"
+	"rbln-npu-operator/pkg/internal/inspect/clusterinfo"
 	"rbln-npu-operator/pkg/internal/inspect/doctor"
-	"rbln-npu-operator/pkg/internal/inspect/survey"
 	"rbln-npu-operator/pkg/internal/prose"
 	"rbln-npu-operator/pkg/internal/version"
 )
@@ -32,7 +32,8 @@ func newDoctorCommand(cluster *genericclioptions.ConfigFlags) *cobra.Command {
 		Example: "  kubectl rbln doctor\n  kubectl rbln doctor --bundle report.tar.gz",
 	}
 	output := addFormatFlag(command)
-	file := command.Flags().String("bundle", "", "Also save resources, events and logs for a bug report, without secrets, in this `file`")
+	file := command.Flags().String("bundle", "",
+		"Also save resources, events and logs for a bug report, without secrets, in this `file`")
 	command.Flags().Lookup("bundle").NoOptDefVal = defaultBundle
 	// A flag whose value is optional takes it only after "=", so "--bundle FILE" arrives as an argument.
 	command.Args = func(command *cobra.Command, args []string) error {
@@ -50,7 +51,8 @@ func newDoctorCommand(cluster *genericclioptions.ConfigFlags) *cobra.Command {
 			return err
 		}
 		report := source.Report
-		if err := output.print(out, report, func() string { return report.Text(printers.AllowsColorOutput(out), output.wide()) }); err != nil {
+		text := func() string { return report.Text(printers.AllowsColorOutput(out), output.wide()) }
+		if err := output.print(out, report, text); err != nil {
 			return err
 		}
 		if *file != "" {
@@ -61,10 +63,11 @@ func newDoctorCommand(cluster *genericclioptions.ConfigFlags) *cobra.Command {
 			if err := os.WriteFile(*file, packed.Bytes(), 0o600); err != nil {
 				return fmt.Errorf("save the bundle: %w", err)
 			}
-			command.PrintErrf("Saved %s. It names your nodes, namespaces and claims, so look through it before you share it.\n", *file)
+			command.PrintErrf("Saved %s. It names your nodes, namespaces and claims, so look through it before you share it.\n",
+				*file)
 		}
 		if report.Faults > 0 {
-			command.SilenceErrors = true // the report has said it
+			command.SilenceErrors = true // The report already gives the number of faults.
 			return fmt.Errorf("found %s", prose.Count(report.Faults, "fault"))
 		}
 		return nil
@@ -72,6 +75,7 @@ func newDoctorCommand(cluster *genericclioptions.ConfigFlags) *cobra.Command {
 	return command
 }
 
+// examine reads the cluster and runs the checks. The result holds the report, and all that a bundle needs.
 func examine(ctx context.Context, cluster *genericclioptions.ConfigFlags) (source bundle.Source, err error) {
 	config, err := restConfig(cluster)
 	if err != nil {
@@ -85,10 +89,11 @@ func examine(ctx context.Context, cluster *genericclioptions.ConfigFlags) (sourc
 	if err != nil {
 		return source, fmt.Errorf("reach the cluster: %w", err)
 	}
-	if source.Reader, err = newReader(cluster, 0); err != nil {
+	source.Reader, err = newReader(cluster, 0)
+	if err != nil {
 		return source, err
 	}
-	source.Install = survey.Read(ctx, source.Reader)
+	source.Install = clusterinfo.Read(ctx, source.Reader)
 	source.Install.ServerVersion = server.GitVersion
 	source.Report = doctor.Examine(source.Install, version.Version, time.Now())
 	source.Logs = func(ctx context.Context, pod *corev1.Pod, options *corev1.PodLogOptions) (io.ReadCloser, error) {

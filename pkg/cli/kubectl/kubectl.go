@@ -27,8 +27,8 @@ func Main() int {
 	return 0
 }
 
-// arguments makes the program its own completion helper. To complete a plugin's command line, kubectl
-// runs kubectl_complete-rbln, which can thus be a link to kubectl-rbln.
+// arguments returns the arguments for cobra. To complete a plugin's command line, kubectl runs kubectl_complete-rbln.
+// Under that name the program answers with completions, so the helper can be a link to kubectl-rbln.
 func arguments(argv []string) []string {
 	if filepath.Base(argv[0]) == "kubectl_complete-rbln" {
 		return append([]string{cobra.ShellCompRequestCmd}, argv[1:]...)

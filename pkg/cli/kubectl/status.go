@@ -19,8 +19,10 @@ func newStatusCommand(cluster *genericclioptions.ConfigFlags) *cobra.Command {
 		Short: "Draw each node's chips: free, held, faulty or withheld",
 		Long: "Draw each node's cards and chips. SHAPE is the largest aligned block that is free.\n" +
 			"Nodes that need attention come first. With a node's name, show who holds each of its chips.",
-		Example: "  kubectl rbln status\n  kubectl rbln status -l rebellions.ai/npu.product=RBLN-CA25 --all\n  kubectl rbln status node-1",
-		Args:    cobra.MaximumNArgs(1),
+		Example: "  kubectl rbln status\n" +
+			"  kubectl rbln status -l rebellions.ai/npu.product=RBLN-CA25 --all\n" +
+			"  kubectl rbln status node-1",
+		Args: cobra.MaximumNArgs(1),
 		ValidArgsFunction: func(command *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
 			if len(args) > 0 {
 				return nil, cobra.ShellCompDirectiveNoFileComp

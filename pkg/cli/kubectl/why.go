@@ -18,7 +18,8 @@ func newWhyCommand(cluster *genericclioptions.ConfigFlags) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "why POD",
 		Short: "Say why a pod waits for NPUs, and what to do",
-		Long: "Say why a pod waits for NPUs, and what to do. The answer is about the node that comes nearest to taking the pod.\n" +
+		Long: "Say why a pod waits for NPUs, and what to do. " +
+			"The answer is about the node that comes nearest to taking the pod.\n" +
 			"This changes nothing in the cluster, and lists whatever you may not read. -o wide adds the scheduler's own message.",
 		Example: "  kubectl rbln why serve -n team-a\n  kubectl rbln why serve -o json",
 		Args: func(_ *cobra.Command, args []string) error {
@@ -49,10 +50,13 @@ func newWhyCommand(cluster *genericclioptions.ConfigFlags) *cobra.Command {
 	return command
 }
 
-// podName also takes what `kubectl get pods -o name` prints.
+// podName returns the pod's name from an argument, which may also have the form pod/NAME that `kubectl get pods -o
+// name` prints.
 func podName(argument string) string {
 	argument = strings.ToLower(strings.TrimSpace(argument))
-	if kind, name, found := strings.Cut(argument, "/"); found && (kind == "pod" || kind == "pods" || kind == "po") {
+	kind, name, found := strings.Cut(argument, "/")
+	isPodKind := kind == "pod" || kind == "pods" || kind == "po"
+	if found && isPodKind {
 		return name
 	}
 	return argument
@@ -66,7 +70,8 @@ func completePods(cluster *genericclioptions.ConfigFlags) cobra.CompletionFunc {
 		}
 		pods := &metav1.PartialObjectMetadataList{}
 		pods.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("PodList"))
-		if reader, err := newReader(cluster, completionTimeout); err == nil && reader.List(command.Context(), pods, client.InNamespace(namespace)) == nil {
+		reader, err := newReader(cluster, completionTimeout)
+		if err == nil && reader.List(command.Context(), pods, client.InNamespace(namespace)) == nil {
 			for _, pod := range pods.Items {
 				names = append(names, pod.Name)
 			}

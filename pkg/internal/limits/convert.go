@@ -16,9 +16,9 @@ import (
 // maxNPUs is the most devices that a node can offer.
 const maxNPUs = resourcev1.ResourceSliceMaxDevices
 
-// Totals returns the NPUs that Kubernetes counts for a pod's stated limits: those of the containers that run
-// together, or those of an init container and the sidecars before it, whichever is more. A total that no node
-// has is cut to one more than the most, so that sums of totals cannot overflow.
+// Totals returns the NPUs that Kubernetes counts for a pod's stated limits: the sum over the containers that run
+// together, or the sum over an init container and the sidecars before it, whichever is more. A total above maxNPUs is
+// cut to maxNPUs+1, so that sums of totals cannot overflow.
 func Totals(pod *corev1.Pod) map[corev1.ResourceName]int64 {
 	totals := map[corev1.ResourceName]int64{}
 	for name, quantity := range resourcehelper.PodLimits(pod, resourcehelper.PodResourcesOptions{ExcludeOverhead: true}) {
@@ -39,7 +39,8 @@ func Convert(pod *corev1.Pod, placement Placement, keepAsZero []corev1.ResourceN
 	stated, totals := Stated(pod), Totals(pod)
 	for name, total := range totals {
 		if total > maxNPUs {
-			return fmt.Errorf("the pod asks for too many of %s, since no node has more than %d: spread the work over several pods", name, maxNPUs)
+			return fmt.Errorf("the pod asks for too many of %s, since no node has more than %d: "+
+				"spread the work over several pods", name, maxNPUs)
 		}
 	}
 	if len(stated) == 0 {
@@ -62,7 +63,7 @@ func Convert(pod *corev1.Pod, placement Placement, keepAsZero []corev1.ResourceN
 	return nil
 }
 
-// addClaims gives a pod all its NPUs of one resource. That takes several claims if there are too many for one.
+// addClaims gives a pod all its NPUs of one resource. It adds several claims if the NPUs exceed shape.MaxNPUs.
 func addClaims(pod *corev1.Pod, all Template) {
 	shares := divide(pod, all.Resource, all.NPUs)
 	for first := 0; first < all.NPUs; first += shape.MaxNPUs {
@@ -71,7 +72,9 @@ func addClaims(pod *corev1.Pod, all Template) {
 		if first > 0 {
 			name += fmt.Sprint("-from-", first)
 		}
-		pod.Spec.ResourceClaims = append(pod.Spec.ResourceClaims, corev1.PodResourceClaim{Name: name, ResourceClaimTemplateName: new(template.Name())})
+		pod.Spec.ResourceClaims = append(pod.Spec.ResourceClaims, corev1.PodResourceClaim{
+			Name: name, ResourceClaimTemplateName: new(template.Name()),
+		})
 
 		for _, share := range shares {
 			var references []corev1.ResourceClaim
@@ -88,7 +91,7 @@ func addClaims(pod *corev1.Pod, all Template) {
 	}
 }
 
-// Restore undoes Convert. A pod that was copied from a converted one can then be admitted like its original.
+// Restore undoes Convert. A copy of a converted pod can then be admitted like the original.
 func Restore(pod *corev1.Pod) error {
 	converted := Converted(pod)
 	if len(converted) == 0 {
@@ -97,7 +100,8 @@ func Restore(pod *corev1.Pod) error {
 	for _, limit := range converted {
 		container := containerNamed(pod, limit.Container)
 		if stated := npusOf(container, limit.Resource); stated != 0 && stated != limit.NPUs {
-			return fmt.Errorf("container %s has a limit of %d for %s, and also a claim %s* that was made from a limit of %d: remove one of them",
+			return fmt.Errorf("container %s has a limit of %d for %s, and also a claim %s* that was made from a limit of %d: "+
+				"remove one of them",
 				limit.Container, stated, limit.Resource, TemplatePrefix, limit.NPUs)
 		}
 		setLimit(container, limit.Resource, limit.NPUs)
@@ -105,15 +109,19 @@ func Restore(pod *corev1.Pod) error {
 	templates := templatesOf(pod)
 	isOurs := func(name string) bool { return templates[name] != Template{} }
 	for _, container := range containersOf(pod) {
-		container.Resources.Claims = slices.DeleteFunc(container.Resources.Claims, func(c corev1.ResourceClaim) bool { return isOurs(c.Name) })
+		container.Resources.Claims = slices.DeleteFunc(container.Resources.Claims, func(c corev1.ResourceClaim) bool {
+			return isOurs(c.Name)
+		})
 	}
-	pod.Spec.ResourceClaims = slices.DeleteFunc(pod.Spec.ResourceClaims, func(c corev1.PodResourceClaim) bool { return isOurs(c.Name) })
+	pod.Spec.ResourceClaims = slices.DeleteFunc(pod.Spec.ResourceClaims, func(c corev1.PodResourceClaim) bool {
+		return isOurs(c.Name)
+	})
 	delete(pod.Annotations, Annotation)
 	return nil
 }
 
-// KeepConverted is for an update that brings a converted pod's limits back, as a second `kubectl apply` does.
-// It takes them out again. A limit with another value stays, so that the API server refuses the change.
+// KeepConverted removes the limits that an update brings back to a converted pod, as a second `kubectl apply` does. A
+// limit with another value stays, so that the API server refuses the change.
 func KeepConverted(pod, stored *corev1.Pod) {
 	templates := templatesOf(stored)
 	for _, limit := range Converted(stored) {
@@ -126,7 +134,8 @@ func KeepConverted(pod, stored *corev1.Pod) {
 		} else {
 			removeLimit(container, limit.Resource)
 		}
-		// An apply replaces the whole list if the container has claims of its own.
+		// An apply replaces the whole list of claims if the container has claims of its own, so the references that
+		// Convert added have to be put back.
 		for _, reference := range before.Resources.Claims {
 			if _, ours := templates[reference.Name]; ours && !slices.Contains(container.Resources.Claims, reference) {
 				container.Resources.Claims = append(container.Resources.Claims, reference)

@@ -16,7 +16,8 @@ import (
 )
 
 const (
-	// Annotation marks a converted pod, and tells people what its limits were. Its claims have it too.
+	// Annotation marks a converted pod, and tells people what the pod's limits were. The pod's claims have the
+	// annotation too.
 	Annotation = rbln.Prefix + "npu.limits"
 	// PlacementAnnotation is where a pod's author chooses a Placement.
 	PlacementAnnotation = rbln.Prefix + "npu.placement"
@@ -61,9 +62,13 @@ func Converted(pod *corev1.Pod) (all []Limit) {
 	for _, container := range containersOf(pod) {
 		npus := map[corev1.ResourceName]int64{}
 		for _, reference := range container.Resources.Claims {
-			if template, ours := templates[reference.Name]; ours && reference.Request == "" {
+			template, ours := templates[reference.Name]
+			if !ours {
+				continue
+			}
+			if reference.Request == "" { // The container uses the whole claim.
 				npus[template.Resource] += int64(template.NPUs)
-			} else if ours {
+			} else {
 				npus[template.Resource]++
 			}
 		}
@@ -96,7 +101,7 @@ func Stated(pod *corev1.Pod) (all []Limit) {
 	return all
 }
 
-// Describe words limits as the Annotation does, such as "serve: rebellions.ai/npu=4".
+// Describe formats limits as the Annotation has them, such as "serve: rebellions.ai/npu=4".
 func Describe(all []Limit) string {
 	parts := make([]string, len(all))
 	for i, limit := range all {
@@ -105,15 +110,16 @@ func Describe(all []Limit) string {
 	return strings.Join(parts, ", ")
 }
 
-// Valid reports whether the API server would accept a pod's NPU limits. A pod with invalid ones must stay as it
-// is, so that its author gets the API server's own message.
+// Valid reports whether the API server would accept a pod's NPU limits. A pod with invalid limits must not be
+// converted, so that its author gets the API server's own message.
 func Valid(pod *corev1.Pod) bool {
 	for _, container := range containersOf(pod) {
 		for _, resource := range Resources {
 			limit := container.Resources.Limits[resource]
 			request, requested := container.Resources.Requests[resource]
 			whole := limit.Sign() >= 0 && limit.CmpInt64(limit.Value()) == 0
-			if !whole || (requested && !request.Equal(limit)) {
+			requestDiffers := requested && !request.Equal(limit)
+			if !whole || requestDiffers {
 				return false
 			}
 		}

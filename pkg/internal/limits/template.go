@@ -51,7 +51,8 @@ func TemplateOf(claim corev1.PodResourceClaim) (Template, bool) {
 	return TemplateNamed(ptr.Deref(claim.ResourceClaimTemplateName, ""))
 }
 
-// Name is such as rbln-limits-npu-4 or rbln-limits-atom-2-any. Pods store it, so its meaning must never change.
+// Name returns a name such as rbln-limits-npu-4 or rbln-limits-atom-2-any. Pods store the name, so its meaning must
+// never change.
 func (t Template) Name() string {
 	resource := strings.ToLower(strings.TrimPrefix(string(t.Resource), rbln.Prefix))
 	name := fmt.Sprintf("%s%s-%d", TemplatePrefix, resource, t.NPUs)

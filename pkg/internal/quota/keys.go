@@ -26,7 +26,7 @@ func resourceKey(resource corev1.ResourceName) corev1.ResourceName {
 	return corev1.DefaultResourceRequestsPrefix + resource
 }
 
-// device is what one route hands out.
+// device describes the kind of device that a route gives to a pod.
 type device struct {
 	quarters int64
 	// wholeChip is false for virtual functions, and for devices that go to virtual machines.
@@ -54,8 +54,8 @@ func deviceOfClass(class, driver string) device {
 	return device{}
 }
 
-// deviceOfResource returns the zero device for a resource that is not an NPU. A virtual machine's
-// function counts as a chip, because its resource's name does not tell how many the chip has.
+// deviceOfResource returns the zero device for a resource that is not an NPU. A virtual function for a virtual machine
+// counts as a whole chip, because its resource name does not tell how many functions the chip has.
 func deviceOfResource(resource corev1.ResourceName) device {
 	switch {
 	case rbln.IsChipResource(string(resource)):
@@ -68,19 +68,21 @@ func deviceOfResource(resource corev1.ResourceName) device {
 	return device{}
 }
 
-// ClassResource returns the name under which a pod's limits ask for a DeviceClass. Kubernetes gives every class one from 1.36.
+// ClassResource returns the name under which a pod's limits ask for a DeviceClass. From Kubernetes 1.36, every class
+// has such a name.
 func ClassResource(class string) string { return resourcev1.ResourceDeviceClassPrefix + class }
 
-// MayBeNPU reports whether a name in a pod's limits is that of an NPU, or that of any DeviceClass.
+// MayBeNPU reports whether a name in a pod's limits stands for an NPU or for any DeviceClass.
 func MayBeNPU(resource string) bool {
 	return rbln.IsResource(resource) || strings.HasPrefix(resource, resourcev1.ResourceDeviceClassPrefix)
 }
 
-// Keys returns, in order, those of a quota's keys that this package enforces.
+// Keys returns, in sorted order, the keys of a quota that this package enforces.
 func Keys(quota *corev1.ResourceQuota, driver string) (keys []corev1.ResourceName) {
 	for key := range quota.Spec.Hard {
 		resource, isRequest := strings.CutPrefix(string(key), corev1.DefaultResourceRequestsPrefix)
-		if key == ClassKey(driver) || (isRequest && slices.Contains(limits.Resources, corev1.ResourceName(resource))) {
+		isNPURequest := isRequest && slices.Contains(limits.Resources, corev1.ResourceName(resource))
+		if key == ClassKey(driver) || isNPURequest {
 			keys = append(keys, key)
 		}
 	}
@@ -88,5 +90,5 @@ func Keys(quota *corev1.ResourceQuota, driver string) (keys []corev1.ResourceNam
 	return keys
 }
 
-// maxCount is what one request can be allocated. Kubernetes charges as much for allocationMode All.
+// maxCount is the most devices that one request can be allocated. Kubernetes charges this many for allocationMode All.
 const maxCount = resourcev1.AllocationResultsMaxSize

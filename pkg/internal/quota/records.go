@@ -39,12 +39,14 @@ type PodClaim struct {
 // Claim is what a quota needs to know of a ResourceClaim.
 type Claim struct {
 	Name string `json:"name"`
-	// Owner is the pod for which the claim was made, and NameInPod its PodClaim. A tenant can forge both.
+	// Owner is the pod for which the claim was made, and NameInPod is the name of that pod's PodClaim. A tenant can
+	// forge both.
 	Owner     types.UID `json:"owner,omitempty"`
 	NameInPod string    `json:"nameInPod,omitempty"`
 	// ForLimits says that a scheduler is known to have made the claim for its owner's limits.
 	ForLimits bool `json:"forLimits,omitempty"`
-	// Abandoned says that the claim was made for a pod that no longer counts. It counts only if another pod uses it.
+	// Abandoned says that the claim was made for a pod that no longer counts. The claim counts only if another pod uses
+	// it.
 	Abandoned bool      `json:"-"`
 	Requests  []Request `json:"requests,omitempty"`
 }
@@ -52,13 +54,13 @@ type Claim struct {
 // Request lists alternatives, of which the scheduler allocates one.
 type Request []Devices
 
-// Devices are so many devices of one DeviceClass.
+// Devices is a number of devices of one DeviceClass.
 type Devices struct {
 	Class string `json:"class"`
 	Count int64  `json:"count"`
 }
 
-// PodOf reads a pod.
+// PodOf returns the record of a pod.
 func PodOf(pod *corev1.Pod) Pod {
 	record := Pod{UID: pod.UID, Traits: traitsOf(pod), Limits: map[corev1.ResourceName]int64{}}
 	for name, quantity := range resourcehelper.PodLimits(pod, resourcehelper.PodResourcesOptions{ExcludeOverhead: true}) {
@@ -90,7 +92,8 @@ func (p Pod) Owns(claim Claim) bool {
 	return claim.Name == p.LimitsClaim || slices.ContainsFunc(p.Claims, named)
 }
 
-// ClaimOf reads a claim. It leaves out the requests for other drivers' devices, and those with admin access, which hold nothing.
+// ClaimOf returns the record of a claim. It leaves out requests for other drivers' devices, and requests with admin
+// access, which hold no device.
 func ClaimOf(claim *resourcev1.ResourceClaim, driver string) Claim {
 	record := Claim{Name: claim.Name}
 	if owner := metav1.GetControllerOfNoCopy(claim); owner != nil && owner.Kind == "Pod" {
@@ -115,7 +118,8 @@ func ClaimOf(claim *resourcev1.ResourceClaim, driver string) Claim {
 	return record
 }
 
-// add merges the requests that leave no choice, so that a shape's record is as short as that of a plain count.
+// add appends a request to the claim. It merges requests of the same class that have a single alternative, so that the
+// record of a shape is as short as the record of a plain count.
 func (c *Claim) add(request Request) {
 	if len(request) == 0 {
 		return

@@ -34,11 +34,14 @@ func affinityTerms(affinity *corev1.Affinity) (terms []corev1.PodAffinityTerm) {
 			terms = append(terms, weighted.PodAffinityTerm)
 		}
 	}
-	if affinity != nil && affinity.PodAffinity != nil {
-		add(affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution, affinity.PodAffinity.PreferredDuringSchedulingIgnoredDuringExecution)
+	if affinity == nil {
+		return nil
 	}
-	if affinity != nil && affinity.PodAntiAffinity != nil {
-		add(affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution, affinity.PodAntiAffinity.PreferredDuringSchedulingIgnoredDuringExecution)
+	if a := affinity.PodAffinity; a != nil {
+		add(a.RequiredDuringSchedulingIgnoredDuringExecution, a.PreferredDuringSchedulingIgnoredDuringExecution)
+	}
+	if a := affinity.PodAntiAffinity; a != nil {
+		add(a.RequiredDuringSchedulingIgnoredDuringExecution, a.PreferredDuringSchedulingIgnoredDuringExecution)
 	}
 	return terms
 }
@@ -56,7 +59,7 @@ func scopesOf(quota *corev1.ResourceQuota) (scopes []corev1.ScopedResourceSelect
 	return scopes
 }
 
-// meetAll follows the rules of Kubernetes' own quota for pods.
+// meetAll reports whether a pod with these traits is in all the scopes, by the rules of Kubernetes' own quota for pods.
 func (t Traits) meetAll(scopes []corev1.ScopedResourceSelectorRequirement) bool {
 	for _, scope := range scopes {
 		if !t.meet(scope) {

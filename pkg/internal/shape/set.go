@@ -13,7 +13,7 @@ import (
 // MaxNPUs is the most devices that Kubernetes allocates to one claim.
 const MaxNPUs = resourceapi.AllocationResultsMaxSize
 
-// The two alternatives of a request that prefers to be near the set's other blocks.
+// These name the two alternatives of a request that prefers to be near the set's other blocks.
 const (
 	near = "near"
 	far  = "far"
@@ -56,8 +56,8 @@ func SmallestBlocks(npus int) []int {
 // Request names the request for one NPU of a set. The NPUs are numbered from 0, block after block.
 func Request(index int) string { return fmt.Sprintf("npu-%d", index) }
 
-// Claim has one request for each place in each block. With a count, the scheduler would try every ordering
-// of the free chips before it gave up on a node. Here each request has only one candidate in a block.
+// Claim returns a claim with one request for each place in each block, so that each request has only one candidate in a
+// block. With a count instead, the scheduler would try every ordering of the free chips before it gave up on a node.
 func (s Set) Claim() resourceapi.DeviceClaim {
 	var claim resourceapi.DeviceClaim
 	var firstRequests []int
@@ -68,7 +68,8 @@ func (s Set) Claim() resourceapi.DeviceClaim {
 			name := Request(len(claim.Requests))
 			members = append(members, name)
 			claim.Requests = append(claim.Requests, resourceapi.DeviceRequest{
-				Name: name, Exactly: &resourceapi.ExactDeviceRequest{DeviceClassName: s.Class, Selectors: s.selectors(size, place)},
+				Name:    name,
+				Exactly: &resourceapi.ExactDeviceRequest{DeviceClassName: s.Class, Selectors: s.selectors(size, place)},
 			})
 		}
 		if len(s.Blocks) == 1 {
@@ -84,9 +85,9 @@ func (s Set) Claim() resourceapi.DeviceClaim {
 	return claim
 }
 
-// preferTogether gives the first request of each block two alternatives. The near ones must all be in one
-// block of the next larger size, and the far ones may be anywhere. A hard constraint would not do: a node
-// with 12 chips has no block of 16.
+// preferTogether gives the first request of each block two alternatives. The "near" alternatives must all be in one
+// block of the next larger size, and the "far" alternatives may be anywhere. A hard constraint would not do, because a
+// node with 12 chips has no block of 16.
 func (s Set) preferTogether(claim *resourceapi.DeviceClaim, firstRequests []int) {
 	var allNear []string
 	for i, index := range firstRequests {
@@ -98,30 +99,35 @@ func (s Set) preferTogether(claim *resourceapi.DeviceClaim, firstRequests []int)
 		request.Exactly = nil
 		allNear = append(allNear, request.Name+"/"+near)
 		if i > 0 {
-			// No two chips have one position, so this forbids a far block beside a near first block.
-			// The scheduler therefore tries every enclosing block before it settles for far ones.
+			// No two chips have the same position, so this constraint forbids a far block beside a near first block.
+			// The scheduler therefore tries every enclosing block before it settles for the far alternatives.
 			claim.Constraints = append(claim.Constraints, s.sameValue("position", allNear[0], request.Name+"/"+far))
 		}
 	}
-	enclosing := npu.BlockSizes[slices.IndexFunc(npu.BlockSizes[:], func(size int) bool { return size >= len(claim.Requests) })]
+	holdsAll := func(size int) bool { return size >= len(claim.Requests) }
+	enclosing := npu.BlockSizes[slices.IndexFunc(npu.BlockSizes[:], holdsAll)]
 	claim.Constraints = append(claim.Constraints, s.sameValue(blockAttribute(enclosing), allNear...))
 }
 
 func blockAttribute(size int) string { return fmt.Sprintf("block%d", size) }
 
 func (s Set) sameValue(attribute string, requests ...string) resourceapi.DeviceConstraint {
-	return resourceapi.DeviceConstraint{Requests: requests, MatchAttribute: new(resourceapi.FullyQualifiedName(s.Driver + "/" + attribute))}
+	return resourceapi.DeviceConstraint{
+		Requests: requests, MatchAttribute: new(resourceapi.FullyQualifiedName(s.Driver + "/" + attribute)),
+	}
 }
 
-// selectors match the chips that have one place in their blocks of that size. The scheduler keeps only ten
-// compiled expressions, so a large claim names a place by its run of four and by the chip within that run.
+// selectors returns the selectors for the chips that have the given place in their blocks of the given size. The
+// scheduler keeps only ten compiled expressions, so a large claim names a place with two expressions that many requests
+// share: the run of four chips, and the chip within that run.
 func (s Set) selectors(size, place int) (selectors []resourceapi.DeviceSelector) {
 	attributes := fmt.Sprintf("device.attributes[%q]", s.Driver)
 	add := func(expression string) {
 		selectors = append(selectors, resourceapi.DeviceSelector{CEL: &resourceapi.CELDeviceSelector{Expression: expression}})
 	}
 	period := size
-	if size > 8 || (size == 8 && len(s.Blocks) > 1) {
+	eightAmongOthers := size == 8 && len(s.Blocks) > 1
+	if size > 8 || eightAmongOthers {
 		add(fmt.Sprintf("%s.position %% %d / 4 == %d", attributes, size, place/4))
 		period = 4
 	}

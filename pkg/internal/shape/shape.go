@@ -24,15 +24,17 @@ type Shape struct {
 	Driver string
 }
 
-// productPattern keeps a product fit for an object's name and a CEL string.
+// productPattern accepts only product names that are safe in an object's name and in a CEL string.
 var productPattern = regexp.MustCompile(`^RBLN-[A-Z0-9]{1,32}$`)
 
-// Normal returns the shape as devices' attributes spell it, or says why no node could have it.
+// Normal returns the shape with its product and family spelled as in devices' attributes. It returns an error if no
+// node could have the shape.
 func (s Shape) Normal() (Shape, error) {
 	s.Product, s.Family = strings.ToUpper(strings.TrimSpace(s.Product)), strings.ToLower(strings.TrimSpace(s.Family))
 	switch {
 	case s.NPUs != 1 && !slices.Contains(npu.BlockSizes[:], s.NPUs):
-		return s, fmt.Errorf("a shape has 1, 2, 4, 8, 16 or 32 NPUs, not %d: take the next larger one, or write a claim with a plain count", s.NPUs)
+		return s, fmt.Errorf("a shape has 1, 2, 4, 8, 16 or 32 NPUs, not %d: "+
+			"take the next larger one, or write a claim with a plain count", s.NPUs)
 	case s.Product != "" && s.Family != "":
 		return s, errors.New("a product already has a family: give one of the two")
 	case s.Product != "" && !productPattern.MatchString(s.Product):
@@ -48,7 +50,8 @@ func (s Shape) Name() string {
 	return strings.TrimSuffix(fmt.Sprintf("npu-%d-%s", s.NPUs, strings.ToLower(s.Product+s.Family)), "-")
 }
 
-// Claim asks for a normal shape. Its requests are on the driver's own DeviceClass, whatever the product or family.
+// Claim returns the claim for a shape that Normal has returned. The requests name the driver's own DeviceClass,
+// whatever the product or family.
 func (s Shape) Claim() resourceapi.DeviceClaim {
 	driver := cmp.Or(s.Driver, rbln.DRADriver)
 	return Set{Blocks: []int{s.NPUs}, Driver: driver, Class: driver, Product: s.Product, Family: s.Family}.Claim()

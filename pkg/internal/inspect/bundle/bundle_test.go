@@ -18,18 +18,18 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/inspect/clusterinfo"
+	"rbln-npu-operator/pkg/internal/inspect/clusterinfo/clusterinfotest"
 	"rbln-npu-operator/pkg/internal/inspect/doctor"
-	"rbln-npu-operator/pkg/internal/inspect/survey"
-	"rbln-npu-operator/pkg/internal/inspect/survey/surveytest"
 )
 
-func unpacked(t *testing.T, c *surveytest.Cluster, log func(pod string) (string, error)) map[string]string {
+func unpacked(t *testing.T, c *clusterinfotest.Cluster, log func(pod string) (string, error)) map[string]string {
 	t.Helper()
 	source := Source{Reader: c.Reader(), Logs: func(_ context.Context, pod *corev1.Pod, _ *corev1.PodLogOptions) (io.ReadCloser, error) {
 		text, err := log(pod.Name)
 		return io.NopCloser(strings.NewReader(text)), err
 	}}
-	source.Install = survey.Read(t.Context(), source.Reader)
+	source.Install = clusterinfo.Read(t.Context(), source.Reader)
 	source.Report = doctor.Examine(source.Install, "dev", time.Now())
 	var packed bytes.Buffer
 	if err := source.Write(t.Context(), &packed); err != nil {
@@ -54,15 +54,15 @@ func unpacked(t *testing.T, c *surveytest.Cluster, log func(pod string) (string,
 }
 
 func TestPlantedSecretsStayOut(t *testing.T) {
-	c := surveytest.New()
+	c := clusterinfotest.New()
 	n := c.AddNode("n", v1alpha1.APIDRA, 4)
 	env := []corev1.EnvVar{{Name: "LICENSE", Value: `PLANTED"env`}, {Name: "OTLP_ENDPOINT", Value: "https://collector/PLANTED-path"}}
 	annotations := map[string]string{"kubectl.kubernetes.io/last-applied-configuration": "PLANTED-applied", "vault/key": "PLANTED-annotation", "rebellions.ai/driver-id": "kept-id"}
 	c.Policy.Annotations, c.Policy.Spec.PodDefaults.Annotations, c.Policy.Spec.Agent.Env = annotations, annotations, env
 	c.Policy.Spec.DevicePlugin.OTLPEndpoint = env[1].Value
 	c.Agents.Spec.Template.Spec.Containers[0].Env = env
-	n.Object.Annotations = annotations
-	n.Object.Status.Images = []corev1.ContainerImage{{Names: []string{"PLANTED-image"}}}
+	n.KubeNode.Annotations = annotations
+	n.KubeNode.Status.Images = []corev1.ContainerImage{{Names: []string{"PLANTED-image"}}}
 	n.Agent.Status.ContainerStatuses[0].RestartCount = 1
 	n.Agent.Spec.Containers = []corev1.Container{
 		{Command: []string{"/usr/bin/rbln-node"}, Image: "npu:v1@sha256:12ab34", Env: append(env, corev1.EnvVar{Name: "CDI_ROOT", Value: "/var/run/cdi"})},
@@ -77,7 +77,7 @@ func TestPlantedSecretsStayOut(t *testing.T) {
 	claim.Status.Allocation.Devices.Config = []resourcev1.DeviceAllocationConfiguration{{DeviceConfiguration: opaque}}
 	claim.Status.Devices = []resourcev1.AllocatedDeviceStatus{{Data: &opaque.Opaque.Parameters}}
 	named := func(name string) metav1.ObjectMeta {
-		return metav1.ObjectMeta{Namespace: surveytest.Namespace, Name: name}
+		return metav1.ObjectMeta{Namespace: clusterinfotest.Namespace, Name: name}
 	}
 	c.Others = append(c.Others,
 		&resourcev1.ResourceClaimTemplate{ObjectMeta: named("t"), Spec: resourcev1.ResourceClaimTemplateSpec{ObjectMeta: metav1.ObjectMeta{Annotations: annotations}, Spec: claim.Spec}},
@@ -85,9 +85,9 @@ func TestPlantedSecretsStayOut(t *testing.T) {
 			Registry: "me:PLANTED@registry.example.com", Annotations: annotations, Env: []corev1.EnvVar{{Name: "DRIVER_ID", Value: "PLANTED-own-name"}},
 		}},
 		&corev1.Secret{ObjectMeta: named("PLANTED-secret")}, &corev1.ConfigMap{ObjectMeta: named("PLANTED-map")}, &corev1.Pod{ObjectMeta: named("PLANTED-pod")},
-		&corev1.Event{ObjectMeta: named("ours"), InvolvedObject: corev1.ObjectReference{Namespace: surveytest.Namespace, Name: n.Agent.Name}, Message: "pull me:PLANTED@registry:5000 failed"},
+		&corev1.Event{ObjectMeta: named("ours"), InvolvedObject: corev1.ObjectReference{Namespace: clusterinfotest.Namespace, Name: n.Agent.Name}, Message: "pull me:PLANTED@registry:5000 failed"},
 		&corev1.Event{ObjectMeta: named("node"), InvolvedObject: corev1.ObjectReference{Kind: "Node", Name: "n"}, Message: "rebooted"},
-		&corev1.Event{ObjectMeta: named("other"), InvolvedObject: corev1.ObjectReference{Namespace: surveytest.Namespace, Name: "db"}, Message: "PLANTED-event"},
+		&corev1.Event{ObjectMeta: named("other"), InvolvedObject: corev1.ObjectReference{Namespace: clusterinfotest.Namespace, Name: "db"}, Message: "PLANTED-event"},
 	)
 	files := unpacked(t, c, func(string) (string, error) {
 		return "started\n+ echo PLANTED\"env\n{\"v\":\"PLANTED\\\"env\",\"token\":\"PLANTED\"}\nAuthorization: Bearer PLANTED.jwt\npassword=PLANTED \x1b[2J\n", nil
@@ -119,7 +119,7 @@ func TestPlantedSecretsStayOut(t *testing.T) {
 }
 
 func TestLogsAreLimited(t *testing.T) {
-	c := surveytest.New()
+	c := clusterinfotest.New()
 	for i := range 60 {
 		c.AddNode(fmt.Sprintf("n%02d", i), v1alpha1.APIDRA, 1)
 	}
@@ -142,7 +142,7 @@ func TestLogsAreLimited(t *testing.T) {
 }
 
 func TestTenantCrowdsNothingOut(t *testing.T) {
-	c := surveytest.New()
+	c := clusterinfotest.New()
 	c.AddNode("n", v1alpha1.APIDRA, 4)
 	c.AddLookalikes("a-team", "n")
 	addEvent := func(namespace, name string, second int64) {

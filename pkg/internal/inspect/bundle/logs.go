@@ -26,7 +26,8 @@ const (
 	logTimeout = 15 * time.Second
 )
 
-// logs reads the logs of the controller, then of the nodes that have findings, then of the rest.
+// logs reads the logs of at most maxPods pods: first the controller's, then the pods on nodes that have findings, then
+// the other pods.
 func (s Source) logs(ctx context.Context) (files map[string]string, omitted []string) {
 	ranks := map[string]int{}
 	for i, node := range s.Report.NodeNames() {
@@ -38,9 +39,12 @@ func (s Source) logs(ctx context.Context) (files map[string]string, omitted []st
 		}
 		return cmp.Or(ranks[pod.Spec.NodeName], len(ranks)+1)
 	}
-	pods := slices.SortedStableFunc(slices.Values(s.Install.Pods), func(a, b *corev1.Pod) int { return cmp.Compare(rank(a), rank(b)) })
+	pods := slices.SortedStableFunc(slices.Values(s.Install.Pods), func(a, b *corev1.Pod) int {
+		return cmp.Compare(rank(a), rank(b))
+	})
 	if extra := len(pods) - maxPods; extra > 0 {
-		pods, omitted = pods[:maxPods], []string{fmt.Sprintf("logs: %s past the limit of %d", prose.Count(extra, "pod"), maxPods)}
+		pods = pods[:maxPods]
+		omitted = []string{fmt.Sprintf("logs: %s past the limit of %d", prose.Count(extra, "pod"), maxPods)}
 	}
 	files = map[string]string{}
 	var mu sync.Mutex
@@ -49,7 +53,10 @@ func (s Source) logs(ctx context.Context) (files map[string]string, omitted []st
 	fetch := func(pod *corev1.Pod, container, suffix string, previous bool) {
 		group.Go(func() error {
 			name := path.Join("logs", pod.Namespace, pod.Name, container+suffix)
-			text, err := s.log(ctx, pod, &corev1.PodLogOptions{Container: container, Previous: previous, Timestamps: true, TailLines: new(int64(maxLines))})
+			options := &corev1.PodLogOptions{
+				Container: container, Previous: previous, Timestamps: true, TailLines: new(int64(maxLines)),
+			}
+			text, err := s.log(ctx, pod, options)
 			mu.Lock()
 			defer mu.Unlock()
 			if err != nil {
@@ -68,12 +75,12 @@ func (s Source) logs(ctx context.Context) (files map[string]string, omitted []st
 			}
 		}
 	}
-	_ = group.Wait() // a failure is in omitted
+	_ = group.Wait() // The goroutines record their failures in omitted, and return no error.
 	return files, omitted
 }
 
-// log keeps the end, which the API's own limit on bytes would cut off. It cuts between lines,
-// since a part of a secret would not be recognised.
+// log returns the last maxBytes of a container's log. The API's own limit on bytes is of no use, because it cuts off
+// the end. log cuts only between lines, since the redactor would not recognise a part of a secret.
 func (s Source) log(ctx context.Context, pod *corev1.Pod, options *corev1.PodLogOptions) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, logTimeout)
 	defer cancel()

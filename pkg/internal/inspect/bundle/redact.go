@@ -13,11 +13,12 @@ import (
 
 const (
 	redacted = "REDACTED"
-	// minSecret keeps values such as "true" and "debug" from being struck out of every log.
+	// minSecret is the length from which a value is treated as a secret. Without it, values such as "true" and "debug"
+	// would be redacted from every log.
 	minSecret = 6
 )
 
-// ownEnv are the variables, beside the agent's managed ones, that the chart or the controller sets.
+// ownEnv lists the variables that the chart or the controller sets, apart from those that config.ManagesEnv knows.
 var ownEnv = []string{
 	"OPERATOR_NAMESPACE", "AGENT_IMAGE", "AGENT_IMAGE_PULL_POLICY", "AGENT_IMAGE_PULL_SECRETS", "DRIVER_IMAGE_CHECK",
 	"DRIVER_ID", "DRIVER_VERSION", "RBLN_DRIVER_READY_DIR", "RBLN_DRIVER_READY_FILE", "BOOT_ID",
@@ -25,14 +26,14 @@ var ownEnv = []string{
 
 var ownAnnotations = []string{"rebellions.ai/", "resource.kubernetes.io/", "meta.helm.sh/"}
 
-// credentials match what is secret by its form, in any text.
+// credentials match the secrets that can be recognised by their form, in any text.
 var credentials = []struct {
 	pattern *regexp.Regexp
 	with    string
 }{
 	{regexp.MustCompile(`://[^\s"]*@`), "://" + redacted + "@"},
 	{regexp.MustCompile(`(://[^\s"?]*\?)[^\s"]+`), "${1}" + redacted},
-	// A login before a host with no scheme. An image's tag@sha256:digest is none.
+	// This pattern matches a login before a host with no scheme. It does not match an image's tag@sha256:digest.
 	{regexp.MustCompile(`[\w.%-]+:[^\s"/@]+@([\w-]+[./]|[\w-]+:\d{1,5}\b)`), redacted + "@${1}"},
 	{regexp.MustCompile(`\b(Bearer|Basic) [\w.~+/=-]{8,}`), "${1} " + redacted},
 	{regexp.MustCompile(`(?i)((?:password|passwd|token|secret|api[_-]?key)(?:=|": ?)"?)[^\s",]+`), "${1}" + redacted},
@@ -54,7 +55,8 @@ func (r *redactor) strip(value any, trustEnv bool) {
 		}
 	case map[string]any:
 		// A container that a webhook has added may have anything on its command line.
-		if command, _ := value["command"].([]any); len(command) == 0 || !isOurs(command[0]) {
+		command, _ := value["command"].([]any)
+		if len(command) == 0 || !isOurs(command[0]) {
 			delete(value, "command")
 			delete(value, "args")
 		}
@@ -91,14 +93,16 @@ func stripAnnotations(field any) {
 	}
 }
 
+// stripValues redacts the values in a list of environment variables or HTTP headers.
 func (r *redactor) stripValues(field any, trustEnv bool) {
 	variables, _ := field.([]any)
 	for _, item := range variables {
 		variable, _ := item.(map[string]any)
 		name, _ := variable["name"].(string)
-		own := name != "OTLP_ENDPOINT" && (config.ManagesEnv(name) || slices.Contains(ownEnv, name))
-		if value, set := variable["value"]; set && (!own || !trustEnv) {
-			// A level such as "warning" is a word that logs and findings need.
+		setByOperator := config.ManagesEnv(name) || slices.Contains(ownEnv, name)
+		harmless := trustEnv && setByOperator && name != "OTLP_ENDPOINT"
+		if value, set := variable["value"]; set && !harmless {
+			// A level such as "warning" is a word that logs and findings need, so it is not redacted from them.
 			if !strings.HasSuffix(name, "LOG_LEVEL") {
 				r.remember(value)
 			}
@@ -107,9 +111,10 @@ func (r *redactor) stripValues(field any, trustEnv bool) {
 	}
 }
 
+// remember records a removed value, so that the scrubber also redacts it from logs and messages.
 func (r *redactor) remember(value any) {
 	text, _ := value.(string)
-	quoted := strconv.Quote(text) // as a structured log has it
+	quoted := strconv.Quote(text) // A structured log has the value in this escaped form.
 	for _, form := range append(strings.Split(text, "\n"), quoted[1:len(quoted)-1]) {
 		form = strings.TrimSpace(form)
 		if len(form) >= minSecret {
@@ -118,11 +123,12 @@ func (r *redactor) remember(value any) {
 	}
 }
 
-// scrubber returns a function that strikes out credentials, and the values that strip has removed so far.
+// scrubber returns a function that redacts credentials, and the values that strip has removed so far.
 func (r *redactor) scrubber() func(string) string {
 	var pairs []string
-	// The longest comes first, or one that starts with another would keep its end.
-	for _, secret := range slices.SortedFunc(maps.Keys(r.secrets), func(a, b string) int { return cmp.Compare(len(b), len(a)) }) {
+	// The longest secret comes first. Otherwise a secret that starts with a shorter secret would keep its end.
+	longestFirst := func(a, b string) int { return cmp.Compare(len(b), len(a)) }
+	for _, secret := range slices.SortedFunc(maps.Keys(r.secrets), longestFirst) {
 		pairs = append(pairs, secret, redacted)
 	}
 	known := strings.NewReplacer(pairs...)

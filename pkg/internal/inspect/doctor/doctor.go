@@ -4,16 +4,19 @@ package doctor
 import (
 	"cmp"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"time"
 
-	"rbln-npu-operator/pkg/internal/inspect/survey"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"rbln-npu-operator/pkg/internal/inspect/clusterinfo"
 	"rbln-npu-operator/pkg/internal/prose"
 )
 
 const (
-	// shownSubjects and shownDetail keep a finding short, unless all is asked for.
+	// shownSubjects and shownDetail keep a finding short, unless the user asks for wide output.
 	shownSubjects = 5
 	shownDetail   = 240
 )
@@ -21,7 +24,7 @@ const (
 // Severity says whether a finding fails the command.
 type Severity string
 
-// The severities.
+// A Fault fails the command, and a Warning does not.
 const (
 	Fault   Severity = "fault"
 	Warning Severity = "warning"
@@ -38,7 +41,7 @@ type Report struct {
 	Findings []Finding `json:"findings"`
 }
 
-// Finding is one problem, with everything that has it.
+// Finding is one problem, with all the objects that have the problem.
 type Finding struct {
 	Severity Severity `json:"severity"`
 	// Check is a stable name, for scripts.
@@ -55,51 +58,59 @@ type Subject struct {
 	Detail string `json:"detail,omitempty"`
 }
 
-// diagnosis is what equal findings have in common.
+// diagnosis is a Finding without its subjects. Objects with an equal diagnosis are reported in one Finding.
 type diagnosis struct {
 	severity            Severity
 	check, problem, fix string
 }
 
+// checker runs the checks on an installation and collects what they find.
 type checker struct {
-	*survey.Install
+	*clusterinfo.Install
 	now   time.Time
 	found map[diagnosis][]Subject
 	// namespace is the operator's, for the commands in fixes.
 	namespace string
 }
 
-func (e *checker) add(d diagnosis, subject, detail string) {
-	subjects := e.found[d]
+// add records a problem. The subject is empty for a problem of the whole installation.
+func (c *checker) add(d diagnosis, subject, detail string) {
+	subjects := c.found[d]
 	if subject != "" {
 		subjects = append(subjects, Subject{prose.Printable(subject), prose.Printable(detail)})
 	}
-	e.found[d] = subjects
+	c.found[d] = subjects
 }
 
-// Examine runs every check that what was read allows, and reports those that it does not.
-func Examine(in *survey.Install, pluginVersion string, now time.Time) Report {
-	e := &checker{Install: in, now: now, found: map[diagnosis][]Subject{}, namespace: "NAMESPACE"}
+// Examine runs the checks. A check whose resources could not be listed is skipped, and the Report names those
+// resources.
+func Examine(in *clusterinfo.Install, pluginVersion string, now time.Time) Report {
+	c := &checker{Install: in, now: now, found: map[diagnosis][]Subject{}, namespace: "NAMESPACE"}
 	if in.Policy != nil {
-		e.namespace = cmp.Or(in.Policy.Status.Namespace, e.namespace)
+		c.namespace = cmp.Or(in.Policy.Status.Namespace, c.namespace)
 	}
-	if e.checkReads() {
-		e.checkController(pluginVersion)
-		e.checkPolicies()
-		e.checkAgents()
-		e.checkClasses()
-		e.checkDrivers()
-		e.checkNodes()
-		e.checkReleases()
-		e.checkCounts()
-		e.checkQuotas()
+	if c.checkReads() {
+		c.checkController(pluginVersion)
+		c.checkPolicies()
+		c.checkAgents()
+		c.checkClasses()
+		c.checkDrivers()
+		c.checkNodes()
+		c.checkReleases()
+		c.checkCounts()
+		c.checkQuotas()
 	}
-	e.checkVendor()
+	c.checkVendor()
 
-	report := Report{PluginVersion: pluginVersion, ServerVersion: prose.Printable(in.ServerVersion), Nodes: len(in.Nodes), Findings: []Finding{}}
-	for d, subjects := range e.found {
+	report := Report{
+		PluginVersion: pluginVersion, ServerVersion: prose.Printable(in.ServerVersion), Nodes: len(in.Nodes),
+		Findings: []Finding{},
+	}
+	for d, subjects := range c.found {
 		slices.SortStableFunc(subjects, func(a, b Subject) int { return cmp.Compare(a.Name, b.Name) })
-		report.Findings = append(report.Findings, Finding{d.severity, d.check, prose.Printable(d.problem), prose.Printable(d.fix), subjects})
+		report.Findings = append(report.Findings, Finding{
+			d.severity, d.check, prose.Printable(d.problem), prose.Printable(d.fix), subjects,
+		})
 		if d.severity == Fault {
 			report.Faults++
 		} else {
@@ -112,7 +123,7 @@ func Examine(in *survey.Install, pluginVersion string, now time.Time) Report {
 	return report
 }
 
-// Text words the report. Unless all is set, it names only the first few subjects of a finding.
+// Text formats the report for a terminal. Unless all is set, it names only the first few subjects of a finding.
 func (r Report) Text(color, all bool) string {
 	var out strings.Builder
 	for _, finding := range r.Findings {
@@ -143,17 +154,26 @@ func (r Report) Text(color, all bool) string {
 // first few names cover every kind of problem.
 func (r Report) NodeNames() (names []string) {
 	seen := map[string]bool{}
-	for turn, more := 0, true; more; turn++ {
-		more = false
+	longest := 0
+	for _, finding := range r.Findings {
+		longest = max(longest, len(finding.Subjects))
+	}
+	for i := range longest {
 		for _, finding := range r.Findings {
-			if turn >= len(finding.Subjects) {
+			if i >= len(finding.Subjects) {
 				continue
 			}
-			more = true
-			if name, isNode := strings.CutPrefix(finding.Subjects[turn].Name, "node/"); isNode && !seen[name] {
-				names, seen[name] = append(names, name), true
+			name, isNode := strings.CutPrefix(finding.Subjects[i].Name, "node/")
+			if isNode && !seen[name] {
+				seen[name] = true
+				names = append(names, name)
 			}
 		}
 	}
 	return names
+}
+
+// subject returns an object's name in the form of Subject.Name.
+func subject(kind string, object metav1.Object) string {
+	return path.Join(kind, object.GetNamespace(), object.GetName())
 }

@@ -16,8 +16,8 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/config"
-	"rbln-npu-operator/pkg/internal/inspect/survey"
-	"rbln-npu-operator/pkg/internal/inspect/survey/surveytest"
+	"rbln-npu-operator/pkg/internal/inspect/clusterinfo"
+	"rbln-npu-operator/pkg/internal/inspect/clusterinfo/clusterinfotest"
 	"rbln-npu-operator/pkg/internal/quota"
 	"rbln-npu-operator/pkg/internal/shape"
 )
@@ -25,18 +25,18 @@ import (
 var now = time.Unix(1_800_000_000, 0)
 
 type world struct {
-	*surveytest.Cluster
-	dra, plugin     *surveytest.Node
+	*clusterinfotest.Cluster
+	dra, plugin     *clusterinfotest.Node
 	server, version string
 }
 
 func newWorld() *world {
-	c := surveytest.New()
+	c := clusterinfotest.New()
 	return &world{c, c.AddNode("dra", v1alpha1.APIDRA, 16), c.AddNode("plugin", v1alpha1.APIDevicePlugin, 4), "v1.35.1", "v0.2.7"}
 }
 
 func (w *world) examine(t *testing.T) Report {
-	in := survey.Read(t.Context(), w.Reader())
+	in := clusterinfo.Read(t.Context(), w.Reader())
 	in.ServerVersion = w.server
 	return Examine(in, w.version, now)
 }
@@ -70,9 +70,9 @@ func (w *world) vendorPlugin(selector map[string]string) {
 }
 
 func (w *world) upgrade(state string, age time.Duration) {
-	w.dra.Object.Labels[config.UpgradeStateLabel] = state
-	w.dra.Object.Annotations[config.UpgradePrefix+"-state-start-time"] = fmt.Sprint(now.Add(-age).Unix())
-	w.dra.Object.Annotations[config.UpgradeMessageAnnotation] = "pod team/job"
+	w.dra.KubeNode.Labels[config.UpgradeStateLabel] = state
+	w.dra.KubeNode.Annotations[config.UpgradePrefix+"-state-start-time"] = fmt.Sprint(now.Add(-age).Unix())
+	w.dra.KubeNode.Annotations[config.UpgradeMessageAnnotation] = "pod team/job"
 }
 
 func notTrue(kind, reason string) []metav1.Condition {
@@ -80,27 +80,27 @@ func notTrue(kind, reason string) []metav1.Condition {
 }
 
 func TestEachProblemGivesOneFinding(t *testing.T) {
-	const driver = surveytest.Driver
+	const driver = clusterinfotest.Driver
 	for _, tc := range []struct {
 		name, want, text string
 		change           func(*world)
 	}{
 		{"healthy", "", "2 NPU nodes on Kubernetes v1.35.1: 0 faults, 0 warnings", func(*world) {}},
 		{"not installed", "fault crds", "not installed", func(w *world) {
-			w.Errors = map[string]error{"RBLNNode": surveytest.ErrNoKind, "RBLNDriver": surveytest.ErrNoKind, "RBLNClusterPolicy": surveytest.ErrNoKind}
+			w.Errors = map[string]error{"RBLNNode": clusterinfotest.ErrNoKind, "RBLNDriver": clusterinfotest.ErrNoKind, "RBLNClusterPolicy": clusterinfotest.ErrNoKind}
 		}},
-		{"one CRD", "fault crds", "crd/rblndrivers", func(w *world) { w.Errors["RBLNDriver"] = surveytest.ErrNoKind }},
+		{"one CRD", "fault crds", "crd/rblndrivers", func(w *world) { w.Errors["RBLNDriver"] = clusterinfotest.ErrNoKind }},
 		{"few rights", "warning access", "daemonsets", func(w *world) {
 			for _, kind := range []string{"Pod", "Node", "Deployment", "DaemonSet", "DeviceClass", "ResourceSlice", "RBLNClusterPolicy"} {
-				w.Errors[kind] = surveytest.ErrForbidden
+				w.Errors[kind] = clusterinfotest.ErrForbidden
 			}
 		}},
-		{"no rights", "fault access", "rblnnodes", func(w *world) { w.Errors["RBLNNode"] = surveytest.ErrForbidden }},
+		{"no rights", "fault access", "rblnnodes", func(w *world) { w.Errors["RBLNNode"] = clusterinfotest.ErrForbidden }},
 		{"failed list", "fault access", "timeout", func(w *world) { w.Errors["Pod"] = errors.New("timeout") }},
 		{"cluster without DRA", "", "", func(w *world) {
 			w.Nodes, w.server = w.Nodes[1:], "v1.20.3"
 			for _, kind := range []string{"DeviceClass", "ResourceSlice", "ResourceClaim", "ResourceClaimTemplate"} {
-				w.Errors[kind] = surveytest.ErrNoKind
+				w.Errors[kind] = clusterinfotest.ErrNoKind
 			}
 		}},
 		{"no policy", "fault policy", "no RBLNClusterPolicy", func(w *world) { w.Policy = nil }},
@@ -141,7 +141,7 @@ func TestEachProblemGivesOneFinding(t *testing.T) {
 		{"old agents", "warning version-skew", "1 of 2", func(w *world) {
 			w.Agents.Status = appsv1.DaemonSetStatus{DesiredNumberScheduled: 2, NumberAvailable: 2, UpdatedNumberScheduled: 1}
 		}},
-		{"old CRD", "warning version-skew", "no blocks", func(w *world) { w.dra.Report.Status.Blocks = nil }},
+		{"old CRD", "warning version-skew", "no blocks", func(w *world) { w.dra.RBLNNode.Status.Blocks = nil }},
 		{"vendor's plugin", "fault vendor", "daemonset/kube-system/npus", func(w *world) { w.vendorPlugin(nil) }},
 		{"vendor's plugin elsewhere", "warning vendor", "", func(w *world) { w.vendorPlugin(map[string]string{"pool": "old"}) }},
 		{"others that mount the host", "fault controller, fault vendor, fault vendor", "daemonset/vendor/", func(w *world) {
@@ -155,10 +155,12 @@ func TestEachProblemGivesOneFinding(t *testing.T) {
 			w.dra.Agent = nil
 			w.AddLookalikes("a-team", "dra")
 		}},
-		{"no RBLNNode", "fault node-report", "node/plugin", func(w *world) { w.plugin.Report = nil }},
-		{"skipped node", "", "", func(w *world) { w.plugin.Report, w.plugin.Object.Labels["rebellions.ai/npu.deploy.skip"] = nil, "true" }},
-		{"no report", "fault node-report", "not reported", func(w *world) { w.dra.Report.Status = v1alpha1.RBLNNodeStatus{} }},
-		{"rebooted", "fault node-report", "last boot", func(w *world) { w.dra.Object.Status.NodeInfo.BootID = "next" }},
+		{"no RBLNNode", "fault node-report", "node/plugin", func(w *world) { w.plugin.RBLNNode = nil }},
+		{"skipped node", "", "", func(w *world) {
+			w.plugin.RBLNNode, w.plugin.KubeNode.Labels["rebellions.ai/npu.deploy.skip"] = nil, "true"
+		}},
+		{"no report", "fault node-report", "not reported", func(w *world) { w.dra.RBLNNode.Status = v1alpha1.RBLNNodeStatus{} }},
+		{"rebooted", "fault node-report", "last boot", func(w *world) { w.dra.KubeNode.Status.NodeInfo.BootID = "next" }},
 		{"no agent", "fault node-report", "tolerations", func(w *world) { w.dra.Agent = nil }},
 		{"crashing agent", "fault node-report", "CrashLoopBackOff", func(w *world) {
 			w.dra.Agent.Status.ContainerStatuses[0].State = corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff"}}
@@ -172,25 +174,27 @@ func TestEachProblemGivesOneFinding(t *testing.T) {
 		{"repair", "fault node-degraded", "group 3", func(w *world) { w.dra.Condition("Degraded", metav1.ConditionTrue, "RepairPending", "group 3") }},
 		{"faulty chip", "fault faulty-npu", "npu-0000-03-00-0 (dead\ufffd[2J )", func(w *world) { w.dra.Break(3, "dead\x1b[2J\n") }},
 		{"out of service", "warning withheld-npu", "annotation", func(w *world) {
-			w.plugin.Report.Status.Devices[0].Reason = "out of service"
+			w.plugin.RBLNNode.Status.Devices[0].Reason = "out of service"
 			w.plugin.Allocatable(3)
 		}},
 		{"no slice", "fault node-offer", "the slice offers 0 and the report 16", func(w *world) { w.dra.Slice = nil }},
 		{"adopted claim", "", "", func(w *world) {
-			w.dra.Report.Status.Devices[0].Free, w.dra.Slice.Spec.Devices = false, w.dra.Slice.Spec.Devices[1:]
+			w.dra.RBLNNode.Status.Devices[0].Free, w.dra.Slice.Spec.Devices = false, w.dra.Slice.Spec.Devices[1:]
 		}},
 		{"taking over", "warning node-withdrawn", "vendor's plugins", func(w *world) { w.dra.Condition("Ready", metav1.ConditionFalse, "TakingOver", "") }},
 		{"standing by", "fault vendor", "off the node", func(w *world) { w.dra.Condition("Ready", metav1.ConditionFalse, "VendorPluginRunning", "") }},
 		{"wrong capacity", "fault node-offer", "the Node has 3", func(w *world) { w.plugin.Allocatable(3) }},
-		{"another plugin's VMs", "", "", func(w *world) { w.plugin.Object.Status.Allocatable["rebellions.ai/ATOM_PT"] = resource.MustParse("1") }},
+		{"another plugin's VMs", "", "", func(w *world) {
+			w.plugin.KubeNode.Status.Allocatable["rebellions.ai/ATOM_PT"] = resource.MustParse("1")
+		}},
 		{"VMs and virtual functions", "", "", func(w *world) {
-			w.plugin.Report.Status.Workload = v1alpha1.WorkloadVMPassthrough
-			w.plugin.Object.Status.Allocatable = corev1.ResourceList{
+			w.plugin.RBLNNode.Status.Workload = v1alpha1.WorkloadVMPassthrough
+			w.plugin.KubeNode.Status.Allocatable = corev1.ResourceList{
 				"rebellions.ai/RBLN-CA25_PF": resource.MustParse("2"), "rebellions.ai/RBLN-CA25_VF": resource.MustParse("1"),
 				"rebellions.ai/npu-vf1": resource.MustParse("1"), "example.com/NIC_VF": resource.MustParse("8"),
 			}
 		}},
-		{"no class for VMs", "fault device-class", "vfio-" + driver, func(w *world) { w.dra.Report.Spec.Workload = v1alpha1.WorkloadVMPassthrough }},
+		{"no class for VMs", "fault device-class", "vfio-" + driver, func(w *world) { w.dra.RBLNNode.Spec.Workload = v1alpha1.WorkloadVMPassthrough }},
 		{"no IOMMU", "fault node-not-ready", "firmware", func(w *world) { w.dra.Condition("Ready", metav1.ConditionFalse, "NoIOMMU", "") }},
 		{"rebinding", "warning node-withdrawn", "another driver", func(w *world) {
 			w.dra.Break(3, "not bound")
@@ -204,7 +208,7 @@ func TestEachProblemGivesOneFinding(t *testing.T) {
 		{"1.34.4", "", "", func(w *world) { w.server = "v1.34.4-gke.1" }},
 		{"1.37.0", "warning kubernetes-release", "1.37.1", func(w *world) { w.server = "v1.37.0" }},
 		{"1.34.3 with no DRA node", "", "", func(w *world) { w.server, w.Nodes = "v1.34.3", w.Nodes[1:] }},
-		{"kubelet 1.34.1", "warning kubernetes-release", "node/dra: v1.34.1+k3s1", func(w *world) { w.dra.Object.Status.NodeInfo.KubeletVersion = "v1.34.1+k3s1" }},
+		{"kubelet 1.34.1", "warning kubernetes-release", "node/dra: v1.34.1+k3s1", func(w *world) { w.dra.KubeNode.Status.NodeInfo.KubeletVersion = "v1.34.1+k3s1" }},
 		{"count 9", "warning large-count", "resourceclaimtemplate/team/big", func(w *world) { w.template(counts(driver, 9)) }},
 		{"counts add up", "warning large-count", "count of 12", func(w *world) { w.AddClaim("c", "").Spec.Devices = counts(driver, 6, 6) }},
 		{"count 8", "", "", func(w *world) { w.template(counts(driver, 8)) }},

@@ -17,7 +17,7 @@ import (
 const (
 	// maxRows is about a screenful.
 	maxRows = 30
-	// minReadyRows keeps some nodes with room in view when many need attention.
+	// minReadyRows keeps some Ready nodes in view when many nodes need attention.
 	minReadyRows = 5
 	maxPods      = 3
 )
@@ -29,19 +29,20 @@ type Style struct {
 	Wide, All bool
 }
 
-var looks = map[State]struct{ mark, color string }{
+var stateMarks = map[State]struct{ mark, color string }{
 	Free: {".", "32"}, Held: {"#", "34"}, Faulty: {"X", "1;31"}, Withheld: {"-", "33"},
 }
 
 func (s Style) mark(state State) string {
 	if s.Color {
-		return "\x1b[" + looks[state].color + "m" + looks[state].mark + "\x1b[0m"
+		return "\x1b[" + stateMarks[state].color + "m" + stateMarks[state].mark + "\x1b[0m"
 	}
-	return looks[state].mark
+	return stateMarks[state].mark
 }
 
 func (s Style) legend() string {
-	return fmt.Sprintf("[ ] card   %s free   %s held   %s faulty   %s withheld\n", s.mark(Free), s.mark(Held), s.mark(Faulty), s.mark(Withheld))
+	return fmt.Sprintf("[ ] card   %s free   %s held   %s faulty   %s withheld\n",
+		s.mark(Free), s.mark(Held), s.mark(Faulty), s.mark(Withheld))
 }
 
 func (s Style) chipMap(chips []Chip) string {
@@ -59,10 +60,11 @@ func (s Style) chipMap(chips []Chip) string {
 }
 
 func (c Counts) sentence() string {
-	return fmt.Sprintf("%s: %d free, %d held, %d faulty, %d withheld", prose.Count(c.NPUs, "NPU"), c.Free, c.Held, c.Faulty, c.Withheld)
+	return fmt.Sprintf("%s: %d free, %d held, %d faulty, %d withheld", prose.Count(c.NPUs, "NPU"), c.Free, c.Held, c.Faulty,
+		c.Withheld)
 }
 
-// Overview draws a summary and a row for each node, with those that need attention first.
+// Overview draws a summary and a row for each node. The nodes that need attention come first.
 func (f Fleet) Overview(style Style) string {
 	var out strings.Builder
 	fmt.Fprintf(&out, "%s, %s\n", prose.Count(len(f.Nodes), "node"), f.Summary.sentence())
@@ -96,7 +98,8 @@ func (f Fleet) Overview(style Style) string {
 			return cmp.Or(cmp.Compare(b.LargestFreeShape, a.LargestFreeShape), cmp.Compare(b.Free, a.Free))
 		})
 		shown := min(len(troubled), maxRows-min(len(ready), minReadyRows))
-		footer = fmt.Sprintf("Not shown: %d that need attention, and %d Ready with no more room than these. Use --all, or --selector.\n",
+		footer = fmt.Sprintf("Not shown: %d that need attention, and %d Ready with no more room than these. "+
+			"Use --all, or --selector.\n",
 			len(troubled)-shown, len(ready)-(maxRows-shown))
 		troubled, ready = troubled[:shown], ready[:maxRows-shown]
 	}
@@ -104,25 +107,28 @@ func (f Fleet) Overview(style Style) string {
 	return out.String()
 }
 
-// offering is the product, marked where no container can have it.
-func (n Node) offering() string {
+// productLabel returns the node's product, with a note if its NPUs are for VMs and not for containers.
+func (n Node) productLabel() string {
 	if n.Workload == v1alpha1.WorkloadVMPassthrough {
 		return n.Product + " for VMs"
 	}
 	return n.Product
 }
 
+// products returns a line with the totals of each product.
 func (f Fleet) products() string {
 	totals := map[string]Counts{}
 	for _, node := range f.Nodes {
-		if total := totals[node.offering()]; node.NPUs > 0 {
+		if node.NPUs > 0 {
+			total := totals[node.productLabel()]
 			total.add(node.Counts)
-			totals[node.offering()] = total
+			totals[node.productLabel()] = total
 		}
 	}
 	var out strings.Builder
 	for _, product := range slices.Sorted(maps.Keys(totals)) {
-		fmt.Fprintf(&out, "  %s, %s; largest free shape %d\n", product, totals[product].sentence(), totals[product].LargestFreeShape)
+		fmt.Fprintf(&out, "  %s, %s; largest free shape %d\n",
+			product, totals[product].sentence(), totals[product].LargestFreeShape)
 	}
 	return out.String()
 }
@@ -133,7 +139,7 @@ func (s Style) rows(nodes []Node) string {
 		table[0] = append(table[0], "DRIVER", "MESSAGE")
 	}
 	for _, node := range nodes {
-		row := []string{node.Name, node.offering(), node.API, node.State,
+		row := []string{node.Name, node.productLabel(), node.API, node.State,
 			fmt.Sprintf("%d/%d", node.Free, node.NPUs), strconv.Itoa(node.LargestFreeShape), Style{}.chipMap(node.Chips)}
 		if s.Wide {
 			row = append(row, node.Driver, node.Message)
@@ -155,7 +161,7 @@ func (n Node) Detail(style Style) string {
 		state += ": " + n.Message
 	}
 	lines := align([][]string{
-		{"Node:", n.Name}, {"State:", state}, {"Product:", n.offering()}, {"API:", n.API}, {"Driver:", n.Driver},
+		{"Node:", n.Name}, {"State:", state}, {"Product:", n.productLabel()}, {"API:", n.API}, {"Driver:", n.Driver},
 		{"Chips:", n.sentence()}, {"Largest free shape:", strconv.Itoa(n.LargestFreeShape)},
 	})
 	if len(n.Chips) > 0 {
@@ -165,7 +171,9 @@ func (n Node) Detail(style Style) string {
 			for _, holder := range chip.Holders {
 				holders = append(holders, holder.describe(style.Wide))
 			}
-			table = append(table, []string{strconv.Itoa(chip.Position), chip.Name, chip.Card, string(chip.State), strings.Join(holders, "; "), chip.Reason})
+			table = append(table, []string{
+				strconv.Itoa(chip.Position), chip.Name, chip.Card, string(chip.State), strings.Join(holders, "; "), chip.Reason,
+			})
 		}
 		lines = slices.Concat(lines, []string{"", style.chipMap(n.Chips), style.legend()}, align(table))
 	}
@@ -194,11 +202,12 @@ func (h Holder) describe(allPods bool) string {
 	return text
 }
 
+// align pads a table's cells into columns, and returns a line for each row.
 func align(table [][]string) (lines []string) {
 	var out strings.Builder
 	columns := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
 	for _, row := range table {
-		_, _ = fmt.Fprintln(columns, strings.Join(row, "\t")) // a Builder does not fail
+		_, _ = fmt.Fprintln(columns, strings.Join(row, "\t")) // Writing to a strings.Builder cannot fail.
 	}
 	_ = columns.Flush()
 	for line := range strings.Lines(out.String()) {

@@ -11,15 +11,15 @@ import (
 	"k8s.io/utils/ptr"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/inspect/survey"
+	"rbln-npu-operator/pkg/internal/inspect/clusterinfo"
 	"rbln-npu-operator/pkg/internal/limits"
 	"rbln-npu-operator/pkg/internal/prose"
 )
 
-// State is what a chip is to a new pod.
+// State says whether a new pod can have a chip, and if not, why.
 type State string
 
-// The states. A chip that is both faulty and held is faulty.
+// These are the states of a chip. A chip that is both faulty and held counts as faulty.
 const (
 	Free     State = "free"
 	Held     State = "held"
@@ -29,7 +29,7 @@ const (
 
 const (
 	stateReady = "Ready"
-	// maxLimitsLength bounds a text that a tenant can edit.
+	// maxLimitsLength bounds Holder.Limits, which comes from an annotation that a tenant can edit.
 	maxLimitsLength = 40
 )
 
@@ -76,12 +76,12 @@ type Chip struct {
 	Holders  []Holder `json:"holders,omitempty"`
 }
 
-// Holder is what has a chip.
+// Holder is a claim, pod or other user that holds a chip.
 type Holder struct {
 	Kind      v1alpha1.HolderKind `json:"kind"`
 	Namespace string              `json:"namespace,omitempty"`
 	Name      string              `json:"name"`
-	// Pods are those for which a claim is reserved.
+	// Pods names the pods for which a claim is reserved.
 	Pods []string `json:"pods,omitempty"`
 	// Limits are what the pod's author asked for, if admission has converted that into the claim.
 	Limits string `json:"limits,omitempty"`
@@ -98,11 +98,13 @@ func (c *Counts) add(other Counts) {
 	c.LargestFreeShape = max(c.LargestFreeShape, other.LargestFreeShape)
 }
 
-// place identifies a chip. Its name holds its PCI address, which no other driver's device on the node has.
-type place struct{ node, device string }
+// chipID identifies a chip in the cluster. It needs no driver name, because a chip's name holds its PCI address, which
+// no other driver's device on the node has.
+type chipID struct{ node, device string }
 
-func allocations(claims []*resourcev1.ResourceClaim) map[place][]Holder {
-	allocated := map[place][]Holder{}
+// allocations returns the claims to which the scheduler has allocated each chip. Admin access holds no chip.
+func allocations(claims []*resourcev1.ResourceClaim) map[chipID][]Holder {
+	allocated := map[chipID][]Holder{}
 	for _, claim := range claims {
 		if claim.Status.Allocation == nil {
 			continue
@@ -115,25 +117,30 @@ func allocations(claims []*resourcev1.ResourceClaim) map[place][]Holder {
 			}
 		}
 		for _, result := range claim.Status.Allocation.Devices.Results {
-			if at := (place{result.Pool, result.Device}); !ptr.Deref(result.AdminAccess, false) {
-				allocated[at] = append(allocated[at], holder)
+			if !ptr.Deref(result.AdminAccess, false) {
+				id := chipID{result.Pool, result.Device}
+				allocated[id] = append(allocated[id], holder)
 			}
 		}
 	}
 	return allocated
 }
 
-func holdersOf(report *v1alpha1.RBLNNode, allocated map[place][]Holder) map[string][]Holder {
+// holdersOf merges the scheduler's allocations with the holders that an RBLNNode lists, by device name.
+func holdersOf(rblnNode *v1alpha1.RBLNNode, allocated map[chipID][]Holder) map[string][]Holder {
 	holders := map[string][]Holder{}
-	for _, device := range report.Status.Devices {
-		holders[device.Name] = slices.Clone(allocated[place{report.Name, device.Name}])
+	for _, device := range rblnNode.Status.Devices {
+		holders[device.Name] = slices.Clone(allocated[chipID{rblnNode.Name, device.Name}])
 	}
-	for _, reported := range report.Status.Holders {
-		holder := Holder{Kind: reported.Kind, Namespace: prose.Printable(reported.Namespace), Name: prose.Printable(reported.Name)}
+	for _, reported := range rblnNode.Status.Holders {
+		holder := Holder{
+			Kind: reported.Kind, Namespace: prose.Printable(reported.Namespace), Name: prose.Printable(reported.Name),
+		}
 		for _, device := range reported.Devices {
-			if i := slices.IndexFunc(holders[device], func(h Holder) bool {
+			i := slices.IndexFunc(holders[device], func(h Holder) bool {
 				return h.Kind == holder.Kind && h.Namespace == holder.Namespace && h.Name == holder.Name
-			}); i >= 0 {
+			})
+			if i >= 0 {
 				holders[device][i].Unprepared = false
 			} else {
 				holders[device] = append(holders[device], holder)
@@ -143,32 +150,40 @@ func holdersOf(report *v1alpha1.RBLNNode, allocated map[place][]Holder) map[stri
 	return holders
 }
 
-func describe(seen survey.Node, allocated map[place][]Holder) Node {
-	report := &seen.Report.Status
-	state, message, closed := condition(seen)
+// describeNode works out the state of a node and of each of its chips.
+func describeNode(info clusterinfo.Node, allocated map[chipID][]Holder) Node {
+	status := &info.RBLNNode.Status
+	state, message, unavailable := nodeState(info)
 	node := Node{
-		Name: seen.Report.Name, Product: prose.Printable(report.Product), API: prose.Printable(string(report.API)),
-		Driver: prose.Printable(report.DriverVersion), State: prose.Printable(state), Message: prose.Printable(message), Chips: []Chip{},
-		Workload: cmp.Or(report.Workload, v1alpha1.WorkloadContainer),
+		Name:     info.RBLNNode.Name,
+		Product:  prose.Printable(status.Product),
+		API:      prose.Printable(string(status.API)),
+		Workload: cmp.Or(status.Workload, v1alpha1.WorkloadContainer),
+		Driver:   prose.Printable(status.DriverVersion),
+		State:    prose.Printable(state),
+		Message:  prose.Printable(message),
+		Chips:    []Chip{},
 	}
-	holders, free := holdersOf(seen.Report, allocated), map[int]bool{}
-	for _, device := range report.Devices {
+	holders := holdersOf(info.RBLNNode, allocated)
+	free := map[int]bool{}
+	for _, device := range status.Devices {
 		chip := Chip{
 			Name: prose.Printable(device.Name), Position: int(device.Position), Card: prose.Printable(device.Card),
 			Reason: prose.Printable(device.Reason), Holders: holders[device.Name],
 		}
 		switch {
-		case seen.Faulty(device):
+		case info.Faulty(device):
 			chip.State = Faulty
 			node.Faulty++
 		case len(chip.Holders) > 0:
 			chip.State = Held
 			node.Held++
-		case device.Free && !closed:
+		case device.Free && !unavailable:
 			chip.State = Free
 			// A shape gets only whole chips, and only for containers.
 			if node.Workload == v1alpha1.WorkloadContainer && device.PartitionMode == "" {
-				free[chip.Position], node.LargestFreeShape = true, 1
+				free[chip.Position] = true
+				node.LargestFreeShape = 1
 			}
 			node.Free++
 		default:
@@ -178,9 +193,10 @@ func describe(seen survey.Node, allocated map[place][]Holder) Node {
 		node.Chips = append(node.Chips, chip)
 	}
 	node.NPUs = len(node.Chips)
-	for _, blocks := range report.Blocks {
+	for _, blocks := range status.Blocks {
 		size := int(blocks.NPUs)
-		if size > node.LargestFreeShape && slices.ContainsFunc(blocks.Starts, func(start int32) bool { return allFree(free, int(start), size) }) {
+		isFree := func(start int32) bool { return allFree(free, int(start), size) }
+		if size > node.LargestFreeShape && slices.ContainsFunc(blocks.Starts, isFree) {
 			node.LargestFreeShape = size
 		}
 	}
@@ -196,17 +212,19 @@ func allFree(free map[int]bool, start, size int) bool {
 	return true
 }
 
-// condition sums a node up. It is closed if a new pod cannot have even the chips that it reports as free.
-func condition(node survey.Node) (state, message string, closed bool) {
-	if node.Doubt != "" {
-		return string(node.Doubt), node.Doubt.Meaning(), true
+// nodeState sums a node up in a word and a message. unavailable says that a new pod cannot have even the chips that
+// the RBLNNode lists as free.
+func nodeState(node clusterinfo.Node) (state, message string, unavailable bool) {
+	if node.StaleReason != "" {
+		return string(node.StaleReason), node.StaleReason.Meaning(), true
 	}
-	conditions := node.Report.Status.Conditions
-	cordoned := node.Object != nil && node.Object.Spec.Unschedulable
+	conditions := node.RBLNNode.Status.Conditions
+	cordoned := node.KubeNode != nil && node.KubeNode.Spec.Unschedulable
 	if ready := meta.FindStatusCondition(conditions, v1alpha1.NodeReady); ready.Status != metav1.ConditionTrue {
 		return ready.Reason, ready.Message, cordoned || ready.Reason == "NotPublished"
 	}
-	if degraded := meta.FindStatusCondition(conditions, v1alpha1.NodeDegraded); degraded != nil && degraded.Status == metav1.ConditionTrue {
+	degraded := meta.FindStatusCondition(conditions, v1alpha1.NodeDegraded)
+	if degraded != nil && degraded.Status == metav1.ConditionTrue {
 		return degraded.Reason, degraded.Message, cordoned
 	}
 	if cordoned {

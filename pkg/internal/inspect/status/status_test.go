@@ -13,10 +13,10 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/inspect/survey/surveytest"
+	"rbln-npu-operator/pkg/internal/inspect/clusterinfo/clusterinfotest"
 )
 
-func read(t *testing.T, c *surveytest.Cluster) Fleet {
+func read(t *testing.T, c *clusterinfotest.Cluster) Fleet {
 	t.Helper()
 	fleet, err := Read(t.Context(), c.Reader(), labels.Everything())
 	if err != nil {
@@ -25,15 +25,15 @@ func read(t *testing.T, c *surveytest.Cluster) Fleet {
 	return fleet
 }
 
-func mixed() *surveytest.Cluster {
-	c := surveytest.New()
+func mixed() *clusterinfotest.Cluster {
+	c := clusterinfotest.New()
 	busy := c.AddNode("busy", v1alpha1.APIDRA, 8)
 	busy.Hold(v1alpha1.HolderClaim, "train", 0, 1)
 	c.AddClaim("train", "busy", 0, 1)
 	c.AddClaim("new", "busy", 2)
 	c.AddClaim("monitor", "busy", 6).Status.Allocation.Devices.Results[0].AdminAccess = new(true)
 	busy.Break(1, "it does not answer")
-	busy.Report.Status.Devices[4].Free, busy.Report.Status.Devices[4].Reason = false, "out of service"
+	busy.RBLNNode.Status.Devices[4].Free, busy.RBLNNode.Status.Devices[4].Reason = false, "out of service"
 	c.AddNode("a-plugin", v1alpha1.APIDevicePlugin, 16).Hold(v1alpha1.HolderPod, "serve", 3)
 	c.AddNode("idle", v1alpha1.APIDRA, 32)
 	return c
@@ -61,9 +61,9 @@ idle      RBLN-CA25  dra            Ready         32/32  32     [....][....][...
 }
 
 func TestNoShapeFromVMNodesOrVirtualFunctions(t *testing.T) {
-	c := surveytest.New()
-	c.AddNode("vms", v1alpha1.APIDRA, 8).Report.Status.Workload = v1alpha1.WorkloadVMPassthrough
-	divided := c.AddNode("divided", v1alpha1.APIDRA, 6).Report.Status.Devices
+	c := clusterinfotest.New()
+	c.AddNode("vms", v1alpha1.APIDRA, 8).RBLNNode.Status.Workload = v1alpha1.WorkloadVMPassthrough
+	divided := c.AddNode("divided", v1alpha1.APIDRA, 6).RBLNNode.Status.Devices
 	for i := range 4 {
 		divided[i].PartitionMode = "vf4"
 	}
@@ -93,21 +93,23 @@ func TestDetail(t *testing.T) {
 }
 
 func TestChipsThatNoPodCanGetAreNotFree(t *testing.T) {
-	for state, change := range map[string]func(*surveytest.Node){
-		"NodeNotReady":   func(n *surveytest.Node) { n.Object.Status.Conditions[0].Status = corev1.ConditionUnknown },
-		"Cordoned":       func(n *surveytest.Node) { n.Object.Spec.Unschedulable = true },
-		"AgentDown":      func(n *surveytest.Node) { n.Agent = nil },
-		"ReportOutdated": func(n *surveytest.Node) { n.Object.Status.NodeInfo.BootID = "next" },
-		"NoReport":       func(n *surveytest.Node) { n.Report.Status.Conditions = nil },
-		"NotPublished":   func(n *surveytest.Node) { n.Condition(v1alpha1.NodeReady, metav1.ConditionFalse, "NotPublished", "") },
-		"Withdrawn": func(n *surveytest.Node) {
-			n.Report.Spec.Withdrawal, n.Report.Spec.PermittedDriver = "upgrade", "next"
+	for state, change := range map[string]func(*clusterinfotest.Node){
+		"NodeNotReady":   func(n *clusterinfotest.Node) { n.KubeNode.Status.Conditions[0].Status = corev1.ConditionUnknown },
+		"Cordoned":       func(n *clusterinfotest.Node) { n.KubeNode.Spec.Unschedulable = true },
+		"AgentDown":      func(n *clusterinfotest.Node) { n.Agent = nil },
+		"ReportOutdated": func(n *clusterinfotest.Node) { n.KubeNode.Status.NodeInfo.BootID = "next" },
+		"NoReport":       func(n *clusterinfotest.Node) { n.RBLNNode.Status.Conditions = nil },
+		"NotPublished": func(n *clusterinfotest.Node) {
+			n.Condition(v1alpha1.NodeReady, metav1.ConditionFalse, "NotPublished", "")
+		},
+		"Withdrawn": func(n *clusterinfotest.Node) {
+			n.RBLNNode.Spec.Withdrawal, n.RBLNNode.Spec.PermittedDriver = "upgrade", "next"
 			n.Condition(v1alpha1.NodeReady, metav1.ConditionFalse, "Withdrawn", "")
 			n.Break(0, "not bound")
 			n.Break(1, "not bound")
 		},
 	} {
-		c := surveytest.New()
+		c := clusterinfotest.New()
 		change(c.AddNode("n", v1alpha1.APIDRA, 2))
 		if got := read(t, c).Nodes[0]; got.State != state || got.Counts != (Counts{NPUs: 2, Withheld: 2}) {
 			t.Errorf("%s: got %s with %+v", state, got.State, got.Counts)
@@ -116,10 +118,10 @@ func TestChipsThatNoPodCanGetAreNotFree(t *testing.T) {
 }
 
 func TestThousandNodes(t *testing.T) {
-	c := surveytest.New()
+	c := clusterinfotest.New()
 	for i := range 1000 {
 		n := c.AddNode(fmt.Sprintf("n%03d", i), v1alpha1.APIDRA, 4)
-		n.Slice, n.Object.Spec.Unschedulable = nil, i < 100
+		n.Slice, n.KubeNode.Spec.Unschedulable = nil, i < 100
 		if i != 900 {
 			n.Hold(v1alpha1.HolderClaim, "job", 0)
 		}
@@ -142,12 +144,12 @@ func TestThousandNodes(t *testing.T) {
 
 func TestSelector(t *testing.T) {
 	c := mixed()
-	c.Nodes[2].Object.Labels["zone"] = "a"
+	c.Nodes[2].KubeNode.Labels["zone"] = "a"
 	selector := labels.SelectorFromSet(labels.Set{"zone": "a"})
 	if fleet, err := Read(t.Context(), c.Reader(), selector); err != nil || len(fleet.Nodes) != 1 || fleet.Summary.NPUs != 32 {
 		t.Errorf("got %+v, %v", fleet.Summary, err)
 	}
-	c.Errors["Node"] = surveytest.ErrForbidden
+	c.Errors["Node"] = clusterinfotest.ErrForbidden
 	if _, err := Read(t.Context(), c.Reader(), selector); err == nil || !strings.Contains(err.Error(), "may not read nodes") {
 		t.Errorf("with no right to nodes: %v", err)
 	}
@@ -155,7 +157,7 @@ func TestSelector(t *testing.T) {
 
 func TestReportsAloneAreEnough(t *testing.T) {
 	c := mixed()
-	c.Errors = map[string]error{"Node": surveytest.ErrForbidden, "Pod": surveytest.ErrForbidden, "ResourceClaim": surveytest.ErrForbidden}
+	c.Errors = map[string]error{"Node": clusterinfotest.ErrForbidden, "Pod": clusterinfotest.ErrForbidden, "ResourceClaim": clusterinfotest.ErrForbidden}
 	if fleet := read(t, c); fleet.Summary.Free != 52 || len(fleet.Notes) != 3 {
 		t.Errorf("got %+v with the notes %q", fleet.Summary, fleet.Notes)
 	}
@@ -167,14 +169,14 @@ func TestRefusals(t *testing.T) {
 		err  error
 		want string
 	}{
-		{"busy", surveytest.ErrNoKind, "not installed"},
-		{"busy", surveytest.ErrForbidden, "may not read rblnnodes"},
+		{"busy", clusterinfotest.ErrNoKind, "not installed"},
+		{"busy", clusterinfotest.ErrForbidden, "may not read rblnnodes"},
 		{"typo", nil, `no NPU node "typo"`},
 		{"plain", nil, "has no NPU"},
 		{"", nil, "not a node's name"},
 	} {
 		c := mixed()
-		c.AddNode("plain", v1alpha1.APIDRA, 0).Report = nil
+		c.AddNode("plain", v1alpha1.APIDRA, 0).RBLNNode = nil
 		c.Errors["RBLNNode"] = tc.err
 		if _, err := ReadNode(t.Context(), c.Reader(), tc.node); err == nil || !strings.Contains(err.Error(), tc.want) {
 			t.Errorf("%q: got %v, want %q", tc.node, err, tc.want)
@@ -184,12 +186,12 @@ func TestRefusals(t *testing.T) {
 
 func TestReportCannotDriveTheTerminal(t *testing.T) {
 	const text = "a\x1b[2J\r\n\t\u009b\u202e\x7fb"
-	c := surveytest.New()
+	c := clusterinfotest.New()
 	n := c.AddNode("n", v1alpha1.APIDRA, 2)
 	n.Hold(v1alpha1.HolderForeign, text, 0)
 	n.Break(1, text)
 	n.Condition(v1alpha1.NodeReady, metav1.ConditionFalse, text, text)
-	status := &n.Report.Status
+	status := &n.RBLNNode.Status
 	status.Product, status.DriverVersion, status.Devices[1].Name, status.Devices[1].Card, status.Holders[0].Namespace = text, text, text, text, text
 	status.Blocks = []v1alpha1.Blocks{{NPUs: 1 << 30, Starts: []int32{-5, 1 << 30}}}
 	fleet := read(t, c)

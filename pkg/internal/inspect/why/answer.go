@@ -11,7 +11,7 @@ import (
 // Reason names a cause for scripts. The values are stable.
 type Reason string
 
-// The reasons. docs/reference/kubectl.md describes each.
+// These are the reasons. docs/reference/kubectl.md describes each of them.
 const (
 	NotWaiting             Reason = "NotWaiting"
 	NoNPURequested         Reason = "NoNPURequested"
@@ -46,9 +46,9 @@ type Answer struct {
 	Namespace string `json:"namespace"`
 	Pod       string `json:"pod"`
 	Reason    Reason `json:"reason"`
-	// Limits are those that admission has converted into the pod's claims.
+	// Limits describes the limits that admission has converted into the pod's claims.
 	Limits string `json:"limits,omitempty"`
-	// Node is the pod's node, or the one that comes nearest to taking it.
+	// Node is the pod's node, or the node that comes nearest to taking the pod.
 	Node    string   `json:"node,omitempty"`
 	Summary string   `json:"summary"`
 	Details []string `json:"details,omitempty"`
@@ -65,11 +65,11 @@ type Answer struct {
 type Others struct {
 	Reason Reason `json:"reason"`
 	Nodes  int    `json:"nodes"`
-	// Example is the summary for one of them.
+	// Example is the summary for one of these nodes.
 	Example string `json:"example"`
 }
 
-// Text is the answer for a person. Wide adds the scheduler's message.
+// Text formats the answer for a terminal. With wide, it adds the scheduler's message.
 func (a Answer) Text(wide bool) string {
 	var text strings.Builder
 	section := func(title string, lines []string) {
@@ -107,25 +107,27 @@ const (
 	maxText    = 2048
 )
 
-// tidy bounds the answer, and makes it safe for a terminal: anyone who can write an event or a
+// sanitize bounds the answer's length, and makes the answer safe for a terminal. Anyone who can write an event or a
 // selector chooses some of its text.
-func (a *Answer) tidy() {
+func (a *Answer) sanitize() {
 	a.Details = prose.Few(a.Details, maxDetails)
 	for _, text := range []*string{&a.Namespace, &a.Pod, &a.Limits, &a.Node, &a.Summary, &a.Fix, &a.SchedulerMessage} {
-		*text = plain(*text)
+		*text = sanitizeText(*text)
 	}
 	for _, texts := range [][]string{a.Details, a.NotChecked} {
 		for i := range texts {
-			texts[i] = plain(texts[i])
+			texts[i] = sanitizeText(texts[i])
 		}
 	}
 	for i := range a.Others {
-		a.Others[i].Example = plain(a.Others[i].Example)
+		a.Others[i].Example = sanitizeText(a.Others[i].Example)
 	}
 }
 
-func plain(text string) string {
-	return prose.Shorten(strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }), " "), maxText)
+// sanitizeText replaces each run of spaces and unprintable characters by one space, and cuts the text at maxText.
+func sanitizeText(text string) string {
+	words := strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) })
+	return prose.Shorten(strings.Join(words, " "), maxText)
 }
 
 func npus(count int) string { return prose.Count(count, "NPU") }

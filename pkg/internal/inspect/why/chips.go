@@ -16,10 +16,11 @@ import (
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
-// chip is a device of a slice, or one that only the node's agent reports.
+// chip is a device of a ResourceSlice, or a device that only the RBLNNode lists.
 type chip struct {
 	resourcev1.Device
-	// published is false for a chip that has only the attributes that an RBLNNode gives.
+	// published is false for a chip that is in no ResourceSlice. Such a chip has only the attributes that the RBLNNode
+	// gives.
 	published     bool
 	holder, fault string
 }
@@ -28,7 +29,7 @@ type chip struct {
 func (c *chip) obstacle(r *request) string {
 	taint := c.untolerated(r)
 	switch {
-	case c.holder != "" && !r.admin:
+	case c.heldAgainst(r):
 		return "held by " + c.holder
 	case taint != nil && c.fault != "":
 		return c.fault + " (device taint " + taint.String() + ")"
@@ -40,20 +41,31 @@ func (c *chip) obstacle(r *request) string {
 	return ""
 }
 
+// heldAgainst reports whether a holder keeps the request from the chip. A request with admin access ignores holders.
+func (c *chip) heldAgainst(r *request) bool { return c.holder != "" && !r.admin }
+
 func (c *chip) usable(r *request) bool {
-	return (c.holder == "" || r.admin) && (c.published || c.fault == "") && c.untolerated(r) == nil
+	// The fault of a published chip matters to the scheduler only through the chip's taints.
+	offered := c.published || c.fault == ""
+	return offered && !c.heldAgainst(r) && c.untolerated(r) == nil
 }
 
-// usableIfTolerated is usable for a request that tolerates all taints but that of a fault.
+// usableIfTolerated reports whether the chip would be usable if the request tolerated every taint except the taint
+// of an unhealthy chip.
 func (c *chip) usableIfTolerated(r *request) bool {
-	return c.usable(r) || (c.holder == "" || r.admin) && c.fault == "" &&
-		!slices.ContainsFunc(c.Taints, func(t resourcev1.DeviceTaint) bool { return t.Key == rbln.UnhealthyTaint })
+	if c.usable(r) {
+		return true
+	}
+	unhealthy := slices.ContainsFunc(c.Taints, func(t resourcev1.DeviceTaint) bool { return t.Key == rbln.UnhealthyTaint })
+	return !c.heldAgainst(r) && c.fault == "" && !unhealthy
 }
 
+// untolerated returns the first taint that keeps the request from the chip, or nil.
 func (c *chip) untolerated(r *request) *resourcev1.DeviceTaint {
 	for i, taint := range c.Taints {
-		if (taint.Effect == resourcev1.DeviceTaintEffectNoSchedule || taint.Effect == resourcev1.DeviceTaintEffectNoExecute) &&
-			!slices.ContainsFunc(r.tolerations, func(t resourcev1.DeviceToleration) bool { return resourceclaim.ToleratesTaint(t, taint) }) {
+		blocks := taint.Effect == resourcev1.DeviceTaintEffectNoSchedule || taint.Effect == resourcev1.DeviceTaintEffectNoExecute
+		tolerates := func(t resourcev1.DeviceToleration) bool { return resourceclaim.ToleratesTaint(t, taint) }
+		if blocks && !slices.ContainsFunc(r.tolerations, tolerates) {
 			return &c.Taints[i]
 		}
 	}
@@ -64,44 +76,51 @@ func (c *chip) untolerated(r *request) *resourcev1.DeviceTaint {
 func reportedChips(rblnNode *v1alpha1.RBLNNode) (chips []*chip) {
 	holders := map[string]string{}
 	for _, holder := range rblnNode.Status.Holders {
+		holderName := strings.TrimPrefix(holder.Namespace+"/"+holder.Name, "/")
 		for _, name := range holder.Devices {
-			holders[name] = strings.TrimSpace(strings.ToLower(string(holder.Kind)) + " " + strings.TrimPrefix(holder.Namespace+"/"+holder.Name, "/"))
+			holders[name] = strings.TrimSpace(strings.ToLower(string(holder.Kind)) + " " + holderName)
 		}
 	}
 	for _, device := range rblnNode.Status.Devices {
-		chips = append(chips, &chip{Device: resourcev1.Device{Name: device.Name}, holder: holders[device.Name], fault: device.Reason})
+		chips = append(chips, &chip{
+			Device: resourcev1.Device{Name: device.Name}, holder: holders[device.Name], fault: device.Reason,
+		})
 	}
 	return chips
 }
 
-// chips joins a node's slice and its report. The report adds the chips that the slice leaves out,
-// as it does the faulty ones and all those of a node under upgrade.
-func (j *nodeEvaluator) chips(node string) []*chip {
+// chips joins a node's ResourceSlice and its RBLNNode. The RBLNNode adds the chips that the slice leaves out, such as
+// faulty chips and all chips of a node under upgrade.
+func (e *nodeEvaluator) chips(node string) []*chip {
 	var chips []*chip
-	rblnNode := j.rblnNodes[node]
+	rblnNode := e.rblnNodes[node]
 	if rblnNode != nil {
 		chips = reportedChips(rblnNode)
 	}
-	for _, device := range j.devices[node] {
+	for _, device := range e.devices[node] {
 		i := slices.IndexFunc(chips, func(c *chip) bool { return c.Name == device.Name })
 		if i < 0 {
-			i, chips = len(chips), append(chips, &chip{})
+			i = len(chips)
+			chips = append(chips, &chip{})
 		}
 		chips[i].Device, chips[i].published = device, true
 	}
 	for i, c := range chips {
-		// The scheduler goes by allocations, which run ahead of the agent.
-		if holder := j.holders[deviceID{node, c.Name}]; holder != "" || j.claimsRead && c.published {
+		// The scheduler goes by allocations, which change before the agent reports them. They therefore replace the
+		// RBLNNode's holder wherever they are known.
+		holder := e.holders[deviceID{node, c.Name}]
+		allocationKnown := e.claimsRead && c.published
+		if holder != "" || allocationKnown {
 			c.holder = holder
 		}
 		if !c.published {
 			c.Attributes = reportedAttributes(rblnNode, rblnNode.Status.Devices[i])
-			if c.fault == "" && j.slicesRead {
+			if c.fault == "" && e.slicesRead {
 				c.fault = "it is not in the node's ResourceSlice"
 			}
 		}
-		for _, rule := range j.rules {
-			if s := rule.Spec.DeviceSelector; s != nil && ptr.Deref(s.Driver, j.driver) == j.driver && ptr.Deref(s.Pool, node) == node && ptr.Deref(s.Device, c.Name) == c.Name {
+		for _, rule := range e.rules {
+			if selectsDevice(rule.Spec.DeviceSelector, e.driver, node, c.Name) {
 				c.Taints = append(slices.Clip(c.Taints), rule.Spec.Taint)
 			}
 		}
@@ -109,7 +128,19 @@ func (j *nodeEvaluator) chips(node string) []*chip {
 	return chips
 }
 
-func reportedAttributes(rblnNode *v1alpha1.RBLNNode, device v1alpha1.Device) map[resourcev1.QualifiedName]resourcev1.DeviceAttribute {
+// selectsDevice reports whether a DeviceTaintRule's selector matches a device. A field that is not set matches any
+// device, but a nil selector matches none.
+func selectsDevice(selector *resourcev1.DeviceTaintSelector, driver, pool, device string) bool {
+	return selector != nil &&
+		ptr.Deref(selector.Driver, driver) == driver &&
+		ptr.Deref(selector.Pool, pool) == pool &&
+		ptr.Deref(selector.Device, device) == device
+}
+
+// reportedAttributes rebuilds the attributes of an unpublished chip, as far as the RBLNNode tells them.
+func reportedAttributes(
+	rblnNode *v1alpha1.RBLNNode, device v1alpha1.Device,
+) map[resourcev1.QualifiedName]resourcev1.DeviceAttribute {
 	kind := "npu"
 	if rblnNode.Spec.Workload == v1alpha1.WorkloadVMPassthrough {
 		kind = "vfio"
@@ -126,6 +157,7 @@ func reportedAttributes(rblnNode *v1alpha1.RBLNNode, device v1alpha1.Device) map
 		"position":      {IntValue: new(int64(device.Position))},
 	}
 	for _, size := range npu.BlockSizes {
+		// A chip outside all blocks gets a negative number of its own, so that it agrees with no other chip.
 		block := -1 - int(device.Position)
 		for _, blocks := range rblnNode.Status.Blocks {
 			for i, start := range blocks.Starts {
@@ -139,8 +171,8 @@ func reportedAttributes(rblnNode *v1alpha1.RBLNNode, device v1alpha1.Device) map
 	return attributes
 }
 
-// describe gives a line for each obstacle, with the chips that have it.
-func describe(chips []*chip, obstacle func(*chip) string) (lines []string) {
+// describeObstacles returns a line for each obstacle, with the chips that have that obstacle.
+func describeObstacles(chips []*chip, obstacle func(*chip) string) (lines []string) {
 	names := map[string][]string{}
 	for _, c := range chips {
 		text := obstacle(c)

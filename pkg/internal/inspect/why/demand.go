@@ -21,11 +21,11 @@ import (
 
 // demand is what a pod needs of one node's NPUs.
 type demand struct {
-	// claims says that it has a claim for NPUs, and unallocated that one has no devices yet.
+	// claims says that the pod has a claim for NPUs, and unallocated says that such a claim has no devices yet.
 	claims, unallocated bool
 	// unknown says that a claim could not be read.
 	unknown bool
-	// requests has each open request's alternatives, of which there is mostly one.
+	// requests has the alternatives of each request that is not yet allocated. Most requests have a single alternative.
 	requests    [][]*request
 	constraints []*constraint
 	allocated   []*resourcev1.ResourceClaim
@@ -37,7 +37,7 @@ type demand struct {
 
 func (d *demand) none() bool { return !d.claims && !d.unknown && len(d.limits) == 0 }
 
-// request asks for chips that match all its selectors: the class's, then its own.
+// request asks for chips that match all its selectors. The selectors of the DeviceClass come first.
 type request struct {
 	title       string
 	selectors   []string
@@ -47,49 +47,53 @@ type request struct {
 	constraints []*constraint
 }
 
-// constraint is a matchAttribute. Its requests point to it.
+// constraint is a claim's matchAttribute constraint. The requests to which it applies point to it.
 type constraint struct{ attribute string }
 
-// limit is an extended resource, and the request that DRA makes of it if the cluster maps it.
+// limit is an extended resource in the pod's limits. If the cluster maps the resource to a DeviceClass, mapped is the
+// request that DRA makes of the limit.
 type limit struct {
 	name   corev1.ResourceName
 	count  int
 	mapped *request
 }
 
-// demand reads the pod's claims. It returns an answer instead if one of them cannot exist or be allocated.
-func (q *podAnalysis) demand(ctx context.Context) (*demand, *Answer) {
+// readDemand reads the pod's limits and claims. It returns an Answer instead if a claim cannot exist or be allocated.
+func (a *podAnalysis) readDemand(ctx context.Context) (*demand, *Answer) {
 	d := &demand{classes: map[string]*resourcev1.DeviceClass{}}
-	amounts := resourcehelper.PodLimits(q.pod, resourcehelper.PodResourcesOptions{})
+	amounts := resourcehelper.PodLimits(a.pod, resourcehelper.PodResourcesOptions{})
 	for name, amount := range amounts {
 		if amount.IsZero() || !strings.Contains(string(name), "/") {
 			delete(amounts, name)
 		}
 	}
-	if len(amounts) == 0 && len(q.pod.Spec.ResourceClaims) == 0 {
+	if len(amounts) == 0 && len(a.pod.Spec.ResourceClaims) == 0 {
 		return d, nil
 	}
-	q.driver = q.driverName(ctx)
-	classes, read := list(ctx, q, "DeviceClasses", func(l *resourcev1.DeviceClassList) []resourcev1.DeviceClass { return l.Items })
+	a.driver = a.driverName(ctx)
+	classes, read := list(ctx, a, "DeviceClasses", func(l *resourcev1.DeviceClassList) []resourcev1.DeviceClass {
+		return l.Items
+	})
 	d.classesRead = read
 	for i := range classes {
 		d.classes[classes[i].Name] = &classes[i]
 	}
 	for _, name := range slices.Sorted(maps.Keys(amounts)) {
 		amount := amounts[name]
-		q.addLimit(d, classes, limit{name: name, count: int(amount.Value())})
+		a.addLimit(d, classes, limit{name: name, count: int(amount.Value())})
 	}
-	for _, declared := range q.pod.Spec.ResourceClaims {
-		if answer := q.addClaim(ctx, d, declared); answer != nil {
+	for _, declared := range a.pod.Spec.ResourceClaims {
+		if answer := a.addClaim(ctx, d, declared); answer != nil {
 			return nil, answer
 		}
 	}
 	return d, nil
 }
 
-func (q *podAnalysis) addLimit(d *demand, classes []resourcev1.DeviceClass, l limit) {
+func (a *podAnalysis) addLimit(d *demand, classes []resourcev1.DeviceClass, l limit) {
 	className, implicit := strings.CutPrefix(string(l.name), resourcev1.ResourceDeviceClassPrefix)
-	// The API server drops extendedResourceName while the gate is off, so any that is stored shows it on.
+	// The API server drops extendedResourceName while the DRAExtendedResource gate is off, so any class that has the
+	// field shows that the gate is on.
 	gateOn, mapped := false, false
 	for _, class := range classes {
 		gateOn = gateOn || class.Spec.ExtendedResourceName != nil
@@ -97,9 +101,12 @@ func (q *podAnalysis) addLimit(d *demand, classes []resourcev1.DeviceClass, l li
 			className, mapped = class.Name, true
 		}
 	}
-	if (mapped || implicit) && q.isNPUClass(d, className) {
+	namesClass := mapped || implicit
+	if namesClass && a.isNPUClass(d, className) {
 		if gateOn && d.classes[className] != nil {
-			l.mapped = &request{title: "the limit " + string(l.name), count: l.count, selectors: expressions(d.classes[className].Spec.Selectors)}
+			l.mapped = &request{
+				title: "the limit " + string(l.name), count: l.count, selectors: expressions(d.classes[className].Spec.Selectors),
+			}
 		}
 	} else if !rbln.HasPrefix(string(l.name)) {
 		return
@@ -107,10 +114,13 @@ func (q *podAnalysis) addLimit(d *demand, classes []resourcev1.DeviceClass, l li
 	d.limits = append(d.limits, l)
 }
 
-func (q *podAnalysis) isNPUClass(d *demand, name string) bool {
+func (a *podAnalysis) isNPUClass(d *demand, name string) bool {
 	class := d.classes[name]
-	return strings.HasSuffix(name, q.driver) ||
-		class != nil && slices.ContainsFunc(expressions(class.Spec.Selectors), func(e string) bool { return strings.Contains(e, q.driver) })
+	if strings.HasSuffix(name, a.driver) {
+		return true
+	}
+	namesDriver := func(expression string) bool { return strings.Contains(expression, a.driver) }
+	return class != nil && slices.ContainsFunc(expressions(class.Spec.Selectors), namesDriver)
 }
 
 func expressions(selectors []resourcev1.DeviceSelector) (all []string) {
@@ -122,25 +132,25 @@ func expressions(selectors []resourcev1.DeviceSelector) (all []string) {
 	return all
 }
 
-func (q *podAnalysis) addClaim(ctx context.Context, d *demand, declared corev1.PodResourceClaim) *Answer {
-	name, _, err := resourceclaim.Name(q.pod, &declared)
+func (a *podAnalysis) addClaim(ctx context.Context, d *demand, declared corev1.PodResourceClaim) *Answer {
+	name, _, err := resourceclaim.Name(a.pod, &declared)
 	if err != nil {
-		return q.claimNotMade(ctx, declared)
+		return a.claimNotMade(ctx, declared)
 	} else if name == nil {
 		return nil
 	}
 	claim := &resourcev1.ResourceClaim{}
-	switch err := q.reader.Get(ctx, client.ObjectKey{Namespace: q.pod.Namespace, Name: *name}, claim); {
+	switch err := a.reader.Get(ctx, client.ObjectKey{Namespace: a.pod.Namespace, Name: *name}, claim); {
 	case apierrors.IsNotFound(err):
 		return &Answer{
 			Reason: ClaimMissing, Summary: fmt.Sprintf("Its ResourceClaim %s does not exist in this namespace.", *name),
 			Fix: "Create the claim, or correct the name. A pod that means a template names it with resourceClaimTemplateName.",
 		}
 	case err != nil:
-		q.unread("ResourceClaims of this namespace", err)
+		a.noteReadError("ResourceClaims of this namespace", err)
 		d.unknown = true
 		return nil
-	case claim.DeletionTimestamp != nil && q.pod.Spec.NodeName == "":
+	case claim.DeletionTimestamp != nil && a.pod.Spec.NodeName == "":
 		return &Answer{
 			Reason: ClaimMissing, Summary: fmt.Sprintf("Its ResourceClaim %s is being deleted.", *name),
 			Fix: "Create the claim again once the pods that still use it have ended.",
@@ -148,37 +158,41 @@ func (q *podAnalysis) addClaim(ctx context.Context, d *demand, declared corev1.P
 	case claim.Status.Allocation != nil:
 		d.allocated = append(d.allocated, claim)
 		d.claims = d.claims || slices.ContainsFunc(claim.Status.Allocation.Devices.Results,
-			func(r resourcev1.DeviceRequestAllocationResult) bool { return r.Driver == q.driver })
+			func(r resourcev1.DeviceRequestAllocationResult) bool { return r.Driver == a.driver })
 		return nil
 	}
-	return q.addRequests(d, claim)
+	return a.addRequests(d, claim)
 }
 
 // claimNotMade answers for a template from which the controller manager has made no claim.
-func (q *podAnalysis) claimNotMade(ctx context.Context, declared corev1.PodResourceClaim) *Answer {
+func (a *podAnalysis) claimNotMade(ctx context.Context, declared corev1.PodResourceClaim) *Answer {
 	template := ptr.Deref(declared.ResourceClaimTemplateName, declared.Name)
-	err := q.reader.Get(ctx, client.ObjectKey{Namespace: q.pod.Namespace, Name: template}, &resourcev1.ResourceClaimTemplate{})
+	err := a.reader.Get(ctx, client.ObjectKey{Namespace: a.pod.Namespace, Name: template}, &resourcev1.ResourceClaimTemplate{})
 	if apierrors.IsNotFound(err) {
 		return &Answer{
-			Reason: TemplateMissing, Summary: fmt.Sprintf("Its ResourceClaimTemplate %s does not exist in this namespace.", template),
-			Fix: fmt.Sprintf("Correct the name, or create it: `kubectl rbln claim --npus N --name %s -n %s | kubectl apply -f -`.", template, q.pod.Namespace),
+			Reason:  TemplateMissing,
+			Summary: fmt.Sprintf("Its ResourceClaimTemplate %s does not exist in this namespace.", template),
+			Fix: fmt.Sprintf("Correct the name, or create it: "+
+				"`kubectl rbln claim --npus N --name %s -n %s | kubectl apply -f -`.", template, a.pod.Namespace),
 		}
 	} else if err != nil {
-		q.unread("ResourceClaimTemplates", err)
+		a.noteReadError("ResourceClaimTemplates", err)
 	}
 	answer := &Answer{
 		Reason: ClaimMissing, Summary: fmt.Sprintf("No claim has been made from the template %s yet.", template),
 		Fix: "Ask again in a moment. If this lasts, see the log of kube-controller-manager, which makes the claims.",
 	}
-	if message := q.lastEvent(ctx, "FailedResourceClaimCreation"); strings.Contains(message, "exceeded quota") {
-		return overQuota("The namespace's quota has no room for its claim.", message, q.pod.Namespace)
-	} else if message != "" {
+	message := a.lastEvent(ctx, "FailedResourceClaimCreation")
+	if strings.Contains(message, "exceeded quota") {
+		return overQuota("The namespace's quota has no room for its claim.", message, a.pod.Namespace)
+	}
+	if message != "" {
 		answer.Details = []string{message}
 	}
 	return answer
 }
 
-func (q *podAnalysis) addRequests(d *demand, claim *resourcev1.ResourceClaim) *Answer {
+func (a *podAnalysis) addRequests(d *demand, claim *resourcev1.ResourceClaim) *Answer {
 	constraints := make([]*constraint, len(claim.Spec.Devices.Constraints))
 	for i, c := range claim.Spec.Devices.Constraints {
 		if c.MatchAttribute != nil {
@@ -193,9 +207,9 @@ func (q *podAnalysis) addRequests(d *demand, claim *resourcev1.ResourceClaim) *A
 		for _, option := range options {
 			class := d.classes[option.DeviceClassName]
 			if class == nil && d.classesRead {
-				return q.classMissing(d, claim.Name, option.DeviceClassName)
+				return a.classMissing(d, claim.Name, option.DeviceClassName)
 			}
-			if !q.isNPUClass(d, option.DeviceClassName) {
+			if !a.isNPUClass(d, option.DeviceClassName) {
 				d.unknown = d.unknown || class == nil
 				continue
 			}
@@ -209,14 +223,16 @@ func (q *podAnalysis) addRequests(d *demand, claim *resourcev1.ResourceClaim) *A
 				r.selectors = append(expressions(class.Spec.Selectors), r.selectors...)
 			}
 			for i, c := range claim.Spec.Devices.Constraints {
-				if constraints[i] != nil && (len(c.Requests) == 0 || slices.Contains(c.Requests, parent.Name) || slices.Contains(c.Requests, name)) {
+				applies := len(c.Requests) == 0 || slices.Contains(c.Requests, parent.Name) || slices.Contains(c.Requests, name)
+				if constraints[i] != nil && applies {
 					r.constraints = append(r.constraints, constraints[i])
 				}
 			}
 			alternatives = append(alternatives, r)
 			d.claims, d.unallocated = true, true
 		}
-		// Where another driver's device would do, the NPUs alone decide nothing.
+		// If another driver's device would also meet the request, a lack of NPUs is not why the pod waits, so the
+		// request is left out.
 		if len(alternatives) > 0 && len(alternatives) == len(options) {
 			d.requests = append(d.requests, alternatives)
 		}
@@ -224,17 +240,19 @@ func (q *podAnalysis) addRequests(d *demand, claim *resourcev1.ResourceClaim) *A
 	return nil
 }
 
-func (q *podAnalysis) classMissing(d *demand, claim, class string) *Answer {
+func (a *podAnalysis) classMissing(d *demand, claim, class string) *Answer {
 	answer := &Answer{
 		Reason: ClassMissing, Summary: fmt.Sprintf("Its claim %s names the DeviceClass %s, which does not exist.", claim, class),
 		Fix: "The cluster has no class for NPUs: run `kubectl rbln doctor`.",
 	}
-	if known := slices.DeleteFunc(slices.Sorted(maps.Keys(d.classes)), func(name string) bool { return !q.isNPUClass(d, name) }); len(known) > 0 {
+	known := slices.DeleteFunc(slices.Sorted(maps.Keys(d.classes)), func(name string) bool { return !a.isNPUClass(d, name) })
+	if len(known) > 0 {
 		answer.Fix = "Create the claim or its template anew with one of these classes: " + strings.Join(known, ", ") + "."
-		if class == "atom."+q.driver || class == "rebel100."+q.driver {
+		if class == "atom."+a.driver || class == "rebel100."+a.driver {
 			answer.Fix += " The Helm value deviceClasses.perFamily=true adds this one."
 		} else if strings.HasPrefix(class, "vfio-") || strings.HasPrefix(class, "npu-vf") {
-			answer.Fix += " The classes for VMs need vfioManager.enabled=true, DRA and no sandboxDevicePlugin. Those for virtual functions need a node that has some."
+			answer.Fix += " The classes for VMs need vfioManager.enabled=true, DRA and no sandboxDevicePlugin. " +
+				"Those for virtual functions need a node that has some."
 		}
 	}
 	return answer

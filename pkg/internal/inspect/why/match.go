@@ -11,20 +11,21 @@ type nodeRequest struct {
 	*request
 	need       int
 	candidates []int
-	// culprit is the selector that left no candidate.
-	culprit string
+	// failedSelector is the selector that left no candidate.
+	failedSelector string
 }
 
-// binding is a constraint on one node: groups has each chip's index in values.
-type binding struct {
+// nodeConstraint is a constraint on one node. values has the distinct values of the constraint's attribute, and groups
+// has the index in values for each chip.
+type nodeConstraint struct {
 	*constraint
 	values []string
 	groups []int
 }
 
 const (
-	inNoGroup  = -1
-	inAnyGroup = -2 // the chip is not published, so its value is unknown
+	inNoGroup  = -1 // The chip is published without the attribute, so it cannot meet the constraint.
+	inAnyGroup = -2 // The chip is not published, so its value is unknown.
 )
 
 // matcher asks whether nodeRequests can have chips of their own. The scheduler's allocator tries every
@@ -32,45 +33,49 @@ const (
 type matcher struct {
 	chips        []*chip
 	nodeRequests []nodeRequest
-	// budget is negative once the search has been cut short, and then no result holds.
+	// budget is the number of matchings that search may still try. It is negative once the search has been cut short,
+	// and the caller must then discard the result.
 	budget int
 }
 
 // choices has, for each nodeRequest, the chips that it may take.
 type choices [][]int
 
-func (p *matcher) choices(allowed func(*chip, *request) bool) choices {
-	all := make(choices, len(p.nodeRequests))
-	for i, w := range p.nodeRequests {
-		all[i] = slices.DeleteFunc(slices.Clone(w.candidates), func(c int) bool { return !allowed(p.chips[c], w.request) })
+func (m *matcher) choices(allowed func(*chip, *request) bool) choices {
+	all := make(choices, len(m.nodeRequests))
+	for i, req := range m.nodeRequests {
+		all[i] = slices.DeleteFunc(slices.Clone(req.candidates), func(c int) bool { return !allowed(m.chips[c], req.request) })
 	}
 	return all
 }
 
-// narrow keeps a constraint's nodeRequests within one group.
-func (p *matcher) narrow(from choices, b binding, group int) choices {
+// narrow returns the choices that remain if the requests under a constraint must take their chips from one group.
+func (m *matcher) narrow(from choices, grouped nodeConstraint, group int) choices {
 	narrowed := slices.Clone(from)
-	for i, w := range p.nodeRequests {
-		if slices.Contains(w.constraints, b.constraint) {
-			narrowed[i] = slices.DeleteFunc(slices.Clone(from[i]), func(c int) bool { return b.groups[c] != group && b.groups[c] != inAnyGroup })
+	for i, req := range m.nodeRequests {
+		if slices.Contains(req.constraints, grouped.constraint) {
+			narrowed[i] = slices.DeleteFunc(slices.Clone(from[i]), func(c int) bool {
+				return grouped.groups[c] != group && grouped.groups[c] != inAnyGroup
+			})
 		}
 	}
 	return narrowed
 }
 
 // search reports whether all nodeRequests can be met, trying each group for each constraint.
-func (p *matcher) search(from choices, constraints []binding, need int) bool {
-	if p.budget--; p.budget < 0 {
+func (m *matcher) search(from choices, constraints []nodeConstraint, need int) bool {
+	m.budget--
+	if m.budget < 0 {
 		return true
 	}
-	if p.match(from) < need {
+	if m.match(from) < need {
 		return false
 	}
 	if len(constraints) == 0 {
 		return true
 	}
 	for group := range constraints[0].values {
-		if p.search(p.narrow(from, constraints[0], group), constraints[1:], need) {
+		if m.search(m.narrow(from, constraints[0], group), constraints[1:], need) {
 			return true
 		}
 	}
@@ -78,34 +83,38 @@ func (p *matcher) search(from choices, constraints []binding, need int) bool {
 }
 
 // match returns the most chips that the nodeRequests can have at once, by augmenting paths.
-func (p *matcher) match(from choices) (matched int) {
-	owners, visited := slices.Repeat([]int{-1}, len(p.chips)), make([]bool, len(p.chips))
-	var take func(w int) bool
-	take = func(w int) bool {
-		for _, c := range from[w] {
+func (m *matcher) match(from choices) (matched int) {
+	// owners has the index of the request that has taken each chip, or -1.
+	owners := slices.Repeat([]int{-1}, len(m.chips))
+	visited := make([]bool, len(m.chips))
+	// take gives a request one more chip: a free chip, or else a chip whose owner can take another instead.
+	var take func(req int) bool
+	take = func(req int) bool {
+		for _, c := range from[req] {
 			if owners[c] < 0 {
-				owners[c] = w
+				owners[c] = req
 				return true
 			}
 		}
-		for _, c := range from[w] {
-			if !visited[c] && owners[c] != w {
+		for _, c := range from[req] {
+			if !visited[c] && owners[c] != req {
 				visited[c] = true
 				if take(owners[c]) {
-					owners[c] = w
+					owners[c] = req
 					return true
 				}
 			}
 		}
 		return false
 	}
-	for i, w := range p.nodeRequests {
-		if w.admin { // takes nothing from the others
-			matched += min(w.need, len(from[i]))
+	for i, req := range m.nodeRequests {
+		if req.admin { // A request with admin access takes no chip from the other requests.
+			matched += min(req.need, len(from[i]))
 			continue
 		}
-		for range w.need {
-			if clear(visited); !take(i) {
+		for range req.need {
+			clear(visited)
+			if !take(i) {
 				break
 			}
 			matched++
@@ -114,19 +123,21 @@ func (p *matcher) match(from choices) (matched int) {
 	return matched
 }
 
-func (p *matcher) distinct(from choices) int {
+// distinct counts the chips that at least one request may take.
+func (m *matcher) distinct(from choices) int {
 	return len(slices.Compact(slices.Sorted(slices.Values(slices.Concat(from...)))))
 }
 
-// obstacles describes those among the choices that cannot be had.
-func (p *matcher) obstacles(from choices) []string {
+// obstacles describes the chips among the choices that their request cannot use.
+func (m *matcher) obstacles(from choices) []string {
 	texts := map[*chip]string{}
-	for i, w := range p.nodeRequests {
+	for i, req := range m.nodeRequests {
 		for _, c := range from[i] {
-			if chip := p.chips[c]; !chip.usable(w.request) {
-				texts[chip] = chip.obstacle(w.request)
+			if chip := m.chips[c]; !chip.usable(req.request) {
+				texts[chip] = chip.obstacle(req.request)
 			}
 		}
 	}
-	return describe(slices.DeleteFunc(slices.Clone(p.chips), func(c *chip) bool { return texts[c] == "" }), func(c *chip) string { return texts[c] })
+	blocked := slices.DeleteFunc(slices.Clone(m.chips), func(c *chip) bool { return texts[c] == "" })
+	return describeObstacles(blocked, func(c *chip) string { return texts[c] })
 }

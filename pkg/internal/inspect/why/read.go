@@ -25,28 +25,30 @@ import (
 
 const pageSize = 500
 
-// skip records something that the answer lacks.
-func (q *podAnalysis) skip(text string) {
-	if !slices.Contains(q.notChecked, text) {
-		q.notChecked = append(q.notChecked, text)
+// noteNotChecked adds a text to Answer.NotChecked, unless the text is already there.
+func (a *podAnalysis) noteNotChecked(text string) {
+	if !slices.Contains(a.notChecked, text) {
+		a.notChecked = append(a.notChecked, text)
 	}
 }
 
-func (q *podAnalysis) unread(what string, err error) {
+func (a *podAnalysis) noteReadError(what string, err error) {
 	if apierrors.IsForbidden(err) {
-		q.skip(what + ": you may not read them")
+		a.noteNotChecked(what + ": you may not read them")
 	} else {
-		q.skip(fmt.Sprintf("%s: %v", what, err))
+		a.noteNotChecked(fmt.Sprintf("%s: %v", what, err))
 	}
 }
 
-// list reads in pages, and reports whether it could. A kind that the cluster lacks has no objects.
-func list[L, T any, P kube.ListOf[L]](ctx context.Context, q *podAnalysis, what string, items func(P) []T, options ...client.ListOption) (all []T, read bool) {
-	for page, err := range kube.Pages[L, P](ctx, q.reader, pageSize, options...) {
+// list reads a kind in pages, and reports whether it succeeded. A kind that the cluster lacks counts as an empty list.
+func list[L, T any, P kube.ListOf[L]](
+	ctx context.Context, a *podAnalysis, what string, items func(P) []T, options ...client.ListOption,
+) (all []T, read bool) {
+	for page, err := range kube.Pages[L, P](ctx, a.reader, pageSize, options...) {
 		if meta.IsNoMatchError(err) {
 			return nil, true
 		} else if err != nil {
-			q.unread(what, err)
+			a.noteReadError(what, err)
 			return nil, false
 		}
 		all = append(all, items(page)...)
@@ -54,17 +56,19 @@ func list[L, T any, P kube.ListOf[L]](ctx context.Context, q *podAnalysis, what 
 	return all, true
 }
 
-// driverName is that of the active policy.
-func (q *podAnalysis) driverName(ctx context.Context) string {
-	policies, _ := list(ctx, q, "RBLNClusterPolicies", func(l *v1beta1.RBLNClusterPolicyList) []v1beta1.RBLNClusterPolicy { return l.Items })
+// driverName returns the DRA driver's name from the active policy, or the default name.
+func (a *podAnalysis) driverName(ctx context.Context) string {
+	policies, _ := list(ctx, a, "RBLNClusterPolicies", func(l *v1beta1.RBLNClusterPolicyList) []v1beta1.RBLNClusterPolicy {
+		return l.Items
+	})
 	if active := config.ActivePolicy(policies); active != nil {
 		return cmp.Or(active.Spec.DRAKubeletPlugin.DriverName, rbln.DRADriver)
 	}
 	return rbln.DRADriver
 }
 
-// fleet is what could be read of the cluster. Its maps are by node name.
-type fleet struct {
+// clusterState holds what could be read of the cluster. rblnNodes and devices are keyed by node name.
+type clusterState struct {
 	nodes     []corev1.Node
 	rblnNodes map[string]*v1alpha1.RBLNNode
 	devices   map[string][]resourcev1.Device
@@ -72,62 +76,70 @@ type fleet struct {
 	holders map[deviceID]string
 	rules   []resourcev1.DeviceTaintRule
 
-	reportsRead, slicesRead, claimsRead bool
+	rblnNodesRead, slicesRead, claimsRead bool
 }
 
 type deviceID struct{ node, name string }
 
-// readFleet returns nil if the nodes cannot be read. It still tries the rest, so that one run names
-// all the rights that are missing.
-func (q *podAnalysis) readFleet(ctx context.Context, wanted *demand) *fleet {
-	f := &fleet{rblnNodes: map[string]*v1alpha1.RBLNNode{}, devices: map[string][]resourcev1.Device{}, holders: map[deviceID]string{}}
-	nodes, nodesRead := list(ctx, q, "Nodes", func(l *corev1.NodeList) []corev1.Node { return l.Items })
-	rblnNodes, reportsRead := list(ctx, q, "RBLNNodes", func(l *v1alpha1.RBLNNodeList) []v1alpha1.RBLNNode { return l.Items })
-	f.nodes, f.reportsRead = nodes, reportsRead
+// readCluster returns nil if the Nodes cannot be read. It still tries the other kinds, so that one run names all the
+// rights that are missing.
+func (a *podAnalysis) readCluster(ctx context.Context, wanted *demand) *clusterState {
+	cluster := &clusterState{
+		rblnNodes: map[string]*v1alpha1.RBLNNode{}, devices: map[string][]resourcev1.Device{}, holders: map[deviceID]string{},
+	}
+	nodes, nodesRead := list(ctx, a, "Nodes", func(l *corev1.NodeList) []corev1.Node { return l.Items })
+	rblnNodes, rblnNodesRead := list(ctx, a, "RBLNNodes", func(l *v1alpha1.RBLNNodeList) []v1alpha1.RBLNNode { return l.Items })
+	cluster.nodes, cluster.rblnNodesRead = nodes, rblnNodesRead
 	for i := range rblnNodes {
-		f.rblnNodes[rblnNodes[i].Name] = &rblnNodes[i]
+		cluster.rblnNodes[rblnNodes[i].Name] = &rblnNodes[i]
 	}
 	if wanted.claims || slices.ContainsFunc(wanted.limits, func(l limit) bool { return l.mapped != nil }) {
-		q.readDevices(ctx, f)
+		a.readDevices(ctx, cluster)
 	}
 	if !nodesRead {
 		return nil
 	}
-	return f
+	return cluster
 }
 
-func (q *podAnalysis) readDevices(ctx context.Context, f *fleet) {
-	published, slicesRead := list(ctx, q, "ResourceSlices", func(l *resourcev1.ResourceSliceList) []resourcev1.ResourceSlice { return l.Items },
-		client.MatchingFields{resourcev1.ResourceSliceSelectorDriver: q.driver})
+func (a *podAnalysis) readDevices(ctx context.Context, cluster *clusterState) {
+	sliceItems := func(l *resourcev1.ResourceSliceList) []resourcev1.ResourceSlice { return l.Items }
+	ofDriver := client.MatchingFields{resourcev1.ResourceSliceSelectorDriver: a.driver}
+	published, slicesRead := list(ctx, a, "ResourceSlices", sliceItems, ofDriver)
 	newest := map[string]int64{}
 	for _, slice := range published {
 		newest[slice.Spec.Pool.Name] = max(newest[slice.Spec.Pool.Name], slice.Spec.Pool.Generation)
 	}
 	for _, slice := range published {
 		if pool := slice.Spec.Pool; pool.Generation == newest[pool.Name] {
-			f.devices[pool.Name] = append(f.devices[pool.Name], slice.Spec.Devices...)
+			cluster.devices[pool.Name] = append(cluster.devices[pool.Name], slice.Spec.Devices...)
 		}
 	}
-	claims, claimsRead := list(ctx, q, "ResourceClaims of all namespaces", func(l *resourcev1.ResourceClaimList) []resourcev1.ResourceClaim { return l.Items })
+	claimItems := func(l *resourcev1.ResourceClaimList) []resourcev1.ResourceClaim { return l.Items }
+	claims, claimsRead := list(ctx, a, "ResourceClaims of all namespaces", claimItems)
 	for _, claim := range claims {
 		if claim.Status.Allocation == nil {
 			continue
 		}
 		for _, result := range claim.Status.Allocation.Devices.Results {
-			if result.Driver == q.driver && !ptr.Deref(result.AdminAccess, false) {
-				f.holders[deviceID{result.Pool, result.Device}] = "claim " + claim.Namespace + "/" + claim.Name
+			if result.Driver == a.driver && !ptr.Deref(result.AdminAccess, false) {
+				cluster.holders[deviceID{result.Pool, result.Device}] = "claim " + claim.Namespace + "/" + claim.Name
 			}
 		}
 	}
-	f.slicesRead, f.claimsRead, f.rules = slicesRead, claimsRead, q.readTaintRules(ctx)
+	cluster.slicesRead, cluster.claimsRead = slicesRead, claimsRead
+	cluster.rules = a.readTaintRules(ctx)
 }
 
-// readTaintRules takes the newest version that is served. The fields used here are the same in all.
-func (q *podAnalysis) readTaintRules(ctx context.Context) []resourcev1.DeviceTaintRule {
+// readTaintRules lists the DeviceTaintRules in the newest API version that the cluster serves. The fields used here are
+// the same in all versions.
+func (a *podAnalysis) readTaintRules(ctx context.Context) []resourcev1.DeviceTaintRule {
 	for _, version := range []string{"v1", "v1beta2", "v1alpha3"} {
 		var raw unstructured.UnstructuredList
-		raw.SetGroupVersionKind(schema.GroupVersionKind{Group: resourcev1.GroupName, Version: version, Kind: "DeviceTaintRuleList"})
-		err := q.reader.List(ctx, &raw)
+		raw.SetGroupVersionKind(schema.GroupVersionKind{
+			Group: resourcev1.GroupName, Version: version, Kind: "DeviceTaintRuleList",
+		})
+		err := a.reader.List(ctx, &raw)
 		if kube.Absent(err) {
 			continue
 		}
@@ -136,7 +148,7 @@ func (q *podAnalysis) readTaintRules(ctx context.Context) []resourcev1.DeviceTai
 			err = runtime.DefaultUnstructuredConverter.FromUnstructured(raw.UnstructuredContent(), &rules)
 		}
 		if err != nil {
-			q.unread("DeviceTaintRules", err)
+			a.noteReadError("DeviceTaintRules", err)
 		}
 		return rules.Items
 	}

@@ -25,11 +25,12 @@ type selectors struct {
 type selector struct {
 	program              cel.CompilationResult
 	attributes, capacity []resourcev1.QualifiedName
-	// results is nil if it is not plain what the expression reads.
-	results map[string]result
+	// results caches the outcome by the values that the expression reads. It is nil if these values cannot be told from
+	// the expression's text, and then nothing is cached.
+	results map[string]selectorResult
 }
 
-type result struct {
+type selectorResult struct {
 	matches bool
 	err     error
 }
@@ -38,8 +39,8 @@ func newSelectors(driver string) *selectors {
 	return &selectors{driver: driver, compiled: map[string]*selector{}}
 }
 
-// local spells an attribute's name as the agent publishes it.
-func (s *selectors) local(name string) resourcev1.QualifiedName {
+// localName spells an attribute's name as the agent publishes it, which is without the driver's domain.
+func (s *selectors) localName(name string) resourcev1.QualifiedName {
 	if domain, id, _ := strings.Cut(name, "/"); domain == s.driver {
 		name = id
 	}
@@ -55,25 +56,27 @@ func (s *selectors) compile(expression string) *selector {
 	s.compiled[expression] = made
 	lookups := lookup.FindAllStringSubmatch(expression, -1)
 	for _, found := range lookups {
-		switch name := s.local(found[2] + "/" + found[3]); {
-		case found[4] != "": // a method of the whole map, such as exists
+		field, domain, id, parenthesis := found[1], found[2], found[3], found[4]
+		switch name := s.localName(domain + "/" + id); {
+		case parenthesis != "": // The expression calls a method of the whole map, such as exists, so it may read anything.
 			return made
-		case found[1] == "attributes":
+		case field == "attributes":
 			made.attributes = append(made.attributes, name)
-		case found[1] == "capacity":
+		case field == "capacity":
 			made.capacity = append(made.capacity, name)
 		}
 	}
+	// Results can be cached only if the pattern has recognised every use of the device.
 	if len(lookups) == strings.Count(expression, "device") {
-		made.results = map[string]result{}
+		made.results = map[string]selectorResult{}
 	}
 	return made
 }
 
-func (s *selectors) evaluate(ctx context.Context, expression string, c *chip) result {
+func (s *selectors) evaluate(ctx context.Context, expression string, c *chip) selectorResult {
 	compiled := s.compile(expression)
 	if compiled.program.Error != nil {
-		return result{err: compiled.program.Error}
+		return selectorResult{err: compiled.program.Error}
 	}
 	s.key = s.key[:0]
 	for _, name := range compiled.attributes {
@@ -88,7 +91,8 @@ func (s *selectors) evaluate(ctx context.Context, expression string, c *chip) re
 	r, known := compiled.results[string(s.key)]
 	if !known {
 		r.matches, _, r.err = compiled.program.DeviceMatches(ctx, cel.Device{
-			Driver: s.driver, AllowMultipleAllocations: c.AllowMultipleAllocations, Attributes: c.Attributes, Capacity: c.Capacity,
+			Driver: s.driver, AllowMultipleAllocations: c.AllowMultipleAllocations, Attributes: c.Attributes,
+			Capacity: c.Capacity,
 		})
 		if compiled.results != nil {
 			compiled.results[string(s.key)] = r
@@ -97,7 +101,8 @@ func (s *selectors) evaluate(ctx context.Context, expression string, c *chip) re
 	return r
 }
 
-// appendValue adds nothing for an absent attribute. The agent publishes only numbers, texts and booleans.
+// appendValue appends an attribute's value to text, or nothing if the attribute is absent. It handles only numbers,
+// strings and booleans, because the agent publishes no other types.
 func appendValue(text []byte, attribute resourcev1.DeviceAttribute) []byte {
 	switch {
 	case attribute.IntValue != nil:
@@ -117,8 +122,9 @@ func (s *selectors) valuesRead(expression string, chips []*chip) (lines []string
 		var values []string
 		seen := map[string]bool{"": true}
 		for _, c := range chips {
-			if v := value(c); !seen[v] {
-				seen[v], values = true, append(values, v)
+			if text := value(c); !seen[text] {
+				seen[text] = true
+				values = append(values, text)
 			}
 		}
 		if len(values) > most {

@@ -1,6 +1,6 @@
-// Package survey reads what a cluster knows of its NPUs, in a number of requests that does not
-// depend on the number of nodes but for paging.
-package survey
+// Package clusterinfo reads what a cluster knows about its NPUs. Apart from paging, the number of requests does not
+// depend on the number of nodes.
+package clusterinfo
 
 import (
 	"context"
@@ -18,7 +18,8 @@ import (
 const pageSize = 500
 
 // errNotInstalled means that the cluster does not know RBLNNodes.
-var errNotInstalled = errors.New("rbln-npu-operator is not installed in this cluster: check 'kubectl config current-context', or install the chart")
+var errNotInstalled = errors.New("rbln-npu-operator is not installed in this cluster: " +
+	"check 'kubectl config current-context', or install the chart")
 
 // List returns all the items, of type T, of a list of type L. It asks for them in pages.
 func List[T, L any, PL kube.ListOf[L]](ctx context.Context, reader client.Reader, options ...client.ListOption) ([]*T, error) {
@@ -38,8 +39,8 @@ func List[T, L any, PL kube.ListOf[L]](ctx context.Context, reader client.Reader
 	return items, nil
 }
 
-// Explain words the failure to read a resource that a command cannot do without.
-func Explain(resource string, err error) error {
+// ExplainReadError turns the failure to read a resource that a command requires into an error for the user.
+func ExplainReadError(resource string, err error) error {
 	switch {
 	case kube.Absent(err):
 		return errNotInstalled
