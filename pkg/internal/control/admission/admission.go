@@ -19,13 +19,13 @@ import (
 	"rbln-npu-operator/pkg/internal/control/kube"
 )
 
-// Name is that of the Service, of the Secret with its certificate, and of both webhook configurations.
-// The chart creates the Service and the configurations, so an uninstall or a rollback removes them.
+// Name is shared by the Service, the Secret with the certificate, and both webhook configurations. The chart creates
+// the Service and the configurations, so an uninstall or a rollback removes them.
 const Name = "rbln-admission"
 
 // Options configure Register.
 type Options struct {
-	// Namespace is the operator's.
+	// Namespace is the namespace in which the operator runs.
 	Namespace string
 	// Listener has the same port as the Service.
 	Listener *net.TCPListener
@@ -45,7 +45,8 @@ func Register(ctx context.Context, mgr manager.Manager, watcher *kube.Watcher, o
 		return nil, fmt.Errorf("set up the caches for admission: %w", err)
 	}
 	keeper := &certificateKeeper{caches: caches, writer: mgr.GetClient(), live: mgr.GetAPIReader()}
-	registrar := &registrar{caches: caches, writer: mgr.GetClient(), live: mgr.GetAPIReader(), port: int32(options.Listener.Addr().(*net.TCPAddr).Port)}
+	port := int32(options.Listener.Addr().(*net.TCPAddr).Port)
+	registrar := &registrar{caches: caches, writer: mgr.GetClient(), live: mgr.GetAPIReader(), port: port}
 	converter := &converter{caches: caches}
 	enforcer := newEnforcer(caches, mgr.GetClient(), mgr.GetAPIReader())
 	caches.onPodAdded, caches.onDeleted = converter.unseen.remove, enforcer.queues.noteDeleted
@@ -69,7 +70,7 @@ type Status struct {
 	Problem error
 }
 
-// Status is known only to the leader.
+// Status returns the state of the webhooks. Only the leader registers them, so a standby always reports a Problem.
 func (a *Admission) Status() Status { return a.registrar.status() }
 
 // OnChange returns a source that queues the request whenever the Status changes. It takes one subscriber.

@@ -43,8 +43,8 @@ type workQueue = workqueue.TypedRateLimitingInterface[reconcile.Request]
 type caches struct {
 	namespace string
 	watcher   *kube.Watcher
-	// fleet is the manager's cache, which has the nodes and the policy.
-	fleet cache.Cache
+	// shared is the manager's cache, which has the nodes and the policy.
+	shared cache.Cache
 	// workloads has the tenants' objects that concern NPUs, and this package's own objects.
 	workloads cache.Cache
 
@@ -72,13 +72,17 @@ func newCaches(ctx context.Context, mgr manager.Manager, watcher *kube.Watcher, 
 	if err != nil {
 		return nil, err
 	}
-	c := &caches{namespace: namespace, watcher: watcher, fleet: mgr.GetCache(), workloads: workloads, draSynced: make(chan struct{})}
+	c := &caches{
+		namespace: namespace, watcher: watcher, shared: mgr.GetCache(), workloads: workloads, draSynced: make(chan struct{}),
+	}
 	return c, errors.Join(
 		mgr.Add(everyReplica(workloads.Start)),
-		c.fleet.IndexField(ctx, &v1alpha1.RBLNNode{}, containerAPIIndex, func(object client.Object) []string {
+		c.shared.IndexField(ctx, &v1alpha1.RBLNNode{}, containerAPIIndex, func(object client.Object) []string {
 			return []string{string(containerAPI(object.(*v1alpha1.RBLNNode)))}
 		}),
-		workloads.IndexField(ctx, &corev1.Pod{}, templateIndex, func(object client.Object) []string { return templateNames(object.(*corev1.Pod)) }),
+		workloads.IndexField(ctx, &corev1.Pod{}, templateIndex, func(object client.Object) []string {
+			return templateNames(object.(*corev1.Pod))
+		}),
 	)
 }
 
@@ -91,11 +95,11 @@ func (everyReplica) NeedLeaderElection() bool          { return false }
 // NeedLeaderElection is false, because every replica serves the webhooks.
 func (c *caches) NeedLeaderElection() bool { return false }
 
-// Start fills the caches, so that no request has to wait for that. An informer on an API that is not served
-// would never sync, so those for DRA start once the cluster has it.
+// Start fills the caches, so that no request has to wait for them. An informer on an API that is not served would never
+// sync, so the informers for DRA start only once the cluster serves DRA.
 func (c *caches) Start(ctx context.Context) error {
 	err := errors.Join(
-		c.fill(ctx, c.fleet, &corev1.Node{}, &v1alpha1.RBLNNode{}, &v1beta1.RBLNClusterPolicy{}, &corev1.ConfigMap{}),
+		c.fill(ctx, c.shared, &corev1.Node{}, &v1alpha1.RBLNNode{}, &v1beta1.RBLNClusterPolicy{}, &corev1.ConfigMap{}),
 		c.fill(ctx, c.workloads, &corev1.Pod{}, &corev1.ResourceQuota{}, &corev1.LimitRange{}),
 	)
 	if err == nil && !c.hasDRA() {
@@ -125,7 +129,8 @@ func (c *caches) fill(ctx context.Context, from cache.Cache, kinds ...client.Obj
 		}
 		switch kind.(type) {
 		case *corev1.Pod, *resourcev1.ResourceClaim:
-			if _, err := informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{AddFunc: c.added, DeleteFunc: c.deleted}); err != nil {
+			handlers := toolscache.ResourceEventHandlerFuncs{AddFunc: c.added, DeleteFunc: c.deleted}
+			if _, err := informer.AddEventHandler(handlers); err != nil {
 				return err
 			}
 		}
@@ -151,7 +156,7 @@ func (c *caches) hasDRA() bool { return c.watcher.Capabilities().DRA }
 // policy returns the active policy's spec, which is empty while there is no policy.
 func (c *caches) policy(ctx context.Context) (*v1beta1.RBLNClusterPolicySpec, error) {
 	var policies v1beta1.RBLNClusterPolicyList
-	if err := c.fleet.List(ctx, &policies, client.UnsafeDisableDeepCopy); err != nil {
+	if err := c.shared.List(ctx, &policies, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, fmt.Errorf("list policies: %w", err)
 	}
 	if active := config.ActivePolicy(policies.Items); active != nil {
@@ -170,7 +175,7 @@ func (c *caches) driverName(ctx context.Context) (string, error) {
 
 // newNodesUseDRA says whether a new container node would be given DRA.
 func (c *caches) newNodesUseDRA(ctx context.Context, policy *v1beta1.RBLNClusterPolicySpec) (bool, error) {
-	recorded, err := kube.ReadRecord(ctx, c.fleet, c.namespace)
+	recorded, err := kube.ReadRecord(ctx, c.shared, c.namespace)
 	if err != nil && !errors.Is(err, kube.ErrBadRecord) { // The policy's status reports a bad record.
 		return false, fmt.Errorf("read the cluster's choice of API: %w", err)
 	}
@@ -180,14 +185,15 @@ func (c *caches) newNodesUseDRA(ctx context.Context, policy *v1beta1.RBLNCluster
 // anyNodeUses says whether some node is to serve containers through that API.
 func (c *caches) anyNodeUses(ctx context.Context, api v1alpha1.API) (bool, error) {
 	var nodes v1alpha1.RBLNNodeList
-	err := c.fleet.List(ctx, &nodes, client.MatchingFields{containerAPIIndex: string(api)}, client.Limit(1), client.UnsafeDisableDeepCopy)
+	usesAPI := client.MatchingFields{containerAPIIndex: string(api)}
+	err := c.shared.List(ctx, &nodes, usesAPI, client.Limit(1), client.UnsafeDisableDeepCopy)
 	if err != nil {
 		return false, fmt.Errorf("list RBLNNodes: %w", err)
 	}
 	return len(nodes.Items) > 0, nil
 }
 
-// pods returns those that have not ended, and have NPU limits or any claim.
+// pods returns the unfinished pods that have NPU limits or any claim.
 func (c *caches) pods(ctx context.Context, options ...client.ListOption) ([]corev1.Pod, error) {
 	var pods corev1.PodList
 	if err := c.workloads.List(ctx, &pods, options...); err != nil {
@@ -216,7 +222,8 @@ func (c *caches) quotas(ctx context.Context, driver string, options ...client.Li
 	return slices.DeleteFunc(all.Items, func(q corev1.ResourceQuota) bool { return len(quota.Keys(&q, driver)) == 0 }), nil
 }
 
-// mutatingConfiguration also owns what this package creates, so that all of it goes with the release.
+// mutatingConfiguration returns the stored MutatingWebhookConfiguration. That object owns everything that this package
+// creates, so all of it is garbage-collected with the Helm release.
 func (c *caches) mutatingConfiguration(ctx context.Context) (*admissionregistrationv1.MutatingWebhookConfiguration, error) {
 	configuration := &admissionregistrationv1.MutatingWebhookConfiguration{}
 	return configuration, c.workloads.Get(ctx, client.ObjectKey{Name: Name}, configuration)

@@ -32,23 +32,24 @@ const (
 	serveWithLeft = 20 * day
 )
 
-// slots are the names under which the Secret has its certificates, oldest first.
-var slots = []string{"previous", "current"}
+// certificateSlots are the names under which the Secret has its certificates, oldest first.
+var certificateSlots = []string{"previous", "current"}
 
 type certificate struct {
 	tls.Certificate
 	certPEM, keyPEM []byte
 }
 
-// certificates are those of the Secret, oldest first.
+// certificates lists the Secret's certificates, oldest first.
 type certificates []certificate
 
-// parseCertificates leaves out what cannot be read, which is then issued anew.
+// parseCertificates skips a certificate that cannot be read, so a damaged certificate is issued anew.
 func parseCertificates(secret *corev1.Secret) (all certificates) {
-	for _, slot := range slots {
+	for _, slot := range certificateSlots {
 		c := certificate{certPEM: secret.Data[slot+".crt"], keyPEM: secret.Data[slot+".key"]}
 		var err error
-		if c.Certificate, err = tls.X509KeyPair(c.certPEM, c.keyPEM); err == nil {
+		c.Certificate, err = tls.X509KeyPair(c.certPEM, c.keyPEM)
+		if err == nil {
 			all = append(all, c)
 		}
 	}
@@ -59,7 +60,7 @@ func (all certificates) needRenewal(now time.Time) bool {
 	return len(all) == 0 || all[len(all)-1].Leaf.NotAfter.Sub(now) < issueWithLeft
 }
 
-// served returns the oldest certificate that has enough time left. There must be at least one.
+// served returns the oldest certificate that has enough time left. The list must not be empty.
 func (all certificates) served(now time.Time) *certificate {
 	for i := range all {
 		if all[i].Leaf.NotAfter.Sub(now) > serveWithLeft {
@@ -69,7 +70,7 @@ func (all certificates) served(now time.Time) *certificate {
 	return &all[len(all)-1]
 }
 
-// bundle is what the API server is to trust.
+// bundle returns the CA bundle, which makes the API server trust every certificate in the list.
 func (all certificates) bundle() (pem []byte) {
 	for _, c := range all {
 		pem = append(pem, c.certPEM...)
@@ -79,7 +80,8 @@ func (all certificates) bundle() (pem []byte) {
 
 func (c *caches) secret(ctx context.Context) (*corev1.Secret, error) {
 	secret := &corev1.Secret{}
-	if err := c.workloads.Get(ctx, client.ObjectKey{Namespace: c.namespace, Name: Name}, secret); client.IgnoreNotFound(err) != nil {
+	key := client.ObjectKey{Namespace: c.namespace, Name: Name}
+	if err := c.workloads.Get(ctx, key, secret); client.IgnoreNotFound(err) != nil {
 		return nil, fmt.Errorf("read Secret %s: %w", Name, err)
 	}
 	return secret, nil
@@ -145,7 +147,9 @@ func (k *certificateKeeper) issue(ctx context.Context, secret *corev1.Secret, al
 	if err != nil {
 		return err
 	}
-	certPEM, keyPEM, err := cert.GenerateSelfSignedCertKeyWithOptions(cert.SelfSignedCertKeyOptions{Host: Name + "." + k.caches.namespace + ".svc", MaxAge: lifetime})
+	certPEM, keyPEM, err := cert.GenerateSelfSignedCertKeyWithOptions(cert.SelfSignedCertKeyOptions{
+		Host: Name + "." + k.caches.namespace + ".svc", MaxAge: lifetime,
+	})
 	if err != nil {
 		return err
 	}
@@ -155,12 +159,14 @@ func (k *certificateKeeper) issue(ctx context.Context, secret *corev1.Secret, al
 		data["previous.crt"], data["previous.key"] = previous.certPEM, previous.keyPEM
 	}
 	reference := ownerReference(owner)
+	ownedBy := metav1ac.OwnerReference().
+		WithAPIVersion(reference.APIVersion).WithKind(reference.Kind).WithName(reference.Name).WithUID(reference.UID)
 	// Unlike a plain create, an apply has a name, to which the controller's rights can be confined.
 	// The UID keeps the apply from bringing back the previous certificate of a Secret that has just been deleted.
-	err = k.writer.Apply(ctx, corev1ac.Secret(Name, k.caches.namespace).
-		WithUID(secret.UID).WithResourceVersion(secret.ResourceVersion).WithLabels(rbln.Labels(Name)).WithData(data).
-		WithOwnerReferences(metav1ac.OwnerReference().WithAPIVersion(reference.APIVersion).WithKind(reference.Kind).WithName(reference.Name).WithUID(reference.UID)),
-		client.ForceOwnership)
+	wanted := corev1ac.Secret(Name, k.caches.namespace).
+		WithUID(secret.UID).WithResourceVersion(secret.ResourceVersion).
+		WithLabels(rbln.Labels(Name)).WithData(data).WithOwnerReferences(ownedBy)
+	err = k.writer.Apply(ctx, wanted, client.ForceOwnership)
 	if err == nil {
 		log.FromContext(ctx).Info("Issued a certificate for the webhooks")
 	}

@@ -29,12 +29,14 @@ const routeAnnotation = rbln.Prefix + "npu.admitted-for"
 // converter is the webhook that turns limits into claims.
 type converter struct {
 	caches *caches
-	// routing lets one pod at a time take room, where the cluster has nodes on both APIs.
+	// routing serializes the choice of API on a cluster that has nodes on both, so that two pods do not count on the
+	// same free NPUs.
 	routing sync.Mutex
 	unseen  unseenPods
 }
 
-// refusal is an error in the pod, as opposed to one in the controller.
+// refusal is an error that the pod or the claim has caused. The webhook denies the request, and reports no internal
+// error.
 type refusal struct{ error }
 
 func (c *converter) handle(ctx context.Context, request admission.Request) admission.Response {
@@ -51,17 +53,14 @@ func (c *converter) handle(ctx context.Context, request admission.Request) admis
 
 	var warnings []string
 	if request.Operation == admissionv1.Update {
-		stored := &corev1.Pod{}
-		if err = json.Unmarshal(request.OldObject.Raw, stored); err == nil && limits.Valid(pod) {
-			limits.KeepConverted(pod, stored)
-			keepSentThroughScheduler(pod, stored)
-		}
-	} else if err = c.awaitQuotaWebhook(ctx, pod.Namespace); err == nil {
+		err = keepConversion(pod, request.OldObject.Raw)
+	} else {
 		warnings, err = c.admit(ctx, pod, ptr.Deref(request.DryRun, false))
 	}
 	if errors.As(err, &refusal{}) {
 		return admission.Denied(err.Error())
-	} else if err != nil {
+	}
+	if err != nil {
 		return admission.Errored(http.StatusInternalServerError, err)
 	}
 
@@ -72,8 +71,21 @@ func (c *converter) handle(ctx context.Context, request admission.Request) admis
 	return admission.PatchResponseFromRaw(before, after).WithWarnings(warnings...)
 }
 
-// awaitQuotaWebhook holds a pod back in the first moments of its namespace's quota, until the leader has
-// registered that namespace with the webhook that enforces quotas. The API server calls that one after this one.
+// keepConversion handles an update that brings back what the pod's author wrote. It restores the stored conversion.
+func keepConversion(pod *corev1.Pod, storedJSON []byte) error {
+	stored := &corev1.Pod{}
+	if err := json.Unmarshal(storedJSON, stored); err != nil {
+		return err
+	}
+	if limits.Valid(pod) {
+		limits.KeepConverted(pod, stored)
+		keepSentThroughScheduler(pod, stored)
+	}
+	return nil
+}
+
+// awaitQuotaWebhook holds a pod back in the first moments of its namespace's quota, until the leader has registered
+// that namespace with the quota webhook. The API server calls the quota webhook after the converting webhook.
 func (c *converter) awaitQuotaWebhook(ctx context.Context, namespace string) error {
 	driver, err := c.caches.driverName(ctx)
 	if err != nil {
@@ -96,6 +108,9 @@ func (c *converter) awaitQuotaWebhook(ctx context.Context, namespace string) err
 
 // admit converts a new pod, unless it is to run on a node that uses the device plugin.
 func (c *converter) admit(ctx context.Context, pod *corev1.Pod, dryRun bool) (warnings []string, err error) {
+	if err := c.awaitQuotaWebhook(ctx, pod.Namespace); err != nil {
+		return nil, err
+	}
 	// A static pod already runs, and cannot have claims.
 	if _, static := pod.Annotations[corev1.MirrorPodAnnotationKey]; static || !limits.Valid(pod) {
 		return nil, nil
@@ -107,34 +122,36 @@ func (c *converter) admit(ctx context.Context, pod *corev1.Pod, dryRun bool) (wa
 	if err := limits.Restore(pod); err != nil {
 		return nil, refusal{err}
 	}
-	ask, err := c.caches.readAsk(ctx, pod)
-	if err != nil || len(ask.totals) == 0 {
+	request, err := c.caches.readPodRequest(ctx, pod)
+	if err != nil || len(request.totals) == 0 {
 		return nil, err
 	}
-	if ask.ranges.obstacle != "" {
-		return []string{ask.ranges.obstacle}, nil
+	if request.ranges.obstacle != "" {
+		return []string{request.ranges.obstacle}, nil
 	}
-	if !ask.isConvertible() {
+	if !request.isConvertible() {
 		return nil, nil
 	}
-	if api, err := c.route(ctx, ask, dryRun); err != nil || api != v1alpha1.APIDRA {
+	if api, err := c.route(ctx, request, dryRun); err != nil || api != v1alpha1.APIDRA {
 		return nil, err
 	}
 
-	if err := limits.Convert(pod, ask.placement, ask.ranges.resources); err != nil {
+	if err := limits.Convert(pod, request.placement, request.ranges.resources); err != nil {
 		return nil, refusal{err}
 	}
 	sendThroughScheduler(pod)
-	return ask.warnings, nil
+	return request.warnings, nil
 }
 
-func (c *converter) route(ctx context.Context, ask podAsk, dryRun bool) (v1alpha1.API, error) {
-	if api, err := c.caches.onlyAPI(ctx, ask.pod); err != nil || api != "" {
+// route chooses the API for a pod. Where there is a choice, it records the result in the pod's routeAnnotation.
+func (c *converter) route(ctx context.Context, request podRequest, dryRun bool) (v1alpha1.API, error) {
+	if api, err := c.caches.onlyAPI(ctx, request.pod); err != nil || api != "" {
 		return api, err
 	}
 	c.routing.Lock()
 	defer c.routing.Unlock()
-	// In this order, a pod that reaches the cache meanwhile is counted twice and is not missed.
+	// Read the unseen pods before the cache. A pod that reaches the cache in between is then counted twice, and in the
+	// other order it would be missed.
 	unseen := c.unseen.sum()
 	fleet, err := c.caches.readFleet(ctx)
 	if err != nil {
@@ -143,10 +160,10 @@ func (c *converter) route(ctx context.Context, ask podAsk, dryRun bool) (v1alpha
 	for api, npus := range unseen {
 		fleet.waiting[api] += npus
 	}
-	api := fleet.choose(ask).api
-	metav1.SetMetaDataAnnotation(&ask.pod.ObjectMeta, routeAnnotation, string(api))
+	api := fleet.choose(request).api
+	metav1.SetMetaDataAnnotation(&request.pod.ObjectMeta, routeAnnotation, string(api))
 	if !dryRun {
-		c.unseen.add(ask.pod, api, ask.npus())
+		c.unseen.add(request.pod, api, request.npus())
 	}
 	return api, nil
 }

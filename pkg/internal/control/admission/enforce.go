@@ -21,7 +21,7 @@ import (
 	"rbln-npu-operator/pkg/internal/quota"
 )
 
-// trustTime is how long the answer stands to whether a user is one of Kubernetes' controllers.
+// trustTime is how long the answer of isController is cached for a user.
 const trustTime = 5 * time.Minute
 
 // enforcer is the webhook that holds a namespace to its quota over every route.
@@ -110,7 +110,9 @@ func (e *enforcer) isController(ctx context.Context, user authenticationv1.UserI
 	}
 	review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
 		User: user.Username, Groups: user.Groups,
-		ResourceAttributes: &authorizationv1.ResourceAttributes{Group: resourcev1.GroupName, Resource: "resourceclaims", Subresource: "status", Verb: "update"},
+		ResourceAttributes: &authorizationv1.ResourceAttributes{
+			Group: resourcev1.GroupName, Resource: "resourceclaims", Subresource: "status", Verb: "update",
+		},
 	}}
 	if err := e.writer.Create(ctx, review); err != nil {
 		return false, fmt.Errorf("review the rights of the claim's creator: %w", err)

@@ -23,8 +23,9 @@ import (
 // onlyAPI returns the API for a pod that has no choice, or nothing if the cluster has nodes on both.
 // It reads no node's details, so it costs the same on a cluster of any size.
 func (c *caches) onlyAPI(ctx context.Context, pod *corev1.Pod) (v1alpha1.API, error) {
-	if api := v1alpha1.API(strings.ToLower(pod.Spec.NodeSelector[config.APILabel])); api == v1alpha1.APIDRA || api == v1alpha1.APIDevicePlugin {
-		return api, nil
+	selected := v1alpha1.API(strings.ToLower(pod.Spec.NodeSelector[config.APILabel]))
+	if selected == v1alpha1.APIDRA || selected == v1alpha1.APIDevicePlugin {
+		return selected, nil
 	}
 	dra, draErr := c.anyNodeUses(ctx, v1alpha1.APIDRA)
 	plugin, pluginErr := c.anyNodeUses(ctx, v1alpha1.APIDevicePlugin)
@@ -57,7 +58,8 @@ func (c *caches) readFleet(ctx context.Context) (*fleet, error) {
 	driver, driverErr := c.driverName(ctx)
 	pods, podsErr := c.pods(ctx)
 	claims, claimsErr := c.claims(ctx)
-	if err := errors.Join(policyErr, defaultErr, driverErr, podsErr, claimsErr, c.fleet.List(ctx, &rblnNodes, client.UnsafeDisableDeepCopy)); err != nil {
+	nodesErr := c.shared.List(ctx, &rblnNodes, client.UnsafeDisableDeepCopy)
+	if err := errors.Join(policyErr, defaultErr, driverErr, podsErr, claimsErr, nodesErr); err != nil {
 		return nil, err
 	}
 
@@ -65,7 +67,7 @@ func (c *caches) readFleet(ctx context.Context) (*fleet, error) {
 	byName := map[string]fleetNode{}
 	for i := range rblnNodes.Items {
 		rblnNode := &rblnNodes.Items[i]
-		node, err := kube.ReadNode(ctx, c.fleet, rblnNode.Name)
+		node, err := kube.ReadNode(ctx, c.shared, rblnNode.Name)
 		if client.IgnoreNotFound(err) != nil {
 			return nil, fmt.Errorf("read node %s: %w", rblnNode.Name, err)
 		}
@@ -77,7 +79,8 @@ func (c *caches) readFleet(ctx context.Context) (*fleet, error) {
 	for i := range claims {
 		if allocation := claims[i].Status.Allocation; allocation != nil {
 			for _, result := range allocation.Devices.Results {
-				if node, found := byName[result.Pool]; found && result.Driver == driver && !ptr.Deref(result.AdminAccess, false) {
+				node, found := byName[result.Pool]
+				if found && result.Driver == driver && !ptr.Deref(result.AdminAccess, false) {
 					node.allocated[result.Device] = true
 				}
 			}
@@ -89,7 +92,7 @@ func (c *caches) readFleet(ctx context.Context) (*fleet, error) {
 			for resource, npus := range limits.Totals(pod) {
 				node.booked[resource] += npus
 			}
-		} else if isUnschedulable(pod) {
+		} else if unschedulableCondition(pod) != nil {
 			f.unschedulable.add(pod)
 		} else if isAboutToBeTried(pod) {
 			f.waiting.add(pod)
@@ -105,8 +108,14 @@ func isAboutToBeTried(pod *corev1.Pod) bool {
 	return pod.Spec.NodeName == "" && len(pod.Status.Conditions) == 0 && time.Since(pod.CreationTimestamp.Time) < firstTryTime
 }
 
-func isUnschedulable(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Reason == corev1.PodReasonUnschedulable })
+// unschedulableCondition returns the condition in which the scheduler says that no node fits the pod, or nil.
+func unschedulableCondition(pod *corev1.Pod) *corev1.PodCondition {
+	for i := range pod.Status.Conditions {
+		if condition := &pod.Status.Conditions[i]; condition.Reason == corev1.PodReasonUnschedulable {
+			return condition
+		}
+	}
+	return nil
 }
 
 // npusByAPI sums up pods by the API for which they were admitted.
@@ -122,11 +131,11 @@ func (sums npusByAPI) add(pod *corev1.Pod) {
 	}
 }
 
-// unseenTime is how long a pod may take from admission to the cache. One that takes longer was probably refused.
+// unseenTime is how long a pod may take from admission to the cache. A pod that takes longer was probably refused.
 const unseenTime = 3 * time.Second
 
-// unseenPods are those that this replica has routed and its cache does not show yet. Without them,
-// all the pods of a burst would be sent to the same room.
+// unseenPods lists the pods that this replica has routed and that its cache does not show yet. Without the list, all
+// the pods of a burst would count on the same free NPUs.
 type unseenPods struct {
 	mu   sync.Mutex
 	pods []unseenPod

@@ -10,7 +10,7 @@ import (
 
 var limitsSeries = prometheus.NewDesc("rbln_operator_pod_npu_limits",
 	"The NPUs in a container's limits, also where admission has converted them into a claim.",
-	// Prometheus gives the plain names to the controller's own pod.
+	// The labels have a prefix, because Prometheus uses namespace, pod and container for the controller's own pod.
 	[]string{"workload_namespace", "workload_pod", "workload_container", "resource"}, nil)
 
 // limitsMetrics stands in for kube-state-metrics, which no longer sees the limits of a converted pod.
@@ -38,7 +38,8 @@ func (m *limitsMetrics) Collect(metrics chan<- prometheus.Metric) {
 	for i := range pods {
 		pod := &pods[i]
 		for _, limit := range limits.Asked(pod) {
-			metrics <- prometheus.MustNewConstMetric(limitsSeries, prometheus.GaugeValue, float64(limit.NPUs), pod.Namespace, pod.Name, limit.Container, string(limit.Resource))
+			metrics <- prometheus.MustNewConstMetric(limitsSeries, prometheus.GaugeValue, float64(limit.NPUs),
+				pod.Namespace, pod.Name, limit.Container, string(limit.Resource))
 		}
 	}
 }

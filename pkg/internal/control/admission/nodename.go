@@ -14,13 +14,17 @@ func sendThroughScheduler(pod *corev1.Pod) {
 	if pod.Spec.NodeName == "" {
 		return
 	}
-	onlyThatNode := corev1.NodeSelectorRequirement{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{pod.Spec.NodeName}}
+	onlyThatNode := corev1.NodeSelectorRequirement{
+		Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{pod.Spec.NodeName},
+	}
 	affinity := ptr.Deref(pod.Spec.Affinity, corev1.Affinity{})
 	nodes := ptr.Deref(affinity.NodeAffinity, corev1.NodeAffinity{})
-	required := ptr.Deref(nodes.RequiredDuringSchedulingIgnoredDuringExecution, corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{}}})
+	oneEmptyTerm := corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{}}}
+	required := ptr.Deref(nodes.RequiredDuringSchedulingIgnoredDuringExecution, oneEmptyTerm)
+	selectsThatNode := func(r corev1.NodeSelectorRequirement) bool { return equality.Semantic.DeepEqual(r, onlyThatNode) }
 	for i := range required.NodeSelectorTerms {
 		term := &required.NodeSelectorTerms[i]
-		if !slices.ContainsFunc(term.MatchFields, func(r corev1.NodeSelectorRequirement) bool { return equality.Semantic.DeepEqual(r, onlyThatNode) }) {
+		if !slices.ContainsFunc(term.MatchFields, selectsThatNode) {
 			term.MatchFields = append(term.MatchFields, onlyThatNode)
 		}
 	}
@@ -28,8 +32,9 @@ func sendThroughScheduler(pod *corev1.Pod) {
 	pod.Spec.Affinity, pod.Spec.NodeName = &affinity, ""
 }
 
-// keepSentThroughScheduler is for an update that brings back the spec.nodeName and the affinity that a pod's author
-// wrote, as a second `kubectl apply` does. It restores the stored ones. Any other change is left for the API server to refuse.
+// keepSentThroughScheduler handles an update that brings back the spec.nodeName and the affinity that a pod's author
+// wrote, as a second `kubectl apply` does. It restores the stored values of both fields. Any other change is left for
+// the API server to refuse.
 func keepSentThroughScheduler(pod, stored *corev1.Pod) {
 	sent := pod.DeepCopy()
 	sendThroughScheduler(sent)

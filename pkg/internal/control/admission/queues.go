@@ -17,8 +17,8 @@ import (
 	"rbln-npu-operator/pkg/internal/quota"
 )
 
-// quotaQueues decide on the pods and claims of each namespace in the order of their arrival. All that have
-// arrived during one write of the reservations share the next, so a burst costs only a few writes.
+// quotaQueues decide on the pods and claims of each namespace in the order of their arrival. The candidates that arrive
+// during one write of the reservations share the next write, so a burst costs only a few writes.
 type quotaQueues struct {
 	caches *caches
 	store  *reservationStore
@@ -77,7 +77,8 @@ func (q *quotaQueues) work(namespace string) {
 	}
 }
 
-// take empties a namespace's queue. If that was empty already, the caller must stop.
+// take empties a namespace's queue and returns its candidates. If there are none, the calling goroutine must stop,
+// because the next candidate starts a new goroutine.
 func (q *quotaQueues) take(namespace string) []*candidate {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -89,8 +90,10 @@ func (q *quotaQueues) take(namespace string) []*candidate {
 	return batch
 }
 
-// decide gives each candidate its verdict, and returns the reservations of those that fit.
-func (q *quotaQueues) decide(ctx context.Context, namespace string, present []reservation, batch []*candidate) (added []reservation, err error) {
+// decide gives each candidate its verdict, and returns the reservations of the candidates that fit the quota.
+func (q *quotaQueues) decide(
+	ctx context.Context, namespace string, present []reservation, batch []*candidate,
+) (added []reservation, err error) {
 	cached, uids, err := q.caches.readNamespace(ctx, namespace)
 	if err != nil {
 		return nil, err
@@ -108,7 +111,7 @@ func (q *quotaQueues) decide(ctx context.Context, namespace string, present []re
 		return uids[r.UID] || deleted
 	})
 	for _, c := range batch {
-		c.verdict = check(quotas, cached, unseen, c.reservation)
+		c.verdict = checkQuotas(quotas, cached, unseen, c.reservation)
 		if c.verdict == nil && !c.dryRun {
 			unseen, added = append(unseen, c.reservation), append(added, c.reservation)
 		}
@@ -116,8 +119,9 @@ func (q *quotaQueues) decide(ctx context.Context, namespace string, present []re
 	return added, nil
 }
 
-// check counts what exists and what has been admitted, but not earlier tries to create the same object.
-func check(quotas []corev1.ResourceQuota, cached quota.Namespace, unseen []reservation, wanted reservation) error {
+// checkQuotas returns a refusal if the wanted object exceeds a quota. It counts the objects that exist and the objects
+// that have been admitted, but not earlier tries to create the same object.
+func checkQuotas(quotas []corev1.ResourceQuota, cached quota.Namespace, unseen []reservation, wanted reservation) error {
 	var pods []quota.Pod
 	var claims []quota.Claim
 	for _, r := range unseen {
@@ -141,7 +145,8 @@ func check(quotas []corev1.ResourceQuota, cached quota.Namespace, unseen []reser
 	return nil
 }
 
-// readNamespace also returns the UIDs of all the pods and claims that it has looked at.
+// readNamespace returns a namespace's cached pods and claims as a quota counts them, and the UIDs of all that it has
+// read.
 func (c *caches) readNamespace(ctx context.Context, name string) (quota.Namespace, map[types.UID]bool, error) {
 	driver, driverErr := c.driverName(ctx)
 	pods, podsErr := c.pods(ctx, client.InNamespace(name))
@@ -166,7 +171,8 @@ func (c *caches) readNamespace(ctx context.Context, name string) (quota.Namespac
 	return namespace, uids, errors.Join(driverErr, podsErr, claimsErr)
 }
 
-// isOverdue is Kubernetes' rule for a pod that is stuck in its deletion, as on a lost node. It no longer counts.
+// isOverdue is Kubernetes' rule for a pod that is stuck in its deletion, as on a lost node. Such a pod no longer counts
+// towards a quota.
 func isOverdue(pod *corev1.Pod) bool {
 	grace := time.Duration(ptr.Deref(pod.DeletionGracePeriodSeconds, 0)) * time.Second
 	return pod.DeletionTimestamp != nil && time.Since(pod.DeletionTimestamp.Time) > grace

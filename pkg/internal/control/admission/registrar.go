@@ -50,8 +50,9 @@ type registrar struct {
 
 	token                  string
 	tokenMadeAt, reachedAt time.Time
-	// tidiedFor has the namespaces with a quota, as of the last deletion of the others' reservations.
-	tidiedFor *[]string
+	// cleanedUpFor lists the namespaces that had a quota when the reservations of all other namespaces were last
+	// deleted. It is nil before the first deletion.
+	cleanedUpFor *[]string
 
 	mu       sync.Mutex
 	current  *Status
@@ -64,12 +65,13 @@ func (r *registrar) register(mgr manager.Manager) error {
 		before, now := e.ObjectOld.(*v1alpha1.RBLNNode), e.ObjectNew.(*v1alpha1.RBLNNode)
 		return containerAPI(before) != containerAPI(now) || hasVirtualFunctions(before) != hasVirtualFunctions(now)
 	}}
-	// A quota's status changes with every pod.
+	// Only a quota's spec is compared, because its status changes with every pod.
 	quotaChanged := predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
 		return !equality.Semantic.DeepEqual(e.ObjectOld.(*corev1.ResourceQuota).Spec, e.ObjectNew.(*corev1.ResourceQuota).Spec)
 	}}
+	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](100*time.Millisecond, maxRetryDelay)
 	return builder.ControllerManagedBy(mgr).Named("admission").
-		WithOptions(controller.Options{RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](100*time.Millisecond, maxRetryDelay)}).
+		WithOptions(controller.Options{RateLimiter: backoff}).
 		Watches(&v1beta1.RBLNClusterPolicy{}, queueEverything, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Watches(&v1alpha1.RBLNNode{}, queueEverything, builder.WithPredicates(nodeChanged)).
 		Watches(&corev1.ConfigMap{}, queueEverything).
@@ -94,37 +96,38 @@ func (r *registrar) Reconcile(ctx context.Context, _ reconcile.Request) (reconci
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	open, err := r.keepWebhooks(ctx, wanted)
+	reachable, err := r.keepWebhooks(ctx, wanted)
 	if apierrors.IsConflict(err) {
 		return reconcile.Result{RequeueAfter: maxRetryDelay}, nil // The cache is behind.
 	}
-	r.publish(ctx, Status{ConvertsLimits: open && wanted.convert && err == nil, Problem: err})
+	r.publish(ctx, Status{ConvertsLimits: reachable && wanted.convert && err == nil, Problem: err})
 	if err != nil {
-		return reconcile.Result{RequeueAfter: time.Second}, nil // The policy's status tells of it.
+		return reconcile.Result{RequeueAfter: time.Second}, nil // The policy's status reports the error.
 	}
-	if r.tidiedFor == nil || !slices.Equal(*r.tidiedFor, wanted.quotaNamespaces) {
+	if r.cleanedUpFor == nil || !slices.Equal(*r.cleanedUpFor, wanted.quotaNamespaces) {
 		if err := deleteReservations(ctx, r.live, r.writer, r.caches.namespace, wanted.quotaNamespaces); err != nil {
 			return reconcile.Result{}, err
 		}
-		r.tidiedFor = &wanted.quotaNamespaces
+		r.cleanedUpFor = &wanted.quotaNamespaces
 	}
 	return reconcile.Result{RequeueAfter: probeInterval}, nil
 }
 
-func (r *registrar) readNeeds(ctx context.Context) (needs, error) {
+func (r *registrar) readNeeds(ctx context.Context) (webhookNeeds, error) {
 	var nodes v1alpha1.RBLNNodeList
 	policy, err := r.caches.policy(ctx)
 	if err != nil {
-		return needs{}, err
+		return webhookNeeds{}, err
 	}
 	driver, driverErr := r.caches.driverName(ctx)
 	newNodesUseDRA, recordErr := r.caches.newNodesUseDRA(ctx, policy)
 	quotas, quotasErr := r.caches.quotas(ctx, driver)
-	if err := errors.Join(driverErr, recordErr, quotasErr, r.caches.fleet.List(ctx, &nodes, client.UnsafeDisableDeepCopy)); err != nil {
-		return needs{}, err
+	nodesErr := r.caches.shared.List(ctx, &nodes, client.UnsafeDisableDeepCopy)
+	if err := errors.Join(driverErr, recordErr, quotasErr, nodesErr); err != nil {
+		return webhookNeeds{}, err
 	}
 
-	wanted := needs{dra: r.caches.hasDRA(), driver: driver, convert: newNodesUseDRA}
+	wanted := webhookNeeds{dra: r.caches.hasDRA(), driver: driver, convert: newNodesUseDRA}
 	wanted.quota = !usesGenericName(policy) || config.ServesVMs(policy)
 	for i := range nodes.Items {
 		wanted.convert = wanted.convert || containerAPI(&nodes.Items[i]) == v1alpha1.APIDRA
@@ -152,8 +155,8 @@ func hasVirtualFunctions(node *v1alpha1.RBLNNode) bool {
 	return slices.ContainsFunc(node.Status.Devices, func(device v1alpha1.Device) bool { return device.PartitionMode != "" })
 }
 
-// keepWebhooks reports whether more than the probe is registered.
-func (r *registrar) keepWebhooks(ctx context.Context, wanted needs) (open bool, err error) {
+// keepWebhooks registers the wanted webhooks, and reports whether more than the probe is registered.
+func (r *registrar) keepWebhooks(ctx context.Context, wanted webhookNeeds) (reachable bool, err error) {
 	mutating, mutatingErr := r.caches.mutatingConfiguration(ctx)
 	validating := &registration.ValidatingWebhookConfiguration{}
 	if err := errors.Join(mutatingErr, r.caches.workloads.Get(ctx, client.ObjectKey{Name: Name}, validating)); err != nil {
@@ -173,30 +176,34 @@ func (r *registrar) keepWebhooks(ctx context.Context, wanted needs) (open bool, 
 		r.token, r.tokenMadeAt = newToken(), time.Now()
 	}
 	b := webhookBuilder{
-		needs: wanted, namespace: r.caches.namespace, port: r.port, token: r.token, caBundle: known.bundle(),
-		open: isOpen(mutating, validating),
+		webhookNeeds: wanted, namespace: r.caches.namespace, port: r.port, token: r.token, caBundle: known.bundle(),
+		reachable: hasMoreThanProbe(mutating, validating),
 	}
 	if err := r.write(ctx, b, mutating, validating); err != nil {
-		return b.open, err
+		return b.reachable, err
 	}
 	if !wanted.convert && !wanted.quota {
 		return false, nil
 	}
-	if !b.open || time.Since(r.reachedAt) >= probeInterval {
+	if !b.reachable || time.Since(r.reachedAt) >= probeInterval {
 		if err := probe(ctx, r.writer, r.caches.namespace, r.port); err != nil {
-			return b.open, err
+			return b.reachable, err
 		}
 		r.reachedAt = time.Now()
 	}
-	if b.open {
+	if b.reachable {
 		return true, nil
 	}
-	b.open = true
+	b.reachable = true
 	return true, r.write(ctx, b, mutating, validating)
 }
 
-// write leaves the stored configurations in its arguments.
-func (r *registrar) write(ctx context.Context, b webhookBuilder, mutating *registration.MutatingWebhookConfiguration, validating *registration.ValidatingWebhookConfiguration) error {
+// write updates each configuration that differs from the builder's entries, and leaves the stored result in its
+// argument.
+func (r *registrar) write(
+	ctx context.Context, b webhookBuilder,
+	mutating *registration.MutatingWebhookConfiguration, validating *registration.ValidatingWebhookConfiguration,
+) error {
 	if wanted := b.mutating(); !equality.Semantic.DeepEqual(mutating.Webhooks, wanted) {
 		mutating.Webhooks = wanted
 		if err := r.writer.Update(ctx, mutating); err != nil {

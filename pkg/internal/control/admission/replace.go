@@ -24,14 +24,14 @@ import (
 )
 
 const (
-	// replaceInterval is also how long a pod must have been unschedulable.
+	// replaceInterval is the time between passes, and also how long a pod must have been unschedulable.
 	replaceInterval = 5 * time.Second
 	// remindInterval spaces the Events on a pod that cannot be replaced.
 	remindInterval = 30 * time.Minute
 )
 
-// replacer evicts pods that wait for one API while the other could run them. A pod's resources cannot be changed,
-// and a workload's controller never replaces a pod that is Pending. The successor is admitted afresh.
+// replacer evicts pods that wait for one API while the other could run them. A pod's resources cannot be changed, and a
+// workload's controller never replaces a pod that is Pending. The pod's successor is admitted afresh.
 type replacer struct {
 	converter *converter
 	registrar *registrar
@@ -80,56 +80,62 @@ func (r *replacer) pass(ctx context.Context) error {
 	evicted := map[types.UID]int32{}
 	for i := range pods {
 		pod := &pods[i]
-		ask, api, err := r.betterAPI(ctx, fleet, pod)
-		if err != nil || api == "" || (api == v1alpha1.APIDRA && !status.ConvertsLimits) {
+		request, api, err := r.betterAPI(ctx, fleet, pod)
+		cannotConvert := api == v1alpha1.APIDRA && !status.ConvertsLimits
+		if err != nil || api == "" || cannotConvert {
 			errs = append(errs, err)
 			continue
 		}
 		replaced, err := r.replace(ctx, pod, api, evicted)
 		if replaced {
-			fleet.waiting[api] += ask.npus()
+			fleet.waiting[api] += request.npus()
 		}
 		errs = append(errs, err)
 	}
 	return errors.Join(errs...)
 }
 
+// isStuck reports whether a pod has been unschedulable for long enough to be replaced.
 func isStuck(pod *corev1.Pod) bool {
-	return pod.Spec.NodeName == "" && pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Reason == corev1.PodReasonUnschedulable && time.Since(c.LastTransitionTime.Time) >= replaceInterval
-	})
+	if pod.Spec.NodeName != "" || pod.DeletionTimestamp != nil {
+		return false
+	}
+	condition := unschedulableCondition(pod)
+	return condition != nil && time.Since(condition.LastTransitionTime.Time) >= replaceInterval
 }
 
 // betterAPI returns the API that admission would now choose, if that is a reason to replace the pod.
-func (r *replacer) betterAPI(ctx context.Context, fleet *fleet, pod *corev1.Pod) (podAsk, v1alpha1.API, error) {
+func (r *replacer) betterAPI(ctx context.Context, fleet *fleet, pod *corev1.Pod) (podRequest, v1alpha1.API, error) {
 	caches, present := r.converter.caches, apiOf(pod)
 	asWritten := pod.DeepCopy()
 	if limits.Restore(asWritten) != nil {
-		return podAsk{}, "", nil
+		return podRequest{}, "", nil
 	}
-	ask, err := caches.readAsk(ctx, asWritten)
+	request, err := caches.readPodRequest(ctx, asWritten)
 	if errors.As(err, &refusal{}) {
-		return podAsk{}, "", nil // Its successor would be refused.
+		return podRequest{}, "", nil // The pod's successor would be refused.
 	}
-	runsOnBoth := ask.native && present == v1alpha1.APIDevicePlugin
-	if err != nil || len(ask.totals) == 0 || runsOnBoth {
-		return ask, "", err
+	runsOnBoth := request.native && present == v1alpha1.APIDevicePlugin
+	if err != nil || len(request.totals) == 0 || runsOnBoth {
+		return request, "", err
 	}
 	api, err := caches.onlyAPI(ctx, asWritten)
 	if err == nil && api == "" {
-		if chosen := fleet.choose(ask); chosen.compelling {
+		if chosen := fleet.choose(request); chosen.compelling {
 			api = chosen.api
 		}
 	}
-	if api == present || (api == v1alpha1.APIDRA && !ask.isConvertible()) {
+	cannotConvert := api == v1alpha1.APIDRA && !request.isConvertible()
+	if api == present || cannotConvert {
 		api = ""
 	}
-	return ask, api, err
+	return request, api, err
 }
 
 // replace evicts a pod if a successor will follow. evicted counts this pass's evictions by the pods' controller.
 func (r *replacer) replace(ctx context.Context, pod *corev1.Pod, api v1alpha1.API, evicted map[types.UID]int32) (bool, error) {
-	cause := fmt.Sprintf("The pod was admitted for nodes that use the API %s, but only nodes that use %s can run it now.", apiOf(pod), api)
+	cause := fmt.Sprintf("The pod was admitted for nodes that use the API %s, but only nodes that use %s can run it now.",
+		apiOf(pod), api)
 	owner := metav1.GetControllerOf(pod)
 	hasSuccessor := isAlwaysReplaced(pod)
 	if owner != nil && kube.IsJob(owner) {
@@ -142,18 +148,20 @@ func (r *replacer) replace(ctx context.Context, pod *corev1.Pod, api v1alpha1.AP
 	if !hasSuccessor {
 		if _, reminded := r.reminded.Get(pod.UID); !reminded {
 			r.reminded.Set(pod.UID, true, remindInterval)
-			r.events.Event(pod, corev1.EventTypeWarning, "WrongNPUAPI", cause+" No controller would replace it, so delete it and create it again.")
+			r.events.Event(pod, corev1.EventTypeWarning, "WrongNPUAPI",
+				cause+" No controller would replace it, so delete it and create it again.")
 		}
 		return false, nil
 	}
 
-	pods, err := kube.DiscoverEvictor(r.clientset)
+	evictor, err := kube.DiscoverEvictor(r.clientset)
 	if err == nil {
-		err = pods.EvictUnchanged(ctx, pod)
+		err = evictor.EvictUnchanged(ctx, pod)
 	}
 	if errors.Is(err, kube.ErrPodChanged) {
-		return false, nil // It may have been scheduled.
-	} else if err != nil {
+		return false, nil // The pod may have been scheduled.
+	}
+	if err != nil {
 		return false, fmt.Errorf("evict pod %s/%s: %w", pod.Namespace, pod.Name, err)
 	}
 	evicted[owner.UID]++

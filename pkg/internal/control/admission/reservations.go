@@ -32,19 +32,19 @@ const (
 	reservationsKey    = "reservations.json"
 )
 
-// onConflict is for two replicas that write one namespace's reservations at once.
+// onConflict paces the retries when two replicas write one namespace's reservations at once.
 var onConflict = wait.Backoff{Steps: 100, Duration: 2 * time.Millisecond, Jitter: 10}
 
-// reservation stands for a pod or a claim from its admission until every replica's cache has it.
-// Without it, two objects that are admitted at the same moment could both take the last of a quota.
+// reservation stands for a pod or a claim from its admission until every replica's cache has it. Without reservations,
+// two objects that are admitted at the same moment could both take the last of a quota.
 type reservation struct {
 	UID types.UID `json:"uid"`
 	// Identity is the same for the tries to create one object, of which at most one succeeds.
 	Identity string    `json:"identity"`
 	Expires  time.Time `json:"expires"`
-	// AddsDeadline is for a pod that exists, and is moving to the scope Terminating.
+	// AddsDeadline says that the pod already exists, and is moving to the quota scope Terminating.
 	AddsDeadline bool `json:"addsDeadline,omitempty"`
-	// One of these has one item.
+	// Either Pods or Claims has a single item, and the other list is empty.
 	Pods   []quota.Pod   `json:"pods,omitempty"`
 	Claims []quota.Claim `json:"claims,omitempty"`
 }
@@ -55,7 +55,8 @@ type reservationStore struct {
 	caches *caches
 	writer client.Writer
 	live   client.Reader
-	// written has each namespace's last storedReservations. It spares a read, unless another replica has written since.
+	// written has each namespace's last storedReservations, which spares a read unless another replica has written
+	// since.
 	written *utilcache.Expiring
 }
 
@@ -64,9 +65,11 @@ type storedReservations struct {
 	items     []reservation
 }
 
-// extend stores the reservations that choose wants to add to the present ones. It calls choose again if another replica
-// was quicker. Calls for one namespace must not overlap.
-func (s *reservationStore) extend(ctx context.Context, namespace string, choose func(present []reservation) ([]reservation, error)) error {
+// extend adds the reservations that choose returns to the present reservations. It calls choose again if another
+// replica was quicker. Calls for one namespace must not overlap.
+func (s *reservationStore) extend(
+	ctx context.Context, namespace string, choose func(present []reservation) ([]reservation, error),
+) error {
 	lostRace := func(err error) bool {
 		return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err)
 	}
@@ -100,7 +103,9 @@ func (s *reservationStore) read(ctx context.Context, namespace string) (storedRe
 		return last.(storedReservations), nil
 	}
 	key := client.ObjectKey{Namespace: s.caches.namespace, Name: reservationsPrefix + namespace}
-	stored := storedReservations{configMap: &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}}}
+	stored := storedReservations{
+		configMap: &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}},
+	}
 	if err := s.live.Get(ctx, key, stored.configMap); apierrors.IsNotFound(err) {
 		return stored, nil
 	} else if err != nil {
@@ -118,7 +123,8 @@ func (s *reservationStore) write(ctx context.Context, stored storedReservations)
 		return err
 	}
 	if len(encoded) > maxReservedBytes {
-		return refusal{errors.New("this namespace has an NPU quota, and has created too many pods and claims at once: try again in " + reservationTime.String())}
+		return refusal{errors.New("this namespace has an NPU quota, and has created too many pods and claims at once: " +
+			"try again in " + reservationTime.String())}
 	}
 	configMap := stored.configMap
 	configMap.Data = map[string]string{reservationsKey: string(encoded)}
@@ -141,7 +147,8 @@ func deleteReservations(ctx context.Context, live client.Reader, writer client.W
 	}
 	for i := range all.Items {
 		stored := &all.Items[i]
-		if namespace, ours := strings.CutPrefix(stored.Name, reservationsPrefix); !ours || slices.Contains(keep, namespace) {
+		namespace, ours := strings.CutPrefix(stored.Name, reservationsPrefix)
+		if !ours || slices.Contains(keep, namespace) {
 			continue
 		}
 		if err := writer.Delete(ctx, stored); client.IgnoreNotFound(err) != nil {

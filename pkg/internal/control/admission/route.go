@@ -20,15 +20,17 @@ import (
 	"rbln-npu-operator/pkg/internal/shape"
 )
 
-// fleet is the room on a cluster that has nodes on both APIs. A converted pod runs only on nodes that use DRA.
-// Before Kubernetes 1.36, a pod that keeps its limits runs only on the others. So admission must choose an API.
+// fleet describes the free NPUs of a cluster that has nodes on both APIs. A converted pod runs only on nodes that use
+// DRA. Before Kubernetes 1.36, a pod that keeps its limits runs only on nodes that use the device plugin. So admission
+// must choose an API.
 type fleet struct {
 	nodes []fleetNode
-	// waiting has the pods that the scheduler has yet to try, and unschedulable those for which it has found no node.
+	// waiting counts the NPUs of the pods that the scheduler has yet to try. unschedulable counts the NPUs of the pods
+	// for which the scheduler has found no node.
 	waiting, unschedulable npusByAPI
 	// genericName says that the device plugin offers whole chips as rebellions.ai/npu.
 	genericName bool
-	// defaultAPI is that of a new node.
+	// defaultAPI is the API that a new node gets.
 	defaultAPI v1alpha1.API
 }
 
@@ -41,24 +43,24 @@ type fleetNode struct {
 	booked    map[corev1.ResourceName]int64
 }
 
-// space counts how many pods like one a set of nodes takes.
-type space struct {
-	// empty is for nodes with no holders, and now is with the present holders and the waiting pods.
+// capacity counts how many copies of a pod fit on a set of nodes.
+type capacity struct {
+	// empty is the count if the nodes had no holders. now is the count with the present holders and the waiting pods.
 	empty, now int64
-	// queue is how many such pods the waiting and the unschedulable ones amount to.
+	// queue is how many copies of the pod the waiting and the unschedulable pods amount to.
 	queue int64
 }
 
 // choice is an API for a pod.
 type choice struct {
 	api v1alpha1.API
-	// compelling says that the other API has no node for the pod, or that only this one has room.
+	// compelling says that the other API has no node for the pod, or that only the chosen API has enough free NPUs.
 	compelling bool
 }
 
 // choose takes the API on whose nodes the pod can start, and DRA if it can on both. It counts only NPUs.
-func (f *fleet) choose(ask podAsk) choice {
-	dra, plugin := f.spaceFor(ask, v1alpha1.APIDRA), f.spaceFor(ask, v1alpha1.APIDevicePlugin)
+func (f *fleet) choose(request podRequest) choice {
+	dra, plugin := f.capacityFor(request, v1alpha1.APIDRA), f.capacityFor(request, v1alpha1.APIDevicePlugin)
 	switch {
 	case dra.empty == 0 && plugin.empty == 0:
 		return choice{api: f.defaultAPI}
@@ -66,18 +68,19 @@ func (f *fleet) choose(ask podAsk) choice {
 		return choice{v1alpha1.APIDRA, true}
 	case dra.empty == 0:
 		return choice{v1alpha1.APIDevicePlugin, true}
-	case len(ask.pod.Spec.ResourceClaims) > 0:
-		return choice{api: v1alpha1.APIDRA} // Its own claims may be for NPUs too.
-	case cmp.Or(ask.pod.Spec.SchedulerName, corev1.DefaultSchedulerName) != corev1.DefaultSchedulerName:
-		return choice{api: v1alpha1.APIDevicePlugin} // Its scheduler may not allocate claims.
+	case len(request.pod.Spec.ResourceClaims) > 0:
+		return choice{api: v1alpha1.APIDRA} // The pod's own claims may be for NPUs too.
+	case cmp.Or(request.pod.Spec.SchedulerName, corev1.DefaultSchedulerName) != corev1.DefaultSchedulerName:
+		return choice{api: v1alpha1.APIDevicePlugin} // The pod's scheduler may not allocate claims.
 	case dra.now > 0:
 		return choice{v1alpha1.APIDRA, plugin.now <= 0}
 	case plugin.now > 0:
 		return choice{v1alpha1.APIDevicePlugin, true}
-	case ptr.Deref(ask.pod.Spec.Priority, 0) > 0:
+	case ptr.Deref(request.pod.Spec.Priority, 0) > 0:
 		return choice{api: v1alpha1.APIDevicePlugin} // The scheduler preempts only for limits.
-	case ask.native && !isAlwaysReplaced(ask.pod):
-		// The pod must wait, and we may not be able to move it. With its limits it takes the first free node of either API.
+	case request.native && !isAlwaysReplaced(request.pod):
+		// The pod must wait, and the replacer may not be able to move it. If the pod keeps its limits, it takes the
+		// first free node of either API.
 		return choice{api: v1alpha1.APIDevicePlugin}
 	case dra.queue < plugin.queue, dra.queue == plugin.queue && dra.empty >= plugin.empty:
 		return choice{api: v1alpha1.APIDRA}
@@ -91,46 +94,48 @@ func isAlwaysReplaced(pod *corev1.Pod) bool {
 	return owner != nil && owner.APIVersion == appsv1.SchemeGroupVersion.String()
 }
 
-func (f *fleet) spaceFor(ask podAsk, api v1alpha1.API) (total space) {
-	affinity := nodeaffinity.GetRequiredNodeAffinity(ask.pod)
+func (f *fleet) capacityFor(request podRequest, api v1alpha1.API) (total capacity) {
+	affinity := nodeaffinity.GetRequiredNodeAffinity(request.pod)
 	for _, node := range f.nodes {
-		if containerAPI(node.rblnNode) != api || (ask.pod.Spec.NodeName != "" && ask.pod.Spec.NodeName != node.Name) {
+		pinnedElsewhere := request.pod.Spec.NodeName != "" && request.pod.Spec.NodeName != node.Name
+		if containerAPI(node.rblnNode) != api || pinnedElsewhere {
 			continue
 		}
-		if matches, _ := affinity.Match(node.Node); !matches || node.bars(ask.pod, isLastingTaint) {
+		if matches, _ := affinity.Match(node.Node); !matches || node.hasUntoleratedTaint(request.pod, isLastingTaint) {
 			continue
 		}
 		var empty, now []int64
-		for resource, npus := range ask.totals {
-			fits := f.fit(node, limits.Template{Resource: resource, NPUs: int(npus), Placement: ask.placement})
+		for resource, npus := range request.totals {
+			fits := f.fit(node, limits.Template{Resource: resource, NPUs: int(npus), Placement: request.placement})
 			empty, now = append(empty, fits.empty), append(now, fits.now)
 		}
 		total.empty += slices.Min(empty)
 		offers := node.rblnNode.Status.API == api && node.rblnNode.Spec.Withdrawal == ""
-		if offers && !node.bars(ask.pod, func(*corev1.Taint) bool { return true }) {
+		if offers && !node.hasUntoleratedTaint(request.pod, func(*corev1.Taint) bool { return true }) {
 			total.now += slices.Min(now)
 		}
 	}
-	asPods := func(npus int64) int64 { return (npus + ask.npus() - 1) / ask.npus() }
+	asPods := func(npus int64) int64 { return (npus + request.npus() - 1) / request.npus() }
 	total.now -= asPods(f.waiting[api])
 	total.queue = asPods(f.waiting[api] + f.unschedulable[api])
 	return total
 }
 
-// isLastingTaint leaves out the taints with which Kubernetes and we close a node for a while.
+// isLastingTaint is false for the taints with which Kubernetes and the controller close a node for a while.
 func isLastingTaint(taint *corev1.Taint) bool {
 	return !strings.HasPrefix(taint.Key, "node.kubernetes.io/") && !strings.HasPrefix(taint.Key, rbln.Resource+"-")
 }
 
-func (n fleetNode) bars(pod *corev1.Pod, considered func(*corev1.Taint) bool) bool {
-	_, barred := schedulinghelper.FindMatchingUntoleratedTaint(klog.Background(), n.Spec.Taints, pod.Spec.Tolerations, func(taint *corev1.Taint) bool {
+func (n fleetNode) hasUntoleratedTaint(pod *corev1.Pod, considered func(*corev1.Taint) bool) bool {
+	applies := func(taint *corev1.Taint) bool {
 		return taint.Effect != corev1.TaintEffectPreferNoSchedule && considered(taint)
-	}, true)
-	return barred
+	}
+	_, found := schedulinghelper.FindMatchingUntoleratedTaint(klog.Background(), n.Spec.Taints, pod.Spec.Tolerations, applies, true)
+	return found
 }
 
-// fit counts how often one node takes what a pod wants of one resource.
-func (f *fleet) fit(node fleetNode, wanted limits.Template) space {
+// fit counts how many times a pod's request for one resource fits on a node.
+func (f *fleet) fit(node fleetNode, wanted limits.Template) capacity {
 	api := node.rblnNode.Spec.API
 	var healthy int64
 	all, free := map[int32]bool{}, map[int32]bool{}
@@ -147,11 +152,11 @@ func (f *fleet) fit(node fleetNode, wanted limits.Template) space {
 		}
 	}
 	need := int64(wanted.NPUs)
-	fits := space{empty: int64(len(all)) / need, now: int64(len(free)) / need}
+	fits := capacity{empty: int64(len(all)) / need, now: int64(len(free)) / need}
 	if api == v1alpha1.APIDevicePlugin {
 		fits.now = max(0, min(fits.now, (healthy-node.booked[wanted.Resource])/need))
 	} else if wanted.NPUs <= shape.MaxNPUs {
-		// A larger block is made of smaller ones, so at each size the node needs room for the blocks so far.
+		// A larger block is made of smaller blocks, so at each size the node needs room for the blocks so far.
 		var soFar int
 		for _, size := range wanted.Blocks() {
 			soFar += size
@@ -174,7 +179,8 @@ func (f *fleet) serves(api v1alpha1.API, device v1alpha1.Device, resource corev1
 	case resource == rbln.Resource:
 		return api == v1alpha1.APIDRA || f.genericName || family == ""
 	}
-	return family != "" && family == limits.Family(resource) && (api == v1alpha1.APIDRA || !f.genericName)
+	offersFamilyNames := api == v1alpha1.APIDRA || !f.genericName
+	return offersFamilyNames && family != "" && family == limits.Family(resource)
 }
 
 // freeBlocks counts the blocks of one size whose positions are all free.

@@ -30,13 +30,13 @@ func TestChoiceOfAPI(t *testing.T) {
 	type scene struct {
 		fleet       *fleet
 		dra, plugin fleetNode
-		ask         *podAsk
+		request     *podRequest
 	}
 	taint := func(key string) func(scene) {
 		return func(s scene) { s.dra.Spec.Taints = []corev1.Taint{{Key: key, Effect: corev1.TaintEffectNoSchedule}} }
 	}
 	askFor := func(resource corev1.ResourceName) func(scene) {
-		return func(s scene) { s.ask.totals = map[corev1.ResourceName]int64{resource: 4} }
+		return func(s scene) { s.request.totals = map[corev1.ResourceName]int64{resource: 4} }
 	}
 	for name, test := range map[string]struct {
 		dra, plugin string
@@ -47,12 +47,12 @@ func TestChoiceOfAPI(t *testing.T) {
 		"room on both":                {free, free, nil, "dra"},
 		"room on DRA":                 {free, full, nil, "dra!"},
 		"no whole block":              {broken, broken, nil, "device-plugin!"},
-		"any chips will do":           {broken, full, func(s scene) { s.ask.placement = limits.Anywhere }, "dra!"},
+		"any chips will do":           {broken, full, func(s scene) { s.request.placement = limits.Anywhere }, "dra!"},
 		"allocated and not prepared":  {"####....", free, func(s scene) { s.dra.allocated["5"] = true }, "device-plugin!"},
 		"bound and not started":       {full, free, func(s scene) { s.plugin.booked[rbln.Resource] = 5 }, "dra"},
 		"others are on their way":     {free, free, func(s scene) { s.fleet.waiting[v1alpha1.APIDRA] = 5 }, "device-plugin!"},
-		"selected by a label":         {free, full, func(s scene) { s.ask.pod.Spec.NodeSelector = s.plugin.Labels }, "device-plugin!"},
-		"named":                       {full, free, func(s scene) { s.ask.pod.Spec.NodeName = "dra" }, "dra!"},
+		"selected by a label":         {free, full, func(s scene) { s.request.pod.Spec.NodeSelector = s.plugin.Labels }, "device-plugin!"},
+		"named":                       {full, free, func(s scene) { s.request.pod.Spec.NodeName = "dra" }, "dra!"},
 		"another team's node":         {free, full, taint("example.com/team"), "device-plugin!"},
 		"cordoned, and a full plugin": {free, full, taint(corev1.TaintNodeUnschedulable), "dra"},
 		"cordoned":                    {free, free, taint(corev1.TaintNodeUnschedulable), "device-plugin!"},
@@ -61,21 +61,21 @@ func TestChoiceOfAPI(t *testing.T) {
 		"a family that nobody has":    {free, free, askFor(rbln.RebelResource), "device-plugin"},
 		"full, and the shorter queue": {full, full, func(s scene) { s.fleet.waiting[v1alpha1.APIDRA] = 4 }, "device-plugin"},
 		"full, and others are stuck":  {full, full, func(s scene) { s.fleet.unschedulable = npusByAPI{v1alpha1.APIDRA: 4} }, "device-plugin"},
-		"another scheduler":           {free, free, func(s scene) { s.ask.pod.Spec.SchedulerName = "batch" }, "device-plugin"},
-		"never a block that large":    {free, full, func(s scene) { s.ask.totals[rbln.Resource] = 8 }, "device-plugin!"},
-		"a four but no pair":          {"....#..#", free, func(s scene) { s.ask.totals[rbln.Resource] = 6 }, "device-plugin!"},
-		"full, and limits run on all": {full, full, func(s scene) { s.ask.native = true }, "device-plugin"},
-		"full, and urgent":            {full, full, func(s scene) { s.ask.pod.Spec.Priority = new(int32(1)) }, "device-plugin"},
-		"claims of its own":           {full, free, func(s scene) { s.ask.pod.Spec.ResourceClaims = make([]corev1.PodResourceClaim, 1) }, "dra"},
+		"another scheduler":           {free, free, func(s scene) { s.request.pod.Spec.SchedulerName = "batch" }, "device-plugin"},
+		"never a block that large":    {free, full, func(s scene) { s.request.totals[rbln.Resource] = 8 }, "device-plugin!"},
+		"a four but no pair":          {"....#..#", free, func(s scene) { s.request.totals[rbln.Resource] = 6 }, "device-plugin!"},
+		"full, and limits run on all": {full, full, func(s scene) { s.request.native = true }, "device-plugin"},
+		"full, and urgent":            {full, full, func(s scene) { s.request.pod.Spec.Priority = new(int32(1)) }, "device-plugin"},
+		"claims of its own":           {full, free, func(s scene) { s.request.pod.Spec.ResourceClaims = make([]corev1.PodResourceClaim, 1) }, "dra"},
 	} {
 		s := scene{dra: nodeOf(v1alpha1.APIDRA, test.dra), plugin: nodeOf(v1alpha1.APIDevicePlugin, test.plugin)}
 		s.fleet = &fleet{nodes: []fleetNode{s.dra, s.plugin}, waiting: map[v1alpha1.API]int64{}, genericName: true, defaultAPI: v1alpha1.APIDevicePlugin}
-		s.ask = &podAsk{pod: &corev1.Pod{}, totals: map[corev1.ResourceName]int64{rbln.Resource: 4}, placement: limits.Aligned}
+		s.request = &podRequest{pod: &corev1.Pod{}, totals: map[corev1.ResourceName]int64{rbln.Resource: 4}, placement: limits.Aligned}
 		if test.edit != nil {
 			test.edit(s)
 		}
 		api, compelling := strings.CutSuffix(test.want, "!")
-		if got, want := s.fleet.choose(*s.ask), (choice{v1alpha1.API(api), compelling}); got != want {
+		if got, want := s.fleet.choose(*s.request), (choice{v1alpha1.API(api), compelling}); got != want {
 			t.Errorf("%s: got %+v, want %+v", name, got, want)
 		}
 	}

@@ -28,7 +28,10 @@ const (
 	drainTime = 2 * time.Second
 )
 
-func serve(mgr manager.Manager, listener net.Listener, caches *caches, keeper *certificateKeeper, converter *converter, enforcer *enforcer) error {
+func serve(
+	mgr manager.Manager, listener net.Listener,
+	caches *caches, keeper *certificateKeeper, converter *converter, enforcer *enforcer,
+) error {
 	logger := mgr.GetLogger().WithName("admission")
 	ready := func(*http.Request) error {
 		if !caches.synced.Load() {
@@ -42,7 +45,8 @@ func serve(mgr manager.Manager, listener net.Listener, caches *caches, keeper *c
 	for path, handle := range map[string]admission.HandlerFunc{
 		probePath: answerProbe, limitsPath: converter.handle, quotaPath: enforcer.handle, plainPath: caches.warnOfPlainClaim,
 	} {
-		webhook, err := admission.StandaloneWebhook(&admission.Webhook{Handler: handle}, admission.StandaloneOptions{Logger: logger, MetricsPath: "/" + path})
+		options := admission.StandaloneOptions{Logger: logger, MetricsPath: "/" + path}
+		webhook, err := admission.StandaloneWebhook(&admission.Webhook{Handler: handle}, options)
 		if err != nil {
 			return err
 		}
@@ -57,22 +61,24 @@ func serve(mgr manager.Manager, listener net.Listener, caches *caches, keeper *c
 		})
 	}
 
+	getCertificate := func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+		known, err := keeper.current()
+		if err != nil {
+			return nil, err
+		}
+		return &known.served(time.Now()).Certificate, nil
+	}
 	server := &manager.Server{
-		Name: "admission",
-		Listener: tls.NewListener(listener, &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-			known, err := keeper.current()
-			if err != nil {
-				return nil, err
-			}
-			return &known.served(time.Now()).Certificate, nil
-		}}),
+		Name:     "admission",
+		Listener: tls.NewListener(listener, &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: getCertificate}),
 		Server: &http.Server{
 			Handler: mux, ReadTimeout: requestTimeout, WriteTimeout: requestTimeout, IdleTimeout: 2 * time.Minute,
-			ErrorLog: slog.NewLogLogger(logr.ToSlogHandler(logger), slog.LevelDebug), // Every port scan fails a handshake.
+			// The server's errors are logged at the debug level, because every port scan fails a handshake.
+			ErrorLog: slog.NewLogLogger(logr.ToSlogHandler(logger), slog.LevelDebug),
 		},
 		ShutdownTimeout: new(time.Second),
 	}
-	// The manager stops its servers after all else, so this delays the server's end.
+	// The manager stops its servers after all else, so this runnable keeps the server up for drainTime.
 	drain := everyReplica(func(ctx context.Context) error {
 		<-ctx.Done()
 		time.Sleep(drainTime)

@@ -26,14 +26,14 @@ import (
 )
 
 const (
-	// digestAnnotation identifies a template's spec. It also marks the template as the controller's.
+	// digestAnnotation identifies a template's spec, and marks the template as the controller's.
 	digestAnnotation = rbln.Prefix + "template-digest"
 	// keepUnused lets a template outlast its last pod, so that the pod's successor finds it.
 	keepUnused = 10 * time.Second
 )
 
-// templateReconciler keeps exactly those templates that the pods of each namespace name. Kubernetes makes
-// each pod's claim from one, waits for a template that is missing, and deletes the claim with the pod.
+// templateReconciler keeps exactly the templates that the pods of each namespace name. Kubernetes makes each pod's
+// claim from a template, waits for a template that is missing, and deletes the claim with the pod.
 type templateReconciler struct {
 	caches *caches
 	writer client.Writer
@@ -75,11 +75,14 @@ func registerTemplates(mgr manager.Manager, caches *caches) error {
 		}()
 		return nil
 	})
-	return builder.ControllerManagedBy(mgr).Named("limits-template").WatchesRawSource(onceDRAIsServed).Complete(&templateReconciler{caches, mgr.GetClient()})
+	return builder.ControllerManagedBy(mgr).Named("limits-template").
+		WatchesRawSource(onceDRAIsServed).
+		Complete(&templateReconciler{caches, mgr.GetClient()})
 }
 
 func (r *templateReconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	users, err := r.caches.pods(ctx, client.InNamespace(request.Namespace), client.MatchingFields{templateIndex: request.Name}, client.Limit(1))
+	namesThisTemplate := client.MatchingFields{templateIndex: request.Name}
+	users, err := r.caches.pods(ctx, client.InNamespace(request.Namespace), namesThisTemplate, client.Limit(1))
 	if err != nil {
 		return reconcile.Result{}, err
 	}
@@ -90,6 +93,7 @@ func (r *templateReconciler) Reconcile(ctx context.Context, request reconcile.Re
 	stored := &resourcev1.ResourceClaimTemplate{}
 	err = r.caches.workloads.Get(ctx, request.NamespacedName, stored)
 	digest, isOurs := stored.Annotations[digestAnnotation]
+	unusedOrOutdated := len(users) == 0 || digest != wanted.Annotations[digestAnnotation]
 
 	switch {
 	case apierrors.IsNotFound(err) && len(users) > 0:
@@ -97,8 +101,8 @@ func (r *templateReconciler) Reconcile(ctx context.Context, request reconcile.Re
 		if apierrors.IsAlreadyExists(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
 			err = nil
 		}
-	case isOurs && (len(users) == 0 || digest != wanted.Annotations[digestAnnotation]):
-		// A template's spec cannot be changed. Its deletion brings us back to create the right one.
+	case isOurs && unusedOrOutdated:
+		// A template's spec cannot be changed. The deletion starts another reconcile, which creates the right template.
 		err = r.writer.Delete(ctx, stored, client.Preconditions{UID: &stored.UID})
 	}
 	if client.IgnoreNotFound(err) != nil {
@@ -128,13 +132,16 @@ func (r *templateReconciler) wanted(ctx context.Context, key client.ObjectKey) (
 	}
 	return &resourcev1.ResourceClaimTemplate{
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: key.Namespace, Name: key.Name, Labels: rbln.Labels(Name), OwnerReferences: []metav1.OwnerReference{ownerReference(owner)},
-			Annotations: map[string]string{digestAnnotation: fmt.Sprintf("%x", sha256.Sum256(encoded))},
+			Namespace: key.Namespace, Name: key.Name, Labels: rbln.Labels(Name),
+			OwnerReferences: []metav1.OwnerReference{ownerReference(owner)},
+			Annotations:     map[string]string{digestAnnotation: fmt.Sprintf("%x", sha256.Sum256(encoded))},
 		},
 		Spec: spec,
 	}, nil
 }
 
 func ownerReference(owner *registration.MutatingWebhookConfiguration) metav1.OwnerReference {
-	return metav1.OwnerReference{APIVersion: registration.SchemeGroupVersion.String(), Kind: "MutatingWebhookConfiguration", Name: owner.Name, UID: owner.UID}
+	return metav1.OwnerReference{
+		APIVersion: registration.SchemeGroupVersion.String(), Kind: "MutatingWebhookConfiguration", Name: owner.Name, UID: owner.UID,
+	}
 }

@@ -16,8 +16,9 @@ import (
 )
 
 // A token is a secret part of the webhooks' paths. Any pod can reach the Service, and the API server sends no
-// credentials, so without one a tenant could make up requests that use up another's quota. The API server names
-// the path in its error when a call fails. Each new leader therefore makes a new token, and does so again later.
+// credentials, so without a token a tenant could make up requests that use up another tenant's quota. The API server
+// names the path in its error when a call fails. Each new leader therefore makes a new token, and replaces it after
+// tokenLifetime.
 const (
 	tokenLifetime = time.Hour
 	// tokenOverlap is how long the API servers may go on using a token that has been replaced.
@@ -30,7 +31,7 @@ var tokenInPath = regexp.MustCompile(`/[0-9a-f]{32}/`)
 
 func newToken() string {
 	var random [16]byte
-	_, _ = rand.Read(random[:]) // It never fails.
+	_, _ = rand.Read(random[:]) // rand.Read never fails.
 	return fmt.Sprintf("%x", random)
 }
 
@@ -53,12 +54,15 @@ func (c *tokenChecker) observe(configuration *registration.MutatingWebhookConfig
 	}
 }
 
-// accepts takes a token that is not empty.
+// accepts reports whether a token is valid, and waits up to tokenDelay for the cache to learn of a new token. The token
+// must not be empty.
 func (c *tokenChecker) accepts(ctx context.Context, token string) bool {
 	matches := func(known string) bool { return subtle.ConstantTimeCompare([]byte(known), []byte(token)) == 1 }
-	return wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, tokenDelay, true, func(context.Context) (bool, error) {
+	err := wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, tokenDelay, true, func(context.Context) (bool, error) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		return matches(c.current) || (matches(c.previous) && time.Since(c.replacedAt) < tokenOverlap), nil
-	}) == nil
+		previousStillValid := matches(c.previous) && time.Since(c.replacedAt) < tokenOverlap
+		return matches(c.current) || previousStillValid, nil
+	})
+	return err == nil
 }

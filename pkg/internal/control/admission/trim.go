@@ -47,15 +47,17 @@ func trimPod(pod *corev1.Pod) {
 	pod.Annotations = only(pod.Annotations, limits.Annotation, limits.PlacementAnnotation, batchv1.JobIndexFailureCountAnnotation)
 	spec, status := &pod.Spec, &pod.Status
 	*spec = corev1.PodSpec{
-		InitContainers: onlyResources(spec.InitContainers), Containers: onlyResources(spec.Containers), ResourceClaims: spec.ResourceClaims,
-		NodeName: spec.NodeName, NodeSelector: spec.NodeSelector, Affinity: spec.Affinity, Tolerations: spec.Tolerations,
+		InitContainers: onlyResources(spec.InitContainers), Containers: onlyResources(spec.Containers),
+		ResourceClaims: spec.ResourceClaims,
+		NodeName:       spec.NodeName, NodeSelector: spec.NodeSelector, Affinity: spec.Affinity, Tolerations: spec.Tolerations,
 		Priority: spec.Priority, PriorityClassName: spec.PriorityClassName, SchedulerName: spec.SchedulerName,
 		ActiveDeadlineSeconds: spec.ActiveDeadlineSeconds,
 	}
+	scheduled := slices.DeleteFunc(status.Conditions, func(c corev1.PodCondition) bool { return c.Type != corev1.PodScheduled })
 	*status = corev1.PodStatus{
 		Phase: status.Phase, QOSClass: status.QOSClass,
 		ResourceClaimStatuses: status.ResourceClaimStatuses, ExtendedResourceClaimStatus: status.ExtendedResourceClaimStatus,
-		Conditions: slices.Clone(slices.DeleteFunc(status.Conditions, func(c corev1.PodCondition) bool { return c.Type != corev1.PodScheduled })),
+		Conditions: slices.Clone(scheduled),
 	}
 }
 

@@ -23,32 +23,33 @@ const (
 	optionalTimeout = 3
 )
 
-// answerTime ends a request before the API server gives up. Its own error would show the token, and say less.
+// answerTime ends a request before the API server gives up. The API server's own error would show the token, and say
+// less.
 const answerTime = (requiredTimeout - 2) * time.Second
 
-// needs says which webhooks a cluster has use for.
-type needs struct {
+// webhookNeeds says which webhooks a cluster has use for.
+type webhookNeeds struct {
 	convert bool
 	// quota is false where rebellions.ai/npu in limits is the only route, which Kubernetes counts by itself.
 	quota  bool
 	dra    bool
 	driver string
-	// quotaNamespaces have a quota on NPUs, and scopedNamespaces one with scopes. Both are sorted.
+	// quotaNamespaces have a quota on NPUs, and scopedNamespaces have such a quota with scopes. Both lists are sorted.
 	quotaNamespaces, scopedNamespaces []string
 }
 
-// webhookBuilder writes the entries of both configurations. It fills in the API server's defaults,
-// so that its entries can be compared with the stored ones.
+// webhookBuilder writes the entries of both configurations. It fills in the API server's defaults, so that its entries
+// can be compared with the stored entries.
 type webhookBuilder struct {
-	needs
+	webhookNeeds
 	namespace string
 	port      int32
 	token     string
 	caBundle  []byte
-	// open is false until the API server has reached the probe. Only the probe is registered until then,
+	// reachable is false until the API server has reached the probe. Only the probe is registered until then,
 	// so that a firewall in the way refuses no pod.
-	open bool
-	// hasMatchConditions is false before Kubernetes 1.28, where a webhook on pods gets all of them.
+	reachable bool
+	// hasMatchConditions is false before Kubernetes 1.28, where a webhook on pods is called for every pod.
 	hasMatchConditions bool
 }
 
@@ -65,21 +66,23 @@ func (b webhookBuilder) mutating() (all []registration.MutatingWebhook) {
 	if b.convert || b.quota {
 		// Whether this condition is stored tells whether the API server has match conditions.
 		probe := b.webhook("probe", probePath, registration.Fail, "true", onCreate("", "configmaps"))
-		probe.ObjectSelector, probe.TimeoutSeconds = &metav1.LabelSelector{MatchLabels: map[string]string{probeKey: "true"}}, new(int32(optionalTimeout))
+		probe.ObjectSelector = &metav1.LabelSelector{MatchLabels: map[string]string{probeKey: "true"}}
+		probe.TimeoutSeconds = new(int32(optionalTimeout))
 		add(probe)
 	}
-	if b.open && b.convert {
+	if b.reachable && b.convert {
 		pods := onCreate("", "pods")
 		pods.Operations = append(pods.Operations, registration.Update)
 		hasLimits := podHasLimit("name in " + celValue(limits.Resources))
-		condition := fmt.Sprintf(`request.operation == "CREATE" ? (%s || %s) : (%[1]s && %[3]s)`, hasLimits, namesTemplate("object"), namesTemplate("oldObject"))
+		condition := fmt.Sprintf(`request.operation == "CREATE" ? (%s || %s) : (%[1]s && %[3]s)`,
+			hasLimits, namesTemplate("object"), namesTemplate("oldObject"))
 		add(b.webhook("limits", limitsPath, registration.Fail, condition, pods))
 	}
 	return all
 }
 
 func (b webhookBuilder) validating() (all []registration.ValidatingWebhook) {
-	if !b.open || !b.quota {
+	if !b.reachable || !b.quota {
 		return nil
 	}
 	pods := onCreate("", "pods")
@@ -91,7 +94,9 @@ func (b webhookBuilder) validating() (all []registration.ValidatingWebhook) {
 	claims := onCreate(resourcev1.GroupName, "resourceclaims")
 	add := func(w registration.ValidatingWebhook, operator metav1.LabelSelectorOperator, namespaces []string) {
 		if len(namespaces) > 0 {
-			w.NamespaceSelector.MatchExpressions = []metav1.LabelSelectorRequirement{{Key: corev1.LabelMetadataName, Operator: operator, Values: namespaces}}
+			w.NamespaceSelector.MatchExpressions = []metav1.LabelSelectorRequirement{
+				{Key: corev1.LabelMetadataName, Operator: operator, Values: namespaces},
+			}
 		} else if operator == metav1.LabelSelectorOpIn {
 			return
 		}
@@ -112,23 +117,32 @@ func (b webhookBuilder) validating() (all []registration.ValidatingWebhook) {
 	updates := pods
 	updates.Operations = []registration.OperationType{registration.Update}
 	const gainsDeadline = "has(object.spec.activeDeadlineSeconds) && !has(oldObject.spec.activeDeadlineSeconds)"
-	add(b.webhook("scope-change", quotaPath, registration.Fail, gainsDeadline+" && "+podAsks, updates), metav1.LabelSelectorOpIn, b.scopedNamespaces)
-	// A pod brings the claims that it names into its scopes. They may be another driver's, so it must not depend on us.
-	otherClaims := fmt.Sprintf(`has(object.spec.resourceClaims) && (request.operation == "CREATE" || %s) && !%s`, gainsDeadline, podAsks)
-	add(b.webhook("scoped-quota", quotaPath, registration.Ignore, otherClaims, pods, updates), metav1.LabelSelectorOpIn, b.scopedNamespaces)
+	scopeChange := b.webhook("scope-change", quotaPath, registration.Fail, gainsDeadline+" && "+podAsks, updates)
+	add(scopeChange, metav1.LabelSelectorOpIn, b.scopedNamespaces)
+	// A pod brings the claims that it names into its scopes. The claims may be another driver's, so the pod must not
+	// depend on the controller, and the API server may skip this webhook.
+	otherClaims := fmt.Sprintf(`has(object.spec.resourceClaims) && (request.operation == "CREATE" || %s) && !%s`,
+		gainsDeadline, podAsks)
+	scopedQuota := b.webhook("scoped-quota", quotaPath, registration.Ignore, otherClaims, pods, updates)
+	add(scopedQuota, metav1.LabelSelectorOpIn, b.scopedNamespaces)
 
 	// Nobody would read a warning about an object that a controller makes.
 	byAuthor := fmt.Sprintf(`!has(object.metadata.ownerReferences) && (request.kind.kind == "ResourceClaim" ? %s : %s)`,
 		b.asksForNPUs("object.spec"), b.asksForNPUs("object.spec.spec"))
-	return append(all, b.webhook("plain-claims", plainPath, registration.Ignore, byAuthor, claims, onCreate(resourcev1.GroupName, "resourceclaimtemplates")))
+	templates := onCreate(resourcev1.GroupName, "resourceclaimtemplates")
+	return append(all, b.webhook("plain-claims", plainPath, registration.Ignore, byAuthor, claims, templates))
 }
 
-func (b webhookBuilder) webhook(name, path string, onFailure registration.FailurePolicyType, condition string, rules ...registration.RuleWithOperations) registration.ValidatingWebhook {
+func (b webhookBuilder) webhook(
+	name, path string, onFailure registration.FailurePolicyType, condition string, rules ...registration.RuleWithOperations,
+) registration.ValidatingWebhook {
 	w := registration.ValidatingWebhook{
 		Name: name + "." + rbln.DRADriver, Rules: rules, FailurePolicy: &onFailure, TimeoutSeconds: new(int32(optionalTimeout)),
 		ClientConfig: registration.WebhookClientConfig{
 			CABundle: b.caBundle,
-			Service:  &registration.ServiceReference{Namespace: b.namespace, Name: Name, Port: &b.port, Path: new("/" + b.token + "/" + path)},
+			Service: &registration.ServiceReference{
+				Namespace: b.namespace, Name: Name, Port: &b.port, Path: new("/" + b.token + "/" + path),
+			},
 		},
 		MatchPolicy: new(registration.Equivalent), NamespaceSelector: &metav1.LabelSelector{}, ObjectSelector: &metav1.LabelSelector{},
 		SideEffects: new(registration.SideEffectClassNoneOnDryRun), AdmissionReviewVersions: []string{"v1"},
@@ -142,8 +156,10 @@ func (b webhookBuilder) webhook(name, path string, onFailure registration.Failur
 	return w
 }
 
-// isOpen reports whether stored configurations have more than the probe.
-func isOpen(mutating *registration.MutatingWebhookConfiguration, validating *registration.ValidatingWebhookConfiguration) bool {
+// hasMoreThanProbe reports whether stored configurations have more than the probe.
+func hasMoreThanProbe(
+	mutating *registration.MutatingWebhookConfiguration, validating *registration.ValidatingWebhookConfiguration,
+) bool {
 	return len(mutating.Webhooks) > 1 || len(validating.Webhooks) > 0
 }
 
@@ -162,15 +178,20 @@ func keepsMatchConditions(mutating *registration.MutatingWebhookConfiguration) b
 func onCreate(group, resource string) registration.RuleWithOperations {
 	return registration.RuleWithOperations{
 		Operations: []registration.OperationType{registration.Create},
-		Rule:       registration.Rule{APIGroups: []string{group}, APIVersions: []string{"v1"}, Resources: []string{resource}, Scope: new(registration.NamespacedScope)},
+		Rule: registration.Rule{
+			APIGroups: []string{group}, APIVersions: []string{"v1"}, Resources: []string{resource},
+			Scope: new(registration.NamespacedScope),
+		},
 	}
 }
 
 // The functions below write CEL. An error in a match condition refuses the object, so they test every optional field.
 
-// podHasLimit takes a test on the variable name. A limit of 0 asks for nothing.
+// podHasLimit returns a condition that the pod has a limit whose resource passes nameTest, which is a CEL test on the
+// variable `name`. A limit of 0 asks for nothing, so it does not count.
 func podHasLimit(nameTest string) string {
-	has := fmt.Sprintf(`exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(name, %s && string(c.resources.limits[name]) != "0"))`, nameTest)
+	has := fmt.Sprintf(`exists(c, has(c.resources) && has(c.resources.limits) && `+
+		`c.resources.limits.exists(name, %s && string(c.resources.limits[name]) != "0"))`, nameTest)
 	return fmt.Sprintf("(has(object.spec.containers) && object.spec.containers != null && object.spec.containers.%s || "+
 		"has(object.spec.initContainers) && object.spec.initContainers.%[1]s)", has)
 }
@@ -190,8 +211,10 @@ func namesTemplate(pod string) string {
 }
 
 func (b webhookBuilder) asksForNPUs(claimSpec string) string {
-	return fmt.Sprintf("(has(%s.devices) && has(%[1]s.devices.requests) && %[1]s.devices.requests != null && %[1]s.devices.requests.exists(r, "+
-		"has(r.exactly) && r.exactly.deviceClassName in %s || has(r.firstAvailable) && r.firstAvailable.exists(a, a.deviceClassName in %[2]s)))",
+	return fmt.Sprintf("(has(%s.devices) && has(%[1]s.devices.requests) && %[1]s.devices.requests != null && "+
+		"%[1]s.devices.requests.exists(r, "+
+		"has(r.exactly) && r.exactly.deviceClassName in %s || "+
+		"has(r.firstAvailable) && r.firstAvailable.exists(a, a.deviceClassName in %[2]s)))",
 		claimSpec, celValue(quota.Classes(b.driver)))
 }
 

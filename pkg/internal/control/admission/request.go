@@ -14,9 +14,9 @@ import (
 	"rbln-npu-operator/pkg/internal/shape"
 )
 
-// podAsk is what a pod asks for in its limits, and what the cluster makes of that.
-type podAsk struct {
-	// pod is not converted.
+// podRequest is what a pod asks for in its limits, and how the cluster would treat those limits.
+type podRequest struct {
+	// pod is the pod as its author wrote it, before any conversion.
 	pod       *corev1.Pod
 	totals    map[corev1.ResourceName]int64
 	placement limits.Placement
@@ -27,55 +27,58 @@ type podAsk struct {
 	warnings []string
 }
 
-func (c *caches) readAsk(ctx context.Context, pod *corev1.Pod) (podAsk, error) {
+func (c *caches) readPodRequest(ctx context.Context, pod *corev1.Pod) (podRequest, error) {
 	placement, err := limits.PlacementOf(pod)
 	if err != nil {
-		return podAsk{}, refusal{err}
+		return podRequest{}, refusal{err}
 	}
-	ask := podAsk{pod: pod, totals: limits.Totals(pod), placement: placement, native: pod.Spec.NodeName == ""}
+	request := podRequest{pod: pod, totals: limits.Totals(pod), placement: placement, native: pod.Spec.NodeName == ""}
 
 	var ranges corev1.LimitRangeList
 	if err := c.workloads.List(ctx, &ranges, client.InNamespace(pod.Namespace)); err != nil {
-		return podAsk{}, fmt.Errorf("list LimitRanges: %w", err)
+		return podRequest{}, fmt.Errorf("list LimitRanges: %w", err)
 	}
-	ask.ranges = applyRanges(ranges.Items, pod, ask.totals)
+	request.ranges = applyRanges(ranges.Items, pod, request.totals)
 
 	var classes resourcev1.DeviceClassList
 	if err := c.workloads.List(ctx, &classes); err != nil {
-		return podAsk{}, fmt.Errorf("list DeviceClasses: %w", err)
+		return podRequest{}, fmt.Errorf("list DeviceClasses: %w", err)
 	}
 	// The API server drops extendedResourceName while its gate is off.
-	for resource := range ask.totals {
-		ask.native = ask.native && slices.ContainsFunc(classes.Items, func(class resourcev1.DeviceClass) bool {
+	for resource := range request.totals {
+		request.native = request.native && slices.ContainsFunc(classes.Items, func(class resourcev1.DeviceClass) bool {
 			return ptr.Deref(class.Spec.ExtendedResourceName, "") == string(resource)
 		})
 	}
-	if placement == limits.Anywhere && !ask.native {
-		ask.spareScheduler()
+	if placement == limits.Anywhere && !request.native {
+		request.avoidSchedulerStall()
 	}
-	return ask, nil
+	return request, nil
 }
 
-// spareScheduler is for a pod that takes any free chips. Where its last claim does not fit,
-// the scheduler tries every set of chips for the claims before it.
-func (a *podAsk) spareScheduler() {
+// avoidSchedulerStall aligns a large pod that takes any free chips, or warns that its chips come in blocks. On a node
+// where the pod's last claim does not fit, the scheduler would otherwise try every set of chips for the earlier claims.
+func (r *podRequest) avoidSchedulerStall() {
 	switch {
-	case len(a.totals) > 1 || a.npus() > shape.MaxNPUs:
-		a.placement = limits.Aligned
-		a.warnings = append(a.warnings, "the pod needs several claims, so its NPUs are aligned: any free chips would stall the scheduler")
-	case a.npus() > shape.MaxPlainCount:
-		a.warnings = append(a.warnings, fmt.Sprintf("more than %d NPUs come in up to %[1]d small blocks here, because any free chips would stall the scheduler", shape.MaxPlainCount))
+	case len(r.totals) > 1 || r.npus() > shape.MaxNPUs:
+		r.placement = limits.Aligned
+		r.warnings = append(r.warnings,
+			"the pod needs several claims, so its NPUs are aligned: any free chips would stall the scheduler")
+	case r.npus() > shape.MaxPlainCount:
+		r.warnings = append(r.warnings, fmt.Sprintf(
+			"more than %d NPUs come in up to %[1]d small blocks here, because any free chips would stall the scheduler",
+			shape.MaxPlainCount))
 	}
 }
 
 // isConvertible is false for a pod that must keep its limits, or that gets what it wants without us.
-func (a podAsk) isConvertible() bool {
-	getsAnyChips := a.native && a.placement == limits.Anywhere
-	return !getsAnyChips && !a.ranges.exceeded && a.ranges.obstacle == ""
+func (r podRequest) isConvertible() bool {
+	getsAnyChips := r.native && r.placement == limits.Anywhere
+	return !getsAnyChips && !r.ranges.exceeded && r.ranges.obstacle == ""
 }
 
-func (a podAsk) npus() (sum int64) {
-	for _, npus := range a.totals {
+func (r podRequest) npus() (sum int64) {
+	for _, npus := range r.totals {
 		sum += npus
 	}
 	return sum
@@ -83,10 +86,11 @@ func (a podAsk) npus() (sum int64) {
 
 // rangeRules is what a namespace's LimitRanges mean for a conversion. Kubernetes checks them on the converted pod.
 type rangeRules struct {
-	// resources are those that a LimitRange names. They stay in the pod with the value 0, because Kubernetes
+	// resources lists the resources that a LimitRange names. They stay in the pod with the value 0, because Kubernetes
 	// would otherwise put the default back, or refuse the pod for lacking a limit.
 	resources []corev1.ResourceName
-	// exceeded says that the pod asks for more than a maximum. It stays as it is, so that Kubernetes refuses it.
+	// exceeded says that the pod asks for more than a maximum. Such a pod is not converted, so that Kubernetes refuses
+	// it.
 	exceeded bool
 	// obstacle explains a rule that no converted pod can meet.
 	obstacle string
@@ -115,8 +119,10 @@ func applyRanges(ranges []corev1.LimitRange, pod *corev1.Pod, totals map[corev1.
 					rules.exceeded = true
 				}
 				if hasRatio || least.Sign() > 0 {
-					rules.obstacle = fmt.Sprintf("LimitRange %s has a min or a maxLimitRequestRatio for %s, so the limit cannot become an aligned claim, "+
-						"and before Kubernetes 1.36 the pod needs a node that uses the device plugin: remove that rule", limitRange.Name, resource)
+					rules.obstacle = fmt.Sprintf("LimitRange %s has a min or a maxLimitRequestRatio for %s, "+
+						"so the limit cannot become an aligned claim, "+
+						"and before Kubernetes 1.36 the pod needs a node that uses the device plugin: remove that rule",
+						limitRange.Name, resource)
 				}
 			}
 		}
