@@ -23,14 +23,15 @@ import (
 )
 
 const (
-	// closedCondition marks a closed claim, in an entry of its status.devices. The chart's admission policy
-	// rbln-closed-claims looks for it.
+	// closedCondition marks a closed claim, in an entry of the claim's status.devices. The chart's admission policy
+	// rbln-closed-claims looks for this condition.
 	closedCondition = "NPUDead"
 	reopenInterval  = 2 * time.Second
 	claimsPageSize  = 250
 )
 
-// closure is the data of a closed claim's entry in status.devices. The 256 pods that a claim can have fit.
+// closure is the data of a closed claim's entry in status.devices. The entry has room for the 256 pods that a claim can
+// have.
 type closure struct {
 	// Device is the dead device, by its name in the RBLNNode.
 	Device string `json:"device"`
@@ -109,7 +110,7 @@ func closingEntry(claim *resourcev1.ResourceClaim, wanted closedClaim, driver st
 	var entry resourcev1.AllocatedDeviceStatus
 	if claim.Status.Allocation != nil {
 		for _, result := range claim.Status.Allocation.Devices.Results {
-			// An adopted claim has its devices by the vendor's names, so any of them may carry the entry.
+			// An adopted claim has its devices by the vendor's names, so any such device may carry the entry.
 			matches := result.Device == wanted.device || vendorName.MatchString(result.Device)
 			if matches && result.Driver == driver && result.Pool == wanted.node {
 				entry = resourcev1.AllocatedDeviceStatus{Driver: driver, Pool: result.Pool, Device: result.Device}
@@ -141,7 +142,7 @@ func (c *claimCloser) remember(claim closedClaim) {
 	c.closed[claim] = true
 }
 
-// Start reopens the claims whose devices recover, until ctx ends. It sends no request while none does.
+// Start reopens the claims whose devices recover, until ctx ends. It sends no request while no device recovers.
 func (c *claimCloser) Start(ctx context.Context) error {
 	logger := log.FromContext(ctx).WithName("eviction")
 	loaded := false
@@ -178,7 +179,7 @@ func (c *claimCloser) load(ctx context.Context) error {
 }
 
 func (c *claimCloser) reopenRecovered(ctx context.Context) error {
-	// Taking the set first means that a claim which is closed again during this pass is not forgotten.
+	// The set is emptied before the pass, so that a claim which is closed again during the pass is not forgotten.
 	c.mu.Lock()
 	closed := c.closed
 	c.closed = map[closedClaim]bool{}

@@ -14,32 +14,34 @@ import (
 
 const forceHint = "An administrator can have such pods evicted with health.eviction.force"
 
-// decide fills in why each target stays, if it does. jobs has the Jobs that own targets and still exist.
+// decide sets the skipReason of each target that must not be evicted. jobs has the Jobs that own targets and still
+// exist.
 func decide(targets []*target, jobs map[types.UID]*batchv1.Job, force bool) {
 	for _, t := range targets {
 		_, static := t.pod.Annotations[corev1.MirrorPodAnnotationKey]
-		// The pods of a named claim have one allocation, so it is a late one only if they are all late.
+		// The pods of a named claim share one allocation, so the allocation is late only if all of its pods are late.
 		late := t.late && !slices.ContainsFunc(targets, func(other *target) bool {
 			return !other.late && sharedClaim(t, other) != ""
 		})
 		switch {
 		case static:
-			t.stays = "it is a static pod, which an eviction would not stop. Remove its manifest from the node"
+			t.skipReason = "it is a static pod, which an eviction would not stop. Remove its manifest from the node"
 		case late:
-			t.stays = "it was given the NPU after that had died, and its replacement could be too. " +
+			t.skipReason = "it was given the NPU after that had died, and its replacement could be too. " +
 				"Check that its claim does not tolerate the NPU's taint and that the node is Ready, and delete the pod"
 		case !force:
-			t.stays = whyNotReplaced(t.pod, jobs, countSiblings(t, targets))
+			t.skipReason = whyNotReplaced(t.pod, jobs, countSiblings(t, targets))
 		}
 	}
 
-	// A claim is deallocated only when its last pod has gone, so evicting some of its pods would heal none.
-	staying := slices.DeleteFunc(slices.Clone(targets), func(t *target) bool { return t.stays == "" })
+	// A claim is deallocated only when its last pod has gone, so evicting some of its pods would help no pod.
+	staying := slices.DeleteFunc(slices.Clone(targets), func(t *target) bool { return t.skipReason == "" })
 	for _, t := range targets {
 		for _, other := range staying {
 			claim := sharedClaim(t, other)
-			if t.stays == "" && claim != "" {
-				t.stays = fmt.Sprintf("pod %s stays, and keeps their claim %s on the NPU. Delete that pod", other.pod.Name, claim)
+			if t.skipReason == "" && claim != "" {
+				t.skipReason = fmt.Sprintf("pod %s stays, and keeps their claim %s on the NPU. Delete that pod",
+					other.pod.Name, claim)
 			}
 		}
 	}
@@ -55,7 +57,7 @@ func sharedClaim(a, b *target) string {
 	return ""
 }
 
-// countSiblings counts the targets that have the same controller as t, which is one of them.
+// countSiblings counts the targets that have the same controller as t, including t itself.
 func countSiblings(t *target, targets []*target) (count int32) {
 	owner := metav1.GetControllerOf(t.pod)
 	for _, other := range targets {
@@ -67,7 +69,7 @@ func countSiblings(t *target, targets []*target) (count int32) {
 	return count
 }
 
-// whyNotReplaced says why no new pod would follow an eviction, or nothing if one would.
+// whyNotReplaced says why no new pod would follow an eviction. It returns nothing if the pod would be replaced.
 // siblings counts the pods of the same controller that would be evicted together.
 func whyNotReplaced(pod *corev1.Pod, jobs map[types.UID]*batchv1.Job, siblings int32) string {
 	owner := metav1.GetControllerOf(pod)

@@ -52,10 +52,10 @@ func TestDecide(t *testing.T) {
 	} {
 		for force, want := range map[bool]string{false: tc.want, true: tc.wantForce} {
 			for _, each := range tc.targets {
-				each.stays = ""
+				each.skipReason = ""
 			}
 			decide(tc.targets, nil, force)
-			if got := tc.targets[0].stays; !strings.Contains(got, want) || (got == "") != (want == "") {
+			if got := tc.targets[0].skipReason; !strings.Contains(got, want) || (got == "") != (want == "") {
 				t.Errorf("%s, force %t: stays because %q, want %q", tc.name, force, got, want)
 			}
 		}
@@ -94,7 +94,7 @@ func TestJobsPodsAreEvictedOnlyIfTheJobGoesOn(t *testing.T) {
 			targets = append(targets, owned("batch/v1", "Job", corev1.RestartPolicyNever))
 		}
 		decide(targets, map[types.UID]*batchv1.Job{"owner": job}, false)
-		if got := targets[0].stays == ""; got != tc.want {
+		if got := targets[0].skipReason == ""; got != tc.want {
 			t.Errorf("%d pods of %s: evicted = %t", tc.pods, tc.job, got)
 		}
 	}

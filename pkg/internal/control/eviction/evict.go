@@ -16,10 +16,10 @@ import (
 	"rbln-npu-operator/pkg/internal/prose"
 )
 
-// evictAll evicts the targets that are to go, and gives every target an Event. A refusal is not
-// an error: it holds up no other pod, and the next round asks again.
+// evictAll evicts the targets that have no skipReason, and gives every target an Event. A refused eviction is not an
+// error: it holds up no other pod, and the next round asks again.
 func (r *reconciler) evictAll(ctx context.Context, f faults, targets []*target, driver string) error {
-	evictions, err := kube.DiscoverEvictor(r.clientset)
+	evictor, err := kube.DiscoverEvictor(r.clientset)
 	if err != nil {
 		return err
 	}
@@ -33,25 +33,25 @@ func (r *reconciler) evictAll(ctx context.Context, f faults, targets []*target, 
 			r.announce(ctx, t.pod, fault, err)
 			continue
 		}
-		if t.stays != "" {
-			r.warn(t.pod, "NPUEvictionSkipped", fault+". The pod is not evicted, because "+t.stays)
+		if t.skipReason != "" {
+			r.warn(t.pod, "NPUEvictionSkipped", fault+". The pod is not evicted, because "+t.skipReason)
 			continue
 		}
 		group.Go(func() error {
-			r.announce(ctx, t.pod, fault, evictions.Evict(ctx, t.pod))
+			r.announce(ctx, t.pod, fault, evictor.Evict(ctx, t.pod))
 			return nil
 		})
 	}
 	return group.Wait()
 }
 
-// closeClaims closes the named claims of a target that is to go. It makes the target stay if its replacement
-// could get the same dead device. closed has the evictable pods of each claim that this round has closed.
+// closeClaims closes the named claims of a target that is to be evicted. It sets the target's skipReason if the pod's
+// replacement could get the same dead device. closed has the evictable pods of each claim that this round has closed.
 func (r *reconciler) closeClaims(
 	ctx context.Context, t *target, node, driver string, closed map[client.ObjectKey][]types.UID,
 ) error {
 	for name, device := range t.namedClaims {
-		if t.stays != "" {
+		if t.skipReason != "" {
 			break
 		}
 		key := client.ObjectKey{Namespace: t.pod.Namespace, Name: name}
@@ -63,7 +63,7 @@ func (r *reconciler) closeClaims(
 			closed[key] = pods
 		}
 		if !slices.Contains(closed[key], t.pod.UID) {
-			t.stays = fmt.Sprintf("its replacement would get the same NPU through claim %s. "+
+			t.skipReason = fmt.Sprintf("its replacement would get the same NPU through claim %s. "+
 				"Scale the claim's workloads to zero, and up again once their pods have gone", name)
 		}
 	}

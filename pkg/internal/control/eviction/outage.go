@@ -3,18 +3,19 @@ package eviction
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/control/kube"
 )
 
 const (
-	// chipsPerCard is that of the largest card. A card whose serial number is unknown looks like so many cards.
+	// chipsPerCard is the number of chips on the largest card. If a card's serial number is unknown, each of its chips
+	// looks like a card.
 	chipsPerCard = 4
-	// maxNPUsPerNode is the most that an agent lists. It keeps one false count from hiding an outage.
+	// maxNPUsPerNode is the most NPUs that an agent lists. The cap keeps one node's false count from hiding an outage.
 	maxNPUsPerNode = 128
 )
 
@@ -25,10 +26,10 @@ type outage struct {
 }
 
 // pausesEviction says whether so much looks dead at once that a common cause, such as a bad driver, is likelier
-// than broken chips. Evictions would then stop work that may recover, and its pods would have nowhere to go.
+// than broken chips. Evictions would then stop work that may recover, and the evicted pods would have nowhere to go.
 func (o outage) pausesEviction() bool {
 	oneCard := o.deadCards <= 1 || o.deadNPUs <= chipsPerCard
-	// This also keeps one node's report from stopping evictions on the other nodes.
+	// Exempting a single node also keeps one node's report from stopping evictions on the other nodes.
 	oneNodeOfSeveral := o.deadNodes == 1 && o.nodes > 1
 	overAThird := 3*o.deadNPUs > o.npus
 	return overAThird && !oneCard && !oneNodeOfSeveral
@@ -44,7 +45,7 @@ func measureOutage(nodes []corev1.Node, rblnNodes []v1alpha1.RBLNNode) outage {
 	for i := range rblnNodes {
 		rblnNode := &rblnNodes[i]
 		node := byName[rblnNode.Name]
-		if node == nil || isDown(node) || !isOfThisBoot(rblnNode, node) || rblnNode.Status.NPUs == 0 {
+		if node == nil || kube.NodeIsDown(node) || !isOfThisBoot(rblnNode, node) || rblnNode.Status.NPUs == 0 {
 			continue
 		}
 		o.nodes++
@@ -62,7 +63,8 @@ func measureOutage(nodes []corev1.Node, rblnNodes []v1alpha1.RBLNNode) outage {
 	return o
 }
 
-// deadDevices returns none for a node whose driver may be unloaded for an upgrade, as no chip answers then.
+// deadDevices returns a node's dead devices. It returns none while the driver may be unloaded for an upgrade, because
+// no chip answers then.
 func deadDevices(rblnNode *v1alpha1.RBLNNode) (dead []v1alpha1.Device) {
 	if rblnNode.Spec.Withdrawal != "" && rblnNode.Spec.PermittedDriver != "" {
 		return nil
@@ -78,12 +80,6 @@ func deadDevices(rblnNode *v1alpha1.RBLNNode) (dead []v1alpha1.Device) {
 // isOfThisBoot is false for a report from before a reboot, which may have cured its devices.
 func isOfThisBoot(rblnNode *v1alpha1.RBLNNode, node *corev1.Node) bool {
 	return rblnNode.Status.BootID == node.Status.NodeInfo.BootID
-}
-
-func isDown(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Status.Conditions, func(condition corev1.NodeCondition) bool {
-		return condition.Type == corev1.NodeReady && condition.Status != corev1.ConditionTrue
-	})
 }
 
 func readOutage(ctx context.Context, cache client.Reader) (outage, error) {

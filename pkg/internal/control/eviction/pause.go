@@ -23,6 +23,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/control/metrics"
 	"rbln-npu-operator/pkg/internal/prose"
 )
@@ -30,12 +31,13 @@ import (
 // batchDelay gathers the changes of many nodes into one pass over the fleet.
 const batchDelay = time.Second
 
-// pauseReporter tells of a pause in the policy's conditions, in Events and in a metric.
+// pauseReporter reports a pause of evictions in the policy's conditions, in Events and in a metric.
 type pauseReporter struct {
 	client client.Client
 	events record.EventRecorder
 	fleet  *metrics.Fleet
-	// paused is the result of the last pass. It saves every faulty node a pass of its own during an outage.
+	// paused is the result of the last pass. During an outage, it saves each faulty node's reconcile a pass over the
+	// fleet.
 	paused atomic.Bool
 }
 
@@ -63,7 +65,7 @@ func (p *pauseReporter) register(mgr manager.Manager) error {
 func mayChangePause(e event.UpdateEvent) bool {
 	switch now := e.ObjectNew.(type) {
 	case *corev1.Node:
-		return rebooted(e) || isDown(e.ObjectOld.(*corev1.Node)) != isDown(now)
+		return rebooted(e) || kube.NodeIsDown(e.ObjectOld.(*corev1.Node)) != kube.NodeIsDown(now)
 	case *v1alpha1.RBLNNode:
 		before := e.ObjectOld.(*v1alpha1.RBLNNode)
 		sameDead := equality.Semantic.DeepEqual(deadDevices(before), deadDevices(now))
@@ -82,7 +84,7 @@ func (p *pauseReporter) Reconcile(ctx context.Context, _ reconcile.Request) (rec
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	paused := evicts(policy) && found.pausesEviction()
+	paused := evictionEnabled(policy) && found.pausesEviction()
 	p.paused.Store(paused)
 	p.fleet.SetEvictionPaused(paused)
 	if policy == nil {
@@ -120,7 +122,7 @@ func (p *pauseReporter) report(ctx context.Context, policy *v1beta1.RBLNClusterP
 	case paused && !wasPaused:
 		log.FromContext(ctx).Info("Paused eviction", "deadNPUs", found.deadNPUs, "npus", found.npus)
 		p.events.Event(policy, corev1.EventTypeWarning, "EvictionPaused", message)
-	case !paused && evicts(policy):
+	case !paused && evictionEnabled(policy):
 		log.FromContext(ctx).Info("Resumed eviction", "deadNPUs", found.deadNPUs)
 		p.events.Event(policy, corev1.EventTypeNormal, "EvictionResumed", "Pods are evicted from dead NPUs again")
 	}

@@ -34,16 +34,18 @@ import (
 )
 
 const (
-	// workers nodes are served at once, and of each podsAtOnce pods.
-	workers    = 8
+	// workers is how many nodes are reconciled at once.
+	workers = 8
+	// podsAtOnce is how many pods of one node are evicted at once.
 	podsAtOnce = 8
-	// retryInterval paces a node while a dead device is held. No event tells us that a budget has
-	// room, or that another pod has joined a claim.
+	// retryInterval is the time between a node's rounds while a dead device is held. The rounds must poll, because no
+	// event says that a disruption budget allows an eviction, or that another pod has joined a claim.
 	retryInterval = 10 * time.Second
 	// requestTimeout keeps a slow webhook or budget from tying up a worker.
 	requestTimeout = 5 * time.Second
 	nodeTimeout    = 2 * time.Minute
-	// defaultAfter is the CRD's default. An older release's CRD does not apply it to a policy without health.eviction.
+	// defaultAfter is the CRD's default for health.eviction.after. An older release's CRD does not apply that default
+	// to a policy without health.eviction.
 	defaultAfter = 5 * time.Minute
 )
 
@@ -79,7 +81,8 @@ func Register(mgr manager.Manager, fleet *metrics.Fleet) error {
 		}).
 		For(&v1alpha1.RBLNNode{}, builder.WithPredicates(predicate.Funcs{UpdateFunc: faultsChanged})).
 		Watches(&corev1.Node{}, &handler.EnqueueRequestForObject{}, builder.WithPredicates(predicate.Funcs{UpdateFunc: rebooted})).
-		Watches(&v1beta1.RBLNClusterPolicy{}, handler.EnqueueRequestsFromMapFunc(r.faultyNodes), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+		Watches(&v1beta1.RBLNClusterPolicy{}, handler.EnqueueRequestsFromMapFunc(r.faultyNodes),
+			builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Complete(r)
 }
 
@@ -127,7 +130,8 @@ func (r *reconciler) faultyNodes(ctx context.Context, _ client.Object) (requests
 	return requests
 }
 
-// activePolicy returns the cache's own object, which must not be changed, or nil.
+// activePolicy returns the active policy, or nil. The result is the cache's own object, so the caller must not change
+// it.
 func activePolicy(ctx context.Context, cache client.Reader) (*v1beta1.RBLNClusterPolicy, error) {
 	var policies v1beta1.RBLNClusterPolicyList
 	if err := cache.List(ctx, &policies, client.UnsafeDisableDeepCopy); err != nil {
@@ -136,13 +140,13 @@ func activePolicy(ctx context.Context, cache client.Reader) (*v1beta1.RBLNCluste
 	return config.ActivePolicy(policies.Items), nil
 }
 
-func evicts(policy *v1beta1.RBLNClusterPolicy) bool {
+func evictionEnabled(policy *v1beta1.RBLNClusterPolicy) bool {
 	return policy != nil && ptr.Deref(policy.Spec.Health.Eviction.Enabled, true) && config.Validate(&policy.Spec) == nil
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
 	policy, err := activePolicy(ctx, r.cache)
-	if err != nil || !evicts(policy) {
+	if err != nil || !evictionEnabled(policy) {
 		return reconcile.Result{}, err
 	}
 	node, rblnNode := &corev1.Node{}, &v1alpha1.RBLNNode{}
@@ -163,22 +167,24 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{RequeueAfter: next}, nil
 	}
 
-	again, err := r.heal(ctx, &policy.Spec, faults{node: node.Name, dead: dead, after: after, reported: holdersOfDeadDevices(rblnNode)})
+	nodeFaults := faults{node: node.Name, dead: dead, after: after, reported: holdersOfDeadDevices(rblnNode)}
+	again, err := r.evictFromNode(ctx, &policy.Spec, nodeFaults)
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	if again && (next == 0 || next > retryInterval) {
+	nothingDueSooner := next == 0 || next > retryInterval
+	if again && nothingDueSooner {
 		next = retryInterval
 	}
 	return reconcile.Result{RequeueAfter: next}, nil
 }
 
-// heal makes one round of evictions on a node, and says whether another round is needed.
-func (r *reconciler) heal(ctx context.Context, spec *v1beta1.RBLNClusterPolicySpec, f faults) (again bool, err error) {
+// evictFromNode makes one round of evictions on a node, and says whether another round is needed.
+func (r *reconciler) evictFromNode(ctx context.Context, spec *v1beta1.RBLNClusterPolicySpec, f faults) (again bool, err error) {
 	if r.pause.paused.Load() {
 		return true, nil
 	}
-	// The reporter lags by its batch delay, which must not let the first evictions of an outage through.
+	// The pauseReporter lags by batchDelay. Measure the outage again, so that its first evictions do not slip through.
 	current, err := readOutage(ctx, r.cache)
 	if err != nil || current.pausesEviction() {
 		return true, err

@@ -13,8 +13,8 @@ import (
 	"rbln-npu-operator/pkg/internal/control/kube"
 )
 
-// allocationWindow is ample for the kubelet and the scheduler to learn of a fault. A pod created later cannot
-// have got the device from the device plugin: it only has the name of a pod that did, as in a StatefulSet.
+// allocationWindow is ample time for the kubelet and the scheduler to learn of a fault. A pod created later cannot have
+// got the device from the device plugin. Such a pod only has the name of an earlier holder, as in a StatefulSet.
 const allocationWindow = 10 * time.Second
 
 // vendorName matches a device's name in a claim that was allocated before the takeover from the vendor.
@@ -23,7 +23,8 @@ var vendorName = regexp.MustCompile(`^rbln\d+$`)
 // overdue maps the devices that have been dead for too long to the start of their fault.
 type overdue map[string]time.Time
 
-// overdueAt also returns how long it is until the next device falls due, or 0 if none will.
+// overdueAt returns the devices that have been dead for at least `after`. It also returns how long it is until the next
+// device is overdue, or 0 if no other device is dead.
 func overdueAt(now time.Time, devices []v1alpha1.Device, after time.Duration) (dead overdue, next time.Duration) {
 	dead = overdue{}
 	for _, device := range devices {
@@ -65,8 +66,9 @@ type target struct {
 	namedClaims map[string]string
 	// late says that the pod may be an evicted pod's replacement, and was given a device that was already dead.
 	late bool
-	// stays says why the pod is not evicted, and what its owner can do. It is empty for a pod that is to go.
-	stays string
+	// skipReason says why the pod is not evicted, and what its owner can do. It is empty for a pod that is to be
+	// evicted.
+	skipReason string
 }
 
 func (f faults) describe(device string) string {
@@ -85,7 +87,7 @@ func (f faults) targets(found []kube.Holder) []*target {
 				continue
 			}
 			t.device = device
-			// The agent prepares no dead device, so a prepared holder got this one while it was alive.
+			// The agent prepares no dead device, so a prepared holder got the device while it was alive.
 			if prepared || f.predatesEvictions(holder.Pod, device) {
 				t.late = false
 			}
@@ -143,13 +145,13 @@ func (f faults) refusedDevice(pod *corev1.Pod) string {
 	return f.dead.firstOf(words)
 }
 
-// predatesEvictions says that a pod is too old to replace one that was evicted from the device.
+// predatesEvictions says that a pod is too old to be the replacement of a pod that was evicted from the device.
 func (f faults) predatesEvictions(pod *corev1.Pod, device string) bool {
 	return pod.CreationTimestamp.Time.Before(f.dead[device].Add(max(f.after, allocationWindow)))
 }
 
-// mayGainTargets says whether a later look could find a target that this one has not. That is so while
-// the agent reports a claim or a pod on an overdue device, or an older limits pod has yet to start.
+// mayGainTargets says whether a later round could find a target that this round has not. That can happen while the
+// agent reports a claim or a pod on an overdue device, or while an older device-plugin pod has yet to start.
 func (f faults) mayGainTargets(found []kube.Holder) bool {
 	evictable := []v1alpha1.HolderKind{v1alpha1.HolderClaim, v1alpha1.HolderPod, v1alpha1.HolderVM}
 	for _, holder := range f.reported {

@@ -20,9 +20,9 @@ const (
 	TakeoverFieldOwner = "rbln-takeover"
 )
 
-// Applier applies objects server-side, and skips the request when neither the wanted object nor
-// the live one has changed since the last. Comparing the two would not do, because the server
-// fills in defaults and drops fields whose gate is off. It is not safe for concurrent use.
+// Applier applies objects server-side, and skips the request when neither the wanted object nor the live object has
+// changed since the last apply. Comparing the two objects would not do, because the server fills in defaults and drops
+// fields whose gate is off. An Applier is not safe for concurrent use.
 type Applier struct {
 	client client.Client
 	last   map[string]applied
@@ -76,7 +76,8 @@ func (a *Applier) Apply(ctx context.Context, owner client.Object, wanted builtin
 	if client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("read %s: %w", id, err)
 	}
-	if last := a.last[id]; err == nil && bytes.Equal(last.wanted, encoded) && equality.Semantic.DeepEqual(last.live, revision(live)) {
+	last, exists := a.last[id], err == nil
+	if exists && bytes.Equal(last.wanted, encoded) && equality.Semantic.DeepEqual(last.live, revision(live)) {
 		return nil
 	}
 
@@ -95,12 +96,13 @@ func (a *Applier) Apply(ctx context.Context, owner client.Object, wanted builtin
 	return nil
 }
 
-// ReadBack decodes what the server made of an object that Apply has just succeeded on. The cache may not show that yet.
+// ReadBack decodes the server's answer to the last successful Apply of an object. The cache may not show that version
+// yet.
 func (a *Applier) ReadBack(wanted, into client.Object) error {
 	return runtime.DefaultUnstructuredConverter.FromUnstructured(a.stored[identify(wanted)].Object, into)
 }
 
-// Forget makes the next Apply of an object, which must name its kind, send it again.
+// Forget makes the next Apply send the object again. The object's kind must be set.
 func (a *Applier) Forget(wanted client.Object) { delete(a.last, identify(wanted)) }
 
 func identify(object client.Object) string {

@@ -26,10 +26,11 @@ const (
 	refreshTimeout  = 30 * time.Second
 )
 
-// LeaseName is the vendor's, so that its controller and ours never act in one namespace at once.
+// LeaseName is the name of the vendor's Lease too, so that the vendor's controller and ours never act in one namespace
+// at once.
 const LeaseName = "91ec02eb.rebellions.ai"
 
-// IsOpenShift asks discovery for ClusterVersion's group. That is a CRD, which answers even while
+// IsOpenShift asks discovery for ClusterVersion's API group. ClusterVersion is a CRD, so its group is served even while
 // OpenShift's own API server is down.
 func IsOpenShift(ctx context.Context, server rest.Interface) (bool, error) {
 	err := server.Get().AbsPath("/apis/config.openshift.io/v1").Timeout(refreshTimeout).Do(ctx).Error()

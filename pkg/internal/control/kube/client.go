@@ -63,7 +63,9 @@ type ListOf[L any] interface {
 }
 
 // Pages lists size objects at a time. An error comes with an empty page, which is the last.
-func Pages[L any, P ListOf[L]](ctx context.Context, reader client.Reader, size int64, options ...client.ListOption) iter.Seq2[P, error] {
+func Pages[L any, P ListOf[L]](
+	ctx context.Context, reader client.Reader, size int64, options ...client.ListOption,
+) iter.Seq2[P, error] {
 	return func(yield func(P, error) bool) {
 		for next := ""; ; {
 			page := P(new(L))
@@ -76,7 +78,8 @@ func Pages[L any, P ListOf[L]](ctx context.Context, reader client.Reader, size i
 	}
 }
 
-// Await polls until check is true or fails, and returns its last answer. The timeout is no error, and cuts no check short.
+// Await polls until check is true or fails, and returns check's last answer. Reaching the timeout is not an error, and
+// does not interrupt a running check.
 func Await(ctx context.Context, timeout time.Duration, check func() (bool, error)) (done bool, err error) {
 	deadline := time.Now().Add(timeout)
 	err = wait.PollUntilContextCancel(ctx, 500*time.Millisecond, true, func(context.Context) (stop bool, err error) {

@@ -9,5 +9,6 @@ import (
 
 // Recorder returns the recorder for Events about objects that have no namespace, such as Nodes.
 func Recorder(mgr manager.Manager) record.EventRecorder {
-	return mgr.GetEventRecorderFor(rbln.Controller) //nolint:staticcheck // On Kubernetes 1.20, the newer recorder's Events about such objects never appear.
+	//nolint:staticcheck // On Kubernetes 1.20, the newer recorder's Events about such objects never appear.
+	return mgr.GetEventRecorderFor(rbln.Controller)
 }

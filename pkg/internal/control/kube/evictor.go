@@ -46,13 +46,15 @@ func (e Evictor) Evict(ctx context.Context, pod *corev1.Pod) error {
 		return ErrPodGone
 	}
 	err := e.post(ctx, pod, metav1.Preconditions{UID: &pod.UID})
-	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) && e.isGone(ctx, pod) {
+	replaced := apierrors.IsConflict(err) && e.isGone(ctx, pod)
+	if apierrors.IsNotFound(err) || replaced {
 		return ErrPodGone
 	}
 	return err
 }
 
-// EvictUnchanged is Evict for a pod that must still be as it was read, such as one that must not have been scheduled.
+// EvictUnchanged evicts a pod only if it is still as it was read. That spares a pod that has been scheduled since, for
+// example.
 func (e Evictor) EvictUnchanged(ctx context.Context, pod *corev1.Pod) error {
 	err := e.post(ctx, pod, metav1.Preconditions{UID: &pod.UID, ResourceVersion: &pod.ResourceVersion})
 	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
@@ -64,7 +66,10 @@ func (e Evictor) EvictUnchanged(ctx context.Context, pod *corev1.Pod) error {
 // isGone is false if the pod cannot be read, which leaves the decision to the precondition.
 func (e Evictor) isGone(ctx context.Context, pod *corev1.Pod) bool {
 	current, err := e.clientset.CoreV1().Pods(pod.Namespace).Get(ctx, pod.Name, metav1.GetOptions{})
-	return apierrors.IsNotFound(err) || err == nil && current.UID != pod.UID
+	if err != nil {
+		return apierrors.IsNotFound(err)
+	}
+	return current.UID != pod.UID
 }
 
 func (e Evictor) post(ctx context.Context, pod *corev1.Pod, preconditions metav1.Preconditions) error {

@@ -6,7 +6,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -18,11 +17,12 @@ import (
 type Hold struct {
 	// ByPlugin says that the devices come from a device plugin, and not through a claim.
 	ByPlugin bool
-	// Name is the ResourceClaim's or, for the device plugin, the resource's.
+	// Name is the name of the ResourceClaim or, for the device plugin, of the resource.
 	Name string
-	// Devices are those allocated for use. For the device plugin, the API does not tell.
+	// Devices lists the devices that are allocated for use. It is empty for the device plugin, whose devices no API
+	// object names.
 	Devices []string
-	// AdminDevices are those allocated with admin access, which keeps nobody else from them.
+	// AdminDevices lists the devices that are allocated with admin access, which leaves them free for other pods.
 	AdminDevices []string
 }
 
@@ -60,7 +60,7 @@ func FindHolders(ctx context.Context, reader client.Reader, node, driver string)
 			if claims[key] == nil {
 				claims[key] = &resourcev1.ResourceClaim{}
 				// Where only an older version of the API is served, the claim is another driver's.
-				if err := reader.Get(ctx, key, claims[key]); client.IgnoreNotFound(err) != nil && !meta.IsNoMatchError(err) {
+				if err := reader.Get(ctx, key, claims[key]); IgnoreAbsent(err) != nil {
 					return nil, fmt.Errorf("read claim %s: %w", key, err)
 				}
 			}
@@ -76,9 +76,9 @@ func FindHolders(ctx context.Context, reader client.Reader, node, driver string)
 	return found, nil
 }
 
-// pluginResources returns a test for the resources that a device plugin may have served on the node. The kubelet
-// runs a pod with a limit on any other, without devices, and such a pod must not hold up the node's other tenants.
-// A resource stays in the Node's capacity, at zero, after its plugin has gone.
+// pluginResources returns a test for the resources that a device plugin may have served on the node. The kubelet runs a
+// pod with a limit on any other resource without devices, and such a pod must not hold up the node's other tenants. A
+// resource stays in the Node's capacity, at zero, after its plugin has gone.
 func pluginResources(ctx context.Context, reader client.Reader, name string) (func(resource string) bool, error) {
 	var node corev1.Node
 	if err := reader.Get(ctx, client.ObjectKey{Name: name}, &node); client.IgnoreNotFound(err) != nil {

@@ -13,17 +13,22 @@ import (
 	"k8s.io/client-go/tools/pager"
 )
 
-// pageSize is how many objects of a kind are in memory untrimmed. A Node takes about 50 KiB then.
+// pageSize is how many objects of a kind are in memory untrimmed. An untrimmed Node takes about 50 KiB.
 const pageSize = 50
 
 // NewInformerFunc is what a cache makes its informers with.
 type NewInformerFunc = func(toolscache.ListerWatcher, runtime.Object, time.Duration, toolscache.Indexers) toolscache.SharedIndexInformer
 
-// PagingInformer makes informers that hold only the objects that keep accepts, which must go by fields that never change.
-// They list in pages and trim each one, for API servers that do not stream lists, as most before Kubernetes 1.34.
-// A plain informer would get all Nodes in one answer there, and trim them only once it had decoded the last.
+// PagingInformer makes informers that hold only the objects that keep accepts. keep must read only fields that never
+// change.
+//
+// The informers list in pages and trim each page, for API servers that do not stream lists, as most before Kubernetes
+// 1.34. On such a server, a plain informer would get all Nodes in one answer, and trim them only after decoding the
+// last Node.
 func PagingInformer(trim toolscache.TransformFunc, keep func(runtime.Object) bool) NewInformerFunc {
-	return func(source toolscache.ListerWatcher, kind runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
+	return func(
+		source toolscache.ListerWatcher, kind runtime.Object, resync time.Duration, indexers toolscache.Indexers,
+	) toolscache.SharedIndexInformer {
 		server := toolscache.ToListerWatcherWithContext(source)
 		pages := pager.ListPager{PageFn: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 			page, err := server.ListWithContext(ctx, options)
@@ -34,7 +39,7 @@ func PagingInformer(trim toolscache.TransformFunc, keep func(runtime.Object) boo
 		}}
 		return toolscache.NewSharedIndexInformer(&toolscache.ListWatch{
 			ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-				options.ResourceVersion, options.Limit = "", pageSize // the server ignores the limit at version 0
+				options.ResourceVersion, options.Limit = "", pageSize // The server ignores the limit at version 0.
 				all, _, err := pages.ListWithAlloc(ctx, options)
 				return all, err
 			},

@@ -16,7 +16,7 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// evictionExitCodes are those of a container that SIGKILL or SIGTERM has ended.
+// evictionExitCodes are the exit codes of a container that SIGKILL or SIGTERM has ended.
 var evictionExitCodes = []int32{137, 143}
 
 // IsJob reports whether a pod's owner is a Job.
@@ -49,8 +49,8 @@ func ReadJobs(ctx context.Context, clientset kubernetes.Interface, pods []*corev
 	return jobs, nil
 }
 
-// JobRetries says whether a Job goes on after so many of its pods, this one among them, are evicted.
-// The Job controller counts an evicted pod as a failed one.
+// JobRetries says whether a Job goes on after evictions. evicted counts the Job's pods that are evicted, including the
+// given pod. The Job controller counts an evicted pod as failed.
 func JobRetries(job *batchv1.Job, pod *corev1.Pod, evicted int32) bool {
 	switch evictionAction(job.Spec.PodFailurePolicy) {
 	case batchv1.PodFailurePolicyActionIgnore:
@@ -75,15 +75,16 @@ func JobRetries(job *batchv1.Job, pod *corev1.Pod, evicted int32) bool {
 	return failures <= ptr.Deref(job.Spec.BackoffLimit, 0)
 }
 
-// evictionAction returns what a Job's failure policy does about an evicted pod. The first rule that matches
-// decides. The exit code is not known beforehand, so a rule on it counts only if it could fail the Job.
+// evictionAction returns what a Job's failure policy does about an evicted pod. The first rule that matches decides.
+// The exit code is not known beforehand, so a rule on exit codes counts only if the rule could fail the Job.
 func evictionAction(policy *batchv1.PodFailurePolicy) batchv1.PodFailurePolicyAction {
 	isDisruption := func(pattern batchv1.PodFailurePolicyOnPodConditionsPattern) bool {
 		return pattern.Type == corev1.DisruptionTarget && pattern.Status == corev1.ConditionTrue
 	}
 	for _, rule := range ptr.Deref(policy, batchv1.PodFailurePolicy{}).Rules {
 		fatal := rule.Action == batchv1.PodFailurePolicyActionFailJob || rule.Action == batchv1.PodFailurePolicyActionFailIndex
-		if slices.ContainsFunc(rule.OnPodConditions, isDisruption) || fatal && matchesEviction(rule.OnExitCodes) {
+		mayFailOnExitCode := fatal && matchesEviction(rule.OnExitCodes)
+		if slices.ContainsFunc(rule.OnPodConditions, isDisruption) || mayFailOnExitCode {
 			return rule.Action
 		}
 	}
@@ -91,7 +92,12 @@ func evictionAction(policy *batchv1.PodFailurePolicy) batchv1.PodFailurePolicyAc
 }
 
 func matchesEviction(codes *batchv1.PodFailurePolicyOnExitCodesRequirement) bool {
-	return codes != nil && slices.ContainsFunc(evictionExitCodes, func(code int32) bool {
-		return slices.Contains(codes.Values, code) == (codes.Operator == batchv1.PodFailurePolicyOnExitCodesOpIn)
+	if codes == nil {
+		return false
+	}
+	matchesListed := codes.Operator == batchv1.PodFailurePolicyOnExitCodesOpIn
+	return slices.ContainsFunc(evictionExitCodes, func(code int32) bool {
+		listed := slices.Contains(codes.Values, code)
+		return listed == matchesListed
 	})
 }

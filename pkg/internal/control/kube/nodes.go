@@ -16,8 +16,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
-// AfterStart drops the events of a cache's first list, for watches that would go over all nodes:
-// each Node has an event of its own then.
+// AfterStart drops the events of a cache's first list. It suits a watch whose handler queues all nodes, which is
+// needless at the start, when each Node has an event of its own.
 var AfterStart = predicate.Funcs{CreateFunc: func(e event.CreateEvent) bool { return !e.IsInInitialList }}
 
 // NodeRequests returns a request for each cached Node that has the labels.
@@ -59,13 +59,13 @@ type NodePatch struct {
 		Annotations     map[string]*string `json:"annotations,omitempty"`
 	} `json:"metadata"`
 	Spec struct {
-		// Taints replace the Node's as a whole.
+		// Taints, if set, replace the Node's whole list of taints.
 		Taints *[]corev1.Taint `json:"taints,omitempty"`
 	} `json:"spec,omitzero"`
 }
 
-// NewNodePatch returns what gives a node, as it was read, the labels and annotations. An empty value
-// removes its key, and a key that is not listed is left alone.
+// NewNodePatch returns a patch that sets labels and annotations on a node, and that fails if the Node has changed since
+// it was read. An empty value removes its key, and a key that is not listed is left alone.
 func NewNodePatch(node *corev1.Node, labels, annotations map[string]string) NodePatch {
 	var patch NodePatch
 	patch.Metadata.ResourceVersion = node.ResourceVersion
@@ -97,6 +97,9 @@ func (p NodePatch) Send(ctx context.Context, c client.Writer, node string) error
 	if err != nil {
 		return fmt.Errorf("encode patch: %w", err)
 	}
-	target := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Node"}, ObjectMeta: metav1.ObjectMeta{Name: node}}
+	target := &metav1.PartialObjectMetadata{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Node"},
+		ObjectMeta: metav1.ObjectMeta{Name: node},
+	}
 	return c.Patch(ctx, target, client.RawPatch(types.MergePatchType, body))
 }

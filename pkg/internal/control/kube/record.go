@@ -44,14 +44,17 @@ func MakeRecord(ctx context.Context, c client.Client, namespace string, rules co
 	// A cache's List waits until it has synced, so no node is missed.
 	var nodes corev1.NodeList
 	var rblnNodes v1alpha1.RBLNNodeList
-	if err := errors.Join(c.List(ctx, &nodes, client.UnsafeDisableDeepCopy), c.List(ctx, &rblnNodes, client.UnsafeDisableDeepCopy)); err != nil {
+	nodesErr := c.List(ctx, &nodes, client.UnsafeDisableDeepCopy)
+	rblnNodesErr := c.List(ctx, &rblnNodes, client.UnsafeDisableDeepCopy)
+	if err := errors.Join(nodesErr, rblnNodesErr); err != nil {
 		return config.Choice{}, fmt.Errorf("list nodes: %w", err)
 	}
 	choice := rules.FirstChoice(nodes.Items, rblnNodes.Items)
-	if err := c.Create(ctx, &corev1.ConfigMap{
+	record := &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: RecordName, Labels: map[string]string{rbln.NameLabel: rbln.Name}},
 		Data:       map[string]string{"api": string(choice.API), reasonKey(choice.API): choice.Reason},
-	}); err != nil {
+	}
+	if err := c.Create(ctx, record); err != nil {
 		return config.Choice{}, fmt.Errorf("record the choice of API in ConfigMap %s: %w", RecordName, err)
 	}
 	log.FromContext(ctx).Info("Recorded the cluster's API", "api", choice.API, "reason", choice.Reason)

@@ -16,8 +16,8 @@ import (
 // liftTimeout lets a hook that was interrupted lift its withdrawal within its pod's grace period.
 const liftTimeout = 25 * time.Second
 
-// SyncWithdrawal sets or lifts the withdrawal with that code in a spec. A withdrawal with another
-// code is left alone: it keeps the node from offering NPUs just as well, and its writer lifts it.
+// SyncWithdrawal sets or lifts the withdrawal with the given code in a spec. A withdrawal with another code is left
+// alone, because it keeps the node from offering NPUs just as well, and its own writer will lift it.
 func SyncWithdrawal(spec *v1alpha1.RBLNNodeSpec, code v1alpha1.WithdrawalCode, wanted bool) {
 	switch current := spec.Migrated().WithdrawalCode; {
 	case wanted && current == v1alpha1.WithdrawalNone:
@@ -49,7 +49,7 @@ type Drain struct {
 	Done func(context.Context) (bool, error)
 	// Recheck, if set, can still refuse after the wait.
 	Recheck func(context.Context) error
-	// Lift ends the withdrawal, including one that a killed run left behind.
+	// Lift ends the withdrawal, even if a killed run has left it behind.
 	Lift func(context.Context) error
 	// Timeout bounds the wait for Done.
 	Timeout time.Duration
