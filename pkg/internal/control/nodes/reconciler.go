@@ -172,10 +172,13 @@ func (r *reconciler) create(ctx context.Context, node *corev1.Node, spec v1alpha
 	return nil
 }
 
-// update also follows a Node that registered again under a new UID.
+// update writes the spec if it has changed. It also points the owner reference at a Node that registered again under a
+// new UID.
 func (r *reconciler) update(ctx context.Context, node *corev1.Node, rblnNode *v1alpha1.RBLNNode, spec v1alpha1.RBLNNodeSpec) error {
 	owners := ownedBy(node)
-	if rblnNode.Spec == spec && equality.Semantic.DeepEqual(rblnNode.OwnerReferences, owners) {
+	// An older CRD drops the reason codes. Comparing the stored codes would then send a useless patch in every reconcile.
+	sameSpec := rblnNode.Spec.Migrated() == spec.Migrated()
+	if sameSpec && equality.Semantic.DeepEqual(rblnNode.OwnerReferences, owners) {
 		return nil
 	}
 	var options []client.MergeFromOption
