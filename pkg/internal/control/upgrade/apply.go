@@ -18,9 +18,9 @@ import (
 )
 
 // spec returns the RBLNNode's spec with the plan's withdrawal and permit.
-func (p *plan) spec(f *nodeState) v1alpha1.RBLNNodeSpec {
-	spec := f.rblnNode.Spec
-	if f.rblnNode.UID == "" {
+func (p *plan) spec(n *nodeState) v1alpha1.RBLNNodeSpec {
+	spec := n.rblnNode.Spec
+	if n.rblnNode.UID == "" {
 		return spec
 	}
 	kube.SyncWithdrawal(&spec, v1alpha1.WithdrawalDriverUpgrade, p.withdraw)
@@ -29,33 +29,34 @@ func (p *plan) spec(f *nodeState) v1alpha1.RBLNNodeSpec {
 }
 
 // onlyRecords says that a plan changes nothing but, perhaps, the Node's label and annotations.
-func (p *plan) onlyRecords(f *nodeState) bool {
-	return p.spec(f) == f.rblnNode.Spec && p.taint == f.tainted() && len(p.evict)+len(p.remove) == 0 && !p.reboot
+func (p *plan) onlyRecords(n *nodeState) bool {
+	return p.spec(n) == n.rblnNode.Spec && p.taint == n.tainted() && len(p.evict)+len(p.remove) == 0 && !p.reboot
 }
 
-// apply is the one place that writes. The Node goes before the RBLNNode, whose spec follows from it.
-func (r *reconciler) apply(ctx context.Context, f *nodeState, p plan) error {
+// apply carries out a plan, and is the only function that writes. The Node is written before the RBLNNode, because the
+// RBLNNode's spec follows from the state on the Node.
+func (r *reconciler) apply(ctx context.Context, n *nodeState, p plan) error {
 	if len(p.evict) > 0 {
 		if refusals := r.evict(ctx, p.evict); len(refusals) > 0 {
-			p.progress.message = "cannot evict: " + some(refusals, "; ")
+			p.progress.message = "cannot evict: " + joinFew(refusals, "; ")
 		}
 	}
 	if p.reboot {
-		if err := r.client.Create(ctx, rebootPod(r.install, f.node, p.progress)); client.IgnoreAlreadyExists(err) != nil {
+		if err := r.client.Create(ctx, rebootPod(r.install, n.node, p.progress)); client.IgnoreAlreadyExists(err) != nil {
 			p.progress.message = "cannot create the pod that reboots the node: " + err.Error()
-			if recordErr := r.record(ctx, f, p); recordErr != nil {
+			if recordErr := r.record(ctx, n, p); recordErr != nil {
 				return recordErr
 			}
 			return fmt.Errorf("create reboot pod: %w", err)
 		}
 	}
-	if err := r.record(ctx, f, p); err != nil {
+	if err := r.record(ctx, n, p); err != nil {
 		return err
 	}
-	if spec := p.spec(f); spec != f.rblnNode.Spec {
-		rblnNode := f.rblnNode.DeepCopy()
+	if spec := p.spec(n); spec != n.rblnNode.Spec {
+		rblnNode := n.rblnNode.DeepCopy()
 		rblnNode.Spec = spec
-		if err := r.client.Patch(ctx, rblnNode, client.MergeFrom(f.rblnNode)); client.IgnoreNotFound(err) != nil {
+		if err := r.client.Patch(ctx, rblnNode, client.MergeFrom(n.rblnNode)); client.IgnoreNotFound(err) != nil {
 			return fmt.Errorf("write RBLNNode: %w", err)
 		}
 	}
@@ -70,20 +71,20 @@ func (r *reconciler) apply(ctx context.Context, f *nodeState, p plan) error {
 	return nil
 }
 
-// patch returns what brings the Node to the plan. Its resource version keeps it from undoing a newer
-// state, or someone's change to the taints.
-func (p *plan) patch(f *nodeState) kube.NodePatch {
+// patch returns the patch that brings the Node to the plan. The patch names the Node's resource version, so it cannot
+// undo a newer state or someone's change to the taints.
+func (p *plan) patch(n *nodeState) kube.NodePatch {
 	annotations := p.progress.annotations()
 	annotations[enabledAnnotation] = ""
 	if p.enabled {
 		annotations[enabledAnnotation] = valueIsTrue
 	}
-	if p.answered {
+	if p.clearRequest {
 		annotations[requestedAnnotation] = ""
 	}
-	patch := kube.NewNodePatch(f.node, map[string]string{stateLabel: string(p.progress.state)}, annotations)
-	if p.taint != f.tainted() {
-		taints := slices.DeleteFunc(slices.Clone(f.node.Spec.Taints), isOurTaint)
+	patch := kube.NewNodePatch(n.node, map[string]string{stateLabel: string(p.progress.state)}, annotations)
+	if p.taint != n.tainted() {
+		taints := slices.DeleteFunc(slices.Clone(n.node.Spec.Taints), isOurTaint)
 		if p.taint {
 			taints = append(taints, corev1.Taint{Key: config.UpgradeTaint, Effect: corev1.TaintEffectNoSchedule})
 		}
@@ -92,20 +93,21 @@ func (p *plan) patch(f *nodeState) kube.NodePatch {
 	return patch
 }
 
-func (r *reconciler) record(ctx context.Context, f *nodeState, p plan) error {
-	patch := p.patch(f)
+func (r *reconciler) record(ctx context.Context, n *nodeState, p plan) error {
+	patch := p.patch(n)
 	if patch.Empty() {
 		return nil
 	}
-	if err := patch.Send(ctx, r.client, f.node.Name); err != nil {
+	if err := patch.Send(ctx, r.client, n.node.Name); err != nil {
 		return fmt.Errorf("record the upgrade's state: %w", err)
 	}
-	before := f.progress()
+	before := n.progress()
 	if before.state != p.progress.state {
-		log.FromContext(ctx).Info("Upgrade state changed", "from", before.state, "to", p.progress.state, "message", p.progress.message)
+		log.FromContext(ctx).Info("Upgrade state changed",
+			"from", before.state, "to", p.progress.state, "message", p.progress.message)
 	}
-	for _, e := range eventsOf(before, p.progress, f.wanted.version) {
-		r.events.Event(f.node, e.kind, e.reason, strings.ToValidUTF8(e.note[:min(len(e.note), maxMessage)], ""))
+	for _, e := range eventsOf(before, p.progress, n.wanted.version) {
+		r.events.Event(n.node, e.kind, e.reason, strings.ToValidUTF8(e.note[:min(len(e.note), maxMessage)], ""))
 	}
 	return nil
 }

@@ -20,13 +20,17 @@ const pollInterval = 2 * time.Second
 // plan is how a node should be, and what to do to it.
 type plan struct {
 	progress progress
-	// enabled is the vendor's annotation, and answered removes the user's request.
-	enabled, answered bool
+	// enabled is the value of the vendor's enabledAnnotation.
+	enabled bool
+	// clearRequest removes the user's requestedAnnotation.
+	clearRequest bool
 	// wantsSlot says that the node waits for nothing but a slot.
 	wantsSlot bool
 
+	// taint and withdraw say whether the node is to have the upgrade's taint and withdrawal.
 	taint, withdraw bool
-	permit          string
+	// permit is the ID of the driver whose pod may unload the module, or empty.
+	permit string
 
 	evict, remove []*corev1.Pod
 	// reboot creates the pod that progress names.
@@ -38,254 +42,279 @@ type plan struct {
 // decide takes a node at most one state further. Evictions and deletions depend only on the state already saved on the Node,
 // so they are safe to repeat after a crash. The taint and the withdrawal depend on the new state,
 // so they are in place before that state acts.
-func decide(f *nodeState) plan {
-	p := plan{enabled: f.managed() && f.upgradePolicy.auto}
-	now := f.progress()
-	stranded := f.stranded(now)
+func decide(n *nodeState) plan {
+	p := plan{enabled: n.managed() && n.upgradePolicy.auto}
+	current := n.progress()
+	stranded := n.stranded(current)
 	switch {
 	case stranded:
-		p.enabled, p.progress = f.upgradePolicy.auto, f.awaitPool(now, &p)
-	case !f.managed():
-	case !f.upgradePolicy.auto:
-		p.progress = f.byHand(now)
-	case now.state.in(underWay...):
-		p.progress = f.proceed(now, &p)
+		p.enabled, p.progress = n.upgradePolicy.auto, n.awaitPool(current, &p)
+	case !n.managed():
+	case !n.upgradePolicy.auto:
+		p.progress = n.followManualUpgrade(current)
+	case current.state.in(underWay...):
+		p.progress = n.proceed(current, &p)
 	default:
-		p.progress = f.await(now, &p)
+		p.progress = n.awaitSlot(current, &p)
 	}
 	next := p.progress
 	p.withdraw = next.target != "" && next.state != stateUncordonRequired
 	p.taint = p.withdraw && next.state != stateUnlabelled
-	// A permit silences rbln-smi, so it ends before validation.
-	if p.withdraw && next.step().in(statePodRestart, stateUnlabelled) && !f.runs(next.target) {
+	// A permit stops the agent from running rbln-smi, so the permit ends before validation.
+	if p.withdraw && next.step().in(statePodRestart, stateUnlabelled) && !n.runs(next.target) {
 		p.permit = next.target
 	}
 	if !stranded {
-		p.remove = f.obsoletePods(now, &p)
+		p.remove = n.obsoletePods(current, &p)
 	}
 	return p
 }
 
-// awaitPool keeps a stranded node closed and in its slot, so that no other follows it.
-func (f *nodeState) awaitPool(now progress, p *plan) progress {
-	if now.state == stateFailed {
-		return now
+// awaitPool keeps a stranded node closed and in its slot, so that no other node is stranded after it.
+func (n *nodeState) awaitPool(current progress, p *plan) progress {
+	if current.state == stateFailed {
+		return current
 	}
-	why := fmt.Sprintf("the node's pool has no driver DaemonSet: see the status of RBLNDriver %s", f.node.Labels[driverpool.OwnerLabel])
-	if now.state == stateUnlabelled {
-		return now.saying(why)
+	why := fmt.Sprintf("the node's pool has no driver DaemonSet: see the status of RBLNDriver %s",
+		n.node.Labels[driverpool.OwnerLabel])
+	if current.state == stateUnlabelled {
+		return current.withMessage(why)
 	}
-	next := f.wait(now, outcome{waiting: why}, p)
-	next.failedWith = "" // so that it tries again once there is one
+	next := n.wait(current, outcome{waiting: why}, p)
+	next.failedWith = "" // The empty digest makes the node try again once its pool has a DaemonSet.
 	return next
 }
 
-// byHand follows a driver pod that someone else has replaced. It evicts nothing.
-func (f *nodeState) byHand(now progress) progress {
-	pod, id := f.driverPod(), f.wanted.id
-	// The pod that loaded the module has gone, and the wanted one needs the module out of the way.
-	swapping := f.runsOther(id) && !f.adoptable() && (pod == nil && now.target != "" || pod != nil && !f.runs(idOf(pod)))
-	begun := now.target != "" && now.state == stateUnlabelled
-	next := progress{target: id, healthy: now.healthy}
+// followManualUpgrade follows a driver pod that someone else has replaced. It evicts nothing.
+func (n *nodeState) followManualUpgrade(current progress) progress {
+	pod, id := n.driverPod(), n.wanted.id
+	// The pod that loaded the module has gone, and the wanted driver needs the module out of the way.
+	awaitsNewPod := pod == nil && current.target != ""
+	newPodWaits := pod != nil && !n.runs(idOf(pod))
+	loaderGone := awaitsNewPod || newPodWaits
+	swapping := n.runsOther(id) && !n.adoptable() && loaderGone
+	begun := current.target != "" && current.state == stateUnlabelled
+	next := progress{target: id, healthy: current.healthy}
 	switch {
-	case !f.reported() && now.state == stateUnlabelled:
-		return now
+	case !n.reported() && current.state == stateUnlabelled:
+		return current
 	case swapping:
-		if now.target == "" {
-			next.healthy = f.rblnNode.Status.Healthy
+		if current.target == "" {
+			next.healthy = n.rblnNode.Status.Healthy
 		}
-		if why := f.held(); why != "" {
-			return next.saying("the driver changes once the NPUs are free; " + why)
+		if why := n.whyHeld(); why != "" {
+			return next.withMessage("the driver changes once the NPUs are free; " + why)
 		}
-		return next.saying(f.notUp(id))
-	case begun && pod != nil && f.runs(idOf(pod)) && f.notValid(idOf(pod), now.healthy) == "":
+		return next.withMessage(n.whyNotUp(id))
+	case begun && pod != nil && n.runs(idOf(pod)) && n.whyNotValid(idOf(pod), current.healthy) == "":
+		// The pod's driver is loaded and valid, so the swap is over.
 	case begun:
-		return next.saying(f.notValid(id, now.healthy))
+		return next.withMessage(n.whyNotValid(id, current.healthy))
 	}
-	if pod != nil && f.outdated() {
-		return progress{message: fmt.Sprintf("autoUpgrade is off: delete driver pod %s to move to version %s", pod.Name, f.wanted.version)}
+	if pod != nil && n.outdated() {
+		why := fmt.Sprintf("autoUpgrade is off: delete driver pod %s to move to version %s", pod.Name, n.wanted.version)
+		return progress{message: why}
 	}
 	return progress{}
 }
 
-// await lets an outdated node in once it has a slot.
-func (f *nodeState) await(now progress, p *plan) progress {
+// awaitSlot starts the upgrade of an outdated node once the node has a slot.
+func (n *nodeState) awaitSlot(current progress, p *plan) progress {
 	waiting := progress{state: stateRequired}
 	switch {
-	case !f.reported() && now.state == stateRequired:
-		return waiting.saying(silentAgent)
-	case !f.reported():
-		return now
-	case f.outdated() || f.requested():
-	case now.state == stateUnlabelled && now.target != "":
-		return f.byHand(now)
-	case f.hasModule() || now.state == stateDone:
+	case !n.reported() && current.state == stateRequired:
+		return waiting.withMessage(silentAgent)
+	case !n.reported():
+		return current
+	case n.outdated() || n.requested():
+		// The node needs an upgrade, which the checks below may start.
+	case current.state == stateUnlabelled && current.target != "":
+		return n.followManualUpgrade(current)
+	case n.hasModule() || current.state == stateDone:
 		return progress{state: stateDone}
 	default:
 		return progress{}
 	}
 
-	if err := f.upgradePolicy.check(); err != nil {
-		return waiting.saying(err.Error())
+	if err := n.upgradePolicy.check(); err != nil {
+		return waiting.withMessage(err.Error())
 	}
 	switch {
-	case f.skipped():
-		return waiting.saying("held back by the label " + skipLabel)
-	case f.down():
-		return waiting.saying("waiting for the node to become Ready")
-	case !f.slot:
+	case n.skipped():
+		return waiting.withMessage("held back by the label " + skipLabel)
+	case n.down():
+		return waiting.withMessage("waiting for the node to become Ready")
+	case !n.slot:
 		p.wantsSlot = true
-		return waiting.saying("waiting for its turn: maxParallelUpgrades nodes are upgrading or have failed")
+		return waiting.withMessage("waiting for its turn: maxParallelUpgrades nodes are upgrading or have failed")
 	}
-	next := progress{target: f.wanted.id, healthy: max(now.healthy, f.rblnNode.Status.Healthy)}
-	if pod := f.driverPod(); pod != nil && f.requested() {
+	next := progress{target: n.wanted.id, healthy: max(current.healthy, n.rblnNode.Status.Healthy)}
+	if pod := n.driverPod(); pod != nil && n.requested() {
 		next.replace = string(pod.UID)
 	}
-	p.answered = true
-	return next.enter(stateCordonRequired, f.now)
+	p.clearRequest = true
+	return next.enter(stateCordonRequired, n.now)
 }
 
-// proceed deals with a change of mind, and otherwise takes the state's own step.
-func (f *nodeState) proceed(now progress, p *plan) progress {
-	untouched := now.step().in(preparing...)
-	moved := now.target != f.wanted.id
-	now.target = f.wanted.id
+// proceed handles a node whose upgrade is under way. It first reacts to a new target, the skip label or a user's
+// request, and otherwise takes the state's own step.
+func (n *nodeState) proceed(current progress, p *plan) progress {
+	untouched := current.step().in(preparing...)
+	moved := current.target != n.wanted.id
+	current.target = n.wanted.id
+	failed := current.state == stateFailed
+	// A failedIn that this controller would not have written marks another operator's failure.
+	foreignFailure := !current.failedIn.in(underWay...) || current.failedIn.in(stateUncordonRequired, stateFailed)
+	startOver := n.requested() || foreignFailure
 	switch {
-	case now.state == stateUncordonRequired:
-		if f.tainted() || f.rblnNode.Spec.Migrated().WithdrawalCode == v1alpha1.WithdrawalDriverUpgrade {
-			return now
+	case current.state == stateUncordonRequired:
+		if n.tainted() || n.rblnNode.Spec.Migrated().WithdrawalCode == v1alpha1.WithdrawalDriverUpgrade {
+			return current
 		}
 		return progress{state: stateDone}
-	case untouched && f.skipped():
+	case untouched && n.skipped():
 		return progress{state: stateRequired}
-	case untouched && now.replace == "" && f.runs(f.wanted.id):
-		return progress{target: now.target}.enter(stateValidation, f.now)
-	case now.state == stateFailed && f.skipped():
-		now.target = f.progress().target
-		return now
-	case now.state == stateFailed && (f.requested() || !now.failedIn.in(underWay...) || now.failedIn.in(stateUncordonRequired, stateFailed)):
-		// An unknown failedIn is another operator's failure.
-		p.answered = true
-		if pod := f.driverPod(); pod != nil && f.requested() {
-			now.replace = string(pod.UID)
+	case untouched && current.replace == "" && n.runs(n.wanted.id):
+		return progress{target: current.target}.enter(stateValidation, n.now)
+	case failed && n.skipped():
+		current.target = n.progress().target
+		return current
+	case failed && startOver:
+		p.clearRequest = true
+		if pod := n.driverPod(); pod != nil && n.requested() {
+			current.replace = string(pod.UID)
 		}
-		return now.enter(stateCordonRequired, f.now)
-	case untouched && now.state == stateFailed && (moved || f.workloads.err == nil && now.failedWith != f.circumstances(now.failedIn)):
-		return now.enter(statePodDeletion, f.now)
-	case !untouched && moved && f.held() != "":
-		return now.enter(statePodDeletion, f.now)
+		return current.enter(stateCordonRequired, n.now)
+	case untouched && failed && n.evictionWorthRetrying(current, moved):
+		return current.enter(statePodDeletion, n.now)
+	case !untouched && moved && n.whyHeld() != "":
+		return current.enter(statePodDeletion, n.now)
 	case !untouched && moved:
-		return now.enter(statePodRestart, f.now)
+		return current.enter(statePodRestart, n.now)
 	}
 
-	result := f.checkStep(now)
+	result := n.checkStep(current)
 	if result.next != stateUnlabelled {
-		return f.advance(now, result.next)
+		return n.advance(current, result.next)
 	}
-	if now.state == stateFailed {
-		// It goes on by itself if the cause goes away, but nothing more is evicted.
-		return now
+	if current.state == stateFailed {
+		// A failed node goes on by itself if the cause goes away, but nothing more is evicted.
+		return current
 	}
-	return f.wait(now, result, p)
+	return n.wait(current, result, p)
+}
+
+// evictionWorthRetrying says whether something has changed since a node failed with its old driver still untouched.
+func (n *nodeState) evictionWorthRetrying(current progress, targetMoved bool) bool {
+	if targetMoved {
+		return true
+	}
+	return n.workloads.err == nil && current.failedWith != n.evictionDigest(current.failedIn)
 }
 
 // wait keeps a node in its state until the state's time is up.
-func (f *nodeState) wait(now progress, result outcome, p *plan) progress {
-	if now.since == 0 || now.since > f.now.Unix()+1 {
-		now.since = f.now.Unix()
+func (n *nodeState) wait(current progress, result outcome, p *plan) progress {
+	if current.since == 0 || current.since > n.now.Unix()+1 {
+		current.since = n.now.Unix()
 	}
-	limit := f.upgradePolicy.timeout(now.state)
+	limit := n.upgradePolicy.timeout(current.state)
 	// The recorded start is rounded down.
-	left := time.Unix(now.since+1, 0).Add(limit).Sub(f.now)
+	left := time.Unix(current.since+1, 0).Add(limit).Sub(n.now)
 	switch expired := limit > 0 && left <= 0; {
 	case result.broken:
-		return f.fail(now, result.waiting)
-	case expired && now.state == stateWaitForJobs:
-		return f.advance(now, statePodDeletion)
-	case expired && now.state == statePodDeletion && f.upgradePolicy.drain:
-		return f.advance(now, stateDrain)
-	case expired && len(result.evict) > 0 && now.message != "":
+		return n.fail(current, result.waiting)
+	case expired && current.state == stateWaitForJobs:
+		return n.advance(current, statePodDeletion)
+	case expired && current.state == statePodDeletion && n.upgradePolicy.drain:
+		return n.advance(current, stateDrain)
+	case expired && len(result.evict) > 0 && current.message != "":
 		// Only the last attempt knows which budget refused.
-		return f.fail(now, fmt.Sprintf("gave up after %s: %s", limit, now.message))
+		return n.fail(current, fmt.Sprintf("gave up after %s: %s", limit, current.message))
 	case expired:
-		return f.fail(now, fmt.Sprintf("gave up after %s: %s", limit, result.waiting))
+		return n.fail(current, fmt.Sprintf("gave up after %s: %s", limit, result.waiting))
 	case limit > 0:
 		p.after = left
 	}
-	if now.state.in(stateWaitForJobs, statePodDeletion, stateDrain) && (p.after == 0 || p.after > pollInterval) {
+	nothingDueSooner := p.after == 0 || p.after > pollInterval
+	if current.state.in(stateWaitForJobs, statePodDeletion, stateDrain) && nothingDueSooner {
 		p.after = pollInterval
 	}
 	p.evict, p.reboot = result.evict, result.reboot
-	return now.saying(result.waiting)
+	return current.withMessage(result.waiting)
 }
 
-func (f *nodeState) advance(now progress, to state) progress {
-	next := now.enter(to, f.now)
+func (n *nodeState) advance(current progress, to state) progress {
+	next := current.enter(to, n.now)
 	switch to {
 	case statePodRestart:
 		// A chip that died during a long wait is not the new driver's fault.
-		if f.hasModule() && f.notValid(f.rblnNode.Status.Driver.ID, 0) == "" && f.runsOther(now.target) {
-			next.healthy = f.rblnNode.Status.Healthy
+		if n.hasModule() && n.whyNotValid(n.rblnNode.Status.Driver.ID, 0) == "" && n.runsOther(current.target) {
+			next.healthy = n.rblnNode.Status.Healthy
 		}
 	case stateReboot:
-		next.bootID, next.rebootPod = f.node.Status.NodeInfo.BootID, rebootPodName(f.node.Name, f.now)
+		next.bootID, next.rebootPod = n.node.Status.NodeInfo.BootID, rebootPodName(n.node.Name, n.now)
 	}
 	return next
 }
 
-func (f *nodeState) fail(now progress, why string) progress {
-	now.state, now.failedIn, now.since, now.message = stateFailed, now.state, f.now.Unix(), why
-	if now.failedIn.in(preparing...) {
-		now.failedWith = f.circumstances(now.failedIn)
+func (n *nodeState) fail(current progress, why string) progress {
+	current.state, current.failedIn, current.since, current.message = stateFailed, current.state, n.now.Unix(), why
+	if current.failedIn.in(preparing...) {
+		current.failedWith = n.evictionDigest(current.failedIn)
 	}
-	return now
+	return current
 }
 
-// circumstances changes when a failed eviction is worth another try: with the policy, and when
-// the last pod that may not be evicted has gone.
-func (f *nodeState) circumstances(s state) string {
-	r := f.upgradePolicy
-	refused := len(f.workloads.clear(r, s == stateDrain).refusals) > 0
-	sum := sha256.Sum256(fmt.Append(nil, refused, r.evict, r.evictTimeout, r.drain, r.drainConsent, r.drainSelector, r.drainTimeout))
+// evictionDigest returns a digest that changes when a failed eviction is worth another try: when the policy changes,
+// and when the last pod that may not be evicted has gone.
+func (n *nodeState) evictionDigest(s state) string {
+	r := n.upgradePolicy
+	refused := len(n.workloads.planEviction(r, s == stateDrain).refusals) > 0
+	sum := sha256.Sum256(fmt.Append(nil, refused, r.evict, r.evictTimeout, r.drain, r.drainOptions, r.drainSelector, r.drainTimeout))
 	return fmt.Sprintf("%x", sum[:4])
 }
 
 // obsoletePods returns the operator's own pods that stand in the way.
-func (f *nodeState) obsoletePods(now progress, p *plan) (pods []*corev1.Pod) {
+func (n *nodeState) obsoletePods(current progress, p *plan) (pods []*corev1.Pod) {
 	// Only a state that is already recorded justifies taking the driver away.
-	free := p.withdraw && now.target == f.wanted.id && now.step().in(statePodRestart, stateUnlabelled) && f.held() == ""
-	drivers := f.podsOf(rbln.Driver)
+	free := p.withdraw && current.target == n.wanted.id && current.step().in(statePodRestart, stateUnlabelled) && n.whyHeld() == ""
+	drivers := n.podsOf(rbln.Driver)
 	for _, pod := range drivers {
-		unwanted := f.managed() && idOf(pod) != f.wanted.id
+		unwanted := n.managed() && idOf(pod) != n.wanted.id
+		toReplace := unwanted || string(pod.UID) == current.replace
+		loadedOrHeldBack := n.runs(idOf(pod)) || n.skipped()
+		leftToUpgrade := unwanted && loadedOrHeldBack
 		switch {
-		case free && (unwanted || string(pod.UID) == now.replace):
-		case unwanted && f.runsOther(idOf(pod)) && idOf(pod) != "" && !podinfo.Ready(pod):
-			// It serves nobody, and waits for a permit that it will never get.
-		case superseded(pod, f.wanted) && (!unwanted || !f.runs(idOf(pod)) && !f.skipped()):
-			// Changing a driver that is loaded, or held back, is left to an upgrade.
-		case now.state == stateRebootPost && pod.Status.Phase == corev1.PodUnknown:
+		case free && toReplace:
+		case unwanted && n.runsOther(idOf(pod)) && idOf(pod) != "" && !podinfo.Ready(pod):
+			// The pod serves nobody, and waits for a permit that it will never get.
+		case superseded(pod, n.wanted) && !leftToUpgrade:
+			// The pod cannot start, but its successor may. Changing a driver that is loaded, or held back, is left to an upgrade.
+		case current.state == stateRebootPost && pod.Status.Phase == corev1.PodUnknown:
 		default:
 			continue
 		}
 		pods = append(pods, pod)
 	}
 
-	loaded := f.rblnNode.Status.Driver
-	unloading := free && f.runsOther(p.progress.target) && !slices.ContainsFunc(drivers, func(pod *corev1.Pod) bool { return idOf(pod) == loaded.ID })
-	for _, pod := range f.podsOf(rbln.SMD) {
+	loaded := n.rblnNode.Status.Driver
+	loaderRemains := slices.ContainsFunc(drivers, func(pod *corev1.Pod) bool { return idOf(pod) == loaded.ID })
+	unloading := free && n.runsOther(p.progress.target) && !loaderRemains
+	for _, pod := range n.podsOf(rbln.SMD) {
 		version := pod.Annotations[driverpool.VersionAnnotation]
 		switch {
-		case unloading && pod.Status.Phase == corev1.PodRunning: // it holds the module
-		case f.hasModule() && loaded.Version != "" && version != loaded.Version && f.smd.version == loaded.Version:
-		case superseded(pod, f.smd):
-		case now.state == stateRebootPost && pod.Status.Phase == corev1.PodUnknown:
+		case unloading && pod.Status.Phase == corev1.PodRunning: // A running RSMD pod keeps the module in use.
+		case n.hasModule() && loaded.Version != "" && version != loaded.Version && n.smd.version == loaded.Version:
+		// The pod's version differs from the loaded driver's, and its successor's version will match.
+		case superseded(pod, n.smd):
+		case current.state == stateRebootPost && pod.Status.Phase == corev1.PodUnknown:
 		default:
 			continue
 		}
 		pods = append(pods, pod)
 	}
 
-	for _, pod := range f.podsOf(rbln.Reboot) {
+	for _, pod := range n.podsOf(rbln.Reboot) {
 		if pod.Name != p.progress.rebootPod {
 			pods = append(pods, pod)
 		}

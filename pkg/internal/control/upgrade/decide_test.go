@@ -67,7 +67,7 @@ func recorded(p progress) change {
 	return func(f *nodeState) {
 		p.target, p.healthy, p.since, f.rblnNode.Spec.Withdrawal = "new", 8, f.now.Unix(), v1alpha1.WithdrawalDriverUpgrade.Sentence()
 		if p.failedIn.in(preparing...) {
-			p.failedWith = f.circumstances(p.failedIn)
+			p.failedWith = f.evictionDigest(p.failedIn)
 		}
 		f.node.Labels[stateLabel], f.node.Annotations = string(p.state), p.annotations()
 	}
@@ -213,7 +213,7 @@ func TestDecide(t *testing.T) {
 		{"answer from an earlier boot", []change{in(statePodDeletion), withdrawn, rebooted}, "pod-deletion-required closed", silentAgent},
 		{"free, no drain needed", []change{in(statePodDeletion), withdrawn, drained("w", "Job", false)}, "pod-restart-required closed permit:new", ""},
 		{"drain before a reboot", []change{in(statePodDeletion), withdrawn, reboots, drained("w", "Job", false)}, "drain-required closed", ""},
-		{"drain can do more", []change{in(statePodDeletion), shm, drained("shm", "Job", true), func(f *nodeState) { f.upgradePolicy.drainConsent.emptyDir = true }}, "drain-required closed", ""},
+		{"drain can do more", []change{in(statePodDeletion), shm, drained("shm", "Job", true), func(f *nodeState) { f.upgradePolicy.drainOptions.emptyDir = true }}, "drain-required closed", ""},
 		{"drain", []change{in(stateDrain), plain, drained("w", "Job", false)}, "drain-required closed evict:h evict:w", ""},
 		{"drain would not help", []change{in(stateDrain), daemon, drained("w", "Job", false)}, "drain-required closed", "a/d"},
 		{"drain refused", []change{in(stateDrain), drained("w", "", false), later(time.Hour)}, "upgrade-failed closed", "drain.force"},

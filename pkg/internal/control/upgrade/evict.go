@@ -29,59 +29,65 @@ const (
 	parallelEvictions = 16
 )
 
-// survey asks the API server for those of one node's pods that its state waits for.
-func (r *reconciler) survey(ctx context.Context, f *nodeState, draDriver string) (found workloads) {
-	switch step := f.progress().step(); {
-	case !f.managed() || !f.upgradePolicy.auto:
-	case step == stateWaitForJobs && f.upgradePolicy.jobSelector != "":
-		found.jobs, found.err = r.jobs(ctx, f)
+// listWorkloads asks the API server for the pods that a node's state waits for.
+func (r *reconciler) listWorkloads(ctx context.Context, n *nodeState, draDriver string) (found workloads) {
+	switch step := n.progress().step(); {
+	case !n.managed() || !n.upgradePolicy.auto:
+	case step == stateWaitForJobs && n.upgradePolicy.jobSelector != "":
+		found.jobs, found.err = r.jobs(ctx, n)
 	case step.in(statePodDeletion, stateDrain):
 		var all []kube.Holder
-		all, found.err = kube.FindHolders(ctx, r.live, f.node.Name, draDriver)
+		all, found.err = kube.FindHolders(ctx, r.live, n.node.Name, draDriver)
 		for _, holder := range all {
 			found.holders = append(found.holders, holder.Pod)
 		}
-		if found.err == nil && f.upgradePolicy.drain && (step == stateDrain || f.upgradePolicy.reboot || len(found.clear(f.upgradePolicy, false).refusals) > 0) {
-			found.drained, found.err = r.drained(ctx, f)
+		if found.err != nil || !n.upgradePolicy.drain {
+			break
+		}
+		holdersRefused := len(found.planEviction(n.upgradePolicy, false).refusals) > 0
+		if step == stateDrain || n.upgradePolicy.reboot || holdersRefused {
+			found.drained, found.err = r.drained(ctx, n)
 		}
 	}
 	return found
 }
 
-func (r *reconciler) jobs(ctx context.Context, f *nodeState) (jobs []*corev1.Pod, err error) {
-	selector, err := labels.Parse(f.upgradePolicy.jobSelector)
+func (r *reconciler) jobs(ctx context.Context, n *nodeState) (jobs []*corev1.Pod, err error) {
+	selector, err := labels.Parse(n.upgradePolicy.jobSelector)
 	if err != nil {
-		return nil, f.upgradePolicy.check()
+		return nil, n.upgradePolicy.check()
 	}
 	var pods corev1.PodList
-	if err := r.live.List(ctx, &pods, client.MatchingFields{nodeNameField: f.node.Name}, client.MatchingLabelsSelector{Selector: selector}); err != nil {
+	onNode := client.MatchingFields{nodeNameField: n.node.Name}
+	if err := r.live.List(ctx, &pods, onNode, client.MatchingLabelsSelector{Selector: selector}); err != nil {
 		return nil, fmt.Errorf("list the pods to wait for: %w", err)
 	}
 	for i := range pods.Items {
-		if pod := &pods.Items[i]; !podinfo.Finished(pod) && !r.needs(pod) {
+		if pod := &pods.Items[i]; !podinfo.Finished(pod) && !r.isOwnPod(pod) {
 			jobs = append(jobs, pod)
 		}
 	}
 	return jobs, nil
 }
 
-// needs says that a pod is one of ours, without which the upgrade might not finish.
-func (r *reconciler) needs(pod *corev1.Pod) bool {
+// isOwnPod says that a pod is the operator's own. The upgrade might not finish without such a pod.
+func (r *reconciler) isOwnPod(pod *corev1.Pod) bool {
 	ours := []string{rbln.Controller, rbln.Agent, rbln.Reboot, rbln.Driver, rbln.SMD}
 	return pod.Namespace == r.install.Namespace && slices.Contains(ours, pod.Labels[rbln.ComponentLabel])
 }
 
-// drained returns all that kubectl drain could remove. Which of them may go is for obstacle to say,
-// because podDeletion may be what allows a holder's eviction.
-func (r *reconciler) drained(ctx context.Context, f *nodeState) (pods []*corev1.Pod, err error) {
+// drained returns all the pods that kubectl drain could remove. The function obstacle decides which pods may be
+// evicted, because podDeletion may be what allows a holder's eviction.
+func (r *reconciler) drained(ctx context.Context, n *nodeState) (pods []*corev1.Pod, err error) {
 	helper := &drain.Helper{Ctx: ctx, Client: r.clientset, Out: io.Discard, ErrOut: io.Discard}
-	helper.PodSelector, helper.IgnoreAllDaemonSets, helper.Force, helper.DeleteEmptyDirData = f.upgradePolicy.drainSelector, true, true, true
-	list, errs := helper.GetPodsForDeletion(f.node.Name)
+	helper.PodSelector = n.upgradePolicy.drainSelector
+	helper.IgnoreAllDaemonSets, helper.Force, helper.DeleteEmptyDirData = true, true, true
+	list, errs := helper.GetPodsForDeletion(n.node.Name)
 	if len(errs) > 0 {
 		return nil, fmt.Errorf("list the pods to drain: %w", errors.Join(errs...))
 	}
 	for _, pod := range list.Pods() {
-		if !podinfo.Finished(&pod) && !r.needs(&pod) {
+		if !podinfo.Finished(&pod) && !r.isOwnPod(&pod) {
 			pods = append(pods, &pod)
 		}
 	}
@@ -90,7 +96,7 @@ func (r *reconciler) drained(ctx context.Context, f *nodeState) (pods []*corev1.
 
 // evict asks once for each pod's eviction, waits for none to end, and returns the refusals.
 func (r *reconciler) evict(ctx context.Context, pods []*corev1.Pod) []string {
-	evictions, err := kube.DiscoverEvictor(r.clientset)
+	evictor, err := kube.DiscoverEvictor(r.clientset)
 	if err != nil {
 		return []string{err.Error()}
 	}
@@ -103,7 +109,7 @@ func (r *reconciler) evict(ctx context.Context, pods []*corev1.Pod) []string {
 		group.Go(func() error {
 			ctx, cancel := context.WithTimeout(ctx, evictionTimeout)
 			defer cancel()
-			switch err := evictions.Evict(ctx, pod); {
+			switch err := evictor.Evict(ctx, pod); {
 			case err == nil:
 				log.FromContext(ctx).Info("Evicted pod", "pod", nameOf(pod))
 			case !errors.Is(err, kube.ErrPodGone):
@@ -112,7 +118,7 @@ func (r *reconciler) evict(ctx context.Context, pods []*corev1.Pod) []string {
 			return nil
 		})
 	}
-	_ = group.Wait() // no function returns an error
+	_ = group.Wait() // No function returns an error.
 	return slices.DeleteFunc(refusals, func(refusal string) bool { return refusal == "" })
 }
 

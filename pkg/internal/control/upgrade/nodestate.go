@@ -13,6 +13,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/control/driverpool"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/podinfo"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
@@ -27,7 +28,7 @@ type nodeState struct {
 	node          *corev1.Node
 	// rblnNode is empty if the node has no RBLNNode.
 	rblnNode *v1alpha1.RBLNNode
-	// wanted is the driver of the node's pool, and empty if it has none.
+	// wanted is the driver of the node's pool. It is empty if the pool has no DaemonSet.
 	wanted driver
 	// smd is from the RSMD DaemonSet of the node's owner, and has no ID.
 	smd driver
@@ -39,69 +40,65 @@ type nodeState struct {
 	workloads workloads
 }
 
-func (f *nodeState) progress() progress { return progressOf(f.node.Labels, f.node.Annotations) }
-func (f *nodeState) skipped() bool      { return isTrue(f.node.Labels[skipLabel]) }
-func (f *nodeState) requested() bool    { return isTrue(f.node.Annotations[requestedAnnotation]) }
+func (n *nodeState) progress() progress { return progressOf(n.node.Labels, n.node.Annotations) }
+func (n *nodeState) skipped() bool      { return isTrue(n.node.Labels[skipLabel]) }
+func (n *nodeState) requested() bool    { return isTrue(n.node.Annotations[requestedAnnotation]) }
 
 // reported says that the agent's status is of this boot.
-func (f *nodeState) reported() bool {
-	return f.rblnNode.Status.BootID != "" && f.rblnNode.Status.BootID == f.node.Status.NodeInfo.BootID
+func (n *nodeState) reported() bool {
+	return n.rblnNode.Status.BootID != "" && n.rblnNode.Status.BootID == n.node.Status.NodeInfo.BootID
 }
 
-func (f *nodeState) hasHostDriver() bool {
-	return f.reported() && f.rblnNode.Status.Driver.Source == v1alpha1.DriverFromHost
+func (n *nodeState) hasHostDriver() bool {
+	return n.reported() && n.rblnNode.Status.Driver.Source == v1alpha1.DriverFromHost
 }
 
-func (f *nodeState) managed() bool {
-	// A skipped node keeps its driver pod until its holders have gone, and none may be evicted meanwhile.
-	// So does one that changes over to VMs.
-	return f.node.Labels[config.SkipLabel] != "true" && !f.forVMs() && f.wanted.id != "" && !f.hasHostDriver()
+func (n *nodeState) managed() bool {
+	// A skipped node keeps its driver pod until its holders have gone, and no holder may be evicted meanwhile. The same
+	// holds for a node that changes over to VMs.
+	return n.node.Labels[config.SkipLabel] != "true" && !n.forVMs() && n.wanted.id != "" && !n.hasHostDriver()
 }
 
-func (f *nodeState) forVMs() bool {
-	return f.rblnNode.Spec.Workload == v1alpha1.WorkloadVMPassthrough || f.rblnNode.Status.Workload == v1alpha1.WorkloadVMPassthrough
+func (n *nodeState) forVMs() bool {
+	return n.rblnNode.Spec.Workload == v1alpha1.WorkloadVMPassthrough || n.rblnNode.Status.Workload == v1alpha1.WorkloadVMPassthrough
 }
 
 // stranded says that a closed node still has an owner but no DaemonSet, as after a reboot into
 // a kernel for which there is no image.
-func (f *nodeState) stranded(now progress) bool {
+func (n *nodeState) stranded(current progress) bool {
 	switch {
-	case f.wanted.id != "" || f.node.Labels[driverpool.OwnerLabel] == "" || f.hasHostDriver() || f.forVMs():
+	case n.wanted.id != "" || n.node.Labels[driverpool.OwnerLabel] == "" || n.hasHostDriver() || n.forVMs():
 		return false
-	case now.state == stateUnlabelled:
-		return now.target != ""
-	case now.state == stateUncordonRequired, now.step().in(preparing...) && f.skipped():
+	case current.state == stateUnlabelled:
+		return current.target != ""
+	case current.state == stateUncordonRequired, current.step().in(preparing...) && n.skipped():
 		return false
 	}
-	return f.upgradePolicy.auto && now.state.in(underWay...)
+	return n.upgradePolicy.auto && current.state.in(underWay...)
 }
 
-func (f *nodeState) hasModule() bool {
-	return f.reported() && f.rblnNode.Status.Driver.Source == v1alpha1.DriverFromContainer
+func (n *nodeState) hasModule() bool {
+	return n.reported() && n.rblnNode.Status.Driver.Source == v1alpha1.DriverFromContainer
 }
 
-func (f *nodeState) runs(id string) bool { return f.hasModule() && f.rblnNode.Status.Driver.ID == id }
-func (f *nodeState) runsOther(id string) bool {
-	return f.hasModule() && f.rblnNode.Status.Driver.ID != id
+func (n *nodeState) runs(id string) bool { return n.hasModule() && n.rblnNode.Status.Driver.ID == id }
+func (n *nodeState) runsOther(id string) bool {
+	return n.hasModule() && n.rblnNode.Status.Driver.ID != id
 }
 
 // down says that Kubernetes has lost touch with the node, or that its kubelet is not ready.
-func (f *nodeState) down() bool {
-	return slices.ContainsFunc(f.node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status != corev1.ConditionTrue
-	})
-}
+func (n *nodeState) down() bool { return kube.NodeIsDown(n.node) }
 
 func isOurTaint(taint corev1.Taint) bool { return taint.Key == config.UpgradeTaint }
-func (f *nodeState) tainted() bool       { return slices.ContainsFunc(f.node.Spec.Taints, isOurTaint) }
+func (n *nodeState) tainted() bool       { return slices.ContainsFunc(n.node.Spec.Taints, isOurTaint) }
 
 const silentAgent = "waiting for the node's agent to report"
 
-// lacks returns why a condition does not hold for this boot and the current spec, or "" if it does.
-func (f *nodeState) lacks(kind string) string {
-	condition := meta.FindStatusCondition(f.rblnNode.Status.Conditions, kind)
+// whyNot returns why a condition does not hold for this boot and the current spec, or "" if it does.
+func (n *nodeState) whyNot(kind string) string {
+	condition := meta.FindStatusCondition(n.rblnNode.Status.Conditions, kind)
 	switch {
-	case !f.reported() || condition == nil || condition.ObservedGeneration != f.rblnNode.Generation:
+	case !n.reported() || condition == nil || condition.ObservedGeneration != n.rblnNode.Generation:
 		return silentAgent
 	case condition.Status != metav1.ConditionTrue:
 		return "not " + kind + ": " + cmp.Or(condition.Message, condition.Reason)
@@ -109,29 +106,30 @@ func (f *nodeState) lacks(kind string) string {
 	return ""
 }
 
-// held returns what may still use the NPUs, or "" once the node is withdrawn.
-func (f *nodeState) held() string {
-	if f.rblnNode.Spec.Withdrawal == "" {
+// whyHeld returns what may still use the NPUs, or "" once the node is withdrawn.
+func (n *nodeState) whyHeld() string {
+	if n.rblnNode.Spec.Withdrawal == "" {
 		return silentAgent
 	}
-	return f.lacks(v1alpha1.NodeWithdrawn)
+	return n.whyNot(v1alpha1.NodeWithdrawn)
 }
 
-// podsOf returns the node's pods of one component, terminating ones too.
-func (f *nodeState) podsOf(component string) (pods []*corev1.Pod) {
-	for i := range f.pods {
-		if f.pods[i].Labels[rbln.ComponentLabel] == component {
-			pods = append(pods, &f.pods[i])
+// podsOf returns the node's pods of one component, including terminating pods.
+func (n *nodeState) podsOf(component string) (pods []*corev1.Pod) {
+	for i := range n.pods {
+		if n.pods[i].Labels[rbln.ComponentLabel] == component {
+			pods = append(pods, &n.pods[i])
 		}
 	}
 	return pods
 }
 
-// driverPod returns the node's driver pod, or nil. While a node changes pools it can have two, of
-// which the newer is the one that stays.
-func (f *nodeState) driverPod() (newest *corev1.Pod) {
-	for _, pod := range f.podsOf(rbln.Driver) {
-		if pod.DeletionTimestamp == nil && (newest == nil || pod.CreationTimestamp.After(newest.CreationTimestamp.Time)) {
+// driverPod returns the node's driver pod, or nil. While a node changes pools it can have two driver pods, and the
+// newer pod stays.
+func (n *nodeState) driverPod() (newest *corev1.Pod) {
+	for _, pod := range n.podsOf(rbln.Driver) {
+		isNewest := newest == nil || pod.CreationTimestamp.After(newest.CreationTimestamp.Time)
+		if pod.DeletionTimestamp == nil && isNewest {
 			newest = pod
 		}
 	}
@@ -141,93 +139,96 @@ func (f *nodeState) driverPod() (newest *corev1.Pod) {
 func idOf(pod *corev1.Pod) string { return pod.Annotations[driverpool.IDAnnotation] }
 
 // adoptable says that someone else's pod has loaded the wanted version, which the init step takes over as it is.
-func (f *nodeState) adoptable() bool {
-	return f.runs("") && f.rblnNode.Status.DriverVersion == f.wanted.version
+func (n *nodeState) adoptable() bool {
+	return n.runs("") && n.rblnNode.Status.DriverVersion == n.wanted.version
 }
 
-// outdated says that the node runs, or is about to load, another driver than the wanted one.
-func (f *nodeState) outdated() bool {
-	if f.hasModule() {
-		return f.runsOther(f.wanted.id) && !f.adoptable()
+// outdated says that the node runs, or is about to load, a driver that is not the wanted driver.
+func (n *nodeState) outdated() bool {
+	if n.hasModule() {
+		return n.runsOther(n.wanted.id) && !n.adoptable()
 	}
-	pod := f.driverPod()
-	return pod != nil && idOf(pod) != f.wanted.id
+	pod := n.driverPod()
+	return pod != nil && idOf(pod) != n.wanted.id
 }
 
-// notUp returns what keeps a driver from being loaded with its pod Ready, or "".
-func (f *nodeState) notUp(id string) string {
-	pod := f.driverPod()
+// whyNotUp returns what keeps a driver from being loaded with its pod Ready, or "".
+func (n *nodeState) whyNotUp(id string) string {
+	pod := n.driverPod()
 	switch {
 	case pod == nil || idOf(pod) != id:
 		return "waiting for the DaemonSet to create the new driver pod"
-	case !f.reported():
+	case !n.reported():
 		return silentAgent
-	case !podinfo.Ready(pod) && f.rblnNode.Status.Driver.Waiting != "":
-		return fmt.Sprintf("driver pod %s waits: %s", pod.Name, f.rblnNode.Status.Driver.Waiting)
+	case !podinfo.Ready(pod) && n.rblnNode.Status.Driver.Waiting != "":
+		return fmt.Sprintf("driver pod %s waits: %s", pod.Name, n.rblnNode.Status.Driver.Waiting)
 	case !podinfo.Ready(pod):
-		return cmp.Or(brokenBy(pod), fmt.Sprintf("waiting for driver pod %s to become Ready", pod.Name))
-	case !f.runs(id):
+		return cmp.Or(whyBroken(pod), fmt.Sprintf("waiting for driver pod %s to become Ready", pod.Name))
+	case !n.runs(id):
 		return "waiting for the agent to report the new driver as loaded"
 	}
 	return ""
 }
 
-// notValid returns why a node may not reopen with a driver, or "".
-func (f *nodeState) notValid(id string, healthyBefore int32) string {
-	why := cmp.Or(f.notUp(id), f.lacks(v1alpha1.NodeValidated))
-	if why == "" && f.rblnNode.Status.Healthy < healthyBefore {
-		return fmt.Sprintf("%d NPUs are healthy, and %d were before; to accept that, remove the node's annotation %s", f.rblnNode.Status.Healthy, healthyBefore, healthyAnnotation)
+// whyNotValid returns why a node may not reopen with a driver, or "".
+func (n *nodeState) whyNotValid(id string, healthyBefore int32) string {
+	why := cmp.Or(n.whyNotUp(id), n.whyNot(v1alpha1.NodeValidated))
+	if why == "" && n.rblnNode.Status.Healthy < healthyBefore {
+		return fmt.Sprintf("%d NPUs are healthy, and %d were before; to accept that, remove the node's annotation %s",
+			n.rblnNode.Status.Healthy, healthyBefore, healthyAnnotation)
 	}
-	if why == "" && id == f.wanted.id {
-		return f.smdNotUp()
+	if why == "" && id == n.wanted.id {
+		return n.whySMDNotUp()
 	}
 	return why
 }
 
-// smdNotUp returns why RSMD does not run with the wanted driver, or "". It asks for no pod that cannot
-// come: a DaemonSet of another version makes pods that wait for another driver.
-func (f *nodeState) smdNotUp() string {
-	if f.node.Labels[driverpool.DeploySMDLabel] != valueIsTrue || f.smd.version != f.wanted.version {
+// whySMDNotUp returns why RSMD does not run with the wanted driver, or "". It does not wait for a DaemonSet of another
+// version, whose pods wait for another driver and so would never become Ready.
+func (n *nodeState) whySMDNotUp() string {
+	if n.node.Labels[driverpool.DeploySMDLabel] != valueIsTrue || n.smd.version != n.wanted.version {
 		return ""
 	}
-	why := "waiting for a Ready RSMD pod of version " + f.smd.version
-	for _, pod := range f.podsOf(rbln.SMD) {
-		if pod.DeletionTimestamp != nil || pod.Annotations[driverpool.VersionAnnotation] != f.smd.version {
+	why := "waiting for a Ready RSMD pod of version " + n.smd.version
+	for _, pod := range n.podsOf(rbln.SMD) {
+		if pod.DeletionTimestamp != nil || pod.Annotations[driverpool.VersionAnnotation] != n.smd.version {
 			continue
 		}
 		if podinfo.Ready(pod) {
 			return ""
 		}
-		why = cmp.Or(brokenBy(pod), why)
+		why = cmp.Or(whyBroken(pod), why)
 	}
 	return why
 }
 
-var hopeless = []string{"CrashLoopBackOff", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError"}
-
-func isHopeless(container corev1.ContainerStatus) bool {
-	return container.State.Waiting != nil && slices.Contains(hopeless, container.State.Waiting.Reason)
+var cannotStartReasons = []string{
+	"CrashLoopBackOff", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError",
 }
 
-// superseded says that a pod cannot start and that its DaemonSet would now make a different one.
-// Restarts alone do not count, since every reboot adds one.
+func cannotStart(container corev1.ContainerStatus) bool {
+	return container.State.Waiting != nil && slices.Contains(cannotStartReasons, container.State.Waiting.Reason)
+}
+
+// superseded says that a pod cannot start and that its DaemonSet would now make a different pod. Restarts alone do not
+// count, since every reboot adds a restart.
 func superseded(pod *corev1.Pod, by driver) bool {
 	if by.template == "" || pod.Annotations[driverpool.TemplateAnnotation] == by.template || podinfo.Ready(pod) {
 		return false
 	}
-	return slices.ContainsFunc(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses), isHopeless) ||
+	return slices.ContainsFunc(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses), cannotStart) ||
 		slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 			return c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse
 		})
 }
 
-// brokenBy returns why a pod is not going to start, or "".
-func brokenBy(pod *corev1.Pod) string {
+// whyBroken returns why a pod is not going to start, or "".
+func whyBroken(pod *corev1.Pod) string {
 	if podinfo.Ready(pod) {
 		return ""
 	}
 	for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-		if isHopeless(container) {
+		if cannotStart(container) {
 			return fmt.Sprintf("container %s of pod %s is in %s", container.Name, pod.Name, container.State.Waiting.Reason)
 		}
 		if container.RestartCount >= maxRestarts && !container.Ready {

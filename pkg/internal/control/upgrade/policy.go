@@ -17,7 +17,7 @@ const (
 	restartTimeout    = 35 * time.Minute
 	validationTimeout = 10 * time.Minute
 	afterBootTimeout  = 10 * time.Minute
-	// maxRestarts is how often a driver container may fail before the upgrade has.
+	// maxRestarts is how often a driver container may fail before the upgrade fails.
 	maxRestarts = 3
 )
 
@@ -36,7 +36,7 @@ type upgradePolicy struct {
 	evictTimeout time.Duration
 
 	drain         bool
-	drainConsent  evictionOptions
+	drainOptions  evictionOptions
 	drainSelector string
 	drainTimeout  time.Duration
 
@@ -49,19 +49,21 @@ func upgradePolicyOf(policy *v1beta1.UpgradePolicy) upgradePolicy {
 		return upgradePolicy{}
 	}
 	seconds := func(n int32) time.Duration { return time.Duration(n) * time.Second }
-	jobs, deletion := ptr.Deref(policy.WaitForCompletion, v1beta1.WaitForCompletion{}), ptr.Deref(policy.PodDeletion, v1beta1.PodDeletion{})
+	jobs := ptr.Deref(policy.WaitForCompletion, v1beta1.WaitForCompletion{})
+	deletion := ptr.Deref(policy.PodDeletion, v1beta1.PodDeletion{})
 	drain, reboot := ptr.Deref(policy.Drain, v1beta1.Drain{}), ptr.Deref(policy.Reboot, v1beta1.Reboot{})
 	return upgradePolicy{
 		auto: policy.AutoUpgrade, parallel: int(ptr.Deref(policy.MaxParallelUpgrades, 1)),
 		jobSelector: strings.TrimSpace(jobs.PodSelector), jobTimeout: seconds(jobs.TimeoutSeconds),
-		evict: evictionOptions{deletion.Force, deletion.DeleteEmptyDirData}, evictTimeout: seconds(ptr.Deref(deletion.TimeoutSeconds, 300)),
-		drain: drain.Enable, drainConsent: evictionOptions{drain.Force, drain.DeleteEmptyDirData},
+		evict:        evictionOptions{deletion.Force, deletion.DeleteEmptyDirData},
+		evictTimeout: seconds(ptr.Deref(deletion.TimeoutSeconds, 300)),
+		drain:        drain.Enable, drainOptions: evictionOptions{drain.Force, drain.DeleteEmptyDirData},
 		drainSelector: drain.PodSelector, drainTimeout: seconds(ptr.Deref(drain.TimeoutSeconds, 300)),
 		reboot: reboot.Enable, rebootTimeout: seconds(reboot.RebootTimeoutSeconds),
 	}
 }
 
-// check refuses a policy with which no upgrade could finish, before any node is closed for one.
+// check refuses a policy with which no upgrade could finish, so that no node is closed in vain.
 func (r upgradePolicy) check() error {
 	if _, err := labels.Parse(r.jobSelector); err != nil {
 		return fmt.Errorf("upgradePolicy.waitForCompletion.podSelector is not a label selector such as app=training: %w", err)

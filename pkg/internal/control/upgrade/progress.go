@@ -36,10 +36,13 @@ const (
 	valueIsTrue = "true"
 )
 
-// The states in which the old driver is still untouched, and all those of a node that has been let in.
 var (
+	// preparing lists the states in which the old driver is still untouched.
 	preparing = []state{stateCordonRequired, stateWaitForJobs, statePodDeletion, stateDrain}
-	underWay  = slices.Concat(preparing, []state{statePodRestart, stateReboot, stateRebootValidation, stateRebootPost, stateValidation, stateUncordonRequired, stateFailed})
+	// underWay lists all the states of a node whose upgrade has started and has not finished.
+	underWay = slices.Concat(preparing, []state{
+		statePodRestart, stateReboot, stateRebootValidation, stateRebootPost, stateValidation, stateUncordonRequired, stateFailed,
+	})
 )
 
 // States lists the values of the state label.
@@ -68,8 +71,8 @@ const (
 	startAnnotation      = prefix + "-state-start-time"
 )
 
-// vendorClocks take the place of startAnnotation in the states for which the vendor has a name.
-var vendorClocks = map[state]string{
+// vendorStartAnnotations take the place of startAnnotation in the states for which the vendor has a name.
+var vendorStartAnnotations = map[state]string{
 	stateWaitForJobs:      prefix + "-wait-for-pod-completion-start-time",
 	stateRebootValidation: prefix + "-reboot-requested-at",
 	stateRebootPost:       prefix + "-reboot-post-start-time",
@@ -77,7 +80,7 @@ var vendorClocks = map[state]string{
 }
 
 func (s state) clock() string {
-	if key, ok := vendorClocks[s]; ok {
+	if key, ok := vendorStartAnnotations[s]; ok {
 		return key
 	}
 	return startAnnotation
@@ -93,13 +96,14 @@ type progress struct {
 	// target is the ID of the driver that the node is moving to. Without a state, it marks a node
 	// that is withdrawn while autoUpgrade is off.
 	target string
-	// healthy counts the chips that worked before.
+	// healthy counts the chips that worked before the upgrade.
 	healthy int32
-	// replace is the UID of a driver pod that goes on request, although its driver may be the wanted one.
+	// replace is the UID of a driver pod that a user has asked to replace, although it may already run the wanted
+	// driver.
 	replace string
 	// bootID is the boot that rebootPod ends.
 	bootID, rebootPod string
-	// failedIn is the state that failed, and failedWith a digest of the circumstances.
+	// failedIn is the state that failed, and failedWith is the evictionDigest at that time.
 	failedIn   state
 	failedWith string
 }
@@ -128,7 +132,7 @@ func (p progress) annotations() map[string]string {
 		failedInAnnotation: string(p.failedIn), failedWithAnnotation: p.failedWith,
 		healthyAnnotation: "", startAnnotation: "",
 	}
-	for _, key := range vendorClocks {
+	for _, key := range vendorStartAnnotations {
 		all[key] = ""
 	}
 	if p.since != 0 {
@@ -140,7 +144,7 @@ func (p progress) annotations() map[string]string {
 	return all
 }
 
-// step is the state that the node is in or, if it has failed, the one that it failed in.
+// step returns the node's state or, if the node has failed, the state in which it failed.
 func (p progress) step() state {
 	if p.state == stateFailed {
 		return p.failedIn
@@ -156,7 +160,7 @@ func (p progress) enter(next state, now time.Time) progress {
 	return p
 }
 
-func (p progress) saying(message string) progress {
+func (p progress) withMessage(message string) progress {
 	p.message = message
 	return p
 }
@@ -164,7 +168,8 @@ func (p progress) saying(message string) progress {
 // holdsSlot says whether a node with these labels counts against maxParallelUpgrades.
 // The skip label lets a rollout go on past a failed node.
 func holdsSlot(s state, labels map[string]string) bool {
-	return s.in(underWay...) && (s != stateFailed || !isTrue(labels[skipLabel]))
+	skippedFailure := s == stateFailed && isTrue(labels[skipLabel])
+	return s.in(underWay...) && !skippedFailure
 }
 
 func isTrue(value string) bool { return strings.EqualFold(strings.TrimSpace(value), valueIsTrue) }

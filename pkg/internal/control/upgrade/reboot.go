@@ -22,11 +22,12 @@ func rebootPodName(node string, now time.Time) string {
 	return fmt.Sprintf("%s-%s-%d", rbln.Reboot, node, now.Unix())
 }
 
-// rebootPod does nothing on any boot but the recorded one, so creating it twice is harmless.
-func rebootPod(install config.Install, node *corev1.Node, now progress) *corev1.Pod {
+// rebootPod returns the pod that reboots a node. The pod acts only during the recorded boot, so creating it twice is
+// harmless.
+func rebootPod(install config.Install, node *corev1.Node, current progress) *corev1.Pod {
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: install.Namespace, Name: now.rebootPod,
+			Namespace: install.Namespace, Name: current.rebootPod,
 			Labels:          rbln.Labels(rbln.Reboot),
 			OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}},
 		},
@@ -42,8 +43,10 @@ func rebootPod(install config.Install, node *corev1.Node, now progress) *corev1.
 				Name: "reboot", Image: install.Image, ImagePullPolicy: install.PullPolicy,
 				Command: []string{rbln.AgentProgram}, Args: []string{"reboot"},
 				// The kubelet expands $(NAME) in a value, and $$ to $.
-				Env:                      []corev1.EnvVar{{Name: "BOOT_ID", Value: strings.ReplaceAll(now.bootID, "$", "$$")}},
-				SecurityContext:          &corev1.SecurityContext{Privileged: ptr.To(true), RunAsUser: ptr.To[int64](0), RunAsGroup: ptr.To[int64](0)},
+				Env: []corev1.EnvVar{{Name: "BOOT_ID", Value: strings.ReplaceAll(current.bootID, "$", "$$")}},
+				SecurityContext: &corev1.SecurityContext{
+					Privileged: ptr.To(true), RunAsUser: ptr.To[int64](0), RunAsGroup: ptr.To[int64](0),
+				},
 				TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 			}},
 		},

@@ -69,6 +69,13 @@ func Register(ctx context.Context, mgr manager.Manager, install config.Install, 
 	}); err != nil {
 		return fmt.Errorf("index DaemonSets: %w", err)
 	}
+	// A DaemonSet's status changes with every pod, which must not cost a pass over the pool.
+	driverChanged := predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+		return driverOf(e.ObjectOld.(*appsv1.DaemonSet)) != driverOf(e.ObjectNew.(*appsv1.DaemonSet))
+	}}
+	allNodes := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request {
+		return kube.NodeRequests(ctx, r.client, nil)
+	})
 	return builder.ControllerManagedBy(mgr).Named("upgrade").
 		WithOptions(controller.Options{MaxConcurrentReconciles: workers, ReconciliationTimeout: passTimeout}).
 		For(&corev1.Node{}).
@@ -79,13 +86,10 @@ func Register(ctx context.Context, mgr manager.Manager, install config.Install, 
 			}
 			return []reconcile.Request{requestFor(nodeOf(pod))}
 		})).
-		Watches(&appsv1.DaemonSet{}, handler.EnqueueRequestsFromMapFunc(r.nodesOf), builder.WithPredicates(kube.AfterStart, predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
-			// Its status changes with every pod, which must not cost a pass over the pool.
-			return driverOf(e.ObjectOld.(*appsv1.DaemonSet)) != driverOf(e.ObjectNew.(*appsv1.DaemonSet))
-		}})).
-		Watches(&v1beta1.RBLNClusterPolicy{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request {
-			return kube.NodeRequests(ctx, r.client, nil)
-		}), builder.WithPredicates(kube.AfterStart, predicate.GenerationChangedPredicate{})).
+		Watches(&appsv1.DaemonSet{}, handler.EnqueueRequestsFromMapFunc(r.nodesOf),
+			builder.WithPredicates(kube.AfterStart, driverChanged)).
+		Watches(&v1beta1.RBLNClusterPolicy{}, allNodes,
+			builder.WithPredicates(kube.AfterStart, predicate.GenerationChangedPredicate{})).
 		WatchesRawSource(source.Func(func(_ context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
 			r.wake = queue.Add
 			return nil
@@ -111,7 +115,11 @@ func driverOf(set *appsv1.DaemonSet) driver {
 		return driver{}
 	}
 	annotations := set.Spec.Template.Annotations
-	return driver{id: annotations[driverpool.IDAnnotation], version: annotations[driverpool.VersionAnnotation], template: annotations[driverpool.TemplateAnnotation]}
+	return driver{
+		id:       annotations[driverpool.IDAnnotation],
+		version:  annotations[driverpool.VersionAnnotation],
+		template: annotations[driverpool.TemplateAnnotation],
+	}
 }
 
 // nodesOf returns the nodes that a driver or RSMD DaemonSet is for.
@@ -138,7 +146,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		spec = &active.Spec
 	}
 	if config.Validate(spec) != nil {
-		return reconcile.Result{}, nil //nolint:nilerr // the policy's status reports it, and the node stays as it is
+		return reconcile.Result{}, nil //nolint:nilerr // The policy's status reports it, and the node stays as it is.
 	}
 	if err := r.slots.count(ctx); err != nil {
 		return reconcile.Result{}, err
@@ -157,67 +165,74 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	return reconcile.Result{RequeueAfter: after}, nil
 }
 
-// pass decides from the cache for as long as only the Node's label and annotations are at stake, whose
-// write fails if the cache was behind. All else is decided on what the API server has now.
+// pass reconciles one node. It decides from the cache as long as only the Node's label and annotations would change,
+// because that write fails if the cache was behind. Every other decision is made on what the API server has now.
 func (r *reconciler) pass(ctx context.Context, name string, upgradePolicy upgradePolicy, draDriver string) (time.Duration, error) {
-	f, err := r.read(ctx, r.client, name, upgradePolicy)
+	n, err := r.read(ctx, r.client, name, upgradePolicy)
 	if err != nil {
 		return 0, err
 	}
 	if !r.slots.holds(name) {
-		if f == nil {
+		if n == nil {
 			return 0, nil
 		}
-		if !f.progress().state.in(underWay...) {
-			if p := decide(f); p.onlyRecords(f) && (!p.wantsSlot || !r.slots.take(name, upgradePolicy.parallel)) {
-				return 0, r.apply(ctx, f, p)
+		if !n.progress().state.in(underWay...) {
+			p := decide(n)
+			if p.onlyRecords(n) {
+				gotSlot := p.wantsSlot && r.slots.take(name, upgradePolicy.parallel)
+				if !gotSlot {
+					return 0, r.apply(ctx, n, p)
+				}
 			}
 		}
 	}
 
-	if f, err = r.read(ctx, r.live, name, upgradePolicy); err != nil {
+	n, err = r.read(ctx, r.live, name, upgradePolicy)
+	if err != nil {
 		return 0, err
-	} else if f == nil {
+	}
+	if n == nil {
 		r.slots.set(name, false)
 		return 0, nil
 	}
-	if holdsSlot(f.progress().state, f.node.Labels) {
+	if holdsSlot(n.progress().state, n.node.Labels) {
 		r.slots.set(name, true)
 	}
-	f.workloads = r.survey(ctx, f, draDriver)
-	p := decide(f)
+	n.workloads = r.listWorkloads(ctx, n, draDriver)
+	p := decide(n)
 	if p.wantsSlot && r.slots.take(name, upgradePolicy.parallel) {
-		f.slot = true
-		p = decide(f)
+		n.slot = true
+		p = decide(n)
 	}
-	if err := r.apply(ctx, f, p); err != nil {
-		return 0, err // the write may have happened, so a slot stays booked until the retry
+	if err := r.apply(ctx, n, p); err != nil {
+		return 0, err // The write may have happened, so a slot stays booked until the retry.
 	}
-	r.slots.set(name, holdsSlot(p.progress.state, f.node.Labels))
+	r.slots.set(name, holdsSlot(p.progress.state, n.node.Labels))
 	return p.after, nil
 }
 
 // read returns nil for a node that has gone. Pods and DaemonSets always come from the cache.
 func (r *reconciler) read(ctx context.Context, from client.Reader, name string, upgradePolicy upgradePolicy) (*nodeState, error) {
-	f := &nodeState{now: time.Now(), upgradePolicy: upgradePolicy, node: &corev1.Node{}, rblnNode: &v1alpha1.RBLNNode{}}
-	if err := from.Get(ctx, client.ObjectKey{Name: name}, f.node); err != nil {
+	n := &nodeState{now: time.Now(), upgradePolicy: upgradePolicy, node: &corev1.Node{}, rblnNode: &v1alpha1.RBLNNode{}}
+	if err := from.Get(ctx, client.ObjectKey{Name: name}, n.node); err != nil {
 		return nil, client.IgnoreNotFound(err)
 	}
-	if err := from.Get(ctx, client.ObjectKey{Name: name}, f.rblnNode); client.IgnoreNotFound(err) != nil {
+	if err := from.Get(ctx, client.ObjectKey{Name: name}, n.rblnNode); client.IgnoreNotFound(err) != nil {
 		return nil, fmt.Errorf("read RBLNNode: %w", err)
 	}
 	var pods corev1.PodList
-	if err := r.client.List(ctx, &pods, client.MatchingFields{driverpool.PodsByNode: name}, client.UnsafeDisableDeepCopy); err != nil {
+	onNode := client.MatchingFields{driverpool.PodsByNode: name}
+	if err := r.client.List(ctx, &pods, onNode, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, fmt.Errorf("list the operator's pods: %w", err)
 	}
-	f.pods, f.rblnNode.Status.Driver = pods.Items, r.drivers.LoadedDriver(f.rblnNode.Status.Driver, pods.Items)
-	if f.node.Labels[driverpool.OwnerLabel] == "" {
-		return f, nil
+	n.pods, n.rblnNode.Status.Driver = pods.Items, r.drivers.LoadedDriver(n.rblnNode.Status.Driver, pods.Items)
+	if n.node.Labels[driverpool.OwnerLabel] == "" {
+		return n, nil
 	}
-	wanted, driverErr := r.template(ctx, rbln.Driver, f.node)
-	smd, smdErr := r.template(ctx, rbln.SMD, f.node)
-	f.wanted, f.smd = wanted, smd
-	return f, errors.Join(driverErr, smdErr)
+	wanted, driverErr := r.template(ctx, rbln.Driver, n.node)
+	smd, smdErr := r.template(ctx, rbln.SMD, n.node)
+	n.wanted, n.smd = wanted, smd
+	return n, errors.Join(driverErr, smdErr)
 }
 
 // template returns what the node's DaemonSet of a component runs, or nothing if there is none.

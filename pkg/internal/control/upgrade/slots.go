@@ -11,9 +11,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// slots enforces maxParallelUpgrades without trusting the cache. The leader asks the API server once
-// which nodes are under way; from then on it is the only writer, books a slot before it writes, and
-// frees one only on the API server's word. No call after the first depends on the number of nodes.
+// slots enforces maxParallelUpgrades without trusting the cache. The leader asks the API server once which nodes are
+// under way. From then on the leader is the only writer: it books a slot before it writes, and frees a slot only once
+// the API server confirms the node's state. No call after the first depends on the number of nodes.
 type slots struct {
 	live client.Reader
 
@@ -61,7 +61,7 @@ func (s *slots) holds(node string) bool {
 	return held
 }
 
-// take books a slot, or else queues the node for one.
+// take books a slot for a node. If no slot is free, it queues the node and returns false.
 func (s *slots) take(node string, limit int) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -75,7 +75,7 @@ func (s *slots) take(node string, limit int) bool {
 	return true
 }
 
-// set records what the API server has.
+// set records whether a node holds a slot according to the API server.
 func (s *slots) set(node string, held bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -86,8 +86,8 @@ func (s *slots) set(node string, held bool) {
 	}
 }
 
-// next takes a node off the queue if a slot is free. Every reconcile ends with it, so a node that
-// no longer wants its turn passes it on.
+// next takes a node off the queue if a slot is free. Every reconcile ends with a call to next, so a node that no longer
+// wants a slot passes the slot on.
 func (s *slots) next(limit int) (node string, ok bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -26,111 +26,112 @@ func until(why string, next state) outcome {
 	return outcome{next: next}
 }
 
-// checkStep looks at whether a state's work is done, whatever the time.
-func (f *nodeState) checkStep(now progress) outcome {
-	if f.workloads.err != nil {
-		return outcome{waiting: f.workloads.err.Error()}
+// checkStep says whether a state's work is done. It ignores the state's timeout, which wait enforces.
+func (n *nodeState) checkStep(current progress) outcome {
+	if n.workloads.err != nil {
+		return outcome{waiting: n.workloads.err.Error()}
 	}
-	switch now.step() {
+	switch current.step() {
 	case stateCordonRequired:
 		return outcome{next: stateWaitForJobs}
 	case stateWaitForJobs:
-		if jobs := f.workloads.jobs; len(jobs) > 0 {
+		if jobs := n.workloads.jobs; len(jobs) > 0 {
 			return outcome{waiting: "waiting for these pods to complete: " + namesOf(jobs)}
 		}
 		return outcome{next: statePodDeletion}
 	case statePodDeletion:
-		return f.evictHolders()
+		return n.evictHolders()
 	case stateDrain:
-		return f.empty(f.workloads.clear(f.upgradePolicy, f.upgradePolicy.drain), statePodRestart)
+		return n.evictUntilFree(n.workloads.planEviction(n.upgradePolicy, n.upgradePolicy.drain), statePodRestart)
 	case statePodRestart:
-		return f.restart(now)
+		return n.restart(current)
 	case stateReboot, stateRebootValidation:
-		return f.awaitReboot(now)
+		return n.awaitReboot(current)
 	case stateRebootPost:
-		return until(f.notUp(now.target), stateValidation)
+		return until(n.whyNotUp(current.target), stateValidation)
 	default:
-		return until(f.notValid(now.target, now.healthy), stateUncordonRequired)
+		return until(n.whyNotValid(current.target, current.healthy), stateUncordonRequired)
 	}
 }
 
-func (f *nodeState) evictHolders() outcome {
-	holders := f.workloads.clear(f.upgradePolicy, false)
-	drainRefused := len(f.workloads.clear(f.upgradePolicy, true).refusals) > 0
+func (n *nodeState) evictHolders() outcome {
+	holders := n.workloads.planEviction(n.upgradePolicy, false)
+	drainRefused := len(n.workloads.planEviction(n.upgradePolicy, true).refusals) > 0
 	switch {
-	case f.upgradePolicy.drain && len(holders.refusals) > 0 && !drainRefused:
+	case n.upgradePolicy.drain && len(holders.refusals) > 0 && !drainRefused:
 		return outcome{next: stateDrain}
-	case f.upgradePolicy.drain && f.upgradePolicy.reboot && drainRefused:
-		// The holders stay with all the others until the drain may go ahead.
+	case n.upgradePolicy.drain && n.upgradePolicy.reboot && drainRefused:
+		// The holders stay, like all the other pods, until the drain may go ahead.
 		return outcome{next: stateDrain}
-	case f.upgradePolicy.drain && f.upgradePolicy.reboot:
-		return f.empty(holders, stateDrain)
+	case n.upgradePolicy.drain && n.upgradePolicy.reboot:
+		return n.evictUntilFree(holders, stateDrain)
 	}
-	return f.empty(holders, statePodRestart)
+	return n.evictUntilFree(holders, statePodRestart)
 }
 
-// empty evicts pods until the agent confirms that nothing holds an NPU.
-func (f *nodeState) empty(c evictionPlan, next state) outcome {
+// evictUntilFree evicts pods until the agent confirms that nothing holds an NPU.
+func (n *nodeState) evictUntilFree(c evictionPlan, next state) outcome {
 	switch {
 	case len(c.refusals) > 0:
-		return outcome{waiting: "cannot evict: " + some(c.refusals, "; ")}
+		return outcome{waiting: "cannot evict: " + joinFew(c.refusals, "; ")}
 	case len(c.pods) > 0:
 		return outcome{
 			waiting: "waiting for these pods to leave: " + namesOf(c.pods),
 			evict:   slices.DeleteFunc(slices.Clone(c.pods), func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil }),
 		}
 	}
-	return until(f.held(), next)
+	return until(n.whyHeld(), next)
 }
 
-func (f *nodeState) restart(now progress) outcome {
-	pod := f.driverPod()
-	if pod != nil && (idOf(pod) != now.target || string(pod.UID) == now.replace) {
-		if why := f.held(); why != "" {
+func (n *nodeState) restart(current progress) outcome {
+	pod := n.driverPod()
+	isOld := func(pod *corev1.Pod) bool { return idOf(pod) != current.target || string(pod.UID) == current.replace }
+	if pod != nil && isOld(pod) {
+		if why := n.whyHeld(); why != "" {
 			return outcome{waiting: why}
 		}
 		return outcome{waiting: "replacing driver pod " + pod.Name}
 	}
-	if why := f.notUp(now.target); why != "" {
-		if pod != nil && brokenBy(pod) != "" {
-			return outcome{waiting: brokenBy(pod), broken: true}
+	if why := n.whyNotUp(current.target); why != "" {
+		if pod != nil && whyBroken(pod) != "" {
+			return outcome{waiting: whyBroken(pod), broken: true}
 		}
 		return outcome{waiting: why}
 	}
-	if f.upgradePolicy.reboot {
+	if n.upgradePolicy.reboot {
 		return outcome{next: stateReboot}
 	}
 	return outcome{next: stateValidation}
 }
 
-func (f *nodeState) awaitReboot(now progress) outcome {
-	if now.bootID == "" || now.rebootPod == "" {
+func (n *nodeState) awaitReboot(current progress) outcome {
+	if current.bootID == "" || current.rebootPod == "" {
 		return outcome{next: stateReboot}
 	}
-	if f.node.Status.NodeInfo.BootID != now.bootID {
-		if f.down() {
+	if n.node.Status.NodeInfo.BootID != current.bootID {
+		if n.down() {
 			return outcome{waiting: "waiting for the node to become Ready after its reboot"}
 		}
 		return outcome{next: stateRebootPost}
 	}
-	if !f.upgradePolicy.reboot && !f.down() {
+	if !n.upgradePolicy.reboot && !n.down() {
 		return outcome{next: stateValidation}
 	}
-	pods := f.podsOf(rbln.Reboot)
-	i := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return pod.Name == now.rebootPod })
+	pods := n.podsOf(rbln.Reboot)
+	i := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return pod.Name == current.rebootPod })
 	if i < 0 {
-		return outcome{waiting: "starting pod " + now.rebootPod, reboot: true}
+		return outcome{waiting: "starting pod " + current.rebootPod, reboot: true}
 	}
-	if now.state == stateReboot {
+	if current.state == stateReboot {
 		return outcome{next: stateRebootValidation}
 	}
-	if why := brokenBy(pods[i]); why != "" {
+	if why := whyBroken(pods[i]); why != "" {
 		return outcome{waiting: why, broken: true}
 	}
 	for _, container := range pods[i].Status.ContainerStatuses {
-		// From 128 up a signal ended it, as the shutdown itself does.
+		// An exit code from 128 up means that a signal ended the container, as the shutdown itself does.
 		if end := container.State.Terminated; end != nil && end.ExitCode > 0 && end.ExitCode < 128 {
-			return outcome{waiting: fmt.Sprintf("pod %s could not reboot the node: see its log", now.rebootPod), broken: true}
+			return outcome{waiting: fmt.Sprintf("pod %s could not reboot the node: see its log", current.rebootPod), broken: true}
 		}
 	}
 	return outcome{waiting: "waiting for the node to reboot"}

@@ -12,9 +12,9 @@ import (
 
 // workloads are the unfinished pods on a node, of any namespace, that its upgrade waits for.
 type workloads struct {
-	// jobs match waitForCompletion, holders have NPUs, and drained are what a drain removes.
+	// jobs are the pods that match waitForCompletion, holders have NPUs, and drained are the pods that a drain removes.
 	jobs, holders, drained []*corev1.Pod
-	// err is why they could not be listed.
+	// err says why the pods could not be listed.
 	err error
 }
 
@@ -40,13 +40,13 @@ func obstacle(pod *corev1.Pod, given evictionOptions, section string) string {
 // evictionPlan is what it takes to get a set of pods off a node.
 type evictionPlan struct {
 	pods []*corev1.Pod
-	// refusals name the pods that may not be evicted. If there is one, evicting the rest gains nothing.
+	// refusals name the pods that may not be evicted. If there is any refusal, evicting the other pods gains nothing.
 	refusals []string
 }
 
-// clear returns the holders and, for a drain, the other pods too. A holder that is also
-// drained needs only one of the two sections to allow an eviction.
-func (w workloads) clear(r upgradePolicy, drain bool) (c evictionPlan) {
+// planEviction returns the holders and, for a drain, the other pods too. A holder that is also drained may be evicted
+// if either section of the policy allows it.
+func (w workloads) planEviction(r upgradePolicy, drain bool) (c evictionPlan) {
 	obstacles := map[string]string{}
 	for _, pod := range w.holders {
 		c.pods = append(c.pods, pod)
@@ -56,7 +56,7 @@ func (w workloads) clear(r upgradePolicy, drain bool) (c evictionPlan) {
 		w.drained = nil
 	}
 	for _, pod := range w.drained {
-		why := obstacle(pod, r.drainConsent, "drain")
+		why := obstacle(pod, r.drainOptions, "drain")
 		if _, holder := obstacles[nameOf(pod)]; !holder {
 			c.pods = append(c.pods, pod)
 			obstacles[nameOf(pod)] = why
@@ -79,10 +79,10 @@ func namesOf(pods []*corev1.Pod) string {
 	for i, pod := range pods {
 		names[i] = nameOf(pod)
 	}
-	return some(names, ", ")
+	return joinFew(names, ", ")
 }
 
-// some joins the first few items, in an order that does not change, so that a message is written once.
-func some(items []string, separator string) string {
+// joinFew joins the first few items, in an order that does not change, so that a message is written once.
+func joinFew(items []string, separator string) string {
 	return strings.Join(prose.Few(slices.Sorted(slices.Values(items)), 8), separator)
 }
