@@ -38,7 +38,8 @@ type Target struct {
 	TagSuffix string
 }
 
-// TargetFromLabels goes by a node's labels alone, so it works before the node's agent has reported.
+// TargetFromLabels returns the driver that a spec asks for on a node. It reads only the node's labels, so it works
+// before the node's agent has reported.
 func TargetFromLabels(node *corev1.Node, spec *v1alpha1.RBLNDriverSpec) Target {
 	p := labelledPlatform(node)
 	wanted := driverImage(spec, p)
@@ -72,7 +73,7 @@ func withInheritedOwner(node *corev1.Node, owner *v1alpha1.RBLNDriver) *corev1.N
 	if owner == nil {
 		return node
 	}
-	encoded, _ := json.Marshal(record{Owner: owner.UID, Platform: labelledPlatform(node)}) // its types cannot fail
+	encoded, _ := json.Marshal(record{Owner: owner.UID, Platform: labelledPlatform(node)}) // A record always encodes.
 	copied := *node
 	copied.Annotations = labels.Merge(node.Annotations, labels.Set{recordAnnotation: string(encoded)})
 	return &copied

@@ -29,17 +29,18 @@ const (
 	recordAnnotation = "rebellions.ai/npu.driver.assignment"
 )
 
-var errNoReport = errors.New("its agent has not reported since the node booted: check its rbln-node pod and podDefaults.tolerations")
+var errNoReport = errors.New("its agent has not reported since the node booted: " +
+	"check its rbln-node pod and podDefaults.tolerations")
 
-// record is what a node was last given. It carries the node through missing inputs, also across a
-// restart of the controller. Its owner's UID tells it from the leavings of an earlier installation,
-// which the labels cannot: they are only ever outputs.
+// record is what a node was last given. It carries the node through missing inputs, even across a restart of the
+// controller. The owner's UID tells a current record from the leftover of an earlier installation. The labels cannot
+// tell that, so they are only ever outputs.
 type record struct {
 	Owner    types.UID `json:"owner,omitempty"`
 	Platform platform  `json:"platform,omitzero"`
 	// Basis is a digest of the boot and of what the node said about itself.
 	Basis string `json:"basis,omitempty"`
-	// PreInstalled says that the node's label of that value is ours, and not a user's.
+	// PreInstalled says that the controller, and not a user, set the driver's deploy label to config.PreInstalled.
 	PreInstalled bool `json:"preInstalled,omitempty"`
 }
 
@@ -48,21 +49,22 @@ type assignment struct {
 	// labels lists what to set. An empty value removes its key, and a key that is not listed is left alone.
 	labels map[string]string
 	record record
-	// owner counts the node. It is in the labels only once the node is known to have no driver of its own.
+	// owner is the RBLNDriver whose status counts the node. The labels name the owner only once the node is known to
+	// have no driver of its own.
 	owner *v1alpha1.RBLNDriver
 	tied  []string
 	pool  string
-	// problem says why the node has no pool, or may have the wrong one.
+	// problem says why the node has no pool, or may have the wrong pool.
 	problem error
 }
 
 // poolTaken reports whether a driver's pool of that name exists for another platform.
 type poolTaken func(driver, pool string, p platform) bool
 
-// isOurs tells the values of a deploy label that an operator writes from those of a user.
-// The vendor's driver-manager leaves the second behind when it is killed.
+// isOurs says whether an operator, and not a user, wrote the value of a deploy label. The vendor's driver-manager
+// leaves config.Paused behind when it is killed.
 func isOurs(value string) bool {
-	return value == "true" || value == "paused-for-driver-upgrade"
+	return value == "true" || value == config.Paused
 }
 
 // reported says whether a status describes the node's current boot.
@@ -70,14 +72,16 @@ func reported(node *corev1.Node, status *v1alpha1.RBLNNodeStatus) bool {
 	return status.BootID != "" && status.BootID == node.Status.NodeInfo.BootID
 }
 
-// forVMs says whether a node must be without driver pods. One that has them keeps them until its agent
-// reports the change, for only the agent knows of a pod that has been given NPUs and has yet to start.
+// forVMs says whether a node must be without driver pods. A node that has driver pods keeps them until its agent
+// reports the change, because only the agent knows of a pod that has been given NPUs and has yet to start.
 func forVMs(rblnNode *v1alpha1.RBLNNode, hasOwner bool) bool {
-	return rblnNode.Status.Workload == v1alpha1.WorkloadVMPassthrough ||
-		rblnNode.Spec.Workload == v1alpha1.WorkloadVMPassthrough && !hasOwner && len(rblnNode.Status.Holders) == 0
+	if rblnNode.Status.Workload == v1alpha1.WorkloadVMPassthrough {
+		return true
+	}
+	return rblnNode.Spec.Workload == v1alpha1.WorkloadVMPassthrough && !hasOwner && len(rblnNode.Status.Holders) == 0
 }
 
-// assign decides a node's deploy labels, owner and pool. The report is empty if it has no RBLNNode.
+// assign decides a node's deploy labels, owner and pool. rblnNode is empty if the node has no RBLNNode.
 func assign(node *corev1.Node, rblnNode *v1alpha1.RBLNNode, drivers []v1alpha1.RBLNDriver, taken poolTaken) assignment {
 	status := &rblnNode.Status
 	a := assignment{labels: map[string]string{OwnerLabel: "", NodePoolLabel: ""}}
@@ -85,7 +89,8 @@ func assign(node *corev1.Node, rblnNode *v1alpha1.RBLNNode, drivers []v1alpha1.R
 	a.record.PreInstalled = last.PreInstalled && node.Labels[deployDriverLabel] == config.PreInstalled
 	mayWrite := func(key string) bool {
 		have, set := node.Labels[key]
-		return !set || isOurs(have) || key == deployDriverLabel && a.record.PreInstalled
+		ourPreInstalled := key == deployDriverLabel && a.record.PreInstalled
+		return !set || isOurs(have) || ourPreInstalled
 	}
 	deploy := func(key, value string) {
 		if !mayWrite(key) {
@@ -96,13 +101,14 @@ func assign(node *corev1.Node, rblnNode *v1alpha1.RBLNNode, drivers []v1alpha1.R
 			a.record.PreInstalled = value == config.PreInstalled
 		}
 	}
-	// Selectors may use the labels that come from the report, so a first choice waits for those too.
-	known := reported(node, status) && status.Driver.Source != "" &&
-		(current != nil || node.Labels[config.CountLabel] == strconv.Itoa(int(status.NPUs)))
+	// Selectors may use the labels that come from the agent's report, so a first choice waits for those labels too.
+	labelsSuffice := current != nil || node.Labels[config.CountLabel] == strconv.Itoa(int(status.NPUs))
+	known := reported(node, status) && status.Driver.Source != "" && labelsSuffice
 	present := node.Labels[config.PresentLabel]
+	// The agent stays on a skipped node until its holders have gone, and the holders need the driver pod as long.
+	skipped := node.Labels[config.SkipLabel] == "true" && node.Labels[config.AgentLabel] != "true"
 	switch {
-	// The agent stays on a skipped node until its holders have gone, and they need the driver pod as long.
-	case node.Labels[config.SkipLabel] == "true" && node.Labels[config.AgentLabel] != "true", present == "false", forVMs(rblnNode, current != nil):
+	case skipped, present == "false", forVMs(rblnNode, current != nil):
 		deploy(deployDriverLabel, "")
 		deploy(DeploySMDLabel, "")
 		return a
@@ -116,7 +122,7 @@ func assign(node *corev1.Node, rblnNode *v1alpha1.RBLNNode, drivers []v1alpha1.R
 		return a
 	}
 
-	a.owner, a.tied = chooseOwner(withMissing(node.Labels, current), drivers, current)
+	a.owner, a.tied = chooseOwner(withMissingLabels(node.Labels, current), drivers, current)
 	if !known && current == nil {
 		a.problem = errNoReport
 		return a
@@ -137,14 +143,16 @@ func assign(node *corev1.Node, rblnNode *v1alpha1.RBLNNode, drivers []v1alpha1.R
 		return a
 	}
 	a.pool = p.poolName()
-	if unique := p.uniquePoolName(); taken(a.owner.Name, a.pool, p) || a.owner == current && node.Labels[NodePoolLabel] == unique {
+	unique := p.uniquePoolName()
+	hasUniqueName := a.owner == current && node.Labels[NodePoolLabel] == unique
+	if taken(a.owner.Name, a.pool, p) || hasUniqueName {
 		a.pool = unique
 	}
 	a.labels[NodePoolLabel] = a.pool
 	return a
 }
 
-// lastRecord returns a node's record and its owner. The platform lapses with the owner.
+// lastRecord returns a node's record and its owner. If the owner has gone, the recorded platform is dropped too.
 func lastRecord(node *corev1.Node, drivers []v1alpha1.RBLNDriver) (record, *v1alpha1.RBLNDriver) {
 	var last record
 	if json.Unmarshal([]byte(node.Annotations[recordAnnotation]), &last) != nil {
@@ -154,7 +162,7 @@ func lastRecord(node *corev1.Node, drivers []v1alpha1.RBLNDriver) (record, *v1al
 	if i < 0 {
 		return record{PreInstalled: last.PreInstalled}, nil
 	}
-	if last.Platform.validate() != nil { // a kubelet can write its Node's annotations
+	if last.Platform.validate() != nil { // A kubelet can write its Node's annotations.
 		last.Platform = platform{}
 	}
 	return last, &drivers[i]
@@ -162,7 +170,9 @@ func lastRecord(node *corev1.Node, drivers []v1alpha1.RBLNDriver) (record, *v1al
 
 // nextRecord finds a node's platform. A label that has gone still counts until the node reboots or changes.
 func nextRecord(node *corev1.Node, status *v1alpha1.RBLNNodeStatus, last record) (record, error) {
-	own := platform{strings.ToLower(status.Family), status.OS.ID, status.OS.VersionID, kernelLabel(node.Status.NodeInfo.KernelVersion)}
+	own := platform{
+		strings.ToLower(status.Family), status.OS.ID, status.OS.VersionID, kernelLabel(node.Status.NodeInfo.KernelVersion),
+	}
 	next := record{Basis: digest(status.BootID, own.String())}
 	first, second := own, last.Platform
 	if next.Basis == last.Basis {
@@ -180,9 +190,9 @@ func nextRecord(node *corev1.Node, status *v1alpha1.RBLNNodeStatus, last record)
 	return next, nil
 }
 
-// withMissing fills in the discovered labels that the current owner selects on and that are merely
-// missing: those that every node has, and all of Node Feature Discovery's while it labels nothing.
-func withMissing(nodeLabels map[string]string, current *v1alpha1.RBLNDriver) map[string]string {
+// withMissingLabels fills in the discovered labels that the current owner selects on and that are merely missing. These
+// are the labels that every node has and, while Node Feature Discovery labels nothing, all of its labels.
+func withMissingLabels(nodeLabels map[string]string, current *v1alpha1.RBLNDriver) map[string]string {
 	if current == nil || contains(nodeLabels, current.Spec.NodeSelector) {
 		return nodeLabels
 	}
@@ -190,10 +200,13 @@ func withMissing(nodeLabels map[string]string, current *v1alpha1.RBLNDriver) map
 	for key := range nodeLabels {
 		nfdRuns = nfdRuns || strings.HasPrefix(key, nfdPrefix)
 	}
-	always := []string{config.PresentLabel, config.FamilyLabel, config.ProductLabel, config.CountLabel, osLabel, osVersionLabel, kernelVersionLabel}
+	always := []string{
+		config.PresentLabel, config.FamilyLabel, config.ProductLabel, config.CountLabel, osLabel, osVersionLabel, kernelVersionLabel,
+	}
 	filled := map[string]string{}
 	for key, value := range current.Spec.NodeSelector {
-		if slices.Contains(always, key) || !nfdRuns && strings.HasPrefix(key, nfdPrefix) {
+		awaitsNFD := !nfdRuns && strings.HasPrefix(key, nfdPrefix)
+		if slices.Contains(always, key) || awaitsNFD {
 			filled[key] = value
 		}
 	}

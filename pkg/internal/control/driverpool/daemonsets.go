@@ -78,9 +78,13 @@ func (b daemonSetBuilder) driverSet(pool string, p platform) *appsv1.DaemonSet {
 	shell := func(script string) *corev1.ExecAction {
 		return &corev1.ExecAction{Command: []string{"/bin/sh", "-c", script}}
 	}
-	// Half an hour, for a build of the module and a firmware update.
-	container.StartupProbe = &corev1.Probe{ProbeHandler: corev1.ProbeHandler{Exec: shell(announceDriver)}, PeriodSeconds: 2, TimeoutSeconds: 10, FailureThreshold: 900}
-	container.ReadinessProbe = &corev1.Probe{ProbeHandler: corev1.ProbeHandler{Exec: shell(driverIsUp)}, PeriodSeconds: 5, TimeoutSeconds: 10}
+	// The startup probe allows half an hour, for a build of the module and a firmware update.
+	container.StartupProbe = &corev1.Probe{
+		ProbeHandler: corev1.ProbeHandler{Exec: shell(announceDriver)}, PeriodSeconds: 2, TimeoutSeconds: 10, FailureThreshold: 900,
+	}
+	container.ReadinessProbe = &corev1.Probe{
+		ProbeHandler: corev1.ProbeHandler{Exec: shell(driverIsUp)}, PeriodSeconds: 5, TimeoutSeconds: 10,
+	}
 	container.Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Exec: shell("rm -f " + rbln.DriverReadyMarker)}}
 	// In memory, so that the marker does not outlive a reboot.
 	pod.Volumes = append(pod.Volumes, corev1.Volume{Name: "driver-state", VolumeSource: corev1.VolumeSource{
@@ -88,7 +92,8 @@ func (b daemonSetBuilder) driverSet(pool string, p platform) *appsv1.DaemonSet {
 	}})
 	container.VolumeMounts = append([]corev1.VolumeMount{
 		config.HostMount(pod, rbln.ContainerDriverRoot, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{
-			Name: "driver-root", MountPath: rbln.HostRoot + rbln.ContainerDriverRoot, MountPropagation: ptr.To(corev1.MountPropagationBidirectional),
+			Name: "driver-root", MountPath: rbln.HostRoot + rbln.ContainerDriverRoot,
+			MountPropagation: ptr.To(corev1.MountPropagationBidirectional),
 		}),
 		config.HostMount(pod, rbln.ValidationsDir, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "validations"}),
 		config.HostMount(pod, "/dev", corev1.HostPathDirectory, corev1.VolumeMount{Name: "dev"}),
@@ -100,9 +105,10 @@ func (b daemonSetBuilder) driverSet(pool string, p platform) *appsv1.DaemonSet {
 	return withHash(set)
 }
 
-// withHash lets package upgrade tell whether a pod that cannot start would be replaced by a different one.
+// withHash annotates the pod template with its own hash. Package upgrade can then tell whether a pod that cannot start
+// would be replaced by a different pod.
 func withHash(set *appsv1.DaemonSet) *appsv1.DaemonSet {
-	encoded, _ := json.Marshal(set.Spec.Template) // an API type always encodes
+	encoded, _ := json.Marshal(set.Spec.Template) // An API type always encodes.
 	set.Spec.Template.Annotations[TemplateAnnotation] = digest(string(encoded))
 	return set
 }
@@ -117,8 +123,10 @@ func entitlements(pod *corev1.PodSpec, os string, openShift bool) []corev1.Volum
 		return nil
 	}
 	return []corev1.VolumeMount{
-		config.HostMount(pod, "/etc/pki/entitlement", corev1.HostPathDirectory, corev1.VolumeMount{Name: "entitlement", MountPath: certificates, ReadOnly: true}),
-		config.HostMount(pod, "/etc/rhsm", corev1.HostPathDirectory, corev1.VolumeMount{Name: "rhsm", MountPath: subscription, ReadOnly: true}),
+		config.HostMount(pod, "/etc/pki/entitlement", corev1.HostPathDirectory,
+			corev1.VolumeMount{Name: "entitlement", MountPath: certificates, ReadOnly: true}),
+		config.HostMount(pod, "/etc/rhsm", corev1.HostPathDirectory,
+			corev1.VolumeMount{Name: "rhsm", MountPath: subscription, ReadOnly: true}),
 		config.HostMount(pod, "/etc/yum.repos.d", corev1.HostPathDirectory, corev1.VolumeMount{Name: "yum-repos", ReadOnly: true}),
 	}
 }
@@ -142,7 +150,8 @@ func (b daemonSetBuilder) smdSet() *appsv1.DaemonSet {
 		SELinuxOptions: &corev1.SELinuxOptions{Type: "spc_t"},
 	})
 	initStep.VolumeMounts = []corev1.VolumeMount{
-		config.HostMount(pod, rbln.ValidationsDir, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "validations", ReadOnly: true}),
+		config.HostMount(pod, rbln.ValidationsDir, corev1.HostPathDirectoryOrCreate,
+			corev1.VolumeMount{Name: "validations", ReadOnly: true}),
 		config.HostMount(pod, rbln.RunDir, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "run", ReadOnly: true}),
 	}
 	container := b.container(rbln.SMD, smdImage(spec), corev1.ResourceRequirements{})
@@ -157,7 +166,7 @@ func (b daemonSetBuilder) smdSet() *appsv1.DaemonSet {
 	return withHash(set)
 }
 
-// daemonSet returns what both kinds share. A component's ServiceAccount has its name.
+// daemonSet returns what the driver and RSMD DaemonSets share. A component's ServiceAccount has the component's name.
 func (b daemonSetBuilder) daemonSet(name, component string, more labels.Set) *appsv1.DaemonSet {
 	spec := &b.driver.Spec
 	selector := labels.Merge(more, labels.Set{rbln.NameLabel: rbln.Name, rbln.ComponentLabel: component, InstanceLabel: b.driver.Name})
@@ -168,12 +177,13 @@ func (b daemonSetBuilder) daemonSet(name, component string, more labels.Set) *ap
 		Tolerations:                  tolerations(spec, b.defaults),
 		PriorityClassName:            spec.PriorityClassName,
 	}
-	// The CRD's default cannot be told from a choice.
+	// The CRD's default cannot be told from a user's choice, so podDefaults wins over that value.
 	if spec.PriorityClassName == "" || spec.PriorityClassName == defaultPriority {
 		pod.PriorityClassName = cmp.Or(b.defaults.PriorityClassName, defaultPriority)
 	}
 	for _, secret := range slices.Concat(spec.ImagePullSecrets, b.PullSecrets) {
-		if reference := (corev1.LocalObjectReference{Name: secret}); secret != "" && !slices.Contains(pod.ImagePullSecrets, reference) {
+		reference := corev1.LocalObjectReference{Name: secret}
+		if secret != "" && !slices.Contains(pod.ImagePullSecrets, reference) {
 			pod.ImagePullSecrets = append(pod.ImagePullSecrets, reference)
 		}
 	}
@@ -182,22 +192,30 @@ func (b daemonSetBuilder) daemonSet(name, component string, more labels.Set) *ap
 		Spec: appsv1.DaemonSetSpec{
 			Selector:       &metav1.LabelSelector{MatchLabels: selector},
 			UpdateStrategy: appsv1.DaemonSetUpdateStrategy{Type: appsv1.OnDeleteDaemonSetStrategyType},
-			Template:       corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels.Merge(b.defaults.Labels, selector)}, Spec: pod},
+			Template: corev1.PodTemplateSpec{
+				ObjectMeta: metav1.ObjectMeta{Labels: labels.Merge(b.defaults.Labels, selector)},
+				Spec:       pod,
+			},
 		},
 	}
 }
 
 // tolerations include the startup taint, which is lifted only once a driver is up.
 func tolerations(spec *v1alpha1.RBLNDriverSpec, defaults *v1beta1.PodDefaults) []corev1.Toleration {
-	return slices.Concat(spec.Tolerations, defaults.Tolerations, []corev1.Toleration{config.UpgradeToleration, {Key: v1beta1.StartupTaint, Operator: corev1.TolerationOpExists}})
+	return slices.Concat(spec.Tolerations, defaults.Tolerations, []corev1.Toleration{
+		config.UpgradeToleration,
+		{Key: v1beta1.StartupTaint, Operator: corev1.TolerationOpExists},
+	})
 }
 
 func (b daemonSetBuilder) initStep(command string, security *corev1.SecurityContext) corev1.Container {
 	return corev1.Container{
 		Name: command, Image: b.Image, ImagePullPolicy: b.PullPolicy,
 		Command: []string{rbln.AgentProgram}, Args: []string{command},
-		Env:                      []corev1.EnvVar{{Name: "DRIVER_VERSION", Value: version(&b.driver.Spec)}},
-		Resources:                corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("10m"), corev1.ResourceMemory: resource.MustParse("32Mi")}},
+		Env: []corev1.EnvVar{{Name: "DRIVER_VERSION", Value: version(&b.driver.Spec)}},
+		Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{
+			corev1.ResourceCPU: resource.MustParse("10m"), corev1.ResourceMemory: resource.MustParse("32Mi"),
+		}},
 		SecurityContext:          security,
 		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 	}
@@ -229,5 +247,7 @@ func (b daemonSetBuilder) container(name string, image image, resources corev1.R
 }
 
 func privileged() *corev1.SecurityContext {
-	return &corev1.SecurityContext{Privileged: ptr.To(true), RunAsUser: ptr.To[int64](0), SELinuxOptions: &corev1.SELinuxOptions{Level: "s0"}}
+	return &corev1.SecurityContext{
+		Privileged: ptr.To(true), RunAsUser: ptr.To[int64](0), SELinuxOptions: &corev1.SELinuxOptions{Level: "s0"},
+	}
 }

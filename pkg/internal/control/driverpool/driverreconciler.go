@@ -52,8 +52,10 @@ func (r *driverReconciler) Reconcile(ctx context.Context, request reconcile.Requ
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	i := slices.IndexFunc(current.drivers, func(d v1alpha1.RBLNDriver) bool { return d.Name == request.Name && d.DeletionTimestamp == nil })
-	if i < 0 { // owner references remove its DaemonSets
+	i := slices.IndexFunc(current.drivers, func(d v1alpha1.RBLNDriver) bool {
+		return d.Name == request.Name && d.DeletionTimestamp == nil
+	})
+	if i < 0 { // The RBLNDriver has gone, and its DaemonSets are garbage-collected.
 		r.imageChecker.imageStatuses(ctx, request.Name, nil, nil)
 		delete(r.warned, request.Name)
 		r.fleet.ForgetDriver(request.Name)
@@ -91,7 +93,7 @@ func (r *driverReconciler) Reconcile(ctx context.Context, request reconcile.Requ
 		seen.refusal = obstacle{reasonInvalid, fmt.Sprintf("RBLNClusterPolicy %s: %v", current.policy.Name, err)}
 	}
 	b := daemonSetBuilder{r.options, driver, &current.policy.Spec.PodDefaults}
-	if seen.refusal != (obstacle{}) { // what runs is left running
+	if seen.refusal != (obstacle{}) { // A refused spec leaves the existing DaemonSets running.
 		seen.plan = plan{pools: b.admit(seen.counts.pools, live).pools}
 		return reconcile.Result{}, r.writeStatus(ctx, driver, seen)
 	}
@@ -99,7 +101,8 @@ func (r *driverReconciler) Reconcile(ctx context.Context, request reconcile.Requ
 		if driver.Spec.ImagePullPolicy == corev1.PullNever {
 			return nil
 		}
-		secrets := slices.DeleteFunc(slices.Concat(driver.Spec.ImagePullSecrets, r.options.PullSecrets), func(s string) bool { return strings.TrimSpace(s) == "" })
+		isBlank := func(name string) bool { return strings.TrimSpace(name) == "" }
+		secrets := slices.DeleteFunc(slices.Concat(driver.Spec.ImagePullSecrets, r.options.PullSecrets), isBlank)
 		return r.imageChecker.imageStatuses(ctx, driver.Name, images, secrets)
 	})
 	var adopting bool
@@ -118,8 +121,10 @@ func (r *driverReconciler) Reconcile(ctx context.Context, request reconcile.Requ
 	return reconcile.Result{}, nil
 }
 
-// apply also reports whether an earlier operator's DaemonSet has yet to be adopted.
-func (r *driverReconciler) apply(ctx context.Context, driver *v1alpha1.RBLNDriver, todo plan, live map[string]*appsv1.DaemonSet) (adopting bool, err error) {
+// apply carries out a plan, and reports whether an earlier operator's DaemonSet has yet to be adopted.
+func (r *driverReconciler) apply(
+	ctx context.Context, driver *v1alpha1.RBLNDriver, todo plan, live map[string]*appsv1.DaemonSet,
+) (adopting bool, err error) {
 	var errs []error
 	for _, set := range todo.remove {
 		if err := r.client.Delete(ctx, set.DeepCopy(), client.Preconditions{UID: &set.UID}); err == nil {
@@ -150,7 +155,7 @@ func (r *driverReconciler) writeStatus(ctx context.Context, driver *v1alpha1.RBL
 	if !equality.Semantic.DeepEqual(before, driver.Status) {
 		err := r.client.Status().Update(ctx, driver)
 		if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
-			return nil // the cache is behind, and its next event brings us back
+			return nil // The cache is behind, and its next event starts another reconcile.
 		}
 		if err != nil {
 			return fmt.Errorf("write status of RBLNDriver %s: %w", driver.Name, err)
@@ -159,9 +164,13 @@ func (r *driverReconciler) writeStatus(ctx context.Context, driver *v1alpha1.RBL
 	if before.State != driver.Status.State {
 		log.FromContext(ctx).Info("RBLNDriver changed state", "state", driver.Status.State)
 	}
-	// Having no nodes yet is no news.
-	if status := driver.Status; status.State == v1alpha1.DriverReady && status.ReadyNodes > 0 && (before.State != status.State || before.ReadyNodes == 0) {
-		r.events.Eventf(driver, corev1.EventTypeNormal, "DriverReady", "%d nodes run version %s", status.ReadyNodes, version(&driver.Spec))
+	// A driver that is ready only because it has no nodes yet gets no Event.
+	status := driver.Status
+	isReady := status.State == v1alpha1.DriverReady && status.ReadyNodes > 0
+	wasReady := before.State == v1alpha1.DriverReady && before.ReadyNodes != 0
+	if isReady && !wasReady {
+		r.events.Eventf(driver, corev1.EventTypeNormal, "DriverReady",
+			"%d nodes run version %s", status.ReadyNodes, version(&driver.Spec))
 	}
 	r.warn(driver, before, obstacles)
 	return nil
@@ -172,12 +181,14 @@ func (r *driverReconciler) warn(driver *v1alpha1.RBLNDriver, before v1alpha1.RBL
 	warned := r.warned[driver.Name]
 	if warned.uid != driver.UID || warned.generation != driver.Generation {
 		warned = warnings{uid: driver.UID, generation: driver.Generation}
-		if last := meta.FindStatusCondition(before.Conditions, conditionReady); last != nil && last.ObservedGeneration == driver.Generation {
-			warned.reasons = []string{last.Reason} // by an earlier controller
+		last := meta.FindStatusCondition(before.Conditions, conditionReady)
+		if last != nil && last.ObservedGeneration == driver.Generation {
+			warned.reasons = []string{last.Reason} // An earlier controller has raised this reason's Event.
 		}
 	}
 	for _, o := range obstacles {
-		if slices.Contains(warned.reasons, o.reason) || o.reason == reasonNoPolicy || o.reason == reasonPoolNotReady || o.reason == reasonSMDNotReady {
+		isProgress := o.reason == reasonNoPolicy || o.reason == reasonPoolNotReady || o.reason == reasonSMDNotReady
+		if isProgress || slices.Contains(warned.reasons, o.reason) {
 			continue
 		}
 		warned.reasons = append(warned.reasons, o.reason)

@@ -6,9 +6,10 @@ import "rbln-npu-operator/pkg/internal/rbln"
 
 // Labels that tie a node to its driver DaemonSet.
 const (
-	// OwnerLabel names the node's RBLNDriver. Its DaemonSets and their pods have that in InstanceLabel.
+	// OwnerLabel names the node's RBLNDriver. The driver's DaemonSets and their pods have the same name in
+	// InstanceLabel.
 	OwnerLabel = "rebellions.ai/npu.driver.owner"
-	// NodePoolLabel names the node's pool. The pool's DaemonSet and its pods have that in PoolLabel.
+	// NodePoolLabel names the node's pool. The pool's DaemonSet and its pods have the same name in PoolLabel.
 	NodePoolLabel = "rebellions.ai/npu.driver.pool"
 	// DeploySMDLabel is "true" on a node that is to have RSMD.
 	DeploySMDLabel = rbln.DeployPrefix + "rbln-smd"

@@ -48,14 +48,16 @@ func (r *nodeReconciler) Reconcile(ctx context.Context, request reconcile.Reques
 		return reconcile.Result{}, fmt.Errorf("read RBLNNode: %w", err)
 	}
 	var pods corev1.PodList
-	if err := r.client.List(ctx, &pods, client.InNamespace(r.namespace), client.MatchingFields{PodsByNode: node.Name}, client.UnsafeDisableDeepCopy); err != nil {
+	onNode := client.MatchingFields{PodsByNode: node.Name}
+	if err := r.client.List(ctx, &pods, client.InNamespace(r.namespace), onNode, client.UnsafeDisableDeepCopy); err != nil {
 		return reconcile.Result{}, fmt.Errorf("list pods: %w", err)
 	}
 
 	inherited := r.adopter.InheritedOwner(node, pods.Items, current.drivers)
 	decided := assign(withInheritedOwner(node, inherited), rblnNode, current.drivers, func(driver, pool string, p platform) bool {
 		var set appsv1.DaemonSet
-		err := r.client.Get(ctx, client.ObjectKey{Namespace: r.namespace, Name: poolSetName(driver, pool)}, &set, client.UnsafeDisableDeepCopy)
+		key := client.ObjectKey{Namespace: r.namespace, Name: poolSetName(driver, pool)}
+		err := r.client.Get(ctx, key, &set, client.UnsafeDisableDeepCopy)
 		builtFor := set.Annotations[platformAnnotation]
 		return err == nil && builtFor != "" && builtFor != p.String()
 	})
@@ -69,27 +71,29 @@ func (r *nodeReconciler) Reconcile(ctx context.Context, request reconcile.Reques
 }
 
 func (s nodeState) summarize() nodeSummary {
-	e := nodeSummary{tied: strings.Join(s.tied, ","), upgrade: s.node.Labels[config.UpgradeStateLabel]}
+	summary := nodeSummary{tied: strings.Join(s.tied, ","), upgrade: s.node.Labels[config.UpgradeStateLabel]}
 	if s.owner == nil {
-		e.uncovered = s.labels[deployDriverLabel] == "true"
-		return e
+		summary.uncovered = s.labels[deployDriverLabel] == "true"
+		return summary
 	}
-	e.owner, e.pool, e.wait, e.wantsSMD = s.owner.Name, pool{s.pool, s.record.Platform}, s.driverWait(), s.wantsSMD()
-	e.ready, e.unplaceable = e.wait == wait{}, s.problem != nil && !errors.Is(s.problem, errNoReport)
-	if e.wantsSMD {
+	summary.owner, summary.pool = s.owner.Name, pool{s.pool, s.record.Platform}
+	summary.wait, summary.wantsSMD = s.driverWait(), s.wantsSMD()
+	summary.ready = summary.wait == wait{}
+	summary.unplaceable = s.problem != nil && !errors.Is(s.problem, errNoReport)
+	if summary.wantsSMD {
 		smd := s.smdWait()
-		e.smdReady = smd == (wait{})
-		if e.ready {
-			e.wait = smd
+		summary.smdReady = smd == (wait{})
+		if summary.ready {
+			summary.wait = smd
 		}
 	}
 	// The summary is kept for every node, so interning its strings saves memory.
-	p := e.pool.platform
-	e.pool = pool{kube.Intern(e.pool.name), platform{
+	p := summary.pool.platform
+	summary.pool = pool{kube.Intern(summary.pool.name), platform{
 		kube.Intern(p.Family), kube.Intern(p.OS), kube.Intern(p.OSVersion), kube.Intern(p.Kernel),
 	}}
-	e.wait.message = prose.Shorten(e.wait.message, maxMessageLength)
-	return e
+	summary.wait.message = prose.Shorten(summary.wait.message, maxMessageLength)
+	return summary
 }
 
 func (r *nodeReconciler) observe(node, fingerprint string, now nodeSummary) {
@@ -101,7 +105,7 @@ func (r *nodeReconciler) observe(node, fingerprint string, now nodeSummary) {
 func (r *nodeReconciler) label(ctx context.Context, node *corev1.Node, decided assignment) error {
 	var encoded []byte
 	if decided.record != (record{}) {
-		encoded, _ = json.Marshal(decided.record) // its types cannot fail
+		encoded, _ = json.Marshal(decided.record) // A record always encodes.
 	}
 	// The patch names the Node's version, which keeps a value that a user has just set from being overwritten.
 	patch := kube.NewNodePatch(node, decided.labels, map[string]string{recordAnnotation: string(encoded)})
@@ -110,7 +114,7 @@ func (r *nodeReconciler) label(ctx context.Context, node *corev1.Node, decided a
 	}
 	err := patch.Send(ctx, r.client, node.Name)
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
-		return nil // the cache is behind, and its next event brings us back
+		return nil // The cache is behind, and its next event starts another reconcile.
 	}
 	if err != nil {
 		return fmt.Errorf("label node: %w", err)
@@ -118,10 +122,12 @@ func (r *nodeReconciler) label(ctx context.Context, node *corev1.Node, decided a
 	log.FromContext(ctx).Info("Assigned node", "labels", patch.Metadata.Labels)
 
 	before, now := node.Labels[OwnerLabel], decided.labels[OwnerLabel]
+	uncovered := now == "" && decided.labels[deployDriverLabel] == "true"
+	wasUncovered := before == "" && node.Labels[deployDriverLabel] == "true"
 	switch {
 	case now != "" && now != before:
 		r.events.Eventf(node, corev1.EventTypeNormal, "DriverOwnerChanged", "The node's RBLNDriver is now %s", now)
-	case now == "" && decided.labels[deployDriverLabel] == "true" && (before != "" || node.Labels[deployDriverLabel] != "true"):
+	case uncovered && !wasUncovered:
 		why := "no RBLNDriver's nodeSelector matches it"
 		if len(decided.tied) > 0 {
 			why = prose.Shorten("the selectors of "+strings.Join(decided.tied, " and ")+" tie", maxMessageLength)

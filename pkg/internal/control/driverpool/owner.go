@@ -10,8 +10,8 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 )
 
-// validateClaim says why a driver cannot be given nodes.
-func validateClaim(driver *v1alpha1.RBLNDriver) error {
+// validateOwnership says why a driver cannot be given nodes.
+func validateOwnership(driver *v1alpha1.RBLNDriver) error {
 	if len(driver.Name) > validation.LabelValueMaxLength {
 		return fmt.Errorf("the name goes into a label: shorten it to %d characters", validation.LabelValueMaxLength)
 	}
@@ -23,27 +23,32 @@ func validateClaim(driver *v1alpha1.RBLNDriver) error {
 	return nil
 }
 
-// contains reports whether all has every pair of some.
+// contains reports whether the map `all` has every key and value of the map `some`.
 func contains(all, some map[string]string) bool {
 	return labels.SelectorFromValidatedSet(some).Matches(labels.Set(all))
 }
 
-// chooseOwner returns the driver with the most specific selector. Where several tie, it returns
-// their names too, and the current owner, which may be nil, stays if it still matches.
-func chooseOwner(nodeLabels map[string]string, drivers []v1alpha1.RBLNDriver, current *v1alpha1.RBLNDriver) (owner *v1alpha1.RBLNDriver, tied []string) {
-	if current != nil && validateClaim(current) != nil {
-		return current, nil // a mistake in a selector must not hand the nodes to another driver
+// chooseOwner returns the driver with the most specific selector. Where several drivers tie, it returns their names
+// too, and the current owner stays if its selector still matches. current may be nil.
+func chooseOwner(
+	nodeLabels map[string]string, drivers []v1alpha1.RBLNDriver, current *v1alpha1.RBLNDriver,
+) (owner *v1alpha1.RBLNDriver, tied []string) {
+	if current != nil && validateOwnership(current) != nil {
+		return current, nil // A mistake in a selector must not hand the nodes to another driver.
 	}
 	var matches []*v1alpha1.RBLNDriver
 	for i := range drivers {
-		if driver := &drivers[i]; driver.DeletionTimestamp == nil && validateClaim(driver) == nil && contains(nodeLabels, driver.Spec.NodeSelector) {
+		driver := &drivers[i]
+		if driver.DeletionTimestamp == nil && validateOwnership(driver) == nil && contains(nodeLabels, driver.Spec.NodeSelector) {
 			matches = append(matches, driver)
 		}
 	}
 	for _, match := range matches {
-		if !slices.ContainsFunc(matches, func(other *v1alpha1.RBLNDriver) bool {
-			return len(other.Spec.NodeSelector) > len(match.Spec.NodeSelector) && contains(other.Spec.NodeSelector, match.Spec.NodeSelector)
-		}) {
+		selector := match.Spec.NodeSelector
+		isMoreSpecific := func(other *v1alpha1.RBLNDriver) bool {
+			return len(other.Spec.NodeSelector) > len(selector) && contains(other.Spec.NodeSelector, selector)
+		}
+		if !slices.ContainsFunc(matches, isMoreSpecific) {
 			owner, tied = match, append(tied, match.Name)
 		}
 	}

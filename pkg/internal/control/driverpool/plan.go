@@ -19,32 +19,39 @@ type obstacle struct{ reason, message string }
 // plan is what to do about the DaemonSets of one driver.
 type plan struct {
 	apply, remove []*appsv1.DaemonSet
-	// pools are those that have or may get a DaemonSet.
+	// pools lists the pools that have or may get a DaemonSet.
 	pools   []pool
 	blocked map[pool]obstacle
 	// note says what kept the registry check from being complete.
 	note string
 }
 
-// admit picks the pools that get a DaemonSet: those that have one, then the largest.
+// admit picks the pools that get a DaemonSet: first the pools that already have a DaemonSet, then the largest.
 func (b daemonSetBuilder) admit(nodes map[pool]count, live map[string]*appsv1.DaemonSet) plan {
 	seniority := func(p pool) int {
-		if set := live[poolSetName(b.driver.Name, p.name)]; set != nil && set.Annotations[platformAnnotation] == p.platform.String() {
+		set := live[poolSetName(b.driver.Name, p.name)]
+		if set != nil && set.Annotations[platformAnnotation] == p.platform.String() {
 			return 0
 		}
 		return 1
 	}
 	result := plan{blocked: map[pool]obstacle{}}
-	for _, p := range slices.SortedFunc(maps.Keys(nodes), func(x, y pool) int {
-		return cmp.Or(seniority(x)-seniority(y), int(nodes[y].desired-nodes[x].desired), cmp.Compare(x.platform.String(), y.platform.String()), cmp.Compare(x.name, y.name))
-	}) {
+	byPriority := func(x, y pool) int {
+		return cmp.Or(
+			seniority(x)-seniority(y),
+			int(nodes[y].desired-nodes[x].desired),
+			cmp.Compare(x.platform.String(), y.platform.String()),
+			cmp.Compare(x.name, y.name),
+		)
+	}
+	for _, p := range slices.SortedFunc(maps.Keys(nodes), byPriority) {
 		switch {
 		case p.name == "":
 		case len(result.pools) == maxPools:
 			result.blocked[p] = obstacle{reasonTooManyPools, fmt.Sprintf(
 				"pool %s is beyond the limit of %d pools: use fewer kernels, or split the nodes between RBLNDrivers", p.name, maxPools)}
 		case slices.ContainsFunc(result.pools, func(other pool) bool { return other.name == p.name }):
-			// Its nodes take another name once they see the DaemonSet.
+			// The pool's nodes take another pool name once they see the DaemonSet.
 			result.blocked[p] = obstacle{reasonPoolNotReady, "pool " + p.name + " is being renamed"}
 		default:
 			result.pools = append(result.pools, p)
@@ -55,7 +62,9 @@ func (b daemonSetBuilder) admit(nodes map[pool]count, live map[string]*appsv1.Da
 }
 
 // plan decides for a valid driver. live holds the namespace's DaemonSets, and check returns the status of images.
-func (b daemonSetBuilder) plan(nodes map[pool]count, live map[string]*appsv1.DaemonSet, check func(images []string) map[string]imageStatus) plan {
+func (b daemonSetBuilder) plan(
+	nodes map[pool]count, live map[string]*appsv1.DaemonSet, check func(images []string) map[string]imageStatus,
+) plan {
 	result := b.admit(nodes, live)
 	var images []string
 	for _, p := range result.pools {
@@ -71,13 +80,14 @@ func (b daemonSetBuilder) plan(nodes map[pool]count, live map[string]*appsv1.Dae
 		needed[set.Name] = true
 		imageStatus := imageStatuses[image.String()]
 		result.note = cmp.Or(result.note, imageStatus.note)
-		switch invalid, inTheWay := image.validate(), b.inTheWay(live[set.Name]); {
+		switch invalid, nameConflict := image.validate(), b.nameConflict(live[set.Name]); {
 		case invalid != nil:
 			result.blocked[p] = obstacle{reasonPoolNotReady, fmt.Sprintf("pool %s: %v", p.name, invalid)}
-		case inTheWay != obstacle{}:
-			result.blocked[p] = inTheWay
+		case nameConflict != obstacle{}:
+			result.blocked[p] = nameConflict
 		case imageStatus.missing:
-			result.blocked[p] = obstacle{reasonImageNotFound, fmt.Sprintf("pool %s needs %s, which the registry does not have: push it or choose another version", p.name, image)}
+			result.blocked[p] = obstacle{reasonImageNotFound, fmt.Sprintf(
+				"pool %s needs %s, which the registry does not have: push it or choose another version", p.name, image)}
 		case imageStatus.pending:
 			result.blocked[p] = obstacle{reasonPoolNotReady, "asking the registry for " + image.String()}
 		default:
@@ -86,10 +96,10 @@ func (b daemonSetBuilder) plan(nodes map[pool]count, live map[string]*appsv1.Dae
 	}
 	// RSMD waits for a driver of its own version, so it moves only when a pool does.
 	if smd := b.smdSet(); len(result.apply) > 0 {
-		if inTheWay := b.inTheWay(live[smd.Name]); inTheWay == (obstacle{}) {
+		if nameConflict := b.nameConflict(live[smd.Name]); nameConflict == (obstacle{}) {
 			result.apply = append(result.apply, smd)
 		} else {
-			result.blocked[pool{}] = inTheWay
+			result.blocked[pool{}] = nameConflict
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(live)) {
@@ -100,13 +110,19 @@ func (b daemonSetBuilder) plan(nodes map[pool]count, live map[string]*appsv1.Dae
 	return result
 }
 
-// isMine includes what an earlier driver of the same name has left.
+// isMine says whether a DaemonSet belongs to this RBLNDriver, or was left by an earlier RBLNDriver of the same name.
 func (b daemonSetBuilder) isMine(set *appsv1.DaemonSet) bool {
+	if set.Labels[InstanceLabel] != b.driver.Name {
+		return false
+	}
 	owner := metav1.GetControllerOf(set)
-	return set.Labels[InstanceLabel] == b.driver.Name && (owner == nil || owner.Kind == "RBLNDriver" && owner.Name == b.driver.Name)
+	if owner == nil {
+		return true
+	}
+	return owner.Kind == "RBLNDriver" && owner.Name == b.driver.Name
 }
 
-func (b daemonSetBuilder) inTheWay(set *appsv1.DaemonSet) obstacle {
+func (b daemonSetBuilder) nameConflict(set *appsv1.DaemonSet) obstacle {
 	switch {
 	case set == nil:
 		return obstacle{}

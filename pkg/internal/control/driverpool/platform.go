@@ -36,8 +36,8 @@ func (p platform) String() string {
 	return p.Family + "/" + p.OS + "/" + p.OSVersion + "/" + p.Kernel
 }
 
-// kernelLabel spells a kernel's release as Node Feature Discovery does, so that a node has the
-// same pool with and without it. What is no release stays as it is, for validate to refuse.
+// kernelLabel spells a kernel's release as Node Feature Discovery (NFD) does, so that a node has the same pool with and
+// without NFD. A text that is not a release stays as it is, for validate to refuse.
 func kernelLabel(release string) string {
 	if !kernelName.MatchString(release) {
 		return release
@@ -46,7 +46,7 @@ func kernelLabel(release string) string {
 	return strings.Trim(label[:min(len(label), validation.LabelValueMaxLength)], "-_.")
 }
 
-// validate must pass before a platform reaches a label or an image reference: nodes report it.
+// validate must pass before a platform reaches a label or an image reference, because the nodes report the values.
 func (p platform) validate() error {
 	for _, part := range []struct {
 		what, value, label string
@@ -67,7 +67,7 @@ func (p platform) validate() error {
 	return nil
 }
 
-// poolName is the vendor's wherever Kubernetes accepts that.
+// poolName returns the vendor's name for the pool, unless Kubernetes would refuse that name.
 func (p platform) poolName() string {
 	kernel := strings.ReplaceAll(architecture.ReplaceAllString(p.Kernel, ""), "_", ".")
 	pool := strings.ToLower(p.Family + "-" + p.OS + p.OSVersion + "-" + strings.TrimSuffix(kernel, "."))
@@ -89,7 +89,7 @@ func digest(parts ...string) string {
 	return fmt.Sprintf("%x", sum[:8])
 }
 
-func tidy(part string) string { return strings.Trim(part, "/ \t\r\n") }
+func trimImagePart(part string) string { return strings.Trim(part, "/ \t\r\n") }
 
 // image is an image reference in its parts.
 type image struct{ registry, repository, tag string }
@@ -103,7 +103,8 @@ func (i image) validate() error {
 		return fmt.Errorf("%q is no image tag, which has at most 128 letters, digits, dots, dashes and underscores", i.tag)
 	}
 	if _, err := name.NewTag(i.String()); err != nil || strings.Contains(i.registry, "://") {
-		return fmt.Errorf("%q is no image reference: give the registry as host[:port], and the image as a lower-case path without a tag", i)
+		return fmt.Errorf("%q is no image reference: give the registry as host[:port], "+
+			"and the image as a lower-case path without a tag", i)
 	}
 	return nil
 }
@@ -111,12 +112,14 @@ func (i image) validate() error {
 func version(spec *v1alpha1.RBLNDriverSpec) string { return strings.TrimSpace(spec.Version) }
 
 func driverImage(spec *v1alpha1.RBLNDriverSpec, p platform) image {
-	parent, last := path.Split(tidy(spec.Image))
-	return image{tidy(spec.Registry), parent + p.Family + "/" + last, version(spec) + "-" + p.Kernel + "-" + p.OS + p.OSVersion}
+	parent, last := path.Split(trimImagePart(spec.Image))
+	return image{
+		trimImagePart(spec.Registry), parent + p.Family + "/" + last, version(spec) + "-" + p.Kernel + "-" + p.OS + p.OSVersion,
+	}
 }
 
 func smdImage(spec *v1alpha1.RBLNDriverSpec) image {
-	return image{tidy(spec.SMD.Registry), tidy(spec.SMD.Image), version(spec)}
+	return image{trimImagePart(spec.SMD.Registry), trimImagePart(spec.SMD.Image), version(spec)}
 }
 
 // driverID leaves out the registry, so that a move to a mirror unloads no module.
@@ -125,7 +128,7 @@ func driverID(spec *v1alpha1.RBLNDriverSpec, p platform) string {
 	image := driverImage(spec, p)
 	parts := []string{image.repository, image.tag}
 	for _, variable := range spec.Env {
-		encoded, _ := json.Marshal(variable) // it was decoded from JSON
+		encoded, _ := json.Marshal(variable) // The variable was decoded from JSON, so it encodes.
 		parts = append(parts, string(encoded))
 	}
 	return digest(parts...)
@@ -133,7 +136,7 @@ func driverID(spec *v1alpha1.RBLNDriverSpec, p platform) string {
 
 // validateSpec checks what the CRD's schema cannot.
 func validateSpec(driver *v1alpha1.RBLNDriver) error {
-	if err := validateClaim(driver); err != nil {
+	if err := validateOwnership(driver); err != nil {
 		return err
 	}
 	spec := &driver.Spec
@@ -142,7 +145,7 @@ func validateSpec(driver *v1alpha1.RBLNDriver) error {
 		return errors.New("version is empty: set it to a release of the driver, such as 3.2.2")
 	case strings.Contains(spec.Version+spec.Image, "sha256:"):
 		return errors.New("a digest cannot name the driver, whose image differs for each kernel: set version to a release")
-	case tidy(spec.Image) == "" || tidy(spec.SMD.Image) == "":
+	case trimImagePart(spec.Image) == "" || trimImagePart(spec.SMD.Image) == "":
 		return errors.New("image or smd.image is empty: name a repository, or remove the field for the default")
 	}
 	seen := map[string]bool{}
@@ -152,7 +155,7 @@ func validateSpec(driver *v1alpha1.RBLNDriver) error {
 		}
 		seen[variable.Name] = true
 	}
-	if err := (image{tidy(spec.Registry), tidy(spec.Image), version(spec)}).validate(); err != nil {
+	if err := (image{trimImagePart(spec.Registry), trimImagePart(spec.Image), version(spec)}).validate(); err != nil {
 		return err
 	}
 	return smdImage(spec).validate()

@@ -17,7 +17,7 @@ import (
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
-// States of a waiting node, beside those of config.UpgradeStateLabel.
+// These are the states of a waiting node, beside the values of config.UpgradeStateLabel.
 const (
 	stateNoPool        = "no-pool"
 	stateBlocked       = "pool-blocked"
@@ -71,10 +71,12 @@ func (s nodeState) installWait() wait {
 	case pod == nil:
 		return s.noPod("driver")
 	case pod.Annotations[IDAnnotation] != id && isReady(pod):
-		return wait{stateOutdated, fmt.Sprintf("pod %s runs an earlier configuration (version %s): delete it, or set driver.upgradePolicy.autoUpgrade",
+		return wait{stateOutdated, fmt.Sprintf(
+			"pod %s runs an earlier configuration (version %s): delete it, or set driver.upgradePolicy.autoUpgrade",
 			pod.Name, pod.Annotations[VersionAnnotation])}
 	case pod.Annotations[IDAnnotation] != id:
-		return wait{stateOutdated, cmp.Or(loaded.Waiting, podWait(pod).message) + "; the pod is outdated: delete it, or set driver.upgradePolicy.autoUpgrade"}
+		return wait{stateOutdated, cmp.Or(loaded.Waiting, podWait(pod).message) +
+			"; the pod is outdated: delete it, or set driver.upgradePolicy.autoUpgrade"}
 	case !isReady(pod) && loaded.Waiting != "":
 		return wait{stateInstalling, loaded.Waiting}
 	case !isReady(pod):
@@ -104,13 +106,13 @@ func (s nodeState) smdWait() wait {
 	}
 }
 
-// pod returns the node's pod from the DaemonSet that it should have one from.
+// pod returns the node's pod of a component, or nil. Only a pod from the DaemonSet of the node's owner and pool counts.
 func (s nodeState) pod(component string) *corev1.Pod {
 	var found *corev1.Pod
 	for i := range s.pods {
 		pod := &s.pods[i]
-		if pod.Labels[rbln.ComponentLabel] != component || pod.Labels[InstanceLabel] != s.owner.Name ||
-			component == rbln.Driver && pod.Labels[PoolLabel] != s.pool {
+		inOtherPool := component == rbln.Driver && pod.Labels[PoolLabel] != s.pool
+		if pod.Labels[rbln.ComponentLabel] != component || pod.Labels[InstanceLabel] != s.owner.Name || inOtherPool {
 			continue
 		}
 		if found == nil || found.DeletionTimestamp != nil {
@@ -120,8 +122,10 @@ func (s nodeState) pod(component string) *corev1.Pod {
 	return found
 }
 
-// keptOffBy lists Kubernetes' own taints that the DaemonSet controller does not tolerate for us.
-var keptOffBy = []string{corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable, corev1.TaintNodeNetworkUnavailable, corev1.TaintNodeOutOfService}
+// untoleratedNodeTaints lists Kubernetes' own taints that the DaemonSet controller does not tolerate for us.
+var untoleratedNodeTaints = []string{
+	corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable, corev1.TaintNodeNetworkUnavailable, corev1.TaintNodeOutOfService,
+}
 
 func (s nodeState) noPod(kind string) wait {
 	tolerated := tolerations(&s.owner.Spec, s.defaults)
@@ -131,11 +135,13 @@ func (s nodeState) noPod(kind string) wait {
 			schedulinghelper.TolerationsTolerateTaint(logr.Discard(), tolerated, &taint, true) {
 			continue
 		}
-		if slices.Contains(keptOffBy, taint.Key) {
+		if slices.Contains(untoleratedNodeTaints, taint.Key) {
 			return wait{stateUnschedulable, "the node is not working: it has the taint " + taint.ToString()}
 		}
 		if !strings.HasPrefix(taint.Key, "node.kubernetes.io/") {
-			return wait{stateUnschedulable, fmt.Sprintf("the %s pod does not tolerate the taint %s: add it to driver.tolerations or podDefaults.tolerations", kind, taint.ToString())}
+			return wait{stateUnschedulable, fmt.Sprintf(
+				"the %s pod does not tolerate the taint %s: add it to driver.tolerations or podDefaults.tolerations",
+				kind, taint.ToString())}
 		}
 	}
 	return wait{stateInstalling, "it has no " + kind + " pod yet: if that lasts, see the DaemonSet's Events"}
@@ -155,10 +161,12 @@ func podWait(pod *corev1.Pod) wait {
 	}
 	for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		if w := container.State.Waiting; w != nil && w.Reason != "PodInitializing" && w.Reason != "ContainerCreating" {
-			return wait{stateInstalling, strings.TrimSuffix(fmt.Sprintf("pod %s, container %s: %s: %s", pod.Name, container.Name, w.Reason, w.Message), ": ")}
+			message := fmt.Sprintf("pod %s, container %s: %s: %s", pod.Name, container.Name, w.Reason, w.Message)
+			return wait{stateInstalling, strings.TrimSuffix(message, ": ")}
 		}
 		if t := container.State.Terminated; t != nil && t.ExitCode != 0 {
-			return wait{stateInstalling, fmt.Sprintf("pod %s, container %s: exited with status %d: see its log", pod.Name, container.Name, t.ExitCode)}
+			return wait{stateInstalling, fmt.Sprintf(
+				"pod %s, container %s: exited with status %d: see its log", pod.Name, container.Name, t.ExitCode)}
 		}
 	}
 	return wait{stateInstalling, "pod " + pod.Name + " is not ready yet: if that lasts, see its log and Events"}
@@ -167,10 +175,14 @@ func podWait(pod *corev1.Pod) wait {
 // NodeOf returns the node that a DaemonSet's pod is for, also before it is scheduled.
 func NodeOf(pod *corev1.Pod) string {
 	affinity := pod.Spec.Affinity
-	if pod.Spec.NodeName != "" || affinity == nil || affinity.NodeAffinity == nil || affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
+	if pod.Spec.NodeName != "" || affinity == nil || affinity.NodeAffinity == nil {
 		return pod.Spec.NodeName
 	}
-	for _, term := range affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms {
+	required := affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+	if required == nil {
+		return ""
+	}
+	for _, term := range required.NodeSelectorTerms {
 		for _, field := range term.MatchFields {
 			if field.Key == "metadata.name" && len(field.Values) == 1 {
 				return field.Values[0]

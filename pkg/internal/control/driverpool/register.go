@@ -41,7 +41,7 @@ type Options struct {
 	config.Install
 	// Registries carries the check for driver images. Nil turns the check off.
 	Registries http.RoundTripper
-	// OpenShift says that the cluster is one.
+	// OpenShift says that the cluster runs OpenShift.
 	OpenShift bool
 	// Adopter is required.
 	Adopter Adopter
@@ -53,7 +53,8 @@ func request(name string) reconcile.Request {
 	return reconcile.Request{NamespacedName: client.ObjectKey{Name: name}}
 }
 
-// Register adds two reconcilers to a manager: one decides each node, and the other each driver from the sum of its nodes.
+// Register adds two reconcilers to a manager. The node reconciler assigns each node, and the driver reconciler keeps
+// each RBLNDriver from the summaries of its nodes.
 func Register(ctx context.Context, mgr manager.Manager, fleet *metrics.Fleet, options Options) error {
 	podNode := func(object client.Object) []string {
 		if node := NodeOf(object.(*corev1.Pod)); node != "" {
@@ -77,9 +78,17 @@ func Register(ctx context.Context, mgr manager.Manager, fleet *metrics.Fleet, op
 	specChanged := builder.WithPredicates(predicate.GenerationChangedPredicate{})
 
 	laterSpec := builder.WithPredicates(kube.AfterStart, predicate.GenerationChangedPredicate{})
-	nodes := &nodeReconciler{client: c, events: events, namespace: options.Namespace, adopter: options.Adopter, summaries: summaries, wake: wake}
+	nodes := &nodeReconciler{
+		client: c, events: events, namespace: options.Namespace, adopter: options.Adopter, summaries: summaries, wake: wake,
+	}
 	allNodes := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request {
 		return kube.NodeRequests(ctx, c, nil)
+	})
+	nodeOfPod := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, pod client.Object) (requests []reconcile.Request) {
+		for _, node := range podNode(pod) {
+			requests = append(requests, request(node))
+		}
+		return requests
 	})
 	err := builder.ControllerManagedBy(mgr).Named("driver-node").
 		WithOptions(controller.Options{MaxConcurrentReconciles: nodeWorkers}).
@@ -87,12 +96,7 @@ func Register(ctx context.Context, mgr manager.Manager, fleet *metrics.Fleet, op
 		Watches(&v1alpha1.RBLNNode{}, &handler.EnqueueRequestForObject{}).
 		Watches(&v1alpha1.RBLNDriver{}, allNodes, laterSpec).
 		Watches(&v1beta1.RBLNClusterPolicy{}, allNodes, laterSpec).
-		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(func(_ context.Context, pod client.Object) (requests []reconcile.Request) {
-			for _, node := range podNode(pod) {
-				requests = append(requests, request(node))
-			}
-			return requests
-		})).
+		Watches(&corev1.Pod{}, nodeOfPod).
 		// A new DaemonSet settles which platform its pool's name stands for.
 		Watches(&appsv1.DaemonSet{}, handler.Funcs{CreateFunc: func(ctx context.Context, e event.CreateEvent, q queue) {
 			if pool := e.Object.GetLabels()[PoolLabel]; pool != "" && !e.IsInInitialList {
@@ -107,7 +111,8 @@ func Register(ctx context.Context, mgr manager.Manager, fleet *metrics.Fleet, op
 	}
 
 	drivers := &driverReconciler{
-		client: c, live: mgr.GetAPIReader(), applier: kube.NewApplier(c), events: events, options: options, summaries: summaries, fleet: fleet, warned: map[string]warnings{},
+		client: c, live: mgr.GetAPIReader(), applier: kube.NewApplier(c), events: events, options: options,
+		summaries: summaries, fleet: fleet, warned: map[string]warnings{},
 		imageChecker: &imageChecker{
 			transport: options.Registries, secrets: mgr.GetAPIReader(), namespace: options.Namespace,
 			now: time.Now, answered: wake, checks: map[string]map[string]*check{},
@@ -123,11 +128,13 @@ func Register(ctx context.Context, mgr manager.Manager, fleet *metrics.Fleet, op
 		}
 		return requests
 	})
+	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](batchDelay, time.Minute)
+	specOrLabelsChanged := predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, predicate.LabelChangedPredicate{})
 	return builder.ControllerManagedBy(mgr).Named("driver").
-		WithOptions(controller.Options{RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](batchDelay, time.Minute)}).
+		WithOptions(controller.Options{RateLimiter: backoff}).
 		For(&v1alpha1.RBLNDriver{}).
 		Watches(&v1beta1.RBLNClusterPolicy{}, allDrivers, specChanged).
-		Watches(&appsv1.DaemonSet{}, allDrivers, builder.WithPredicates(predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, predicate.LabelChangedPredicate{}))).
+		Watches(&appsv1.DaemonSet{}, allDrivers, builder.WithPredicates(specOrLabelsChanged)).
 		WatchesRawSource(source.Channel(changed, handler.TypedFuncs[string, reconcile.Request]{
 			GenericFunc: func(_ context.Context, e event.TypedGenericEvent[string], q queue) {
 				q.AddAfter(request(e.Object), batchDelay)

@@ -40,10 +40,10 @@ type check struct {
 	expires time.Time
 }
 
-// imageChecker asks registries in the background, so that a slow one holds up only its own pools.
+// imageChecker asks registries in the background, so that a slow registry holds up only its own pools.
 type imageChecker struct {
 	transport http.RoundTripper
-	// secrets reads from the API server: a cache would need the right to list them all.
+	// secrets reads from the API server: a cache would need the right to list all Secrets.
 	secrets   client.Reader
 	namespace string
 	now       func() time.Time
@@ -54,8 +54,8 @@ type imageChecker struct {
 	checks map[string]map[string]*check // by driver, then by image and secrets
 }
 
-// imageStatuses returns at once what is known of a driver's images, and forgets its other images.
-// It asks about those that are new or due, and the last imageStatus stands meanwhile.
+// imageStatuses returns at once what is known of a driver's images, and forgets the driver's other images. It asks the
+// registry about each image that is new or whose answer has expired. The last imageStatus stands meanwhile.
 func (c *imageChecker) imageStatuses(ctx context.Context, driver string, images, secrets []string) map[string]imageStatus {
 	if c.transport == nil {
 		return nil
@@ -94,14 +94,13 @@ func (c *imageChecker) ask(ctx context.Context, image string, secrets []string) 
 	keychain, note := c.keychain(ctx, secrets)
 	reference, err := name.NewTag(image)
 	if err == nil {
-		_, err = remote.Head(reference, remote.WithContext(ctx), remote.WithTransport(c.transport), remote.WithAuthFromKeychain(keychain))
+		_, err = remote.Head(reference,
+			remote.WithContext(ctx), remote.WithTransport(c.transport), remote.WithAuthFromKeychain(keychain))
 	}
-	var refusal *transport.Error
 	switch {
 	case err == nil:
 		return imageStatus{}, foundFor
-	// A 404 from the handshake or the token service says nothing about the image.
-	case errors.As(err, &refusal) && refusal.StatusCode == http.StatusNotFound && refusal.Request != nil && refusal.Request.Method == http.MethodHead:
+	case isImageMissing(err):
 		return imageStatus{missing: true, note: note}, missingFor
 	default:
 		log.FromContext(ctx).Info("Cannot check the driver image, going ahead", "image", image, "reason", err.Error(), "secrets", note)
@@ -112,7 +111,17 @@ func (c *imageChecker) ask(ctx context.Context, image string, secrets []string) 
 	}
 }
 
-// keychain also names the secrets that it had to leave out.
+// isImageMissing accepts only a 404 for the manifest's HEAD request.
+// A 404 from the handshake or the token service says nothing about the image.
+func isImageMissing(err error) bool {
+	var refusal *transport.Error
+	if !errors.As(err, &refusal) || refusal.Request == nil {
+		return false
+	}
+	return refusal.StatusCode == http.StatusNotFound && refusal.Request.Method == http.MethodHead
+}
+
+// keychain returns the logins in the named pull secrets, and a note on the secrets that it had to leave out.
 func (c *imageChecker) keychain(ctx context.Context, names []string) (authn.Keychain, string) {
 	var keychains []authn.Keychain
 	var notes []string
@@ -123,9 +132,11 @@ func (c *imageChecker) keychain(ctx context.Context, names []string) (authn.Keyc
 			continue
 		}
 		keychain, err := kubernetes.NewFromPullSecrets(ctx, []corev1.Secret{secret})
-		if err != nil || secret.Type != corev1.SecretTypeDockerConfigJson && secret.Type != corev1.SecretTypeDockercfg {
-			// The error could quote the secret.
-			notes = append(notes, fmt.Sprintf("the pull secret %s/%s holds no registry login: make it with kubectl create secret docker-registry", c.namespace, name))
+		isLogin := secret.Type == corev1.SecretTypeDockerConfigJson || secret.Type == corev1.SecretTypeDockercfg
+		if err != nil || !isLogin {
+			// The note leaves out the error, which could quote the secret.
+			notes = append(notes, fmt.Sprintf("the pull secret %s/%s holds no registry login: "+
+				"make it with kubectl create secret docker-registry", c.namespace, name))
 			continue
 		}
 		keychains = append(keychains, keychain)

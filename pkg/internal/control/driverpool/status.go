@@ -54,14 +54,16 @@ func (o observation) obstacles() []obstacle {
 		add(reasonError, o.applyErr.Error())
 	}
 	for _, blocked := range o.plan.blocked {
-		// Nodes that already run the driver do not wait for a check, such as the one after a restart.
+		// Nodes that already run the driver do not wait for a check, such as the check after a restart.
 		if blocked.reason != reasonPoolNotReady {
 			add(blocked.reason, blocked.message)
 		}
 	}
 	for name, node := range o.counts.troubled {
 		if node.tied != "" {
-			add(reasonConflict, fmt.Sprintf("the selectors of %s tie on node %s: make one contain the other, or select different nodes", strings.ReplaceAll(node.tied, ",", " and "), name))
+			add(reasonConflict, fmt.Sprintf("the selectors of %s tie on node %s: "+
+				"make one contain the other, or select different nodes",
+				strings.ReplaceAll(node.tied, ",", " and "), name))
 		}
 		switch w := o.waitOf(node); {
 		case w == wait{}:
@@ -75,7 +77,8 @@ func (o observation) obstacles() []obstacle {
 	}
 	var all []obstacle
 	for _, reason := range []string{
-		reasonNoPolicy, reasonInvalid, reasonError, reasonNoFamily, reasonImageNotFound, reasonTooManyPools, reasonPoolNotReady, reasonSMDNotReady, reasonConflict,
+		reasonNoPolicy, reasonInvalid, reasonError, reasonNoFamily, reasonImageNotFound,
+		reasonTooManyPools, reasonPoolNotReady, reasonSMDNotReady, reasonConflict,
 	} {
 		messages := found[reason]
 		if len(messages) == 0 {
@@ -83,7 +86,8 @@ func (o observation) obstacles() []obstacle {
 		}
 		slices.Sort(messages)
 		message := strings.Join(prose.Few(messages, examples), "; ")
-		if o.plan.note != "" && (reason == reasonImageNotFound || reason == reasonPoolNotReady) {
+		noteApplies := reason == reasonImageNotFound || reason == reasonPoolNotReady
+		if o.plan.note != "" && noteApplies {
 			message += "; " + o.plan.note
 		}
 		all = append(all, obstacle{reason, prose.Shorten(message, maxConditionLength)})
@@ -91,10 +95,12 @@ func (o observation) obstacles() []obstacle {
 	return all
 }
 
-// waitOf puts a pool's obstacle first where the node would otherwise be told to wait for, or delete, a pod in vain.
+// waitOf returns what a node waits for. A pool's obstacle takes precedence where the user would otherwise be told in
+// vain to wait for a pod, or to delete the pod.
 func (o observation) waitOf(node nodeSummary) wait {
 	blocked := cmp.Or(o.refusal, o.plan.blocked[node.pool])
-	if blocked != (obstacle{}) && (node.wait.state == stateInstalling || node.wait.state == stateOutdated) {
+	waitsForPod := node.wait.state == stateInstalling || node.wait.state == stateOutdated
+	if blocked != (obstacle{}) && waitsForPod {
 		return wait{stateBlocked, blocked.message}
 	}
 	return node.wait
@@ -134,7 +140,7 @@ func rollout(c count) v1alpha1.Rollout {
 	return v1alpha1.Rollout{Desired: c.desired, Ready: c.ready, State: state}
 }
 
-// urgency puts failed nodes first, and last those that only wait their turn.
+// urgency ranks failed nodes first, and last the nodes that only wait for their upgrade to start.
 func urgency(state string) int {
 	switch state {
 	case config.UpgradeFailed:
@@ -146,37 +152,45 @@ func urgency(state string) int {
 	}
 }
 
-// mostUrgent lists the first few waiting nodes without sorting the others, which in an upgrade are all there are.
+// mostUrgent lists the first few waiting nodes. It avoids sorting the other nodes, because in an upgrade every node
+// waits.
 func (o observation) mostUrgent() (listed []v1alpha1.WaitingNode) {
 	type rank struct {
 		urgency int
 		name    string
 	}
+	byRank := func(x, y rank) int { return cmp.Or(x.urgency-y.urgency, cmp.Compare(x.name, y.name)) }
 	var first []rank
 	for name, node := range o.counts.troubled {
 		if node.wait == (wait{}) {
 			continue
 		}
 		next := rank{urgency(node.wait.state), name}
-		at, _ := slices.BinarySearchFunc(first, next, func(x, y rank) int { return cmp.Or(x.urgency-y.urgency, cmp.Compare(x.name, y.name)) })
+		at, _ := slices.BinarySearchFunc(first, next, byRank)
 		first = slices.Insert(first, at, next)
 		first = first[:min(len(first), listedNodes)]
 	}
 	for _, node := range first {
 		w := o.waitOf(o.counts.troubled[node.name])
-		listed = append(listed, v1alpha1.WaitingNode{Name: node.name, State: w.state, Message: prose.Shorten(w.message, maxMessageLength)})
+		listed = append(listed, v1alpha1.WaitingNode{
+			Name: node.name, State: w.state, Message: prose.Shorten(w.message, maxMessageLength),
+		})
 	}
 	return listed
 }
 
 func statusOf(driver *v1alpha1.RBLNDriver, seen observation, obstacles []obstacle) v1alpha1.RBLNDriverStatus {
-	status := v1alpha1.RBLNDriverStatus{State: v1alpha1.DriverReady, Namespace: seen.namespace, Conditions: slices.Clone(driver.Status.Conditions)}
+	status := v1alpha1.RBLNDriverStatus{
+		State: v1alpha1.DriverReady, Namespace: seen.namespace, Conditions: slices.Clone(driver.Status.Conditions),
+	}
 	for _, nodes := range seen.counts.pools {
 		status.DesiredNodes += nodes.desired
 		status.ReadyNodes += nodes.ready
 	}
 	for _, p := range seen.plan.pools {
-		status.NodePools = append(status.NodePools, v1alpha1.NodePool{Name: poolSetName(driver.Name, p.name), Rollout: rollout(seen.counts.pools[p])})
+		status.NodePools = append(status.NodePools, v1alpha1.NodePool{
+			Name: poolSetName(driver.Name, p.name), Rollout: rollout(seen.counts.pools[p]),
+		})
 	}
 	if seen.counts.smd.desired > 0 {
 		status.SMD = new(rollout(seen.counts.smd))
@@ -185,14 +199,17 @@ func statusOf(driver *v1alpha1.RBLNDriver, seen observation, obstacles []obstacl
 
 	ready := metav1.Condition{
 		Type: conditionReady, Status: metav1.ConditionTrue, ObservedGeneration: driver.Generation,
-		Reason: reasonReady, Message: fmt.Sprintf("%d of %d nodes run version %s", status.ReadyNodes, status.DesiredNodes, version(&driver.Spec)),
+		Reason:  reasonReady,
+		Message: fmt.Sprintf("%d of %d nodes run version %s", status.ReadyNodes, status.DesiredNodes, version(&driver.Spec)),
 	}
 	// Kubernetes 1.20 refuses an empty message.
 	failed := metav1.Condition{
-		Type: conditionError, Status: metav1.ConditionFalse, ObservedGeneration: driver.Generation, Reason: "ReconcileSucceeded", Message: "no error",
+		Type: conditionError, Status: metav1.ConditionFalse, ObservedGeneration: driver.Generation,
+		Reason: "ReconcileSucceeded", Message: "no error",
 	}
 	if len(obstacles) > 0 {
-		status.State, ready.Status, ready.Reason, ready.Message = v1alpha1.DriverNotReady, metav1.ConditionFalse, obstacles[0].reason, obstacles[0].message
+		status.State = v1alpha1.DriverNotReady
+		ready.Status, ready.Reason, ready.Message = metav1.ConditionFalse, obstacles[0].reason, obstacles[0].message
 	}
 	if ready.Reason == reasonError {
 		failed.Status, failed.Reason, failed.Message = metav1.ConditionTrue, "ReconcileFailed", ready.Message

@@ -42,7 +42,7 @@ func (c count) withNode(ready bool) count {
 	return c
 }
 
-// drivers returns the RBLNDrivers whose status shows the node: those that tie on it, and its owner.
+// drivers returns the RBLNDrivers whose status shows the node: the node's owner, and the drivers that tie on the node.
 func (n nodeSummary) drivers() []string {
 	drivers := strings.FieldsFunc(n.tied, func(r rune) bool { return r == ',' })
 	if n.owner != "" && !slices.Contains(drivers, n.owner) {

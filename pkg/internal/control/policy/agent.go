@@ -58,9 +58,9 @@ func daemonSet(install config.Install, spec *v1beta1.RBLNClusterPolicySpec) *app
 // Its agent stops at once, because a canary's controller sets no taint that it could wait for.
 func DaemonSetOn(install config.Install, node string, spec *v1beta1.RBLNClusterPolicySpec) *appsv1.DaemonSet {
 	set := daemonSet(install, spec)
-	set.Spec.Template.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms = []corev1.NodeSelectorTerm{{
-		MatchFields: []corev1.NodeSelectorRequirement{{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{node}}},
-	}}
+	byName := corev1.NodeSelectorRequirement{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{node}}
+	required := set.Spec.Template.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+	required.NodeSelectorTerms = []corev1.NodeSelectorTerm{{MatchFields: []corev1.NodeSelectorRequirement{byName}}}
 	agent := &set.Spec.Template.Spec.Containers[0]
 	agent.Env = slices.DeleteFunc(agent.Env, func(variable corev1.EnvVar) bool { return variable == shutdownTimeoutEnv })
 	return set
@@ -76,7 +76,9 @@ func agentContainer(install config.Install, spec *v1beta1.RBLNClusterPolicySpec)
 		Command:         []string{rbln.AgentProgram},
 		Args:            []string{"run"},
 		Env: []corev1.EnvVar{
-			{Name: "NODE_NAME", ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{APIVersion: "v1", FieldPath: "spec.nodeName"}}},
+			{Name: "NODE_NAME", ValueFrom: &corev1.EnvVarSource{
+				FieldRef: &corev1.ObjectFieldSelector{APIVersion: "v1", FieldPath: "spec.nodeName"},
+			}},
 			{Name: "DRIVER_NAME", Value: dra.DriverName},
 			{Name: "HOST_ROOT", Value: rbln.HostRoot},
 			{Name: "STATE_DIR", Value: rbln.StateDir},
@@ -92,24 +94,29 @@ func agentContainer(install config.Install, spec *v1beta1.RBLNClusterPolicySpec)
 			{Name: "VALIDATIONS_DIR", Value: rbln.ValidationsDir},
 			shutdownTimeoutEnv,
 		},
-		Resources:                resources(spec),
-		SecurityContext:          &corev1.SecurityContext{Privileged: ptr.To(true), RunAsUser: ptr.To[int64](0), RunAsGroup: ptr.To[int64](0)},
+		Resources: resources(spec),
+		SecurityContext: &corev1.SecurityContext{
+			Privileged: ptr.To(true), RunAsUser: ptr.To[int64](0), RunAsGroup: ptr.To[int64](0),
+		},
 		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 	}
-	// Also when it is off: a Service named "metrics" would otherwise set it, to a URL.
+	// METRICS_PORT is set even when metrics are off. A Service named "metrics" would otherwise set the variable to a
+	// URL.
 	exporter := corev1.EnvVar{Name: "METRICS_PORT", Value: "0"}
 	if servesMetrics(spec) {
 		exporter.Value = strconv.Itoa(metricsPort)
 		container.Ports = []corev1.ContainerPort{{Name: metricsPortName, ContainerPort: metricsPort, Protocol: corev1.ProtocolTCP}}
 	}
 	container.Env = append(container.Env, exporter)
-	// Last, so that they can refer to $(NODE_NAME).
+	// The settings come last, so that their values can refer to $(NODE_NAME).
 	container.Env = append(container.Env, settingsEnv(spec)...)
 	if port > 0 {
 		get := func(path string) corev1.ProbeHandler {
 			return corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: intstr.FromInt32(port)}}
 		}
-		container.LivenessProbe = &corev1.Probe{ProbeHandler: get("/healthz"), PeriodSeconds: 10, TimeoutSeconds: 5, FailureThreshold: 6}
+		container.LivenessProbe = &corev1.Probe{
+			ProbeHandler: get("/healthz"), PeriodSeconds: 10, TimeoutSeconds: 5, FailureThreshold: 6,
+		}
 		container.ReadinessProbe = &corev1.Probe{ProbeHandler: get("/readyz"), PeriodSeconds: 5, TimeoutSeconds: 5}
 	}
 	return container
@@ -136,10 +143,11 @@ func hostMounts(pod *corev1.PodSpec, spec *v1beta1.RBLNClusterPolicySpec) []core
 	add(rbln.RunDir, corev1.HostPathDirectoryOrCreate, "run")
 	add(rbln.CDIDir, corev1.HostPathDirectoryOrCreate, "cdi")
 	add(rbln.ValidationsDir, corev1.HostPathDirectoryOrCreate, "validations")
-	// The kubelet makes these itself. A wrong path fails the mount, with an event that names the setting.
+	// The kubelet makes the next two directories itself. A wrong path fails the mount, with an event that names the
+	// setting.
 	add(dra.KubeletRegistrarDirectoryPath, corev1.HostPathDirectory, "kubelet-registrar-directory-path")
 	add(dra.KubeletPluginsDirectoryPath, corev1.HostPathDirectory, "kubelet-plugins-directory-path")
-	// A node that uses DRA must start even where its kubelet keeps these elsewhere.
+	// A node that uses DRA must start even where its kubelet keeps the next two directories elsewhere.
 	add(devicePluginsDir(spec), corev1.HostPathDirectoryOrCreate, "kubelet-device-plugins-directory-path")
 	add(podResourcesDir(spec), corev1.HostPathDirectoryOrCreate, "kubelet-pod-resources-directory-path")
 	return mounts

@@ -21,8 +21,8 @@ import (
 // gateInterval bounds how long it goes unnoticed that the gate DRAExtendedResource was turned on.
 const gateInterval = 5 * time.Minute
 
-// classFiles names the manifests that are called for. Each class is a route past a ResourceQuota that
-// does not name it, so there is none that nothing could use.
+// classFiles names the manifests of the DeviceClasses that the cluster needs. Each class is a route past a
+// ResourceQuota that does not name the class, so a class that nothing could use is left out.
 func classFiles(seen observation) []string {
 	files := []string{"npu.yaml"}
 	add := func(wanted bool, names ...string) {
@@ -59,60 +59,64 @@ func deviceClasses(seen observation) ([]*resourcev1.DeviceClass, error) {
 	return classes, nil
 }
 
-// applyClasses applies the policy's DeviceClasses and deletes those it no longer asks for.
-func (r *reconciler) applyClasses(ctx context.Context, policy *v1beta1.RBLNClusterPolicy, seen observation) (mapping, error) {
+// applyClasses applies the policy's DeviceClasses, and deletes the classes that the policy no longer asks for.
+func (r *reconciler) applyClasses(
+	ctx context.Context, policy *v1beta1.RBLNClusterPolicy, seen observation,
+) (extendedNameResult, error) {
 	if r.watchClasses != nil {
 		if err := r.watchClasses(); err != nil {
-			return mappingUnknown, fmt.Errorf("watch DeviceClasses: %w", err)
+			return extendedNameUnknown, fmt.Errorf("watch DeviceClasses: %w", err)
 		}
 		r.watchClasses = nil
 	}
 	classes, err := deviceClasses(seen)
 	if err != nil {
-		return mappingUnknown, err
+		return extendedNameUnknown, err
 	}
-	// No event tells that a gate was turned on, so the field is sent again from time to time.
+	// No event says that a feature gate was turned on, so extendedResourceName is sent again from time to time.
 	if !r.droppedAt.IsZero() && time.Since(r.droppedAt) >= gateInterval {
 		for _, class := range classes {
 			r.applier.Forget(class)
 		}
 		r.droppedAt = time.Time{}
 	}
-	outcome, wanted := mappingOmitted, map[string]bool{}
+	outcome, wanted := extendedNameOmitted, map[string]bool{}
 	for _, class := range classes {
 		wanted[class.Name] = true
 		if !seen.usesDRA() {
-			// With the name, the scheduler would take every device-plugin pod through its DRA code.
+			// With extendedResourceName, the scheduler would take every device-plugin pod through its DRA code.
 			class.Spec.ExtendedResourceName = nil
 		}
 		if class.Spec.ExtendedResourceName == nil {
 			err = r.applier.Apply(ctx, policy, class)
 		} else {
-			outcome, err = r.applyMapped(ctx, policy, class)
+			outcome, err = r.applyWithExtendedName(ctx, policy, class)
 		}
 		if err != nil {
-			return mappingUnknown, err
+			return extendedNameUnknown, err
 		}
 	}
 	return outcome, r.pruneClasses(ctx, policy, wanted)
 }
 
-// applyMapped applies a class that has an extendedResourceName, and says what became of that.
-func (r *reconciler) applyMapped(ctx context.Context, policy *v1beta1.RBLNClusterPolicy, class *resourcev1.DeviceClass) (mapping, error) {
+// applyWithExtendedName applies a class that has an extendedResourceName, and says whether the API server stored the field.
+func (r *reconciler) applyWithExtendedName(
+	ctx context.Context, policy *v1beta1.RBLNClusterPolicy, class *resourcev1.DeviceClass,
+) (extendedNameResult, error) {
 	if err := r.applier.Apply(ctx, policy, class); err != nil {
-		return mappingUnknown, err
+		return extendedNameUnknown, err
 	}
 	var stored resourcev1.DeviceClass
 	if err := r.applier.ReadBack(class, &stored); err != nil {
-		return mappingUnknown, fmt.Errorf("read back DeviceClass %s: %w", class.Name, err)
+		return extendedNameUnknown, fmt.Errorf("read back DeviceClass %s: %w", class.Name, err)
 	}
 	if stored.Spec.ExtendedResourceName != nil {
-		return mappingStored, nil
+		return extendedNameStored, nil
 	}
 	if r.droppedAt.IsZero() {
 		r.droppedAt = time.Now()
 	}
-	return mappingDropped, nil
+	return extendedNameDropped, nil
 }
 
 func (r *reconciler) pruneClasses(ctx context.Context, policy *v1beta1.RBLNClusterPolicy, wanted map[string]bool) error {

@@ -13,8 +13,9 @@ import (
 	"rbln-npu-operator/pkg/internal/podinfo"
 )
 
-// AgentFitsOnNode returns an error if the agent's pod does not fit beside a node's pods. The scheduler would
-// then preempt one of them, and of equal priorities the newest: a job rather than the vendor's pods.
+// AgentFitsOnNode returns an error if the agent's pod does not fit beside a node's pods. The scheduler would then
+// preempt a pod. Among equal priorities it picks the newest pod, which is a user's job rather than a pod of the
+// vendor's.
 func AgentFitsOnNode(spec *v1beta1.RBLNClusterPolicySpec, node *corev1.Node, pods []corev1.Pod) error {
 	needs := resources(spec).Requests
 	needs[corev1.ResourcePods] = resource.MustParse("1")
@@ -33,7 +34,8 @@ func AgentFitsOnNode(spec *v1beta1.RBLNClusterPolicySpec, node *corev1.Node, pod
 	for _, name := range slices.Sorted(maps.Keys(needs)) {
 		need := needs[name]
 		if left, limited := free[name]; limited && !need.IsZero() && left.Cmp(need) < 0 {
-			return fmt.Errorf("the agent's pod needs %s=%s, and the node has %s left: lower agent.resources.requests, or make room", name, &need, &left)
+			return fmt.Errorf("the agent's pod needs %s=%s, and the node has %s left: lower agent.resources.requests, or make room",
+				name, &need, &left)
 		}
 	}
 	return nil

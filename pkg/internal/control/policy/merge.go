@@ -18,12 +18,14 @@ import (
 	"rbln-npu-operator/pkg/internal/control/config"
 )
 
-// The vendor runs a pod for each component where we run one. This file merges their settings, as docs/reference/reference.md states.
+// The vendor runs a pod for each component, where we run a single agent pod. This file merges the components' settings,
+// as docs/reference/reference.md states.
 
 func podMetadata(spec *v1beta1.RBLNClusterPolicySpec, selector map[string]string) metav1.ObjectMeta {
 	merged := metav1.ObjectMeta{Labels: spec.PodDefaults.Labels, Annotations: spec.PodDefaults.Annotations}
 	for _, component := range config.AgentComponents(spec) {
-		merged.Labels, merged.Annotations = labels.Merge(merged.Labels, component.Labels), labels.Merge(merged.Annotations, component.Annotations)
+		merged.Labels = labels.Merge(merged.Labels, component.Labels)
+		merged.Annotations = labels.Merge(merged.Annotations, component.Annotations)
 	}
 	merged.Labels = labels.Merge(merged.Labels, selector)
 	return merged
@@ -42,19 +44,28 @@ func pullSecrets(spec *v1beta1.RBLNClusterPolicySpec, own []string) (secrets []c
 	return secrets
 }
 
-// affinity holds agent.nodeSelector too. As the pod's nodeSelector, it would take the agent from under its holders.
+// affinity returns the agent's affinity, which includes agent.nodeSelector. As the pod's nodeSelector, that setting
+// would take the agent off a node that still has holders.
 func affinity(spec *v1beta1.RBLNClusterPolicySpec) *corev1.Affinity {
-	terms := append(
-		config.AgentScope(spec, corev1.NodeSelectorRequirement{Key: config.PresentLabel, Operator: corev1.NodeSelectorOpNotIn, Values: []string{"false"}}),
-		corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: config.AgentLabel, Operator: corev1.NodeSelectorOpIn, Values: []string{"true"}}}},
-	)
-	merged := &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: terms}}}
+	mayHaveNPUs := corev1.NodeSelectorRequirement{
+		Key: config.PresentLabel, Operator: corev1.NodeSelectorOpNotIn, Values: []string{"false"},
+	}
+	hasAgent := corev1.NodeSelectorRequirement{Key: config.AgentLabel, Operator: corev1.NodeSelectorOpIn, Values: []string{"true"}}
+	terms := config.AgentScope(spec, mayHaveNPUs)
+	terms = append(terms, corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{hasAgent}})
+	merged := &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
+		RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: terms},
+	}}
 	// Preferences are left out: a DaemonSet's pod has one node to choose from.
 	var near, apart []corev1.PodAffinityTerm
 	for _, component := range config.AgentComponents(spec) {
 		given := ptr.Deref(component.Affinity, corev1.Affinity{})
-		near = append(near, ptr.Deref(given.PodAffinity, corev1.PodAffinity{}).RequiredDuringSchedulingIgnoredDuringExecution...)
-		apart = append(apart, ptr.Deref(given.PodAntiAffinity, corev1.PodAntiAffinity{}).RequiredDuringSchedulingIgnoredDuringExecution...)
+		if given.PodAffinity != nil {
+			near = append(near, given.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution...)
+		}
+		if given.PodAntiAffinity != nil {
+			apart = append(apart, given.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution...)
+		}
 	}
 	if len(near) > 0 {
 		merged.PodAffinity = &corev1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: near}
@@ -87,13 +98,15 @@ func resources(spec *v1beta1.RBLNClusterPolicySpec) corev1.ResourceRequirements 
 	return corev1.ResourceRequirements{Requests: requests, Limits: own.Limits}
 }
 
-// updateStrategy never names a surge, which Kubernetes 1.20 does not know: a node's ledger has one writer.
+// updateStrategy never names a surge: a node's ledger must have one writer, and Kubernetes 1.20 does not know the
+// field.
 func updateStrategy(spec *v1beta1.RBLNClusterPolicySpec) appsv1.DaemonSetUpdateStrategy {
 	given := ptr.Deref(spec.Agent.UpdateStrategy, appsv1.DaemonSetUpdateStrategy{})
 	if given.Type == appsv1.OnDeleteDaemonSetStrategyType {
 		return appsv1.DaemonSetUpdateStrategy{Type: given.Type}
 	}
-	unavailable := ptr.Deref(ptr.Deref(given.RollingUpdate, appsv1.RollingUpdateDaemonSet{}).MaxUnavailable, intstr.FromString("10%"))
+	rolling := ptr.Deref(given.RollingUpdate, appsv1.RollingUpdateDaemonSet{})
+	unavailable := ptr.Deref(rolling.MaxUnavailable, intstr.FromString("10%"))
 	return appsv1.DaemonSetUpdateStrategy{
 		Type: appsv1.RollingUpdateDaemonSetStrategyType, RollingUpdate: &appsv1.RollingUpdateDaemonSet{MaxUnavailable: &unavailable},
 	}
@@ -105,7 +118,7 @@ type envSource struct {
 	variables []corev1.EnvVar
 }
 
-// envSources returns the users' variables, weakest first.
+// envSources returns the users' variables, in rising order of precedence.
 func envSources(spec *v1beta1.RBLNClusterPolicySpec) []envSource {
 	return []envSource{
 		{"validator.env", spec.Validator.Env},

@@ -43,7 +43,7 @@ const (
 	maxEventLength = 1000
 )
 
-// everything is the only request: which policy is active depends on all of them.
+// everything is the only request, because the choice of the active policy depends on all policies.
 var everything = reconcile.Request{NamespacedName: client.ObjectKey{Name: "all"}}
 
 type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
@@ -52,7 +52,7 @@ type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
 type Predecessor interface {
 	// Includes reports whether a DaemonSet is the earlier operator's.
 	Includes(*appsv1.DaemonSet) bool
-	// Remove deletes those DaemonSets. It is called only once the agent's DaemonSet exists.
+	// Remove deletes the earlier operator's DaemonSets. It is called only once the agent's DaemonSet exists.
 	Remove(context.Context) error
 }
 
@@ -65,7 +65,7 @@ type reconciler struct {
 	summaries   *nodeSummaries
 	fleet       *metrics.Fleet
 	events      record.EventRecorder
-	// webhooks is nil if they are turned off.
+	// webhooks is nil if the webhooks are turned off.
 	webhooks *admission.Admission
 	// watchClasses is called, and then cleared, once the cluster has DeviceClasses.
 	// An informer on an API that is not served would never sync.
@@ -80,8 +80,9 @@ func Register(
 	fleet *metrics.Fleet, webhooks *admission.Admission, predecessor Predecessor,
 ) error {
 	r := &reconciler{
-		client: mgr.GetClient(), applier: kube.NewApplier(mgr.GetClient()), cluster: watcher, install: install, summaries: newNodeSummaries(),
-		fleet: fleet, events: kube.Recorder(mgr), webhooks: webhooks, predecessor: predecessor,
+		client: mgr.GetClient(), applier: kube.NewApplier(mgr.GetClient()), cluster: watcher, install: install,
+		summaries: newNodeSummaries(),
+		fleet:     fleet, events: kube.Recorder(mgr), webhooks: webhooks, predecessor: predecessor,
 	}
 	all := func(context.Context) []reconcile.Request { return []reconcile.Request{everything} }
 	now := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request { return all(ctx) })
@@ -103,7 +104,7 @@ func Register(
 			func(node client.Object) bool { r.summaries.forget(node.GetName()); return true },
 		)).
 		WatchesRawSource(watcher.OnChange(all)).
-		// One pass in any case, so that the metrics tell of a missing policy.
+		// One pass runs even without an event, so that the metrics report a missing policy.
 		WatchesRawSource(source.Func(func(_ context.Context, q queue) error {
 			q.AddAfter(everything, batchDelay)
 			return nil
@@ -145,7 +146,7 @@ func (r *reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 	active := config.ActivePolicy(policies.Items)
 	if active == nil {
 		r.fleet.PolicyPass(metrics.Unavailable, nil)
-		return reconcile.Result{}, nil // owner references remove what the last policy made
+		return reconcile.Result{}, nil // Owner references remove what the last policy made.
 	}
 
 	seen := observation{
@@ -156,41 +157,43 @@ func (r *reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 	if r.webhooks != nil {
 		seen.admission = r.webhooks.Status()
 	}
-	// A refused spec leaves running what runs: pods cannot stop without the agent.
+	// A refused spec leaves the existing objects in place, because NPU pods cannot stop without the agent.
 	if seen.invalid == nil {
 		var recordErr, classErr error
 		seen.rules.Recorded, recordErr = r.record(ctx, seen.rules)
 		if apierrors.IsAlreadyExists(recordErr) {
-			return reconcile.Result{}, nil // the cache is behind, and its next event brings us back
+			return reconcile.Result{}, nil // The cache is behind, and its next event starts another reconcile.
 		}
 		agentErr := r.applier.Apply(ctx, active, daemonSet(r.install, &active.Spec))
 		if agentErr == nil {
 			agentErr = r.predecessor.Remove(ctx)
 		}
 		if seen.rules.Capabilities.DRA {
-			seen.mapping, classErr = r.applyClasses(ctx, active, seen)
+			seen.extendedName, classErr = r.applyClasses(ctx, active, seen)
 		}
 		seen.applyErr = errors.Join(recordErr, agentErr, classErr, r.applyService(ctx, active))
 	}
-	if err := r.client.Get(ctx, client.ObjectKey{Namespace: r.install.Namespace, Name: rbln.Agent}, seen.agent); client.IgnoreNotFound(err) != nil {
+	agentKey := client.ObjectKey{Namespace: r.install.Namespace, Name: rbln.Agent}
+	if err := r.client.Get(ctx, agentKey, seen.agent); client.IgnoreNotFound(err) != nil {
 		return reconcile.Result{}, fmt.Errorf("read DaemonSet %s: %w", rbln.Agent, err)
 	}
 
 	status := activeStatus(active, seen)
-	r.fleet.PolicyPass(metrics.OutcomeOf(seen.invalid == nil && seen.applyErr == nil, status.State == v1beta1.StateReady), status.Workloads)
+	applied := seen.invalid == nil && seen.applyErr == nil
+	r.fleet.PolicyPass(metrics.OutcomeOf(applied, status.State == v1beta1.StateReady), status.Workloads)
 	errs := []error{seen.applyErr, r.writeStatus(ctx, active, status)}
 	for i := range policies.Items {
 		if policy := &policies.Items[i]; policy != active && policy.DeletionTimestamp == nil {
 			errs = append(errs, r.writeStatus(ctx, policy, ignoredStatus(policy, active)))
 		}
 	}
-	if err := errors.Join(errs...); err != nil || seen.mapping != mappingDropped {
+	if err := errors.Join(errs...); err != nil || seen.extendedName != extendedNameDropped {
 		return reconcile.Result{}, err
 	}
 	return reconcile.Result{RequeueAfter: gateInterval}, nil
 }
 
-// record returns the cluster's choice of API, which it makes if there is none.
+// record returns the cluster's choice of API. It makes and records the choice if there is no record yet.
 func (r *reconciler) record(ctx context.Context, rules config.Rules) (config.Choice, error) {
 	recorded, err := kube.ReadRecord(ctx, r.client, r.install.Namespace)
 	if err != nil || recorded.API != "" {
@@ -204,16 +207,18 @@ func (r *reconciler) writeStatus(ctx context.Context, policy *v1beta1.RBLNCluste
 		return nil
 	}
 	changed := policy.Status.State != status.State
-	before, now := meta.FindStatusCondition(policy.Status.Conditions, v1beta1.PolicyReady), *meta.FindStatusCondition(status.Conditions, v1beta1.PolicyReady)
+	before := meta.FindStatusCondition(policy.Status.Conditions, v1beta1.PolicyReady)
+	now := *meta.FindStatusCondition(status.Conditions, v1beta1.PolicyReady)
 	policy.Status = status
 	err := r.client.Status().Update(ctx, policy)
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
-		return nil // the cache is behind, and its next event brings us back
+		return nil // The cache is behind, and its next event starts another reconcile.
 	}
 	if err != nil {
 		return fmt.Errorf("write status of policy %s: %w", policy.Name, err)
 	}
-	if now.Reason == reasonApplyFailed && (before == nil || before.Reason != now.Reason || before.ObservedGeneration != now.ObservedGeneration) {
+	alreadyReported := before != nil && before.Reason == now.Reason && before.ObservedGeneration == now.ObservedGeneration
+	if now.Reason == reasonApplyFailed && !alreadyReported {
 		r.events.Event(policy, corev1.EventTypeWarning, now.Reason, prose.Shorten(now.Message, maxEventLength))
 	}
 	if changed {

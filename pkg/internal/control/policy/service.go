@@ -35,8 +35,10 @@ func metricsService(namespace string) *corev1.Service {
 		},
 		Spec: corev1.ServiceSpec{
 			Selector: rbln.Labels(rbln.Agent),
-			Ports:    []corev1.ServicePort{{Name: metricsPortName, Protocol: corev1.ProtocolTCP, Port: metricsPort, TargetPort: intstr.FromString(metricsPortName)}},
-			// A node that is not ready is the one to look at.
+			Ports: []corev1.ServicePort{{
+				Name: metricsPortName, Protocol: corev1.ProtocolTCP, Port: metricsPort, TargetPort: intstr.FromString(metricsPortName),
+			}},
+			// The metrics of an agent that is not ready matter most, so such an agent is scraped too.
 			PublishNotReadyAddresses: true,
 		},
 	}
@@ -50,7 +52,7 @@ func (r *reconciler) applyService(ctx context.Context, policy *v1beta1.RBLNClust
 	}
 	if servesMetrics(&policy.Spec) {
 		if !equality.Semantic.DeepDerivative(wanted.Spec, live.Spec) {
-			r.applier.Forget(wanted) // a Service has no generation to show an edit
+			r.applier.Forget(wanted) // A Service has no generation to show an edit.
 		}
 		return r.applier.Apply(ctx, policy, wanted)
 	}

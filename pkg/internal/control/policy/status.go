@@ -37,16 +37,17 @@ type observation struct {
 	// invalid says why the spec was not applied, and applyErr why applying it failed.
 	invalid, applyErr error
 	rules             config.Rules
-	mapping           mapping
+	extendedName      extendedNameResult
 	admission         admission.Status
 	// agent is empty while the DaemonSet does not exist.
 	agent *appsv1.DaemonSet
-	// nodes are those for containers.
+	// nodes counts the container nodes, and vms the VM nodes.
 	nodes, vms nodeCounts
 }
 
 func activeStatus(policy *v1beta1.RBLNClusterPolicy, seen observation) v1beta1.RBLNClusterPolicyStatus {
-	agent, vmAgent := agentStatus(seen, v1beta1.WorkloadContainer, seen.nodes), agentStatus(seen, v1beta1.WorkloadVMPassthrough, seen.vms)
+	agent := agentStatus(seen, v1beta1.WorkloadContainer, seen.nodes)
+	vmAgent := agentStatus(seen, v1beta1.WorkloadVMPassthrough, seen.vms)
 	workloads := []v1beta1.WorkloadStatus{workloadStatus(agent, seen.nodes), workloadStatus(vmAgent, seen.vms)}
 	reason, message := readiness(workloads)
 	if seen.invalid != nil {
@@ -89,7 +90,7 @@ func workloadStatus(agent v1beta1.ComponentStatus, nodes nodeCounts) v1beta1.Wor
 	return status
 }
 
-// readiness gives the reason of the workload that is worst off. One without nodes does not count.
+// readiness gives the reason of the workload that is worst off. A workload without nodes does not count.
 func readiness(workloads []v1beta1.WorkloadStatus) (reason, message string) {
 	messages := map[v1beta1.WorkloadState][]string{}
 	for _, workload := range workloads {
@@ -106,16 +107,17 @@ func readiness(workloads []v1beta1.WorkloadStatus) (reason, message string) {
 	case messages[v1beta1.WorkloadReady] != nil:
 		return reasonReady, "every NPU node is ready"
 	default:
-		return reasonNoNodes, "no node has an NPU; if NPU nodes are tainted, set podDefaults.tolerations; skipped nodes and those outside agent.nodeSelector do not count"
+		return reasonNoNodes, "no node has an NPU; if NPU nodes are tainted, set podDefaults.tolerations; " +
+			"skipped nodes and those outside agent.nodeSelector do not count"
 	}
 }
 
 // agentStatus believes the nodes' reports only while the pods are up, since a dead agent's last report stays.
 func agentStatus(seen observation, workload v1beta1.WorkloadType, nodes nodeCounts) v1beta1.ComponentStatus {
 	pods := seen.agent.Status
-	// A pod that stays on a node tainted since is counted only as misscheduled.
+	// If a node was tainted after its pod started, the DaemonSet counts that pod only as misscheduled.
 	running := pods.NumberReady + pods.NumberMisscheduled
-	// The DaemonSet does not tell whose pods are down, so they count against both workloads.
+	// The DaemonSet does not tell whose pods are down, so such pods count against both workloads.
 	down := max(0, seen.nodes.ready+seen.vms.ready-running)
 	status := v1beta1.ComponentStatus{
 		Name: rbln.Agent, Namespace: seen.namespace, WorkloadType: workload, State: v1beta1.StateNotReady,
@@ -123,17 +125,21 @@ func agentStatus(seen observation, workload v1beta1.WorkloadType, nodes nodeCoun
 	}
 	switch {
 	case nodes.waiting > 0:
-		status.Message = fmt.Sprintf("waiting for %d of %d nodes: %s", nodes.waiting, status.Desired, strings.Join(nodes.examples, ", "))
+		status.Message = fmt.Sprintf("waiting for %d of %d nodes: %s",
+			nodes.waiting, status.Desired, strings.Join(nodes.examples, ", "))
 		if int(nodes.waiting) > len(nodes.examples) {
 			status.Message += " and more; see kubectl get rblnnodes"
 		}
-	case seen.agent.Generation == 0 || pods.ObservedGeneration < seen.agent.Generation || pods.UpdatedNumberScheduled < pods.DesiredNumberScheduled:
+	case seen.agent.Generation == 0 ||
+		pods.ObservedGeneration < seen.agent.Generation ||
+		pods.UpdatedNumberScheduled < pods.DesiredNumberScheduled:
 		status.Message = "DaemonSet " + rbln.Agent + " is rolling out"
 		if seen.agent.Spec.UpdateStrategy.Type == appsv1.OnDeleteDaemonSetStrategyType {
 			status.Message += ": its strategy is OnDelete, so delete its old pods"
 		}
 	case status.Ready < status.Desired:
-		status.Message = fmt.Sprintf("%d of %d %s pods are ready; see kubectl get pods -n %s", status.Ready, status.Desired, rbln.Agent, seen.namespace)
+		status.Message = fmt.Sprintf("%d of %d %s pods are ready; see kubectl get pods -n %s",
+			status.Ready, status.Desired, rbln.Agent, seen.namespace)
 	default:
 		status.State = v1beta1.StateReady
 	}
@@ -141,11 +147,14 @@ func agentStatus(seen observation, workload v1beta1.WorkloadType, nodes nodeCoun
 }
 
 func ignoredStatus(policy, active *v1beta1.RBLNClusterPolicy) v1beta1.RBLNClusterPolicyStatus {
-	return newStatus(policy, v1beta1.StateIgnored, reasonIgnored, "only the oldest policy is active: edit "+active.Name+" and delete this one")
+	return newStatus(policy, v1beta1.StateIgnored, reasonIgnored,
+		"only the oldest policy is active: edit "+active.Name+" and delete this one")
 }
 
 func newStatus(policy *v1beta1.RBLNClusterPolicy, state v1beta1.State, reason, message string) v1beta1.RBLNClusterPolicyStatus {
-	status := v1beta1.RBLNClusterPolicyStatus{State: state, ObservedGeneration: policy.Generation, Conditions: slices.Clone(policy.Status.Conditions)}
+	status := v1beta1.RBLNClusterPolicyStatus{
+		State: state, ObservedGeneration: policy.Generation, Conditions: slices.Clone(policy.Status.Conditions),
+	}
 	meta.RemoveStatusCondition(&status.Conditions, v1beta1.PolicyHandedBack)
 	ready := metav1.ConditionFalse
 	if state == v1beta1.StateReady {

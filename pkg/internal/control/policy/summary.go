@@ -101,7 +101,7 @@ func (s *nodeSummaries) count() (containers, vms nodeCounts) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	containers.apis, vms.apis = map[v1alpha1.API]int32{}, map[v1alpha1.API]int32{}
-	// In order of name, so that the status names the same nodes every time.
+	// The nodes are counted in order of name, so that the status names the same nodes every time.
 	for _, name := range slices.Sorted(maps.Keys(s.byNode)) {
 		if node := s.byNode[name]; node.servesVMs {
 			vms.add(name, node)

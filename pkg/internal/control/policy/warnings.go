@@ -15,7 +15,8 @@ import (
 	"rbln-npu-operator/pkg/internal/prose"
 )
 
-// unusedAnnotation is the chart's, for what its notes warn of and the spec does not show.
+// unusedAnnotation is set by the chart. It lists the values that the chart's notes warn of and that the spec does not
+// show.
 const unusedAnnotation = "rebellions.ai/unused-values"
 
 // reportWarnings repeats the chart's notes, which nobody sees under GitOps.
@@ -28,10 +29,12 @@ func reportWarnings(status *v1beta1.RBLNClusterPolicyStatus, policy *v1beta1.RBL
 	}
 	switch policy.Annotations[config.AdmissionAnnotation] {
 	case "true":
-		setCondition(status, v1beta1.PolicyAgentsConfined, true, "AdmissionPolicyOn", "the chart has the admission policy that confines each agent to its own node")
+		setCondition(status, v1beta1.PolicyAgentsConfined, true, "AdmissionPolicyOn",
+			"the chart has the admission policy that confines each agent to its own node")
 	case "false":
 		setCondition(status, v1beta1.PolicyAgentsConfined, false, "AdmissionPolicyOff",
-			"the admission policy is off (it needs Kubernetes 1.30 or later), so one node's agent can write the ResourceSlices and the RBLNNode status of any other")
+			"the admission policy is off (it needs Kubernetes 1.30 or later), "+
+				"so one node's agent can write the ResourceSlices and the RBLNNode status of any other")
 	default:
 		meta.RemoveStatusCondition(&status.Conditions, v1beta1.PolicyAgentsConfined)
 	}
@@ -60,8 +63,9 @@ func unusedSettings(policy *v1beta1.RBLNClusterPolicy) []string {
 	for name, component := range map[string]v1beta1.Component{
 		"devicePlugin": spec.DevicePlugin.Component, "draKubeletPlugin": spec.DRAKubeletPlugin.Component,
 		"containerToolkit": spec.ContainerToolkit.Component, "npuFeatureDiscovery": spec.NPUFeatureDiscovery.Component,
-		"metricsExporter": spec.MetricsExporter.Component, "sandboxDevicePlugin": spec.SandboxDevicePlugin.Component, "vfioManager": spec.VFIOManager.Component,
-		"validator": {ImageSpec: spec.Validator.ImageSpec, Resources: spec.Validator.Resources},
+		"metricsExporter": spec.MetricsExporter.Component, "sandboxDevicePlugin": spec.SandboxDevicePlugin.Component,
+		"vfioManager": spec.VFIOManager.Component,
+		"validator":   {ImageSpec: spec.Validator.ImageSpec, Resources: spec.Validator.Resources},
 	} {
 		note(name+".image", component.ImageSpec != v1beta1.ImageSpec{})
 		note(name+".resources.limits", component.Resources != nil && len(component.Resources.Limits) > 0)
