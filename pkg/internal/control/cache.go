@@ -19,13 +19,15 @@ import (
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
-// cacheOptions confine the cache to what the reconcilers read. Of pods, those are the operator's own on the nodes.
+// cacheOptions confine the cache to what the reconcilers read. The only cached pods are the operator's own pods on the
+// nodes.
 func cacheOptions(namespace string) (cache.Options, error) {
 	components, err := labels.NewRequirement(rbln.ComponentLabel, selection.In,
 		[]string{rbln.Agent, rbln.Driver, rbln.SMD, rbln.Reboot})
 	if err != nil {
 		return cache.Options{}, fmt.Errorf("select the operator's pods: %w", err)
 	}
+	named := func(name string) fields.Selector { return fields.OneTermEqualSelector("metadata.name", name) }
 	ours := func() map[string]cache.Config { return map[string]cache.Config{namespace: {}} }
 	return cache.Options{
 		DefaultTransform: cache.TransformStripManagedFields(),
@@ -34,8 +36,8 @@ func cacheOptions(namespace string) (cache.Options, error) {
 			&corev1.Node{}:       {Transform: nodes.Trim},
 			&v1alpha1.RBLNNode{}: {Transform: nodes.Trim},
 			&corev1.Pod{}:        {Namespaces: ours(), Label: labels.NewSelector().Add(*components), Transform: nodes.Trim},
-			&corev1.ConfigMap{}:  {Namespaces: ours(), Field: fields.OneTermEqualSelector("metadata.name", kube.RecordName)},
-			&corev1.Service{}:    {Namespaces: ours(), Field: fields.OneTermEqualSelector("metadata.name", config.MetricsService)},
+			&corev1.ConfigMap{}:  {Namespaces: ours(), Field: named(kube.RecordName)},
+			&corev1.Service{}:    {Namespaces: ours(), Field: named(config.MetricsService)},
 			&appsv1.DaemonSet{}:  {Namespaces: ours()},
 		},
 	}, nil

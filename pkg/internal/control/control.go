@@ -43,7 +43,7 @@ type Options struct {
 	Admission *net.TCPListener
 	// Registries carries the check for driver images. Nil turns the check off.
 	Registries http.RoundTripper
-	// HandBack readies the cluster for a rollback to the vendor's release, instead of running it.
+	// HandBack readies the cluster for a rollback to the vendor's release. No reconciler runs then.
 	HandBack bool
 }
 
@@ -61,7 +61,7 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 		Client: client.Options{FieldOwner: kube.FieldOwner},
 		// The names are unique in a manager, but a test process starts several.
 		Controller:                    ctrlconfig.Controller{SkipNameValidation: ptr.To(true)},
-		Metrics:                       metricsserver.Options{BindAddress: "0"}, // package metrics has the server
+		Metrics:                       metricsserver.Options{BindAddress: "0"}, // Package metrics has the server.
 		HealthProbeBindAddress:        options.ProbeAddress,
 		LeaderElection:                true,
 		LeaderElectionID:              kube.LeaseName,
@@ -77,7 +77,7 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 		return fmt.Errorf("create discovery client: %w", err)
 	}
 	watcher := kube.NewWatcher(apis.RESTClient())
-	// Before any reconciler runs, so that none takes "not asked yet" for "no DRA".
+	// Ask before any reconciler runs, or a reconciler could take "not asked yet" for "no DRA".
 	if err := watcher.Refresh(ctx); err != nil {
 		return err
 	}
@@ -89,7 +89,9 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 	collectors := []prometheus.Collector{fleet}
 	var webhooks *admission.Admission
 	if options.Admission != nil && !options.HandBack {
-		if webhooks, err = admission.Register(ctx, mgr, watcher, admission.Options{Namespace: options.Install.Namespace, Listener: options.Admission}); err != nil {
+		admissionOptions := admission.Options{Namespace: options.Install.Namespace, Listener: options.Admission}
+		webhooks, err = admission.Register(ctx, mgr, watcher, admissionOptions)
+		if err != nil {
 			return fmt.Errorf("set up admission: %w", err)
 		}
 		collectors = append(collectors, webhooks.Metrics)
@@ -103,7 +105,8 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 		return fmt.Errorf("set up probes: %w", err)
 	}
 	if options.HandBack {
-		// As the leader, so that the last controller has stopped bringing things back.
+		// The hand-back runs as the leader, so that the previous controller has stopped and cannot bring deleted
+		// objects back.
 		if err := mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
 			return takeover.HandBack(ctx, restConfig, options.Install.Namespace)
 		})); err != nil {

@@ -16,14 +16,14 @@ import (
 const (
 	// APILabel asks for an API on one node.
 	APILabel = "rebellions.ai/npu.api"
-	// KeptAnnotation marks a node that got the device plugin only because it could not have DRA,
-	// so that upgrading it changes nothing. It is on the Node, which outlasts the RBLNNode.
+	// KeptAnnotation marks a node that got the device plugin only because it could not have DRA, so that an upgrade of
+	// Kubernetes does not change the node's API. The annotation is on the Node, which outlasts the RBLNNode.
 	KeptAnnotation = "rebellions.ai/npu.kept-api"
 
 	noDRA = "the cluster does not serve resource.k8s.io/v1"
 )
 
-// Choice is an API and the reason for it. The zero value means that there is none yet.
+// Choice is an API and the reason for it. The zero value means that no choice can be made yet.
 type Choice struct {
 	API    v1alpha1.API
 	Reason string
@@ -44,7 +44,7 @@ type Rules struct {
 	Recorded     Choice
 }
 
-// Asked returns what the two enabled values ask for, whether or not the cluster can do it.
+// Asked returns what devicePlugin.enabled and draKubeletPlugin.enabled ask for, whether or not the cluster can do it.
 func (r Rules) Asked() Choice {
 	plugin, dra := r.Spec.DevicePlugin.Enabled, r.Spec.DRAKubeletPlugin.Enabled
 	switch {
@@ -59,7 +59,8 @@ func (r Rules) Asked() Choice {
 	case dra != nil:
 		return Choice{API: v1alpha1.APIDevicePlugin, Reason: "draKubeletPlugin.enabled is false"}
 	case r.Spec.DevicePlugin.ImageSpec != v1beta1.ImageSpec{}:
-		// The chart never renders it, so this was written for the vendor's CRD, where enabled defaults to true.
+		// The chart never renders an image here, so the policy was written for the vendor's CRD, where enabled defaults
+		// to true.
 		return Choice{API: v1alpha1.APIDevicePlugin, Reason: "the policy names the vendor's device plugin image"}
 	default:
 		return Choice{}
@@ -96,7 +97,7 @@ func (r Rules) choose(node *corev1.Node, current v1alpha1.API) Choice {
 	if oldKubelet(node) {
 		obstacle = "its kubelet is older than 1.34"
 		if current == v1alpha1.APIDRA {
-			current = "" // it cannot keep that
+			current = "" // An old kubelet cannot keep DRA.
 		}
 	} else if !r.Capabilities.DRA {
 		obstacle = noDRA
@@ -123,7 +124,8 @@ func (r Rules) choose(node *corev1.Node, current v1alpha1.API) Choice {
 	return unmet(choice.API, problem)
 }
 
-// unlabelled applies the values and then the record. An obstacle says why the node cannot have DRA.
+// unlabelled chooses the API of a node without APILabel: first from the enabled values, then from the recorded choice.
+// obstacle, if set, says why the node cannot have DRA.
 func (r Rules) unlabelled(node *corev1.Node, current v1alpha1.API, obstacle string) Choice {
 	wanted := r.Asked()
 	asked := wanted.API != ""
@@ -146,7 +148,8 @@ func (r Rules) unlabelled(node *corev1.Node, current v1alpha1.API, obstacle stri
 	case obstacle != "":
 		return Choice{API: v1alpha1.APIDevicePlugin, Reason: obstacle}
 	case !asked && kept(node):
-		return Choice{API: v1alpha1.APIDevicePlugin, Reason: "kept from before the node could use DRA; to move it, label it " + APILabel + "=dra"}
+		reason := "kept from before the node could use DRA; to move it, label it " + APILabel + "=dra"
+		return Choice{API: v1alpha1.APIDevicePlugin, Reason: reason}
 	default:
 		return wanted
 	}
@@ -154,8 +157,10 @@ func (r Rules) unlabelled(node *corev1.Node, current v1alpha1.API, obstacle stri
 
 // Kept returns the value of KeptAnnotation for a node that is given api. Empty means none.
 func (r Rules) Kept(node *corev1.Node, api v1alpha1.API) string {
-	forced := api == v1alpha1.APIDevicePlugin && r.Recorded.API == v1alpha1.APIDRA && (oldKubelet(node) || !r.Capabilities.DRA)
-	if forced || kept(node) && api != v1alpha1.APIDRA {
+	cannotHaveDRA := oldKubelet(node) || !r.Capabilities.DRA
+	forced := api == v1alpha1.APIDevicePlugin && r.Recorded.API == v1alpha1.APIDRA && cannotHaveDRA
+	stillKept := kept(node) && api != v1alpha1.APIDRA
+	if forced || stillKept {
 		return string(v1alpha1.APIDevicePlugin)
 	}
 	return ""
@@ -165,7 +170,8 @@ func kept(node *corev1.Node) bool {
 	return node.Annotations[KeptAnnotation] == string(v1alpha1.APIDevicePlugin)
 }
 
-// oldKubelet has to go by the version, since a kubelet tells nothing else about its DRA support.
+// oldKubelet reports whether a node's kubelet is too old for DRA. It has to go by the version, since a kubelet tells
+// nothing else about its DRA support.
 func oldKubelet(node *corev1.Node) bool {
 	kubelet, err := version.ParseGeneric(node.Status.NodeInfo.KubeletVersion)
 	return err == nil && kubelet.LessThan(version.MajorMinor(1, 34))

@@ -11,8 +11,10 @@ import (
 
 // FirstChoice returns the API for a cluster that has no recorded choice, from what its nodes already use.
 func (r Rules) FirstChoice(nodes []corev1.Node, rblnNodes []v1alpha1.RBLNNode) Choice {
-	// Dropping the value that the cluster was installed with then moves no node.
-	if asked := r.Asked(); asked.API == v1alpha1.APIDevicePlugin || asked.API == v1alpha1.APIDRA && r.Capabilities.DRA {
+	// Record what the enabled values ask for, so that unsetting those values later moves no node.
+	asked := r.Asked()
+	getsDRA := asked.API == v1alpha1.APIDRA && r.Capabilities.DRA
+	if asked.API == v1alpha1.APIDevicePlugin || getsDRA {
 		return Choice{API: asked.API, Reason: "the enabled values asked for it at the time"}
 	}
 	if !r.Capabilities.DRA {
@@ -21,7 +23,8 @@ func (r Rules) FirstChoice(nodes []corev1.Node, rblnNodes []v1alpha1.RBLNNode) C
 
 	given := make(map[string]v1alpha1.API, len(rblnNodes))
 	for i := range rblnNodes {
-		if rblnNodes[i].Spec.Workload != v1alpha1.WorkloadVMPassthrough { // the sandbox plugin says nothing about containers
+		// The API of a VM node says nothing about containers.
+		if rblnNodes[i].Spec.Workload != v1alpha1.WorkloadVMPassthrough {
 			given[rblnNodes[i].Name] = rblnNodes[i].Spec.API
 		}
 	}
@@ -30,14 +33,18 @@ func (r Rules) FirstChoice(nodes []corev1.Node, rblnNodes []v1alpha1.RBLNNode) C
 	for i := range nodes {
 		switch node := &nodes[i]; {
 		case node.Labels[APILabel] != "" || kept(node):
-			// An exception says nothing about the rest, and its device plugin may be ours.
+			// A node that is an exception says nothing about the other nodes, and its device plugin may be our own.
 		case serves(given[node.Name]):
 			following[given[node.Name]]++
-		case advertises(node) && (serving == "" || node.Name < serving):
-			serving = node.Name
+		case advertises(node):
+			// The reason names the first such node by name, whatever the order of the list.
+			if serving == "" || node.Name < serving {
+				serving = node.Name
+			}
 		}
 	}
-	const restored = "the nodes already used it" // so the record was lost
+	// Nodes have an API without a record only if the record was lost.
+	const restored = "the nodes already used it"
 	switch {
 	case following[v1alpha1.APIDRA] > following[v1alpha1.APIDevicePlugin]:
 		return Choice{API: v1alpha1.APIDRA, Reason: restored}
@@ -50,7 +57,8 @@ func (r Rules) FirstChoice(nodes []corev1.Node, rblnNodes []v1alpha1.RBLNNode) C
 	}
 }
 
-// advertises goes by capacity too, which counts unhealthy devices. A name that lingers at 0 is not served.
+// advertises reports whether a device plugin serves NPUs on a node. It reads the capacity too, which counts unhealthy
+// devices. A resource that lingers at 0 is not served.
 func advertises(node *corev1.Node) bool {
 	capacity, allocatable := node.Status.Capacity[rbln.Resource], node.Status.Allocatable[rbln.Resource]
 	return !capacity.IsZero() || !allocatable.IsZero()

@@ -26,12 +26,12 @@ const (
 const (
 	// SkipLabel takes our pods off a node if it is "true".
 	SkipLabel = rbln.DeployPrefix + "skip"
-	// AgentLabel is "true" on the NPU nodes that have the agent, and keeps it there whatever else
-	// changes. The controller removes it once the node is withdrawn.
+	// AgentLabel is "true" on the NPU nodes that have the agent, and keeps the agent there whatever else changes. The
+	// controller removes the label once the node is withdrawn.
 	AgentLabel = rbln.Prefix + "npu.agent"
 	// Paused is what the vendor's driver-manager leaves in a deploy label when it is killed.
 	Paused = "paused-for-driver-upgrade"
-	// PreInstalled is in the driver's deploy label where the host has its own.
+	// PreInstalled is the value of the driver's deploy label where the host has its own driver.
 	PreInstalled = "pre-installed"
 )
 

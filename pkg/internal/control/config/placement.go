@@ -21,8 +21,8 @@ const (
 	maxTerms = 256
 )
 
-// AgentComponents returns the pod settings of the vendor's components whose jobs the agent does,
-// weakest first. One that is turned off has none.
+// AgentComponents returns the pod settings of the vendor's components whose jobs the agent does, in rising order of
+// precedence. A component that is turned off is left out.
 func AgentComponents(spec *v1beta1.RBLNClusterPolicySpec) []v1beta1.Component {
 	all := []v1beta1.Component{{ImagePullSecrets: spec.Validator.ImagePullSecrets, Resources: spec.Validator.Resources}}
 	add := func(enabled *bool, component v1beta1.Component) {
@@ -31,9 +31,11 @@ func AgentComponents(spec *v1beta1.RBLNClusterPolicySpec) []v1beta1.Component {
 		}
 	}
 	exporter, discovery := spec.MetricsExporter.Component, spec.NPUFeatureDiscovery.Component
-	exporter.Affinity, discovery.Affinity = nil, nil // they never decided where NPUs are offered
+	// The affinities of the exporter and of feature discovery never decided where NPUs are offered.
+	exporter.Affinity, discovery.Affinity = nil, nil
 	vfio, sandbox := spec.VFIOManager.Component, spec.SandboxDevicePlugin.Component
-	vfio.Affinity, sandbox.Affinity = nil, nil // they would take the agent off the container nodes
+	// The affinities of the VM components would take the agent off the container nodes.
+	vfio.Affinity, sandbox.Affinity = nil, nil
 	add(new(bindsVFIO(spec)), vfio)
 	add(new(HasSandboxPlugin(spec)), sandbox)
 	add(spec.MetricsExporter.Enabled, exporter)
@@ -44,8 +46,8 @@ func AgentComponents(spec *v1beta1.RBLNClusterPolicySpec) []v1beta1.Component {
 	return all
 }
 
-// AgentTolerations returns the tolerations of the agent's pods. The startup taint is among them
-// whoever removes it, since only the agent can make a node's NPUs usable.
+// AgentTolerations returns the tolerations of the agent's pods. The startup taint is tolerated whoever is to remove
+// that taint, since only the agent can make a node's NPUs usable.
 func AgentTolerations(spec *v1beta1.RBLNClusterPolicySpec) []corev1.Toleration {
 	all := slices.Clone(spec.PodDefaults.Tolerations)
 	for _, component := range AgentComponents(spec) {
@@ -62,22 +64,25 @@ func AgentTolerations(spec *v1beta1.RBLNClusterPolicySpec) []corev1.Toleration {
 	)
 }
 
-// AgentScope returns the terms that select the nodes on which the agent is wanted: those that are
-// not skipped, and match agent.nodeSelector and every component's affinity. Each term also has extra.
-// The spec has passed Validate.
+// AgentScope returns the terms that select the nodes on which the agent is wanted. Such a node is not skipped, and
+// matches agent.nodeSelector and every component's affinity. Each term also has the extra requirements. The spec must
+// have passed Validate.
 func AgentScope(spec *v1beta1.RBLNClusterPolicySpec, extra ...corev1.NodeSelectorRequirement) []corev1.NodeSelectorTerm {
-	common := append(slices.Clone(extra), corev1.NodeSelectorRequirement{Key: SkipLabel, Operator: corev1.NodeSelectorOpNotIn, Values: []string{"true"}})
+	notSkipped := corev1.NodeSelectorRequirement{Key: SkipLabel, Operator: corev1.NodeSelectorOpNotIn, Values: []string{"true"}}
+	common := append(slices.Clone(extra), notSkipped)
 	for _, key := range slices.Sorted(maps.Keys(spec.Agent.NodeSelector)) {
-		common = append(common, corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{spec.Agent.NodeSelector[key]}})
+		values := []string{spec.Agent.NodeSelector[key]}
+		common = append(common, corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: values})
 	}
 	terms := []corev1.NodeSelectorTerm{{MatchExpressions: common}}
 	for _, alternatives := range requiredTerms(spec) {
 		var both []corev1.NodeSelectorTerm
 		for _, a := range terms {
 			for _, b := range alternatives {
-				if len(b.MatchExpressions)+len(b.MatchFields) > 0 { // an empty term matches no node
+				if len(b.MatchExpressions)+len(b.MatchFields) > 0 { // An empty term matches no node.
 					both = append(both, corev1.NodeSelectorTerm{
-						MatchExpressions: slices.Concat(a.MatchExpressions, b.MatchExpressions), MatchFields: slices.Concat(a.MatchFields, b.MatchFields),
+						MatchExpressions: slices.Concat(a.MatchExpressions, b.MatchExpressions),
+						MatchFields:      slices.Concat(a.MatchFields, b.MatchFields),
 					})
 				}
 			}
@@ -100,9 +105,13 @@ func requiredTerms(spec *v1beta1.RBLNClusterPolicySpec) (all [][]corev1.NodeSele
 			continue
 		}
 		required := component.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
-		if required != nil && len(required.NodeSelectorTerms) > 0 && !slices.ContainsFunc(all, func(terms []corev1.NodeSelectorTerm) bool {
+		if required == nil || len(required.NodeSelectorTerms) == 0 {
+			continue
+		}
+		isSame := func(terms []corev1.NodeSelectorTerm) bool {
 			return equality.Semantic.DeepEqual(terms, required.NodeSelectorTerms)
-		}) {
+		}
+		if !slices.ContainsFunc(all, isSame) {
 			all = append(all, required.NodeSelectorTerms)
 		}
 	}

@@ -17,7 +17,8 @@ type Install struct {
 	PullSecrets []string
 }
 
-// HostMount adds a host directory to a pod and returns its mount, which is at the same path unless it names one.
+// HostMount adds a host directory to a pod's volumes and returns the mount. The mount is at the host's path unless it
+// sets MountPath.
 func HostMount(pod *corev1.PodSpec, path string, kind corev1.HostPathType, mount corev1.VolumeMount) corev1.VolumeMount {
 	pod.Volumes = append(pod.Volumes, corev1.Volume{
 		Name: mount.Name, VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: path, Type: &kind}},

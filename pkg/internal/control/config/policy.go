@@ -10,7 +10,7 @@ import (
 const AdmissionAnnotation = "rebellions.ai/admission-policy"
 
 // ActivePolicy returns the oldest policy that is not being deleted, or nil. Names break ties,
-// so that every replica picks the same one after every restart.
+// so that every replica picks the same policy after every restart.
 func ActivePolicy(policies []v1beta1.RBLNClusterPolicy) *v1beta1.RBLNClusterPolicy {
 	var active *v1beta1.RBLNClusterPolicy
 	for i := range policies {
@@ -18,9 +18,13 @@ func ActivePolicy(policies []v1beta1.RBLNClusterPolicy) *v1beta1.RBLNClusterPoli
 		if policy.DeletionTimestamp != nil {
 			continue
 		}
-		if active == nil || cmp.Or(policy.CreationTimestamp.Compare(active.CreationTimestamp.Time), cmp.Compare(policy.Name, active.Name)) < 0 {
+		if active == nil || isOlder(policy, active) {
 			active = policy
 		}
 	}
 	return active
+}
+
+func isOlder(a, b *v1beta1.RBLNClusterPolicy) bool {
+	return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name)) < 0
 }

@@ -8,10 +8,11 @@ import (
 
 // What package upgrade writes on a Node, and others read.
 const (
-	// UpgradePrefix begins its labels and annotations.
+	// UpgradePrefix begins the names of an upgrade's labels and annotations.
 	UpgradePrefix = rbln.Prefix + "npu-driver-upgrade"
-	// UpgradeTaint is the key of the NoSchedule taint that keeps new pods off the node. A cordon would not do:
-	// an administrator's cordon of a cordoned node leaves no trace, so we could lift theirs.
+	// UpgradeTaint is the key of the NoSchedule taint that keeps new pods off the node. A cordon would not do: if an
+	// administrator cordons a node that is already cordoned, that leaves no trace, so the upgrade could lift the
+	// administrator's cordon.
 	UpgradeTaint = UpgradePrefix
 	// UpgradeStateLabel has the vendor's name and values.
 	UpgradeStateLabel = UpgradePrefix + "-state"

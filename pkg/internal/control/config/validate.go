@@ -29,7 +29,8 @@ func ManagesEnv(name string) bool { return slices.Contains(managedEnv, name) }
 // Validate checks what the CRD's schema cannot. No reconciler acts on a spec that it refuses.
 func Validate(spec *v1beta1.RBLNClusterPolicySpec) error {
 	if ptr.Deref(spec.DevicePlugin.Enabled, false) && ptr.Deref(spec.DRAKubeletPlugin.Enabled, false) {
-		return errors.New("devicePlugin.enabled and draKubeletPlugin.enabled are both true, but a node has one API: unset one, and label the nodes that differ with " + APILabel)
+		return errors.New("devicePlugin.enabled and draKubeletPlugin.enabled are both true, but a node has one API: " +
+			"unset one, and label the nodes that differ with " + APILabel)
 	}
 	if endpoint := strings.TrimSpace(spec.DevicePlugin.OTLPEndpoint); endpoint != "" {
 		if _, err := rbln.CollectorURL(endpoint); err != nil {
@@ -39,7 +40,8 @@ func Validate(spec *v1beta1.RBLNClusterPolicySpec) error {
 	seen := map[string]bool{}
 	for _, variable := range spec.Agent.Env {
 		if ManagesEnv(variable.Name) {
-			return fmt.Errorf("agent.env sets %s, which the controller manages: remove it, and use the chart's value for that setting", variable.Name)
+			return fmt.Errorf("agent.env sets %s, which the controller manages: "+
+				"remove it, and use the chart's value for that setting", variable.Name)
 		}
 		if seen[variable.Name] {
 			return fmt.Errorf("agent.env sets %s twice: remove one", variable.Name)
@@ -47,18 +49,23 @@ func Validate(spec *v1beta1.RBLNClusterPolicySpec) error {
 		seen[variable.Name] = true
 	}
 	if text := strings.TrimSpace(spec.ContainerToolkit.RefreshInterval); text != "" {
-		if interval, err := time.ParseDuration(text); err != nil || interval != 0 && interval < 100*time.Millisecond {
+		interval, err := time.ParseDuration(text)
+		tooShort := interval != 0 && interval < 100*time.Millisecond
+		if err != nil || tooShort {
 			return fmt.Errorf("containerToolkit.refreshInterval must be 0s, or a duration of 100ms or more such as 5s, not %q", text)
 		}
 	}
-	return cmp.Or(validateWorkload(spec), validateStrategy(ptr.Deref(spec.Agent.UpdateStrategy, appsv1.DaemonSetUpdateStrategy{})), validateScope(spec))
+	strategy := ptr.Deref(spec.Agent.UpdateStrategy, appsv1.DaemonSetUpdateStrategy{})
+	return cmp.Or(validateWorkload(spec), validateStrategy(strategy), validateScope(spec))
 }
 
 func validateStrategy(strategy appsv1.DaemonSetUpdateStrategy) error {
-	if kind := strategy.Type; kind != "" && kind != appsv1.RollingUpdateDaemonSetStrategyType && kind != appsv1.OnDeleteDaemonSetStrategyType {
+	kind := strategy.Type
+	if kind != "" && kind != appsv1.RollingUpdateDaemonSetStrategyType && kind != appsv1.OnDeleteDaemonSetStrategyType {
 		return fmt.Errorf("agent.updateStrategy.type must be RollingUpdate or OnDelete, not %q", kind)
 	}
-	if rolling := strategy.RollingUpdate; rolling != nil && rolling.MaxSurge != nil && strings.TrimSuffix(rolling.MaxSurge.String(), "%") != "0" {
+	rolling := strategy.RollingUpdate
+	if rolling != nil && rolling.MaxSurge != nil && strings.TrimSuffix(rolling.MaxSurge.String(), "%") != "0" {
 		return errors.New("agent.updateStrategy.rollingUpdate.maxSurge must be 0: two agents on a node could hand out an NPU twice")
 	}
 	return nil

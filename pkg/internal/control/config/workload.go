@@ -14,7 +14,8 @@ import (
 // WorkloadLabel overrides the policy's workloadType on one node.
 const WorkloadLabel = "rebellions.ai/npu.workload.config"
 
-// The CRD makes enabled true in a block that is there, so nil means that the whole block is left out.
+// bindsVFIO says whether vfioManager is enabled. The CRD defaults enabled to true in a block that is present, so nil
+// means that the whole block is left out.
 func bindsVFIO(spec *v1beta1.RBLNClusterPolicySpec) bool {
 	return ptr.Deref(spec.VFIOManager.Enabled, false)
 }
@@ -41,7 +42,8 @@ func (r Rules) Workload(node *corev1.Node) v1alpha1.Workload {
 	}
 }
 
-// KeepBinding says whether a node's agent must leave its NPUs bound as they are, given what it was told before.
+// KeepBinding says whether a node's agent must leave its NPUs bound as they are. before is the value in the node's
+// current spec.
 func (r Rules) KeepBinding(node *corev1.Node, before bool) bool {
 	switch {
 	case !Deployed(node, "vfio-manager"):
@@ -49,7 +51,8 @@ func (r Rules) KeepBinding(node *corev1.Node, before bool) bool {
 	case bindsVFIO(r.Spec):
 		return false
 	default:
-		// One edit can end both the workload and vfioManager, and what the agent bound must still come back.
+		// One edit can end both the workload and vfioManager, and the agent must still return the NPUs that it bound to
+		// VFIO.
 		return before || r.Workload(node) == v1alpha1.WorkloadVMPassthrough
 	}
 }
@@ -91,7 +94,8 @@ func validateWorkload(spec *v1beta1.RBLNClusterPolicySpec) error {
 	case !bindsVFIO(spec):
 		return errors.New("workloadType vm-passthrough needs vfioManager.enabled=true")
 	case !HasSandboxPlugin(spec) && asked != "" && asked != v1alpha1.APIDRA:
-		return errors.New("workloadType vm-passthrough needs sandboxDevicePlugin.enabled=true, or DRA: set draKubeletPlugin.enabled=true and unset devicePlugin.enabled")
+		return errors.New("workloadType vm-passthrough needs sandboxDevicePlugin.enabled=true, or DRA: " +
+			"set draKubeletPlugin.enabled=true and unset devicePlugin.enabled")
 	default:
 		return nil
 	}

@@ -20,7 +20,8 @@ import (
 	"rbln-npu-operator/chart"
 )
 
-// fieldManager is the vendor's, so that fields which only its CRDs had are dropped.
+// fieldManager is the name under which the vendor applies its CRDs. Using the same name drops the fields that only the
+// vendor's CRDs had.
 const fieldManager = "rbln-npu-operator-crd"
 
 // Apply applies the chart's CRDs over whatever others have set, and waits until they are served.

@@ -87,7 +87,8 @@ func pluginResources(ctx context.Context, reader client.Reader, name string) (fu
 	return func(resource string) bool {
 		_, listed := node.Status.Capacity[corev1.ResourceName(resource)]
 		unreported := len(node.Status.Capacity) == 0
-		return rbln.HasPrefix(resource) && (listed || unreported)
+		mayBeServed := listed || unreported
+		return rbln.HasPrefix(resource) && mayBeServed
 	}, nil
 }
 

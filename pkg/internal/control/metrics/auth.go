@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	// trustFor is how long a token is served without another review, and so how long a revoked one lasts.
+	// trustFor is how long a token is served without another review, and so how long a revoked token still works.
 	trustFor  = time.Minute
 	maxTokens = 256
 	// These limit the reviews of tokens that have not been admitted before.
@@ -27,21 +27,21 @@ const (
 	reviewTimeout                 = 10 * time.Second
 )
 
-// authFilter admits the bearers of tokens that may get /metrics. controller-runtime has a filter for
-// this, which links in k8s.io/apiserver and CEL, and passes every unknown token on to the API server.
+// authFilter admits the bearers of tokens that may get /metrics. controller-runtime's filter is not used, because that
+// filter links in k8s.io/apiserver and CEL, and passes every unknown token on to the API server.
 type authFilter struct {
 	cluster kubernetes.Interface
 	clock   clock.PassiveClock
 	logger  logr.Logger
 	// admitted holds the time of the last review, by the token's hash.
-	admitted  *lru.Cache
-	strangers flowcontrol.PassiveRateLimiter
+	admitted      *lru.Cache
+	unknownTokens flowcontrol.PassiveRateLimiter
 }
 
 func newAuthFilter(cluster kubernetes.Interface, now clock.PassiveClock, logger logr.Logger) *authFilter {
 	return &authFilter{
 		cluster: cluster, clock: now, logger: logger, admitted: lru.New(maxTokens),
-		strangers: flowcontrol.NewTokenBucketPassiveRateLimiterWithClock(reviewsPerSecond, reviewBurst, now),
+		unknownTokens: flowcontrol.NewTokenBucketPassiveRateLimiterWithClock(reviewsPerSecond, reviewBurst, now),
 	}
 }
 
@@ -52,9 +52,9 @@ var refusals = map[int]string{
 	http.StatusServiceUnavailable: "the API server did not review the token: see the controller's log",
 }
 
-func (g *authFilter) protect(next http.Handler) http.Handler {
+func (f *authFilter) protect(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		status := g.authorize(r)
+		status := f.authorize(r)
 		if status == http.StatusOK {
 			next.ServeHTTP(w, r)
 			return
@@ -67,37 +67,37 @@ func (g *authFilter) protect(next http.Handler) http.Handler {
 }
 
 // authorize returns the HTTP status that a request deserves.
-func (g *authFilter) authorize(r *http.Request) int {
+func (f *authFilter) authorize(r *http.Request) int {
 	words := strings.Fields(r.Header.Get("Authorization"))
 	if len(words) != 2 || !strings.EqualFold(words[0], "Bearer") {
 		return http.StatusUnauthorized
 	}
 	key := sha256.Sum256([]byte(words[1]))
-	reviewed, known := g.admitted.Get(key)
-	if known && g.clock.Since(reviewed.(time.Time)) < trustFor {
+	reviewed, known := f.admitted.Get(key)
+	if known && f.clock.Since(reviewed.(time.Time)) < trustFor {
 		return http.StatusOK
 	}
 	// A known scraper skips the limit, so that bad tokens cannot lock it out.
-	if !known && !g.strangers.TryAccept() {
+	if !known && !f.unknownTokens.TryAccept() {
 		return http.StatusTooManyRequests
 	}
-	status, err := g.review(r.Context(), words[1])
+	status, err := f.review(r.Context(), words[1])
 	switch {
 	case err != nil:
-		g.logger.Error(err, "Cannot review a scraper")
+		f.logger.Error(err, "Cannot review a scraper")
 		return http.StatusServiceUnavailable
 	case status == http.StatusOK:
-		g.admitted.Add(key, g.clock.Now())
+		f.admitted.Add(key, f.clock.Now())
 	default:
-		g.admitted.Remove(key)
+		f.admitted.Remove(key)
 	}
 	return status
 }
 
-func (g *authFilter) review(ctx context.Context, token string) (status int, err error) {
+func (f *authFilter) review(ctx context.Context, token string) (status int, err error) {
 	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
 	defer cancel()
-	identity, err := g.cluster.AuthenticationV1().TokenReviews().Create(ctx,
+	identity, err := f.cluster.AuthenticationV1().TokenReviews().Create(ctx,
 		&authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}, metav1.CreateOptions{})
 	if err != nil {
 		return 0, fmt.Errorf("create TokenReview: %w", err)
@@ -113,7 +113,8 @@ func (g *authFilter) review(ctx context.Context, token string) (status int, err 
 	for key, values := range user.Extra {
 		question.Extra[key] = authorizationv1.ExtraValue(values)
 	}
-	access, err := g.cluster.AuthorizationV1().SubjectAccessReviews().Create(ctx, &authorizationv1.SubjectAccessReview{Spec: question}, metav1.CreateOptions{})
+	access, err := f.cluster.AuthorizationV1().SubjectAccessReviews().Create(ctx,
+		&authorizationv1.SubjectAccessReview{Spec: question}, metav1.CreateOptions{})
 	if err != nil {
 		return 0, fmt.Errorf("create SubjectAccessReview for %s: %w", user.Username, err)
 	}

@@ -1,4 +1,4 @@
-// Package metrics holds the controller's figures, and serves them to those whom the cluster allows.
+// Package metrics holds the controller's metrics, and serves them to the scrapers that the cluster authorizes.
 package metrics
 
 import (
@@ -43,7 +43,7 @@ type Driver struct {
 
 // Nodes counts the nodes that are to get their driver from the operator.
 type Nodes struct {
-	// Uncovered have no RBLNDriver.
+	// Uncovered counts the nodes that have no RBLNDriver.
 	Uncovered int
 	// Upgrades counts by the value of the upgrade state's label, which may be empty.
 	Upgrades map[string]int
@@ -56,32 +56,37 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 }
 
 var (
-	policyStatus  = describe("clusterpolicy_reconcile_status", "The active RBLNClusterPolicy: 0 ready, 1 not ready, 2 missing, refused or not applied.")
-	driverStatus  = describe("driver_reconcile_status", "An RBLNDriver: 0 ready, 1 not ready, 2 refused or not applied.", "name")
-	passes        = describe("reconcile_total", "Passes over the policy or a driver.", "controller")
-	failedPasses  = describe("reconcile_failed_total", "Passes that ended not ready.", "controller")
-	npuNodes      = describe("npu_nodes", "NPU nodes.", "workload")
-	coverage      = describe("workload_coverage_state", "0 no nodes, 1 ready, 2 progressing, 3 no API offers the NPUs.", "workload")
-	poolRatio     = describe("driver_pool_ready_ratio", "The share of a pool's nodes that are ready, or 0 if it has none.", "driver", "pool")
+	policyStatus = describe("clusterpolicy_reconcile_status",
+		"The active RBLNClusterPolicy: 0 ready, 1 not ready, 2 missing, refused or not applied.")
+	driverStatus = describe("driver_reconcile_status", "An RBLNDriver: 0 ready, 1 not ready, 2 refused or not applied.", "name")
+	passes       = describe("reconcile_total", "Passes over the policy or a driver.", "controller")
+	failedPasses = describe("reconcile_failed_total", "Passes that ended not ready.", "controller")
+	npuNodes     = describe("npu_nodes", "NPU nodes.", "workload")
+	coverage     = describe("workload_coverage_state", "0 no nodes, 1 ready, 2 progressing, 3 no API offers the NPUs.", "workload")
+	poolRatio    = describe("driver_pool_ready_ratio",
+		"The share of a pool's nodes that are ready, or 0 if it has none.", "driver", "pool")
 	ownedNodes    = describe("driver_owned_nodes", "Nodes that an RBLNDriver owns.", "driver")
 	disputed      = describe("driver_selector_conflict_nodes", "Nodes on which an RBLNDriver's selector ties with another's.", "driver")
 	uncovered     = describe("driver_uncovered_nodes", "Nodes that need a driver and have no RBLNDriver.")
 	upgradeNodes  = describe("driver_upgrade_nodes", "Nodes in each state of a driver upgrade.", "state")
 	evictionPause = describe("eviction_paused", "1 while so many NPUs are dead at once that no pod is evicted from them.")
 
-	coverageScale = map[v1beta1.WorkloadState]int{v1beta1.WorkloadEmpty: 0, v1beta1.WorkloadReady: 1, v1beta1.WorkloadProgressing: 2, v1beta1.WorkloadUncovered: 3}
+	coverageScale = map[v1beta1.WorkloadState]int{
+		v1beta1.WorkloadEmpty: 0, v1beta1.WorkloadReady: 1, v1beta1.WorkloadProgressing: 2, v1beta1.WorkloadUncovered: 3,
+	}
 )
 
 type passCount struct{ all, failed int }
 
 func (c *passCount) add(outcome Outcome) {
-	if c.all++; outcome != Ready {
+	c.all++
+	if outcome != Ready {
 		c.failed++
 	}
 }
 
-// Fleet is a prometheus.Collector of what the reconcilers last found. They run only on the leader,
-// so a standby has no series. A scrape's cost does not depend on the number of nodes.
+// Fleet is a prometheus.Collector of what the reconcilers last found. The reconcilers run only on the leader, so a
+// standby has no series. A scrape's cost does not depend on the number of nodes.
 type Fleet struct {
 	upgradeStates []string
 
@@ -99,7 +104,7 @@ func NewFleet(upgradeStates []string) *Fleet {
 	return &Fleet{upgradeStates: upgradeStates, drivers: map[string]Driver{}, nodes: func() Nodes { return Nodes{} }}
 }
 
-// PolicyPass records a pass over the policies. It has no workloads if there is no policy.
+// PolicyPass records a pass over the policies. workloads is empty if there is no policy.
 func (f *Fleet) PolicyPass(outcome Outcome, workloads []v1beta1.WorkloadStatus) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -142,7 +147,10 @@ func (f *Fleet) CountNodesWith(count func() Nodes) {
 
 // Describe implements prometheus.Collector.
 func (*Fleet) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{policyStatus, driverStatus, passes, failedPasses, npuNodes, coverage, poolRatio, ownedNodes, disputed, uncovered, upgradeNodes, evictionPause} {
+	for _, desc := range []*prometheus.Desc{
+		policyStatus, driverStatus, passes, failedPasses, npuNodes, coverage,
+		poolRatio, ownedNodes, disputed, uncovered, upgradeNodes, evictionPause,
+	} {
 		out <- desc
 	}
 }
@@ -172,7 +180,7 @@ func (f *Fleet) Collect(out chan<- prometheus.Metric) {
 		}
 	}
 	if len(f.workloads) == 0 {
-		return // without a policy nobody follows the nodes
+		return // Without a policy, no reconciler follows the nodes.
 	}
 	for _, workload := range f.workloads {
 		gauge(npuNodes, float64(workload.NodeCount), string(workload.Type))

@@ -29,8 +29,8 @@ const (
 	idleTimeout = 3 * time.Minute
 )
 
-// Serve has a manager serve the collectors' figures and controller-runtime's own over HTTPS, leader or not.
-// The certificate is self-signed and never leaves memory.
+// Serve makes every replica serve the collectors' metrics, and controller-runtime's own, over HTTPS. The certificate is
+// self-signed and never leaves memory.
 func Serve(mgr manager.Manager, listener net.Listener, collectors ...prometheus.Collector) error {
 	clientset, err := kubernetes.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
 	if err != nil {
@@ -44,19 +44,23 @@ func Serve(mgr manager.Manager, listener net.Listener, collectors ...prometheus.
 	if err != nil {
 		return fmt.Errorf("load the certificate for metrics: %w", err)
 	}
-	// The runtime's registry belongs to the process, which in tests has several fleets.
+	// controller-runtime's registry is global to the process, and a test process has several Fleets. So the collectors
+	// get a registry of their own.
 	own := prometheus.NewRegistry()
 	own.MustRegister(collectors...)
-	figures := promhttp.HandlerFor(prometheus.Gatherers{own, runtimemetrics.Registry}, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes})
+	handler := promhttp.HandlerFor(prometheus.Gatherers{own, runtimemetrics.Registry},
+		promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes})
 	logger := mgr.GetLogger().WithName("metrics")
 	mux := http.NewServeMux()
-	mux.Handle("GET "+path, newAuthFilter(clientset, clock.RealClock{}, logger).protect(figures))
+	mux.Handle("GET "+path, newAuthFilter(clientset, clock.RealClock{}, logger).protect(handler))
 	return mgr.Add(&manager.Server{
 		Name:     "metrics",
 		Listener: tls.NewListener(listener, &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}),
 		Server: &http.Server{
-			Handler: mux, MaxHeaderBytes: maxHeaderBytes, ReadTimeout: requestTimeout, WriteTimeout: requestTimeout, IdleTimeout: idleTimeout,
-			ErrorLog: slog.NewLogLogger(logr.ToSlogHandler(logger), slog.LevelDebug), // every port scan fails a handshake
+			Handler: mux, MaxHeaderBytes: maxHeaderBytes,
+			ReadTimeout: requestTimeout, WriteTimeout: requestTimeout, IdleTimeout: idleTimeout,
+			// The server's errors are logged at the debug level, because every port scan fails a handshake.
+			ErrorLog: slog.NewLogLogger(logr.ToSlogHandler(logger), slog.LevelDebug),
 		},
 		ShutdownTimeout: new(time.Second),
 	})

@@ -12,8 +12,8 @@ import (
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
-// components are the vendor's names, in its deploy labels, of the parts of the agent, each with the
-// one workload that has it. Both have a part that names none.
+// components maps the parts of the agent, by the vendor's names in the deploy labels, to the workload that has each
+// part. An empty workload means that both workloads have the part.
 var components = map[string]v1alpha1.Workload{
 	"dra-kubelet-plugin":    "",
 	"device-plugin":         v1alpha1.WorkloadContainer,
@@ -25,17 +25,21 @@ var components = map[string]v1alpha1.Workload{
 	"sandbox-device-plugin": v1alpha1.WorkloadVMPassthrough,
 }
 
-// deploy applies the deploy labels and the agent's scope to a node's labels and spec. It reports
-// whether the node is to be without an RBLNNode, because the agent is neither wanted nor needed.
-// rblnNode is empty if the node has no RBLNNode.
-func deploy(policy *v1beta1.RBLNClusterPolicySpec, node *corev1.Node, rblnNode *v1alpha1.RBLNNode, found presence, labels map[string]string, spec *v1alpha1.RBLNNodeSpec) (left bool) {
+// applyDeployLabels applies the deploy labels and the agent's scope to a node's labels and spec. It reports whether the
+// node is to be without an RBLNNode, because the agent is neither wanted nor needed. rblnNode is empty if the node has
+// no RBLNNode.
+func applyDeployLabels(
+	policy *v1beta1.RBLNClusterPolicySpec, node *corev1.Node, rblnNode *v1alpha1.RBLNNode,
+	found presence, labels map[string]string, spec *v1alpha1.RBLNNodeSpec,
+) (left bool) {
 	wanted := config.InScope(policy, node)
 	workload := config.Rules{Spec: policy}.Workload(node)
 	for component, only := range components {
-		// Any other value is the user's.
 		key := rbln.DeployPrefix + component
+		// Only these values are an operator's. Any other value is the user's, and stays.
 		if have, set := node.Labels[key]; !set || have == "true" || have == config.Paused {
-			labels[key] = trueIf(found == present && wanted && (only == "" || only == workload))
+			fitsWorkload := only == "" || only == workload
+			labels[key] = trueIf(found == present && wanted && fitsWorkload)
 		}
 	}
 	labels[rbln.DeployPrefix+"rbln-daemon"] = ""
@@ -56,14 +60,17 @@ func deploy(policy *v1beta1.RBLNClusterPolicySpec, node *corev1.Node, rblnNode *
 	kube.SyncWithdrawal(spec, v1alpha1.WithdrawalOutOfScope, !wanted)
 
 	agentSeen := node.Labels[config.AgentLabel] == "true" || rblnNode.Status.NPUs > 0
-	hasAgent := (rblnNode.UID != "" && agentSeen) || len(rblnNode.Status.Holders) > 0
-	stays := wanted || hasAgent && !withdrawn(rblnNode)
+	agentStarted := rblnNode.UID != "" && agentSeen
+	hasAgent := agentStarted || len(rblnNode.Status.Holders) > 0
+	stillNeeded := hasAgent && !withdrawn(rblnNode)
+	stays := wanted || stillNeeded
 	labels[config.AgentLabel] = trueIf(found == present && stays)
 	return !stays
 }
 
 func withdrawn(rblnNode *v1alpha1.RBLNNode) bool {
-	return rblnNode.Spec.Withdrawal != "" && rblnNode.Status.ObservedGeneration == rblnNode.Generation && len(rblnNode.Status.Holders) == 0 &&
+	return rblnNode.Spec.Withdrawal != "" && rblnNode.Status.ObservedGeneration == rblnNode.Generation &&
+		len(rblnNode.Status.Holders) == 0 &&
 		meta.IsStatusConditionTrue(rblnNode.Status.Conditions, v1alpha1.NodeWithdrawn)
 }
 

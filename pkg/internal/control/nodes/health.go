@@ -20,19 +20,20 @@ import (
 const (
 	// maxOutOfService is the schema's limit on spec.outOfService, in characters.
 	maxOutOfService = 4096
-	// tooLongEntry names no device, so the agent shows it in Degraded, which outlasts an Event.
+	// tooLongEntry is a list entry that names no device. The agent therefore shows it in the condition Degraded, which
+	// outlasts an Event.
 	tooLongEntry = "(ignored:over-4096-characters),"
 )
 
-// OutOfService returns the spec's list for an annotation. One that does not fit leaves the
-// previous list in force, so that a slip puts no device back in service.
+// OutOfService returns the spec's list for an annotation. An annotation that is too long leaves the previous list in
+// force, so that a slip puts no device back in service.
 func OutOfService(annotation, previous string) (list string, tooLong bool) {
 	if utf8.RuneCountInString(annotation) <= maxOutOfService {
 		return annotation, false
 	}
 	list = tooLongEntry + strings.TrimPrefix(previous, tooLongEntry)
 	if len(list) > maxOutOfService {
-		// Between entries, because part of a serial number can be another card's.
+		// Cut between entries, because part of a serial number can be another card's serial number.
 		list = list[:strings.LastIndexAny(list[:maxOutOfService], ",; \t\r\n")+1]
 	}
 	return list, true
@@ -51,7 +52,9 @@ func usable(node *corev1.Node, rblnNode *v1alpha1.RBLNNode, wanted v1alpha1.RBLN
 // of taints. A newer Node brings its own event.
 func (r *reconciler) removeStartupTaint(ctx context.Context, node *corev1.Node) error {
 	opened := node.DeepCopy()
-	opened.Spec.Taints = slices.DeleteFunc(opened.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == v1beta1.StartupTaint })
+	opened.Spec.Taints = slices.DeleteFunc(opened.Spec.Taints, func(taint corev1.Taint) bool {
+		return taint.Key == v1beta1.StartupTaint
+	})
 	if len(opened.Spec.Taints) == len(node.Spec.Taints) {
 		return nil
 	}

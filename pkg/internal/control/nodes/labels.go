@@ -47,7 +47,7 @@ func metadataOf(node *corev1.Node, status *v1alpha1.RBLNNodeStatus, found presen
 	}
 
 	if status.BootID == "" && status.NPUs == 0 {
-		// Nothing is reported yet, and pods select on the labels that are there.
+		// The agent has not reported yet. The existing labels stay, because pods select on them.
 		wanted.labels = map[string]string{config.PresentLabel: "true"}
 		return wanted
 	}

@@ -23,10 +23,10 @@ const (
 type presence int
 
 const (
-	// unknown needs the agent to look.
+	// unknown means that the agent has yet to scan the node.
 	unknown presence = iota
 	present
-	// emptyScan means that the agent found none during the current boot.
+	// emptyScan means that the agent found no NPU during the current boot.
 	emptyScan
 )
 
@@ -34,7 +34,7 @@ const (
 func presenceOf(node *corev1.Node, status *v1alpha1.RBLNNodeStatus) presence {
 	bootID, label := node.Status.NodeInfo.BootID, node.Labels[config.PresentLabel]
 	switch {
-	case len(status.Holders) > 0: // they cannot terminate without the agent
+	case len(status.Holders) > 0: // The holders cannot terminate without the agent.
 		return present
 	case status.NPUs > 0, nfdFoundNPUs(node.Labels):
 		return present
@@ -42,15 +42,16 @@ func presenceOf(node *corev1.Node, status *v1alpha1.RBLNNodeStatus) presence {
 		return emptyScan
 	case bootID != "" && label == "false" && node.Annotations[emptyBootAnnotation] == bootID:
 		return emptyScan
-	case label == "true": // set by hand, or by us before the RBLNNode was lost: only a scan overrules it
+	case label == "true":
+		// The label was set by hand, or by the controller before the RBLNNode was lost. Only a scan overrules the label.
 		return present
 	default:
 		return unknown
 	}
 }
 
-// nfdFoundNPUs reads Node Feature Discovery's PCI labels. A missing label proves nothing, because it
-// labels only the PCI classes in its configuration, and NVIDIA's operator leaves the NPUs' class out.
+// nfdFoundNPUs reads the PCI labels of Node Feature Discovery (NFD). A missing label proves nothing, because NFD labels
+// only the PCI classes in its configuration, and NVIDIA's operator leaves the NPUs' class out.
 func nfdFoundNPUs(labels map[string]string) bool {
 	for key, value := range labels {
 		device, isPCI := strings.CutPrefix(key, nfdPCIPrefix)
@@ -60,15 +61,16 @@ func nfdFoundNPUs(labels map[string]string) bool {
 		// NFD's configuration picks the fields, which come in the order class, vendor, device.
 		device, isPresence := strings.CutSuffix(device, ".present")
 		device = strings.TrimPrefix(device, "1200_")
-		if isPresence && value == "true" && (device == "1eff" || strings.HasPrefix(device, "1eff_")) {
+		isRebellions := device == "1eff" || strings.HasPrefix(device, "1eff_")
+		if isPresence && value == "true" && isRebellions {
 			return true
 		}
 	}
 	return false
 }
 
-// AgentCanRun says whether the agent's DaemonSet reaches a node. Kubernetes' own taints for node
-// conditions do not count: DaemonSets tolerate them, or they pass.
+// AgentCanRun says whether the agent's DaemonSet reaches a node. Kubernetes' own taints for node conditions do not
+// count, because DaemonSets tolerate such a taint or the taint is temporary.
 func AgentCanRun(node *corev1.Node, tolerations []corev1.Toleration) bool {
 	if os, known := node.Labels[corev1.LabelOSStable]; known && os != "linux" {
 		return false

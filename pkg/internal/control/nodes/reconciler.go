@@ -43,7 +43,9 @@ type reconciler struct {
 // Register adds the reconciler to a manager whose cache uses Trim.
 func Register(mgr manager.Manager, watcher *kube.Watcher, namespace string) error {
 	r := &reconciler{client: mgr.GetClient(), cluster: watcher, events: kube.Recorder(mgr), namespace: namespace}
-	all := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request { return r.allNodes(ctx) })
+	all := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request {
+		return r.allNodes(ctx)
+	})
 	return builder.ControllerManagedBy(mgr).Named("node").
 		WithOptions(controller.Options{MaxConcurrentReconciles: workers}).
 		For(&corev1.Node{}).
@@ -69,7 +71,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	}
 	node, err := kube.ReadNode(ctx, r.client, request.Name)
 	if err != nil {
-		return reconcile.Result{}, client.IgnoreNotFound(err) // the garbage collector deletes the RBLNNode
+		return reconcile.Result{}, client.IgnoreNotFound(err) // The garbage collector deletes the RBLNNode.
 	}
 	rblnNode := &v1alpha1.RBLNNode{}
 	if err := r.client.Get(ctx, request.NamespacedName, rblnNode); client.IgnoreNotFound(err) != nil {
@@ -79,7 +81,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	found := presenceOf(node, &rblnNode.Status)
 	wanted := metadataOf(node, &rblnNode.Status, found)
 	recorded, err := kube.ReadRecord(ctx, r.client, r.namespace)
-	if err != nil && !errors.Is(err, kube.ErrBadRecord) { // the policy's status reports that one
+	if err != nil && !errors.Is(err, kube.ErrBadRecord) { // The policy's status reports a bad record.
 		return reconcile.Result{}, fmt.Errorf("read the recorded choice of API: %w", err)
 	}
 	spec := rblnNode.Spec.Migrated()
@@ -91,32 +93,36 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if valid {
 		rules := config.Rules{Spec: &policy.Spec, Capabilities: r.cluster.Capabilities(), Recorded: recorded}
 		if choice := rules.ForNode(node, rblnNode.Spec.API); choice.API != "" {
-			// Together, since the workload gives the API its meaning.
+			// The API and the workload change together, since the workload gives the API its meaning.
 			spec.API, spec.APIReason, spec.Workload = choice.API, choice.Reason, rules.Workload(node)
 			spec.APIReasonCode = choice.Code
 			if spec.Workload == v1alpha1.WorkloadVMPassthrough && ignoresWorkload(&rblnNode.Status) {
-				spec.API, spec.APIReason = v1alpha1.APINone, "the node is for virtual machines, and its agent has yet to be upgraded to serve them"
-				spec.APIReasonCode = ""
+				spec.API, spec.APIReasonCode = v1alpha1.APINone, ""
+				spec.APIReason = "the node is for virtual machines, and its agent has yet to be upgraded to serve them"
 			}
 			spec.KeepBinding = rules.KeepBinding(node, spec.KeepBinding)
 			if found == present {
 				wanted.annotations[config.KeptAnnotation] = rules.Kept(node, choice.API)
 			}
 		}
-		unwanted = deploy(&policy.Spec, node, rblnNode, found, wanted.labels, &spec) || unwanted
+		if left := applyDeployLabels(&policy.Spec, node, rblnNode, found, wanted.labels, &spec); left {
+			unwanted = true
+		}
 	}
 	patch := kube.NewNodePatch(node, wanted.labels, wanted.annotations)
 	labelErr := r.label(ctx, node, patch)
 
 	exists := rblnNode.UID != ""
 	var rblnNodeErr, taintErr error
-	// The labels come first, for the pods that select on them.
+	// The taint is removed only once the labels are written, because the pods that then arrive may select on the
+	// labels.
 	if valid && policy.Spec.Health.RemoveStartupTaint && patch.Empty() && usable(node, rblnNode, spec) {
 		taintErr = r.removeStartupTaint(ctx, node)
 	}
 	if tooLong && !unwanted && spec.OutOfService != rblnNode.Spec.OutOfService {
 		r.events.Eventf(node, corev1.EventTypeWarning, "InvalidAnnotation",
-			"The annotation %s is longer than %d characters, so the previous list stays in force: shorten it", v1alpha1.OutOfServiceAnnotation, maxOutOfService)
+			"The annotation %s is longer than %d characters, so the previous list stays in force: shorten it",
+			v1alpha1.OutOfServiceAnnotation, maxOutOfService)
 	}
 	switch {
 	case unwanted:
@@ -126,9 +132,11 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		}
 	case exists:
 		rblnNodeErr = errors.Join(r.removeLeftover(ctx, node, rblnNode), r.update(ctx, node, rblnNode, spec))
-	case spec.API != "" && node.DeletionTimestamp == nil && (found == present || AgentCanRun(node, config.AgentTolerations(&policy.Spec))):
-		// Elsewhere, as on a tainted control plane, nobody would ever fill it in.
-		rblnNodeErr = r.create(ctx, node, spec)
+	case spec.API != "" && node.DeletionTimestamp == nil:
+		// Where the agent cannot run, as on a tainted control plane, nobody would ever fill in an RBLNNode.
+		if found == present || AgentCanRun(node, config.AgentTolerations(&policy.Spec)) {
+			rblnNodeErr = r.create(ctx, node, spec)
+		}
 	}
 	return reconcile.Result{}, errors.Join(labelErr, taintErr, rblnNodeErr)
 }
@@ -146,12 +154,13 @@ func (r *reconciler) label(ctx context.Context, node *corev1.Node, patch kube.No
 	patch.Metadata.ResourceVersion = ""
 	for key := range patch.Metadata.Labels {
 		if strings.HasPrefix(key, rbln.DeployPrefix) {
-			patch.Metadata.ResourceVersion = node.ResourceVersion // a value that a user has just set must not be overwritten
+			// The version keeps the patch from overwriting a deploy label that a user has just set.
+			patch.Metadata.ResourceVersion = node.ResourceVersion
 		}
 	}
 	err := patch.Send(ctx, r.client, node.Name)
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
-		return nil // the newer Node is reconciled next
+		return nil // The newer Node is reconciled next.
 	}
 	if err != nil {
 		return fmt.Errorf("label node: %w", err)
@@ -183,7 +192,8 @@ func (r *reconciler) update(ctx context.Context, node *corev1.Node, rblnNode *v1
 	}
 	var options []client.MergeFromOption
 	if spec.OutOfService != rblnNode.Spec.OutOfService && strings.HasPrefix(spec.OutOfService, tooLongEntry) {
-		// This list was made from the cached one. If that is stale, the patch would put a device back in service.
+		// The new list was made from the cached list. If the cache is stale, the patch would put a device back in
+		// service.
 		options = append(options, client.MergeFromWithOptimisticLock{})
 	}
 	before := client.MergeFromWithOptions(rblnNode.DeepCopy(), options...)

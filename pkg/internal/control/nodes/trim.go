@@ -12,10 +12,11 @@ import (
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
-// Trim is the cache's transform for Nodes, RBLNNodes and our pods. It keeps only what the controller reads,
-// so that thousands of nodes fit in little memory. Whoever needs another field adds it
-// here, and nobody may send a cached object back in an update. It works in place, and may be repeated.
-// Trimmed objects share maps with each other, so only a deep copy may be changed.
+// Trim is the cache's transform for Nodes, RBLNNodes and our pods. It keeps only what the controller reads, so that
+// thousands of nodes fit in little memory. It works in place, and may be repeated.
+//
+// Code that needs another field must add the field here. Never send a cached object back in an update, which would
+// erase the trimmed fields. Trimmed objects share maps with each other, so only a deep copy may be changed.
 func Trim(object any) (any, error) {
 	switch object := object.(type) {
 	case *corev1.Node:
@@ -39,12 +40,14 @@ func trimNode(node *corev1.Node) {
 		Status: corev1.NodeStatus{
 			Conditions: onlyReady(node.Status.Conditions),
 			Capacity:   onlyNPUs(node.Status.Capacity), Allocatable: onlyNPUs(node.Status.Allocatable),
-			NodeInfo: corev1.NodeSystemInfo{KernelVersion: info.KernelVersion, BootID: info.BootID, KubeletVersion: info.KubeletVersion},
+			NodeInfo: corev1.NodeSystemInfo{
+				KernelVersion: info.KernelVersion, BootID: info.BootID, KubeletVersion: info.KubeletVersion,
+			},
 		},
 	}
 }
 
-// trimPod keeps, of a DaemonSet's pod, its labels, our annotations, its node, and whether it is ready or why not.
+// trimPod reduces a DaemonSet's pod to its labels, our annotations, its node, and whether it is ready or why not.
 func trimPod(pod *corev1.Pod) {
 	pod.ManagedFields = nil
 	if owner := metav1.GetControllerOf(pod); owner == nil || owner.Kind != "DaemonSet" {
@@ -60,10 +63,11 @@ func trimPod(pod *corev1.Pod) {
 		Status: corev1.PodStatus{Phase: kube.Intern(pod.Status.Phase)},
 	}
 	if pod.Spec.NodeName == "" {
-		kept.Spec.Affinity = pod.Spec.Affinity // it names the node until the pod is scheduled
+		kept.Spec.Affinity = pod.Spec.Affinity // The affinity names the node until the pod is scheduled.
 	}
 	status := &kept.Status
-	status.InitContainerStatuses, status.ContainerStatuses = onlyStates(pod.Status.InitContainerStatuses), onlyStates(pod.Status.ContainerStatuses)
+	status.InitContainerStatuses = onlyStates(pod.Status.InitContainerStatuses)
+	status.ContainerStatuses = onlyStates(pod.Status.ContainerStatuses)
 	for _, c := range pod.Status.Conditions {
 		switch {
 		case c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue:
@@ -100,10 +104,11 @@ func trimRBLNNode(rblnNode *v1alpha1.RBLNNode) {
 		device := &status.Devices[i]
 		device.Name, device.Product, device.Reason = kube.Intern(device.Name), kube.Intern(device.Product), ""
 	}
-	status.Conditions = slices.Clone(status.Conditions) // the decoder leaves room to spare
+	status.Conditions = slices.Clone(status.Conditions) // Cloning frees the spare capacity that the decoder leaves.
 	for i := range status.Conditions {
 		c := &status.Conditions[i]
-		c.Type, c.Status, c.Reason, c.Message = kube.Intern(c.Type), kube.Intern(c.Status), kube.Intern(c.Reason), kube.Intern(c.Message)
+		c.Type, c.Status = kube.Intern(c.Type), kube.Intern(c.Status)
+		c.Reason, c.Message = kube.Intern(c.Reason), kube.Intern(c.Message)
 	}
 }
 

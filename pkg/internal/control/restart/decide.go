@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/podinfo"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
@@ -13,7 +14,7 @@ import (
 // nodeState is what the decision for one node goes by.
 type nodeState struct {
 	node *corev1.Node
-	// rblnNode is empty if the node has none.
+	// rblnNode is empty if the node has no RBLNNode.
 	rblnNode *v1alpha1.RBLNNode
 	// pods are the operator's pods for the node.
 	pods []corev1.Pod
@@ -25,21 +26,15 @@ type nodeState struct {
 // want of the device plugin. The kubelet stops advertising the NPUs soon after the plugin has gone,
 // so an agent that does not come back keeps other pods off the node only until then.
 func (s nodeState) needsTaint() bool {
-	if !s.hasPolicy || s.isDown() {
+	// Kubernetes has itself tainted a node that is down, and that node's kubelet may never correct the count of NPUs.
+	if !s.hasPolicy || kube.NodeIsDown(s.node) {
 		return false
 	}
 	return s.usesDevicePlugin() && s.advertisesNPUs() && !slices.ContainsFunc(s.pods, isServingAgent)
 }
 
-// isDown is true of a node that Kubernetes has closed itself. Its kubelet may never correct the count of NPUs.
-func (s nodeState) isDown() bool {
-	return slices.ContainsFunc(s.node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status != corev1.ConditionTrue
-	})
-}
-
-// usesDevicePlugin needs the agent's word as well as the spec's. Until an agent has taken the node
-// over, the NPUs that the Node advertises are those of the vendor's plugin.
+// usesDevicePlugin requires both the spec and the agent's report to name the device plugin. Until an agent has taken
+// the node over, the NPUs that the Node advertises come from the vendor's plugin.
 func (s nodeState) usesDevicePlugin() bool {
 	spec := &s.rblnNode.Spec
 	wanted := spec.API == v1alpha1.APIDevicePlugin && spec.Withdrawal == ""

@@ -45,7 +45,8 @@ func Register(mgr manager.Manager) error {
 		For(&corev1.Node{}).
 		Watches(&v1alpha1.RBLNNode{}, &handler.EnqueueRequestForObject{}).
 		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(nodeOfAgent)).
-		Watches(&v1beta1.RBLNClusterPolicy{}, allNodes, builder.WithPredicates(kube.AfterStart, predicate.GenerationChangedPredicate{})).
+		Watches(&v1beta1.RBLNClusterPolicy{}, allNodes,
+			builder.WithPredicates(kube.AfterStart, predicate.GenerationChangedPredicate{})).
 		Complete(r)
 }
 
@@ -76,7 +77,8 @@ func (r *reconciler) read(ctx context.Context, name string) (nodeState, error) {
 		return state, fmt.Errorf("read RBLNNode: %w", err)
 	}
 	var pods corev1.PodList
-	if err := r.client.List(ctx, &pods, client.MatchingFields{driverpool.PodsByNode: name}, client.UnsafeDisableDeepCopy); err != nil {
+	onNode := client.MatchingFields{driverpool.PodsByNode: name}
+	if err := r.client.List(ctx, &pods, onNode, client.UnsafeDisableDeepCopy); err != nil {
 		return state, fmt.Errorf("list the operator's pods: %w", err)
 	}
 	var policies v1beta1.RBLNClusterPolicyList

@@ -25,8 +25,8 @@ import (
 // stopTimeout is well above a pod's default grace period, and within the hook's deadline.
 const stopTimeout = 2 * time.Minute
 
-// Begin stops the vendor's operator, and clears what Helm would leave of it. Every step can be repeated,
-// and an upgrade to the vendor's chart undoes what matters to the vendor.
+// Begin stops the vendor's operator, and clears what Helm would leave of that operator. Every step can be repeated, and
+// an upgrade to the vendor's chart undoes what matters to the vendor.
 func Begin(ctx context.Context, config *rest.Config, release Release) error {
 	c, policy, err := connect(ctx, config)
 	if err != nil {
@@ -50,21 +50,23 @@ func Begin(ctx context.Context, config *rest.Config, release Release) error {
 	if err := keepDriverSets(ctx, c, release); err != nil {
 		return err
 	}
-	// The chart leaves out an account that the vendor's operator has made. All drivers need it, so it must not go with one.
+	// The chart does not render a ServiceAccount that the vendor's operator has made. All RBLNDrivers need the account,
+	// so the policy becomes an owner too. Otherwise the account would be garbage-collected with one RBLNDriver.
 	for _, name := range []string{rbln.Driver, rbln.SMD} {
 		account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: release.Namespace, Name: name}}
-		if err := edit(ctx, c, account, func() {
+		addPolicyAsOwner := func() {
 			owners := account.OwnerReferences
 			if len(owners) > 0 && !slices.ContainsFunc(owners, func(o metav1.OwnerReference) bool { return o.UID == policy.UID }) {
 				account.OwnerReferences = append(owners, metav1.OwnerReference{
 					APIVersion: v1beta1.GroupVersion.String(), Kind: "RBLNClusterPolicy", Name: policy.Name, UID: policy.UID,
 				})
 			}
-		}); err != nil {
+		}
+		if err := edit(ctx, c, account, addPolicyAsOwner); err != nil {
 			return err
 		}
 	}
-	// One from an earlier takeover may name another API than the vendor has now.
+	// A record from an earlier takeover may name another API than the vendor uses now.
 	record := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: release.Namespace, Name: kube.RecordName}}
 	if err := c.Delete(ctx, record); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("delete ConfigMap %s: %w", record.Name, err)
@@ -72,8 +74,8 @@ func Begin(ctx context.Context, config *rest.Config, release Release) error {
 	return nil
 }
 
-// stopOperator does not leave it to Helm, which would do it last. By then the vendor's operator would have
-// seen our policy and our templates, and might have begun to upgrade the drivers.
+// stopOperator deletes the vendor's operator and waits for its pods to end. Helm would delete the operator last. By
+// then the operator would have seen our policy and our templates, and might have begun to upgrade the drivers.
 func stopOperator(ctx context.Context, c client.Client, release Release) error {
 	operator := client.MatchingLabels{"control-plane": "controller-manager"}
 	var deployments appsv1.DeploymentList
@@ -103,8 +105,8 @@ func stopOperator(ctx context.Context, c client.Client, release Release) error {
 	return nil
 }
 
-// keepDriverSets stops Helm from deleting the driver and RSMD DaemonSets that are the release's own,
-// rather than its operator's, with their pods.
+// keepDriverSets stops Helm from deleting driver and RSMD DaemonSets, and their pods with them. It concerns the
+// DaemonSets that the Helm release owns, and not the DaemonSets that the vendor's operator made.
 func keepDriverSets(ctx context.Context, c client.Client, release Release) error {
 	var sets appsv1.DaemonSetList
 	if err := c.List(ctx, &sets, client.InNamespace(release.Namespace), client.HasLabels{driverpool.InstanceLabel}); err != nil {
@@ -112,7 +114,8 @@ func keepDriverSets(ctx context.Context, c client.Client, release Release) error
 	}
 	for i := range sets.Items {
 		if set := &sets.Items[i]; release.owns(set) {
-			if err := edit(ctx, c, set, func() { metav1.SetMetaDataAnnotation(&set.ObjectMeta, "helm.sh/resource-policy", "keep") }); err != nil {
+			keep := func() { metav1.SetMetaDataAnnotation(&set.ObjectMeta, "helm.sh/resource-policy", "keep") }
+			if err := edit(ctx, c, set, keep); err != nil {
 				return err
 			}
 		}
@@ -121,11 +124,11 @@ func keepDriverSets(ctx context.Context, c client.Client, release Release) error
 }
 
 // edit reads an object, if it is there, and writes what change does to it.
-func edit(ctx context.Context, c client.Client, object client.Object, plannedUpgrade func()) error {
+func edit(ctx context.Context, c client.Client, object client.Object, change func()) error {
 	err := c.Get(ctx, client.ObjectKeyFromObject(object), object)
 	if err == nil {
 		before := client.MergeFrom(object.DeepCopyObject().(client.Object))
-		plannedUpgrade()
+		change()
 		err = c.Patch(ctx, object, before)
 	}
 	if client.IgnoreNotFound(err) != nil {
@@ -134,17 +137,20 @@ func edit(ctx context.Context, c client.Client, object client.Object, plannedUpg
 	return nil
 }
 
-// dropFinalizers removes those that only the vendor's operator would.
+// dropFinalizers removes the vendor's finalizers, which only the vendor's operator would otherwise remove.
 func dropFinalizers(object client.Object) {
-	object.SetFinalizers(slices.DeleteFunc(object.GetFinalizers(), func(name string) bool { return strings.Contains(name, "rebellions.ai") }))
+	isVendors := func(name string) bool { return strings.Contains(name, "rebellions.ai") }
+	object.SetFinalizers(slices.DeleteFunc(object.GetFinalizers(), isVendors))
 }
 
-// dropImages removes the defaults of the vendor's CRD, which Helm does not know of. They would be
-// reported as settings without effect, and the device plugin's would be taken for a choice of API.
+// dropImages removes the images that the vendor's CRD filled in as defaults, which Helm does not know of. The images
+// would be reported as settings without effect, and the device plugin's image would be taken for a choice of API.
 func dropImages(spec *v1beta1.RBLNClusterPolicySpec) {
 	for _, image := range []*v1beta1.ImageSpec{
-		&spec.DevicePlugin.ImageSpec, &spec.DRAKubeletPlugin.ImageSpec, &spec.MetricsExporter.ImageSpec, &spec.NPUFeatureDiscovery.ImageSpec,
-		&spec.ContainerToolkit.ImageSpec, &spec.SandboxDevicePlugin.ImageSpec, &spec.VFIOManager.ImageSpec, &spec.Validator.ImageSpec,
+		&spec.DevicePlugin.ImageSpec, &spec.DRAKubeletPlugin.ImageSpec,
+		&spec.MetricsExporter.ImageSpec, &spec.NPUFeatureDiscovery.ImageSpec,
+		&spec.ContainerToolkit.ImageSpec, &spec.SandboxDevicePlugin.ImageSpec,
+		&spec.VFIOManager.ImageSpec, &spec.Validator.ImageSpec,
 	} {
 		*image = v1beta1.ImageSpec{}
 	}

@@ -30,7 +30,7 @@ const (
 
 // plannedUpgrade is the Helm upgrade that Check examines.
 type plannedUpgrade struct {
-	// rules and drivers are as they would be afterwards.
+	// rules and drivers are as they would be after the upgrade.
 	rules   config.Rules
 	drivers []v1alpha1.RBLNDriver
 	// draDriver is the name of the vendor's DRA driver.
@@ -40,11 +40,13 @@ type plannedUpgrade struct {
 }
 
 // Check returns an error that names every pod and node for which the upgrade would not be safe. It changes nothing.
-// The policy is the one that the upgrade would apply, and the drivers a list of its RBLNDrivers, both in JSON.
+// policyJSON is the policy that the upgrade would apply, and driversJSON is a list of the upgrade's RBLNDrivers.
 func Check(ctx context.Context, restConfig *rest.Config, release Release, policyJSON, driversJSON string) error {
 	var wanted v1beta1.RBLNClusterPolicy
-	ch := plannedUpgrade{rules: config.Rules{Spec: &wanted.Spec}, namespace: release.Namespace}
-	if err := cmp.Or(json.Unmarshal([]byte(policyJSON), &wanted), json.Unmarshal([]byte(driversJSON), &ch.drivers)); err != nil {
+	planned := plannedUpgrade{rules: config.Rules{Spec: &wanted.Spec}, namespace: release.Namespace}
+	policyErr := json.Unmarshal([]byte(policyJSON), &wanted)
+	driversErr := json.Unmarshal([]byte(driversJSON), &planned.drivers)
+	if err := cmp.Or(policyErr, driversErr); err != nil {
 		return fmt.Errorf("decode the new policy and drivers: %w", err)
 	}
 	if err := config.Validate(&wanted.Spec); err != nil {
@@ -54,7 +56,7 @@ func Check(ctx context.Context, restConfig *rest.Config, release Release, policy
 	if err != nil {
 		return err
 	}
-	ch.draDriver = cmp.Or(theirs.Spec.DRAKubeletPlugin.DriverName, rbln.DRADriver)
+	planned.draDriver = cmp.Or(theirs.Spec.DRAKubeletPlugin.DriverName, rbln.DRADriver)
 	apis, err := discovery.NewDiscoveryClientForConfig(restConfig)
 	if err != nil {
 		return fmt.Errorf("create discovery client: %w", err)
@@ -63,25 +65,28 @@ func Check(ctx context.Context, restConfig *rest.Config, release Release, policy
 	if err := watcher.Refresh(ctx); err != nil {
 		return err
 	}
-	ch.rules.Capabilities = watcher.Capabilities()
+	planned.rules.Capabilities = watcher.Capabilities()
 
 	var live v1alpha1.RBLNDriverList
 	if err := c.List(ctx, &live); err != nil {
 		return fmt.Errorf("list RBLNDrivers: %w", err)
 	}
 	// RBLNDrivers that Helm does not own survive the upgrade.
-	ch.drivers = append(ch.drivers, slices.DeleteFunc(live.Items, func(d v1alpha1.RBLNDriver) bool { return release.owns(&d) })...)
+	surviving := slices.DeleteFunc(live.Items, func(d v1alpha1.RBLNDriver) bool { return release.owns(&d) })
+	planned.drivers = append(planned.drivers, surviving...)
 
-	problems, err := ch.findProblems(ctx, c)
+	problems, err := planned.findProblems(ctx, c)
 	if err != nil || len(problems) == 0 {
 		return err
 	}
 	slices.Sort(problems)
-	return fmt.Errorf("not taking over, because:\n  %s\nNothing has been changed. Change the values or let those pods end, and upgrade again", strings.Join(prose.Few(problems, maxNamed), "\n  "))
+	return fmt.Errorf("not taking over, because:\n  %s\n"+
+		"Nothing has been changed. Change the values or let those pods end, and upgrade again",
+		strings.Join(prose.Few(problems, maxNamed), "\n  "))
 }
 
 // findProblems goes page by page, so that thousands of nodes fit in the hook's memory limit.
-func (ch plannedUpgrade) findProblems(ctx context.Context, c client.Reader) (problems []string, err error) {
+func (planned plannedUpgrade) findProblems(ctx context.Context, c client.Reader) (problems []string, err error) {
 	var mu sync.Mutex
 	for page, err := range kube.Pages[corev1.NodeList](ctx, c, pageSize, client.MatchingLabels{config.PresentLabel: "true"}) {
 		if err != nil {
@@ -92,7 +97,7 @@ func (ch plannedUpgrade) findProblems(ctx context.Context, c client.Reader) (pro
 		for i := range page.Items {
 			node := &page.Items[i]
 			group.Go(func() error {
-				held, err := kube.FindHolders(ctx, c, node.Name, ch.draDriver)
+				held, err := kube.FindHolders(ctx, c, node.Name, planned.draDriver)
 				if err != nil {
 					return err
 				}
@@ -102,7 +107,7 @@ func (ch plannedUpgrade) findProblems(ctx context.Context, c client.Reader) (pro
 				}
 				mu.Lock()
 				defer mu.Unlock()
-				problems = append(problems, ch.problemsOn(node, held, pods.Items)...)
+				problems = append(problems, planned.problemsOn(node, held, pods.Items)...)
 				return nil
 			})
 		}

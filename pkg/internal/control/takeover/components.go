@@ -29,7 +29,9 @@ type Components struct {
 // nameOverride may change the name, and someone may have installed a plugin of that name without the operator.
 func (Components) Includes(set *appsv1.DaemonSet) bool {
 	named := slices.Contains(componentSets, set.Name)
-	owned := slices.ContainsFunc(set.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.Kind == "RBLNClusterPolicy" })
+	owned := slices.ContainsFunc(set.OwnerReferences, func(owner metav1.OwnerReference) bool {
+		return owner.Kind == "RBLNClusterPolicy"
+	})
 	selects := slices.ContainsFunc(componentSets, func(name string) bool {
 		return set.Spec.Template.Spec.NodeSelector[rbln.DeployPrefix+strings.TrimPrefix(name, "rbln-")] == "true"
 	})
@@ -39,7 +41,7 @@ func (Components) Includes(set *appsv1.DaemonSet) bool {
 	return named && selects && len(set.OwnerReferences) == 0
 }
 
-// Remove deletes the vendor's components. An agent offers nothing until their pods have left its node.
+// Remove deletes the vendor's components. An agent offers nothing until the components' pods have left its node.
 func (c Components) Remove(ctx context.Context) error {
 	var sets appsv1.DaemonSetList
 	if err := c.Client.List(ctx, &sets, client.InNamespace(c.Namespace), client.UnsafeDisableDeepCopy); err != nil {

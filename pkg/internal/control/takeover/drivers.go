@@ -35,8 +35,9 @@ const adoptedAnnotation = "rebellions.ai/driver-adopted"
 
 // isVendorsDriver reports whether a pod is a driver pod from the vendor's template.
 func isVendorsDriver(pod *corev1.Pod) bool {
-	return pod.Labels[rbln.ComponentLabel] == rbln.Driver && pod.Labels[driverpool.InstanceLabel] != "" &&
-		(pod.Annotations[driverpool.VersionAnnotation] == "" || pod.Annotations[adoptedAnnotation] != "")
+	isDriver := pod.Labels[rbln.ComponentLabel] == rbln.Driver && pod.Labels[driverpool.InstanceLabel] != ""
+	fromVendorsTemplate := pod.Annotations[driverpool.VersionAnnotation] == "" || pod.Annotations[adoptedAnnotation] != ""
+	return isDriver && fromVendorsTemplate
 }
 
 // LoadedDriver corrects the driver that an agent reports. The agent cannot identify a driver that the vendor's
@@ -104,7 +105,8 @@ func (d Drivers) Adopt(ctx context.Context, driver *v1alpha1.RBLNDriver, live, w
 		return true, nil
 	}
 	var pods corev1.PodList
-	if err := d.Client.List(ctx, &pods, client.InNamespace(wanted.Namespace), client.MatchingLabels(wanted.Spec.Selector.MatchLabels), client.UnsafeDisableDeepCopy); err != nil {
+	selector := client.MatchingLabels(wanted.Spec.Selector.MatchLabels)
+	if err := d.Client.List(ctx, &pods, client.InNamespace(wanted.Namespace), selector, client.UnsafeDisableDeepCopy); err != nil {
 		return false, fmt.Errorf("list the pods of DaemonSet %s: %w", wanted.Name, err)
 	}
 	ready := true
@@ -123,7 +125,8 @@ func (d Drivers) Adopt(ctx context.Context, driver *v1alpha1.RBLNDriver, live, w
 			}
 			ready = false
 		case node.Labels[driverpool.NodePoolLabel] == "":
-			ready = false // our template selects on it, and the DaemonSet controller would delete the pod
+			// Our template selects on the pool label, so the DaemonSet controller would delete the pod of a node without it.
+			ready = false
 		}
 	}
 	if !ready {
@@ -140,7 +143,7 @@ func (d Drivers) Adopt(ctx context.Context, driver *v1alpha1.RBLNDriver, live, w
 // driver's ID, so that no upgrade replaces it.
 func (d Drivers) mark(ctx context.Context, driver *v1alpha1.RBLNDriver, key client.ObjectKey, node *corev1.Node) error {
 	pod := &corev1.Pod{}
-	if err := d.Live.Get(ctx, key, pod); err != nil { // the cache keeps no containers
+	if err := d.Live.Get(ctx, key, pod); err != nil { // The cache keeps no containers.
 		return err
 	}
 	before := client.MergeFrom(pod.DeepCopy())
@@ -157,8 +160,8 @@ func (d Drivers) mark(ctx context.Context, driver *v1alpha1.RBLNDriver, key clie
 	return d.Client.Patch(ctx, pod, before)
 }
 
-// ownFields makes every field of a DaemonSet ours, so that an apply removes those that we do not set.
-// Those of the takeover hook stay, since Helm may not have read them yet.
+// ownFields makes the controller the manager of every field of a DaemonSet, so that an apply removes the fields that
+// our template does not set. The takeover hook keeps its fields, since Helm may not have read them yet.
 func (d Drivers) ownFields(ctx context.Context, key client.ObjectKey) error {
 	set := &appsv1.DaemonSet{}
 	if err := d.Live.Get(ctx, key, set); err != nil {
@@ -167,8 +170,10 @@ func (d Drivers) ownFields(ctx context.Context, key client.ObjectKey) error {
 	before := client.MergeFromWithOptions(set.DeepCopy(), client.MergeFromWithOptimisticLock{})
 	others := sets.New[string]()
 	for i := range set.ManagedFields {
-		if entry := &set.ManagedFields[i]; entry.Manager != kube.FieldOwner && entry.Manager != kube.TakeoverFieldOwner && entry.Subresource == "" {
-			entry.Operation = metav1.ManagedFieldsOperationUpdate // the library moves no others
+		entry := &set.ManagedFields[i]
+		isOurs := entry.Manager == kube.FieldOwner || entry.Manager == kube.TakeoverFieldOwner
+		if !isOurs && entry.Subresource == "" {
+			entry.Operation = metav1.ManagedFieldsOperationUpdate // csaupgrade moves only entries with this operation.
 			others.Insert(entry.Manager)
 		}
 	}

@@ -39,7 +39,7 @@ type handBack struct {
 // as long as pods hold NPUs, and removes what Helm would not. No reconciler may run meanwhile.
 // It returns once the policy has the condition HandedBack, or ctx has ended.
 func HandBack(ctx context.Context, restConfig *rest.Config, namespace string) error {
-	// Force, because holders are no reason to end the withdrawal here.
+	// Force is set because holders are no reason to end the withdrawal here.
 	options := uninstall.Options{Namespace: namespace, Force: true, Timeout: 5 * time.Second, Out: io.Discard}
 	steps, err := uninstall.New(restConfig, options, v1alpha1.WithdrawalHandBack)
 	if err != nil {
@@ -61,7 +61,7 @@ func HandBack(ctx context.Context, restConfig *rest.Config, namespace string) er
 		select {
 		case <-ctx.Done():
 			return nil
-		// A pass lists the pods of every NPU node, so a large cluster gets fewer.
+		// A pass lists the pods of every NPU node, so a large cluster gets fewer passes.
 		case <-time.After(min(time.Second+2*time.Since(began), time.Minute)):
 		}
 	}
@@ -72,7 +72,9 @@ func (h *handBack) pass(ctx context.Context) (done bool, err error) {
 		return false, err
 	}
 	// A restart during the rollback must leave alone what the vendor's operator is making under the same names.
-	if meta.IsStatusConditionTrue(h.Policy().Status.Conditions, v1beta1.PolicyHandedBack) || h.Policy().Annotations[config.AdmissionAnnotation] == "" {
+	handedBack := meta.IsStatusConditionTrue(h.Policy().Status.Conditions, v1beta1.PolicyHandedBack)
+	isVendorsPolicy := h.Policy().Annotations[config.AdmissionAnnotation] == ""
+	if handedBack || isVendorsPolicy {
 		return true, nil
 	}
 	waits := func(what string, names []string) error {
@@ -82,7 +84,7 @@ func (h *handBack) pass(ctx context.Context) (done bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	// No reconciler is left to lift this taint, and the wait for the holders may take days.
+	// No reconciler is left to lift the restart taint, and the wait for the holders may take days.
 	if !h.restartTaintsLifted {
 		if err := h.CleanNodes(ctx, uninstall.StripRestartTaint); err != nil {
 			return false, err
@@ -112,16 +114,23 @@ func (h *handBack) pass(ctx context.Context) (done bool, err error) {
 	if err := h.CleanNodes(ctx, stripForVendor); err != nil {
 		return false, err
 	}
-	return true, h.writeStatus(ctx, metav1.ConditionTrue, v1beta1.PolicyHandedBack, "no node offers NPUs: run helm rollback to the vendor's revision")
+	return true, h.writeStatus(ctx, metav1.ConditionTrue, v1beta1.PolicyHandedBack,
+		"no node offers NPUs: run helm rollback to the vendor's revision")
 }
 
 func (h *handBack) writeStatus(ctx context.Context, handedBack metav1.ConditionStatus, reason, message string) error {
-	status := v1beta1.RBLNClusterPolicyStatus{State: v1beta1.StateNotReady, Namespace: h.Namespace, ObservedGeneration: h.Policy().Generation}
-	for _, condition := range []metav1.Condition{{Type: v1beta1.PolicyReady, Status: metav1.ConditionFalse}, {Type: v1beta1.PolicyHandedBack, Status: handedBack}} {
+	status := v1beta1.RBLNClusterPolicyStatus{
+		State: v1beta1.StateNotReady, Namespace: h.Namespace, ObservedGeneration: h.Policy().Generation,
+	}
+	for _, condition := range []metav1.Condition{
+		{Type: v1beta1.PolicyReady, Status: metav1.ConditionFalse},
+		{Type: v1beta1.PolicyHandedBack, Status: handedBack},
+	} {
 		if last := meta.FindStatusCondition(h.Policy().Status.Conditions, condition.Type); last != nil {
 			status.Conditions = append(status.Conditions, *last)
 		}
-		condition.Reason, condition.Message, condition.ObservedGeneration = reason, prose.Shorten(message, maxMessageLength), h.Policy().Generation
+		condition.Reason, condition.Message = reason, prose.Shorten(message, maxMessageLength)
+		condition.ObservedGeneration = h.Policy().Generation
 		meta.SetStatusCondition(&status.Conditions, condition)
 	}
 	if equality.Semantic.DeepEqual(h.Policy().Status, status) {
@@ -139,7 +148,13 @@ func (h *handBack) writeStatus(ctx context.Context, handedBack metav1.ConditionS
 func stripForVendor(node *corev1.Node) bool {
 	shared := maps.Clone(node.Labels)
 	maps.DeleteFunc(shared, func(key, value string) bool {
-		return key == config.AgentLabel || key == driverpool.NodePoolLabel || key == config.UpgradeStateLabel || key == config.PresentLabel && value != "true"
+		switch key {
+		case config.AgentLabel, driverpool.NodePoolLabel, config.UpgradeStateLabel:
+			return true
+		case config.PresentLabel:
+			return value != "true"
+		}
+		return false
 	})
 	before := node.DeepCopy()
 	uninstall.Strip(node)

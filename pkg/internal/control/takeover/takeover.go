@@ -1,7 +1,7 @@
 // Package takeover holds what the controller knows of the vendor's operator:
 //
 //   - two hooks that run before Helm upgrades the vendor's release to this chart. Check says whether
-//     that is safe for the running pods, and the other hook takes the vendor's operator out of the way;
+//     that is safe for the running pods, and Begin takes the vendor's operator out of the way;
 //   - Components, which removes the vendor's DaemonSets whose jobs the agent does;
 //   - Drivers, which adopts the vendor's driver DaemonSets with their running pods;
 //   - HandBack, which readies the cluster for a rollback to the vendor's release.

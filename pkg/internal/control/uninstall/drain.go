@@ -47,14 +47,14 @@ func (u *Uninstaller) drain(ctx context.Context) error {
 	return err
 }
 
-// WithdrawAll withdraws every node that is not withdrawn yet, and returns the nodes that are worth waiting for. It is
-// repeated, since the controller still runs: it may add a node, or end a withdrawal of its own.
+// WithdrawAll withdraws every node that is not withdrawn yet, and returns the nodes that are worth waiting for. Callers
+// repeat it, because the controller still runs and may add a node or end a withdrawal of its own.
 func (u *Uninstaller) WithdrawAll(ctx context.Context) (pending []string, err error) {
 	rblnNodes, err := u.listRBLNNodes(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if err := each(rblnNodes, func(rblnNode *v1alpha1.RBLNNode) error {
+	if err := forEach(rblnNodes, func(rblnNode *v1alpha1.RBLNNode) error {
 		return u.changeWithdrawal(ctx, rblnNode, v1alpha1.WithdrawalNone, u.code)
 	}); err != nil {
 		return nil, err
@@ -82,7 +82,7 @@ func (u *Uninstaller) WithdrawAll(ctx context.Context) (pending []string, err er
 			}
 		}
 	}
-	// A node with a pod that slipped in, or that is forced over, would never finish.
+	// A node would never finish if a pod got its NPUs after the check, or if Force overrides its holders.
 	held, err := u.holders(ctx, busy)
 	if err != nil {
 		return nil, err
@@ -99,11 +99,11 @@ func (u *Uninstaller) WithdrawAll(ctx context.Context) (pending []string, err er
 	return pending, nil
 }
 
-// liftFence also lifts what an uninstall that was killed has left.
+// liftWithdrawals lifts this run's withdrawals, and any that a killed uninstall has left behind.
 func (u *Uninstaller) liftWithdrawals(ctx context.Context) error {
 	rblnNodes, err := u.listRBLNNodes(ctx)
 	if err == nil {
-		err = each(rblnNodes, func(rblnNode *v1alpha1.RBLNNode) error {
+		err = forEach(rblnNodes, func(rblnNode *v1alpha1.RBLNNode) error {
 			return u.changeWithdrawal(ctx, rblnNode, u.code, v1alpha1.WithdrawalNone)
 		})
 	}
@@ -113,7 +113,9 @@ func (u *Uninstaller) liftWithdrawals(ctx context.Context) error {
 	return nil
 }
 
-func (u *Uninstaller) changeWithdrawal(ctx context.Context, rblnNode *v1alpha1.RBLNNode, from, to v1alpha1.WithdrawalCode) (err error) {
+func (u *Uninstaller) changeWithdrawal(
+	ctx context.Context, rblnNode *v1alpha1.RBLNNode, from, to v1alpha1.WithdrawalCode,
+) (err error) {
 	if rblnNode.Spec.Migrated().WithdrawalCode == from {
 		rblnNode.Generation, err = kube.Withdraw(ctx, u.client, rblnNode.Name, to)
 	}
@@ -133,7 +135,8 @@ func (u *Uninstaller) checkHolders(ctx context.Context) error {
 	if !u.Force {
 		return u.refuse(ctx, held)
 	}
-	u.say("Warning: these pods keep their NPUs, RSD groups and CDI files. One with a claim stays Terminating until the operator is back:%s", bullets(held.lines()))
+	u.say("Warning: these pods keep their NPUs, RSD groups and CDI files. "+
+		"One with a claim stays Terminating until the operator is back:%s", bullets(held.lines()))
 	return nil
 }
 
@@ -153,7 +156,7 @@ func (p podsByNode) lines() (lines []string) {
 func (u *Uninstaller) holders(ctx context.Context, rblnNodes []*v1alpha1.RBLNNode) (podsByNode, error) {
 	var mu sync.Mutex
 	held := podsByNode{}
-	err := each(rblnNodes, func(rblnNode *v1alpha1.RBLNNode) error {
+	err := forEach(rblnNodes, func(rblnNode *v1alpha1.RBLNNode) error {
 		found, err := kube.FindHolders(ctx, u.client, rblnNode.Name, u.DriverName)
 		mu.Lock()
 		defer mu.Unlock()
@@ -183,9 +186,11 @@ func (u *Uninstaller) refuse(ctx context.Context, held podsByNode) error {
 		}
 	}
 	if u.Hook {
-		override += "\nTo keep the release instead, run helm rollback to its last revision: until then Helm calls it uninstalling and upgrades nothing"
+		override += "\nTo keep the release instead, run helm rollback to its last revision: " +
+			"until then Helm calls it uninstalling and upgrades nothing"
 	}
-	return fmt.Errorf("not uninstalling, because pods hold NPUs:%s\nDelete them, wait until they have gone, and uninstall again. To uninstall anyway, %s", bullets(pods), override)
+	return fmt.Errorf("not uninstalling, because pods hold NPUs:%s\n"+
+		"Delete them, wait until they have gone, and uninstall again. To uninstall anyway, %s", bullets(pods), override)
 }
 
 // HoldingPods describes each pod that holds an NPU, as "namespace/name on node".

@@ -25,7 +25,8 @@ func (u *Uninstaller) CleanNodes(ctx context.Context, strip func(*corev1.Node) b
 		return err
 	}
 	// The trial run works on a copy, because trimmed Nodes may share memory.
-	return each(slices.DeleteFunc(all, func(node *corev1.Node) bool { return !strip(node.DeepCopy()) }), func(listed *corev1.Node) error {
+	toClean := slices.DeleteFunc(all, func(node *corev1.Node) bool { return !strip(node.DeepCopy()) })
+	return forEach(toClean, func(listed *corev1.Node) error {
 		// A patch replaces the whole list of taints, so it must be for the Node as it is.
 		err := retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 			node := &corev1.Node{}
@@ -53,15 +54,17 @@ func Strip(node *corev1.Node) bool {
 	before, detectedFamily := written(node), node.Annotations[config.FamilyAnnotation]
 	maps.DeleteFunc(node.Labels, func(key, value string) bool {
 		switch key {
-		case config.PresentLabel, config.AgentLabel, config.CountLabel, config.ProductLabel, driverpool.OwnerLabel, driverpool.NodePoolLabel, config.UpgradeStateLabel:
+		case config.PresentLabel, config.AgentLabel, config.CountLabel, config.ProductLabel,
+			driverpool.OwnerLabel, driverpool.NodePoolLabel, config.UpgradeStateLabel:
 			return true
 		case config.FamilyLabel:
 			return value == detectedFamily
 		case config.SkipLabel:
 			return false
 		}
-		return strings.HasPrefix(key, config.VersionPrefix) ||
-			strings.HasPrefix(key, rbln.DeployPrefix) && slices.Contains([]string{"true", config.PreInstalled, config.Paused}, value)
+		isOperatorsValue := slices.Contains([]string{"true", config.PreInstalled, config.Paused}, value)
+		isOurDeployLabel := strings.HasPrefix(key, rbln.DeployPrefix) && isOperatorsValue
+		return strings.HasPrefix(key, config.VersionPrefix) || isOurDeployLabel
 	})
 	maps.DeleteFunc(node.Annotations, func(key, _ string) bool {
 		return strings.HasPrefix(key, rbln.Prefix+"npu") && key != v1alpha1.OutOfServiceAnnotation

@@ -24,21 +24,24 @@ import (
 
 var nodeComponents = []string{rbln.Agent, rbln.Driver, rbln.SMD}
 
-// remove takes each writer away before what it writes.
+// remove deletes each writer before the objects that it writes, so that nothing is created again.
 func (u *Uninstaller) remove(ctx context.Context) error {
 	for _, step := range []func(context.Context) error{u.stopController, u.StopNodePods, u.DeleteObjects} {
 		if err := step(ctx); err != nil {
 			return err
 		}
 	}
-	if err := u.delete(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: u.Namespace, Name: kube.LeaseName}}); err != nil {
+	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: u.Namespace, Name: kube.LeaseName}}
+	if err := u.delete(ctx, lease); err != nil {
 		return err
 	}
 	if err := u.CleanNodes(ctx, Strip); err != nil {
 		return err
 	}
 	if len(u.down) > 0 {
-		u.say("Warning: these nodes are not Ready. The operator's pods there end, and remove their files, when the node is back:%s", bullets(slices.Sorted(maps.Keys(u.down))))
+		u.say("Warning: these nodes are not Ready. "+
+			"The operator's pods there end, and remove their files, when the node is back:%s",
+			bullets(slices.Sorted(maps.Keys(u.down))))
 	}
 	u.say("The operator is removed")
 	return nil
@@ -60,7 +63,8 @@ func (u *Uninstaller) stopController(ctx context.Context) error {
 	return u.awaitGone(ctx, rbln.Controller)
 }
 
-// StopNodePods comes before the labels go, or the agent would start on the nodes without NPUs.
+// StopNodePods deletes the operator's DaemonSets and reboot pods, and waits for the pods to end. It must run before the
+// labels are removed, or the agent would start on the nodes without NPUs.
 func (u *Uninstaller) StopNodePods(ctx context.Context) error {
 	u.say("Stopping the pods on the nodes")
 	if err := u.client.DeleteAllOf(ctx, &appsv1.DaemonSet{}, client.InNamespace(u.Namespace), ours); err != nil {
@@ -87,7 +91,7 @@ func (u *Uninstaller) DeleteObjects(ctx context.Context) error {
 		return fmt.Errorf("list DeviceClasses: %w", err)
 	}
 	for i := range classes.Items {
-		// The garbage collector would get there too, but takes a while to learn of a new CRD.
+		// The garbage collector would delete the class too, but takes a while to learn of a new CRD.
 		if owner := metav1.GetControllerOf(&classes.Items[i]); owner != nil && owner.Kind == "RBLNClusterPolicy" {
 			if err := u.delete(ctx, &classes.Items[i]); err != nil {
 				return err
@@ -119,7 +123,9 @@ func (u *Uninstaller) pods(ctx context.Context, components ...string) ([]corev1.
 		for i := range page.Items {
 			if pod := &page.Items[i]; !u.down[pod.Spec.NodeName] && !podinfo.Finished(pod) {
 				found = append(found, corev1.Pod{
-					ObjectMeta: metav1.ObjectMeta{Name: pod.Name}, Spec: corev1.PodSpec{NodeName: pod.Spec.NodeName}, Status: corev1.PodStatus{Phase: pod.Status.Phase},
+					ObjectMeta: metav1.ObjectMeta{Name: pod.Name},
+					Spec:       corev1.PodSpec{NodeName: pod.Spec.NodeName},
+					Status:     corev1.PodStatus{Phase: pod.Status.Phase},
 				})
 			}
 		}

@@ -47,7 +47,7 @@ type Options struct {
 	DriverName string
 	// Force goes on although pods hold NPUs.
 	Force bool
-	// Hook says that Helm runs this. An installation that Helm did not make is then left alone.
+	// Hook says that Helm runs the uninstall. An installation that Helm did not make is then left alone.
 	Hook bool
 	// Timeout bounds each of the three waits: for the withdrawal, the controller's pods and the nodes' pods.
 	Timeout time.Duration
@@ -62,7 +62,7 @@ type Uninstaller struct {
 	client      client.Client
 	// code marks the withdrawals that this run sets and lifts.
 	code v1alpha1.WithdrawalCode
-	// policy is the active one, or nil.
+	// policy is the active policy, or nil.
 	policy *v1beta1.RBLNClusterPolicy
 	// down holds the nodes that are not Ready, which nothing waits for.
 	down map[string]bool
@@ -83,12 +83,13 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 	if err != nil {
 		return err
 	}
-	// By label, since nameOverride changes its name.
-	if err := u.client.List(ctx, &u.controllers, client.InNamespace(u.Namespace), client.MatchingLabels(labels.Merge(labels.Set(ours), labels.Set{"control-plane": "controller-manager"}))); err != nil {
+	// The Deployment is found by its labels, since nameOverride changes its name.
+	selector := client.MatchingLabels(labels.Merge(labels.Set(ours), labels.Set{"control-plane": "controller-manager"}))
+	if err := u.client.List(ctx, &u.controllers, client.InNamespace(u.Namespace), selector); err != nil {
 		return fmt.Errorf("find the controller's Deployment: %w", err)
 	}
 	for _, controller := range u.controllers.Items {
-		// A rendered hook that is applied with the rest of the manifest must not uninstall it.
+		// A hook that was rendered and applied with the rest of the manifest must not uninstall the operator.
 		if u.Hook && controller.Annotations["meta.helm.sh/release-name"] == "" {
 			u.say("Helm did not install Deployment %s, so nothing is removed. Render the chart with --no-hooks.", controller.Name)
 			return nil
@@ -176,11 +177,11 @@ func (u *Uninstaller) await(ctx context.Context, pending func() ([]string, error
 }
 
 func (u *Uninstaller) say(format string, args ...any) {
-	_, _ = fmt.Fprintf(u.Out, format+"\n", args...) // a closed output is no reason to stop halfway
+	_, _ = fmt.Fprintf(u.Out, format+"\n", args...) // A closed output is no reason to stop halfway.
 }
 
-// each calls do for every item, several at a time, also after one has failed. It returns the first error.
-func each[T any](items []T, do func(T) error) error {
+// forEach calls do for every item, several at a time, even after a call has failed. It returns the first error.
+func forEach[T any](items []T, do func(T) error) error {
 	var group errgroup.Group
 	group.SetLimit(workers)
 	for _, item := range items {

@@ -26,11 +26,11 @@ import (
 )
 
 const (
-	// name is that of the chart's ConfigMap and Deployment.
+	// name is the name of the chart's ConfigMap and Deployment.
 	name = "rbln-canary"
 	// sinceAnnotation, on the ConfigMap, is the time before which the agent has not run.
 	sinceAnnotation = "rebellions.ai/canary-since"
-	// interval is that of polling, which for four objects costs less than a cache.
+	// interval is the time between polls. Polling four objects costs less than a cache.
 	interval = 2 * time.Second
 )
 
@@ -40,7 +40,7 @@ type settings struct {
 	node   string
 	api    v1alpha1.API
 	spec   v1beta1.RBLNClusterPolicySpec
-	// since is zero until the node has been given.
+	// since is zero until the node has been labelled for the canary.
 	since time.Time
 }
 
@@ -61,8 +61,8 @@ func readSettings(ctx context.Context, c client.Reader, namespace string) (*sett
 	return s, nil
 }
 
-// given says whether the node's labels keep the vendor's plugin off it.
-func (s *settings) given(node *corev1.Node) bool {
+// labelledForCanary says whether the node's labels keep the vendor's plugin off the node.
+func (s *settings) labelledForCanary(node *corev1.Node) bool {
 	return node.Labels[config.SkipLabel] == "true" || !config.Deployed(node, s.plugin())
 }
 
@@ -87,9 +87,9 @@ func Run(ctx context.Context, restConfig *rest.Config, install config.Install) e
 	if err != nil {
 		return err
 	}
-	k, last := &reconciler{client: c, applier: kube.NewApplier(c), install: install}, ""
+	r, last := &reconciler{client: c, applier: kube.NewApplier(c), install: install}, ""
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		state, err := k.reconcile(ctx)
+		state, err := r.reconcile(ctx)
 		switch {
 		case ctx.Err() != nil:
 		case err != nil && err.Error() != last:
@@ -104,8 +104,8 @@ func Run(ctx context.Context, restConfig *rest.Config, install config.Install) e
 }
 
 // reconcile makes one pass, and describes the outcome.
-func (k *reconciler) reconcile(ctx context.Context) (state string, err error) {
-	s, err := readSettings(ctx, k.client, k.install.Namespace)
+func (r *reconciler) reconcile(ctx context.Context) (state string, err error) {
+	s, err := readSettings(ctx, r.client, r.install.Namespace)
 	if err != nil {
 		return "", err
 	}
@@ -113,37 +113,43 @@ func (k *reconciler) reconcile(ctx context.Context) (state string, err error) {
 		return "", err
 	}
 	node := &corev1.Node{}
-	if err := k.client.Get(ctx, client.ObjectKey{Name: s.node}, node); err != nil {
+	if err := r.client.Get(ctx, client.ObjectKey{Name: s.node}, node); err != nil {
 		return "", fmt.Errorf("read the node that canary.node names: %w", err)
 	}
 	if (config.Rules{Spec: &s.spec}).Workload(node) != v1alpha1.WorkloadContainer {
 		return "", fmt.Errorf("node %s serves virtual machines: choose one that serves containers", s.node)
 	}
 	if s.since.IsZero() {
-		// This comes first, so that the log tells before the labels have sent the vendor's plugin away.
+		// The check comes before the wait for the labels, so that the log reports a lack of room before the labels have
+		// sent the vendor's plugin away.
 		var pods corev1.PodList
-		if err := k.client.List(ctx, &pods, client.MatchingFields{"spec.nodeName": s.node}); err != nil {
+		if err := r.client.List(ctx, &pods, client.MatchingFields{"spec.nodeName": s.node}); err != nil {
 			return "", fmt.Errorf("list the pods of node %s: %w", s.node, err)
 		}
 		if err := policy.AgentFitsOnNode(&s.spec, node, pods.Items); err != nil {
 			return "", fmt.Errorf("not starting yet, since a pod would be preempted: %w", err)
 		}
 		// An agent that ran any earlier would step in whenever the vendor's plugin restarts.
-		if !s.given(node) {
-			return fmt.Sprintf("waiting for the label %s=true or %s%s=false on node %s", config.SkipLabel, rbln.DeployPrefix, s.plugin(), s.node), nil
+		if !s.labelledForCanary(node) {
+			return fmt.Sprintf("waiting for the label %s=true or %s%s=false on node %s",
+				config.SkipLabel, rbln.DeployPrefix, s.plugin(), s.node), nil
 		}
 		before := client.MergeFrom(s.source.DeepCopy())
 		metav1.SetMetaDataAnnotation(&s.source.ObjectMeta, sinceAnnotation, time.Now().UTC().Format(time.RFC3339))
-		if err := k.client.Patch(ctx, s.source, before); err != nil {
+		if err := r.client.Patch(ctx, s.source, before); err != nil {
 			return "", fmt.Errorf("record the start of the canary: %w", err)
 		}
 	}
 
 	rblnNode := &v1alpha1.RBLNNode{ObjectMeta: metav1.ObjectMeta{Name: s.node}}
-	if _, err := controllerutil.CreateOrUpdate(ctx, k.client, rblnNode, func() error { s.writeSpec(node, rblnNode); return nil }); err != nil {
+	mutate := func() error {
+		s.writeSpec(node, rblnNode)
+		return nil
+	}
+	if _, err := controllerutil.CreateOrUpdate(ctx, r.client, rblnNode, mutate); err != nil {
 		return "", fmt.Errorf("write RBLNNode %s: %w", s.node, err)
 	}
-	if err := k.applier.Apply(ctx, s.source, policy.DaemonSetOn(k.install, s.node, &s.spec)); err != nil {
+	if err := r.applier.Apply(ctx, s.source, policy.DaemonSetOn(r.install, s.node, &s.spec)); err != nil {
 		return "", err
 	}
 	if rblnNode.Spec.Withdrawal != "" {
@@ -159,5 +165,5 @@ func (s *settings) writeSpec(node *corev1.Node, rblnNode *v1alpha1.RBLNNode) {
 	spec.API, spec.APIReason = s.api, "a canary uses the API of the vendor's operator"
 	spec.Workload, spec.KeepBinding = v1alpha1.WorkloadContainer, true
 	spec.OutOfService, _ = nodes.OutOfService(node.Annotations[v1alpha1.OutOfServiceAnnotation], spec.OutOfService)
-	kube.SyncWithdrawal(spec, v1alpha1.WithdrawalCanaryUnlabelled, !s.given(node))
+	kube.SyncWithdrawal(spec, v1alpha1.WithdrawalCanaryUnlabelled, !s.labelledForCanary(node))
 }
