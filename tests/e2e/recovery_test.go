@@ -166,8 +166,7 @@ func testAPIServerDown(t *testing.T, c *harness.Cluster, nodes []npuNode) {
 	harness.Check(t, c.StopAPIServer(t.Context()))
 	t.Cleanup(func() { harness.Check(t, c.StartAPIServer(context.Background())) })
 	for pod := range given {
-		_, err := ctr(t.Context(), c, pod, "tasks", "kill", runtimeID(pod, "main"))
-		harness.Check(t, err)
+		c.StopProbe(t, pod, "main")
 	}
 	for pod, npus := range given {
 		var report probe.Report

@@ -9,6 +9,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -142,11 +143,26 @@ func (n *Namespace) AwaitRunning(name, container, former string) (id string) {
 // Stop has a running probe end with success, behind the kubelet's back. It returns the container's ID.
 func (n *Namespace) Stop(name, container string) string {
 	n.t.Helper()
-	pod := n.Pod(name)
-	id := StatusOf(pod, container).ContainerID
-	_, err := n.cluster.Node(pod.Spec.NodeName).Run(n.t.Context(), "ctr", "--namespace=k8s.io", "tasks", "kill", strings.TrimPrefix(id, "containerd://"))
-	Check(n.t, err)
-	return id
+	return n.cluster.StopProbe(n.t, n.Pod(name), container)
+}
+
+// StopProbe is Namespace.Stop for the container in a pod's status. It needs neither the kubelet nor the API server.
+func (c *Cluster) StopProbe(t testing.TB, pod *corev1.Pod, container string) string {
+	t.Helper()
+	node, status := c.Node(pod.Spec.NodeName), StatusOf(pod, container)
+	// A container counts as running before its program does. Until the probe has its handler, a SIGTERM is
+	// dropped, since it goes to PID 1, or makes Go's runtime exit with a failure. The report follows the handler.
+	log := fmt.Sprintf("/var/log/pods/%s_%s_%s/%s/%d.log", pod.Namespace, pod.Name, pod.UID, container, status.RestartCount)
+	Eventually(t, pod.Name+"/"+container+" to log its report", func(context.Context) error {
+		text, err := os.ReadFile(node.Root() + log)
+		if err == nil && !strings.Contains(string(text), "NPUs:") {
+			err = fmt.Errorf("%s holds %q", log, text)
+		}
+		return err
+	})
+	_, err := node.Run(t.Context(), "ctr", "--namespace=k8s.io", "tasks", "kill", strings.TrimPrefix(status.ContainerID, "containerd://"))
+	Check(t, err)
+	return status.ContainerID
 }
 
 // AwaitReachable waits until commands run in a container. A kubelet that has just restarted

@@ -33,7 +33,7 @@ const usage = `usage: npu-probe [COMMAND]
 //	npu-probe pause                  be a pod's sandbox
 func Main(args []string) error {
 	if len(args) == 0 {
-		stop := stopSignal()
+		stop := stopSignal() // Tests take the report to mean that a SIGTERM will be handled.
 		fmt.Print(look())
 		<-stop
 		return nil
