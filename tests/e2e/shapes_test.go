@@ -102,11 +102,21 @@ func testBrokenBlocks(t *testing.T, c *harness.Cluster) {
 	awaitSliceWithout()
 }
 
-func expectOverQuota(t *testing.T, c *harness.Cluster, ns *harness.Namespace, object client.Object) {
+// expectOverQuota checks that a quota refuses an object, and that each of keys is among those exceeded.
+func expectOverQuota(t *testing.T, c *harness.Cluster, ns *harness.Namespace, object client.Object, keys ...corev1.ResourceName) {
 	t.Helper()
 	object.SetNamespace(ns.Name)
-	if err := c.API.Create(t.Context(), object); !apierrors.IsForbidden(err) || !strings.Contains(err.Error(), "exceeded quota") {
+	err := c.API.Create(t.Context(), object)
+	if !apierrors.IsForbidden(err) || !strings.Contains(err.Error(), "exceeded quota") {
 		t.Errorf("creating %v gave the error %v", object, err)
+		return
+	}
+	_, limited, _ := strings.Cut(err.Error(), "limited: ")
+	exceeded := strings.FieldsFunc(limited, func(r rune) bool { return r == ',' || r == '=' })
+	for _, key := range keys {
+		if !slices.Contains(exceeded, string(key)) {
+			t.Errorf("%s was not refused under the key %s: %v", object.GetName(), key, err)
+		}
 	}
 }
 
@@ -115,12 +125,13 @@ func testTeamQuota(t *testing.T, c *harness.Cluster) {
 	ns, chips := c.Namespace(t), chipsOf(t, c, atomNode)
 	_, err := c.Kubectl(t.Context(), "apply", "--namespace="+ns.Name, "--filename="+filepath.Join(harness.ReleasedTree(t), "demo/quota/team-quota.yaml"))
 	harness.Check(t, err)
+	const chipsKey = corev1.ResourceName(harness.Driver + corev1.ResourceClaimsPerClass)
 	var quota corev1.ResourceQuota
 	awaitCharge := func(want int64) {
 		t.Helper()
 		harness.Eventually(t, "the quota's usage", func(ctx context.Context) error {
 			err := c.API.Get(ctx, client.ObjectKey{Namespace: ns.Name, Name: "npus"}, &quota)
-			used, counted := quota.Status.Used[corev1.ResourceName(harness.Driver+corev1.ResourceClaimsPerClass)]
+			used, counted := quota.Status.Used[chipsKey]
 			return errors.Join(err, differs(true, counted), differs(want, used.Value()))
 		})
 	}
@@ -141,13 +152,22 @@ func testTeamQuota(t *testing.T, c *harness.Cluster) {
 			Spec:       resourcev1.ResourceClaimSpec{Devices: resourcev1.DeviceClaim{Requests: []resourcev1.DeviceRequest{request}}},
 		})
 
-		// Kubernetes counts the implicit names from 1.35 on, and the webhook counts those of whole chips on every release.
 		implicit := corev1.ResourceName(resourcev1.ResourceDeviceClassPrefix + class)
 		if limit, found := quota.Status.Hard["requests."+implicit]; !found || !limit.Equal(quota.Status.Hard[corev1.ResourceName(class+corev1.ResourceClaimsPerClass)]) {
 			t.Errorf("the quota does not limit %s as it does the class", implicit)
 		}
-		if c.AtLeast(t, 35) || class == "npu.rebellions.ai" {
-			expectOverQuota(t, c, ns, harness.Pod("more", "", harness.Limited("main", implicit, 9)))
+		pod := harness.Pod("implicit-"+strings.ReplaceAll(class, ".", "-"), "", harness.Limited("main", implicit, 1))
+		switch {
+		case class == harness.Driver || strings.HasSuffix(class, "."+harness.Driver):
+			// The webhook adds up the classes of whole chips on every release, and answers before Kubernetes' quota.
+			expectOverQuota(t, c, ns, pod, chipsKey)
+		case c.AtLeast(t, 35):
+			// The other classes have keys of their own, so the webhook leaves them to Kubernetes.
+			expectOverQuota(t, c, ns, pod, "requests."+implicit)
+		default:
+			// Before 1.35 Kubernetes does not count the name, so it must lead nowhere.
+			ns.Create(pod)
+			ns.AwaitUnschedulable(pod.Name)
 		}
 	}
 	for name, count := range map[corev1.ResourceName]int{
