@@ -417,6 +417,15 @@ claimTemplates:
   # @type shapes
   shapes: [1, 2, 4, 8, 16, 32]
 
+# See docs/operate/scheduling.md. Both parts are for DRA, and need admissionWebhook.enabled.
+scheduling:
+  packing:
+    # Steers NPU pods toward few nodes, so that whole blocks stay free for large jobs.
+    enabled: true
+  preemption:
+    # Evicts pods of lower priority for a pod that lacks NPUs, honouring their disruption budgets.
+    enabled: true
+
 # See docs/operate/health.md.
 health:
   eviction:

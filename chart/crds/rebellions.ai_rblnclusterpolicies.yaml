@@ -5924,6 +5924,27 @@ spec:
                   version:
                     type: string
                 type: object
+              scheduling:
+                description: Scheduling says how the controller helps the scheduler
+                  with NPU pods under DRA. Both parts need the admission webhooks.
+                properties:
+                  packing:
+                    description: Packing steers NPU pods toward few nodes, so that
+                      whole blocks stay free.
+                    properties:
+                      enabled:
+                        description: Enabled is true if it is not set.
+                        type: boolean
+                    type: object
+                  preemption:
+                    description: Preemption evicts pods of lower priority for a pod
+                      that lacks NPUs.
+                    properties:
+                      enabled:
+                        description: Enabled is true if it is not set.
+                        type: boolean
+                    type: object
+                type: object
               validator:
                 description: Validator configures the checks that a node passes before
                   it is ready.

@@ -8,7 +8,7 @@
   verbs: [list, watch]
 - apiGroups: [resource.k8s.io]
   resources: [resourceclaimtemplates]
-  verbs: [list, watch, create, delete]
+  verbs: [get, list, watch, create, delete]
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
   resourceNames: [rbln-admission]
@@ -17,6 +17,25 @@
 - apiGroups: [authorization.k8s.io]
   resources: [subjectaccessreviews]
   verbs: [create]
+{{- if .Values.scheduling.preemption.enabled }}
+# Preemption lets a waiting pod onto the node that is reserved for it, and tells in the pod's status how it stands.
+- apiGroups: [""]
+  resources: [pods, pods/status]
+  verbs: [patch]
+# To check that the pod would run there, and that its victims may be evicted.
+- apiGroups: [resource.k8s.io]
+  resources: [resourceslices, devicetaintrules]
+  verbs: [list]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [list]
+- apiGroups: [""]
+  resources: [persistentvolumeclaims, persistentvolumes]
+  verbs: [get]
+- apiGroups: [storage.k8s.io]
+  resources: [storageclasses]
+  verbs: [get]
+{{- end }}
 {{- end }}
 
 {{- define "rbln.admissionRules" }}

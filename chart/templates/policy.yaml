@@ -108,6 +108,13 @@ spec:
       {{- end }}
       after: {{ include "rbln.duration" (list "health.eviction.after" $eviction.after) | default "5m" | quote }}
     removeStartupTaint: {{ include "rbln.removeStartupTaint" . }}
+  {{- if not (and .Values.scheduling.packing.enabled .Values.scheduling.preemption.enabled) }}
+  scheduling:
+    packing:
+      enabled: {{ .Values.scheduling.packing.enabled }}
+    preemption:
+      enabled: {{ .Values.scheduling.preemption.enabled }}
+  {{- end }}
   driver:
     upgradePolicy: {{ include "rbln.upgradePolicy" .Values.driver.upgradePolicy }}
   devicePlugin:

@@ -1,4 +1,4 @@
-# Apply priority-class.yaml and batch-claim.yaml first. This pod preempts nothing: it waits until batch-claim ends.
+# Apply priority-class.yaml and batch-claim.yaml first. This pod preempts batch-claim.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:

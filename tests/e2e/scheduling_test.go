@@ -45,20 +45,17 @@ func testClaimsContend(t *testing.T, c *harness.Cluster) {
 	ns.AwaitReady("batch-claim")
 	applyDeviceTaint(t, c)
 
+	ns.Create(harness.Pod("equal", atomNode, harness.Limited("main", harness.Resource, 1)))
+	ns.AwaitUnschedulable("equal")
+	expectWhy(t, c, ns, "equal", "TooFewFree", "0 free of 32", "held by claim "+ns.Name+"/"+ns.ClaimOf("batch-claim"))
+	ns.Delete("equal")
+	// From Kubernetes 1.36 this pod keeps its limits, and the scheduler makes its claim.
+	unconverted := harness.Pod("urgent-limits", atomNode, harness.Limited("main", harness.Resource, 1))
+	unconverted.Annotations, unconverted.Spec.PriorityClassName = map[string]string{"rebellions.ai/npu.placement": "any"}, "npu-urgent"
+	ns.Run(unconverted)
+	awaitEvent(t, c, ns.Name, "batch-claim", "NPUPreempted", atomNode)
+	ns.Delete("urgent-limits")
 	applyDemo(t, c, ns, "scheduling/urgent-claim.yaml")
-	mapped := harness.Pod("urgent-limits", atomNode, harness.Limited("main", harness.Resource, 1))
-	mapped.Spec.PriorityClassName = "npu-urgent"
-	ns.Create(mapped)
-	for _, pod := range []string{"urgent-claim", "urgent-limits"} {
-		// The scheduler has tried preemption by the time it writes this, and a success nominates a node.
-		awaitEvent(t, c, ns.Name, pod, "FailedScheduling", "cannot allocate all claims")
-		ns.AwaitUnschedulable(pod)
-		expectWhy(t, c, ns, pod, "TooFewFree", "0 free of 32", "held by claim "+ns.Name+"/"+ns.ClaimOf("batch-claim"))
-		if ns.Pod(pod).Status.NominatedNodeName != "" || ns.Pod("batch-claim").DeletionTimestamp != nil {
-			t.Fatalf("%s has preempted the holder of a claim", pod)
-		}
-	}
-	ns.Delete("urgent-limits", "batch-claim")
 	ns.AwaitReady("urgent-claim")
 
 	at := func(pod, address string) {

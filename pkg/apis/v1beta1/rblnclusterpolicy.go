@@ -86,6 +86,7 @@ type RBLNClusterPolicySpec struct {
 	DeviceClasses DeviceClasses `json:"deviceClasses,omitempty,omitzero"`
 	// +kubebuilder:default={}
 	Health       Health       `json:"health,omitempty,omitzero"`
+	Scheduling   Scheduling   `json:"scheduling,omitempty,omitzero"`
 	DevicePlugin DevicePlugin `json:"devicePlugin,omitempty,omitzero"`
 	// +kubebuilder:default={}
 	DRAKubeletPlugin    DRAKubeletPlugin `json:"draKubeletPlugin,omitempty,omitzero"`

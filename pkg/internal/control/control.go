@@ -27,6 +27,7 @@ import (
 	"rbln-npu-operator/pkg/internal/control/metrics"
 	"rbln-npu-operator/pkg/internal/control/nodes"
 	"rbln-npu-operator/pkg/internal/control/policy"
+	"rbln-npu-operator/pkg/internal/control/preemption"
 	"rbln-npu-operator/pkg/internal/control/restart"
 	"rbln-npu-operator/pkg/internal/control/takeover"
 	"rbln-npu-operator/pkg/internal/control/upgrade"
@@ -88,6 +89,7 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 	fleet := metrics.NewFleet(upgrade.States())
 	collectors := []prometheus.Collector{fleet}
 	var webhooks *admission.Admission
+	var workloads *preemption.Workloads
 	if options.Admission != nil && !options.HandBack {
 		admissionOptions := admission.Options{Namespace: options.Install.Namespace, Listener: options.Admission}
 		webhooks, err = admission.Register(ctx, mgr, watcher, admissionOptions)
@@ -95,6 +97,14 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 			return fmt.Errorf("set up admission: %w", err)
 		}
 		collectors = append(collectors, webhooks.Metrics)
+		workloads = &preemption.Workloads{Cache: webhooks.Workloads, Synced: webhooks.DRASynced}
+	}
+	if !options.HandBack {
+		preemptions, err := preemption.Register(mgr, workloads)
+		if err != nil {
+			return fmt.Errorf("set up preemption: %w", err)
+		}
+		collectors = append(collectors, preemptions)
 	}
 	if options.Metrics != nil {
 		if err := metrics.Serve(mgr, options.Metrics, collectors...); err != nil {

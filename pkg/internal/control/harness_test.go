@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -67,6 +68,8 @@ type site struct {
 	// podCalls are the controller's requests about workloads' pods and claims, reads included.
 	podCalls []string
 	hooks    sync.Map // see beforeNext
+	// cutOff fails the controller's requests, as if it had crashed. Its lease is spared, so that the next one need not wait.
+	cutOff atomic.Bool
 }
 
 func newSite(t *testing.T, kubernetes string, gates ...string) *site {
@@ -161,6 +164,9 @@ func (s *site) startController(t *testing.T) (stop func()) {
 			call := request.Method + " " + request.URL.Path
 			if hook, found := s.hooks.LoadAndDelete(call); found {
 				hook.(func())()
+			}
+			if s.cutOff.Load() && !strings.Contains(call, "/leases") {
+				return nil, errors.New("the controller is cut off")
 			}
 			response, err := next.RoundTrip(request)
 			s.mu.Lock()

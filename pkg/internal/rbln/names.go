@@ -13,6 +13,8 @@ const (
 	// RestartTaint is the key of the NoSchedule taint that closes a device-plugin node while its agent
 	// restarts. The controller sets it, and an agent that is told to stop waits for it.
 	RestartTaint = Prefix + "npu-agent-restart"
+	// ReservedTaint is the key of the NoSchedule taint that keeps a node for the pods that have preempted there.
+	ReservedTaint = Prefix + "npu-reserved"
 )
 
 // The labels of the operator's objects, and the value of the first.

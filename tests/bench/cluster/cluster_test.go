@@ -25,6 +25,7 @@ func BenchmarkCluster(b *testing.B) {
 	b.Run("PodStart", func(b *testing.B) { benchmarkPodStart(b, c) })
 	b.Run("OneChipShort", func(b *testing.B) { benchmarkOneChipShort(b, c) })
 	b.Run("LimitsOneChipShort", func(b *testing.B) { benchmarkLimitsOneChipShort(b, c) })
+	b.Run("Preemption", func(b *testing.B) { benchmarkPreemption(b, c) })
 	b.Run("Rollouts", func(b *testing.B) { benchmarkRollouts(b, c) })
 	b.Run("Burst", func(b *testing.B) { benchmarkBurst(b, c) })
 	b.Run("Admission", func(b *testing.B) { benchmarkAdmission(b, c) })

@@ -1,5 +1,6 @@
 // Package admission is what the controller does as pods and claims are created. It converts `limits` into
-// aligned claims, holds a namespace to its quota over every route, and warns of claims that harm the scheduler.
+// aligned claims, packs NPU pods onto few nodes, holds a namespace to its quota over every route, keeps reserved NPUs for
+// the pods that have preempted them, and warns of claims that harm the scheduler.
 //
 // Every replica serves the webhooks. The leader also registers them, makes the templates that converted
 // pods name, and replaces pods that wait for the wrong API.
@@ -12,6 +13,7 @@ import (
 	"net"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
@@ -36,6 +38,10 @@ type Admission struct {
 	registrar *registrar
 	// Metrics reports what converted pods have asked for.
 	Metrics prometheus.Collector
+	// Workloads has the cluster's claims and DeviceClasses, and its unfinished pods that have NPU limits or any claim.
+	// The objects are trimmed, and must not be changed. DRASynced is closed once the cache has them all.
+	Workloads cache.Cache
+	DRASynced <-chan struct{}
 }
 
 // Register adds the webhooks and their reconcilers to a manager.
@@ -47,7 +53,7 @@ func Register(ctx context.Context, mgr manager.Manager, watcher *kube.Watcher, o
 	keeper := &certificateKeeper{caches: caches, writer: mgr.GetClient(), live: mgr.GetAPIReader()}
 	port := int32(options.Listener.Addr().(*net.TCPAddr).Port)
 	registrar := &registrar{caches: caches, writer: mgr.GetClient(), live: mgr.GetAPIReader(), port: port}
-	converter := &converter{caches: caches}
+	converter := &converter{caches: caches, live: mgr.GetAPIReader()}
 	enforcer := newEnforcer(caches, mgr.GetClient(), mgr.GetAPIReader())
 	caches.onPodAdded, caches.onDeleted = converter.unseen.remove, enforcer.queues.noteDeleted
 
@@ -59,7 +65,10 @@ func Register(ctx context.Context, mgr manager.Manager, watcher *kube.Watcher, o
 		registerTemplates(mgr, caches),
 		registerReplacer(mgr, converter, registrar),
 	)
-	return &Admission{registrar: registrar, Metrics: &limitsMetrics{caches: caches, elected: mgr.Elected()}}, err
+	return &Admission{
+		registrar: registrar, Metrics: &limitsMetrics{caches: caches, elected: mgr.Elected()},
+		Workloads: caches.workloads, DRASynced: caches.draSynced,
+	}, err
 }
 
 // Status says what the webhooks do now.

@@ -1,7 +1,6 @@
 package admission
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,7 +26,6 @@ import (
 	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/limits"
 	"rbln-npu-operator/pkg/internal/quota"
-	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 const (
@@ -170,7 +168,7 @@ func (c *caches) driverName(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return cmp.Or(policy.DRAKubeletPlugin.DriverName, rbln.DRADriver), nil
+	return config.DriverName(policy), nil
 }
 
 // newNodesUseDRA says whether a new container node would be given DRA.

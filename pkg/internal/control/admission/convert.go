@@ -26,9 +26,10 @@ import (
 // routeAnnotation names the API that admission chose for a pod, on a cluster that has nodes on both.
 const routeAnnotation = rbln.Prefix + "npu.admitted-for"
 
-// converter is the webhook that turns limits into claims.
+// converter has the webhooks that change pods: they turn limits into claims, and pack NPU pods.
 type converter struct {
 	caches *caches
+	live   client.Reader
 	// routing serializes the choice of API on a cluster that has nodes on both, so that two pods do not count on the
 	// same free NPUs.
 	routing sync.Mutex
@@ -39,7 +40,22 @@ type converter struct {
 // error.
 type refusal struct{ error }
 
-func (c *converter) handle(ctx context.Context, request admission.Request) admission.Response {
+// handleLimits is for pods that have NPU limits, or had them before they were converted.
+func (c *converter) handleLimits(ctx context.Context, request admission.Request) admission.Response {
+	return changePod(request, func(pod *corev1.Pod) ([]string, error) {
+		if request.Operation == admissionv1.Update {
+			return nil, keepConversion(pod, request.OldObject.Raw)
+		}
+		// Packing comes first, while a pod that names its node still does so.
+		if err := c.pack(ctx, pod); err != nil {
+			return nil, err
+		}
+		return c.admit(ctx, pod, ptr.Deref(request.DryRun, false))
+	})
+}
+
+// changePod answers with a patch for what change does to the request's pod.
+func changePod(request admission.Request, change func(*corev1.Pod) (warnings []string, err error)) admission.Response {
 	pod := &corev1.Pod{}
 	if err := json.Unmarshal(request.Object.Raw, pod); err != nil {
 		return admission.Errored(http.StatusBadRequest, err)
@@ -51,12 +67,7 @@ func (c *converter) handle(ctx context.Context, request admission.Request) admis
 		return admission.Errored(http.StatusInternalServerError, err)
 	}
 
-	var warnings []string
-	if request.Operation == admissionv1.Update {
-		err = keepConversion(pod, request.OldObject.Raw)
-	} else {
-		warnings, err = c.admit(ctx, pod, ptr.Deref(request.DryRun, false))
-	}
+	warnings, err := change(pod)
 	if errors.As(err, &refusal{}) {
 		return admission.Denied(err.Error())
 	}

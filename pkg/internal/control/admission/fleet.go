@@ -63,7 +63,10 @@ func (c *caches) readFleet(ctx context.Context) (*fleet, error) {
 		return nil, err
 	}
 
-	f := &fleet{waiting: npusByAPI{}, unschedulable: npusByAPI{}, genericName: usesGenericName(policy), defaultAPI: defaultAPI}
+	f := &fleet{
+		waiting: npusByAPI{}, unschedulable: npusByAPI{}, bound: map[string][]*corev1.Pod{},
+		preempts: policy.Scheduling.Preemption.IsOn(), genericName: usesGenericName(policy), defaultAPI: defaultAPI,
+	}
 	byName := map[string]fleetNode{}
 	for i := range rblnNodes.Items {
 		rblnNode := &rblnNodes.Items[i]
@@ -89,6 +92,7 @@ func (c *caches) readFleet(ctx context.Context) (*fleet, error) {
 	for i := range pods {
 		pod := &pods[i]
 		if node, bound := byName[pod.Spec.NodeName]; bound {
+			f.bound[node.Name] = append(f.bound[node.Name], pod)
 			for resource, npus := range limits.Totals(pod) {
 				node.booked[resource] += npus
 			}

@@ -135,6 +135,8 @@ func (r *registrar) readNeeds(ctx context.Context) (webhookNeeds, error) {
 	}
 	wanted.convert = wanted.convert && wanted.dra
 	wanted.quota = wanted.quota || wanted.convert
+	wanted.packing = wanted.convert && policy.Scheduling.Packing.IsOn()
+	wanted.preemption = wanted.convert && policy.Scheduling.Preemption.IsOn()
 
 	for i := range quotas {
 		wanted.quotaNamespaces = append(wanted.quotaNamespaces, quotas[i].Namespace)

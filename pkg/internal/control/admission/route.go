@@ -11,7 +11,6 @@ import (
 	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"k8s.io/klog/v2"
-	"k8s.io/utils/ptr"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/limits"
@@ -28,6 +27,10 @@ type fleet struct {
 	// waiting counts the NPUs of the pods that the scheduler has yet to try. unschedulable counts the NPUs of the pods
 	// for which the scheduler has found no node.
 	waiting, unschedulable npusByAPI
+	// bound has each node's NPU pods.
+	bound map[string][]*corev1.Pod
+	// preempts says that the controller preempts on the nodes that use DRA.
+	preempts bool
 	// genericName says that the device plugin offers whole chips as rebellions.ai/npu.
 	genericName bool
 	// defaultAPI is the API that a new node gets.
@@ -49,6 +52,8 @@ type capacity struct {
 	empty, now int64
 	// queue is how many copies of the pod the waiting and the unschedulable pods amount to.
 	queue int64
+	// afterPreemption is the count without the pods of lower priority. It is worked out only for the device plugin.
+	afterPreemption int64
 }
 
 // choice is an API for a pod.
@@ -61,6 +66,7 @@ type choice struct {
 // choose takes the API on whose nodes the pod can start, and DRA if it can on both. It counts only NPUs.
 func (f *fleet) choose(request podRequest) choice {
 	dra, plugin := f.capacityFor(request, v1alpha1.APIDRA), f.capacityFor(request, v1alpha1.APIDevicePlugin)
+	isUrgent := schedulinghelper.PodPriority(request.pod) > 0
 	switch {
 	case dra.empty == 0 && plugin.empty == 0:
 		return choice{api: f.defaultAPI}
@@ -76,8 +82,10 @@ func (f *fleet) choose(request podRequest) choice {
 		return choice{v1alpha1.APIDRA, plugin.now <= 0}
 	case plugin.now > 0:
 		return choice{v1alpha1.APIDevicePlugin, true}
-	case ptr.Deref(request.pod.Spec.Priority, 0) > 0:
-		return choice{api: v1alpha1.APIDevicePlugin} // The scheduler preempts only for limits.
+	case isUrgent && (plugin.afterPreemption > 0 || !f.preempts):
+		return choice{api: v1alpha1.APIDevicePlugin} // The scheduler itself preempts for limits.
+	case isUrgent:
+		return choice{api: v1alpha1.APIDRA}
 	case request.native && !isAlwaysReplaced(request.pod):
 		// The pod must wait, and the replacer may not be able to move it. If the pod keeps its limits, it takes the
 		// first free node of either API.
@@ -113,12 +121,30 @@ func (f *fleet) capacityFor(request podRequest, api v1alpha1.API) (total capacit
 		offers := node.rblnNode.Status.API == api && node.rblnNode.Spec.Withdrawal == ""
 		if offers && !node.hasUntoleratedTaint(request.pod, func(*corev1.Taint) bool { return true }) {
 			total.now += slices.Min(now)
+			if api == v1alpha1.APIDevicePlugin && f.fitsAfterPreemption(node, request) {
+				total.afterPreemption++
+			}
 		}
 	}
 	asPods := func(npus int64) int64 { return (npus + request.npus() - 1) / request.npus() }
 	total.now -= asPods(f.waiting[api])
 	total.queue = asPods(f.waiting[api] + f.unschedulable[api])
 	return total
+}
+
+// fitsAfterPreemption reports whether a device-plugin node would have the NPUs without its pods of lower priority.
+func (f *fleet) fitsAfterPreemption(node fleetNode, request podRequest) bool {
+	for resource, npus := range request.totals {
+		for _, pod := range f.bound[node.Name] {
+			if schedulinghelper.PodPriority(pod) >= schedulinghelper.PodPriority(request.pod) {
+				npus += limits.Totals(pod)[resource]
+			}
+		}
+		if f.fit(node, limits.Template{Resource: resource, NPUs: int(npus)}).empty == 0 {
+			return false
+		}
+	}
+	return true
 }
 
 // isLastingTaint is false for the taints with which Kubernetes and the controller close a node for a while.

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
@@ -66,7 +67,13 @@ func TestChoiceOfAPI(t *testing.T) {
 		"a four but no pair":          {"....#..#", free, func(s scene) { s.request.totals[rbln.Resource] = 6 }, "device-plugin!"},
 		"full, and limits run on all": {full, full, func(s scene) { s.request.native = true }, "device-plugin"},
 		"full, and urgent":            {full, full, func(s scene) { s.request.pod.Spec.Priority = new(int32(1)) }, "device-plugin"},
-		"claims of its own":           {full, free, func(s scene) { s.request.pod.Spec.ResourceClaims = make([]corev1.PodResourceClaim, 1) }, "dra"},
+		"urgent, and the plugin's pods are too": {full, full, func(s scene) {
+			s.request.pod.Spec.Priority, s.fleet.preempts = new(int32(1)), true
+			holder := corev1.Container{Resources: corev1.ResourceRequirements{Limits: corev1.ResourceList{rbln.Resource: resource.MustParse("5")}}}
+			pod := &corev1.Pod{Spec: corev1.PodSpec{Priority: new(int32(1)), Containers: []corev1.Container{holder}}}
+			s.fleet.bound = map[string][]*corev1.Pod{s.plugin.Name: {pod}}
+		}, "dra"},
+		"claims of its own": {full, free, func(s scene) { s.request.pod.Spec.ResourceClaims = make([]corev1.PodResourceClaim, 1) }, "dra"},
 	} {
 		s := scene{dra: nodeOf(v1alpha1.APIDRA, test.dra), plugin: nodeOf(v1alpha1.APIDevicePlugin, test.plugin)}
 		s.fleet = &fleet{nodes: []fleetNode{s.dra, s.plugin}, waiting: map[v1alpha1.API]int64{}, genericName: true, defaultAPI: v1alpha1.APIDevicePlugin}

@@ -16,10 +16,12 @@ import (
 
 // The webhooks' paths, which follow the token.
 const (
-	probePath  = "probe"
-	limitsPath = "limits"
-	quotaPath  = "quota"
-	plainPath  = "plain-claims"
+	probePath    = "probe"
+	limitsPath   = "limits"
+	quotaPath    = "quota"
+	packingPath  = "packing"
+	reservedPath = "reserved-nodes"
+	plainPath    = "plain-claims"
 )
 
 const (
@@ -43,7 +45,8 @@ func serve(
 
 	mux := http.NewServeMux()
 	for path, handle := range map[string]admission.HandlerFunc{
-		probePath: answerProbe, limitsPath: converter.handle, quotaPath: enforcer.handle, plainPath: caches.warnOfPlainClaim,
+		probePath: answerProbe, limitsPath: converter.handleLimits, packingPath: converter.handleClaims,
+		quotaPath: enforcer.handle, plainPath: caches.warnOfPlainClaim, reservedPath: caches.guardReservedNode,
 	} {
 		options := admission.StandaloneOptions{Logger: logger, MetricsPath: "/" + path}
 		webhook, err := admission.StandaloneWebhook(&admission.Webhook{Handler: handle}, options)

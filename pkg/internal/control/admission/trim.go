@@ -9,8 +9,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/limits"
 	"rbln-npu-operator/pkg/internal/podinfo"
+	"rbln-npu-operator/pkg/internal/preempt"
 	"rbln-npu-operator/pkg/internal/quota"
 )
 
@@ -26,7 +28,7 @@ func concernsNPUs(object runtime.Object) bool {
 	return true
 }
 
-// trim drops the fields that admission does not read. It works in place, and may be repeated.
+// trim drops the fields that neither admission nor preemption reads. It works in place, and may be repeated.
 func trim(object any) (any, error) {
 	if object, hasMetadata := object.(metav1.Object); hasMetadata {
 		object.SetManagedFields(nil)
@@ -43,19 +45,26 @@ func trim(object any) (any, error) {
 }
 
 func trimPod(pod *corev1.Pod) {
-	pod.Labels = nil
-	pod.Annotations = only(pod.Annotations, limits.Annotation, limits.PlacementAnnotation, batchv1.JobIndexFailureCountAnnotation)
+	keys := preempt.ProtectingKeys(pod)
+	pod.Labels = kube.InternMap(only(pod.Labels, keys...))
+	keys = append(keys, limits.Annotation, limits.PlacementAnnotation, batchv1.JobIndexFailureCountAnnotation)
+	pod.Annotations = only(pod.Annotations, keys...)
+	if affinity := pod.Spec.Affinity; affinity != nil && affinity.NodeAffinity != nil {
+		affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution = nil
+	}
 	spec, status := &pod.Spec, &pod.Status
 	*spec = corev1.PodSpec{
 		InitContainers: onlyResources(spec.InitContainers), Containers: onlyResources(spec.Containers),
 		ResourceClaims: spec.ResourceClaims,
 		NodeName:       spec.NodeName, NodeSelector: spec.NodeSelector, Affinity: spec.Affinity, Tolerations: spec.Tolerations,
 		Priority: spec.Priority, PriorityClassName: spec.PriorityClassName, SchedulerName: spec.SchedulerName,
-		ActiveDeadlineSeconds: spec.ActiveDeadlineSeconds,
+		PreemptionPolicy: spec.PreemptionPolicy, SchedulingGroup: spec.SchedulingGroup, ActiveDeadlineSeconds: spec.ActiveDeadlineSeconds,
 	}
-	scheduled := slices.DeleteFunc(status.Conditions, func(c corev1.PodCondition) bool { return c.Type != corev1.PodScheduled })
+	scheduled := slices.DeleteFunc(status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type != corev1.PodScheduled && c.Type != preempt.Condition
+	})
 	*status = corev1.PodStatus{
-		Phase: status.Phase, QOSClass: status.QOSClass,
+		Phase: status.Phase, QOSClass: status.QOSClass, NominatedNodeName: status.NominatedNodeName,
 		ResourceClaimStatuses: status.ResourceClaimStatuses, ExtendedResourceClaimStatus: status.ExtendedResourceClaimStatus,
 		Conditions: slices.Clone(scheduled),
 	}
@@ -82,7 +91,7 @@ func trimClaim(claim *resourcev1.ResourceClaim) {
 			request.FirstAvailable[i].Selectors = nil
 		}
 	}
-	claim.Status = resourcev1.ResourceClaimStatus{Allocation: claim.Status.Allocation}
+	claim.Status = resourcev1.ResourceClaimStatus{Allocation: claim.Status.Allocation, ReservedFor: claim.Status.ReservedFor}
 }
 
 func only(all map[string]string, keys ...string) map[string]string {

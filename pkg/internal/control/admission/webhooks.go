@@ -29,7 +29,7 @@ const answerTime = (requiredTimeout - 2) * time.Second
 
 // webhookNeeds says which webhooks a cluster has use for.
 type webhookNeeds struct {
-	convert bool
+	convert, packing, preemption bool
 	// quota is false where rebellions.ai/npu in limits is the only route, which Kubernetes counts by itself.
 	quota  bool
 	dra    bool
@@ -77,6 +77,12 @@ func (b webhookBuilder) mutating() (all []registration.MutatingWebhook) {
 		condition := fmt.Sprintf(`request.operation == "CREATE" ? (%s || %s) : (%[1]s && %[3]s)`,
 			hasLimits, namesTemplate("object"), namesTemplate("oldObject"))
 		add(b.webhook("limits", limitsPath, registration.Fail, condition, pods))
+		if b.packing {
+			// The webhook above packs the pods that it sees. These pods' claims may be another driver's, so they must not
+			// depend on the controller.
+			ownClaims := fmt.Sprintf("has(object.spec.resourceClaims) && !%s && !%s", namesTemplate("object"), hasLimits)
+			add(b.webhook("packing", packingPath, registration.Ignore, ownClaims, onCreate("", "pods")))
+		}
 	}
 	return all
 }
@@ -126,6 +132,11 @@ func (b webhookBuilder) validating() (all []registration.ValidatingWebhook) {
 	scopedQuota := b.webhook("scoped-quota", quotaPath, registration.Ignore, otherClaims, pods, updates)
 	add(scopedQuota, metav1.LabelSelectorOpIn, b.scopedNamespaces)
 
+	if b.preemption {
+		statuses := onCreate(resourcev1.GroupName, "resourceclaims/status")
+		statuses.Operations = []registration.OperationType{registration.Update}
+		all = append(all, b.webhook("reserved-nodes", reservedPath, registration.Ignore, b.givesNPUsToAPod(), statuses))
+	}
 	// Nobody would read a warning about an object that a controller makes.
 	byAuthor := fmt.Sprintf(`!has(object.metadata.ownerReferences) && (request.kind.kind == "ResourceClaim" ? %s : %s)`,
 		b.asksForNPUs("object.spec"), b.asksForNPUs("object.spec.spec"))
@@ -216,6 +227,12 @@ func (b webhookBuilder) asksForNPUs(claimSpec string) string {
 		"has(r.exactly) && r.exactly.deviceClassName in %s || "+
 		"has(r.firstAvailable) && r.firstAvailable.exists(a, a.deviceClassName in %[2]s)))",
 		claimSpec, celValue(quota.Classes(b.driver)))
+}
+
+// givesNPUsToAPod returns a condition that an update of a claim with NPUs reserves it for one more pod.
+func (b webhookBuilder) givesNPUsToAPod() string {
+	return fmt.Sprintf("object.?status.?reservedFor.orValue([]).size() > oldObject.?status.?reservedFor.orValue([]).size() && "+
+		"object.?status.?allocation.?devices.?results.orValue([]).exists(result, result.driver == %s)", celValue(b.driver))
 }
 
 // celValue writes a text or a list of texts, whose JSON is also CEL.

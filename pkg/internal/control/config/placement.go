@@ -61,6 +61,7 @@ func AgentTolerations(spec *v1beta1.RBLNClusterPolicySpec) []corev1.Toleration {
 		UpgradeToleration,
 		corev1.Toleration{Key: v1beta1.StartupTaint, Operator: corev1.TolerationOpExists},
 		corev1.Toleration{Key: rbln.RestartTaint, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule},
+		corev1.Toleration{Key: rbln.ReservedTaint, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule},
 	)
 }
 

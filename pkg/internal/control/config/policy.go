@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // AdmissionAnnotation is on the policy, and says whether the chart has the admission policy. The vendor's chart never sets it.
@@ -27,4 +28,9 @@ func ActivePolicy(policies []v1beta1.RBLNClusterPolicy) *v1beta1.RBLNClusterPoli
 
 func isOlder(a, b *v1beta1.RBLNClusterPolicy) bool {
 	return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name)) < 0
+}
+
+// DriverName returns the DRA driver's name.
+func DriverName(spec *v1beta1.RBLNClusterPolicySpec) string {
+	return cmp.Or(spec.DRAKubeletPlugin.DriverName, rbln.DRADriver)
 }

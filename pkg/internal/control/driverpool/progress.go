@@ -130,8 +130,9 @@ var untoleratedNodeTaints = []string{
 func (s nodeState) noPod(kind string) wait {
 	tolerated := tolerations(&s.owner.Spec, s.defaults)
 	for _, taint := range s.node.Spec.Taints {
-		// The restart taint goes within seconds, so it needs no toleration.
-		if taint.Effect == corev1.TaintEffectPreferNoSchedule || taint.Key == rbln.RestartTaint ||
+		// The controller soon removes these two taints, so they need no toleration.
+		isPassing := taint.Key == rbln.RestartTaint || taint.Key == rbln.ReservedTaint
+		if taint.Effect == corev1.TaintEffectPreferNoSchedule || isPassing ||
 			schedulinghelper.TolerationsTolerateTaint(logr.Discard(), tolerated, &taint, true) {
 			continue
 		}

@@ -12,7 +12,9 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	resourcev1 "k8s.io/api/resource/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -30,7 +32,8 @@ func Scheme() *runtime.Scheme {
 	scheme := runtime.NewScheme()
 	kinds := runtime.NewSchemeBuilder(
 		corev1.AddToScheme, appsv1.AddToScheme, coordinationv1.AddToScheme, resourcev1.AddToScheme,
-		admissionregistrationv1.AddToScheme, authorizationv1.AddToScheme, v1alpha1.AddToScheme, v1beta1.AddToScheme,
+		admissionregistrationv1.AddToScheme, authorizationv1.AddToScheme, policyv1.AddToScheme, storagev1.AddToScheme,
+		v1alpha1.AddToScheme, v1beta1.AddToScheme,
 	)
 	utilruntime.Must(kinds.AddToScheme(scheme))
 	return scheme

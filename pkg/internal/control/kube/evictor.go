@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/kubectl/pkg/drain"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
 // ErrPodGone means that the pod no longer exists, though another pod may have its name.
@@ -45,7 +46,7 @@ func (e Evictor) Evict(ctx context.Context, pod *corev1.Pod) error {
 	if e.isGone(ctx, pod) {
 		return ErrPodGone
 	}
-	err := e.post(ctx, pod, metav1.Preconditions{UID: &pod.UID})
+	err := e.post(ctx, pod, &metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &pod.UID}})
 	replaced := apierrors.IsConflict(err) && e.isGone(ctx, pod)
 	if apierrors.IsNotFound(err) || replaced {
 		return ErrPodGone
@@ -56,11 +57,17 @@ func (e Evictor) Evict(ctx context.Context, pod *corev1.Pod) error {
 // EvictUnchanged evicts a pod only if it is still as it was read. That spares a pod that has been scheduled since, for
 // example.
 func (e Evictor) EvictUnchanged(ctx context.Context, pod *corev1.Pod) error {
-	err := e.post(ctx, pod, metav1.Preconditions{UID: &pod.UID, ResourceVersion: &pod.ResourceVersion})
+	unchanged := &metav1.Preconditions{UID: &pod.UID, ResourceVersion: &pod.ResourceVersion}
+	err := e.post(ctx, pod, &metav1.DeleteOptions{Preconditions: unchanged})
 	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
 		return ErrPodChanged
 	}
 	return err
+}
+
+// DryRun returns the error with which the API server would refuse to evict the pod. It changes nothing.
+func (e Evictor) DryRun(ctx context.Context, pod *corev1.Pod) error {
+	return client.IgnoreNotFound(e.post(ctx, pod, &metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}}))
 }
 
 // isGone is false if the pod cannot be read, which leaves the decision to the precondition.
@@ -72,10 +79,9 @@ func (e Evictor) isGone(ctx context.Context, pod *corev1.Pod) bool {
 	return current.UID != pod.UID
 }
 
-func (e Evictor) post(ctx context.Context, pod *corev1.Pod, preconditions metav1.Preconditions) error {
+func (e Evictor) post(ctx context.Context, pod *corev1.Pod, options *metav1.DeleteOptions) error {
 	pods := e.clientset.CoreV1().Pods(pod.Namespace)
 	name := metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}
-	options := &metav1.DeleteOptions{Preconditions: &preconditions}
 	if e.beta {
 		return pods.EvictV1beta1(ctx, &policyv1beta1.Eviction{ObjectMeta: name, DeleteOptions: options})
 	}

@@ -26,6 +26,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/control/kube"
+	"rbln-npu-operator/pkg/internal/packing"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
@@ -38,6 +39,7 @@ type reconciler struct {
 	events  record.EventRecorder
 	// namespace holds the record of the cluster's choice of API.
 	namespace string
+	tiers     tiers
 }
 
 // Register adds the reconciler to a manager whose cache uses Trim.
@@ -71,6 +73,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	}
 	node, err := kube.ReadNode(ctx, r.client, request.Name)
 	if err != nil {
+		r.tiers.forget(request.Name)
 		return reconcile.Result{}, client.IgnoreNotFound(err) // The garbage collector deletes the RBLNNode.
 	}
 	rblnNode := &v1alpha1.RBLNNode{}
@@ -107,6 +110,13 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		}
 		if left := applyDeployLabels(&policy.Spec, node, rblnNode, found, wanted.labels, &spec); left {
 			unwanted = true
+		}
+	}
+	packs := policy.Spec.Scheduling.Packing.IsOn() && r.cluster.Capabilities().DRA
+	if product := wanted.labels[config.ProductLabel]; packs && product != "" && !unwanted {
+		wanted.labels[packing.TierLabel], err = r.tiers.of(ctx, r.client, node, product)
+		if err != nil {
+			return reconcile.Result{}, err
 		}
 	}
 	patch := kube.NewNodePatch(node, wanted.labels, wanted.annotations)

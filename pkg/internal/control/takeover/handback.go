@@ -31,8 +31,8 @@ const maxMessageLength = 2048
 type handBack struct {
 	*uninstall.Uninstaller
 	client client.Client
-	// restartTaintsLifted spares the later passes a list of all nodes.
-	restartTaintsLifted bool
+	// passingTaintsLifted spares the later passes a list of all nodes.
+	passingTaintsLifted bool
 }
 
 // HandBack readies a cluster for a rollback to the vendor's release. It withdraws every node, waits for
@@ -85,11 +85,11 @@ func (h *handBack) pass(ctx context.Context) (done bool, err error) {
 		return false, err
 	}
 	// No reconciler is left to lift the restart taint, and the wait for the holders may take days.
-	if !h.restartTaintsLifted {
-		if err := h.CleanNodes(ctx, uninstall.StripRestartTaint); err != nil {
+	if !h.passingTaintsLifted {
+		if err := h.CleanNodes(ctx, uninstall.StripPassingTaints); err != nil {
 			return false, err
 		}
-		h.restartTaintsLifted = true
+		h.passingTaintsLifted = true
 	}
 	switch held, err := h.HoldingPods(ctx); {
 	case err != nil:

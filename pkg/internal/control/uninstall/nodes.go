@@ -14,6 +14,8 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/control/driverpool"
+	"rbln-npu-operator/pkg/internal/packing"
+	"rbln-npu-operator/pkg/internal/preempt"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
@@ -55,7 +57,7 @@ func Strip(node *corev1.Node) bool {
 	maps.DeleteFunc(node.Labels, func(key, value string) bool {
 		switch key {
 		case config.PresentLabel, config.AgentLabel, config.CountLabel, config.ProductLabel,
-			driverpool.OwnerLabel, driverpool.NodePoolLabel, config.UpgradeStateLabel:
+			driverpool.OwnerLabel, driverpool.NodePoolLabel, config.UpgradeStateLabel, packing.TierLabel:
 			return true
 		case config.FamilyLabel:
 			return value == detectedFamily
@@ -70,13 +72,18 @@ func Strip(node *corev1.Node) bool {
 		return strings.HasPrefix(key, rbln.Prefix+"npu") && key != v1alpha1.OutOfServiceAnnotation
 	})
 	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == config.UpgradeTaint })
-	StripRestartTaint(node)
+	StripPassingTaints(node)
 	return written(node) != before
 }
 
-// StripRestartTaint removes the taint of an agent's restart, and reports whether the Node had it.
-func StripRestartTaint(node *corev1.Node) bool {
-	before := len(node.Spec.Taints)
-	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == rbln.RestartTaint })
-	return len(node.Spec.Taints) != before
+// StripPassingTaints removes the taints of an agent's restart and of a preemption, which only a running controller would
+// lift. It reports whether the Node had any.
+func StripPassingTaints(node *corev1.Node) bool {
+	before := written(node)
+	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
+		return taint.Key == rbln.RestartTaint || taint.Key == rbln.ReservedTaint
+	})
+	delete(node.Annotations, preempt.ReservationAnnotation)
+	delete(node.Labels, preempt.RetryLabel)
+	return written(node) != before
 }

@@ -1,17 +1,14 @@
 package why
 
 import (
-	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/dynamic-resource-allocation/resourceclaim"
-	"k8s.io/utils/ptr"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
-	"rbln-npu-operator/pkg/internal/npu"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/prose"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
@@ -114,61 +111,14 @@ func (e *nodeEvaluator) chips(node string) []*chip {
 			c.holder = holder
 		}
 		if !c.published {
-			c.Attributes = reportedAttributes(rblnNode, rblnNode.Status.Devices[i])
+			c.Attributes = kube.ReportedAttributes(rblnNode, rblnNode.Status.Devices[i])
 			if c.fault == "" && e.slicesRead {
 				c.fault = "it is not in the node's ResourceSlice"
 			}
 		}
-		for _, rule := range e.rules {
-			if selectsDevice(rule.Spec.DeviceSelector, e.driver, node, c.Name) {
-				c.Taints = append(slices.Clip(c.Taints), rule.Spec.Taint)
-			}
-		}
+		c.Taints = slices.Concat(c.Taints, kube.TaintsByRules(e.rules, e.driver, node, c.Name))
 	}
 	return chips
-}
-
-// selectsDevice reports whether a DeviceTaintRule's selector matches a device. A field that is not set matches any
-// device, but a nil selector matches none.
-func selectsDevice(selector *resourcev1.DeviceTaintSelector, driver, pool, device string) bool {
-	return selector != nil &&
-		ptr.Deref(selector.Driver, driver) == driver &&
-		ptr.Deref(selector.Pool, pool) == pool &&
-		ptr.Deref(selector.Device, device) == device
-}
-
-// reportedAttributes rebuilds the attributes of an unpublished chip, as far as the RBLNNode tells them.
-func reportedAttributes(
-	rblnNode *v1alpha1.RBLNNode, device v1alpha1.Device,
-) map[resourcev1.QualifiedName]resourcev1.DeviceAttribute {
-	kind := "npu"
-	if rblnNode.Spec.Workload == v1alpha1.WorkloadVMPassthrough {
-		kind = "vfio"
-	} else if device.PartitionMode != "" {
-		kind = "npu-vf"
-	}
-	attributes := map[resourcev1.QualifiedName]resourcev1.DeviceAttribute{
-		"type":          {StringValue: &kind},
-		"partitionMode": {StringValue: new(cmp.Or(device.PartitionMode, "none"))},
-		"product":       {StringValue: &device.Product},
-		"productName":   {StringValue: &device.Product},
-		"family":        {StringValue: new(npu.Device{CardName: device.Product}.Family())},
-		"sid":           {StringValue: &device.Card},
-		"position":      {IntValue: new(int64(device.Position))},
-	}
-	for _, size := range npu.BlockSizes {
-		// A chip outside all blocks gets a negative number of its own, so that it agrees with no other chip.
-		block := -1 - int(device.Position)
-		for _, blocks := range rblnNode.Status.Blocks {
-			for i, start := range blocks.Starts {
-				if int(blocks.NPUs) == size && start <= device.Position && device.Position < start+blocks.NPUs {
-					block = i
-				}
-			}
-		}
-		attributes[resourcev1.QualifiedName(fmt.Sprint("block", size))] = resourcev1.DeviceAttribute{IntValue: new(int64(block))}
-	}
-	return attributes
 }
 
 // describeObstacles returns a line for each obstacle, with the chips that have that obstacle.

@@ -168,7 +168,7 @@ func (e *nodeEvaluator) solve(node *corev1.Node, m *matcher) nodeResult {
 		free = max(free, m.distinct(usable))
 	}
 	if free < need {
-		return tooFew(node, need, free, m.distinct(all), m.obstacles(all), "Priority does not preempt the holders of claims.")
+		return tooFew(node, need, free, m.distinct(all), m.obstacles(all))
 	}
 	return m.brokenBlock(node, constraints, all, usable, need)
 }

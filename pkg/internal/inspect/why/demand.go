@@ -1,6 +1,7 @@
 package why
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -10,11 +11,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
 	"k8s.io/dynamic-resource-allocation/resourceclaim"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/rbln"
 	"rbln-npu-operator/pkg/internal/shape"
 )
@@ -112,15 +115,6 @@ func (a *podAnalysis) addLimit(d *demand, classes []resourcev1.DeviceClass, l li
 		return
 	}
 	d.limits = append(d.limits, l)
-}
-
-func (a *podAnalysis) isNPUClass(d *demand, name string) bool {
-	class := d.classes[name]
-	if strings.HasSuffix(name, a.driver) {
-		return true
-	}
-	namesDriver := func(expression string) bool { return strings.Contains(expression, a.driver) }
-	return class != nil && slices.ContainsFunc(expressions(class.Spec.Selectors), namesDriver)
 }
 
 func expressions(selectors []resourcev1.DeviceSelector) (all []string) {
@@ -256,4 +250,10 @@ func (a *podAnalysis) classMissing(d *demand, claim, class string) *Answer {
 		}
 	}
 	return answer
+}
+
+// isNPUClass goes by the name alone for a class that could not be read.
+func (a *podAnalysis) isNPUClass(d *demand, name string) bool {
+	class := cmp.Or(d.classes[name], &resourcev1.DeviceClass{ObjectMeta: metav1.ObjectMeta{Name: name}})
+	return kube.IsNPUClass(class, a.driver)
 }

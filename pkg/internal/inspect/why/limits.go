@@ -69,7 +69,7 @@ func (e *nodeEvaluator) throughPlugin(ctx context.Context, node *corev1.Node) no
 			details = owners
 		}
 		if free < l.count {
-			return tooFew(node, l.count, free, total, details, "A pod of higher priority preempts the holders.")
+			return tooFew(node, l.count, free, total, details)
 		}
 	}
 	return nodeResult{rank: fits}

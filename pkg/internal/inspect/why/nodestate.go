@@ -79,6 +79,9 @@ func taintedNode(node *corev1.Node, taint corev1.Taint, otherwise nodeResult) no
 		result.Fix = "Kubernetes sets this taint on a node in trouble: see `kubectl describe node " + node.Name + "`."
 	case taint.Key == rbln.RestartTaint:
 		result.Fix = "The node's agent is restarting, and the taint goes within seconds. If it stays, run `kubectl rbln doctor`."
+	case taint.Key == rbln.ReservedTaint:
+		result.Summary = fmt.Sprintf("Node %s is reserved for a pod that has preempted others there.", node.Name)
+		result.Fix = "Wait: the node reopens when that pod has its NPUs, which is once the preempted pods have stopped."
 	case taint.Key == v1beta1.StartupTaint:
 		result.Fix = "With health.removeStartupTaint=true it goes once the node's NPUs are ready: run `kubectl rbln doctor`."
 	}

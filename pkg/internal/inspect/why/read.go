@@ -1,7 +1,6 @@
 package why
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -10,9 +9,6 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -62,7 +58,7 @@ func (a *podAnalysis) driverName(ctx context.Context) string {
 		return l.Items
 	})
 	if active := config.ActivePolicy(policies); active != nil {
-		return cmp.Or(active.Spec.DRAKubeletPlugin.DriverName, rbln.DRADriver)
+		return config.DriverName(&active.Spec)
 	}
 	return rbln.DRADriver
 }
@@ -128,29 +124,9 @@ func (a *podAnalysis) readDevices(ctx context.Context, cluster *clusterState) {
 		}
 	}
 	cluster.slicesRead, cluster.claimsRead = slicesRead, claimsRead
-	cluster.rules = a.readTaintRules(ctx)
-}
-
-// readTaintRules lists the DeviceTaintRules in the newest API version that the cluster serves. The fields used here are
-// the same in all versions.
-func (a *podAnalysis) readTaintRules(ctx context.Context) []resourcev1.DeviceTaintRule {
-	for _, version := range []string{"v1", "v1beta2", "v1alpha3"} {
-		var raw unstructured.UnstructuredList
-		raw.SetGroupVersionKind(schema.GroupVersionKind{
-			Group: resourcev1.GroupName, Version: version, Kind: "DeviceTaintRuleList",
-		})
-		err := a.reader.List(ctx, &raw)
-		if kube.Absent(err) {
-			continue
-		}
-		var rules resourcev1.DeviceTaintRuleList
-		if err == nil {
-			err = runtime.DefaultUnstructuredConverter.FromUnstructured(raw.UnstructuredContent(), &rules)
-		}
-		if err != nil {
-			a.noteReadError("DeviceTaintRules", err)
-		}
-		return rules.Items
+	rules, err := kube.ReadTaintRules(ctx, a.reader)
+	if err != nil {
+		a.noteReadError("DeviceTaintRules", err)
 	}
-	return nil
+	cluster.rules = rules
 }

@@ -56,10 +56,11 @@ func tooLarge(node *corev1.Node, need, total int) nodeResult {
 	return result
 }
 
-func tooFew(node *corev1.Node, need, free, total int, details []string, priority string) nodeResult {
+func tooFew(node *corev1.Node, need, free, total int, details []string) nodeResult {
 	result := refuse(busy, TooFewFree,
 		fmt.Sprintf("Too few NPUs are free: it needs %d, and node %s has %d free of %d.", need, node.Name, free, total),
-		fmt.Sprintf("Wait for %s to come free there, end a holder, or ask for fewer. %s", npus(need-free), priority), details...)
+		fmt.Sprintf("Wait for %s to come free there, end a holder, or ask for fewer. "+
+			"A pod of higher priority preempts the holders.", npus(need-free)), details...)
 	result.shortfall = need - free
 	return result
 }

@@ -32,7 +32,10 @@ func Explain(ctx context.Context, reader client.Reader, namespace, name string) 
 	var answer *Answer
 	switch err := reader.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, a.pod); {
 	case apierrors.IsNotFound(err):
-		answer = a.explainNeverCreated(ctx, namespace, name)
+		answer = a.explainSuspended(ctx, namespace, name)
+		if answer == nil {
+			answer = a.explainNeverCreated(ctx, namespace, name)
+		}
 		if answer == nil {
 			return Answer{}, fmt.Errorf("there is no pod %q in namespace %q: "+
 				"check the name, or choose a namespace with -n", name, namespace)
@@ -69,6 +72,8 @@ func (a *podAnalysis) explain(ctx context.Context) *Answer {
 		return answer
 	case a.pod.Spec.NodeName != "":
 		return a.explainBound(ctx, wanted)
+	case slices.ContainsFunc(a.pod.Spec.SchedulingGates, isKueuesGate):
+		return a.explainKueuesGate(ctx)
 	case len(a.pod.Spec.SchedulingGates) > 0:
 		return &Answer{
 			Reason: Gated, Summary: fmt.Sprintf("The scheduling gate %s holds it back.", a.pod.Spec.SchedulingGates[0].Name),
@@ -82,7 +87,12 @@ func (a *podAnalysis) explain(ctx context.Context) *Answer {
 			Fix: "Wait for their grace periods to end.",
 		}
 	}
-	return a.explainUnscheduled(ctx, wanted)
+	if answer := a.explainReservation(); answer != nil {
+		return answer
+	}
+	answer = a.explainUnscheduled(ctx, wanted)
+	a.explainNoPreemption(answer)
+	return answer
 }
 
 // explainNotWaiting answers for a pod that is being deleted, was refused, has ended or runs. It returns nil for any

@@ -13,6 +13,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/control/config"
+	"rbln-npu-operator/pkg/internal/preempt"
 	"rbln-npu-operator/pkg/internal/rbln"
 	"rbln-npu-operator/pkg/internal/shape"
 )
@@ -34,6 +35,25 @@ func TestExplain(t *testing.T) {
 	}{
 		"count one chip short": {func(w *world) { w.dra("a", 32).hold(5); w.claim(count(32)) },
 			TooFewFree, []string{"needs 32, and node a has 31 free of 32", "npu-5: held by claim other/holder"}},
+		"preempting": {func(w *world) {
+			w.dra("a", 4).hold(0)
+			w.claim(count(4))
+			w.pod.Status.Conditions = []corev1.PodCondition{{Type: preempt.Condition, Reason: preempt.Evicting, Message: "Node a is reserved."}}
+		}, Preempting, []string{"Node a is reserved."}},
+		"preemption is blocked": {func(w *world) {
+			w.dra("a", 4).hold(0)
+			w.claim(count(4))
+			w.pod.Status.Conditions = []corev1.PodCondition{{Type: preempt.Condition, Reason: preempt.Blocked, Message: "A budget is in the way."}}
+		}, TooFewFree, []string{"A budget is in the way."}},
+		"never preempts": {func(w *world) {
+			w.dra("a", 4).hold(0)
+			w.claim(count(4))
+			w.pod.Spec.Priority, w.pod.Spec.PreemptionPolicy = new(int32(1)), new(corev1.PreemptNever)
+		}, TooFewFree, []string{"because its preemptionPolicy is Never"}},
+		"reserved for another": {func(w *world) {
+			w.dra("a", 4).node.Spec.Taints = []corev1.Taint{taint(rbln.ReservedTaint)}
+			w.claim(count(1))
+		}, NodeTaint, []string{"reserved for a pod that has preempted"}},
 		"nearest node": {func(w *world) { w.dra("a", 4).hold(0, 1, 2); w.dra("b", 4).hold(0); w.dra("c", 2); w.claim(count(4)) },
 			TooFewFree, []string{"node b has 3 free", "TooFewFree on 1 more"}},
 		"two claims compete": {func(w *world) { w.dra("a", 4).hold(0); w.claim(count(2)); w.claim(count(2)) }, TooFewFree, []string{"needs 4"}},

@@ -21,6 +21,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/control/config"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/limits"
 	"rbln-npu-operator/pkg/internal/npu"
 	"rbln-npu-operator/pkg/internal/rbln"
@@ -188,7 +189,7 @@ func (w *world) dra(name string, chips int32) *server {
 	s := w.server(name, chips, v1alpha1.APIDRA)
 	s.slice = &resourcev1.ResourceSlice{Spec: resourcev1.ResourceSliceSpec{Driver: rbln.DRADriver, Pool: resourcev1.ResourcePool{Name: name}}}
 	for _, device := range s.rblnNode.Status.Devices {
-		s.slice.Spec.Devices = append(s.slice.Spec.Devices, resourcev1.Device{Name: device.Name, Attributes: reportedAttributes(s.rblnNode, device)})
+		s.slice.Spec.Devices = append(s.slice.Spec.Devices, resourcev1.Device{Name: device.Name, Attributes: kube.ReportedAttributes(s.rblnNode, device)})
 	}
 	w.objects = append(w.objects, s.slice)
 	return s

@@ -1,10 +1,6 @@
 package dra
 
 import (
-	"cmp"
-	"fmt"
-	"math/rand/v2"
-	"slices"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -21,7 +17,6 @@ import (
 	"rbln-npu-operator/pkg/internal/node/smi"
 	"rbln-npu-operator/pkg/internal/npu"
 	"rbln-npu-operator/pkg/internal/shape"
-	"rbln-npu-operator/tests/bench/figure"
 	"rbln-npu-operator/tests/sim"
 )
 
@@ -125,111 +120,6 @@ func (s *server) closest(chips npu.Set) bool {
 	return len(cards) == (len(chips)+3)/4 && len(numa) == (len(chips)+15)/16
 }
 
-const (
-	traceNodes = 10
-	traceLoad  = 0.8
-	// meanMinutes is a job's mean duration.
-	meanMinutes = 60.0
-)
-
-// jobSizes has each size as often as it occurs in twenty jobs.
-var jobSizes = []int{1, 1, 1, 1, 1, 1, 2, 2, 2, 2, 4, 4, 4, 4, 8, 8, 8, 16, 16, 32}
-
-type job struct {
-	size              int
-	arrival, duration float64
-
-	node  int
-	chips npu.Set
-	end   float64
-}
-
-func jobTrace(length int) []job {
-	random, total := rand.New(rand.NewPCG(1, 1)), 0
-	for _, size := range jobSizes {
-		total += size
-	}
-	gap := meanMinutes * float64(total) / float64(len(jobSizes)) / (traceLoad * traceNodes * 32)
-	jobs, now := make([]job, length), 0.0
-	for i := range jobs {
-		now += random.ExpFloat64() * gap
-		jobs[i] = job{size: jobSizes[random.IntN(len(jobSizes))], arrival: now, duration: random.ExpFloat64() * meanMinutes}
-	}
-	return jobs
-}
-
-// outcome counts the jobs of several chips and those placed closest, and lists every job's wait.
-type outcome struct {
-	several, closest int
-	waits            []float64
-}
-
-func (o outcome) String() string {
-	sum := 0.0
-	for _, wait := range o.waits {
-		sum += wait
-	}
-	return fmt.Sprintf("%.1f%% closest, waits of %.1f min (mean) and %.1f min (95th percentile)",
-		100*float64(o.closest)/float64(o.several), sum/float64(len(o.waits)), slices.Sorted(slices.Values(o.waits))[len(o.waits)*95/100])
-}
-
-// replay schedules as kube-scheduler does by default: each waiting job is tried, oldest first, when
-// chips come free, and NPUs play no part in the choice among the nodes that fit.
-func (s *server) replay(arrivals []job, place placer) (o outcome) {
-	random := rand.New(rand.NewPCG(2, 2))
-	var busy [traceNodes]npu.Set
-	var waiting, running []job
-	start := func(j job, now float64, nodes []int) bool {
-		for _, j.node = range nodes {
-			if len(s.devices)-len(busy[j.node]) < j.size {
-				continue
-			}
-			if j.chips = place(busy[j.node], j.size); len(j.chips) == 0 {
-				continue
-			}
-			if len(j.chips) != j.size || j.chips.Overlaps(busy[j.node]) {
-				s.Fatalf("a job of %d got %s, with %s in use", j.size, j.chips, busy[j.node])
-			}
-			j.end, busy[j.node] = now+j.duration, busy[j.node].Union(j.chips)
-			running, o.waits = append(running, j), append(o.waits, now-j.arrival)
-			if j.size > 1 {
-				if o.several++; s.closest(j.chips) {
-					o.closest++
-				}
-			}
-			return true
-		}
-		return false
-	}
-	for len(arrivals)+len(running) > 0 {
-		slices.SortFunc(running, func(a, b job) int { return cmp.Compare(a.end, b.end) })
-		if len(running) == 0 || len(arrivals) > 0 && arrivals[0].arrival < running[0].end {
-			if j := arrivals[0]; !start(j, j.arrival, random.Perm(traceNodes)) {
-				waiting = append(waiting, j)
-			}
-			arrivals = arrivals[1:]
-			continue
-		}
-		done := running[0]
-		running, busy[done.node] = running[1:], busy[done.node].Without(done.chips)
-		waiting = slices.DeleteFunc(waiting, func(j job) bool { return start(j, done.end, []int{done.node}) })
-	}
-	if len(waiting) > 0 {
-		s.Fatalf("%d jobs never ran", len(waiting))
-	}
-	return o
-}
-
-func TestShapesAreClosestWherePlainCountsAreNot(t *testing.T) {
-	s, jobs := newServer(t, sim.CA25x8()), jobTrace(100)
-	if o := s.replay(jobs, s.byShape); o.closest != o.several {
-		t.Errorf("shapes: %s", o)
-	}
-	if o := s.replay(jobs, s.byCount); o.closest == o.several {
-		t.Errorf("plain counts: %s, so the trace proves nothing", o)
-	}
-}
-
 func TestShapesOnAServerWithAnEmptySlot(t *testing.T) {
 	hardware := sim.CA25x8()
 	hardware.Chips = hardware.Chips[4:]
@@ -251,23 +141,5 @@ func TestShapesOnAServerWithAnEmptySlot(t *testing.T) {
 		if got := s.allocate(nil, narrowed.Claim()); len(got) != want {
 			t.Errorf("%+v got %d chips, want %d", narrowed, len(got), want)
 		}
-	}
-}
-
-func BenchmarkTrace(b *testing.B) {
-	s, jobs := newServer(b, sim.CA25x8()), jobTrace(5000)
-	for b.Loop() {
-		shapes := s.replay(jobs, s.byShape)
-		figure.Figure{
-			Work:     fmt.Sprintf("%d mixed jobs on %d nodes of 32 chips, at %.0f%% load", len(jobs), traceNodes, 100*traceLoad),
-			Measured: "shapes: " + shapes.String(),
-			Baseline: fmt.Sprintf("plain counts: %s; device plugin: %s", s.replay(jobs, s.byCount), s.replay(jobs, s.byDevicePlugin)),
-			Target:   "every shape on the fewest cards and NUMA nodes", Met: shapes.closest == shapes.several,
-		}.Print()
-		converted := s.replay(jobs, s.byLimits)
-		figure.Figure{
-			Work: "The same jobs, asking with limits", Measured: converted.String(), Baseline: "shapes: " + shapes.String(),
-			Target: "every job on the fewest cards and NUMA nodes", Met: converted.closest == converted.several,
-		}.Print()
 	}
 }

@@ -1,0 +1,272 @@
+package preemption
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"rbln-npu-operator/pkg/internal/preempt"
+	"rbln-npu-operator/pkg/internal/rbln"
+)
+
+const (
+	// A waiting pod is tried again after firstDelay, and then less and less often, up to maxDelay.
+	firstDelay = time.Second
+	maxDelay   = 15 * time.Second
+	// passTime ends a pass over many waiting pods, so that a more urgent pod that has just come goes first.
+	passTime = 2 * time.Second
+	// tryTime bounds the work for one pod, whose author chooses its selectors.
+	tryTime = 5 * time.Second
+	// nodesPerTry bounds the nodes that one try reads from the API server. The next try goes on with the others.
+	nodesPerTry = 16
+)
+
+// planner reserves nodes for the waiting pods.
+type planner struct {
+	cluster
+	workloads Workloads
+	pods      *podTracker
+	logger    logr.Logger
+}
+
+// obstacle says why a node, or any node, cannot take a pod. It is a result, and no failure of the controller.
+// Its text goes to the pod's owner, so it names nothing in another namespace.
+type obstacle string
+
+func (o obstacle) Error() string { return string(o) }
+
+func obstaclef(format string, args ...any) error { return obstacle(fmt.Sprintf(format, args...)) }
+
+// Start plans until ctx ends. The manager calls it on the leader.
+func (p *planner) Start(ctx context.Context) error {
+	ctx = log.IntoContext(ctx, p.logger)
+	select {
+	case <-ctx.Done():
+		return nil
+	case <-p.workloads.Synced:
+	}
+	informer, err := p.workloads.Cache.GetInformer(ctx, &corev1.Pod{})
+	if err == nil {
+		_, err = informer.AddEventHandler(p.pods)
+	}
+	if err != nil && ctx.Err() == nil {
+		return fmt.Errorf("watch the pods that wait for NPUs: %w", err)
+	}
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-p.pods.arrived:
+		case <-time.After(firstDelay):
+		}
+		if err := p.pass(ctx); err != nil && ctx.Err() == nil {
+			p.logger.Error(err, "Cannot plan preemptions")
+		}
+	}
+}
+
+func (p *planner) pass(ctx context.Context) error {
+	began := time.Now()
+	due := p.pods.due(began)
+	if len(due) == 0 {
+		return nil
+	}
+	driver, err := p.driverIfEnabled(ctx)
+	if err != nil || driver == "" {
+		return err
+	}
+	fleet, err := p.readFleet(ctx, driver)
+	if err != nil {
+		return err
+	}
+	// The pods of one workload are mostly alike, so after one has found no room, the others wait for a later pass.
+	fruitless := map[types.UID]bool{}
+	for _, waiting := range due {
+		if time.Since(began) > passTime {
+			break
+		}
+		workload := waiting.pod.UID
+		if owner := metav1.GetControllerOfNoCopy(waiting.pod); owner != nil {
+			workload = owner.UID
+		}
+		if fruitless[workload] {
+			continue
+		}
+		waiting.delay = min(max(2*waiting.delay, firstDelay), maxDelay)
+		waiting.nextTry = time.Now().Add(waiting.delay)
+		if fleet.winners[waiting.pod.UID] {
+			continue
+		}
+		reserved, err := p.try(ctx, fleet, waiting)
+		fruitless[workload] = !reserved
+		// A conflict means that the node or the pod has changed, so the next try decides anew.
+		if client.IgnoreNotFound(err) != nil && !apierrors.IsConflict(err) && ctx.Err() == nil {
+			p.logger.Error(err, "Cannot plan a preemption", "pod", klog.KObj(waiting.pod))
+		}
+	}
+	return nil
+}
+
+// try reserves a node for one pod, or else records on the pod what stands in the way.
+func (p *planner) try(ctx context.Context, fleet *fleet, waiting duePod) (reserved bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, tryTime)
+	defer cancel()
+	pod := &corev1.Pod{}
+	if err := p.live.Get(ctx, client.ObjectKeyFromObject(waiting.pod), pod); err != nil {
+		return false, err
+	}
+	if pod.UID != waiting.pod.UID || !mayPreempt(pod) {
+		return false, nil
+	}
+	best, err := p.findRoom(ctx, fleet, waiting.waitingPod, pod)
+	if cause, blocked := errors.AsType[obstacle](err); blocked {
+		// A pod that outranks no holder anywhere simply waits, and needs no condition to say so.
+		if cause == noRoom && preempt.ConditionOf(pod).Reason == "" {
+			return false, nil
+		}
+		return false, p.setCondition(ctx, pod, preempt.Blocked, "No pod is evicted for it, because "+string(cause)+".")
+	}
+	if err != nil || best == nil {
+		return false, err
+	}
+	return true, p.reserve(ctx, fleet, pod, best)
+}
+
+const noRoom obstacle = "no node would have the NPUs for it without its pods of lower priority"
+
+// findRoom returns the cheapest way to make room for a pod. It returns neither a plan nor an error if there is nothing to do
+// yet: the pod needs no NPUs, will get them without us, or has more nodes to examine.
+func (p *planner) findRoom(ctx context.Context, fleet *fleet, waiting *waitingPod, pod *corev1.Pod) (*plan, error) {
+	demands, err := p.readDemands(ctx, fleet, pod)
+	if err != nil || len(demands) == 0 {
+		return nil, err
+	}
+	if waiting.rejected == nil {
+		waiting.rejected = map[rejection]bool{}
+	}
+	examiner := &examiner{cluster: p.cluster, fleet: fleet, pod: pod}
+	for _, demand := range demands {
+		best, finished, err := examiner.cheapestNode(ctx, demand, waiting)
+		if err != nil {
+			return nil, err
+		}
+		if best == nil && !finished {
+			waiting.delay, waiting.nextTry = 0, time.Time{}
+			return nil, nil
+		}
+		if best != nil {
+			waiting.rejected, waiting.firstCause = nil, ""
+			if !best.needsReservation() {
+				return nil, nil
+			}
+			return best, nil
+		}
+	}
+	cause := obstacle(waiting.firstCause)
+	waiting.rejected, waiting.firstCause = nil, ""
+	if cause == "" {
+		return nil, noRoom
+	}
+	return nil, cause
+}
+
+// cheapestNode ranks the nodes by what the caches show, and examines them in that order. The caches lack some of what can
+// stand in the way, so a node's true cost is never below its rank, and the search can stop at the first node that ranks
+// no better than the best plan. finished is false if it had to stop before that.
+func (e *examiner) cheapestNode(ctx context.Context, demand *demand, waiting *waitingPod) (best *plan, finished bool, err error) {
+	nodes, options, err := e.fleet.rank(ctx, e.pod, demand)
+	if err != nil {
+		return nil, false, err
+	}
+	examined := 0
+	for _, option := range options {
+		node := nodes[option.Node]
+		if best != nil && best.cost.Compare(option.Cost) <= 0 {
+			break
+		}
+		if waiting.rejected[rejection{demand.key, node.Name}] {
+			continue
+		}
+		if examined == nodesPerTry {
+			return best, false, nil
+		}
+		examined++
+		found, err := e.examine(ctx, demand, node.Name)
+		if cause, rejected := errors.AsType[obstacle](err); rejected {
+			waiting.rejected[rejection{demand.key, node.Name}] = true
+			if waiting.firstCause == "" {
+				waiting.firstCause = fmt.Sprintf("on node %s %s", node.Name, cause)
+			}
+			continue
+		}
+		if err != nil {
+			return nil, false, fmt.Errorf("examine node %s: %w", node.Name, err)
+		}
+		if best == nil || found.cost.Compare(best.cost) < 0 {
+			best = found
+		}
+	}
+	return best, true, nil
+}
+
+// plan is a way to make room for a pod on one node, which has been checked against the API server.
+type plan struct {
+	node   *corev1.Node
+	demand *demand
+	chips  []string
+	// victims are to be evicted, and leaving are terminating already.
+	victims, leaving []*corev1.Pod
+	cost             preempt.Cost
+}
+
+// needsReservation is false if nobody has to be evicted, and the scheduler can place the pod by itself, either now or when
+// the node's present reservation ends.
+func (p *plan) needsReservation() bool {
+	reservation := preempt.ReservationOf(p.node)
+	if len(reservation.Winners) > 0 {
+		return reservation.Demand == p.demand.key
+	}
+	return len(p.victims)+len(p.leaving) > 0
+}
+
+func (p *planner) reserve(ctx context.Context, fleet *fleet, pod *corev1.Pod, chosen *plan) error {
+	reservation := preempt.ReservationOf(chosen.node)
+	if reservation.IsFor(pod.UID) {
+		return nil // The cache had yet to show that.
+	}
+	if len(reservation.Winners) == 0 {
+		taint := corev1.Taint{Key: rbln.ReservedTaint, Value: string(pod.UID), Effect: corev1.TaintEffectNoSchedule}
+		reservation = preempt.Reservation{Demand: chosen.demand.key, Taint: taint}
+	}
+	now := time.Now()
+	reservation.Winners = append(reservation.Winners, preempt.Winner{
+		PodReference: preempt.ReferenceTo(pod), Chips: chosen.chips, Victims: uidsOf(chosen.victims), Leaving: uidsOf(chosen.leaving),
+		Since: metav1.NewMicroTime(now), Until: metav1.NewTime(deadline(now, slices.Concat(chosen.victims, chosen.leaving))),
+	})
+	if err := p.writeReservation(ctx, chosen.node, reservation, ""); err != nil {
+		return err
+	}
+	fleet.byName[chosen.node.Name].reservation = reservation
+	p.logger.Info("Reserved a node", "node", chosen.node.Name, "pod", klog.KObj(pod),
+		"priority", schedulinghelper.PodPriority(pod), "devices", chosen.chips, "victims", klog.KObjSlice(chosen.victims))
+	return nil
+}
+
+func uidsOf(pods []*corev1.Pod) (uids []types.UID) {
+	for _, pod := range pods {
+		uids = append(uids, pod.UID)
+	}
+	return uids
+}
