@@ -61,7 +61,7 @@ func (a *agent) newPlugins(tracer trace.Tracer, vendorSpecs *takeover.Specs) {
 		RegistrarDir: a.RegistrarDir, PluginsDir: a.PluginsDir,
 		Client: a.client, Admit: a.admitClaim, Pods: a.pods, Preparer: a.preparer, Adopter: a.takeover, Tracer: tracer,
 		Changed:  a.syncDue.Send,
-		Prepared: a.exporter.Prepares(v1alpha1.APIDRA), Unprepared: a.regroupDue.Send,
+		Prepared: a.exporter.Prepares(v1alpha1.APIDRA), RequestRegroup: a.regroupDue.Send,
 	})
 	a.takeover.DRA, a.takeover.DevicePlugin = a.dra, a.devicePlugin
 }

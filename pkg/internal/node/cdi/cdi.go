@@ -37,7 +37,7 @@ type Claim struct {
 type Hook struct {
 	// Program and RunDir are host paths.
 	Program, RunDir string
-	// Staged also runs the program when a container has ended.
+	// Staged says that the claim's group changes after an init container. The program then also reports each container's end.
 	Staged bool
 }
 

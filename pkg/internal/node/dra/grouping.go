@@ -104,20 +104,19 @@ func clash(groups []npu.Set, members npu.Set) npu.Set {
 	return nil
 }
 
-// rank is lower for a pod that has more to lose. Only a pod of rank 0 may have containers that are running.
-// A pod of rank 1 would have run its init container in vain.
+// rank orders the pods that compete for groups. It is lower for a pod that has more to lose.
 func (d demand) rank(present []npu.Set) int {
-	hasBegun := d.pastInit || len(d.stages) == 1
+	noInitAhead := d.pastInit || len(d.stages) == 1
 	hasGroups := d.isServedBy(present)
 	switch {
-	case hasBegun && hasGroups:
-		return 0
+	case noInitAhead && hasGroups:
+		return 0 // The pod's containers may be running in these groups.
 	case d.pastInit:
-		return 1
+		return 1 // The pod would have run its init container in vain.
 	case hasGroups:
-		return 2
+		return 2 // The pod's init container can start without a change of groups.
 	}
-	return 3
+	return 3 // The pod has neither groups nor work to lose.
 }
 
 // isServedBy reports whether the pod's next containers can start with these groups.

@@ -50,8 +50,8 @@ type Config struct {
 	Admit func(ctx context.Context, recorded bool) error
 	// Changed is called when Ready may have a new answer.
 	Changed func()
-	// Unprepared is called when Regroup may have work, because a claim has left a group that it shared.
-	Unprepared func()
+	// RequestRegroup is called when Regroup may have work, because a claim has left a group that it shared.
+	RequestRegroup func()
 	// Prepared is told of each prepare that the kubelet has asked for.
 	Prepared func(took time.Duration, failed bool)
 }

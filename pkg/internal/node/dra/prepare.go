@@ -185,7 +185,7 @@ func (p *Plugin) UnprepareResourceClaims(ctx context.Context, claims []kubeletpl
 		unpreparing.Go(func() { errs[i] = p.unprepare(ctx, string(claim.UID)) })
 	}
 	unpreparing.Wait()
-	p.Unprepared()
+	p.RequestRegroup()
 	results := map[types.UID]error{}
 	for i, claim := range claims {
 		logger := klog.FromContext(ctx).WithValues("claim", klog.KRef(claim.Namespace, claim.Name))

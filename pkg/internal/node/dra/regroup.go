@@ -65,7 +65,8 @@ func (p *Plugin) regroup(ctx context.Context, namespace string, preparing []ledg
 		return groupPlan{}, err
 	}
 	defer unlock()
-	// Read before the pods: a plan that lacks a pod may close the group that the pod is starting in.
+	// Ask whether the cache is complete before listing its pods, not after. A plan that lacks a pod may close the
+	// group that the pod is starting in.
 	synced := p.Pods.Synced()
 
 	prepared := slices.DeleteFunc(p.Preparer.Records(), func(r ledger.Record) bool {

@@ -78,7 +78,7 @@ func (m *Manager) checkNotInLostGroup(ctx context.Context, record ledger.Record)
 	if len(m.LostRecords()) == 0 || len(record.Groups) == 0 {
 		return nil
 	}
-	// This destroys nothing while a record is lost, but it marks the groups that no record has.
+	// While a record is lost, deleteUnusedGroups deletes nothing. It only marks each group without a record as foreign.
 	if err := m.deleteUnusedGroups(ctx, nil); err != nil {
 		return err
 	}
