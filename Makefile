@@ -56,7 +56,8 @@ test-releases: prerequisites ## Run the main tests on the Kubernetes releases th
 
 bench: prerequisites ## Print each performance figure beside its baseline (needs root): [BENCH=<regexp of benchmark names>]
 	$(BUILD_IMAGE) -image $(DEV_IMAGE)
-	go test -p 1 -run '^$$' -bench "$${BENCH:-.}" -benchtime 1x -timeout 60m ./tests/bench/... ./pkg/internal/node/dra | tee dist/bench.log
+	go test -p 1 -run '^$$' -bench "$${BENCH:-.}" -benchtime 1x -timeout 60m ./tests/bench/... ./pkg/internal/node/dra \
+		./pkg/internal/control/preemption | tee dist/bench.log
 	@echo; grep '^| ' dist/bench.log | cut -c 3-
 
 soak: soak-model ## Run soak-model, then pod churn with faults on a local cluster (needs root): [DURATION=10m] [SEED=<default: random>]

@@ -50,6 +50,7 @@ spec:
         - {key: node.kubernetes.io/unschedulable, operator: Exists, effect: NoSchedule}
         - {key: rebellions.ai/npu-driver-upgrade, operator: Exists, effect: NoSchedule}
         - {key: rebellions.ai/npu-agent-restart, operator: Exists, effect: NoSchedule}
+        - {key: rebellions.ai/npu-reserved, operator: Exists, effect: NoSchedule}
         - {key: rebellions.ai/npu-not-ready, operator: Exists}
         {{- range concat ($upgrade.tolerations | default list) ($operator.tolerations | default list) ($root.Values.podDefaults.tolerations | default $root.Values.daemonsets.tolerations) | uniq }}
         - {{ toJson . }}

@@ -44,6 +44,7 @@ spec:
         # Only the controller lifts these taints, and every node may have them.
         - {key: rebellions.ai/npu-driver-upgrade, operator: Exists, effect: NoSchedule}
         - {key: rebellions.ai/npu-agent-restart, operator: Exists, effect: NoSchedule}
+        - {key: rebellions.ai/npu-reserved, operator: Exists, effect: NoSchedule}
       {{- with $tolerations }}
         {{- toYaml . | nindent 8 }}
       {{- end }}

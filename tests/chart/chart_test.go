@@ -181,8 +181,8 @@ func TestHealthDefaults(t *testing.T) {
 	}
 	manifest = render(t, image+"  tolerations: [{key: own}]\nhealth: {removeStartupTaint: true}")
 	got := objects[appsv1.Deployment](t, manifest, "Deployment")[0].Spec.Template.Spec.Tolerations
-	if len(got) != 4 || got[1].Key != "rebellions.ai/npu-agent-restart" || got[2].Key != "own" ||
-		got[3].Key != v1beta1.StartupTaint || got[3].Operator != "Exists" {
+	if len(got) != 5 || got[1].Key != "rebellions.ai/npu-agent-restart" || got[2].Key != "rebellions.ai/npu-reserved" || got[3].Key != "own" ||
+		got[4].Key != v1beta1.StartupTaint || got[4].Operator != "Exists" {
 		t.Errorf("the controller tolerates %v", got)
 	}
 }

@@ -33,7 +33,8 @@ crds:
 	}
 	if diff := cmp.Diff([]string{
 		"acme-crd-upgrade", "pre-install,pre-upgrade", "apply-crds --log-level=debug --log-format=text", "99Mi",
-		"node.kubernetes.io/unschedulable", "rebellions.ai/npu-driver-upgrade", "rebellions.ai/npu-agent-restart", "rebellions.ai/npu-not-ready",
+		"node.kubernetes.io/unschedulable", "rebellions.ai/npu-driver-upgrade", "rebellions.ai/npu-agent-restart",
+		"rebellions.ai/npu-reserved", "rebellions.ai/npu-not-ready",
 		"hook", "controller", "npu",
 	}, got) + cmp.Diff([]corev1.LocalObjectReference{{Name: "b"}, {Name: "a"}}, pod.ImagePullSecrets); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)

@@ -37,7 +37,8 @@ func TestScheduling(t *testing.T) {
 	for name, test := range map[string]func(arena){
 		"packing": testPacking, "cheapest": testCheapestBlock, "shared": testSharedClaimAndSelector, "budget": testBudget,
 		"spared": testSparedPods, "unfit": testPodThatCannotRun, "alike": testWinnersThatAreAlike, "leaving": testLeavingHolder,
-		"once": testNoSecondRound,
+		"once": testNoSecondRound, "swap": testWinnersThatSwapChips, "overtake": testHigherPriorityGoesFirst, "replicas": testPodsOfOneClaim,
+		"nominated": testNominatedPod,
 	} {
 		cases.Go(func() { t.Run(name, func(t *testing.T) { test(s.addArena(t, name)) }) })
 	}
@@ -45,7 +46,7 @@ func TestScheduling(t *testing.T) {
 	t.Run("tiers", s.testTiers)
 	token := s.tokenOf(t, "scraper")
 	s.run(t, s.kubectl, "create", "clusterrolebinding", "scraper", "--clusterrole=rbln-metrics-reader", "--serviceaccount="+namespace+":scraper")
-	s.awaitSeries(t, token, `preemptions_total{result="succeeded"} 1`, `preemptions_total{result="failed"} 1`, `preempted_pods_total 10`)
+	s.awaitSeries(t, token, `preemptions_total{result="succeeded"} 2`, `preemptions_total{result="failed"} 1`, `preempted_pods_total 14`)
 	stop()
 	t.Run("crashes", s.testCrashes)
 }
@@ -82,7 +83,7 @@ func testPacking(a arena) {
 	}
 }
 
-// testTiers follows the creation of ten nodes of one product.
+// testTiers follows the creation of fourteen nodes of one product.
 func (s *site) testTiers(t *testing.T) {
 	var nodes corev1.NodeList
 	must(t, s.List(t.Context(), &nodes))
@@ -90,7 +91,7 @@ func (s *site) testTiers(t *testing.T) {
 	for _, node := range nodes.Items {
 		tiers = append(tiers, node.Labels[packing.TierLabel])
 	}
-	if slices.Sort(tiers); strings.Join(tiers, "") != "0123456789" {
+	if slices.Sort(tiers); strings.Join(tiers, "") != "00112233456789" {
 		t.Errorf("the nodes have the tiers %q", tiers)
 	}
 }
@@ -206,6 +207,60 @@ func testWinnersThatAreAlike(a arena) {
 	a.awaitCondition(a.wait("larger", "urgent", shaped(4)), preempt.Blocked, "a preemption for another pod is under way")
 	a.awaitVictims("one", "two")
 	must(a.t, a.Delete(a.t.Context(), &corev1.Pod{ObjectMeta: named("larger")}))
+}
+
+// testWinnersThatSwapChips has the scheduler give the first winner the chips that were freed for the second.
+func testWinnersThatSwapChips(a arena) {
+	a.hold("slow", "low", 0, 4)
+	a.hold("quick", "", 4, 4)
+	first := a.wait("first", "urgent", shaped(4))
+	a.awaitVictims("slow")
+	second := a.wait("second", "urgent", shaped(4))
+	a.awaitVictims("quick", "slow")
+	a.end("quick")
+	must(a.t, a.allocate(a.claim("first"), 4, 4, first))
+	a.bind(first)
+	a.awaitNode(func(node *corev1.Node) bool {
+		winners := preempt.ReservationOf(node).Winners
+		return len(winners) == 1 && winners[0].UID == second.UID && len(winners[0].Leaving) == 1
+	})
+}
+
+func testHigherPriorityGoesFirst(a arena) {
+	a.hold("batch", "", 0, 8)
+	lower := a.wait("lower", "middle", shaped(2))
+	a.awaitVictims("batch")
+	higher := a.wait("higher", "urgent", shaped(8))
+	a.awaitCondition(higher, preempt.Reserved, "without an eviction")
+	a.end("batch")
+	if err := a.allocate(a.claim("lower"), 0, 2, lower); err == nil {
+		a.t.Error("the winner of lower priority got its chips first")
+	}
+	must(a.t, a.Delete(a.t.Context(), higher))
+	eventually(a.t, func() error { return a.allocate(a.claim("lower"), 0, 2, lower) })
+	must(a.t, a.Delete(a.t.Context(), lower))
+}
+
+func testPodsOfOneClaim(a arena) {
+	a.hold("one", "low", 0, 4)
+	a.hold("two", "", 4, 4)
+	a.awaitCondition(a.wait("first", "urgent", shaped(4)), preempt.Evicting, "1 pod")
+	second := a.wait("second", "urgent", shaped(4), func(pod *corev1.Pod) { pod.Spec.ResourceClaims[0].ResourceClaimName = new("first") })
+	a.awaitCondition(second, preempt.Blocked, "another pod that shares its claim")
+	a.awaitVictims("one")
+	must(a.t, a.Delete(a.t.Context(), second))
+}
+
+func testNominatedPod(a arena) {
+	a.hold("batch", "", 0, 8)
+	wantsCPUs := func(pod *corev1.Pod) { pod.Spec.Containers[0].Resources.Requests = amount(corev1.ResourceCPU, 5) }
+	nominated := a.newPod("nominated", "", "urgent", []podEdit{wantsCPUs})
+	nominated.Spec.ResourceClaims = nil
+	a.create(nominated)
+	nominated.Status.NominatedNodeName = a.name
+	must(a.t, a.Status().Update(a.t.Context(), nominated))
+	a.awaitCondition(a.wait("winner", "urgent", shaped(2), wantsCPUs), preempt.Blocked, "would still lack cpu")
+	a.awaitVictims()
 }
 
 func testLeavingHolder(a arena) {

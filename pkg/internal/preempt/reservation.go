@@ -21,9 +21,6 @@ const (
 // Reservation keeps a node for the pods that have preempted there. It is all the state that a preemption has, so any
 // controller can finish or end it.
 type Reservation struct {
-	// Demand identifies the winners' priority and what each asks for. The scheduler may give a winner any of the freed
-	// chips, so only pods that are alike can share a reservation.
-	Demand  string   `json:"demand"`
 	Winners []Winner `json:"winners"`
 	// Taint is on the Node, and each winner gets a toleration for it.
 	Taint corev1.Taint `json:"-"`
@@ -42,7 +39,12 @@ func ReferenceTo(pod *corev1.Pod) PodReference { return PodReference{pod.Namespa
 // Winner is a pod for which chips are being freed.
 type Winner struct {
 	PodReference
-	// Chips has the names of the devices. Victims are to be evicted from them, and Leaving were already terminating.
+	Priority int32 `json:"priority"`
+	// Demand identifies what the winner asks for, and Claims are its claims that have no devices yet.
+	Demand string      `json:"demand"`
+	Claims []types.UID `json:"claims,omitempty"`
+	// Chips has the names of the devices. Victims are to be evicted from them. Leaving were already terminating, or are
+	// another winner's victims.
 	Chips   []string    `json:"chips"`
 	Victims []types.UID `json:"victims,omitempty"`
 	Leaving []types.UID `json:"leaving,omitempty"`
@@ -71,7 +73,29 @@ func (r Reservation) IsFor(pod types.UID) bool {
 	return slices.ContainsFunc(r.Winners, func(winner Winner) bool { return winner.UID == pod })
 }
 
-// HasChip reports whether a device is kept for one of the winners.
-func (r Reservation) HasChip(name string) bool {
-	return slices.ContainsFunc(r.Winners, func(winner Winner) bool { return slices.Contains(winner.Chips, name) })
+// Admits reports whether the scheduler may give a pod the node's NPUs now. Winners of a lower priority wait their turn.
+func (r Reservation) Admits(pod types.UID) bool {
+	for _, winner := range r.Winners {
+		if winner.UID == pod {
+			return !slices.ContainsFunc(r.Winners, func(other Winner) bool { return other.Priority > winner.Priority })
+		}
+	}
+	return len(r.Winners) == 0
+}
+
+// Ahead returns the winners whose room a pod of this priority must leave alone.
+func (r Reservation) Ahead(priority int32) []Winner {
+	return slices.DeleteFunc(slices.Clone(r.Winners), func(winner Winner) bool { return winner.Priority < priority })
+}
+
+// CanJoin reports whether a pod may become a winner too. The scheduler may give a winner any of the freed chips, so the pod
+// must either go before the present winners or be like them.
+func (r Reservation) CanJoin(priority int32, demand string) bool {
+	isUnlike := func(winner Winner) bool { return winner.Priority != priority || winner.Demand != demand }
+	return !slices.ContainsFunc(r.Ahead(priority), isUnlike)
+}
+
+// Evicts reports whether a pod is the victim of one of the winners.
+func (r Reservation) Evicts(pod types.UID) bool {
+	return slices.ContainsFunc(r.Winners, func(winner Winner) bool { return slices.Contains(winner.Victims, pod) })
 }

@@ -44,7 +44,7 @@ func (c *caches) guardReservedNode(ctx context.Context, request admission.Reques
 	reservation := preempt.ReservationOf(node)
 	for _, consumer := range claim.Status.ReservedFor {
 		isNew := !slices.Contains(stored.Status.ReservedFor, consumer)
-		if isNew && len(reservation.Winners) > 0 && !reservation.IsFor(consumer.UID) {
+		if isNew && !reservation.Admits(consumer.UID) {
 			return admission.Denied(fmt.Sprintf("the NPUs of node %s are reserved for a pod that has preempted others there", node.Name))
 		}
 	}

@@ -12,7 +12,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/kubectl/pkg/drain"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
 // ErrPodGone means that the pod no longer exists, though another pod may have its name.
@@ -63,11 +62,6 @@ func (e Evictor) EvictUnchanged(ctx context.Context, pod *corev1.Pod) error {
 		return ErrPodChanged
 	}
 	return err
-}
-
-// DryRun returns the error with which the API server would refuse to evict the pod. It changes nothing.
-func (e Evictor) DryRun(ctx context.Context, pod *corev1.Pod) error {
-	return client.IgnoreNotFound(e.post(ctx, pod, &metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}}))
 }
 
 // isGone is false if the pod cannot be read, which leaves the decision to the precondition.

@@ -12,8 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 	resourcehelper "k8s.io/component-helpers/resource"
-	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/dynamic-resource-allocation/resourceclaim"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -29,7 +29,7 @@ const maxClaims = resourcev1.ResourceSliceMaxDevices
 type demand struct {
 	// parts has the NPUs that the pod lacks.
 	parts []part
-	// key is the same for pods of one priority with the same parts.
+	// key is the same for pods with the same parts.
 	key string
 	podClaims
 }
@@ -40,6 +40,16 @@ type podClaims struct {
 	open, allocated []*resourcev1.ResourceClaim
 	// limitsThroughDRA names those limits.
 	limitsThroughDRA []corev1.ResourceName
+}
+
+// openUIDs leaves out the claim for the limits, which does not exist yet.
+func (c podClaims) openUIDs() (uids []types.UID) {
+	for _, claim := range c.open {
+		if claim.UID != "" {
+			uids = append(uids, claim.UID)
+		}
+	}
+	return uids
 }
 
 // part is some requests whose NPUs must agree on some attributes. A request without constraints is a part of its own.
@@ -82,8 +92,11 @@ func (p *planner) readDemands(ctx context.Context, fleet *fleet, pod *corev1.Pod
 	if err != nil {
 		return nil, err
 	}
+	if slices.ContainsFunc(claims.openUIDs(), fleet.reservedClaims.Has) {
+		return nil, obstacle("NPUs are already being freed for another pod that shares its claim")
+	}
 	claims.addLimits(pod, fleet.classes)
-	return claims.demands(fleet, schedulinghelper.PodPriority(pod))
+	return claims.demands(fleet)
 }
 
 func (p *planner) readClaims(ctx context.Context, pod *corev1.Pod) (claims podClaims, err error) {
@@ -144,7 +157,7 @@ func (c *podClaims) addLimits(pod *corev1.Pod, classes deviceClasses) {
 
 // demands has one demand with each request's first alternative, one with each request's second, and so on.
 // A request with fewer alternatives keeps its last.
-func (c podClaims) demands(fleet *fleet, priority int32) (demands []*demand, err error) {
+func (c podClaims) demands(fleet *fleet) (demands []*demand, err error) {
 	for alternative := range resourcev1.FirstAvailableDeviceRequestMaxSize {
 		d := &demand{podClaims: c}
 		for _, claim := range c.open {
@@ -158,7 +171,7 @@ func (c podClaims) demands(fleet *fleet, priority int32) (demands []*demand, err
 		if err != nil {
 			return nil, err
 		}
-		d.key = fmt.Sprintf("%d/%.8x", priority, sha256.Sum256(encoded))
+		d.key = fmt.Sprintf("%.8x", sha256.Sum256(encoded))
 		if len(d.parts) > 0 && !slices.ContainsFunc(demands, func(other *demand) bool { return other.key == d.key }) {
 			demands = append(demands, d)
 		}

@@ -5,18 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"rbln-npu-operator/pkg/internal/control/kube"
-	"rbln-npu-operator/pkg/internal/podinfo"
 	"rbln-npu-operator/pkg/internal/preempt"
 )
 
@@ -32,21 +31,8 @@ type examiner struct {
 	budgets    budgets
 	neighbours *neighbours
 	volumes    *volumes
+	nominated  *corev1.PodList
 	taintRules *[]resourcev1.DeviceTaintRule
-}
-
-// liveNode is a node as the API server has it now. Only its claims come from the cache, and the keeper checks those again.
-type liveNode struct {
-	*corev1.Node
-	reservation preempt.Reservation
-	// pods are bound here and have not ended.
-	pods []*corev1.Pod
-	// slices has every driver's devices that the node can reach, and chips the NPUs among them.
-	slices []*resourcev1.ResourceSlice
-	chips  []resourcev1.Device
-	// holders describes the chips, and holderPods has the pods of that description.
-	holders    preempt.Node
-	holderPods []*corev1.Pod
 }
 
 // examine returns the cheapest plan on one node, or the obstacle that the cheapest choice there has met.
@@ -132,18 +118,23 @@ func (r refusedEviction) Unwrap() error { return r.obstacle }
 
 // check returns an obstacle unless the pod would run on the node once the plan's pods have gone.
 func (e *examiner) check(ctx context.Context, node *liveNode, candidate *plan) error {
-	isReservedForOthers := len(node.reservation.Winners) > 0 && node.reservation.Demand != candidate.demand.key
-	if isReservedForOthers && len(candidate.victims) > 0 {
+	if len(candidate.victims) > 0 && !node.reservation.CanJoin(schedulinghelper.PodPriority(e.pod), candidate.demand.key) {
 		return obstacle("a preemption for another pod is under way")
 	}
 	gone := map[types.UID]bool{}
 	for _, pod := range slices.Concat(candidate.victims, candidate.leaving) {
 		gone[pod.UID] = true
 	}
-	staying, err := e.podsAfter(ctx, node, gone)
+	for _, winner := range node.reservation.Winners {
+		for _, uid := range slices.Concat(winner.Victims, winner.Leaving) {
+			gone[uid] = true
+		}
+	}
+	arriving, err := e.podsAhead(ctx, node)
 	if err != nil {
 		return err
 	}
+	staying := slices.DeleteFunc(slices.Concat(node.pods, arriving), func(pod *corev1.Pod) bool { return gone[pod.UID] })
 	if err := checkResources(node.Node, e.pod, staying, candidate.demand.limitsThroughDRA); err != nil {
 		return err
 	}
@@ -159,35 +150,42 @@ func (e *examiner) check(ctx context.Context, node *liveNode, candidate *plan) e
 	return e.checkEvictions(ctx, candidate.victims)
 }
 
-// podsAfter returns the pods that the node will have once these have gone, and its present reservation has been met.
-func (e *examiner) podsAfter(ctx context.Context, node *liveNode, gone map[types.UID]bool) ([]*corev1.Pod, error) {
-	var arriving []*corev1.Pod
-	for _, winner := range node.reservation.Winners {
-		for _, uid := range slices.Concat(winner.Victims, winner.Leaving) {
-			gone[uid] = true
-		}
+// podsAhead returns the pods that will get the node before the examined pod, as far as it does not outrank them: the
+// reservation's winners, and the pods for which the scheduler itself has preempted there.
+func (e *examiner) podsAhead(ctx context.Context, node *liveNode) (ahead []*corev1.Pod, err error) {
+	priority := schedulinghelper.PodPriority(e.pod)
+	for _, winner := range node.reservation.Ahead(priority) {
 		pod, err := e.findPod(ctx, winner.PodReference)
 		if err != nil {
 			return nil, err
 		}
 		if pod != nil && pod.Spec.NodeName == "" && pod.UID != e.pod.UID {
-			arriving = append(arriving, pod)
+			ahead = append(ahead, pod)
 		}
 	}
-	return append(slices.DeleteFunc(slices.Clone(node.pods), func(pod *corev1.Pod) bool { return gone[pod.UID] }), arriving...), nil
+	if e.nominated == nil {
+		var list corev1.PodList
+		selector := fields.ParseSelectorOrDie("spec.nodeName=,status.nominatedNodeName!=")
+		if err := e.live.List(ctx, &list, client.MatchingFieldsSelector{Selector: selector}); err != nil {
+			return nil, fmt.Errorf("list the nominated pods: %w", err)
+		}
+		e.nominated = &list
+	}
+	for i := range e.nominated.Items {
+		pod := &e.nominated.Items[i]
+		if pod.Status.NominatedNodeName == node.Name && schedulinghelper.PodPriority(pod) >= priority && !node.reservation.IsFor(pod.UID) {
+			ahead = append(ahead, pod)
+		}
+	}
+	return ahead, nil
 }
 
 // checkEvictions tries each eviction as a dry run, since a webhook may refuse it.
 func (e *examiner) checkEvictions(ctx context.Context, victims []*corev1.Pod) error {
-	if len(victims) == 0 {
-		return nil
-	}
-	evictor, err := kube.DiscoverEvictor(e.clientset)
-	if err != nil {
-		return err
-	}
 	for _, victim := range victims {
-		if err := evictor.DryRun(ctx, victim); err != nil && ctx.Err() == nil {
+		eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Name: victim.Name}}
+		err := e.live.SubResource("eviction").Create(ctx, victim, eviction, client.DryRunAll)
+		if client.IgnoreNotFound(err) != nil && ctx.Err() == nil {
 			return refusedEviction{obstacle("the API server refuses to evict a pod of lower priority: " + refusalCause(err)), victim}
 		}
 	}
@@ -200,98 +198,4 @@ func refusalCause(err error) string {
 		return string(reason)
 	}
 	return "no reason was given"
-}
-
-// findPod returns nil for a pod that has ended or gone.
-func (c cluster) findPod(ctx context.Context, reference preempt.PodReference) (*corev1.Pod, error) {
-	pod := &corev1.Pod{}
-	err := c.live.Get(ctx, client.ObjectKey{Namespace: reference.Namespace, Name: reference.Name}, pod)
-	if client.IgnoreNotFound(err) != nil {
-		return nil, fmt.Errorf("read pod %s/%s: %w", reference.Namespace, reference.Name, err)
-	}
-	if pod.UID != reference.UID || podinfo.Finished(pod) {
-		return nil, nil
-	}
-	return pod, nil
-}
-
-// podsOn returns the pods that are bound to a node and have not ended.
-func (c cluster) podsOn(ctx context.Context, node string) (pods []*corev1.Pod, err error) {
-	var list corev1.PodList
-	if err := c.live.List(ctx, &list, client.MatchingFields{"spec.nodeName": node}); err != nil {
-		return nil, fmt.Errorf("list the pods of node %s: %w", node, err)
-	}
-	for i := range list.Items {
-		if !podinfo.Finished(&list.Items[i]) {
-			pods = append(pods, &list.Items[i])
-		}
-	}
-	return pods, nil
-}
-
-func (e *examiner) readNode(ctx context.Context, demand *demand, name string) (*liveNode, error) {
-	node := &liveNode{Node: &corev1.Node{}}
-	if err := e.live.Get(ctx, client.ObjectKey{Name: name}, node.Node); err != nil {
-		return nil, err
-	}
-	node.reservation = preempt.ReservationOf(node.Node)
-	if err := checkNodeAccepts(node.Node, e.pod, nodeaffinity.GetRequiredNodeAffinity(e.pod), demand.allocated); err != nil {
-		return nil, err
-	}
-	if err := e.checkVolumes(ctx, node.Node); err != nil {
-		return nil, err
-	}
-	if err := e.readDevices(ctx, node, demand); err != nil {
-		return nil, err
-	}
-	if err := e.readHolders(ctx, node); err != nil {
-		return nil, err
-	}
-	var err error
-	node.holders.Needs, err = demand.needs(ctx, e.fleet.driver, node.chips, fromSlice)
-	return node, err
-}
-
-func (e *examiner) readHolders(ctx context.Context, node *liveNode) (err error) {
-	node.pods, err = e.podsOn(ctx, node.Name)
-	if err != nil {
-		return err
-	}
-	byUID := map[types.UID]*corev1.Pod{}
-	for _, pod := range node.pods {
-		byUID[pod.UID] = pod
-	}
-	claims := e.fleet.byName[node.Name].claims
-	for _, claim := range claims {
-		for _, consumer := range claim.Status.ReservedFor {
-			if byUID[consumer.UID] != nil || isNotPod(consumer) {
-				continue
-			}
-			// The pod has either gone, or has its claim and is yet to be bound.
-			byUID[consumer.UID], err = e.findPod(ctx, preempt.PodReference{Namespace: claim.Namespace, Name: consumer.Name, UID: consumer.UID})
-			if err != nil {
-				return err
-			}
-		}
-	}
-	var names []string
-	for _, chip := range node.chips {
-		names = append(names, chip.Name)
-	}
-	findPod := func(uid types.UID) *corev1.Pod { return byUID[uid] }
-	node.holders, node.holderPods = describeHolders(e.fleet.driver, names, claims, findPod, time.Now())
-	for i, name := range names {
-		if node.reservation.HasChip(name) {
-			node.holders.Chips[i].Unusable = true
-		}
-	}
-	for i, pod := range node.holderPods {
-		if described := &node.holders.Pods[i]; described.Priority < schedulinghelper.PodPriority(e.pod) {
-			described.Budget, err = e.budgets.of(ctx, e.live, pod)
-			if err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }

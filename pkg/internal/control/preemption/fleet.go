@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 	"slices"
 	"strconv"
 	"time"
@@ -13,9 +12,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
@@ -32,8 +31,8 @@ type fleet struct {
 	allNodes []corev1.Node
 	nodes    []*fleetNode
 	byName   map[string]*fleetNode
-	// winners has the pods that a node is reserved for.
-	winners map[types.UID]bool
+	// winners has the pods that a node is reserved for, and reservedClaims their claims.
+	winners, reservedClaims sets.Set[types.UID]
 }
 
 type fleetNode struct {
@@ -45,7 +44,8 @@ type fleetNode struct {
 	// layout is the same for nodes whose NPUs differ only in their names.
 	layout string
 	// holders has the node's chips in the order of the RBLNNode, and no needs.
-	holders preempt.Node
+	holders    preempt.Node
+	holderPods []*corev1.Pod
 }
 
 func (p *planner) readFleet(ctx context.Context, driver string) (*fleet, error) {
@@ -74,12 +74,14 @@ func (f *fleet) index(rblnNodes []v1alpha1.RBLNNode, findPod func(types.UID) *co
 			offering[rblnNodes[i].Name] = &rblnNodes[i]
 		}
 	}
-	f.byName, f.winners = make(map[string]*fleetNode, len(offering)), map[types.UID]bool{}
+	f.byName = make(map[string]*fleetNode, len(offering))
+	f.winners, f.reservedClaims = sets.New[types.UID](), sets.New[types.UID]()
 	for i := range f.allNodes {
 		node := &f.allNodes[i]
 		reservation := preempt.ReservationOf(node)
 		for _, winner := range reservation.Winners {
-			f.winners[winner.UID] = true
+			f.winners.Insert(winner.UID)
+			f.reservedClaims.Insert(winner.Claims...)
 		}
 		if rblnNode := offering[node.Name]; rblnNode != nil {
 			f.byName[node.Name] = &fleetNode{Node: node, rblnNode: rblnNode, reservation: reservation, layout: layoutOf(rblnNode)}
@@ -98,17 +100,21 @@ func (f *fleet) index(rblnNodes []v1alpha1.RBLNNode, findPod func(types.UID) *co
 	now := time.Now()
 	var names []string
 	for _, node := range f.nodes {
-		names = names[:0]
-		for _, device := range node.rblnNode.Status.Devices {
-			names = append(names, device.Name)
-		}
-		node.holders, _ = describeHolders(f.driver, names, node.claims, findPod, now)
+		names = node.appendChipNames(names[:0])
+		node.holders, node.holderPods = describeHolders(f.driver, names, node.claims, findPod, now)
 		for i, device := range node.rblnNode.Status.Devices {
 			if !device.Healthy {
 				node.holders.Chips[i].Unusable = true
 			}
 		}
 	}
+}
+
+func (n *fleetNode) appendChipNames(names []string) []string {
+	for _, device := range n.rblnNode.Status.Devices {
+		names = append(names, device.Name)
+	}
+	return names
 }
 
 func layoutOf(rblnNode *v1alpha1.RBLNNode) string {
@@ -127,76 +133,10 @@ func layoutOf(rblnNode *v1alpha1.RBLNNode) string {
 	return string(layout)
 }
 
-// exclusiveDevices yields the devices that a claim keeps from others.
-func exclusiveDevices(claim *resourcev1.ResourceClaim) iter.Seq[*resourcev1.DeviceRequestAllocationResult] {
-	return func(yield func(*resourcev1.DeviceRequestAllocationResult) bool) {
-		if claim.Status.Allocation == nil {
-			return
-		}
-		for i := range claim.Status.Allocation.Devices.Results {
-			result := &claim.Status.Allocation.Devices.Results[i]
-			isShared := ptr.Deref(result.AdminAccess, false) || result.ShareID != nil
-			if !isShared && !yield(result) {
-				return
-			}
-		}
-	}
-}
-
-// describeHolders says who has each of a node's chips. It also returns the pods, in the order of the description.
-func describeHolders(
-	driver string, chips []string, claims []*resourcev1.ResourceClaim, findPod func(types.UID) *corev1.Pod, now time.Time,
-) (preempt.Node, []*corev1.Pod) {
-	node := preempt.Node{
-		Chips:  slices.Repeat([]preempt.Chip{{Claim: preempt.NoClaim}}, len(chips)),
-		Claims: make([]preempt.Claim, len(claims)), Pods: make([]preempt.Pod, 0, len(claims)),
-	}
-	pods := make([]*corev1.Pod, 0, len(claims))
-	for i, claim := range claims {
-		// Kubernetes deallocates a claim when its last pod has gone, and never if it has no pod or another kind of user.
-		staysAllocated := len(claim.Status.ReservedFor) == 0 || slices.ContainsFunc(claim.Status.ReservedFor, isNotPod)
-		held := 0
-		for result := range exclusiveDevices(claim) {
-			if chip := slices.Index(chips, result.Device); chip >= 0 && result.Driver == driver {
-				node.Chips[chip] = preempt.Chip{Claim: i, Unusable: staysAllocated}
-				held++
-			}
-		}
-		for _, consumer := range claim.Status.ReservedFor {
-			pod := findPod(consumer.UID)
-			if pod == nil {
-				continue
-			}
-			index := slices.Index(pods, pod)
-			if index < 0 {
-				index = len(pods)
-				pods, node.Pods = append(pods, pod), append(node.Pods, describePod(pod, now))
-			}
-			node.Pods[index].Chips += held
-			node.Claims[i].Pods = append(node.Claims[i].Pods, index)
-		}
-	}
-	return node, pods
-}
-
-func isNotPod(consumer resourcev1.ResourceClaimConsumerReference) bool {
-	return consumer.APIGroup != "" || consumer.Resource != "pods"
-}
-
-func describePod(pod *corev1.Pod, now time.Time) preempt.Pod {
-	described := preempt.Pod{Priority: schedulinghelper.PodPriority(pod), Leaving: pod.DeletionTimestamp != nil}
-	if described.Leaving {
-		described.Protected = isStuck(pod, now)
-	} else {
-		// A pod that the scheduler is still binding can be evicted a moment later.
-		described.Protected = preempt.IsProtected(pod) || pod.Spec.NodeName == ""
-	}
-	return described
-}
-
 // rank returns the nodes that the pod may run on, and the options among them, cheapest first. It reads only the caches.
 func (f *fleet) rank(ctx context.Context, pod *corev1.Pod, demand *demand) ([]*fleetNode, []preempt.Option, error) {
 	affinity := nodeaffinity.GetRequiredNodeAffinity(pod)
+	priority := schedulinghelper.PodPriority(pod)
 	needsByLayout := map[string][]preempt.Need{}
 	var nodes []*fleetNode
 	described := make([]preempt.Node, 0, len(f.nodes))
@@ -216,14 +156,11 @@ func (f *fleet) rank(ctx context.Context, pod *corev1.Pod, demand *demand) ([]*f
 		holders := node.holders
 		holders.Needs = needs
 		if len(node.reservation.Winners) > 0 {
-			holders.Chips = slices.Clone(holders.Chips)
-			for i, device := range node.rblnNode.Status.Devices {
-				holders.Chips[i].Unusable = holders.Chips[i].Unusable || node.reservation.HasChip(device.Name)
-			}
+			holders = underReservation(holders, node.appendChipNames(nil), node.holderPods, node.reservation, priority)
 		}
 		nodes, described = append(nodes, node), append(described, holders)
 	}
-	return nodes, preempt.Rank(described, schedulinghelper.PodPriority(pod)), nil
+	return nodes, preempt.Rank(described, priority), nil
 }
 
 // reportedDevices describes a node's NPUs with the attributes that all nodes of its layout have in common.

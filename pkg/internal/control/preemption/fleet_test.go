@@ -78,7 +78,7 @@ var urgentPod = &corev1.Pod{Spec: corev1.PodSpec{Priority: new(int32(100))}}
 // ranking describes the options for the urgent pod's first demand, as node:victims.
 func (w *world) ranking(tb testing.TB, claims podClaims) (ranked []string) {
 	tb.Helper()
-	demands, err := claims.demands(&w.fleet, 100)
+	demands, err := claims.demands(&w.fleet)
 	if err != nil || len(demands) == 0 {
 		tb.Fatalf("there are %d demands: %v", len(demands), err)
 	}

@@ -80,7 +80,7 @@ func (k *keeper) keep(ctx context.Context, name string) (winners int, err error)
 		return 0, err
 	}
 	reservation := preempt.ReservationOf(node)
-	round := &round{keeper: k, node: node, taint: reservation.Taint, driver: driver}
+	round := &round{keeper: k, node: node, reservation: reservation, driver: driver}
 	var kept []preempt.Winner
 	var ended []ending
 	for _, winner := range reservation.Winners {
@@ -89,6 +89,14 @@ func (k *keeper) keep(ctx context.Context, name string) (winners int, err error)
 		} else {
 			kept = append(kept, winner)
 		}
+	}
+	for _, end := range ended {
+		if end.result == succeeded && len(kept) > 0 {
+			if err := round.inherit(ctx, end.winner, kept); err != nil {
+				return 0, err
+			}
+		}
+		k.record(ctx, end)
 	}
 	retry := ""
 	if round.wantsRetry {
@@ -106,7 +114,7 @@ func (k *keeper) keep(ctx context.Context, name string) (winners int, err error)
 
 // ending says how a winner's reservation has ended.
 type ending struct {
-	winner preempt.PodReference
+	winner preempt.Winner
 	// pod is nil if the winner has gone.
 	pod    *corev1.Pod
 	result result
@@ -114,28 +122,35 @@ type ending struct {
 	reason, message string
 }
 
-// announce runs once the node has been written, so that a failure here never keeps a node closed.
-func (k *keeper) announce(ctx context.Context, end ending) {
-	delete(k.emptySince, end.winner)
-	k.metrics.preemptions.WithLabelValues(string(end.result)).Inc()
-	logger := log.FromContext(ctx).WithValues("pod", klog.KRef(end.winner.Namespace, end.winner.Name))
-	logger.Info("Ended a reservation", "result", end.result, "message", end.message)
+// record writes the winner's condition while the node still has the reservation. A crash in between would otherwise leave a
+// pod marked as Evicting for good. A failure is only logged, so that it never keeps a node closed.
+func (k *keeper) record(ctx context.Context, end ending) {
 	if end.reason == "" {
 		return
 	}
-	if end.result == succeeded {
-		k.events.Event(end.pod, corev1.EventTypeNormal, "NPUPreemptionSucceeded", end.message)
-	} else {
-		k.events.Event(end.pod, corev1.EventTypeWarning, "NPUPreemptionFailed", end.message)
-	}
-	err := k.setCondition(ctx, end.pod, end.reason, end.message)
+	condition := newCondition(end.reason, end.message)
+	err := k.setCondition(ctx, end.pod, condition)
 	if apierrors.IsConflict(err) {
 		// The kubelet writes the status of a pod that has just been bound.
-		if pod, _ := k.findPod(ctx, end.winner); pod != nil {
-			err = k.setCondition(ctx, pod, end.reason, end.message)
+		if pod, _ := k.findPod(ctx, end.winner.PodReference); pod != nil {
+			err = k.setCondition(ctx, pod, condition)
 		}
 	}
 	if client.IgnoreNotFound(err) != nil {
-		logger.Error(err, "Cannot tell a pod how its preemption has ended")
+		log.FromContext(ctx).Error(err, "Cannot tell a pod how its preemption has ended", "pod", klog.KObj(end.pod))
+	}
+}
+
+// announce runs once the node has been written, and so once for each ending.
+func (k *keeper) announce(ctx context.Context, end ending) {
+	delete(k.emptySince, end.winner.PodReference)
+	k.metrics.preemptions.WithLabelValues(string(end.result)).Inc()
+	log.FromContext(ctx).Info("Ended a reservation",
+		"pod", klog.KRef(end.winner.Namespace, end.winner.Name), "result", end.result, "message", end.message)
+	switch {
+	case end.result == succeeded:
+		k.events.Event(end.pod, corev1.EventTypeNormal, "NPUPreemptionSucceeded", end.message)
+	case end.reason != "":
+		k.events.Event(end.pod, corev1.EventTypeWarning, "NPUPreemptionFailed", end.message)
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -18,7 +17,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"rbln-npu-operator/pkg/internal/preempt"
-	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 const (
@@ -29,6 +27,8 @@ const (
 	passTime = 2 * time.Second
 	// tryTime bounds the work for one pod, whose author chooses its selectors.
 	tryTime = 5 * time.Second
+	// restFactor makes a pod wait so many times as long as its last try took, so that a few slow pods cannot take every pass.
+	restFactor = 5
 	// nodesPerTry bounds the nodes that one try reads from the API server. The next try goes on with the others.
 	nodesPerTry = 16
 )
@@ -104,12 +104,14 @@ func (p *planner) pass(ctx context.Context) error {
 		if fruitless[workload] {
 			continue
 		}
-		waiting.delay = min(max(2*waiting.delay, firstDelay), maxDelay)
-		waiting.nextTry = time.Now().Add(waiting.delay)
-		if fleet.winners[waiting.pod.UID] {
+		if fleet.winners.Has(waiting.pod.UID) {
+			waiting.nextTry = time.Now().Add(firstDelay)
 			continue
 		}
+		tried := time.Now()
+		waiting.delay = min(max(2*waiting.delay, firstDelay), maxDelay)
 		reserved, err := p.try(ctx, fleet, waiting)
+		waiting.nextTry = time.Now().Add(max(waiting.delay, restFactor*time.Since(tried)))
 		fruitless[workload] = !reserved
 		// A conflict means that the node or the pod has changed, so the next try decides anew.
 		if client.IgnoreNotFound(err) != nil && !apierrors.IsConflict(err) && ctx.Err() == nil {
@@ -136,7 +138,7 @@ func (p *planner) try(ctx context.Context, fleet *fleet, waiting duePod) (reserv
 		if cause == noRoom && preempt.ConditionOf(pod).Reason == "" {
 			return false, nil
 		}
-		return false, p.setCondition(ctx, pod, preempt.Blocked, "No pod is evicted for it, because "+string(cause)+".")
+		return false, p.setCondition(ctx, pod, newCondition(preempt.Blocked, "No pod is evicted for it, because "+string(cause)+"."))
 	}
 	if err != nil || best == nil {
 		return false, err
@@ -163,15 +165,12 @@ func (p *planner) findRoom(ctx context.Context, fleet *fleet, waiting *waitingPo
 			return nil, err
 		}
 		if best == nil && !finished {
-			waiting.delay, waiting.nextTry = 0, time.Time{}
+			waiting.delay = 0
 			return nil, nil
 		}
 		if best != nil {
 			waiting.rejected, waiting.firstCause = nil, ""
-			if !best.needsReservation() {
-				return nil, nil
-			}
-			return best, nil
+			return best.ifNeeded(schedulinghelper.PodPriority(pod))
 		}
 	}
 	cause := obstacle(waiting.firstCause)
@@ -204,11 +203,12 @@ func (e *examiner) cheapestNode(ctx context.Context, demand *demand, waiting *wa
 		}
 		examined++
 		found, err := e.examine(ctx, demand, node.Name)
+		if ctx.Err() != nil {
+			waiting.reject(demand, node.Name, "the search for its devices takes too long")
+			return nil, false, nil
+		}
 		if cause, rejected := errors.AsType[obstacle](err); rejected {
-			waiting.rejected[rejection{demand.key, node.Name}] = true
-			if waiting.firstCause == "" {
-				waiting.firstCause = fmt.Sprintf("on node %s %s", node.Name, cause)
-			}
+			waiting.reject(demand, node.Name, cause)
 			continue
 		}
 		if err != nil {
@@ -219,54 +219,4 @@ func (e *examiner) cheapestNode(ctx context.Context, demand *demand, waiting *wa
 		}
 	}
 	return best, true, nil
-}
-
-// plan is a way to make room for a pod on one node, which has been checked against the API server.
-type plan struct {
-	node   *corev1.Node
-	demand *demand
-	chips  []string
-	// victims are to be evicted, and leaving are terminating already.
-	victims, leaving []*corev1.Pod
-	cost             preempt.Cost
-}
-
-// needsReservation is false if nobody has to be evicted, and the scheduler can place the pod by itself, either now or when
-// the node's present reservation ends.
-func (p *plan) needsReservation() bool {
-	reservation := preempt.ReservationOf(p.node)
-	if len(reservation.Winners) > 0 {
-		return reservation.Demand == p.demand.key
-	}
-	return len(p.victims)+len(p.leaving) > 0
-}
-
-func (p *planner) reserve(ctx context.Context, fleet *fleet, pod *corev1.Pod, chosen *plan) error {
-	reservation := preempt.ReservationOf(chosen.node)
-	if reservation.IsFor(pod.UID) {
-		return nil // The cache had yet to show that.
-	}
-	if len(reservation.Winners) == 0 {
-		taint := corev1.Taint{Key: rbln.ReservedTaint, Value: string(pod.UID), Effect: corev1.TaintEffectNoSchedule}
-		reservation = preempt.Reservation{Demand: chosen.demand.key, Taint: taint}
-	}
-	now := time.Now()
-	reservation.Winners = append(reservation.Winners, preempt.Winner{
-		PodReference: preempt.ReferenceTo(pod), Chips: chosen.chips, Victims: uidsOf(chosen.victims), Leaving: uidsOf(chosen.leaving),
-		Since: metav1.NewMicroTime(now), Until: metav1.NewTime(deadline(now, slices.Concat(chosen.victims, chosen.leaving))),
-	})
-	if err := p.writeReservation(ctx, chosen.node, reservation, ""); err != nil {
-		return err
-	}
-	fleet.byName[chosen.node.Name].reservation = reservation
-	p.logger.Info("Reserved a node", "node", chosen.node.Name, "pod", klog.KObj(pod),
-		"priority", schedulinghelper.PodPriority(pod), "devices", chosen.chips, "victims", klog.KObjSlice(chosen.victims))
-	return nil
-}
-
-func uidsOf(pods []*corev1.Pod) (uids []types.UID) {
-	for _, pod := range pods {
-		uids = append(uids, pod.UID)
-	}
-	return uids
 }

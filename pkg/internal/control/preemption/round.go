@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
@@ -23,8 +24,8 @@ import (
 // round is one look at a reserved node.
 type round struct {
 	*keeper
-	node  *corev1.Node
-	taint corev1.Taint
+	node        *corev1.Node
+	reservation preempt.Reservation
 	// driver is empty while preemption is off.
 	driver string
 	// pods are those of the node. They are listed when first needed, and again after an eviction.
@@ -39,11 +40,12 @@ func (r *round) advance(ctx context.Context, winner preempt.Winner) *ending {
 	if err == nil {
 		switch {
 		case pod == nil || pod.DeletionTimestamp != nil:
-			return &ending{winner: winner.PodReference, result: cancelled, message: "The pod has gone."}
+			return &ending{winner: winner, result: cancelled, message: "The pod has gone."}
 		case pod.Spec.NodeName != "":
-			return &ending{winner.PodReference, pod, succeeded, preempt.Succeeded, "The pod has got its NPUs on node " + pod.Spec.NodeName + "."}
+			return &ending{winner, pod, succeeded, preempt.Succeeded, "The pod has got its NPUs on node " + pod.Spec.NodeName + "."}
+		case time.Now().Before(winner.Until.Time):
+			err = r.serve(ctx, winner, pod)
 		}
-		err = r.serve(ctx, winner, pod)
 	}
 	if cause, isObstacle := errors.AsType[obstacle](err); isObstacle {
 		return r.giveUp(ctx, winner, pod, cause)
@@ -72,7 +74,12 @@ func (r *round) serve(ctx context.Context, winner preempt.Winner, pod *corev1.Po
 		return err
 	}
 	if len(holders) > 0 {
-		return r.evict(ctx, winner, pod, slices.DeleteFunc(holders, isTerminating))
+		delete(r.emptySince, winner.PodReference)
+		return r.awaitHolders(ctx, winner, pod, holders)
+	}
+	if !r.reservation.Admits(winner.UID) {
+		delete(r.emptySince, winner.PodReference)
+		return nil // A winner of higher priority goes first.
 	}
 	if r.emptySince[winner.PodReference].IsZero() {
 		r.emptySince[winner.PodReference] = time.Now()
@@ -86,22 +93,37 @@ func (r *round) serve(ctx context.Context, winner preempt.Winner, pod *corev1.Po
 	return nil
 }
 
+// awaitHolders evicts the winner's victims among the pods that still have its chips.
+func (r *round) awaitHolders(ctx context.Context, winner preempt.Winner, pod *corev1.Pod, holders []*corev1.Pod) error {
+	var victims []*corev1.Pod
+	for _, holder := range slices.DeleteFunc(holders, isTerminating) {
+		switch {
+		case slices.Contains(winner.Victims, holder.UID):
+			victims = append(victims, holder)
+		case !r.reservation.Evicts(holder.UID):
+			return obstacle("it was to share the victims of another pod, whose preemption has ended")
+		}
+	}
+	return r.evict(ctx, winner, pod, victims)
+}
+
 func isTerminating(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil }
 
-// progress returns the condition that a winner has once its preemption has begun.
-func (r *round) progress(winner preempt.Winner) (reason, message string) {
-	reserved := fmt.Sprintf("Node %s is reserved for it until %s at the latest.", r.node.Name, winner.Until.UTC().Format(time.RFC3339))
-	if len(winner.Victims) == 0 {
-		return preempt.Reserved, reserved + " Its NPUs there are being freed without an eviction."
+// progress returns the condition that a winner has once its preemption has begun. Its probe time names the reservation.
+func (r *round) progress(winner preempt.Winner) corev1.PodCondition {
+	reason, how := preempt.Reserved, "Its NPUs there come free without an eviction of its own."
+	if len(winner.Victims) > 0 {
+		reason, how = preempt.Evicting, "It takes the NPUs of "+prose.Count(len(winner.Victims), "pod")+" of lower priority there."
 	}
-	return preempt.Evicting, fmt.Sprintf("%s It takes the NPUs of %s of lower priority there.", reserved, prose.Count(len(winner.Victims), "pod"))
+	condition := newCondition(reason, "Node "+r.node.Name+" is reserved for it. "+how)
+	condition.LastProbeTime = metav1.NewTime(winner.Since.Truncate(time.Second))
+	return condition
 }
 
 // hasBegun reports whether the pod's condition is that of this reservation, and of no other.
 func (r *round) hasBegun(winner preempt.Winner, pod *corev1.Pod) bool {
-	reason, message := r.progress(winner)
-	condition := preempt.ConditionOf(pod)
-	return condition.Reason == reason && condition.Message == message
+	wanted, present := r.progress(winner), preempt.ConditionOf(pod)
+	return present.Reason == wanted.Reason && present.LastProbeTime.Equal(&wanted.LastProbeTime)
 }
 
 // begin checks the plan once more on the closed node, and then records it on the winner. That record comes before the
@@ -114,7 +136,7 @@ func (r *round) begin(ctx context.Context, winner preempt.Winner, pod *corev1.Po
 	if age > planLife {
 		return obstacle("the plan was interrupted, and is made anew")
 	}
-	err := r.tolerate(ctx, pod, r.taint)
+	err := r.tolerate(ctx, pod, r.reservation.Taint)
 	if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) {
 		return obstacle(err.Error())
 	}
@@ -127,11 +149,11 @@ func (r *round) begin(ctx context.Context, winner preempt.Winner, pod *corev1.Po
 	if err := r.checkHolders(ctx, winner); err != nil {
 		return err
 	}
-	reason, message := r.progress(winner)
-	if err := r.setCondition(ctx, pod, reason, message); err != nil {
+	progress := r.progress(winner)
+	if err := r.setCondition(ctx, pod, progress); err != nil {
 		return err
 	}
-	r.events.Event(pod, corev1.EventTypeNormal, "NPUPreempting", message)
+	r.events.Event(pod, corev1.EventTypeNormal, "NPUPreempting", progress.Message)
 	return nil
 }
 
@@ -205,10 +227,28 @@ func (r *round) find(ctx context.Context, uids []types.UID) ([]*corev1.Pod, erro
 	return slices.DeleteFunc(slices.Clone(*r.pods), func(pod *corev1.Pod) bool { return !slices.Contains(uids, pod.UID) }), nil
 }
 
+// inherit makes the winners that are left wait for the terminating holders of a winner that has been bound. That winner may
+// have taken chips that were freed for one of the others, who then needs these holders' chips instead.
+func (r *round) inherit(ctx context.Context, bound preempt.Winner, left []preempt.Winner) error {
+	holders, err := r.find(ctx, slices.Concat(bound.Victims, bound.Leaving))
+	for _, holder := range holders {
+		for i := range left {
+			heir := &left[i]
+			if isTerminating(holder) && !slices.Contains(slices.Concat(heir.Victims, heir.Leaving), holder.UID) {
+				heir.Leaving = append(heir.Leaving, holder.UID)
+				if heir.Until.Before(&bound.Until) {
+					heir.Until = bound.Until
+				}
+			}
+		}
+	}
+	return err
+}
+
 // giveUp ends a reservation whose winner still waits. The winner may preempt again only if nobody was evicted for it.
 // pod is nil if it could not be read.
 func (r *round) giveUp(ctx context.Context, winner preempt.Winner, pod *corev1.Pod, cause obstacle) *ending {
-	end := &ending{winner: winner.PodReference, pod: pod, result: cancelled}
+	end := &ending{winner: winner, pod: pod, result: cancelled}
 	end.message = fmt.Sprintf("Node %s is no longer reserved for it, because %s.", r.node.Name, cause)
 	if pod == nil {
 		return end

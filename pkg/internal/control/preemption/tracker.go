@@ -2,6 +2,7 @@ package preemption
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -43,6 +44,13 @@ type waitingPod struct {
 
 // rejection is a node that cannot take one of a pod's demands.
 type rejection struct{ demand, node string }
+
+func (w *waitingPod) reject(demand *demand, node string, cause obstacle) {
+	w.rejected[rejection{demand.key, node}] = true
+	if w.firstCause == "" {
+		w.firstCause = fmt.Sprintf("on node %s %s", node, cause)
+	}
+}
 
 func newPodTracker() *podTracker {
 	return &podTracker{
@@ -130,7 +138,8 @@ type duePod struct {
 	pod *corev1.Pod
 }
 
-// due returns the waiting pods that outrank some bound pod and whose next try has come, in the scheduler's order.
+// due returns the waiting pods that outrank some bound pod and whose next try has come. Within a priority, the pod
+// that has been due for longest comes first, so that each gets its turn.
 func (t *podTracker) due(now time.Time) []duePod {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -147,7 +156,7 @@ func (t *podTracker) due(now time.Time) []duePod {
 	slices.SortFunc(due, func(a, b duePod) int {
 		return cmp.Or(
 			cmp.Compare(schedulinghelper.PodPriority(b.pod), schedulinghelper.PodPriority(a.pod)),
-			a.pod.CreationTimestamp.Compare(b.pod.CreationTimestamp.Time), cmp.Compare(a.pod.Name, b.pod.Name),
+			a.nextTry.Compare(b.nextTry), a.pod.CreationTimestamp.Compare(b.pod.CreationTimestamp.Time), cmp.Compare(a.pod.Name, b.pod.Name),
 		)
 	})
 	return due

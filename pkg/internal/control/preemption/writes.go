@@ -65,16 +65,21 @@ func (c cluster) tolerate(ctx context.Context, pod *corev1.Pod, taint corev1.Tai
 	return nil
 }
 
-// setCondition tells on a pod how its preemption stands. It writes nothing if the pod says so already.
-func (c cluster) setCondition(ctx context.Context, pod *corev1.Pod, reason, message string) error {
-	wanted := corev1.PodCondition{
+func newCondition(reason, message string) corev1.PodCondition {
+	condition := corev1.PodCondition{
 		Type: preempt.Condition, Status: corev1.ConditionTrue, Reason: reason,
 		Message: prose.Shorten(message, maxMessage), LastTransitionTime: metav1.Now(),
 	}
 	if reason == preempt.Blocked || reason == preempt.GaveUp {
-		wanted.Status = corev1.ConditionFalse
+		condition.Status = corev1.ConditionFalse
 	}
-	if present := preempt.ConditionOf(pod); present.Reason == wanted.Reason && present.Message == wanted.Message {
+	return condition
+}
+
+// setCondition tells on a pod how its preemption stands. It writes nothing if the pod says so already.
+func (c cluster) setCondition(ctx context.Context, pod *corev1.Pod, wanted corev1.PodCondition) error {
+	present := preempt.ConditionOf(pod)
+	if present.Reason == wanted.Reason && present.Message == wanted.Message && present.LastProbeTime.Equal(&wanted.LastProbeTime) {
 		return nil
 	}
 	before := client.StrategicMergeFrom(pod.DeepCopy(), client.MergeFromWithOptimisticLock{})
