@@ -240,7 +240,7 @@ func TestExplain(t *testing.T) {
 			w.limit(rbln.Resource, 1)
 			w.pod.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "queue"}}
 		}, Gated, []string{"queue"}},
-		"preempting": {func(w *world) { w.limit(rbln.Resource, 1); w.pod.Status.NominatedNodeName = "a" }, Preempting, nil},
+		"nominated by the scheduler": {func(w *world) { w.limit(rbln.Resource, 1); w.pod.Status.NominatedNodeName = "a" }, Preempting, nil},
 		"without others' claims or slices": {func(w *world) {
 			w.dra("a", 8).hold(1, 6)
 			w.claim(shape.Shape{NPUs: 4}.Claim())
