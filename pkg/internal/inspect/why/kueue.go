@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/pkg/internal/control/kube"
+	"rbln-npu-operator/pkg/internal/limits"
 	"rbln-npu-operator/pkg/internal/preempt"
 )
 
@@ -59,7 +60,9 @@ func (a *podAnalysis) explainKueuesGate(ctx context.Context) *Answer {
 func (a *podAnalysis) explainSuspended(ctx context.Context, namespace, name string) *Answer {
 	for _, workload := range a.readWorkloads(ctx, namespace) {
 		conditions := workload.Status.Conditions
-		if meta.IsStatusConditionTrue(conditions, "Admitted") || meta.IsStatusConditionTrue(conditions, "Finished") {
+		// An evicted Workload stays admitted until its pods have stopped.
+		runs := meta.IsStatusConditionTrue(conditions, "Admitted") && !meta.IsStatusConditionTrue(conditions, "Evicted")
+		if runs || meta.IsStatusConditionTrue(conditions, "Finished") {
 			continue
 		}
 		for _, owner := range workload.OwnerReferences {
@@ -75,9 +78,9 @@ func (a *podAnalysis) explainSuspended(ctx context.Context, namespace, name stri
 func (w kueueWorkload) explain(subject string) *Answer {
 	answer := &Answer{
 		Reason: Gated, Summary: fmt.Sprintf("Kueue holds %s back in the queue %s.", subject, cmp.Or(w.Spec.QueueName, "(none)")),
-		Fix: fmt.Sprintf("Wait for quota, or ask for less. `kubectl describe workload %s -n %s` has the history.", w.Name, w.Namespace),
+		Fix: fmt.Sprintf("%s `kubectl describe workload %s -n %s` has the history.", w.advice(), w.Name, w.Namespace),
 	}
-	if w.Spec.Active != nil && !*w.Spec.Active {
+	if w.isDeactivated() {
 		answer.Details = append(answer.Details, "Its Workload has been deactivated.")
 	}
 	for _, condition := range w.Status.Conditions {
@@ -92,6 +95,23 @@ func (w kueueWorkload) explain(subject string) *Answer {
 		}
 	}
 	return answer
+}
+
+func (w kueueWorkload) isDeactivated() bool { return w.Spec.Active != nil && !*w.Spec.Active }
+
+// advice tells a wait for quota from the waits that never end by themselves.
+func (w kueueWorkload) advice() string {
+	reserved := meta.FindStatusCondition(w.Status.Conditions, "QuotaReserved")
+	switch {
+	case w.isDeactivated():
+		return "Set spec.active of its Workload to true, or create it anew."
+	case reserved == nil || reserved.Reason != "Inadmissible":
+		return "Wait for quota, or ask for less."
+	case strings.Contains(reserved.Message, limits.TemplatePrefix) && strings.Contains(reserved.Message, "not supported"):
+		return fmt.Sprintf("This Kueue cannot count the claim for an aligned block. Run the pod in a Job, "+
+			"or for up to 8 NPUs create it anew with the annotation %s: %s.", limits.PlacementAnnotation, limits.Anywhere)
+	}
+	return "Free quota will not help until that cause is removed."
 }
 
 // readWorkloads uses the newest version of Kueue's API that the cluster serves. It returns nothing on a cluster without Kueue.
