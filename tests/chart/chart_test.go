@@ -211,7 +211,7 @@ func TestController(t *testing.T) {
 	}, env); diff != "" {
 		t.Errorf("environment (-want +got):\n%s", diff)
 	}
-	if container.Image != reference || *deployment.Spec.Replicas != 2 || len(pod.ImagePullSecrets) != 2 || len(pod.Tolerations) != 3 {
+	if container.Image != reference || *deployment.Spec.Replicas != 2 || len(pod.ImagePullSecrets) != 2 || len(pod.Tolerations) != 4 {
 		t.Errorf("values did not arrive: %+v", deployment.Spec)
 	}
 	security := container.SecurityContext

@@ -84,11 +84,11 @@ func testSlice(t *testing.T, c *harness.Cluster, node string) {
 func testLabels(t *testing.T, c *harness.Cluster) {
 	for name, want := range map[string]map[string]string{
 		atomNode: {
-			"npu.present": "true", "npu.count": "32", "npu.product": "RBLN-CA25", "npu.family": "atom",
+			"npu.present": "true", "npu.count": "32", "npu.product": "RBLN-CA25", "npu.family": "atom", "npu.packing-tier": "0",
 			"driver-version.full": "3.2.2", "driver-version.major": "3", "driver-version.minor": "2", "driver-version.patch": "2",
 		},
 		rebelNode: {
-			"npu.present": "true", "npu.count": "4", "npu.product": "RBLN-CR13", "npu.family": "rebel100",
+			"npu.present": "true", "npu.count": "4", "npu.product": "RBLN-CR13", "npu.family": "rebel100", "npu.packing-tier": "0",
 			"driver-version.full": "3.5.1", "driver-version.major": "3", "driver-version.minor": "5", "driver-version.patch": "1",
 		},
 		plainNode: {"npu.present": "false"},

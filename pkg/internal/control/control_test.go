@@ -107,7 +107,7 @@ func (s *site) testNPUNode(t *testing.T) {
 	s.report(t, "npu1", readyStatus())
 	if diff := cmp.Diff(map[string]string{
 		"team": "ml", "rebellions.ai/npu.present": "true", "rebellions.ai/npu.count": "8",
-		"rebellions.ai/npu.product": "RBLN-CA25", "rebellions.ai/npu.family": "atom",
+		"rebellions.ai/npu.product": "RBLN-CA25", "rebellions.ai/npu.family": "atom", "rebellions.ai/npu.packing-tier": "0",
 		"rebellions.ai/driver-version.full": "3.0.0", "rebellions.ai/driver-version.revision": "rc1",
 		"rebellions.ai/driver-version.major": "3", "rebellions.ai/driver-version.minor": "0", "rebellions.ai/driver-version.patch": "0",
 		"rebellions.ai/npu.agent": "true", "rebellions.ai/npu.deploy.device-plugin": "true", "rebellions.ai/npu.deploy.dra-kubelet-plugin": "true",

@@ -71,9 +71,10 @@ func TestVendorContract(t *testing.T) {
 				"example.com/discovery:yes example.com/dra:yes example.com/exporter:yes example.com/sandbox:yes example.com/team:ml example.com/toolkit:yes example.com/vfio:yes]",
 			"annotations": "map[example.com/discovery:noted example.com/dra:noted example.com/exporter:noted example.com/owner:platform " +
 				"example.com/sandbox:noted example.com/toolkit:noted example.com/vfio:noted]",
-			"tolerations": "[npu vfio sandbox exporter discovery toolkit dra rebellions.ai/npu-driver-upgrade rebellions.ai/npu-not-ready rebellions.ai/npu-agent-restart]",
-			"secrets":     "[{validator-cred} {vfio-cred} {sandbox-cred} {exporter-cred} {discovery-cred} {toolkit-cred} {dra-cred}]",
-			"priority":    "system-cluster-critical", "unavailable": "2", "resources": "140m 96Mi 0 1Gi",
+			"tolerations": "[npu vfio sandbox exporter discovery toolkit dra rebellions.ai/npu-driver-upgrade rebellions.ai/npu-not-ready " +
+				"rebellions.ai/npu-agent-restart rebellions.ai/npu-reserved]",
+			"secrets":  "[{validator-cred} {vfio-cred} {sandbox-cred} {exporter-cred} {discovery-cred} {toolkit-cred} {dra-cred}]",
+			"priority": "system-cluster-critical", "unavailable": "2", "resources": "140m 96Mi 0 1Gi",
 
 			"CONTAINER_TOOLKIT": "true", "RBLN_CTK_DAEMON_REFRESH_INTERVAL": "2s", "HEALTHCHECK_PORT": "51516", "OTEL_SERVICE_NAME": "npu",
 			"RBLN_DRA_DRIVER_LOG_LEVEL": "debug", "RBLN_DEVICE_PLUGIN_LOG_FORMAT": "text", "RBLN_NPU_FEATURE_DISCOVERY_LOG_LEVEL": "debug",

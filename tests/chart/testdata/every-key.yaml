@@ -152,6 +152,7 @@ deviceClasses:
 claimTemplates:
   namespaces: [default, kube-public]
   shapes: [2, {npus: 8, product: RBLN-CA25}, {npus: 4, family: atom, name: one-card}]
+scheduling: {packing: {enabled: false}, preemption: {enabled: false}}
 health:
   eviction: {enabled: true, force: true, after: 10m}
   removeStartupTaint: true

@@ -15,13 +15,16 @@ const (
 )
 
 type metrics struct {
+	// elected is closed once this controller leads. A standby has no series.
+	elected     <-chan struct{}
 	preemptions *prometheus.CounterVec
 	victims     prometheus.Counter
 	reserved    *prometheus.GaugeVec
 }
 
-func newMetrics() *metrics {
+func newMetrics(elected <-chan struct{}) *metrics {
 	m := &metrics{
+		elected: elected,
 		preemptions: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "rbln_operator_preemptions_total", Help: "Reservations for a pod of higher priority, by how they ended.",
 		}, []string{"result"}),
@@ -45,9 +48,13 @@ func (m *metrics) Describe(descriptions chan<- *prometheus.Desc) {
 }
 
 func (m *metrics) Collect(values chan<- prometheus.Metric) {
-	m.preemptions.Collect(values)
-	m.victims.Collect(values)
-	m.reserved.Collect(values)
+	select {
+	case <-m.elected:
+		m.preemptions.Collect(values)
+		m.victims.Collect(values)
+		m.reserved.Collect(values)
+	default:
+	}
 }
 
 func (m *metrics) setWinners(node string, winners int) {

@@ -52,7 +52,7 @@ func Register(mgr manager.Manager, workloads *Workloads) (prometheus.Collector, 
 	if err != nil {
 		return nil, fmt.Errorf("create the clients for preemption: %w", err)
 	}
-	metrics := newMetrics()
+	metrics := newMetrics(mgr.Elected())
 	k := &keeper{cluster: c, plans: workloads != nil, events: kube.Recorder(mgr), metrics: metrics, emptySince: emptySince{}}
 	if err := k.register(mgr); err != nil || workloads == nil {
 		return metrics, err
