@@ -18,7 +18,7 @@ DEV_IMAGE := example.com/rbln/rbln-npu-operator:dev
 BUILD_IMAGE := go run ./build/image -version "$$VERSION"
 LAB := go run ./tests/lab/cmd/lab
 
-.PHONY: help generate lint lint-generated test test-quick test-unit test-e2e test-releases bench soak soak-model plugin image push release demo demo-down clean prerequisites
+.PHONY: help generate lint lint-generated test test-quick test-unit test-e2e test-releases test-kueue bench soak soak-model plugin image push release demo demo-down clean prerequisites
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -53,6 +53,9 @@ test-e2e: prerequisites ## Run the end-to-end tests on local clusters (needs roo
 
 test-releases: prerequisites ## Run the main tests on the Kubernetes releases that test-e2e leaves out (needs root)
 	@tests/run.sh releases
+
+test-kueue: prerequisites ## Build Kueue, and run demo/kueue with it on a local cluster (needs root)
+	@tests/run.sh kueue
 
 bench: prerequisites ## Print each performance figure beside its baseline (needs root): [BENCH=<regexp of benchmark names>]
 	$(BUILD_IMAGE) -image $(DEV_IMAGE)

@@ -84,6 +84,11 @@ releases)
 	lanes=${LANES:-1}
 	phase 'releases' test_releases
 	;;
+kueue)
+	phase 'image and test programs' build_e2e kueue
+	# The first run builds Kueue inside this test.
+	echo TestKueue | test_clusters
+	;;
 all)
 	# One after the other is faster: on busy processors a cluster lives longer, and costs more in polls and heartbeats.
 	status=0
@@ -95,7 +100,7 @@ cluster)
 	phase "$2" test_cluster "$2"
 	;;
 *)
-	echo "usage: $0 quick|unit|e2e|releases|all" >&2
+	echo "usage: $0 quick|unit|e2e|releases|kueue|all" >&2
 	exit 2
 	;;
 esac

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/util/version"
 )
@@ -88,4 +89,14 @@ func (m module) build(ctx context.Context) (string, error) {
 		return run(m.goCommand(ctx, prefix, "build", "-mod=readonly", "-trimpath", "-buildvcs=false",
 			"-tags="+m.tags, "-ldflags=-s -w "+m.ldflags, "-o", filepath.Join(bin, m.output), "tool"))
 	})
+}
+
+// source returns the top directory of the Go module that has a package. bin is what build has returned.
+func (m module) source(ctx context.Context, bin, pkg string) (string, error) {
+	// Unlike `go list -m`, this fetches the source again if the module cache has been cleaned.
+	dir, err := m.goCommand(ctx, filepath.Dir(bin), "list", "-mod=readonly", "-f={{.Module.Dir}}", pkg).Output()
+	if err != nil {
+		return "", fmt.Errorf("find the source of %s: %w", pkg, err)
+	}
+	return strings.TrimSpace(string(dir)), nil
 }

@@ -2,9 +2,7 @@ package tools
 
 import (
 	"context"
-	"fmt"
 	"path/filepath"
-	"strings"
 )
 
 const nfdPath = "sigs.k8s.io/node-feature-discovery"
@@ -17,10 +15,9 @@ func NodeFeatureDiscovery(ctx context.Context) (programs, chart string, err erro
 	if programs, err = nfdModule.build(ctx); err != nil {
 		return "", "", err
 	}
-	// Unlike `go list -m`, this fetches the source again if the module cache has been cleaned.
-	source, err := nfdModule.goCommand(ctx, filepath.Dir(programs), "list", "-mod=readonly", "-f={{.Module.Dir}}", nfdPath+"/cmd/nfd-gc").Output()
+	source, err := nfdModule.source(ctx, programs, nfdPath+"/cmd/nfd-gc")
 	if err != nil {
-		return "", "", fmt.Errorf("find the source of %s: %w", nfdPath, err)
+		return "", "", err
 	}
-	return programs, filepath.Join(strings.TrimSpace(string(source)), "deployment", "helm", "node-feature-discovery"), nil
+	return programs, filepath.Join(source, "deployment", "helm", "node-feature-discovery"), nil
 }
