@@ -35,6 +35,7 @@ func TestKueue(t *testing.T) {
 	t.Run("gang", func(t *testing.T) { testKueueGang(t, c) })
 	t.Run("reclaim", func(t *testing.T) { testKueueReclaims(t, c) })
 	t.Run("own-preemption", func(t *testing.T) { testKueuesPodsAreNoVictims(t, c) })
+	t.Run("preemption-condition", func(t *testing.T) { testKueueIsNamedAsObstacle(t, c) })
 	t.Run("plain-pods", func(t *testing.T) { testKueueCountsPlainPods(t, c) })
 	t.Run("aligned-plain-pod", func(t *testing.T) { testKueueHoldsAlignedPod(t, c) })
 }
@@ -100,12 +101,23 @@ func testKueueReclaims(t *testing.T, c *harness.Cluster) {
 
 func testKueuesPodsAreNoVictims(t *testing.T, c *harness.Cluster) {
 	a, outside := newTeam(t, c, "team-a"), c.Namespace(t)
-	queued := append(a.run("train", 1, 4), a.run("extra", 1, 4)...)
-	applyDemo(t, c, outside, "scheduling/priority-class.yaml")
-	pod := harness.Pod("important", "", harness.Limited("main", harness.Resource, 4))
-	pod.Spec.PriorityClassName = "npu-urgent"
-	outside.Create(pod)
+	queued := a.run("train", 1, 4)[0]
+	given := a.FromDRA(queued, "main")
+	outside.Run(harness.Pod("batch", "", harness.Limited("main", harness.Resource, 4)))
 
+	// The controller takes these in order, so the first has had its turn when the second gets its victim.
+	createImportantPod(t, c, outside, "first", 8)
+	createImportantPod(t, c, outside, "second", 4)
+	awaitEvent(t, c, outside.Name, "batch", "NPUPreempted", atomNode)
+	outside.AwaitReady("second")
+	harness.Check(t, unscheduled(outside, "first"))
+	expectUndisturbed(t, a.Namespace, queued, given)
+}
+
+func testKueueIsNamedAsObstacle(t *testing.T, c *harness.Cluster) {
+	a, outside := newTeam(t, c, "team-a"), c.Namespace(t)
+	a.run("train", 1, 4)
+	createImportantPod(t, c, outside, "important", 8)
 	harness.Eventually(t, "the preemption to be blocked", func(context.Context) error {
 		conditions := outside.Pod("important").Status.Conditions
 		for _, condition := range conditions {
@@ -117,9 +129,16 @@ func testKueuesPodsAreNoVictims(t *testing.T, c *harness.Cluster) {
 		}
 		return fmt.Errorf("the conditions are %+v", conditions)
 	})
-	for _, name := range queued {
-		expectUndisturbed(t, a.Namespace, name, a.FromDRA(name, "main"))
-	}
+}
+
+// createImportantPod returns once the scheduler has found no room for a new pod of high priority.
+func createImportantPod(t *testing.T, c *harness.Cluster, ns *harness.Namespace, name string, npus int) {
+	t.Helper()
+	applyDemo(t, c, ns, "scheduling/priority-class.yaml")
+	pod := harness.Pod(name, "", harness.Limited("main", harness.Resource, npus))
+	pod.Spec.PriorityClassName = "npu-urgent"
+	ns.Create(pod)
+	ns.AwaitUnschedulable(name)
 }
 
 func testKueueCountsPlainPods(t *testing.T, c *harness.Cluster) {
