@@ -20,7 +20,7 @@ spec:
             - {name: cpu, nominalQuota: 64}
             - {name: memory, nominalQuota: 512Gi}
 ---
-# The queue named "default" takes every Job and pod that names no queue, so none passes Kueue by for want of a label.
+# The queue named "default" takes every Job and pod that names no queue, so a missing label cannot bypass the quota.
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: LocalQueue
 metadata:

@@ -245,6 +245,8 @@ func (m team) awaitPodCount(labels client.MatchingLabels, count int) []corev1.Po
 // expectHeld waits until `kubectl rbln why` quotes Kueue's decision on a Job, which must be suspended and without pods.
 func (m team) expectHeld(job string, texts ...string) {
 	m.t.Helper()
+	// Until then `why` knows nothing of that name, and fails.
+	awaitEvent(m.t, m.c, m.Name, job, "CreatedWorkload", "")
 	expectWhy(m.t, m.c, m.Namespace, job, "Gated", append(texts, "Kueue holds this Job back in the queue default")...)
 	harness.Check(m.t, differs("true", m.kubectl("get", "job", job, "--output=jsonpath={.spec.suspend}")))
 	m.awaitPodCount(client.MatchingLabels{batchv1.JobNameLabel: job}, 0)
