@@ -176,6 +176,9 @@ func testSparedPods(a arena) {
 	winner := a.wait("c-winner", "urgent", shaped(2))
 	a.awaitCondition(winner, preempt.Evicting, "1 pod")
 	a.awaitVictims("middle")
+	late := a.wait("d-late", "urgent", shaped(2))
+	a.awaitCondition(late, preempt.Blocked, "are Kueue's, are virtual machines")
+	must(a.t, a.Delete(a.t.Context(), late))
 	for _, pod := range waiting {
 		a.site.await(a.t, pod, func() bool { return preempt.ConditionOf(pod).Reason == "" })
 	}

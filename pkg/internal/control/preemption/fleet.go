@@ -133,8 +133,8 @@ func layoutOf(rblnNode *v1alpha1.RBLNNode) string {
 	return string(layout)
 }
 
-// rank returns the nodes that the pod may run on, and the options among them, cheapest first. It reads only the caches.
-func (f *fleet) rank(ctx context.Context, pod *corev1.Pod, demand *demand) ([]*fleetNode, []preempt.Option, error) {
+// candidates returns the nodes that the pod may run on, and how each looks to that pod. It reads only the caches.
+func (f *fleet) candidates(ctx context.Context, pod *corev1.Pod, demand *demand) ([]*fleetNode, []preempt.Node, error) {
 	affinity := nodeaffinity.GetRequiredNodeAffinity(pod)
 	priority := schedulinghelper.PodPriority(pod)
 	needsByLayout := map[string][]preempt.Need{}
@@ -160,7 +160,24 @@ func (f *fleet) rank(ctx context.Context, pod *corev1.Pod, demand *demand) ([]*f
 		}
 		nodes, described = append(nodes, node), append(described, holders)
 	}
-	return nodes, preempt.Rank(described, priority), nil
+	return nodes, described, nil
+}
+
+// behindProtectedPods returns a node that would have room if none of its pods were protected, if there is one.
+func behindProtectedPods(nodes []preempt.Node, priority int32) []preempt.Option {
+	for i, node := range nodes {
+		if !slices.ContainsFunc(node.Pods, func(pod preempt.Pod) bool { return pod.Protected }) {
+			continue
+		}
+		node.Pods = slices.Clone(node.Pods)
+		for j := range node.Pods {
+			node.Pods[j].Protected = false
+		}
+		if choice, found := preempt.Choose(node, priority); found {
+			return []preempt.Option{{Node: i, Cost: choice.Cost}}
+		}
+	}
+	return nil
 }
 
 // reportedDevices describes a node's NPUs with the attributes that all nodes of its layout have in common.

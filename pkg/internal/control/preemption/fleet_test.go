@@ -15,6 +15,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/limits"
 	"rbln-npu-operator/pkg/internal/npu"
+	"rbln-npu-operator/pkg/internal/preempt"
 	"rbln-npu-operator/pkg/internal/rbln"
 	"rbln-npu-operator/tests/bench/figure"
 )
@@ -82,10 +83,11 @@ func (w *world) ranking(tb testing.TB, claims podClaims) (ranked []string) {
 	if err != nil || len(demands) == 0 {
 		tb.Fatalf("there are %d demands: %v", len(demands), err)
 	}
-	nodes, options, err := w.rank(tb.Context(), urgentPod, demands[0])
+	nodes, described, err := w.candidates(tb.Context(), urgentPod, demands[0])
 	if err != nil {
 		tb.Fatal(err)
 	}
+	options := preempt.Rank(described, *urgentPod.Spec.Priority)
 	for _, option := range options[:min(len(options), 5)] {
 		ranked = append(ranked, fmt.Sprintf("%s:%d", nodes[option.Node].Name, option.Cost.Pods))
 	}

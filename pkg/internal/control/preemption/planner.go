@@ -185,9 +185,14 @@ func (p *planner) findRoom(ctx context.Context, fleet *fleet, waiting *waitingPo
 // stand in the way, so a node's true cost is never below its rank, and the search can stop at the first node that ranks
 // no better than the best plan. finished is false if it had to stop before that.
 func (e *examiner) cheapestNode(ctx context.Context, demand *demand, waiting *waitingPod) (best *plan, finished bool, err error) {
-	nodes, options, err := e.fleet.rank(ctx, e.pod, demand)
+	nodes, described, err := e.fleet.candidates(ctx, e.pod, demand)
 	if err != nil {
 		return nil, false, err
+	}
+	priority := schedulinghelper.PodPriority(e.pod)
+	options := preempt.Rank(described, priority)
+	if len(options) == 0 {
+		options = behindProtectedPods(described, priority) // Its examination finds no room either, but tells the pod why.
 	}
 	examined := 0
 	for _, option := range options {
