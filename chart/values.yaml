@@ -417,6 +417,17 @@ claimTemplates:
   # @type shapes
   shapes: [1, 2, 4, 8, 16, 32]
 
+# Rebellions Direct Storage. See docs/operate/direct-storage.md.
+rds:
+  # Binds the listed drives on the nodes that have the label rebellions.ai/rds.present=true. Needs driver.enabled.
+  enabled: false
+  # Each node's drives, as in {nodeName: node1, targetBDFs: ["0000:08:00.0"]}. Binding wipes a drive. No other drive is bound.
+  # @type drives
+  deviceSelection: []
+  # The namespaces that share the drives, or ["*"] for all. With none, a node's drives stay with the first namespace that uses them.
+  # @type names
+  namespaces: []
+
 # See docs/operate/scheduling.md. Both parts are for DRA, and need admissionWebhook.enabled.
 scheduling:
   packing:
@@ -570,9 +581,6 @@ nfd:
 # @unused no subchart is installed
 # @type any
 node-feature-discovery: null
-rds:
-  # @unused this release has no such component
-  enabled: false
 
 # Older name of podDefaults, whose keys win where both are set.
 daemonsets:

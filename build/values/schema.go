@@ -85,6 +85,7 @@ func definitions() map[string]*schema {
 		"references": listOf(reference),
 		"namespaces": listOf(ref("text")),
 		"shapes":     listOf(shape),
+		"drives":     listOf(object(map[string]*schema{"nodeName": {Type: []string{"string"}}, "targetBDFs": ref("names")})),
 		"strings":    mapOf(scalar),
 		"env":        listOf(variable),
 		"amounts":    mapOf(&schema{Type: of("string", "number").Type, Pattern: `^(([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?)?$`, Minimum: new(0)}),

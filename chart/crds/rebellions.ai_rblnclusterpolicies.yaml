@@ -5048,6 +5048,41 @@ spec:
                       type: object
                     type: array
                 type: object
+              rds:
+                description: RDS configures Rebellions Direct Storage, with which
+                  an NPU reads and writes an NVMe drive of its own.
+                properties:
+                  deviceSelection:
+                    description: DeviceSelection lists each node's drives. Binding
+                      wipes a drive, and no other drive is bound.
+                    items:
+                      description: RDSNode has the drives of one node.
+                      properties:
+                        nodeName:
+                          type: string
+                        targetBDFs:
+                          description: TargetBDFs are PCI addresses, such as 0000:08:00.0.
+                          items:
+                            type: string
+                          maxItems: 64
+                          type: array
+                      required:
+                      - nodeName
+                      type: object
+                    maxItems: 1000
+                    type: array
+                  enabled:
+                    description: Enabled binds the listed drives on the nodes that
+                      have the label rebellions.ai/rds.present=true.
+                    type: boolean
+                  namespaces:
+                    description: Namespaces share the drives, and "*" means all. If
+                      there are none, a node's drives stay with the first namespace
+                      that uses them.
+                    items:
+                      type: string
+                    type: array
+                type: object
               sandboxDevicePlugin:
                 description: LoggingComponent is a component with no settings of its
                   own but its logs.

@@ -294,6 +294,11 @@ spec:
                       rebellions.ai/driver-id of its pod does.
                     maxLength: 64
                     type: string
+                  needsReload:
+                    description: NeedsReload says that the container which loaded
+                      the module has gone, and its image cannot start over a loaded
+                      module.
+                    type: boolean
                   source:
                     description: DriverSource says who installed a node's driver.
                     enum:

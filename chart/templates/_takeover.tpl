@@ -17,7 +17,7 @@
 
 {{- define "rbln.refuseRDS" -}}
 {{- if .Values.rds.enabled }}
-{{- fail "rds.enabled is true, and this chart has no such component: the CDI names rebellions.ai/rds would go with the vendor's toolkit, and containers that use them could not restart. Set it to false once no pod does" }}
+{{- fail "rds.enabled is true, and drives that the vendor's operator has bound cannot be taken over: the CDI names rebellions.ai/rds would go with its toolkit, and containers that use them could not restart. Set it to false once no pod does, and turn it on again after the takeover" }}
 {{- end }}
 {{- end }}
 

@@ -115,6 +115,12 @@ spec:
     preemption:
       enabled: {{ .Values.scheduling.preemption.enabled }}
   {{- end }}
+  {{- if .Values.rds.enabled }}
+  rds:
+    enabled: true
+    deviceSelection: {{ .Values.rds.deviceSelection | default list | toJson }}
+    namespaces: {{ .Values.rds.namespaces | default list | toJson }}
+  {{- end }}
   driver:
     upgradePolicy: {{ include "rbln.upgradePolicy" .Values.driver.upgradePolicy }}
   devicePlugin:

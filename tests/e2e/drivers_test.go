@@ -29,11 +29,13 @@ func TestDrivers(t *testing.T) {
 		run  func(*testing.T, *fleet)
 	}{
 		{"install", testDriverInstall},
-		{"same-driver", testSameDriver},
+		{"older-image", testOlderImage},
 		{"by-hand", testUpgradeByHand},
+		{"same-driver", testSameDriver},
 		{"rollout", testRollout},
 		{"bad-version", testBadVersion},
 		{"reboot", testUpgradeWithReboot},
+		{"rds", testRDS},
 		{"host-driver", testHostDriverLeftAlone},
 	} {
 		if !t.Run(step.name, func(t *testing.T) { step.run(t, f) }) {
@@ -73,6 +75,7 @@ func startBareFleet(t *testing.T) *fleet {
 	var releases []lab.DriverRelease
 	for _, version := range []string{firstVersion, secondVersion, thirdVersion, badVersion} {
 		release := lab.DriverRelease{Version: version, Broken: version == badVersion, SMDImage: "example.com/rebellions/rbln-smd:" + version}
+		release.KeepsState = version != firstVersion
 		for _, family := range []string{"atom", "rebel100"} {
 			release.DriverImages = append(release.DriverImages,
 				fmt.Sprintf("example.com/rebellions/%s/rbln-driver:%s-%s-ubuntu22.04", family, version, fleetKernel))
@@ -115,6 +118,29 @@ func testDriverInstall(t *testing.T, f *fleet) {
 	f.runHolders(t).expectServed(firstVersion)
 }
 
+// testOlderImage ends the driver's container on one node and its pod on the other. The stand-in fails over a busy module.
+func testOlderImage(t *testing.T, f *fleet) {
+	h, loads := f.runHolders(t), f.moduleLoads(t)
+	crashed, err := f.ReadyPod(t.Context(), harness.DriverComponent, claimsNode)
+	harness.Check(t, err)
+	deleted, err := f.ReadyPod(t.Context(), harness.DriverComponent, limitsNode)
+	harness.Check(t, err)
+	f.Kill(t, crashed)
+	harness.Check(t, f.API.Delete(t.Context(), deleted))
+	for node, holder := range map[string]string{claimsNode: claimName, limitsNode: limitsPod} {
+		f.awaitWaiting(t, node, h.Name+"/"+holder)
+		f.awaitWaiting(t, node, "has not said that it can start over a loaded module")
+	}
+	h.expectServed(firstVersion)
+	h.Delete(claimPod, limitsPod)
+	f.awaitVersion(t, firstVersion)
+	for node, now := range f.moduleLoads(t) {
+		if now != loads[node]+1 {
+			t.Errorf("the loads of the module on %s went from %d to %d, want one more", node, loads[node], now)
+		}
+	}
+}
+
 func testSameDriver(t *testing.T, f *fleet) {
 	h := f.runHolders(t)
 	history, loads := f.record(t), f.moduleLoads(t)
@@ -124,17 +150,17 @@ func testSameDriver(t *testing.T, f *fleet) {
 	if now := f.driverMounts(t, claimsNode); now <= mounts {
 		t.Errorf("the driver's root has %d mounts after a restart, want more than %d", now, mounts)
 	}
-	h.expectServed(firstVersion)
+	h.expectServed(secondVersion)
 
 	f.deleteDriverPods(t)
-	f.awaitVersion(t, firstVersion)
+	f.awaitVersion(t, secondVersion)
 	if now := f.driverMounts(t, claimsNode); now != mounts {
 		t.Errorf("the driver's root has %d mounts under a new pod, want %d as at first", now, mounts)
 	}
-	h.expectServed(firstVersion)
+	h.expectServed(secondVersion)
 
 	// This changes the pod templates of the agent, the driver and RSMD, with evictions allowed.
-	f.Upgrade(t, driverValues(firstVersion, slices.Concat(automatic, []string{
+	f.Upgrade(t, driverValues(secondVersion, slices.Concat(automatic, []string{
 		"podDefaults.labels.release=next", "driver.tolerations[0].key=example.com/other", "driver.tolerations[0].operator=Exists",
 	})...)...)
 	harness.Eventually(t, "the agents to be replaced", func(ctx context.Context) error {
@@ -147,10 +173,10 @@ func testSameDriver(t *testing.T, f *fleet) {
 		}
 		return nil
 	})
-	f.awaitVersion(t, firstVersion)
+	f.awaitVersion(t, secondVersion)
 	f.deleteDriverPods(t) // Their successors have the new template.
-	f.awaitVersion(t, firstVersion)
-	h.expectServed(firstVersion)
+	f.awaitVersion(t, secondVersion)
+	h.expectServed(secondVersion)
 
 	if diff := cmp.Diff(loads, f.moduleLoads(t)); diff != "" {
 		t.Errorf("loads of the module (-before +after):\n%s", diff)

@@ -162,17 +162,16 @@ func (v takeover) testDRA(t *testing.T) {
 	ns.Create(claim("heir"))
 	ns.AwaitUnschedulable("heir")
 
-	// Our driver pod follows the vendor's, and leaves its module loaded.
-	loads := v.Hardware(t, bareNode).ModuleLoads()
-	v.kubectl(t, "delete", "pods", "-n", harness.SystemNamespace, "-l", "rebellions.ai/driver-instance")
-	v.driverIdentity(t)
-	v.awaitHolders(t, bareNode, v1alpha1.APIDRA, "Claim job", "Claim new")
-	harness.Check(t, differs(loads, v.Hardware(t, bareNode).ModuleLoads()))
 	v.survive(t, ns, "job", job)
-
 	ns.Delete("job")
 	ns.AwaitReady("heir")
 	expectEquipped(t, ns, "heir", "main", job)
+
+	// Our driver pod follows the vendor's. This older image cannot start over the loaded module, so the module is reloaded.
+	loads := v.Hardware(t, bareNode).ModuleLoads()
 	ns.Delete("heir", "new")
+	v.kubectl(t, "delete", "pods", "-n", harness.SystemNamespace, "-l", "rebellions.ai/driver-instance")
+	v.driverIdentity(t)
+	harness.Check(t, differs(loads+1, v.Hardware(t, bareNode).ModuleLoads()))
 	v.ExpectNothingLeft(t, bareNode)
 }

@@ -26,6 +26,8 @@ type DriverRelease struct {
 	Version string
 	// Broken makes the module fail to load.
 	Broken bool
+	// KeepsState makes the image one of the newer kind, which can start over a module that it has loaded.
+	KeepsState bool
 	// DriverImages and SMDImage are the references under which nodes get the images.
 	DriverImages []string
 	SMDImage     string
@@ -92,6 +94,11 @@ func (c *Cluster) driverBase(ctx context.Context) (v1.Layer, error) {
 func (r DriverRelease) installDriver(root string) error {
 	if r.Broken {
 		if err := writeFile(root+standin.BrokenFile, nil, 0o644); err != nil {
+			return err
+		}
+	}
+	if r.KeepsState {
+		if err := writeFile(root+standin.KeepsStateFile, nil, 0o644); err != nil {
 			return err
 		}
 	}

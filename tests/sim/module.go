@@ -18,6 +18,15 @@ func EnsureModule(root, version string) error {
 	})
 }
 
+// RemoveModule unloads the module if it is loaded, and fails if it is busy. Like EnsureModule, it is for a container.
+func RemoveModule(root string) error {
+	k := kernel.Kernel{Root: root}
+	if state, err := k.Read(); err != nil || !state.Loaded {
+		return err
+	}
+	return k.Unload()
+}
+
 // HoldModule keeps the module busy, as a daemon does that shows in no context, until Close or the
 // end of the process. Only the machine's /sys must be below root.
 func HoldModule(root string) (io.Closer, error) { return kernel.Kernel{Root: root}.Hold() }

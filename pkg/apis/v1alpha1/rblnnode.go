@@ -95,6 +95,9 @@ type NodeDriver struct {
 	// +kubebuilder:validation:MaxLength=128
 	// +optional
 	Version string `json:"version,omitempty"`
+	// NeedsReload says that the container which loaded the module has gone, and its image cannot start over a loaded module.
+	// +optional
+	NeedsReload bool `json:"needsReload,omitempty"`
 	// Waiting says what a new driver pod waits for, such as the processes that block an unload.
 	// +kubebuilder:validation:MaxLength=512
 	// +optional

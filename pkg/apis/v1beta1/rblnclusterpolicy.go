@@ -87,6 +87,7 @@ type RBLNClusterPolicySpec struct {
 	// +kubebuilder:default={}
 	Health       Health       `json:"health,omitempty,omitzero"`
 	Scheduling   Scheduling   `json:"scheduling,omitempty,omitzero"`
+	RDS          RDS          `json:"rds,omitempty,omitzero"`
 	DevicePlugin DevicePlugin `json:"devicePlugin,omitempty,omitzero"`
 	// +kubebuilder:default={}
 	DRAKubeletPlugin    DRAKubeletPlugin `json:"draKubeletPlugin,omitempty,omitzero"`

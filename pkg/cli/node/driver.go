@@ -22,6 +22,7 @@ func newDriverInitCommand() *cobra.Command {
 		return step.Clear(ctx)
 	})
 	command.Flags().StringVar(&step.Driver.ID, "driver-id", "", "what identifies the pod's driver")
+	command.Flags().BoolVar(&step.Driver.RDS, "driver-rds", false, "the pod binds drives for Rebellions Direct Storage")
 	command.Flags().StringVar((*string)(&step.Root), "host-root", agent.Defaults().HostRoot, "where the host's root is mounted")
 	return command
 }

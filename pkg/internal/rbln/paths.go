@@ -15,6 +15,11 @@ const HostRoot = "/host"
 
 // Where a driver container shows itself on the host.
 const (
+	// DriverRunDir holds all the paths below.
+	DriverRunDir = "/run/rbln"
+	// DriverStateFile has the digest that the image which loaded the module was given. Only an image that can start over
+	// a loaded module writes it.
+	DriverStateFile = DriverRunDir + "/rbln-driver.state"
 	// ContainerDriverRoot stays mounted after its pod has gone, so its presence says nothing.
 	ContainerDriverRoot = "/run/rbln/driver"
 	// DriverReadyMarker exists while the driver pod is up.

@@ -202,6 +202,8 @@ nfd:
 node-feature-discovery: {worker: {tolerations: [{operator: Exists}]}}
 rds:
   enabled: true
+  deviceSelection: [{nodeName: node1, targetBDFs: ["0000:08:00.0"]}]
+  namespaces: [default]
 daemonsets:
   labels: {example.com/old: "yes"}
   annotations: {example.com/old: noted}

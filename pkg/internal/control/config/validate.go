@@ -56,7 +56,7 @@ func Validate(spec *v1beta1.RBLNClusterPolicySpec) error {
 		}
 	}
 	strategy := ptr.Deref(spec.Agent.UpdateStrategy, appsv1.DaemonSetUpdateStrategy{})
-	return cmp.Or(validateWorkload(spec), validateStrategy(strategy), validateScope(spec))
+	return cmp.Or(validateWorkload(spec), validateStrategy(strategy), validateScope(spec), validateRDS(&spec.RDS))
 }
 
 func validateStrategy(strategy appsv1.DaemonSetUpdateStrategy) error {

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
@@ -56,6 +57,8 @@ type assignment struct {
 	pool  string
 	// problem says why the node has no pool, or may have the wrong pool.
 	problem error
+	// rdsProblem says why a node with the label for RDS binds no drive.
+	rdsProblem error
 }
 
 // poolTaken reports whether a driver's pool of that name exists for another platform.
@@ -82,7 +85,7 @@ func forVMs(rblnNode *v1alpha1.RBLNNode, hasOwner bool) bool {
 }
 
 // assign decides a node's deploy labels, owner and pool. rblnNode is empty if the node has no RBLNNode.
-func assign(node *corev1.Node, rblnNode *v1alpha1.RBLNNode, drivers []v1alpha1.RBLNDriver, taken poolTaken) assignment {
+func assign(node *corev1.Node, rblnNode *v1alpha1.RBLNNode, drivers []v1alpha1.RBLNDriver, rds *v1beta1.RDS, taken poolTaken) assignment {
 	status := &rblnNode.Status
 	a := assignment{labels: map[string]string{OwnerLabel: "", NodePoolLabel: ""}}
 	last, current := lastRecord(node, drivers)
@@ -137,11 +140,12 @@ func assign(node *corev1.Node, rblnNode *v1alpha1.RBLNNode, drivers []v1alpha1.R
 		a.record, a.problem = nextRecord(node, status, last)
 	}
 	a.record.Owner, a.record.PreInstalled, a.labels[OwnerLabel] = a.owner.UID, false, a.owner.Name
-	p := a.record.Platform
-	if p == (platform{}) {
+	if a.record.Platform == (platform{}) {
 		a.problem = cmp.Or(a.problem, errNoReport)
 		return a
 	}
+	a.record.Platform.Drives, a.rdsProblem = drivesOf(rds, node, a.record.Platform.Family)
+	p := a.record.Platform
 	a.pool = p.poolName()
 	unique := p.uniquePoolName()
 	hasUniqueName := a.owner == current && node.Labels[NodePoolLabel] == unique
@@ -171,7 +175,8 @@ func lastRecord(node *corev1.Node, drivers []v1alpha1.RBLNDriver) (record, *v1al
 // nextRecord finds a node's platform. A label that has gone still counts until the node reboots or changes.
 func nextRecord(node *corev1.Node, status *v1alpha1.RBLNNodeStatus, last record) (record, error) {
 	own := platform{
-		strings.ToLower(status.Family), status.OS.ID, status.OS.VersionID, kernelLabel(node.Status.NodeInfo.KernelVersion),
+		Family: strings.ToLower(status.Family), OS: status.OS.ID, OSVersion: status.OS.VersionID,
+		Kernel: kernelLabel(node.Status.NodeInfo.KernelVersion),
 	}
 	next := record{Basis: digest(status.BootID, own.String())}
 	first, second := own, last.Platform

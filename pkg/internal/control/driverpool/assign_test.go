@@ -13,12 +13,13 @@ import (
 	"pgregory.net/rapid"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/config"
 )
 
 const ubuntuPool = "atom-ubuntu22.04-6.8.0-90-generic"
 
-var ubuntu = platform{"atom", "ubuntu", "22.04", "6.8.0-90-generic"}
+var ubuntu = platform{"atom", "ubuntu", "22.04", "6.8.0-90-generic", ""}
 
 func pairs(list ...string) map[string]string {
 	all := map[string]string{}
@@ -60,7 +61,7 @@ func newWorld() *world {
 
 // settle writes a decision to the node.
 func (w *world) settle() assignment {
-	a := assign(&w.node, &v1alpha1.RBLNNode{Spec: v1alpha1.RBLNNodeSpec{Workload: w.workload}, Status: w.status}, w.drivers, func(string, string, platform) bool { return w.taken })
+	a := assign(&w.node, &v1alpha1.RBLNNode{Spec: v1alpha1.RBLNNodeSpec{Workload: w.workload}, Status: w.status}, w.drivers, &v1beta1.RDS{}, func(string, string, platform) bool { return w.taken })
 	for key, value := range a.labels {
 		if w.node.Labels[key] = value; value == "" {
 			delete(w.node.Labels, key)
@@ -185,10 +186,10 @@ func TestNamesAndImages(t *testing.T) {
 		pool, tag string
 	}{
 		{ubuntu, ubuntuPool, "3.2.2-6.8.0-90-generic-ubuntu22.04"},
-		{platform{"atom", "rhel", "9.4", "5.14.0-427.13.1.el9_4.x86_64"}, "atom-rhel9.4-5.14.0-427.13.1.el9.4", "3.2.2-5.14.0-427.13.1.el9_4.x86_64-rhel9.4"},
-		{platform{"atom", "rhel", "9.4", "5.14.0-1.el9.aarch64_64k"}, "atom-rhel9.4-5.14.0-1.el9", "3.2.2-5.14.0-1.el9.aarch64_64k-rhel9.4"},
-		{platform{"atom", "debian", "12", kernelLabel("6.1.0+")}, "atom-debian12-6.1.0", "3.2.2-6.1.0-debian12"},
-		{platform{"atom", "debian", "13", kernelLabel("6.12.8+deb13-amd64")}, "atom-debian13-6.12.8.deb13-amd64", "3.2.2-6.12.8_deb13-amd64-debian13"},
+		{platform{"atom", "rhel", "9.4", "5.14.0-427.13.1.el9_4.x86_64", ""}, "atom-rhel9.4-5.14.0-427.13.1.el9.4", "3.2.2-5.14.0-427.13.1.el9_4.x86_64-rhel9.4"},
+		{platform{"atom", "rhel", "9.4", "5.14.0-1.el9.aarch64_64k", ""}, "atom-rhel9.4-5.14.0-1.el9", "3.2.2-5.14.0-1.el9.aarch64_64k-rhel9.4"},
+		{platform{"atom", "debian", "12", kernelLabel("6.1.0+"), ""}, "atom-debian12-6.1.0", "3.2.2-6.1.0-debian12"},
+		{platform{"atom", "debian", "13", kernelLabel("6.12.8+deb13-amd64"), ""}, "atom-debian13-6.12.8.deb13-amd64", "3.2.2-6.12.8_deb13-amd64-debian13"},
 	} {
 		if got := tc.platform.poolName(); got != tc.pool {
 			t.Errorf("%v: pool %s, want %s", tc.platform, got, tc.pool)
@@ -206,7 +207,7 @@ func TestNamesAndImages(t *testing.T) {
 func TestEveryValidPlatformHasAValidPool(t *testing.T) {
 	value := rapid.StringMatching(`[a-zA-Z0-9]([-_.a-zA-Z0-9]{0,61}[a-zA-Z0-9])?`)
 	rapid.Check(t, func(t *rapid.T) {
-		p := platform{rapid.StringMatching(`[a-z]{1,63}`).Draw(t, "family"), value.Draw(t, "os"), value.Draw(t, "version"), value.Draw(t, "kernel")}
+		p := platform{rapid.StringMatching(`[a-z]{1,63}`).Draw(t, "family"), value.Draw(t, "os"), value.Draw(t, "version"), value.Draw(t, "kernel"), ""}
 		other := p
 		other.Kernel += "1"
 		if name := p.poolName(); p.validate() != nil || name == other.poolName() || len(validation.IsValidLabelValue(name))+len(validation.IsDNS1123Subdomain("d-"+name)) > 0 {
@@ -267,7 +268,7 @@ func TestValidateSpec(t *testing.T) {
 // Nodes keep this annotation from one release to the next.
 func TestStoredRecord(t *testing.T) {
 	const stored = `{"owner":"uid-1","platform":{"family":"atom","os":"ubuntu","osVersion":"22.04","kernel":"6.8.0"},"basis":"b1","preInstalled":true}`
-	want := record{Owner: "uid-1", Platform: platform{"atom", "ubuntu", "22.04", "6.8.0"}, Basis: "b1", PreInstalled: true}
+	want := record{Owner: "uid-1", Platform: platform{"atom", "ubuntu", "22.04", "6.8.0", ""}, Basis: "b1", PreInstalled: true}
 	var got record
 	if err := json.Unmarshal([]byte(stored), &got); err != nil || got != want {
 		t.Errorf("got %+v, %v", got, err)

@@ -31,11 +31,14 @@ func readConfiguration(ctx context.Context, c client.Reader) (configuration, err
 	return configuration{config.ActivePolicy(policies.Items), drivers.Items}, nil
 }
 
-// fingerprint changes with the spec of any driver.
+// fingerprint changes with the spec of any driver, and with the policy's, which lists the drives for RDS.
 func (c configuration) fingerprint() string {
 	parts := make([]string, len(c.drivers))
 	for i := range c.drivers {
 		parts[i] = string(c.drivers[i].UID) + strconv.FormatInt(c.drivers[i].Generation, 10)
+	}
+	if c.policy != nil {
+		parts = append(parts, string(c.policy.UID)+strconv.FormatInt(c.policy.Generation, 10))
 	}
 	slices.Sort(parts)
 	return digest(parts...)

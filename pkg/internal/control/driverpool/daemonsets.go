@@ -23,12 +23,6 @@ const (
 	platformAnnotation = "rebellions.ai/driver-platform"
 	defaultPriority    = "system-node-critical"
 	smdPort            = 50051
-
-	stateDir = "/run/rbln/driver-state"
-
-	// The probes use shell builtins only, since nothing else is known of the image.
-	driverIsUp     = "[ -e /sys/module/rebellions/refcnt ] && [ -e " + stateDir + "/ready ]"
-	announceDriver = driverIsUp + " && : > " + rbln.DriverMountedMarker + " && : > " + rbln.DriverReadyMarker
 )
 
 // daemonSetBuilder builds the DaemonSets of one RBLNDriver. It sets only fields that Kubernetes 1.20 knows,
@@ -63,17 +57,17 @@ func (b daemonSetBuilder) driverSet(pool string, p platform) *appsv1.DaemonSet {
 	initStep.Env = append(initStep.Env, corev1.EnvVar{Name: "DRIVER_ID", Value: id})
 	initStep.VolumeMounts = []corev1.VolumeMount{
 		config.HostRootMount(pod),
-		config.HostMount(pod, "/run/rbln", corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{
+		config.HostMount(pod, rbln.DriverRunDir, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{
 			Name: "run-rbln", MountPropagation: ptr.To(corev1.MountPropagationBidirectional),
 		}),
 		config.HostMount(pod, rbln.RunDir, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "run"}),
 	}
 
 	container := b.container("rbln-driver-container", driverImage(spec, p), spec.Resources)
-	container.Command, container.Args = []string{"/opt/rebellions/bin/rbln-driver"}, []string{"init"}
-	fixed := []corev1.EnvVar{{Name: "RBLN_DRIVER_READY_DIR", Value: stateDir}, {Name: "RBLN_DRIVER_READY_FILE", Value: "ready"}}
+	container.Command = []string{"/bin/sh", "-c", startDriver}
+	fixed := entryPointEnv(id)
 	container.Env = append(slices.DeleteFunc(slices.Clone(spec.Env), func(variable corev1.EnvVar) bool {
-		return variable.Name == fixed[0].Name || variable.Name == fixed[1].Name
+		return slices.ContainsFunc(fixed, func(ours corev1.EnvVar) bool { return ours.Name == variable.Name })
 	}), fixed...)
 	shell := func(script string) *corev1.ExecAction {
 		return &corev1.ExecAction{Command: []string{"/bin/sh", "-c", script}}
@@ -91,10 +85,8 @@ func (b daemonSetBuilder) driverSet(pool string, p platform) *appsv1.DaemonSet {
 		EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory},
 	}})
 	container.VolumeMounts = append([]corev1.VolumeMount{
-		config.HostMount(pod, rbln.ContainerDriverRoot, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{
-			Name: "driver-root", MountPath: rbln.HostRoot + rbln.ContainerDriverRoot,
-			MountPropagation: ptr.To(corev1.MountPropagationBidirectional),
-		}),
+		// The image publishes its root and its state file here.
+		{Name: "run-rbln", MountPath: rbln.HostRoot + rbln.DriverRunDir, MountPropagation: ptr.To(corev1.MountPropagationBidirectional)},
 		config.HostMount(pod, rbln.ValidationsDir, corev1.HostPathDirectoryOrCreate, corev1.VolumeMount{Name: "validations"}),
 		config.HostMount(pod, "/dev", corev1.HostPathDirectory, corev1.VolumeMount{Name: "dev"}),
 		config.HostMount(pod, "/sys", corev1.HostPathDirectory, corev1.VolumeMount{Name: "sys"}),
@@ -102,6 +94,9 @@ func (b daemonSetBuilder) driverSet(pool string, p platform) *appsv1.DaemonSet {
 	}, entitlements(pod, p.OS, b.OpenShift)...)
 
 	pod.InitContainers, pod.Containers = []corev1.Container{initStep}, []corev1.Container{container}
+	if p.Drives != "" {
+		addRDS(&set.Spec.Template, p.Drives)
+	}
 	return withHash(set)
 }
 

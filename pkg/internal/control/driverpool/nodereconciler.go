@@ -54,14 +54,18 @@ func (r *nodeReconciler) Reconcile(ctx context.Context, request reconcile.Reques
 	}
 
 	inherited := r.adopter.InheritedOwner(node, pods.Items, current.drivers)
-	decided := assign(withInheritedOwner(node, inherited), rblnNode, current.drivers, func(driver, pool string, p platform) bool {
+	taken := func(driver, pool string, p platform) bool {
 		var set appsv1.DaemonSet
 		key := client.ObjectKey{Namespace: r.namespace, Name: poolSetName(driver, pool)}
 		err := r.client.Get(ctx, key, &set, client.UnsafeDisableDeepCopy)
 		builtFor := set.Annotations[platformAnnotation]
 		return err == nil && builtFor != "" && builtFor != p.String()
-	})
-	err = r.label(ctx, node, decided)
+	}
+	decided := assign(withInheritedOwner(node, inherited), rblnNode, current.drivers, &current.policy.Spec.RDS, taken)
+	// A refused policy gets no new DaemonSet, so a typo in a node's drives must not take the node out of its pool.
+	if node.Labels[config.RDSLabel] == "" || config.Validate(&current.policy.Spec) == nil {
+		err = r.label(ctx, node, decided)
+	}
 	status := rblnNode.Status
 	status.Driver = r.adopter.LoadedDriver(status.Driver, pods.Items)
 	// The node is counted even if labelling failed, so that one node does not hold up every driver.
@@ -80,6 +84,9 @@ func (s nodeState) summarize() nodeSummary {
 	summary.wait, summary.wantsSMD = s.driverWait(), s.wantsSMD()
 	summary.ready = summary.wait == wait{}
 	summary.unplaceable = s.problem != nil && !errors.Is(s.problem, errNoReport)
+	if s.rdsProblem != nil {
+		summary.rdsProblem = kube.Intern(s.rdsProblem.Error())
+	}
 	if summary.wantsSMD {
 		smd := s.smdWait()
 		summary.smdReady = smd == (wait{})
@@ -90,7 +97,7 @@ func (s nodeState) summarize() nodeSummary {
 	// The summary is kept for every node, so interning its strings saves memory.
 	p := summary.pool.platform
 	summary.pool = pool{kube.Intern(summary.pool.name), platform{
-		kube.Intern(p.Family), kube.Intern(p.OS), kube.Intern(p.OSVersion), kube.Intern(p.Kernel),
+		kube.Intern(p.Family), kube.Intern(p.OS), kube.Intern(p.OSVersion), kube.Intern(p.Kernel), kube.Intern(p.Drives),
 	}}
 	summary.wait.message = prose.Shorten(summary.wait.message, maxMessageLength)
 	return summary

@@ -23,7 +23,7 @@ func newDaemonSetBuilder(name string) daemonSetBuilder {
 }
 
 func kernelPool(kernel string) pool {
-	p := platform{"atom", "os", "1", kernel}
+	p := platform{"atom", "os", "1", kernel, ""}
 	return pool{p.poolName(), p}
 }
 
@@ -46,7 +46,7 @@ func TestPlan(t *testing.T) {
 		{name: "no nodes left", live: []*appsv1.DaemonSet{mine(one), b.smdSet(), newDaemonSetBuilder("e").smdSet()}, want: "-d-atom-os1-1 -d-smd"},
 		{name: "someone else's", pools: []pool{one}, live: []*appsv1.DaemonSet{foreign}, want: "Error"},
 		{name: "the vendor's", pools: []pool{one}, live: []*appsv1.DaemonSet{vendors}, want: "+d-atom-os1-1 +d-smd"},
-		{name: "tag too long", pools: []pool{{"long", platform{"atom", strings.Repeat("o", 63), "1", strings.Repeat("1", 63)}}}, want: "DriverPoolNotReady"},
+		{name: "tag too long", pools: []pool{{"long", platform{"atom", strings.Repeat("o", 63), "1", strings.Repeat("1", 63), ""}}}, want: "DriverPoolNotReady"},
 	} {
 		nodes, live := map[pool]count{}, map[string]*appsv1.DaemonSet{}
 		for _, p := range tc.pools {
@@ -97,7 +97,7 @@ func TestPods(t *testing.T) {
 	spec.Annotations, spec.Tolerations = pairs("a=driver", IDAnnotation+"=x"), []corev1.Toleration{{Key: "driver"}}
 	spec.Env = []corev1.EnvVar{{Name: "RBLN_DRIVER_READY_FILE", Value: "x"}, {Name: "A", Value: "1"}}
 	spec.Resources.Limits = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("100m")}
-	rhel := platform{"atom", "rhel", "9", "5"}
+	rhel := platform{"atom", "rhel", "9", "5", ""}
 	driver, smd := b.driverSet("p", rhel).Spec.Template, b.smdSet().Spec.Template
 
 	for _, pod := range []corev1.PodTemplateSpec{driver, smd} {
@@ -113,7 +113,8 @@ func TestPods(t *testing.T) {
 		}
 	}
 	container := driver.Spec.Containers[0]
-	if diff := cmp.Diff([]corev1.EnvVar{{Name: "A", Value: "1"}, {Name: "RBLN_DRIVER_READY_DIR", Value: stateDir}, {Name: "RBLN_DRIVER_READY_FILE", Value: "ready"}}, container.Env); diff != "" {
+	if diff := cmp.Diff([]corev1.EnvVar{{Name: "A", Value: "1"}, {Name: "RBLN_DRIVER_READY_DIR", Value: stateDir}, {Name: "RBLN_DRIVER_READY_FILE", Value: "ready"},
+		{Name: "DRIVER_CONFIG_DIGEST", Value: driverID(spec, rhel)}}, container.Env); diff != "" {
 		t.Errorf("environment (-want +got):\n%s", diff)
 	}
 	if requests := container.Resources.Requests; requests.Cpu().String() != "100m" || requests.Memory().String() != "40Mi" || spec.Resources.Requests != nil {

@@ -30,10 +30,13 @@ type platform struct {
 	OS        string `json:"os"`
 	OSVersion string `json:"osVersion"`
 	Kernel    string `json:"kernel"`
+	// Drives are the addresses that the driver binds for RDS. They are never stored on the Node, which its kubelet can write.
+	Drives string `json:"-"`
 }
 
 func (p platform) String() string {
-	return p.Family + "/" + p.OS + "/" + p.OSVersion + "/" + p.Kernel
+	parts := []string{p.Family, p.OS, p.OSVersion, p.Kernel}
+	return strings.Join(append(parts, strings.Fields(p.Drives)...), "/")
 }
 
 // kernelLabel spells a kernel's release as Node Feature Discovery (NFD) does, so that a node has the same pool with and
@@ -71,7 +74,8 @@ func (p platform) validate() error {
 func (p platform) poolName() string {
 	kernel := strings.ReplaceAll(architecture.ReplaceAllString(p.Kernel, ""), "_", ".")
 	pool := strings.ToLower(p.Family + "-" + p.OS + p.OSVersion + "-" + strings.TrimSuffix(kernel, "."))
-	if len(pool) > validation.LabelValueMaxLength || len(validation.IsDNS1123Subdomain(pool)) > 0 {
+	// Nodes with different drives must never share a name, or for a moment one could get the other's pod, and wipe the wrong drive.
+	if p.Drives != "" || len(pool) > validation.LabelValueMaxLength || len(validation.IsDNS1123Subdomain(pool)) > 0 {
 		return p.uniquePoolName()
 	}
 	return pool
@@ -80,6 +84,9 @@ func (p platform) poolName() string {
 // uniquePoolName is valid for every platform, and differs where only the architecture does.
 func (p platform) uniquePoolName() string {
 	suffix := "-" + digest(p.String())[:8]
+	if p.Drives != "" {
+		suffix += "-rds"
+	}
 	pool := notInName.ReplaceAllString(strings.ToLower(p.Family+"-"+p.OS+p.OSVersion+"-"+p.Kernel), "-")
 	return strings.TrimRight(pool[:min(len(pool), validation.LabelValueMaxLength-len(suffix))], "-") + suffix
 }
@@ -131,6 +138,9 @@ func driverID(spec *v1alpha1.RBLNDriverSpec, p platform) string {
 		encoded, _ := json.Marshal(variable) // The variable was decoded from JSON, so it encodes.
 		parts = append(parts, string(encoded))
 	}
+	if p.Drives != "" {
+		parts = append(parts, p.Drives)
+	}
 	return digest(parts...)
 }
 
@@ -152,6 +162,10 @@ func validateSpec(driver *v1alpha1.RBLNDriver) error {
 	for _, variable := range spec.Env {
 		if seen[variable.Name] {
 			return fmt.Errorf("env sets %s twice: remove one", variable.Name)
+		}
+		if variable.Name == rdsVariable {
+			return fmt.Errorf("env sets %s, with which the image may wipe any drive: remove it, and list the drives in rds.deviceSelection",
+				rdsVariable)
 		}
 		seen[variable.Name] = true
 	}

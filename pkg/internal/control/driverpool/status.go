@@ -29,6 +29,7 @@ const (
 	reasonPoolNotReady  = "DriverPoolNotReady"
 	reasonSMDNotReady   = "SmdNotReady"
 	reasonConflict      = "ConflictingNodeSelector"
+	reasonNoDrives      = "RDSDrivesNotBound"
 
 	// listedNodes is how many waiting nodes a status lists, and examples how many things a message names.
 	listedNodes        = 20
@@ -65,6 +66,9 @@ func (o observation) obstacles() []obstacle {
 				"make one contain the other, or select different nodes",
 				strings.ReplaceAll(node.tied, ",", " and "), name))
 		}
+		if node.rdsProblem != "" {
+			add(reasonNoDrives, "node "+name+": "+node.rdsProblem)
+		}
 		switch w := o.waitOf(node); {
 		case w == wait{}:
 		case node.unplaceable:
@@ -78,7 +82,7 @@ func (o observation) obstacles() []obstacle {
 	var all []obstacle
 	for _, reason := range []string{
 		reasonNoPolicy, reasonInvalid, reasonError, reasonNoFamily, reasonImageNotFound,
-		reasonTooManyPools, reasonPoolNotReady, reasonSMDNotReady, reasonConflict,
+		reasonTooManyPools, reasonPoolNotReady, reasonSMDNotReady, reasonConflict, reasonNoDrives,
 	} {
 		messages := found[reason]
 		if len(messages) == 0 {

@@ -26,6 +26,8 @@ type nodeSummary struct {
 	wait                      wait
 	// unplaceable says that the node has reported, and its platform is incomplete or invalid.
 	unplaceable bool
+	// rdsProblem says why a node with the label for RDS binds no drive.
+	rdsProblem string
 	// uncovered says that the node needs a driver and has no owner.
 	uncovered bool
 	// upgrade is the value of config.UpgradeStateLabel.
@@ -100,7 +102,7 @@ func (s *nodeSummaries) countFor(driver string) driverCounts {
 				counts.smd = counts.smd.withNode(node.smdReady)
 			}
 		}
-		troubled := node.wait != (wait{}) || node.tied != ""
+		troubled := node.wait != (wait{}) || node.tied != "" || node.rdsProblem != ""
 		if troubled && slices.Contains(node.drivers(), driver) {
 			counts.troubled[name] = node.nodeSummary
 		}

@@ -84,6 +84,9 @@ var podIsReady = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.Co
 func onlyStates(containers []corev1.ContainerStatus) []corev1.ContainerStatus {
 	for i, c := range containers {
 		containers[i] = corev1.ContainerStatus{Name: c.Name, State: c.State, Ready: c.Ready, RestartCount: c.RestartCount}
+		if last := c.LastTerminationState.Terminated; last != nil {
+			containers[i].LastTerminationState.Terminated = &corev1.ContainerStateTerminated{ExitCode: last.ExitCode}
+		}
 	}
 	return containers
 }

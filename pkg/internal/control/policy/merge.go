@@ -145,6 +145,9 @@ func settingsEnv(spec *v1beta1.RBLNClusterPolicySpec) (env []corev1.EnvVar) {
 	}
 	setting("OTLP_ENDPOINT", spec.DevicePlugin.OTLPEndpoint)
 	setting("RBLN_CTK_DAEMON_REFRESH_INTERVAL", spec.ContainerToolkit.RefreshInterval)
+	if spec.RDS.Enabled {
+		setting("RDS_NAMESPACES", strings.Join(config.RDSNamespaces(&spec.RDS), ","))
+	}
 	plugin := ptr.Deref(spec.DevicePlugin.Logging, v1beta1.Logging{})
 	if sandbox := spec.SandboxDevicePlugin.Logging; sandbox != nil && config.HasSandboxPlugin(spec) {
 		// One part of the agent is both plugins.

@@ -290,6 +290,7 @@ func (n *nodeState) obsoletePods(current progress, p *plan) (pods []*corev1.Pod)
 			// The pod serves nobody, and waits for a permit that it will never get.
 		case superseded(pod, n.wanted) && !leftToUpgrade:
 			// The pod cannot start, but its successor may. Changing a driver that is loaded, or held back, is left to an upgrade.
+		case refusesToRestart(pod) && n.managed():
 		case current.state == stateRebootPost && pod.Status.Phase == corev1.PodUnknown:
 		default:
 			continue
@@ -298,7 +299,7 @@ func (n *nodeState) obsoletePods(current progress, p *plan) (pods []*corev1.Pod)
 	}
 
 	loaded := n.rblnNode.Status.Driver
-	loaderRemains := slices.ContainsFunc(drivers, func(pod *corev1.Pod) bool { return idOf(pod) == loaded.ID })
+	loaderRemains := !loaded.NeedsReload && slices.ContainsFunc(drivers, func(pod *corev1.Pod) bool { return idOf(pod) == loaded.ID })
 	unloading := free && n.runsOther(p.progress.target) && !loaderRemains
 	for _, pod := range n.podsOf(rbln.SMD) {
 		version := pod.Annotations[driverpool.VersionAnnotation]

@@ -310,6 +310,32 @@ func TestDecide(t *testing.T) {
 	}
 }
 
+func TestAnImageThatCannotStartOverItsModule(t *testing.T) {
+	f := serving()
+	f.upgradePolicy.auto, f.wanted, f.smd = false, driver{"old", "old", "first"}, driver{"", "old", "first"}
+	expect := func(when, want string) {
+		t.Helper()
+		p := decide(f)
+		if got := summary(p); got != want {
+			t.Errorf("when %s, the plan is %q, want %q", when, got, want)
+		}
+		f.node.Annotations, f.rblnNode.Spec = p.progress.annotations(), p.spec(f)
+	}
+	driverPod("old", false)(f)
+	waitingIn("CrashLoopBackOff")(f)
+	last := &corev1.ContainerStateTerminated{ExitCode: 1}
+	f.pods[0].Status.ContainerStatuses[0].LastTerminationState.Terminated = last
+	expect("the image itself fails", "")
+	last.ExitCode = driverpool.ReloadExitCode
+	expect("the container refuses to start", "delete:old")
+
+	driverPod("old", false)(f)
+	f.rblnNode.Status.Driver.NeedsReload = true
+	expect("the next pod's init step waits", "withdrawn permit:old")
+	f.rblnNode.Status.Conditions[1].Status = metav1.ConditionTrue
+	expect("the holders have gone", "withdrawn permit:old delete:smd")
+}
+
 func TestAnotherWithdrawalIsLeftAlone(t *testing.T) {
 	f := serving()
 	f.rblnNode.Spec.Withdrawal = "maintenance"

@@ -81,10 +81,13 @@ func (n *nodeState) hasModule() bool {
 	return n.reported() && n.rblnNode.Status.Driver.Source == v1alpha1.DriverFromContainer
 }
 
-func (n *nodeState) runs(id string) bool { return n.hasModule() && n.rblnNode.Status.Driver.ID == id }
-func (n *nodeState) runsOther(id string) bool {
-	return n.hasModule() && n.rblnNode.Status.Driver.ID != id
+// runs says that the loaded module is that driver's, and may stay.
+func (n *nodeState) runs(id string) bool {
+	return n.hasModule() && n.rblnNode.Status.Driver.ID == id && !n.rblnNode.Status.Driver.NeedsReload
 }
+
+// runsOther says that the loaded module must go before that driver's pod can start.
+func (n *nodeState) runsOther(id string) bool { return n.hasModule() && !n.runs(id) }
 
 // down says that Kubernetes has lost touch with the node, or that its kubelet is not ready.
 func (n *nodeState) down() bool { return kube.NodeIsDown(n.node) }
@@ -208,6 +211,14 @@ var cannotStartReasons = []string{
 
 func cannotStart(container corev1.ContainerStatus) bool {
 	return container.State.Waiting != nil && slices.Contains(cannotStartReasons, container.State.Waiting.Reason)
+}
+
+// refusesToRestart says that a driver pod's container has ended, and that only a new pod's init step can clear the way for it.
+func refusesToRestart(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.ContainerStatuses, func(container corev1.ContainerStatus) bool {
+		end := cmp.Or(container.State.Terminated, container.LastTerminationState.Terminated)
+		return !container.Ready && end != nil && end.ExitCode == driverpool.ReloadExitCode
+	})
 }
 
 // superseded says that a pod cannot start and that its DaemonSet would now make a different pod. Restarts alone do not

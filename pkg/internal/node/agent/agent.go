@@ -126,6 +126,7 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 		return err
 	}
 
+	a.module = module.Module{Root: root, RunDir: config.RunDir}
 	vendorSpecs := takeover.NewSpecs(config.CDIDir, !config.ContainerToolkit)
 	if err := a.openPreparer(root, vendorSpecs); err != nil {
 		return err
@@ -136,7 +137,6 @@ func Run(ctx context.Context, config Config, cluster *rest.Config) error {
 		return err
 	}
 	a.os.ID, a.os.VersionID = root.OS()
-	a.module = module.Module{Root: root, RunDir: config.RunDir}
 	if a.module.Permitted() != "" {
 		a.preparer.Gate.Pause() // An unload may be under way.
 	}

@@ -36,7 +36,9 @@ type Config struct {
 	RuntimeSocket, RuntimeConfigPath string
 	// RefreshInterval is how often holders' lists of the driver's files are brought up to date; zero for never.
 	RefreshInterval time.Duration
-	Loggers         Loggers
+	// RDSNamespaces share the node's drives. See package rds.
+	RDSNamespaces []string
+	Loggers       Loggers
 
 	// GenericResourceName offers rebellions.ai/npu, rather than a resource for each family.
 	GenericResourceName bool

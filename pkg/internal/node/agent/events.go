@@ -81,6 +81,9 @@ func (a *agent) warnHolders() {
 		if len(faults) > 0 {
 			warn("NPUUnhealthy", strings.Join(faults, "; "))
 		}
+		if _, err := a.preparer.Injector.DrivesOf(record); err != nil {
+			warn("RDSDrivesWithheld", "The pod does not get this node's drives for RDS, because "+err.Error()+".")
+		}
 		if err := a.preparer.Unrepaired(record.ID); err != nil && len(faults) == 0 {
 			warn("NPUUnavailable", "No container can start with the pod's NPUs at present: "+err.Error())
 		}

@@ -178,6 +178,9 @@ func (r *rig) identify(spec *oci.Spec) (sight, error) {
 	chips := r.host.Devices()
 	for _, node := range spec.Linux.Devices {
 		number := sim.Number{Major: uint32(node.Major), Minor: uint32(node.Minor)}
+		if node.Path == drivePath {
+			continue
+		}
 		if node.Path == "/dev/rsd0" {
 			id, found := r.host.GroupOf(number)
 			if !found || id == 0 {

@@ -196,6 +196,7 @@ func TestMetricsLeaveASealedDriverAlone(t *testing.T) {
 	r.withMetrics()
 	r.config.HealthPort = r.config.MetricsPort // a policy may have chosen 9090 for the probes
 	r.start()
+	must(t, r.keepState(oldDriver.ID))
 	eventually(t, r.startDriverPod(oldDriver, alreadyLoaded))
 	r.awaitSeries(series{"rbln_node_readings_up source=rbln-smi": "1", "rbln_node_devices state=free": "8"})
 	r.setFence("driver upgrade", "")

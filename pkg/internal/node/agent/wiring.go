@@ -15,6 +15,7 @@ import (
 	"rbln-npu-operator/pkg/internal/node/inventory"
 	"rbln-npu-operator/pkg/internal/node/kubelet"
 	"rbln-npu-operator/pkg/internal/node/prepare"
+	"rbln-npu-operator/pkg/internal/node/rds"
 	"rbln-npu-operator/pkg/internal/node/smi"
 
 	"rbln-npu-operator/pkg/internal/node/takeover"
@@ -32,6 +33,7 @@ func (a *agent) openPreparer(root host.Root, vendorSpecs *takeover.Specs) (err e
 			Root: root, StateDir: a.StateDir, RunDir: a.RunDir, CDIDir: a.CDIDir, HookProgram: a.HookProgram,
 			VendorLibraries: !a.ContainerToolkit, RefreshInterval: a.RefreshInterval,
 			Metadata: metadata, AdoptedSpecs: vendorSpecs,
+			Drives: &rds.Drives{Root: root, StateDir: a.StateDir, AreBound: a.module.HasRDS, Namespaces: a.RDSNamespaces},
 		},
 		SMI: rblnSMI, Inventory: a.inventory, Timeouts: a.Timeouts, Changed: a.syncDue.Send,
 		OtherPods:  func() map[string]string { return a.takeover.VendorPods() },

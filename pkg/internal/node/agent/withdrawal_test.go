@@ -41,7 +41,7 @@ func (r *rig) startDriverPod(driver module.Driver, load func() error) (ready fun
 	go func() {
 		defer close(done)
 		if err = r.step(driver).Clear(ctx); err == nil {
-			err = errors.Join(load(), r.mark(rbln.DriverMountedMarker), r.mark(rbln.DriverReadyMarker))
+			err = errors.Join(load(), r.keepState(driver.ID), r.mark(rbln.DriverMountedMarker), r.mark(rbln.DriverReadyMarker))
 		}
 	}()
 	r.t.Cleanup(func() {
@@ -56,6 +56,11 @@ func (r *rig) startDriverPod(driver module.Driver, load func() error) (ready fun
 			return errors.New("the init step is waiting")
 		}
 	}
+}
+
+// keepState writes the state file, as a newer image does.
+func (r *rig) keepState(digest string) error {
+	return host.WriteFile(filepath.Join(r.host.Root(), rbln.DriverStateFile), []byte(digest+"\n"), 0o644)
 }
 
 func (r *rig) mark(marker string) error {
@@ -95,6 +100,7 @@ func driverRig(t *testing.T, api v1alpha1.API) *rig {
 	r := newRig(t, defaultServer, hardware)
 	r.setAPI(api)
 	r.start()
+	must(t, r.keepState("the vendor's digest"))
 	eventually(t, r.startDriverPod(oldDriver, alreadyLoaded))
 	r.awaitStatus("the old driver, adopted by its version", func(s v1alpha1.RBLNNodeStatus) bool {
 		return s.Driver == v1alpha1.NodeDriver{Source: v1alpha1.DriverFromContainer, ID: "old", Version: oldDriver.Version} && s.OS.ID == "ubuntu" && s.OS.VersionID == "22.04"
@@ -217,6 +223,46 @@ func TestSameDriverRestartsUnderAHolder(t *testing.T) {
 	eventually(t, h.check)
 	if after, _ := h.see(); after.groupNumber != before.groupNumber {
 		t.Errorf("the group moved from %s to %s", before.groupNumber, after.groupNumber)
+	}
+}
+
+func TestOlderImageIsNotStartedOverItsModule(t *testing.T) {
+	r := driverRig(t, v1alpha1.APIDRA)
+	h, loads := r.hold(0, 1), r.host.ModuleLoads()
+	must(t, os.Remove(filepath.Join(r.host.Root(), rbln.DriverStateFile)))
+	r.deleteDriverPod()
+	ready := r.startDriverPod(oldDriver, r.host.LoadModule)
+	r.awaitInitWaiting("has not said that it can start over a loaded module")
+	r.awaitStatus("a request for a reload", func(s v1alpha1.RBLNNodeStatus) bool { return s.Driver.NeedsReload })
+	r.setFence("driver upgrade", "old")
+	r.awaitReason(v1alpha1.NodeWithdrawn, "Draining")
+	must(t, h.check())
+	if ready() == nil {
+		t.Fatal("the image could start under a holder")
+	}
+	h.end()
+	r.deleteWorkloads()
+	eventually(t, ready)
+	r.awaitStatus("the reloaded driver", func(s v1alpha1.RBLNNodeStatus) bool { return s.Driver.ID == "old" && !s.Driver.NeedsReload })
+	if got := r.host.ModuleLoads(); got != loads+1 {
+		t.Errorf("the module has been loaded %d times, want %d", got, loads+1)
+	}
+}
+
+func TestPackedSMIGetsATmpOfItsOwn(t *testing.T) {
+	t.Parallel()
+	hardware := sim.CA22x8()
+	hardware.SMI.Unpacks = true
+	r := newRig(t, defaultServer, hardware)
+	tmp := filepath.Join(r.host.Root(), "tmp")
+	must(t, os.MkdirAll(tmp, 0o755))
+	must(t, syscall.Mount("tmpfs", tmp, "tmpfs", syscall.MS_RDONLY|syscall.MS_NOEXEC, ""))
+	r.start()
+	r.awaitOffered(upTo(8)...)
+	r.hold(0, 1)
+	must(t, syscall.Unmount(tmp, syscall.MNT_DETACH))
+	if err := syscall.Unmount(tmp, syscall.MNT_DETACH); !errors.Is(err, syscall.EINVAL) {
+		t.Errorf("the agent has left a mount at the host's /tmp (%v)", err)
 	}
 }
 

@@ -29,8 +29,10 @@ type Claim struct {
 	// Reboots counts the boots before this one in which the claim was prepared. The kubelet has CDI IDs from each.
 	Reboots int
 	Devices []Device
-	Mounts  []libs.Mount
-	Hook    Hook
+	// Drives are for Rebellions Direct Storage.
+	Drives []npu.DeviceNode
+	Mounts []libs.Mount
+	Hook   Hook
 }
 
 // Hook is the check of each container that gets any of a claim's devices.
@@ -51,6 +53,9 @@ func (c Claim) edits() specs.ContainerEdits {
 		}
 	}
 	edits := specs.ContainerEdits{Mounts: readOnlyAll(c.Mounts), Hooks: []*specs.Hook{run(cdi.CreateRuntimeHook, hook.CommandCheck)}}
+	for _, drive := range c.Drives {
+		edits.DeviceNodes = append(edits.DeviceNodes, deviceNode(drive, drive.Path))
+	}
 	if c.Hook.Staged {
 		edits.Hooks = append(edits.Hooks, run(cdi.PoststopHook, hook.CommandStopped))
 	}

@@ -41,6 +41,20 @@ func (p *Plugin) checkPodSpec(ctx context.Context, resource string, ids []string
 	return nil
 }
 
+// nameOfPod returns nothing if the pod that has these devices cannot be found.
+func (p *Plugin) nameOfPod(ctx context.Context, resource string, ids []string) (namespace, name string) {
+	checkpoint, _ := kubelet.ReadCheckpoint(p.SocketDir) // A kubelet that cannot keep its checkpoint admits no pod.
+	for _, a := range checkpoint.PodDeviceEntries {
+		if !a.IsOf(resource, ids) {
+			continue
+		}
+		if pod, _ := p.findPod(ctx, a.PodUID); pod != nil && !podinfo.Finished(pod) {
+			return pod.Namespace, pod.Name
+		}
+	}
+	return "", ""
+}
+
 // hasStartedBefore lets a container restart while the API server is down.
 func (p *Plugin) hasStartedBefore(a kubelet.Allocation) bool {
 	addresses, _ := p.Adopter.Aliases().Resolve(a.IDs())

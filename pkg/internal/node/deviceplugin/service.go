@@ -140,6 +140,9 @@ func (s *socket) allocate(ids []string, snapshot inventory.Snapshot, mounts []li
 	if needsGroup {
 		answer.Devices = append(answer.Devices, deviceSpec(links.Group(record.ID), host.GroupNode))
 	}
+	for _, drive := range s.plugin.Preparer.Injector.ListDrives() {
+		answer.Devices = append(answer.Devices, deviceSpec(links.Drive(record.ID, drive), drive.Path))
+	}
 	for _, mount := range mounts {
 		answer.Mounts = append(answer.Mounts, &api.Mount{
 			HostPath: links.File(mount.ContainerPath), ContainerPath: mount.ContainerPath, ReadOnly: true,
@@ -187,6 +190,10 @@ func (p *Plugin) prepareContainer(ctx context.Context, resource string, ids []st
 	}
 	if record.Passthrough {
 		p.recallGroups(record)
+	}
+	if len(p.Preparer.Injector.ListDrives()) > 0 {
+		// Whether the container gets the drives depends on its namespace, which the record would otherwise learn only later.
+		record.Namespace, record.Name = p.nameOfPod(ctx, resource, ids)
 	}
 	return p.Preparer.PrepareContainer(ctx, record)
 }

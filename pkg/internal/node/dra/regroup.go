@@ -27,8 +27,9 @@ import (
 // combines claims differently takes over, and when one of two claims in a group is given back. Claims are
 // shared only within a namespace, so each namespace is planned apart, and no tenant waits for another.
 
-// regroupTimeout ends the work on one namespace that an unreachable API server has left hanging.
-const regroupTimeout = 30 * time.Second
+// regroupTimeout ends the work on one namespace that an unreachable API server has left hanging. It has room
+// for a slow group change.
+const regroupTimeout = 45 * time.Second
 
 // Regroup brings the groups of all prepared claims in line with their pods. If they already are, it makes no
 // request and runs no command.

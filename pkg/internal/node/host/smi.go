@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os/exec"
 	"path"
 	"slices"
@@ -65,8 +66,7 @@ func (s *SMI) run(ctx context.Context, args []string) ([]byte, error) {
 	stdout, stderr := &boundedBuffer{abort: abort}, &boundedBuffer{abort: abort}
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Dir = "/"
-	// The host's /tmp may be on its root file system, which the agent has read-only.
-	cmd.Env = []string{"PATH=" + strings.Join(toolDirs, ":"), "TMPDIR=/dev/shm", "HOME=/"}
+	cmd.Env = []string{"PATH=" + strings.Join(toolDirs, ":"), "TMPDIR=" + tmpDir, "HOME=/"}
 	cmd.Env = append(cmd.Env, env...)
 	cmd.Stdout, cmd.Stderr = stdout, stderr
 	if slices.Contains(args, "--help") {
@@ -78,11 +78,15 @@ func (s *SMI) run(ctx context.Context, args []string) ([]byte, error) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Chroot: root, Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	done := make(chan error, 1)
-	go func() {
+	go withPrivateTmp(root, func(tmpErr error) {
+		// Most builds need no /tmp, so its failure matters only if the command fails too.
 		err := cmd.Run()
+		if err != nil && tmpErr != nil && !errors.Is(tmpErr, fs.ErrNotExist) {
+			err = fmt.Errorf("%w, without a %s of its own (%w)", err, tmpDir, tmpErr)
+		}
 		s.running.Add(-1)
 		done <- err
-	}()
+	})
 	select {
 	case err = <-done:
 	case <-ctx.Done():

@@ -18,6 +18,7 @@ import (
 	"rbln-npu-operator/pkg/internal/node/inventory"
 	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/node/libs"
+	"rbln-npu-operator/pkg/internal/node/rds"
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
@@ -35,6 +36,8 @@ type Config struct {
 	// HookProgram is the agent's own copy of rbln-hook.
 	HookProgram  string
 	AdoptedSpecs AdoptedSpecs
+	// Drives is nil if no container is to get drives.
+	Drives *rds.Drives
 }
 
 // AdoptedSpecs keeps the CDI names resolving that an earlier plugin gave the kubelet for the holders that we have adopted.
@@ -90,9 +93,10 @@ func (in *Injector) Inject(record ledger.Record, snapshot inventory.Snapshot, gr
 	if record.Kind == v1alpha1.HolderPod {
 		held := record.ExclusiveDevices()
 		devices := slices.DeleteFunc(slices.Clone(snapshot.Devices), func(d npu.Device) bool { return !held.Has(d.Address) })
-		return in.Links.write(record.ID, devices, cmp.Or(groupNodes...), mounts)
+		return in.Links.write(record.ID, devices, cmp.Or(groupNodes...), in.driveLinks(record), mounts)
 	}
 	spec := cdi.Claim{UID: record.ID, Reboots: record.Reboots, Mounts: mounts}
+	spec.Drives, _ = in.DrivesOf(record) // The agent tells the pod why it has none.
 	spec.Hook, err = in.writeHookFile(record, snapshot, groupNodes)
 	if err != nil {
 		return false, err

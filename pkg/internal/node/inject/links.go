@@ -34,6 +34,11 @@ func (l *Links) Device(holder string, address npu.Address) string {
 // Group is the node of a holder's RSD group.
 func (l *Links) Group(holder string) string { return filepath.Join(l.holders, holder, "group") }
 
+// Drive is the node of one of a holder's drives.
+func (l *Links) Drive(holder string, drive npu.DeviceNode) string {
+	return filepath.Join(l.holders, holder, filepath.Base(drive.Path))
+}
+
 // IOMMUGroup is the link to the VFIO node of a holder's NPU. The container has it under the group's
 // number, so an answer from before a renumbering must lead nowhere.
 func (l *Links) IOMMUGroup(holder string, device npu.Device) string {
@@ -61,7 +66,9 @@ func (l *Links) File(containerPath string) string {
 
 // write gives a holder these nodes and files, and reports whether a node changed.
 // group is zero for devices that have none.
-func (l *Links) write(holder string, devices []npu.Device, group npu.DeviceNode, mounts []libs.Mount) (changed bool, err error) {
+func (l *Links) write(
+	holder string, devices []npu.Device, group npu.DeviceNode, drives []npu.DeviceNode, mounts []libs.Mount,
+) (changed bool, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	files, nodes := map[string]string{}, map[string]npu.DeviceNode{}
@@ -73,6 +80,9 @@ func (l *Links) write(holder string, devices []npu.Device, group npu.DeviceNode,
 	}
 	if group.Path != "" {
 		nodes[l.Group(holder)] = group
+	}
+	for _, drive := range drives {
+		nodes[l.Drive(holder, drive)] = drive
 	}
 	// Files first: a container cannot start without its nodes, but would without its libraries.
 	if _, err = point(l.files, files); err == nil {

@@ -68,16 +68,20 @@ func (s Step) tryClear(ctx context.Context) error {
 	case state.Source == v1alpha1.DriverFromHost:
 		return errors.New("the host has a driver of its own, which is left alone: " +
 			"uninstall it, with its rbln-smi, to use this one")
-	case state.Source == v1alpha1.DriverFromContainer && !s.isLoaded(state):
-		if s.Permitted() != s.Driver.ID || !ledger.IsEmpty(s.RunDir) {
-			version := cmp.Or(state.Version, s.moduleVersion(), "unknown version")
-			return fmt.Errorf("another driver (%s) is loaded "+
-				"and stays until the node is withdrawn and its last holder has gone", version)
-		}
-		if err := s.unload(ctx); err != nil {
+	case state.Source == v1alpha1.DriverFromContainer && s.canStartOver(state):
+		// The image that loaded the module may have had another operator's digest for the same driver.
+		if err := host.WriteFile(s.stateFile(), []byte(s.Driver.ID), 0o644); err != nil {
 			return err
 		}
-		klog.FromContext(ctx).Info("Unloaded the kernel module", "version", state.Version)
+	case state.Source == v1alpha1.DriverFromContainer:
+		if err := s.unloadIfPermitted(ctx, state); err != nil {
+			return err
+		}
+		fallthrough
+	default:
+		if err := host.RemoveFile(s.stateFile()); err != nil {
+			return err
+		}
 	}
 	if err := s.removeRoot(); err != nil {
 		return err
@@ -86,7 +90,39 @@ func (s Step) tryClear(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return s.write(loadedFile, data)
+	return errors.Join(s.write(loadedFile, data), host.RemoveFile(s.path(reloadFile)))
+}
+
+func (s Step) stateFile() string { return filepath.Join(s.Mounted, rbln.DriverStateFile) }
+
+// canStartOver reports whether the image may start while the module stays loaded. Its entry point updates firmware, which
+// is not safe over a busy module, so only an image that has left its state file may.
+func (s Step) canStartOver(state v1alpha1.NodeDriver) bool {
+	content, _ := os.ReadFile(s.stateFile()) // An unreadable file promises nothing.
+	digest := strings.TrimSpace(string(content))
+	return s.isLoaded(state) && digest != "" && (state.ID == "" || digest == s.Driver.ID)
+}
+
+func (s Step) unloadIfPermitted(ctx context.Context, state v1alpha1.NodeDriver) error {
+	isOwn := s.isLoaded(state)
+	if isOwn && !state.NeedsReload {
+		// The controller sees nothing to upgrade, so it must be told to withdraw the node.
+		if err := s.write(reloadFile, nil); err != nil {
+			return err
+		}
+	}
+	if s.Permitted() != s.Driver.ID || !ledger.IsEmpty(s.RunDir) {
+		cause := fmt.Sprintf("another driver (%s) is loaded and", cmp.Or(state.Version, s.moduleVersion(), "unknown version"))
+		if isOwn {
+			cause = "the driver's image has not said that it can start over a loaded module, so the module"
+		}
+		return errors.New(cause + " stays until the node is withdrawn and its last holder has gone")
+	}
+	if err := s.unload(ctx); err != nil {
+		return err
+	}
+	klog.FromContext(ctx).Info("Unloaded the kernel module", "version", state.Version)
+	return nil
 }
 
 func (s Step) moduleVersion() string {
@@ -95,12 +131,12 @@ func (s Step) moduleVersion() string {
 }
 
 // isLoaded reports whether the loaded module is this step's driver. A module that another operator's pod loaded has
-// no ID, so only its version can be compared.
+// no ID, so only its version can be compared, and nothing says that it has bound this step's drives.
 func (s Step) isLoaded(state v1alpha1.NodeDriver) bool {
 	if state.ID != "" {
 		return state.ID == s.Driver.ID
 	}
-	return s.moduleVersion() == s.Driver.Version
+	return s.moduleVersion() == s.Driver.Version && !s.Driver.RDS
 }
 
 func (s Step) unload(ctx context.Context) error {
@@ -127,10 +163,11 @@ func (s Step) removeRoot() error {
 			return err
 		}
 	}
+	root := filepath.Join(s.Mounted, rbln.ContainerDriverRoot)
 	for range maxStackedMounts {
-		err := syscall.Unmount(filepath.Join(s.Mounted, rbln.ContainerDriverRoot), syscall.MNT_DETACH)
+		err := syscall.Unmount(root, syscall.MNT_DETACH)
 		if errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.ENOENT) {
-			return nil
+			return os.MkdirAll(root, 0o755) // An older image expects its mount point to exist.
 		} else if err != nil {
 			return fmt.Errorf("unmount %s: %w", rbln.ContainerDriverRoot, err)
 		}

@@ -25,6 +25,8 @@ const (
 	loadedFile  = "loaded.json"
 	permitFile  = "permit"
 	waitingFile = "waiting"
+	// reloadFile exists while the loaded driver is the wanted one, and must be unloaded all the same.
+	reloadFile = "reload"
 	// waitingMaxAge is how long the init step's reason for waiting is shown. A killed step cannot remove the file.
 	waitingMaxAge = 30 * time.Second
 )
@@ -33,6 +35,8 @@ const (
 type Driver struct {
 	ID      string `json:"id"`
 	Version string `json:"version"`
+	// RDS says that the pod binds drives for Rebellions Direct Storage.
+	RDS bool `json:"rds,omitempty"`
 }
 
 // Module is the node's kernel module.
@@ -74,6 +78,8 @@ func (m Module) State() v1alpha1.NodeDriver {
 		state.Source = v1alpha1.DriverFromHost
 	case loaded:
 		state.Source, state.ID, state.Version = v1alpha1.DriverFromContainer, lastLoaded.ID, lastLoaded.Version
+		_, err := os.Stat(m.path(reloadFile))
+		state.NeedsReload = err == nil
 	}
 	info, err := os.Stat(m.path(waitingFile))
 	if err == nil && time.Since(info.ModTime()) < waitingMaxAge {
@@ -81,6 +87,9 @@ func (m Module) State() v1alpha1.NodeDriver {
 	}
 	return state
 }
+
+// HasRDS reports whether the node's driver pod binds drives for Rebellions Direct Storage.
+func (m Module) HasRDS() bool { return m.lastLoaded().RDS }
 
 // IsInherited reports whether the loaded module and a driver container's root come from someone else's pod.
 func (m Module) IsInherited() bool {
@@ -91,7 +100,7 @@ func (m Module) IsInherited() bool {
 // path at which the host's directory of markers can be written.
 func (m Module) Forget(validationsDir string) error {
 	mountedMarker := filepath.Join(validationsDir, filepath.Base(rbln.DriverMountedMarker))
-	return errors.Join(host.RemoveFile(m.path(loadedFile)), host.RemoveFile(mountedMarker))
+	return errors.Join(host.RemoveFile(m.path(loadedFile)), host.RemoveFile(m.path(reloadFile)), host.RemoveFile(mountedMarker))
 }
 
 // Permitted returns the ID of the driver for which the module may be unloaded, if there is one.

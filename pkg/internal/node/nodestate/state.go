@@ -143,5 +143,6 @@ func (s *State) mayOffer() bool {
 
 // mayUnload is true only on a node that is withdrawn and empty, and never for a driver that was installed on the host.
 func (s *State) mayUnload() bool {
-	return s.Withdrawal.IsDrained() && s.Driver.ID != s.Spec.PermittedDriver && s.Driver.Source != v1alpha1.DriverFromHost
+	isInTheWay := s.Driver.ID != s.Spec.PermittedDriver || s.Driver.NeedsReload
+	return s.Withdrawal.IsDrained() && isInTheWay && s.Driver.Source != v1alpha1.DriverFromHost
 }

@@ -1,6 +1,7 @@
 package prepare
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -21,7 +22,7 @@ func (m *Manager) PrepareContainer(ctx context.Context, record ledger.Record) er
 			return err
 		}
 		if earlier.ID == record.ID {
-			record.Namespace, record.Name = earlier.Namespace, earlier.Name
+			record.Namespace, record.Name = cmp.Or(record.Namespace, earlier.Namespace), cmp.Or(record.Name, earlier.Name)
 		} else if err := m.Unprepare(ctx, earlier.ID); err != nil {
 			return err
 		}

@@ -15,7 +15,7 @@ import (
 // These timeouts are the same as those of the vendor's own components.
 const (
 	queryTimeout  = 5 * time.Second
-	changeTimeout = 10 * time.Second
+	changeTimeout = 30 * time.Second
 )
 
 // ErrTimeout means that rbln-smi was killed for taking too long. A change may still have been made.

@@ -43,9 +43,9 @@ type Timeouts struct {
 func Scaled(factor float64) Timeouts {
 	seconds := func(n float64) time.Duration { return time.Duration(n * factor * float64(time.Second)) }
 	return Timeouts{
-		DeviceReady: seconds(5), GroupNode: seconds(5), VendorLock: seconds(10), Unprepare: seconds(5), GroupDeletion: seconds(10),
+		DeviceReady: seconds(5), GroupNode: seconds(5), VendorLock: seconds(30), Unprepare: seconds(5), GroupDeletion: seconds(40),
 		ContainerStart: seconds(120), ContainerStop: seconds(5), OrphanGrace: seconds(30), UsersRecheck: seconds(30),
 		Binding: seconds(2.5), Checkpoint: seconds(5),
-		DriverChange: seconds(10), DriverChangeRetry: seconds(5), VendorSocket: seconds(5), AdoptionRetry: seconds(10),
+		DriverChange: seconds(60), DriverChangeRetry: seconds(5), VendorSocket: seconds(5), AdoptionRetry: seconds(10),
 	}
 }

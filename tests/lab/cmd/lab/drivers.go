@@ -19,6 +19,7 @@ const (
 func driversCommand(clusterName *string) *cobra.Command {
 	cmd := &cobra.Command{Use: "drivers VERSION...", Short: "Load stand-ins for the vendor's driver images on every node", Args: cobra.MinimumNArgs(1)}
 	broken := cmd.Flags().Bool("broken", false, "make the module fail to load")
+	older := cmd.Flags().Bool("older", false, "make images that cannot start over a loaded module")
 	cmd.RunE = func(cmd *cobra.Command, versions []string) error {
 		cluster, err := lab.Open(*clusterName)
 		if err != nil {
@@ -26,7 +27,9 @@ func driversCommand(clusterName *string) *cobra.Command {
 		}
 		var releases []lab.DriverRelease
 		for _, version := range versions {
-			releases = append(releases, standInRelease(version, *broken))
+			release := standInRelease(version)
+			release.Broken, release.KeepsState = *broken, !*older
+			releases = append(releases, release)
 		}
 		if err := cluster.ImportDrivers(cmd.Context(), releases...); err != nil {
 			return err
@@ -43,8 +46,8 @@ func driversCommand(clusterName *string) *cobra.Command {
 }
 
 // standInRelease names a version's images as the chart will ask for them.
-func standInRelease(version string, broken bool) lab.DriverRelease {
-	release := lab.DriverRelease{Version: version, Broken: broken, SMDImage: standInRegistry + "/rebellions/rbln-smd:" + version}
+func standInRelease(version string) lab.DriverRelease {
+	release := lab.DriverRelease{Version: version, SMDImage: standInRegistry + "/rebellions/rbln-smd:" + version}
 	for _, family := range []string{"atom", "rebel100"} {
 		image := fmt.Sprintf("%s/rebellions/%s/rbln-driver:%s-%s-ubuntu22.04", standInRegistry, family, version, standInKernel)
 		release.DriverImages = append(release.DriverImages, image)

@@ -10,9 +10,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -26,6 +24,8 @@ const (
 	VersionFile   = "/opt/rebellions/version"
 	// BrokenFile, where it exists, makes the module fail to load.
 	BrokenFile = "/opt/rebellions/broken"
+	// KeepsStateFile marks an image of the newer kind, which can start over a module that it has loaded.
+	KeepsStateFile = "/opt/rebellions/keeps-state"
 )
 
 // PowerButton is a FIFO on a node's disk. Each byte asks the lab for a reboot.
@@ -33,8 +33,6 @@ const PowerButton = "/var/lib/lab/power-button"
 
 // SMDPort is where rbln-smd listens.
 const SMDPort = "50051"
-
-const publishedRoot = "/host/run/rbln/driver"
 
 // Main runs the program of that name.
 func Main(name string, args []string) error {
@@ -51,37 +49,6 @@ func Main(name string, args []string) error {
 		return systemctl(args)
 	}
 	return errors.New("usage: rbln-driver init | rbln-smd | reboot | systemctl restart UNIT")
-}
-
-// driver leaves the module loaded and its root mounted when it ends.
-func driver(ctx context.Context) error {
-	version, err := os.ReadFile(VersionFile)
-	if err != nil {
-		return err
-	}
-	dir, file := os.Getenv("RBLN_DRIVER_READY_DIR"), os.Getenv("RBLN_DRIVER_READY_FILE")
-	if dir == "" || file == "" {
-		return errors.New("RBLN_DRIVER_READY_DIR and RBLN_DRIVER_READY_FILE must be set")
-	}
-	if _, err := os.Stat(BrokenFile); err == nil {
-		return errors.New("could not insert module rebellions: Invalid module format")
-	}
-	if err := sim.EnsureModule("/", string(version)); err != nil {
-		return fmt.Errorf("load the module, which takes the node's /dev and /sys: %w", err)
-	}
-	if err := unix.Mount("/", publishedRoot, "", unix.MS_BIND|unix.MS_REC, ""); err != nil {
-		return fmt.Errorf("mount the root file system at %s: %w", publishedRoot, err)
-	}
-	nodes, _ := filepath.Glob("/dev/rbln*") // The pattern is valid.
-	if !slices.ContainsFunc(nodes, func(node string) bool { return !strings.HasPrefix(node, "/dev/rblnfs") }) {
-		return errors.New("the module has created no device node")
-	}
-	if err := os.WriteFile(filepath.Join(dir, file), nil, 0o644); err != nil {
-		return err
-	}
-	fmt.Printf("Driver %s is installed\n", version)
-	<-ctx.Done()
-	return nil
 }
 
 // smd holds the module, and writes its version as plain text to whoever connects. That is the lab's own

@@ -1,7 +1,7 @@
 metadata:
   annotations:
     rebellions.ai/driver-id: 09d119f98482bbc7
-    rebellions.ai/driver-template: 2b9dbf7ebb64e92c
+    rebellions.ai/driver-template: 032013b282cf47d9
     rebellions.ai/driver-version: 3.2.2
   labels:
     app.kubernetes.io/component: rbln-driver
@@ -18,15 +18,25 @@ spec:
         topologyKey: kubernetes.io/hostname
   automountServiceAccountToken: false
   containers:
-  - args:
-    - init
-    command:
-    - /opt/rebellions/bin/rbln-driver
+  - command:
+    - /bin/sh
+    - -c
+    - |-
+      rm -f /run/rbln/driver-state/ready /run/rbln/validations/.driver-ctr-ready
+      digest=
+      [ -e /host/run/rbln/rbln-driver.state ] && read -r digest < /host/run/rbln/rbln-driver.state
+      if [ -e /sys/module/rebellions/refcnt ] && [ -e /run/rbln/validations/.driver-root-mounted ] && [ "$digest" != "$DRIVER_CONFIG_DIGEST" ]; then
+        echo "This image has not said that it can start over a loaded module, so the controller replaces the pod." >&2
+        exit 93
+      fi
+      exec /opt/rebellions/bin/rbln-driver init
     env:
     - name: RBLN_DRIVER_READY_DIR
       value: /run/rbln/driver-state
     - name: RBLN_DRIVER_READY_FILE
       value: ready
+    - name: DRIVER_CONFIG_DIGEST
+      value: 09d119f98482bbc7
     image: registry.test/rebellions/atom/rbln-driver:3.2.2-6.8.0-90-generic-ubuntu22.04
     lifecycle:
       preStop:
@@ -66,9 +76,9 @@ spec:
       timeoutSeconds: 10
     terminationMessagePolicy: FallbackToLogsOnError
     volumeMounts:
-    - mountPath: /host/run/rbln/driver
+    - mountPath: /host/run/rbln
       mountPropagation: Bidirectional
-      name: driver-root
+      name: run-rbln
     - mountPath: /run/rbln/validations
       name: validations
     - mountPath: /dev
@@ -139,10 +149,6 @@ spec:
   - emptyDir:
       medium: Memory
     name: driver-state
-  - hostPath:
-      path: /run/rbln/driver
-      type: DirectoryOrCreate
-    name: driver-root
   - hostPath:
       path: /run/rbln/validations
       type: DirectoryOrCreate
