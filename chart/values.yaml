@@ -7,7 +7,7 @@
 # @type name
 nameOverride: rbln-npu-operator
 # What the NPUs are used by, on nodes without the label rebellions.ai/npu.workload.config.
-# vm-passthrough needs vfioManager.enabled, and sandboxDevicePlugin.enabled or DRA.
+# vm-passthrough needs vfioManager.enabled or deviceConfigManager.enabled, and sandboxDevicePlugin.enabled or DRA.
 # @type container|vm-passthrough
 workloadType: container
 
@@ -132,13 +132,14 @@ agent:
   # Nodes that get the agent. It leaves one that stops matching once no pod holds an NPU there.
   nodeSelector: {}
   updateStrategy:
-    # RollingUpdate or OnDelete.
+    # RollingUpdate or OnDelete. Empty means that of devicePlugin or draKubeletPlugin, or else RollingUpdate.
     # @type RollingUpdate|OnDelete
-    type: RollingUpdate
+    type: ""
     rollingUpdate:
-      # Agents that restart at once: a number or a percentage.
+      # Agents that restart at once: a number or a percentage. Empty means that of devicePlugin or
+      # draKubeletPlugin, or else 10%.
       # @type share
-      maxUnavailable: 10%
+      maxUnavailable: ""
       # Must be 0: two agents on a node could hand out an NPU twice.
       # @type share
       maxSurge: 0
@@ -194,7 +195,8 @@ driver:
   deployDefault: true
   # More RBLNDrivers, named rbln-driver-<key>. Each needs a nodeSelector, and inherits the rest from
   # above: image, imagePullSecrets, smd, manager, tolerations, annotations, env, priorityClassName
-  # and resources. Maps merge, and lists replace.
+  # and resources. Maps merge, and lists replace. The keys atom and rebel100 select their NPU family
+  # if they have no nodeSelector. null drops an instance.
   # @type instances
   instances: {}
   # How nodes move to another driver. See docs/operate/drivers.md.
@@ -216,6 +218,10 @@ driver:
       deleteEmptyDirData: false
       # 0 means no limit.
       timeoutSeconds: 300
+    # Limit on the wait for a node's new driver pod. 0 means no limit. Empty means 2100: the 30 minutes
+    # that the pod has to start, and time for the pull.
+    # @type count
+    podRestartTimeoutSeconds: null
     # Drain of the whole node.
     drain:
       # Drains the whole node.
@@ -265,6 +271,9 @@ devicePlugin:
     format: ""
   # @unused the agent does this job, so the image is never pulled
   image: {}
+  # Fills in what agent.updateStrategy leaves empty, and has the same keys.
+  # @type updateStrategy
+  updateStrategy: {}
   # Added to the agent's.
   imagePullSecrets: []
   resources:
@@ -306,6 +315,9 @@ draKubeletPlugin:
     format: ""
   # @unused the agent does this job, so the image is never pulled
   image: {}
+  # Fills in what agent.updateStrategy leaves empty, and has the same keys.
+  # @type updateStrategy
+  updateStrategy: {}
   # Added to the agent's.
   imagePullSecrets: []
   resources:
@@ -334,6 +346,9 @@ containerToolkit:
   env: []
   # @unused the agent does this job, so the image is never pulled
   image: {}
+  # @unused it would pace the restarts of the whole agent: use agent.updateStrategy
+  # @type updateStrategy
+  updateStrategy: {}
   # Added to the agent's.
   imagePullSecrets: []
   resources:
@@ -360,6 +375,9 @@ npuFeatureDiscovery:
     format: ""
   # @unused the agent does this job, so the image is never pulled
   image: {}
+  # @unused it would pace the restarts of the whole agent: use agent.updateStrategy
+  # @type updateStrategy
+  updateStrategy: {}
   # Added to the agent's.
   imagePullSecrets: []
   resources:
@@ -388,6 +406,9 @@ validator:
     env: []
   # @unused the agent does this job, so the image is never pulled
   image: {}
+  # @unused it would pace the restarts of the whole agent: use agent.updateStrategy
+  # @type updateStrategy
+  updateStrategy: {}
   # Added to the agent's.
   imagePullSecrets: []
   resources:
@@ -460,6 +481,9 @@ metricsExporter:
     format: ""
   # @unused the agent does this job, so the image is never pulled
   image: {}
+  # @unused it would pace the restarts of the whole agent: use agent.updateStrategy
+  # @type updateStrategy
+  updateStrategy: {}
   # Added to the agent's.
   imagePullSecrets: []
   resources:
@@ -512,6 +536,9 @@ sandboxDevicePlugin:
   enabled: false
   # @unused the agent does this job, so the image is never pulled
   image: {}
+  # @unused it would pace the restarts of the whole agent: use agent.updateStrategy
+  # @type updateStrategy
+  updateStrategy: {}
   # Added to the agent's.
   imagePullSecrets: []
   resources:
@@ -538,6 +565,37 @@ sandboxDevicePlugin:
   # @unused older key: the agent checks the binding itself
   # @type any
   vfioChecker: null
+
+# The vendor's successor to vfioManager. The agent creates no virtual functions: see docs/use/virtual-machines.md.
+deviceConfigManager:
+  # Does the same as vfioManager.enabled. Either one is enough.
+  enabled: false
+  # @unused the agent does this job, so the image is never pulled
+  image: {}
+  # @unused it would pace the restarts of the whole agent: use agent.updateStrategy
+  # @type updateStrategy
+  updateStrategy: {}
+  # Added to the agent's.
+  imagePullSecrets: []
+  resources:
+    # Added up into the agent's requests.
+    requests: {}
+    # @unused a limit sized for this part would starve the agent: use agent.resources
+    limits: {}
+  # Added to the agent's.
+  labels: {}
+  # Added to the agent's.
+  annotations: {}
+  # Added to the agent's.
+  tolerations: []
+  # @unused it would take the agent off the container nodes: use the label rebellions.ai/npu.deploy.device-config-manager
+  affinity: {}
+  # @unused the agent reads none of that program's variables: use agent.env
+  env: []
+  # @unused the agent has no separate log for binding NPUs
+  logging:
+    level: ""
+    format: ""
 
 vfioManager:
   # The agent binds the NPUs of VM nodes to vfio-pci, and gives them back when a node returns to containers.

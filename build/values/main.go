@@ -122,8 +122,8 @@ const introduction = `# Helm values
 
 <!-- Made by "make generate" from chart/values.yaml. -->
 
-The chart takes the values of the vendor's chart 0.5.0, and a few more. [The reference](reference.md#the-agents-pod) says how the
-components' settings merge into the one agent.
+The chart takes the values of the vendor's charts 0.5 to 0.7, and a few more. [The reference](reference.md#the-agents-pod) says how
+the components' settings merge into the one agent.
 
 - A misspelt key or a wrong type stops the install, and the message names the key.
 - An empty value means the default. An explicit ` + "`0`, `false` or `[]`" + ` is kept.

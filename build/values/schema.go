@@ -72,6 +72,10 @@ func definitions() map[string]*schema {
 	boolean.Enum = append([]any{true, false}, boolean.Enum...)
 	shape := object(map[string]*schema{"npus": of("number", "string"), "product": of("string"), "family": of("string"), "name": of("string")})
 	shape.Type = []string{"number", "string", "object"}
+	strategy := object(map[string]*schema{
+		"type":          oneOf("RollingUpdate|OnDelete"),
+		"rollingUpdate": object(map[string]*schema{"maxUnavailable": ref("share"), "maxSurge": ref("share")}),
+	})
 	return map[string]*schema{
 		"any": {}, "string": of("string"), "text": of("string", "number"), "boolean": boolean, "list": of("array"),
 		"count":      {Type: whole, Pattern: `^[0-9]{0,9}$`, Minimum: new(0), Maximum: new(999_999_999)},
@@ -93,6 +97,7 @@ func definitions() map[string]*schema {
 		"tolerations":     fromGo(reflect.TypeFor[[]corev1.Toleration]()),
 		"affinity":        fromGo(reflect.TypeFor[corev1.Affinity]()),
 		"securityContext": security,
+		"updateStrategy":  strategy,
 	}
 }
 

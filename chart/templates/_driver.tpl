@@ -4,7 +4,18 @@
 {{- range $field, $block := dict "waitForCompletion" .waitForCompletion "podDeletion" .npuPodDeletion "drain" .drain "reboot" (omit .reboot "image") }}
 {{- $_ := set $policy $field (empty $block.podSelector | ternary (omit $block "podSelector") $block) }}
 {{- end }}
+{{- with toJson .podRestartTimeoutSeconds | trimAll "\"" | replace "null" "" }}
+{{- $_ := set $policy "podRestartTimeoutSeconds" (atoi .) }}
+{{- end }}
 {{- toJson $policy }}
+{{- end }}
+
+{{/*
+Takes a key of driver.instances, and gives the NPU family that it names, if any. The vendor's charts 0.6 and 0.7 define an
+instance for each family. Ours defines none, or an upgrade would move nodes from the default driver to them.
+*/}}
+{{- define "rbln.instanceFamily" -}}
+{{- if has . (list "atom" "rebel100") }}{{ . }}{{ end }}
 {{- end }}
 
 {{/*

@@ -18,6 +18,9 @@
 {{- with include "rbln.resources" $block.resources | fromJson }}
     resources: {{ toJson . }}
 {{- end }}
+{{- with include "rbln.updateStrategy" (list (print $at ".updateStrategy") $block.updateStrategy) | fromJson }}
+    updateStrategy: {{ toJson . }}
+{{- end }}
 {{- $logging := dict }}
 {{- range $key, $value := $block.logging }}
 {{- if $value }}
@@ -46,19 +49,26 @@
 {{- toJson $resources }}
 {{- end }}
 
-{{/* Takes agent.updateStrategy and gives it as JSON. */}}
+{{/* Takes (list name strategy) and gives the strategy as JSON, without what is left empty. */}}
 {{- define "rbln.updateStrategy" -}}
-{{- if not (regexMatch `^0+%?$` (toString .rollingUpdate.maxSurge)) }}
-{{- fail "agent.updateStrategy.rollingUpdate.maxSurge must be 0: two agents on a node could hand out an NPU twice. Raise maxUnavailable instead" }}
+{{- $at := first . }}
+{{- $given := last . | default dict }}
+{{- $rolling := $given.rollingUpdate | default dict }}
+{{- if not (regexMatch `^(null|0+%?)?$` (toJson $rolling.maxSurge | trimAll "\"")) }}
+{{- fail (printf "%s.rollingUpdate.maxSurge must be 0: two agents on a node could hand out an NPU twice. Raise maxUnavailable instead" $at) }}
 {{- end }}
-{{- $unavailable := toJson .rollingUpdate.maxUnavailable | trimAll "\"" }}
-{{- if eq .type "OnDelete" }}
-{{- toJson (dict "type" .type) }}
-{{- else if regexMatch `^0+%?$` $unavailable }}
-{{- fail "agent.updateStrategy.rollingUpdate.maxUnavailable must be more than 0, since the agent never surges. To restart agents by hand, set the type OnDelete" }}
-{{- else }}
-{{- toJson (dict "type" .type "rollingUpdate" (dict "maxUnavailable" (hasSuffix "%" $unavailable | ternary $unavailable (atoi $unavailable)))) }}
+{{- $strategy := dict }}
+{{- with $given.type }}
+{{- $_ := set $strategy "type" . }}
 {{- end }}
+{{- $unavailable := toJson $rolling.maxUnavailable | trimAll "\"" | replace "null" "" }}
+{{- if and $unavailable (ne (toString $given.type) "OnDelete") }}
+{{- if regexMatch `^0+%?$` $unavailable }}
+{{- fail (printf "%s.rollingUpdate.maxUnavailable must be more than 0, since the agent never surges. To restart agents by hand, set the type OnDelete" $at) }}
+{{- end }}
+{{- $_ := set $strategy "rollingUpdate" (dict "maxUnavailable" (hasSuffix "%" $unavailable | ternary $unavailable (atoi $unavailable))) }}
+{{- end }}
+{{- toJson $strategy }}
 {{- end }}
 
 {{/* Takes containerToolkit.refreshInterval, where a bare 0 is a duration too. */}}
@@ -91,7 +101,9 @@
 {{- end }}
 {{- end }}
 {{- range $key, $instance := .Values.driver.instances }}
-{{- if include "rbln.isSet" ($instance | default dict).manager }}
+{{- if and $instance (not $.Values.driver.enabled) }}
+{{- $_ := set $found (print "driver.instances." $key) "driver.enabled is false" }}
+{{- else if include "rbln.isSet" ($instance | default dict).manager }}
 {{- $_ := set $found (print "driver.instances." $key ".manager") (get $known "driver.manager") }}
 {{- end }}
 {{- end }}

@@ -30,8 +30,8 @@
 {{- end }}
 {{- $workload := .Values.workloadType | default "container" | toString }}
 {{- if eq $workload "vm-passthrough" }}
-{{- if ne (include "rbln.bool" (list "vfioManager.enabled" .Values.vfioManager.enabled)) "true" }}
-{{- fail "workloadType vm-passthrough needs vfioManager.enabled=true" }}
+{{- if not (or .Values.vfioManager.enabled .Values.deviceConfigManager.enabled) }}
+{{- fail "workloadType vm-passthrough needs vfioManager.enabled=true or deviceConfigManager.enabled=true" }}
 {{- end }}
 {{- $sandbox := include "rbln.bool" (list "sandboxDevicePlugin.enabled" .Values.sandboxDevicePlugin.enabled) }}
 {{- if and (ne $sandbox "true") (or (eq $pluginEnabled "true") (eq $draEnabled "false")) }}
@@ -70,9 +70,10 @@ spec:
   {{- end }}
   deviceClasses:
     perFamily: {{ .Values.deviceClasses.perFamily }}
+  {{- with include "rbln.podFields" (list "agent" .Values.agent) }}
   agent:
-    {{- include "rbln.podFields" (list "agent" .Values.agent) }}
-    updateStrategy: {{ include "rbln.updateStrategy" .Values.agent.updateStrategy }}
+    {{- . }}
+  {{- end }}
   containerToolkit:
     enabled: {{ .Values.containerToolkit.enabled }}
     refreshInterval: {{ include "rbln.refreshInterval" .Values.containerToolkit.refreshInterval | quote }}
@@ -99,6 +100,11 @@ spec:
     driverManager:
       env: {{ include "rbln.env" (list "vfioManager.driverManager.env" .) }}
     {{- end }}
+  {{- end }}
+  {{- if .Values.deviceConfigManager.enabled }}
+  deviceConfigManager:
+    enabled: true
+    {{- include "rbln.podFields" (list "deviceConfigManager" .Values.deviceConfigManager) }}
   {{- end }}
   health:
     eviction:

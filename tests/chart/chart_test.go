@@ -126,7 +126,6 @@ deviceClasses: {perFamily: true}
 health: {eviction: {enabled: true, force: true, after: 90m}, removeStartupTaint: true}
 agent:
   env: [{name: A, value: "true"}, {name: B}, {name: C, valueFrom: {secretKeyRef: {name: s, key: k}}}]
-  updateStrategy: {type: RollingUpdate, rollingUpdate: {maxUnavailable: 10%}}
 containerToolkit: {enabled: true, refreshInterval: 5s}
 npuFeatureDiscovery: {enabled: true}
 validator: {driver: {env: []}, toolkit: {env: []}}
@@ -149,6 +148,17 @@ draKubeletPlugin: {enabled: false, driverName: npu.example.com, healthcheckPort:
 	}
 	if strings.Contains(manifest, "npu.rebellions.ai") {
 		t.Error("the default driver name is still rendered")
+	}
+}
+
+func TestDeviceConfigManagerTurnsOnPassthrough(t *testing.T) {
+	const vms = image + "workloadType: vm-passthrough\ndeviceConfigManager: "
+	spec := objects[v1beta1.RBLNClusterPolicy](t, render(t, vms+"{enabled: 'True'}"), "RBLNClusterPolicy")[0].Spec
+	if !spec.DeviceConfigManager.Enabled || *spec.VFIOManager.Enabled {
+		t.Errorf("policy: %+v", spec)
+	}
+	if out, err := template(t, vms+"{enabled: 'false'}"); err == nil || !strings.Contains(out, "or deviceConfigManager.enabled=true") {
+		t.Errorf("without either manager: error %v in\n%.600s", err, out)
 	}
 }
 

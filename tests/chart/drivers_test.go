@@ -1,6 +1,7 @@
 package chart_test
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -19,6 +20,7 @@ func TestDriverRefusals(t *testing.T) {
 	for _, tc := range []struct{ values, want string }{
 		{image + "driver: {instances: {a: {nodeSelector: {a: b}}}}", "needs driver.enabled=true"},
 		{drivers + "deployDefault: false", "no driver would be installed"},
+		{drivers + "deployDefault: false\n  instances: {atom: null}", "no driver would be installed"},
 		{drivers + "image: {tag: 3.10}", "driver.image.tag was read as a number"},
 		{drivers + "image: {tag: 'a b'}", "driver.image.tag must be a release"},
 		{drivers + "image: {version: '3'}", "'/driver/image': additional properties 'version'"},
@@ -113,6 +115,49 @@ policy:
 	}
 	if strings.Contains(render(t, image), "kind: RBLNDriver") {
 		t.Error("a driver is installed by default")
+	}
+}
+
+func TestFamilyInstances(t *testing.T) {
+	const family, fallback = "rebellions.ai/npu.family", "rbln-driver 3.2.2 map[]"
+	const atom, rebel = "rbln-driver-atom 3.4.1 map[" + family + ":atom]", "rbln-driver-rebel100 3.7.0 map[" + family + ":rebel100]"
+	onBothHelms(t, func(t *testing.T, template func(string) (string, error)) {
+		for _, tc := range []struct {
+			values string
+			want   []string
+		}{
+			{drivers, []string{fallback}},
+			{drivers + "instances: {atom: {image: {tag: 3.4.1}}, rebel100: {image: {tag: 3.7.0}}}", []string{fallback, atom, rebel}},
+			{drivers + "instances: {atom: {image: {tag: 3.4.1}}, rebel100: null}\n  deployDefault: false", []string{atom}},
+			{drivers + "instances: {atom: null, rebel100: null, lab: null}", []string{fallback}},
+			{drivers + "instances: {atom: {nodeSelector: {team: a}}}", []string{fallback, "rbln-driver-atom 3.2.2 map[team:a]"}},
+			{image + "driver: {instances: {atom: {nodeSelector: {" + family + ": atom}}, rebel100: {image: {tag: 3.7.0}}}}", nil},
+		} {
+			manifest, err := template(tc.values)
+			if err != nil {
+				t.Errorf("values %q: %s", tc.values, manifest)
+				continue
+			}
+			var got []string
+			if strings.Contains(manifest, "\nkind: RBLNDriver\n") {
+				for _, driver := range objects[v1alpha1.RBLNDriver](t, manifest, "RBLNDriver") {
+					got = append(got, fmt.Sprint(driver.Name, " ", driver.Spec.Version, " ", driver.Spec.NodeSelector))
+				}
+			}
+			if diff := cmp.Diff(tc.want, got); diff != "" {
+				t.Errorf("values %q (-want +got):\n%s", tc.values, diff)
+			}
+		}
+	})
+}
+
+func TestPodRestartTimeout(t *testing.T) {
+	for given, want := range map[string]*int32{"": nil, "0": new(int32(0)), `"600"`: new(int32(600)), "2592000": new(int32(2592000))} {
+		manifest := render(t, drivers+"upgradePolicy: {podRestartTimeoutSeconds: "+given+"}")
+		got := objects[v1beta1.RBLNClusterPolicy](t, manifest, "RBLNClusterPolicy")[0].Spec.Driver.UpgradePolicy.PodRestartTimeoutSeconds
+		if diff := cmp.Diff(want, got); diff != "" {
+			t.Errorf("%q (-want +got):\n%s", given, diff)
+		}
 	}
 }
 

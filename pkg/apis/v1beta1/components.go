@@ -23,6 +23,8 @@ type Component struct {
 	Annotations      map[string]string            `json:"annotations,omitempty"`
 	Affinity         *corev1.Affinity             `json:"affinity,omitempty"`
 	Tolerations      []corev1.Toleration          `json:"tolerations,omitempty"`
+	// UpdateStrategy of devicePlugin or draKubeletPlugin fills in what agent.updateStrategy leaves out. Others have no effect.
+	UpdateStrategy *appsv1.DaemonSetUpdateStrategy `json:"updateStrategy,omitempty"`
 }
 
 // Logging configures a component's logs.
@@ -121,6 +123,16 @@ type VFIODriverManager struct {
 	Env       []corev1.EnvVar `json:"env,omitempty"`
 }
 
+// DeviceConfigManager is the vendor's successor to VFIOManager. Either one turns on the binding of NPUs to vfio-pci.
+type DeviceConfigManager struct {
+	Enabled   bool `json:"enabled,omitempty"`
+	Component `json:",inline"`
+	// Env is accepted and has no effect.
+	Env []corev1.EnvVar `json:"env,omitempty"`
+	// Logging is accepted and has no effect.
+	Logging *Logging `json:"logging,omitempty"`
+}
+
 // Validator configures the checks that a node passes before it is ready.
 type Validator struct {
 	ImageSpec        `json:",inline"`
@@ -129,6 +141,8 @@ type Validator struct {
 	Env              []corev1.EnvVar              `json:"env,omitempty"`
 	Toolkit          *ValidatorCheck              `json:"toolkit,omitempty"`
 	Driver           *ValidatorCheck              `json:"driver,omitempty"`
+	// UpdateStrategy is accepted and has no effect.
+	UpdateStrategy *appsv1.DaemonSetUpdateStrategy `json:"updateStrategy,omitempty"`
 }
 
 // ValidatorCheck configures one check.

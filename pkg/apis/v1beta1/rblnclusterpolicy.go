@@ -89,14 +89,15 @@ type RBLNClusterPolicySpec struct {
 	Scheduling   Scheduling   `json:"scheduling,omitempty,omitzero"`
 	DevicePlugin DevicePlugin `json:"devicePlugin,omitempty,omitzero"`
 	// +kubebuilder:default={}
-	DRAKubeletPlugin    DRAKubeletPlugin `json:"draKubeletPlugin,omitempty,omitzero"`
-	MetricsExporter     LoggingComponent `json:"metricsExporter,omitempty,omitzero"`
-	NPUFeatureDiscovery LoggingComponent `json:"npuFeatureDiscovery,omitempty,omitzero"`
-	ContainerToolkit    ContainerToolkit `json:"containerToolkit,omitempty,omitzero"`
-	SandboxDevicePlugin LoggingComponent `json:"sandboxDevicePlugin,omitempty,omitzero"`
-	VFIOManager         VFIOManager      `json:"vfioManager,omitempty,omitzero"`
-	Validator           Validator        `json:"validator,omitempty,omitzero"`
-	Driver              Driver           `json:"driver,omitempty,omitzero"`
+	DRAKubeletPlugin    DRAKubeletPlugin    `json:"draKubeletPlugin,omitempty,omitzero"`
+	MetricsExporter     LoggingComponent    `json:"metricsExporter,omitempty,omitzero"`
+	NPUFeatureDiscovery LoggingComponent    `json:"npuFeatureDiscovery,omitempty,omitzero"`
+	ContainerToolkit    ContainerToolkit    `json:"containerToolkit,omitempty,omitzero"`
+	SandboxDevicePlugin LoggingComponent    `json:"sandboxDevicePlugin,omitempty,omitzero"`
+	DeviceConfigManager DeviceConfigManager `json:"deviceConfigManager,omitempty,omitzero"`
+	VFIOManager         VFIOManager         `json:"vfioManager,omitempty,omitzero"`
+	Validator           Validator           `json:"validator,omitempty,omitzero"`
+	Driver              Driver              `json:"driver,omitempty,omitzero"`
 }
 
 // WorkloadStatus reports on the nodes of one workload type.

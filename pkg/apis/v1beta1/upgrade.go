@@ -17,6 +17,9 @@ type UpgradePolicy struct {
 	PodDeletion         *PodDeletion       `json:"podDeletion,omitempty"`
 	Drain               *Drain             `json:"drain,omitempty"`
 	Reboot              *Reboot            `json:"reboot,omitempty"`
+	// PodRestartTimeoutSeconds limits the wait for a node's new driver pod; 0 means no limit, and unset means 2100.
+	// +kubebuilder:validation:Minimum=0
+	PodRestartTimeoutSeconds *int32 `json:"podRestartTimeoutSeconds,omitempty"`
 }
 
 // WaitForCompletion names the pods that may finish before an upgrade.

@@ -68,13 +68,14 @@ func TestVendorContract(t *testing.T) {
 		got["resources"] = fmt.Sprint(container.Resources.Requests.Cpu(), container.Resources.Requests.Memory(), container.Resources.Limits.Cpu(), container.Resources.Limits.Memory())
 		for name, want := range map[string]string{
 			"labels": "map[app.kubernetes.io/component:rbln-node app.kubernetes.io/name:rbln-npu-operator " +
-				"example.com/discovery:yes example.com/dra:yes example.com/exporter:yes example.com/sandbox:yes example.com/team:ml example.com/toolkit:yes example.com/vfio:yes]",
-			"annotations": "map[example.com/discovery:noted example.com/dra:noted example.com/exporter:noted example.com/owner:platform " +
+				"example.com/config:yes example.com/discovery:yes example.com/dra:yes example.com/exporter:yes example.com/sandbox:yes " +
+				"example.com/team:ml example.com/toolkit:yes example.com/vfio:yes]",
+			"annotations": "map[example.com/config:noted example.com/discovery:noted example.com/dra:noted example.com/exporter:noted example.com/owner:platform " +
 				"example.com/sandbox:noted example.com/toolkit:noted example.com/vfio:noted]",
-			"tolerations": "[npu vfio sandbox exporter discovery toolkit dra rebellions.ai/npu-driver-upgrade rebellions.ai/npu-not-ready " +
+			"tolerations": "[npu vfio config sandbox exporter discovery toolkit dra rebellions.ai/npu-driver-upgrade rebellions.ai/npu-not-ready " +
 				"rebellions.ai/npu-agent-restart rebellions.ai/npu-reserved]",
-			"secrets":  "[{validator-cred} {vfio-cred} {sandbox-cred} {exporter-cred} {discovery-cred} {toolkit-cred} {dra-cred}]",
-			"priority": "system-cluster-critical", "unavailable": "2", "resources": "140m 96Mi 0 1Gi",
+			"secrets":  "[{validator-cred} {vfio-cred} {config-cred} {sandbox-cred} {exporter-cred} {discovery-cred} {toolkit-cred} {dra-cred}]",
+			"priority": "system-cluster-critical", "unavailable": "2", "resources": "160m 96Mi 0 1Gi",
 
 			"CONTAINER_TOOLKIT": "true", "RBLN_CTK_DAEMON_REFRESH_INTERVAL": "2s", "HEALTHCHECK_PORT": "51516", "OTEL_SERVICE_NAME": "npu",
 			"RBLN_DRA_DRIVER_LOG_LEVEL": "debug", "RBLN_DEVICE_PLUGIN_LOG_FORMAT": "text", "RBLN_NPU_FEATURE_DISCOVERY_LOG_LEVEL": "debug",
@@ -100,6 +101,27 @@ func TestVendorContract(t *testing.T) {
 		if env := envOf(set.Spec.Template.Spec.Containers[0]); env["CONTAINER_TOOLKIT"] != "false" || strings.Contains(fmt.Sprint(env), "_LOG_") {
 			t.Errorf("environment: %v", env)
 		}
+	})
+
+	t.Run("the values of chart 0.7", func(t *testing.T) {
+		policy := upgrade(t, "-f", "testdata/vendor-values-0.7.yaml")
+		if !policy.Spec.DeviceConfigManager.Enabled || !slices.Contains(unusedIn(policy), "metricsExporter.updateStrategy") {
+			t.Errorf("policy: %+v", policy)
+		}
+		set := agentSet()
+		s.await(t, set, func() bool {
+			rolling := set.Spec.UpdateStrategy.RollingUpdate
+			return rolling != nil && rolling.MaxUnavailable.String() == "3"
+		})
+		driver := &v1alpha1.RBLNDriver{ObjectMeta: named("rbln-driver-rebel100")}
+		s.await(t, driver, func() bool { return driver.Spec.Version == "3.7.0" })
+
+		upgrade(t, "-f", "testdata/vendor-values-0.7.yaml", "--set", "driver.instances.rebel100=null")
+		s.awaitGone(t, driver)
+	})
+
+	t.Run("a policy written by hand for 0.7", func(t *testing.T) {
+		s.run(t, s.kubectl, "apply", "--dry-run=server", "--validate=strict", "-f", "testdata/vendor-policy-0.7.yaml")
 	})
 
 	t.Run("a policy written by hand", func(t *testing.T) {

@@ -80,6 +80,7 @@ driver:
     maxParallelUpgrades: 0
     waitForCompletion: {podSelector: app=training, timeoutSeconds: 60}
     npuPodDeletion: {force: true, deleteEmptyDirData: true, timeoutSeconds: 0}
+    podRestartTimeoutSeconds: 1800
     drain: {enable: true, force: true, deleteEmptyDirData: true, podSelector: app=serving, timeoutSeconds: 0}
     reboot:
       enable: true
@@ -93,6 +94,7 @@ devicePlugin:
   kubeletPodResourcesDirectoryPath: /var/lib/kubelet/pod-resources
   logging: {level: debug, format: text}
   image: {registry: docker.io, repository: rebellions/k8s-device-plugin, tag: v0.2.2, pullPolicy: Always}
+  updateStrategy: {type: RollingUpdate, rollingUpdate: {maxUnavailable: 25%}}
   imagePullSecrets: [device-plugin-cred]
   resources: {requests: {cpu: 20m, memory: 20Mi}, limits: {cpu: 30m, memory: 24Mi}}
   labels: {example.com/device-plugin: "yes"}
@@ -109,6 +111,7 @@ draKubeletPlugin:
   healthcheckPort: 51516
   logging: {level: debug, format: text}
   image: {registry: docker.io, repository: rebellions/k8s-dra-driver-npu, tag: v0.2.2, pullPolicy: Always}
+  updateStrategy: {type: RollingUpdate, rollingUpdate: {maxUnavailable: 25%}}
   imagePullSecrets: [dra-cred]
   resources: {requests: {cpu: 20m, memory: 20Mi}, limits: {cpu: 30m, memory: 24Mi}}
   labels: {example.com/dra: "yes"}
@@ -120,6 +123,7 @@ containerToolkit:
   refreshInterval: 2s
   env: [{name: EXAMPLE_TOOLKIT, value: "1"}]
   image: {registry: docker.io, repository: rebellions/rbln-container-toolkit, tag: v0.2.2, pullPolicy: Always}
+  updateStrategy: {type: RollingUpdate, rollingUpdate: {maxUnavailable: 25%}}
   imagePullSecrets: [toolkit-cred]
   resources: {requests: {cpu: 20m, memory: 20Mi}, limits: {cpu: 30m, memory: 24Mi}}
   labels: {example.com/toolkit: "yes"}
@@ -130,6 +134,7 @@ npuFeatureDiscovery:
   enabled: true
   logging: {level: debug, format: text}
   image: {registry: docker.io, repository: rebellions/rbln-npu-feature-discovery, tag: v0.2.2, pullPolicy: Always}
+  updateStrategy: {type: RollingUpdate, rollingUpdate: {maxUnavailable: 25%}}
   imagePullSecrets: [discovery-cred]
   resources: {requests: {cpu: 20m, memory: 20Mi}, limits: {cpu: 30m, memory: 24Mi}}
   labels: {example.com/discovery: "yes"}
@@ -143,6 +148,7 @@ validator:
   toolkit:
     env: [{name: EXAMPLE_TOOLKIT_CHECK, value: "1"}]
   image: {registry: docker.io, repository: rebellions/rbln-npu-operator-validator, tag: v0.2.2, pullPolicy: Always}
+  updateStrategy: {type: RollingUpdate, rollingUpdate: {maxUnavailable: 25%}}
   imagePullSecrets: [validator-cred]
   resources: {requests: {cpu: 20m, memory: 20Mi}, limits: {cpu: 30m, memory: 24Mi}}
   plugin: {env: [{name: WITH_WORKLOAD, value: "true"}]}
@@ -167,6 +173,7 @@ metricsExporter:
   enabled: true
   logging: {level: debug, format: text}
   image: {registry: docker.io, repository: rebellions/rbln-metrics-exporter, tag: v0.2.2, pullPolicy: Always}
+  updateStrategy: {type: RollingUpdate, rollingUpdate: {maxUnavailable: 25%}}
   imagePullSecrets: [exporter-cred]
   resources: {requests: {cpu: 20m, memory: 20Mi}, limits: {cpu: 30m, memory: 24Mi}}
   labels: {example.com/exporter: "yes"}
@@ -177,6 +184,7 @@ sandboxDevicePlugin:
   enabled: true
   logging: {level: debug, format: text}
   image: {registry: docker.io, repository: rebellions/sandbox-device-plugin, tag: v0.2.2, pullPolicy: Always}
+  updateStrategy: {type: RollingUpdate, rollingUpdate: {maxUnavailable: 25%}}
   imagePullSecrets: [sandbox-cred]
   resources: {requests: {cpu: 20m, memory: 20Mi}, limits: {cpu: 30m, memory: 24Mi}}
   labels: {example.com/sandbox: "yes"}
@@ -185,6 +193,18 @@ sandboxDevicePlugin:
   affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: example.com/retired, operator: DoesNotExist}]}]}}}
   resourceList: [{resourceName: ATOM_CA25_PT}]
   vfioChecker: {enabled: true}
+deviceConfigManager:
+  enabled: true
+  image: {registry: docker.io, repository: rebellions/rbln-device-config-manager, tag: v0.1.0, pullPolicy: Always}
+  updateStrategy: {type: OnDelete}
+  imagePullSecrets: [config-cred]
+  resources: {requests: {cpu: 20m, memory: 20Mi}, limits: {cpu: 30m, memory: 24Mi}}
+  labels: {example.com/config: "yes"}
+  annotations: {example.com/config: noted}
+  tolerations: [{key: example.com/config, operator: Exists}]
+  affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: example.com/retired, operator: DoesNotExist}]}]}}}
+  env: [{name: EXAMPLE_CONFIG, value: "1"}]
+  logging: {level: debug, format: text}
 vfioManager:
   enabled: true
   image: {registry: docker.io, repository: rebellions/rbln-vfio-manager, tag: v0.2.2, pullPolicy: Always}

@@ -33,10 +33,11 @@ func AgentComponents(spec *v1beta1.RBLNClusterPolicySpec) []v1beta1.Component {
 	exporter, discovery := spec.MetricsExporter.Component, spec.NPUFeatureDiscovery.Component
 	// The affinities of the exporter and of feature discovery never decided where NPUs are offered.
 	exporter.Affinity, discovery.Affinity = nil, nil
-	vfio, sandbox := spec.VFIOManager.Component, spec.SandboxDevicePlugin.Component
+	vfio, deviceConfig, sandbox := spec.VFIOManager.Component, spec.DeviceConfigManager.Component, spec.SandboxDevicePlugin.Component
 	// The affinities of the VM components would take the agent off the container nodes.
-	vfio.Affinity, sandbox.Affinity = nil, nil
-	add(new(bindsVFIO(spec)), vfio)
+	vfio.Affinity, deviceConfig.Affinity, sandbox.Affinity = nil, nil, nil
+	add(new(hasVFIOManager(spec)), vfio)
+	add(&spec.DeviceConfigManager.Enabled, deviceConfig)
 	add(new(HasSandboxPlugin(spec)), sandbox)
 	add(spec.MetricsExporter.Enabled, exporter)
 	add(spec.NPUFeatureDiscovery.Enabled, discovery)

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/utils/ptr"
 
 	"rbln-npu-operator/pkg/apis/v1beta1"
@@ -55,18 +54,5 @@ func Validate(spec *v1beta1.RBLNClusterPolicySpec) error {
 			return fmt.Errorf("containerToolkit.refreshInterval must be 0s, or a duration of 100ms or more such as 5s, not %q", text)
 		}
 	}
-	strategy := ptr.Deref(spec.Agent.UpdateStrategy, appsv1.DaemonSetUpdateStrategy{})
-	return cmp.Or(validateWorkload(spec), validateStrategy(strategy), validateScope(spec))
-}
-
-func validateStrategy(strategy appsv1.DaemonSetUpdateStrategy) error {
-	kind := strategy.Type
-	if kind != "" && kind != appsv1.RollingUpdateDaemonSetStrategyType && kind != appsv1.OnDeleteDaemonSetStrategyType {
-		return fmt.Errorf("agent.updateStrategy.type must be RollingUpdate or OnDelete, not %q", kind)
-	}
-	rolling := strategy.RollingUpdate
-	if rolling != nil && rolling.MaxSurge != nil && strings.TrimSuffix(rolling.MaxSurge.String(), "%") != "0" {
-		return errors.New("agent.updateStrategy.rollingUpdate.maxSurge must be 0: two agents on a node could hand out an NPU twice")
-	}
-	return nil
+	return cmp.Or(validateWorkload(spec), validateStrategies(spec), validateScope(spec))
 }

@@ -14,10 +14,15 @@ import (
 // WorkloadLabel overrides the policy's workloadType on one node.
 const WorkloadLabel = "rebellions.ai/npu.workload.config"
 
-// bindsVFIO says whether vfioManager is enabled. The CRD defaults enabled to true in a block that is present, so nil
+// hasVFIOManager says whether vfioManager is enabled. The CRD defaults enabled to true in a block that is present, so nil
 // means that the whole block is left out.
-func bindsVFIO(spec *v1beta1.RBLNClusterPolicySpec) bool {
+func hasVFIOManager(spec *v1beta1.RBLNClusterPolicySpec) bool {
 	return ptr.Deref(spec.VFIOManager.Enabled, false)
+}
+
+// bindsVFIO says whether the agent binds the NPUs of VM nodes to vfio-pci. The vendor has had two components for that job.
+func bindsVFIO(spec *v1beta1.RBLNClusterPolicySpec) bool {
+	return hasVFIOManager(spec) || spec.DeviceConfigManager.Enabled
 }
 
 // HasSandboxPlugin says whether VM nodes are to use the sandbox device plugin.
@@ -25,7 +30,7 @@ func HasSandboxPlugin(spec *v1beta1.RBLNClusterPolicySpec) bool {
 	return ptr.Deref(spec.SandboxDevicePlugin.Enabled, false)
 }
 
-// ServesVMs says whether either of the components for VM nodes is enabled.
+// ServesVMs says whether any of the components for VM nodes is enabled.
 func ServesVMs(spec *v1beta1.RBLNClusterPolicySpec) bool {
 	return bindsVFIO(spec) || HasSandboxPlugin(spec)
 }
@@ -46,7 +51,7 @@ func (r Rules) Workload(node *corev1.Node) v1alpha1.Workload {
 // current spec.
 func (r Rules) KeepBinding(node *corev1.Node, before bool) bool {
 	switch {
-	case !Deployed(node, "vfio-manager"):
+	case !Deployed(node, "vfio-manager"), !Deployed(node, "device-config-manager"):
 		return true
 	case bindsVFIO(r.Spec):
 		return false
@@ -68,7 +73,7 @@ func (r Rules) forVMs(node *corev1.Node, current v1alpha1.API) Choice {
 	if sandbox && Deployed(node, "sandbox-device-plugin") {
 		return Choice{API: v1alpha1.APIDevicePlugin, Reason: "sandboxDevicePlugin.enabled is true"}
 	}
-	problem := "neither vfioManager nor sandboxDevicePlugin is enabled"
+	problem := "none of vfioManager, deviceConfigManager and sandboxDevicePlugin is enabled"
 	if bindsVFIO(r.Spec) {
 		choice := r.choose(node, current)
 		switch {
@@ -92,7 +97,7 @@ func validateWorkload(spec *v1beta1.RBLNClusterPolicySpec) error {
 	case spec.WorkloadType != v1beta1.WorkloadVMPassthrough:
 		return nil
 	case !bindsVFIO(spec):
-		return errors.New("workloadType vm-passthrough needs vfioManager.enabled=true")
+		return errors.New("workloadType vm-passthrough needs vfioManager.enabled=true or deviceConfigManager.enabled=true")
 	case !HasSandboxPlugin(spec) && asked != "" && asked != v1alpha1.APIDRA:
 		return errors.New("workloadType vm-passthrough needs sandboxDevicePlugin.enabled=true, or DRA: " +
 			"set draKubeletPlugin.enabled=true and unset devicePlugin.enabled")

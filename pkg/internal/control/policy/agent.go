@@ -45,7 +45,7 @@ func daemonSet(install config.Install, spec *v1beta1.RBLNClusterPolicySpec) *app
 		ObjectMeta: metav1.ObjectMeta{Name: rbln.Agent, Namespace: install.Namespace, Labels: selector},
 		Spec: appsv1.DaemonSetSpec{
 			Selector:       &metav1.LabelSelector{MatchLabels: selector},
-			UpdateStrategy: updateStrategy(spec),
+			UpdateStrategy: config.AgentUpdateStrategy(spec),
 			Template: corev1.PodTemplateSpec{
 				ObjectMeta: podMetadata(spec, selector),
 				Spec:       pod,

@@ -6,12 +6,10 @@ import (
 	"slices"
 	"strings"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
 
 	"rbln-npu-operator/pkg/apis/v1beta1"
@@ -96,20 +94,6 @@ func resources(spec *v1beta1.RBLNClusterPolicySpec) corev1.ResourceRequirements 
 	}
 	maps.Copy(requests, own.Requests)
 	return corev1.ResourceRequirements{Requests: requests, Limits: own.Limits}
-}
-
-// updateStrategy never names a surge: a node's ledger must have one writer, and Kubernetes 1.20 does not know the
-// field.
-func updateStrategy(spec *v1beta1.RBLNClusterPolicySpec) appsv1.DaemonSetUpdateStrategy {
-	given := ptr.Deref(spec.Agent.UpdateStrategy, appsv1.DaemonSetUpdateStrategy{})
-	if given.Type == appsv1.OnDeleteDaemonSetStrategyType {
-		return appsv1.DaemonSetUpdateStrategy{Type: given.Type}
-	}
-	rolling := ptr.Deref(given.RollingUpdate, appsv1.RollingUpdateDaemonSet{})
-	unavailable := ptr.Deref(rolling.MaxUnavailable, intstr.FromString("10%"))
-	return appsv1.DaemonSetUpdateStrategy{
-		Type: appsv1.RollingUpdateDaemonSetStrategyType, RollingUpdate: &appsv1.RollingUpdateDaemonSet{MaxUnavailable: &unavailable},
-	}
 }
 
 // envSource is a list of variables and its field in the spec.

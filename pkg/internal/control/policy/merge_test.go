@@ -62,6 +62,7 @@ func TestUnsafeSettingsAreRefused(t *testing.T) {
 		"agent: {updateStrategy: {rollingUpdate: {maxSurge: 10%}}}":                                        "maxSurge must be 0",
 		"{workloadType: vm-passthrough, sandboxDevicePlugin: {enabled: true}}":                             "needs vfioManager",
 		"{workloadType: vm-passthrough, vfioManager: {enabled: true}, draKubeletPlugin: {enabled: false}}": "or DRA",
+		"devicePlugin: {updateStrategy: {rollingUpdate: {maxSurge: 1}}}":                                   "devicePlugin.updateStrategy.rollingUpdate.maxSurge must be 0",
 		"agent: {updateStrategy: {type: Recreate}}":                                                        "RollingUpdate or OnDelete",
 		"agent: {nodeSelector: {'not a key': x}}":                                                          "agent.nodeSelector",
 		"containerToolkit: {refreshInterval: 10ms}":                                                        "100ms or more",
@@ -70,6 +71,39 @@ func TestUnsafeSettingsAreRefused(t *testing.T) {
 		if err := config.Validate(specOf(t, text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: error %v", text, err)
 		}
+	}
+}
+
+func TestThePluginsFillInTheAgentsUpdateStrategy(t *testing.T) {
+	const onDelete, three = "updateStrategy: {type: OnDelete}", "updateStrategy: {rollingUpdate: {maxUnavailable: 3}}"
+	for _, tc := range []struct{ spec, want string }{
+		{"", "RollingUpdate 10%"},
+		{"devicePlugin: {" + three + "}", "RollingUpdate 3"},
+		{"draKubeletPlugin: {" + onDelete + "}", "OnDelete"},
+		{"draKubeletPlugin: {enabled: false, " + onDelete + "}", "RollingUpdate 10%"},
+		{"agent: {updateStrategy: {type: RollingUpdate}}\ndevicePlugin: {" + onDelete + "}\ndraKubeletPlugin: {" + three + "}", "RollingUpdate 3"},
+		{"metricsExporter: {" + three + "}\nvalidator: {" + onDelete + "}", "RollingUpdate 10%"},
+	} {
+		strategy := config.AgentUpdateStrategy(specOf(t, tc.spec))
+		got := string(strategy.Type)
+		if strategy.RollingUpdate != nil {
+			got += " " + strategy.RollingUpdate.MaxUnavailable.String()
+		}
+		if got != tc.want {
+			t.Errorf("%q: got %s, want %s", tc.spec, got, tc.want)
+		}
+	}
+}
+
+func TestNewerFieldsWithoutEffectAreNamed(t *testing.T) {
+	spec := specOf(t, `
+devicePlugin: {updateStrategy: {type: OnDelete}}
+metricsExporter: {updateStrategy: {}}
+validator: {updateStrategy: {type: OnDelete}}
+deviceConfigManager: {enabled: true, version: v0.1.0, env: [{name: A}], logging: {level: debug}}`)
+	got := strings.Join(unusedSettings(&v1beta1.RBLNClusterPolicy{Spec: *spec}), " ")
+	if want := "deviceConfigManager.env deviceConfigManager.image deviceConfigManager.logging validator.updateStrategy"; got != want {
+		t.Errorf("got  %s\nwant %s", got, want)
 	}
 }
 
@@ -105,6 +139,9 @@ func TestWorkloadOfANode(t *testing.T) {
 		{vfio + sandbox, vm + ",npu.api=dra,npu.deploy.device-plugin=false", false, "vm-passthrough device-plugin false"},
 		{vfio + sandbox, vm + ",npu.deploy.sandbox-device-plugin=false", false, "vm-passthrough dra false"},
 		{vfio + sandbox, vm + ",npu.deploy.vfio-manager=false", false, "vm-passthrough device-plugin true"},
+		{"deviceConfigManager: {enabled: true}\nworkloadType: vm-passthrough", "", false, "vm-passthrough dra false"},
+		{"deviceConfigManager: {enabled: true}", vm + ",npu.deploy.device-config-manager=false", false, "vm-passthrough dra true"},
+		{"deviceConfigManager: {}", vm, false, "vm-passthrough none true"},
 		{vfio + "workloadType: vm-passthrough", "npu.workload.config=typo", false, "vm-passthrough dra false"},
 		{vfio + sandbox + "workloadType: vm-passthrough", "npu.workload.config=container", false, "container dra false"},
 	} {

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -64,20 +65,26 @@ func unusedSettings(policy *v1beta1.RBLNClusterPolicy) []string {
 		"devicePlugin": spec.DevicePlugin.Component, "draKubeletPlugin": spec.DRAKubeletPlugin.Component,
 		"containerToolkit": spec.ContainerToolkit.Component, "npuFeatureDiscovery": spec.NPUFeatureDiscovery.Component,
 		"metricsExporter": spec.MetricsExporter.Component, "sandboxDevicePlugin": spec.SandboxDevicePlugin.Component,
-		"vfioManager": spec.VFIOManager.Component,
-		"validator":   {ImageSpec: spec.Validator.ImageSpec, Resources: spec.Validator.Resources},
+		"vfioManager": spec.VFIOManager.Component, "deviceConfigManager": spec.DeviceConfigManager.Component,
+		"validator": {ImageSpec: spec.Validator.ImageSpec, Resources: spec.Validator.Resources, UpdateStrategy: spec.Validator.UpdateStrategy},
 	} {
 		note(name+".image", component.ImageSpec != v1beta1.ImageSpec{})
 		note(name+".resources.limits", component.Resources != nil && len(component.Resources.Limits) > 0)
+		pacesAgent := name == "devicePlugin" || name == "draKubeletPlugin"
+		strategy := ptr.Deref(component.UpdateStrategy, appsv1.DaemonSetUpdateStrategy{})
+		note(name+".updateStrategy", !pacesAgent && strategy != appsv1.DaemonSetUpdateStrategy{})
 	}
 	for name, affinity := range map[string]*corev1.Affinity{
 		"npuFeatureDiscovery": spec.NPUFeatureDiscovery.Affinity, "metricsExporter": spec.MetricsExporter.Affinity,
 		"sandboxDevicePlugin": spec.SandboxDevicePlugin.Affinity, "vfioManager": spec.VFIOManager.Affinity,
+		"deviceConfigManager": spec.DeviceConfigManager.Affinity,
 	} {
 		note(name+".affinity", !equality.Semantic.DeepEqual(ptr.Deref(affinity, corev1.Affinity{}), corev1.Affinity{}))
 	}
 	manager := ptr.Deref(spec.VFIOManager.DriverManager, v1beta1.VFIODriverManager{})
 	note("vfioManager.driverManager", manager.ImageSpec != v1beta1.ImageSpec{} || len(manager.Env) > 0)
+	note("deviceConfigManager.env", len(spec.DeviceConfigManager.Env) > 0)
+	note("deviceConfigManager.logging", ptr.Deref(spec.DeviceConfigManager.Logging, v1beta1.Logging{}) != v1beta1.Logging{})
 	if upgrade := spec.Driver.UpgradePolicy; upgrade != nil && upgrade.Reboot != nil {
 		note("driver.upgradePolicy.reboot.image", ptr.Deref(upgrade.Reboot.Image, v1beta1.ImageSpec{}) != v1beta1.ImageSpec{})
 	}

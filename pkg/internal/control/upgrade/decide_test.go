@@ -83,6 +83,12 @@ func waitingIn(reason string) change {
 	}
 }
 
+func restartLimit(seconds int32) change {
+	return func(f *nodeState) {
+		f.upgradePolicy = upgradePolicyOf(&v1beta1.UpgradePolicy{AutoUpgrade: true, PodRestartTimeoutSeconds: &seconds})
+	}
+}
+
 func workload(name, owner string, emptyDir bool) *corev1.Pod {
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: name}}
 	if owner != "" {
@@ -232,6 +238,9 @@ func TestDecide(t *testing.T) {
 		{"RSMD goes", []change{in(statePodRestart), withdrawn, waiter}, "pod-restart-required closed permit:new delete:smd", "to become Ready"},
 		{"pull failure", []change{in(statePodRestart), noModule, waiter, waitingIn("ImagePullBackOff")}, "upgrade-failed closed permit:new", "ImagePullBackOff"},
 		{"no pod comes", []change{in(statePodRestart), noModule, noPod, later(time.Hour)}, "upgrade-failed closed permit:new", "DaemonSet"},
+		{"no pod yet", []change{in(statePodRestart), noModule, noPod, later(34 * time.Minute)}, "pod-restart-required closed permit:new", ""},
+		{"pod past the policy's limit", []change{restartLimit(60), in(statePodRestart), noModule, waiter, later(62 * time.Second)}, "upgrade-failed closed permit:new", "gave up after 1m0s"},
+		{"pod without a limit", []change{restartLimit(0), in(statePodRestart), noModule, waiter, later(99 * time.Hour)}, "pod-restart-required closed permit:new", ""},
 		{"back after a crash", []change{failedIn(statePodRestart), withdrawn, noModule, waiter, back}, "pod-restart-required closed permit:old", ""},
 		{"failed and skipped", []change{failedIn(statePodRestart), withdrawn, noModule, waiter, back, skip}, "upgrade-failed closed permit:new", ""},
 		{"late start is validated", []change{failedIn(statePodRestart), upgraded}, "validation-required closed", ""},

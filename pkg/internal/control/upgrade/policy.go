@@ -11,10 +11,11 @@ import (
 	"rbln-npu-operator/pkg/apis/v1beta1"
 )
 
+// defaultRestartSeconds is the 30 minutes of the driver pod's startup probe, and time for the pull.
+const defaultRestartSeconds = 35 * 60
+
 // The limits on the waits that the policy has no key for.
 const (
-	// restartTimeout is the 30 minutes of the driver pod's startup probe, and time for the pull.
-	restartTimeout    = 35 * time.Minute
 	validationTimeout = 10 * time.Minute
 	afterBootTimeout  = 10 * time.Minute
 	// maxRestarts is how often a driver container may fail before the upgrade fails.
@@ -40,6 +41,8 @@ type upgradePolicy struct {
 	drainSelector string
 	drainTimeout  time.Duration
 
+	restartTimeout time.Duration
+
 	reboot        bool
 	rebootTimeout time.Duration
 }
@@ -59,7 +62,8 @@ func upgradePolicyOf(policy *v1beta1.UpgradePolicy) upgradePolicy {
 		evictTimeout: seconds(ptr.Deref(deletion.TimeoutSeconds, 300)),
 		drain:        drain.Enable, drainOptions: evictionOptions{drain.Force, drain.DeleteEmptyDirData},
 		drainSelector: drain.PodSelector, drainTimeout: seconds(ptr.Deref(drain.TimeoutSeconds, 300)),
-		reboot: reboot.Enable, rebootTimeout: seconds(reboot.RebootTimeoutSeconds),
+		restartTimeout: seconds(ptr.Deref(policy.PodRestartTimeoutSeconds, defaultRestartSeconds)),
+		reboot:         reboot.Enable, rebootTimeout: seconds(reboot.RebootTimeoutSeconds),
 	}
 }
 
@@ -83,7 +87,7 @@ func (r upgradePolicy) timeout(s state) time.Duration {
 	case stateDrain:
 		return r.drainTimeout
 	case statePodRestart:
-		return restartTimeout
+		return r.restartTimeout
 	case stateReboot, stateRebootValidation:
 		return r.rebootTimeout
 	case stateRebootPost:
