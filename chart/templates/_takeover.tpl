@@ -21,6 +21,37 @@
 {{- end }}
 {{- end }}
 
+{{/*
+Gives the version of the vendor's release, or nothing if its objects do not show one. Helm keeps its own record compressed,
+which a template cannot read. So this takes the chart's label, or else the tag of the controller's image, which is the
+chart's version unless the values say otherwise.
+*/}}
+{{- define "rbln.vendorVersion" -}}
+{{- $objects := list (lookup "rebellions.ai/v1beta1" "RBLNClusterPolicy" "" "rbln-cluster-policy") }}
+{{- $tag := "" }}
+{{- range (lookup "apps/v1" "Deployment" .Release.Namespace "").items }}
+{{- if and (include "rbln.owned" (list $ .)) (eq (dig "spec" "template" "metadata" "labels" "control-plane" "" .) "controller-manager") }}
+{{- $objects = append $objects . }}
+{{- range .spec.template.spec.containers }}
+{{- $tag = $tag | default (regexFind `rbln-npu-operator:v?\d+\.\d+\.\d+` .image) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- $label := "" }}
+{{- range $objects }}
+{{- $label = $label | default (regexFind `\d+\.\d+\.\d+` (dig "metadata" "labels" "helm.sh/chart" "" .)) }}
+{{- end }}
+{{- $label | default (regexFind `\d+\.\d+\.\d+` $tag) }}
+{{- end }}
+
+{{- define "rbln.refuseNewerVendor" -}}
+{{- with include "rbln.vendorVersion" . }}
+{{- if semverCompare ">=0.8.0" . }}
+{{- fail (printf "not taking over, because the vendor's release is version %s, and this chart knows its releases only up to 0.7. A newer one may have components that would stay behind and work against the agent. Nothing has been changed. Use a release of this chart that knows that version, or uninstall the vendor's release while no pod holds an NPU and then install this one" .) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
 {{/* Gives something while the cluster has the vendor's CRD of the policy. */}}
 {{- define "rbln.vendorCRDs" -}}
 {{- range dig "spec" "versions" list (lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "rblnclusterpolicies.rebellions.ai") }}

@@ -45,6 +45,7 @@
 {{- fail "the cluster has the vendor's CRDs, and crds.upgrade.enabled=false would leave them: set it to true, or first run kubectl apply --server-side --force-conflicts -f chart/crds" }}
 {{- end }}
 {{- if include "rbln.takeover" . }}
+{{- include "rbln.refuseNewerVendor" . }}
 {{- $subchart := ternary "nfd.enabled is true" "" .Values.nfd.enabled }}
 {{- /*
 A tenant can put Helm's annotations on its own objects, so other namespaces are not searched. A subchart

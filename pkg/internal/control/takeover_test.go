@@ -81,8 +81,12 @@ func TestTakeover(t *testing.T) {
 				s.refused(t, "rds.enabled is true", "rds.enabled=true")
 				s.refused(t, "the vendor's CRDs", "crds.upgrade.enabled=false")
 				s.refused(t, "pod "+jobs+"/job on npu uses the API device-plugin", "draKubeletPlugin.enabled=true")
+				s.setLabel(t, "npu", "npu.partition", `"vf4"`)
+				s.refused(t, "node npu has the label rebellions.ai/npu.partition=vf4")
+				s.setLabel(t, "npu", "npu.partition", `"pf"`)
 				must(t, s.Get(t.Context(), client.ObjectKey{Namespace: namespace, Name: "controller-manager"}, &appsv1.Deployment{}))
 			}
+			s.testNewerRelease(t)
 
 			s.upgrade(t)
 			s.run(t, s.kubectl, "delete", "deployment", "nfd", "-n", jobs)
@@ -178,6 +182,17 @@ func (s vendorSite) refused(t *testing.T, want string, values ...string) {
 	}
 }
 
+// testNewerRelease leaves the release looking like the newest that the chart knows.
+func (s vendorSite) testNewerRelease(t *testing.T) {
+	const operator = "deployment/controller-manager"
+	s.run(t, s.kubectl, "set", "image", "-n", namespace, operator, "manager=mirror.test:5000/rebellions/rbln-npu-operator:v0.10.0")
+	s.refused(t, "the vendor's release is version 0.10.0")
+	s.run(t, s.kubectl, "label", "-n", namespace, operator, "helm.sh/chart=rbln-npu-operator-chart-0.8.0-rc.1")
+	s.refused(t, "the vendor's release is version 0.8.0")
+	// The label counts for more than the tag, which a mirror may have changed.
+	s.run(t, s.kubectl, "label", "-n", namespace, operator, "--overwrite", "helm.sh/chart=rbln-npu-operator-chart-0.7.12")
+}
+
 // testAfterFailedAttempt has no Deployment of the vendor's, so nothing tells the selector that a rollback will need.
 func (s vendorSite) testAfterFailedAttempt(t *testing.T, vendor []string) {
 	s.run(t, s.kubectl, "delete", "-n", namespace, "deployment/controller-manager")
@@ -244,13 +259,14 @@ func (s vendorSite) playVendor(t *testing.T) {
 		labels.Merge(shared, labels.Set{rbln.ComponentLabel: "rbln-driver", driverpool.PoolLabel: vendorPool}), byDriver)
 	add(smdSet, "rbln-smd", "repo.rebellions.ai/rebellions/rbln-smd:3.2.2", labels.Merge(shared, labels.Set{rbln.ComponentLabel: "rbln-smd"}), byDriver)
 	add("rbln-device-plugin", "", "vendor", labels.Set{"app": "plugin"}, byPolicy)
+	add("rbln-device-config-manager", "", "vendor", labels.Set{"app": "config"}, byPolicy)
 	add("rbln-container-toolkit", "", "vendor", labels.Set{"app": "toolkit"}, nil)
 	add("prefix-toolkit", "", "vendor", labels.Set{"app": "renamed"}, byPolicy)
 	add("rbln-metrics-exporter", "", "vendor", labels.Set{"app": "the-users-own"}, nil)
 }
 
 func (s vendorSite) testAdoption(t *testing.T) {
-	for _, name := range []string{"rbln-device-plugin", "rbln-container-toolkit", "prefix-toolkit"} {
+	for _, name := range []string{"rbln-device-plugin", "rbln-device-config-manager", "rbln-container-toolkit", "prefix-toolkit"} {
 		s.awaitGone(t, poolSet(name))
 	}
 	// No agent has reported yet.

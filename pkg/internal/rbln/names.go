@@ -51,5 +51,7 @@ func Labels(component string) map[string]string {
 	return map[string]string{NameLabel: Name, ComponentLabel: component}
 }
 
-// VendorPlugins names the vendor's DaemonSets that hand out NPUs, and the one that unbinds them as it ends.
-var VendorPlugins = []string{"rbln-device-plugin", "rbln-dra-kubelet-plugin", "rbln-sandbox-device-plugin", "rbln-vfio-manager"}
+// VendorPlugins names the vendor's DaemonSets that hand out NPUs, and those that bind and unbind them.
+var VendorPlugins = []string{
+	"rbln-device-plugin", "rbln-dra-kubelet-plugin", "rbln-sandbox-device-plugin", "rbln-vfio-manager", "rbln-device-config-manager",
+}

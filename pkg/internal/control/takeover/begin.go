@@ -150,7 +150,7 @@ func dropImages(spec *v1beta1.RBLNClusterPolicySpec) {
 		&spec.DevicePlugin.ImageSpec, &spec.DRAKubeletPlugin.ImageSpec,
 		&spec.MetricsExporter.ImageSpec, &spec.NPUFeatureDiscovery.ImageSpec,
 		&spec.ContainerToolkit.ImageSpec, &spec.SandboxDevicePlugin.ImageSpec,
-		&spec.VFIOManager.ImageSpec, &spec.Validator.ImageSpec,
+		&spec.VFIOManager.ImageSpec, &spec.DeviceConfigManager.ImageSpec, &spec.Validator.ImageSpec,
 	} {
 		*image = v1beta1.ImageSpec{}
 	}

@@ -33,6 +33,8 @@ type plannedUpgrade struct {
 	// rules and drivers are as they would be after the upgrade.
 	rules   config.Rules
 	drivers []v1alpha1.RBLNDriver
+	// vendorDrivers are the RBLNDrivers as they are before the upgrade.
+	vendorDrivers []v1alpha1.RBLNDriver
 	// draDriver is the name of the vendor's DRA driver.
 	draDriver string
 	// namespace has the vendor's pods.
@@ -71,6 +73,7 @@ func Check(ctx context.Context, restConfig *rest.Config, release Release, policy
 	if err := c.List(ctx, &live); err != nil {
 		return fmt.Errorf("list RBLNDrivers: %w", err)
 	}
+	planned.vendorDrivers = slices.Clone(live.Items)
 	// RBLNDrivers that Helm does not own survive the upgrade.
 	surviving := slices.DeleteFunc(live.Items, func(d v1alpha1.RBLNDriver) bool { return release.owns(&d) })
 	planned.drivers = append(planned.drivers, surviving...)
@@ -81,7 +84,7 @@ func Check(ctx context.Context, restConfig *rest.Config, release Release, policy
 	}
 	slices.Sort(problems)
 	return fmt.Errorf("not taking over, because:\n  %s\n"+
-		"Nothing has been changed. Change the values or let those pods end, and upgrade again",
+		"Nothing has been changed. Change the values or the labels, or let those pods end, and upgrade again",
 		strings.Join(prose.Few(problems, maxNamed), "\n  "))
 }
 

@@ -30,6 +30,14 @@ func (planned plannedUpgrade) problemsOn(node *corev1.Node, held []kube.Holder, 
 		problems = append(problems,
 			fmt.Sprintf("node %s is in a driver upgrade (%s): let the vendor's operator finish it", node.Name, why))
 	}
+	if asksForFunctions(node) {
+		problems = append(problems, fmt.Sprintf("node %s has the label %s=%s, and only the vendor's Device Config Manager can make "+
+			"those virtual functions again after a reboot: set the label to pf, or have the host make them at boot and remove the label",
+			node.Name, partitionLabel, node.Labels[partitionLabel]))
+	}
+	if why := planned.familyDriverProblem(node); why != "" {
+		problems = append(problems, fmt.Sprintf("node %s %s", node.Name, why))
+	}
 	lost, replaced := planned.driverProblems(node, driverPods)
 	if replaced != "" && len(held) == 0 { // Even without holders, an upgrade may drain or reboot the node.
 		problems = append(problems, fmt.Sprintf("node %s would be upgraded at once %s", node.Name, replaced))
@@ -94,8 +102,8 @@ func (planned plannedUpgrade) driverProblems(node *corev1.Node, driverPods []cor
 			lost = fmt.Sprintf("would lose driver pod %s: keep driver.enabled, the instances and their selectors as they are",
 				pod.Name)
 		case !current && upgrades != nil && upgrades.AutoUpgrade:
-			replaced = fmt.Sprintf("to replace the driver %s: keep that in driver.image, or turn driver.upgradePolicy.autoUpgrade off",
-				pod.Spec.Containers[0].Image)
+			replaced = fmt.Sprintf("to replace the driver %s: keep that in driver.image or in the node's instance, "+
+				"or turn driver.upgradePolicy.autoUpgrade off", pod.Spec.Containers[0].Image)
 		}
 	}
 	return lost, replaced
@@ -103,6 +111,10 @@ func (planned plannedUpgrade) driverProblems(node *corev1.Node, driverPods []cor
 
 // partitionLabel is how the vendor is asked for virtual functions.
 const partitionLabel = "rebellions.ai/npu.partition"
+
+func asksForFunctions(node *corev1.Node) bool {
+	return strings.HasPrefix(strings.ToLower(node.Labels[partitionLabel]), "vf")
+}
 
 var wholeChip = regexp.MustCompile(`^rbln\d+$`)
 
@@ -115,7 +127,7 @@ func deviceProblem(node *corev1.Node, hold kube.Hold) string {
 			return fmt.Sprintf(why, device)
 		}
 	}
-	mayBeNoWholeChip := strings.HasPrefix(node.Labels[partitionLabel], "vf") || !rbln.IsChipResource(hold.Name)
+	mayBeNoWholeChip := asksForFunctions(node) || !rbln.IsChipResource(hold.Name)
 	if hold.ByPlugin && mayBeNoWholeChip {
 		return fmt.Sprintf(why, hold.Name)
 	}
