@@ -66,7 +66,9 @@ func unusedSettings(policy *v1beta1.RBLNClusterPolicy) []string {
 		"containerToolkit": spec.ContainerToolkit.Component, "npuFeatureDiscovery": spec.NPUFeatureDiscovery.Component,
 		"metricsExporter": spec.MetricsExporter.Component, "sandboxDevicePlugin": spec.SandboxDevicePlugin.Component,
 		"vfioManager": spec.VFIOManager.Component, "deviceConfigManager": spec.DeviceConfigManager.Component,
-		"validator": {ImageSpec: spec.Validator.ImageSpec, Resources: spec.Validator.Resources, UpdateStrategy: spec.Validator.UpdateStrategy},
+		"validator": {
+			ImageSpec: spec.Validator.ImageSpec, Resources: spec.Validator.Resources, UpdateStrategy: spec.Validator.UpdateStrategy,
+		},
 	} {
 		note(name+".image", component.ImageSpec != v1beta1.ImageSpec{})
 		note(name+".resources.limits", component.Resources != nil && len(component.Resources.Limits) > 0)
