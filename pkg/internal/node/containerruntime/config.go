@@ -8,7 +8,6 @@ import (
 	"os"
 	"path"
 	"slices"
-	"strings"
 
 	"github.com/pelletier/go-toml/v2"
 )
@@ -19,15 +18,20 @@ const (
 	dropIn           = "99-rbln"
 )
 
-// change is a new content for one file, and the service that must read it.
+// change is a new content for one file, and the service that must read it. Service is empty where the runtime
+// is restarted for us when the file changes.
 type change struct {
 	File    string `json:"file"`
 	Service string `json:"service"`
 	content []byte
 }
 
-// plan works out the change that has the runtime read these spec directories.
-func (r Runtime) plan(name string, specDirs []string) (change, error) {
+// plan works out the change that has the runtime read our spec directory, as well as those that it has now.
+func (r Runtime) plan(name string, s cdiSupport) (change, error) {
+	specDirs := s.specDirs
+	if !s.lists(r.CDIDir) {
+		specDirs = append(slices.Clone(specDirs), r.CDIDir)
+	}
 	if r.Root.Exists("/etc/machine-config-daemon") {
 		return change{}, errors.New("OpenShift owns this node's configuration, so change it with a MachineConfig")
 	}
@@ -35,25 +39,13 @@ func (r Runtime) plan(name string, specDirs []string) (change, error) {
 		content, err := toml.Marshal(crioSettings{Crio: crioTable{Runtime: crioRuntime{SpecDirs: specDirs}}})
 		return change{File: path.Join(crioConfig+".d", dropIn+".conf"), Service: "crio.service", content: content}, err
 	}
-	daemon := r.findContainerd()
-	c := change{
-		File:    cmp.Or(r.ConfigPath, daemon.config, containerdConfig),
-		Service: cmp.Or(daemon.service, "containerd.service"),
-	}
-	content, err := r.readFile(c.File)
+	c, err := r.containerdFile(s.socket)
 	if err != nil {
 		return c, err
 	}
-	if strings.HasPrefix(c.File, "/var/lib/rancher/") {
-		// k3s and RKE2 rewrite that file at each start, so only a change in a file that it imports lasts.
-		c.File, content, err = importedFile(c.File, content)
-		if err != nil {
-			return c, err
-		}
-	}
-	c.content, err = enableCDI(content, specDirs)
+	c.content, err = enableCDI(c.content, specDirs)
 	if err != nil {
-		return c, fmt.Errorf("%s: %w", c.File, err)
+		return c, fmt.Errorf("%s: %w: correct the file, or switch CDI on by hand", c.File, err)
 	}
 	return c, nil
 }
@@ -105,28 +97,6 @@ func enableCDI(content []byte, specDirs []string) ([]byte, error) {
 	}
 	settings["enable_cdi"], settings["cdi_spec_dirs"] = true, specDirs
 	return toml.Marshal(config)
-}
-
-// importedFile returns a file of our own in a directory that a generated configuration imports,
-// and its starting content.
-func importedFile(generated string, content []byte) (file string, start []byte, err error) {
-	var config struct {
-		Version int      `toml:"version"`
-		Imports []string `toml:"imports"`
-	}
-	if err := toml.Unmarshal(content, &config); err != nil {
-		return "", nil, fmt.Errorf("%s: %w", generated, err)
-	}
-	i := slices.IndexFunc(config.Imports, func(pattern string) bool {
-		return path.IsAbs(pattern) && path.Base(pattern) == "*.toml"
-	})
-	// containerd 1.7, which reads version 2, lets an imported table replace the whole of the CRI plugin's.
-	if i < 0 || config.Version < 3 {
-		return "", nil, fmt.Errorf(
-			"%s is generated at each start, so set enable_cdi = true in the template beside it", generated)
-	}
-	file = path.Join(path.Dir(config.Imports[i]), dropIn+".toml")
-	return file, fmt.Appendf(nil, "version = %d\n", config.Version), nil
 }
 
 type (

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/google/renameio/v2"
@@ -71,11 +70,7 @@ func (r Runtime) ensureCDI(ctx context.Context, name string, checkCDI cdiCheck) 
 	if !r.Configure {
 		return fmt.Errorf("%s: switch CDI on, or set containerToolkit.enabled=true to have that done", off)
 	}
-	s.enabled = true
-	if !s.reads(r.CDIDir) {
-		s.specDirs = append(slices.Clone(s.specDirs), r.CDIDir)
-	}
-	c, err := r.plan(name, s.specDirs)
+	c, err := r.plan(name, s)
 	if err != nil {
 		return fmt.Errorf("%s: %w", off, err)
 	}
@@ -193,6 +188,9 @@ func (r Runtime) restoreFile(a attempt) error {
 }
 
 func (r Runtime) restart(ctx context.Context, service string) error {
+	if service == "" {
+		return nil
+	}
 	return r.Root.RunTool(ctx, "systemctl", "restart", "--", service)
 }
 

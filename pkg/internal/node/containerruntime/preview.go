@@ -16,7 +16,8 @@ const crioSocket = "/var/run/crio/crio.sock"
 type Plan struct {
 	// Runtime is in the form of a Node's containerRuntimeVersion.
 	Runtime string
-	// File would be changed and Service restarted. Both are empty if CDI is on.
+	// File would be changed and Service restarted. Both are empty if CDI is on, and Service is under k0s,
+	// which restarts containerd itself.
 	File, Service string
 }
 
@@ -43,7 +44,7 @@ func (r Runtime) Preview(ctx context.Context) (o Plan, err error) {
 	if err != nil || s.reads(r.CDIDir) {
 		return o, err
 	}
-	c, err := r.plan(name, append(slices.Clone(s.specDirs), r.CDIDir))
+	c, err := r.plan(name, s)
 	if err != nil {
 		return o, fmt.Errorf("%s does not read CDI specs in %s: %w", name, r.CDIDir, err)
 	}

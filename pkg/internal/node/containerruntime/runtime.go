@@ -31,10 +31,7 @@ const (
 var ErrNoAnswer = errors.New("containerd does not answer")
 
 // sockets are where containerd listens: under k3s and RKE2, k0s, MicroK8s, and by default.
-var sockets = []string{
-	"/run/k3s/containerd/containerd.sock", "/run/k0s/containerd.sock", "/var/snap/microk8s/common/run/containerd.sock",
-	"/run/containerd/containerd.sock",
-}
+var sockets = []string{"/run/k3s/containerd/containerd.sock", k0sSocket, microK8sSocket, "/run/containerd/containerd.sock"}
 
 // defaultSpecDirs are where both runtimes look unless told otherwise.
 var defaultSpecDirs = []string{"/etc/cdi", "/var/run/cdi"}
@@ -64,14 +61,19 @@ type cdiCheck func(context.Context) (cdiSupport, error)
 type cdiSupport struct {
 	enabled  bool
 	specDirs []string
+	// socket is where containerd has answered, which shows what distribution runs it.
+	socket string
 }
 
 // reads reports whether the runtime reads CDI specs in dir.
-func (s cdiSupport) reads(dir string) bool {
+func (s cdiSupport) reads(dir string) bool { return s.enabled && s.lists(dir) }
+
+// lists reports whether dir is one of the spec directories, even if CDI is off.
+func (s cdiSupport) lists(dir string) bool {
 	// /var/run is a link to /run, so both spellings name the same directory.
 	inRun := func(dir string) string { return strings.TrimPrefix(path.Clean(dir), "/var") }
 	isDir := func(known string) bool { return inRun(known) == inRun(dir) }
-	return s.enabled && slices.ContainsFunc(s.specDirs, isDir)
+	return slices.ContainsFunc(s.specDirs, isDir)
 }
 
 // Ensure returns nil if containers will get their CDI devices, after switching CDI on if it may.
@@ -180,5 +182,5 @@ func (r Runtime) queryContainerd(
 	if err := json.Unmarshal([]byte(status.Info["config"]), &config); err != nil {
 		return s, true, fmt.Errorf("read containerd's configuration from its status: %w", err)
 	}
-	return cdiSupport{config.EnableCDI, config.CDISpecDirs}, true, nil
+	return cdiSupport{enabled: config.EnableCDI, specDirs: config.CDISpecDirs, socket: socket}, true, nil
 }

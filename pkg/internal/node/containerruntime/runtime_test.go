@@ -42,6 +42,8 @@ type machine struct {
 	plugin string
 	// deaf makes the daemon ignore its files.
 	deaf bool
+	// watchesFiles makes the daemon follow its files without a restart.
+	watchesFiles bool
 
 	mu      sync.Mutex
 	started int
@@ -104,7 +106,7 @@ func (m *machine) Version(context.Context, *cri.VersionRequest) (*cri.VersionRes
 func (m *machine) Status(context.Context, *cri.StatusRequest) (*cri.StatusResponse, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if count := len(strings.Fields(m.restarts())); count != m.started && (m.started < 0 || !m.deaf) {
+	if count := len(strings.Fields(m.restarts())); m.watchesFiles || count != m.started && (m.started < 0 || !m.deaf) {
 		m.started, m.running = count, criSettings{}
 		for _, file := range m.files {
 			var config struct{ Plugins map[string]criSettings }

@@ -1,6 +1,7 @@
 package preflight
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"os"
@@ -204,7 +205,7 @@ func (s *NodeInfo) changes() []string {
 	add("register with the kubelet, as the DRA driver %s or as a device plugin", c.DriverName)
 	add("write the ready files in %s, and under DRA a CDI spec for each claim in %s", c.ValidationsDir, c.CDIDir)
 	if s.runtime.File != "" {
-		add("under DRA, switch CDI on in %s, keep a backup, and restart %s", s.runtime.File, s.runtime.Service)
+		add("under DRA, switch CDI on in %s, keep a backup, and restart %s", s.runtime.File, cmp.Or(s.runtime.Service, "containerd"))
 	}
 	if s.snapshot.Passthrough {
 		return append(changes, "keep the devices bound to vfio-pci if the node's workload is vm-passthrough")
