@@ -3,6 +3,33 @@
 {{- $monitors := include "rbln.monitoringServes" (list . "ServiceMonitor") }}
 {{- $monitor := .Values.operator.metrics.serviceMonitor }}
 {{- if and $monitors $monitor.enabled .Values.operator.metrics.enabled }}
+{{- /* OpenShift drops a ServiceMonitor that names a file of Prometheus's, so there the token comes from a Secret. */}}
+{{- $openShift := .Capabilities.APIVersions.Has "security.openshift.io/v1" }}
+{{- if $openShift }}
+{{- $scraper := dict "root" . "name" "rbln-metrics-scraper" }}
+---
+{{ include "rbln.account" $scraper }}
+automountServiceAccountToken: false
+---
+apiVersion: v1
+kind: Secret
+{{ include "rbln.metadata" (list $scraper true 0) }}
+  annotations:
+    kubernetes.io/service-account.name: {{ $scraper.name }}
+type: kubernetes.io/service-account-token
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+{{ include "rbln.metadata" (list $scraper false 0) }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: rbln-metrics-reader
+subjects:
+  - kind: ServiceAccount
+    name: {{ $scraper.name }}
+    namespace: {{ .Release.Namespace | quote }}
+{{- end }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
@@ -19,7 +46,12 @@ spec:
     - port: https
       path: /metrics
       scheme: https
+      {{- if $openShift }}
+      authorization:
+        credentials: {name: rbln-metrics-scraper, key: token}
+      {{- else }}
       bearerTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
+      {{- end }}
       # Each controller signs its own certificate when it starts.
       tlsConfig: {insecureSkipVerify: true}
       {{- include "rbln.scrapeTiming" (list "operator.metrics.serviceMonitor" $monitor) | trim | nindent 6 }}

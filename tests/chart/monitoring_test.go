@@ -11,6 +11,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"rbln-npu-operator/tests/lab/tools"
@@ -117,6 +118,49 @@ func TestAlerts(t *testing.T) {
 			if !strings.Contains(string(cases), `"`+rule.Alert+`"`) || rule.Annotations.Summary == "" || rule.Annotations.Description == "" {
 				t.Errorf("%s needs a case in testdata/alerts.yaml, a summary and a description", rule.Alert)
 			}
+		}
+	}
+}
+
+// OpenShift's monitoring of user workloads drops a ServiceMonitor that names a file in Prometheus's pod.
+func TestOpenShiftScrapesWithATokenFromASecret(t *testing.T) {
+	const values = image + "  metrics: {serviceMonitor: {enabled: true}}\nmetricsExporter: {serviceMonitor: {enabled: true}}\n"
+	const onOpenShift = "--api-versions=security.openshift.io/v1"
+	manifest := render(t, values, withPrometheusOperator, onOpenShift, "--show-only=templates/monitoring.yaml")
+	if strings.Contains(manifest, "File:") {
+		t.Fatalf("a ServiceMonitor names a file:\n%s", manifest)
+	}
+	var spec struct {
+		Endpoints []struct {
+			Authorization struct{ Credentials corev1.SecretKeySelector }
+		}
+	}
+	if err := json.Unmarshal(objects[monitoringObject](t, manifest, "ServiceMonitor")[0].Spec, &spec); err != nil {
+		t.Fatal(err)
+	}
+	credentials := spec.Endpoints[0].Authorization.Credentials
+	secret := objects[corev1.Secret](t, manifest, "Secret")[0]
+	isToken := credentials.Key == corev1.ServiceAccountTokenKey && secret.Type == corev1.SecretTypeServiceAccountToken
+	if credentials.Name != secret.Name || !isToken {
+		t.Errorf("the credentials %+v are not the token in %+v", credentials, secret)
+	}
+	account := objects[corev1.ServiceAccount](t, manifest, "ServiceAccount")[0]
+	binding := objects[rbacv1.ClusterRoleBinding](t, manifest, "ClusterRoleBinding")[0]
+	owner := rbacv1.Subject{Kind: "ServiceAccount", Namespace: secret.Namespace, Name: secret.Annotations[corev1.ServiceAccountNameKey]}
+	mayRead := slices.Equal(binding.Subjects, []rbacv1.Subject{owner}) && binding.RoleRef.Name == "rbln-metrics-reader"
+	if account.Name != owner.Name || !mayRead {
+		t.Errorf("the token is of %+v, but the account is %s and the binding %+v", owner, account.Name, binding)
+	}
+
+	plain := render(t, values, withPrometheusOperator)
+	if !strings.Contains(plain, "bearerTokenFile") {
+		t.Error("on plain Kubernetes, Prometheus does not use its own token")
+	}
+	for where, manifest := range map[string]string{
+		"on plain Kubernetes": plain, "without a ServiceMonitor": render(t, image, withPrometheusOperator, onOpenShift),
+	} {
+		if strings.Contains(manifest, string(corev1.SecretTypeServiceAccountToken)) {
+			t.Errorf("a token that never expires is made %s", where)
 		}
 	}
 }
