@@ -37,11 +37,16 @@ func New(ctx context.Context, endpoint, node string) (tracer trace.Tracer, flush
 	}
 	var options []otlptracegrpc.Option
 	if endpoint != "" {
-		target, err := rbln.CollectorURL(endpoint)
+		endpoint, err = rbln.CollectorURL(endpoint)
 		if err != nil {
 			return tracer, flush, err
 		}
-		options = append(options, otlptracegrpc.WithEndpointURL(target))
+		options = append(options, otlptracegrpc.WithEndpointURL(endpoint))
+	}
+	if usesTLS(endpoint) {
+		if err := trustPublicRoots(); err != nil {
+			return tracer, flush, err
+		}
 	}
 	described, err := resource.New(ctx, resource.WithAttributes(
 		attribute.String("service.name", scope),
