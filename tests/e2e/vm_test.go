@@ -242,11 +242,15 @@ func expectVFIOClaim(t *testing.T, c *harness.Cluster, ns *harness.Namespace, po
 	t.Helper()
 	claim, requests := ns.ClaimOf(pod), []string{"npu0", "npu1"}
 	got := expectLauncher(t, c, ns, pod, ns.Allocated(claim))
-	if len(got.Variables) > 0 || len(got.Metadata) != len(requests) {
-		t.Errorf("%s has %v and %v, want only a file for each of %v", pod, got.Variables, got.Metadata, requests)
+	if len(got.Variables) > 0 || len(got.Metadata) != 2*len(requests) {
+		t.Errorf("%s has %v and %v, want only a file at two paths for each of %v", pod, got.Variables, got.Metadata, requests)
 	}
 	for _, request := range requests {
 		path := "/var/run/kubernetes.io/dra-device-attributes/resourceclaimtemplates/npus/" + request + "/npu.rebellions.ai-metadata.json"
+		byName := strings.Replace(path, "resourceclaimtemplates/npus", "resourceclaims/"+claim, 1)
+		if got.Metadata[byName] != got.Metadata[path] {
+			t.Errorf("%s is %q, want the same as %s", byName, got.Metadata[byName], path)
+		}
 		var file struct {
 			APIVersion, Kind string
 			Requests         []struct {

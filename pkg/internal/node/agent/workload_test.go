@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	oci "github.com/opencontainers/runtime-spec/specs-go"
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/dynamic-resource-allocation/api/metadata"
@@ -28,13 +29,20 @@ import (
 )
 
 // checkMetadata checks that a launcher with one request gets its chip, and one file that describes it.
-func (r *rig) checkMetadata(devices prepared, chip int, below string) error {
+func (r *rig) checkMetadata(devices prepared, chip int, dirs ...string) error {
 	spec, err := r.launch(devices, chip)
 	if err != nil {
 		return err
 	}
-	if want := "/var/run/kubernetes.io/dra-device-attributes/" + below + "/npu.rebellions.ai-metadata.json"; len(spec.Mounts) != 1 || spec.Mounts[0].Destination != want {
-		return fmt.Errorf("the mounts are %v, want only %s", spec.Mounts, want)
+	if len(spec.Mounts) != len(dirs) {
+		return fmt.Errorf("the mounts are %v, want one in each of %s", spec.Mounts, dirs)
+	}
+	for _, dir := range dirs {
+		want := "/var/run/kubernetes.io/dra-device-attributes/" + dir + "/npu.rebellions.ai-metadata.json"
+		isWanted := func(mount oci.Mount) bool { return mount.Destination == want && mount.Source == spec.Mounts[0].Source }
+		if !slices.ContainsFunc(spec.Mounts, isWanted) {
+			return fmt.Errorf("the mounts are %v, want the one file at %s too", spec.Mounts, want)
+		}
 	}
 	data, err := os.ReadFile(spec.Mounts[0].Source)
 	if err != nil {
@@ -101,7 +109,7 @@ func TestWorkloadChangesThroughDRA(t *testing.T) {
 	r.awaitOffered(0, 1)
 	exit()
 	devices = r.prepare(vm)
-	must(t, r.checkMetadata(r.prepare(templated), 2, "resourceclaimtemplates/own/npu"))
+	must(t, r.checkMetadata(r.prepare(templated), 2, "resourceclaimtemplates/own/npu", "resourceclaims/"+templated.Name+"/npu"))
 	r.unprepare(templated)
 	must(t, r.Delete(t.Context(), templated))
 	served := func() error { return r.checkMetadata(devices.request("b"), 1, "resourceclaims/"+vm.Name+"/b") }

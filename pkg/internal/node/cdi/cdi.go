@@ -65,9 +65,9 @@ type Device struct {
 	// Group is the node of its RSD group, or zero if the container gets none through this device.
 	Group npu.DeviceNode
 	// Control is /dev/vfio/vfio for a device that is passed through, whose Node is its IOMMU group's.
-	// Metadata is the file that describes its request.
+	// Metadata has the mounts of the file that describes its request.
 	Control  npu.DeviceNode
-	Metadata libs.Mount
+	Metadata []libs.Mount
 	// VendorName is what the vendor's DRA driver called it.
 	VendorName string
 }
@@ -140,7 +140,7 @@ func (d Device) edits() specs.ContainerEdits {
 		for _, node := range edits.DeviceNodes {
 			node.UID, node.GID = new(qemuUser), new(qemuUser)
 		}
-		edits.Mounts = []*specs.Mount{readOnly(d.Metadata)}
+		edits.Mounts = readOnlyAll(d.Metadata)
 	}
 	return edits
 }

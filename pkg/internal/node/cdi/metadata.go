@@ -38,7 +38,7 @@ type Metadata struct {
 }
 
 // Write makes the file of one request describe these devices, and reports whether it had to change it.
-func (m Metadata) Write(claim ledger.Record, request string, devices []npu.Device) (mount libs.Mount, changed bool, err error) {
+func (m Metadata) Write(claim ledger.Record, request string, devices []npu.Device) (mounts []libs.Mount, changed bool, err error) {
 	described := metadata.DeviceMetadataRequest{Name: request}
 	for _, device := range devices {
 		described.Devices = append(described.Devices, metadata.Device{Driver: m.Driver, Pool: m.Pool, Name: device.Address.Name(), Attributes: m.Attributes(device)})
@@ -47,22 +47,25 @@ func (m Metadata) Write(claim ledger.Record, request string, devices []npu.Devic
 		ObjectMeta: metav1.ObjectMeta{Namespace: claim.Namespace, Name: claim.Name, UID: types.UID(claim.ID), Generation: 1},
 		Requests:   []metadata.DeviceMetadataRequest{described},
 	}
-	dir := filepath.Join(m.Dir, claim.ID)
-	mount = libs.Mount{HostPath: filepath.Join(dir, request+extension), ContainerPath: metadata.ResourceClaimFilePath(m.Driver, claim.Name, request)}
+	file := filepath.Join(m.Dir, claim.ID, request+extension)
+	// KubeVirt looks under the claim's own name whenever the VM names the claim, even one that was made from a template.
+	mounts = []libs.Mount{{HostPath: file, ContainerPath: metadata.ResourceClaimFilePath(m.Driver, claim.Name, request)}}
 	if claim.PodClaim != "" {
-		object.PodClaimName, mount.ContainerPath = &claim.PodClaim, metadata.ResourceClaimTemplateFilePath(m.Driver, claim.PodClaim, request)
+		object.PodClaimName = &claim.PodClaim
+		byTemplate := metadata.ResourceClaimTemplateFilePath(m.Driver, claim.PodClaim, request)
+		mounts = append(mounts, libs.Mount{HostPath: file, ContainerPath: byTemplate})
 	}
 	// A reader takes the first version that it knows, and the oldest readers only the first.
 	var stream bytes.Buffer
 	for _, version := range []schema.GroupVersion{v1alpha1.SchemeGroupVersion, v1beta1.SchemeGroupVersion} {
 		if err := metadataCodecs().LegacyCodec(version).Encode(object, &stream); err != nil {
-			return mount, false, fmt.Errorf("encode the device metadata: %w", err)
+			return nil, false, fmt.Errorf("encode the device metadata: %w", err)
 		}
 	}
-	if changed, err = host.WriteFileIfChanged(mount.HostPath, stream.Bytes(), 0o644); err != nil {
-		return mount, false, fmt.Errorf("write the device metadata: %w", err)
+	if changed, err = host.WriteFileIfChanged(file, stream.Bytes(), 0o644); err != nil {
+		return nil, false, fmt.Errorf("write the device metadata: %w", err)
 	}
-	return mount, changed, nil
+	return mounts, changed, nil
 }
 
 // Remove deletes a claim's files, if it has any.

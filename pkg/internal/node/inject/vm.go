@@ -27,13 +27,13 @@ func (in *Injector) injectVM(record ledger.Record, snapshot inventory.Snapshot) 
 	if record.FromDevicePlugin() {
 		return in.Links.writeVFIO(record.ID, byRequest[record.Devices[0].Request])
 	}
-	files := map[string]libs.Mount{}
+	files := map[string][]libs.Mount{}
 	for request, devices := range byRequest {
-		file, rewritten, err := in.Metadata.Write(record, request, devices)
+		mounts, rewritten, err := in.Metadata.Write(record, request, devices)
 		if err != nil {
 			return changed, err
 		}
-		files[request] = file
+		files[request] = mounts
 		changed = changed || rewritten
 	}
 	spec := cdi.Claim{UID: record.ID, Reboots: record.Reboots}
