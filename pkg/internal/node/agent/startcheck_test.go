@@ -121,6 +121,32 @@ func TestDevicePluginRefusesWhatWouldGiveTheHostsGroup(t *testing.T) {
 	}
 }
 
+func TestDevicePluginExplainsWhatCRIORefuses(t *testing.T) {
+	r := pluginRig(t, sim.CA22x8())
+	for _, test := range []struct {
+		runtime, privileged string
+		refused             bool
+	}{
+		{"cri-o://1.34.0", "c0", true},
+		{"cri-o://1.34.0", "without-npus", false},
+		{"containerd://2.2.0", "c0", false},
+	} {
+		r.setRuntime(test.runtime)
+		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: r.name, GenerateName: "pod"}, Spec: corev1.PodSpec{NodeName: r.name}}
+		for _, name := range []string{"c0", "without-npus"} {
+			security := &corev1.SecurityContext{Privileged: new(name == test.privileged)}
+			pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{Name: name, Image: "none", SecurityContext: security})
+		}
+		must(t, r.Create(t.Context(), pod))
+		r.checkpoint(r.booking(pod, r.deviceNames(0), r.allocate(0).ContainerAllocateResponse))
+		if test.refused {
+			wantError(t, r.preStart(0), "CRI-O", "/dev/rbln0", "remove privileged: true")
+		} else {
+			must(t, r.preStart(0))
+		}
+	}
+}
+
 func TestHookGoesWhereItCanRun(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, defaultServer, sim.CA22x8())

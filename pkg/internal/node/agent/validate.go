@@ -73,6 +73,15 @@ func (a *agent) validate(ctx context.Context) {
 	}
 }
 
+// runtimeVersion returns the Node's containerRuntimeVersion, or nothing while the API server does not answer.
+func (a *agent) runtimeVersion(ctx context.Context) string {
+	node, err := a.client.CoreV1().Nodes().Get(ctx, a.NodeName, metav1.GetOptions{ResourceVersion: "0"})
+	if err != nil {
+		return ""
+	}
+	return node.Status.NodeInfo.ContainerRuntimeVersion
+}
+
 func (a *agent) checkRuntime(ctx context.Context, state *nodestate.State, last *runtimeCheck) {
 	// From the API server's cache, so that thousands of nodes cost it little.
 	node, err := a.client.CoreV1().Nodes().Get(ctx, a.NodeName, metav1.GetOptions{ResourceVersion: "0"})

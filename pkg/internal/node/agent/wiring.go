@@ -52,7 +52,7 @@ func (a *agent) newPlugins(tracer trace.Tracer, vendorSpecs *takeover.Specs) {
 	})
 	a.devicePlugin = deviceplugin.New(deviceplugin.Config{
 		SocketDir: a.DevicePluginsDir, Kubelet: kubelet.PodResources(a.PodResourcesDir), GenericName: a.GenericResourceName,
-		Pods: a.pods, Preparer: a.preparer, Adopter: a.takeover, Tracer: tracer,
+		Pods: a.pods, Preparer: a.preparer, Adopter: a.takeover, Tracer: tracer, RuntimeVersion: a.runtimeVersion,
 		Changed: a.syncDue.Send, Started: a.collectDue.Send,
 		Prepared: a.exporter.Prepares(v1alpha1.APIDevicePlugin),
 	})

@@ -38,6 +38,8 @@ type Config struct {
 	Preparer *prepare.Manager
 	Adopter  Adopter
 	Tracer   trace.Tracer
+	// RuntimeVersion returns the Node's containerRuntimeVersion, or nothing if that cannot be read.
+	RuntimeVersion func(context.Context) string
 	// Changed is called when Ready or Retire may have a new answer, and Started after a prepare.
 	Changed, Started func()
 	// Prepared is told of each prepare that the kubelet has asked for.

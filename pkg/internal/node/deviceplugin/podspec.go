@@ -18,8 +18,8 @@ import (
 
 // The kubelet does not tell a device plugin which pod a container is in, but its checkpoint has the pod of each allocation.
 
-// checkPodSpec refuses a container that would not find its own RSD group at /dev/rsd0. The device plugin
-// has no hook in the container runtime, so it goes by the pod's spec.
+// checkPodSpec refuses a container that would not find its own RSD group at /dev/rsd0, or that the runtime would
+// refuse. The device plugin has no hook in the container runtime, so it goes by the pod's spec.
 func (p *Plugin) checkPodSpec(ctx context.Context, resource string, ids []string) error {
 	checkpoint, _ := kubelet.ReadCheckpoint(p.SocketDir) // A kubelet that cannot keep its checkpoint admits no pod.
 	for _, a := range checkpoint.PodDeviceEntries {
@@ -35,6 +35,9 @@ func (p *Plugin) checkPodSpec(ctx context.Context, resource string, ids []string
 			continue
 		}
 		if err := npu.CheckGroupPath(mountPaths(pod, a.ContainerName), !ptr.Deref(pod.Spec.HostUsers, true)); err != nil {
+			return err
+		}
+		if err := p.checkPrivileged(ctx, pod, a); err != nil {
 			return err
 		}
 	}
