@@ -85,6 +85,9 @@ admissionWebhook:
   port: 10250
 
 crds:
+  # For `helm template | kubectl apply` only: the controller's pod applies the policy and the drivers, which
+  # kubectl cannot create in the same pass as their CRDs.
+  onePassApply: false
   upgrade:
     # Runs a Job that brings the CRDs up to date before an install or upgrade.
     enabled: true
@@ -113,6 +116,8 @@ handBack: false
 uninstall:
   # Lets `helm uninstall` go on while pods hold NPUs. They then cannot terminate cleanly.
   force: false
+  # Renders the uninstall Job without a cluster too, for Argo CD 3.4 or later to run when the Application is deleted.
+  argoCD: false
 
 # Settings of the agent's, the driver's and RSMD's pods.
 podDefaults:

@@ -9,6 +9,9 @@
 - apiGroups: [rebellions.ai]
   resources: [rblnclusterpolicies, rblndrivers]
   verbs: [list, watch]
+{{- if include "rbln.onePass" . }}
+{{- include "rbln.applyResourcesRules" . }}
+{{- end }}
 - apiGroups: [rebellions.ai]
   resources: [rblnclusterpolicies/status, rblndrivers/status]
   verbs: [update]

@@ -48,6 +48,10 @@ spec:
       {{- with $tolerations }}
         {{- toYaml . | nindent 8 }}
       {{- end }}
+      {{- if include "rbln.onePass" . }}
+      initContainers:
+        {{- include "rbln.applyResourcesContainer" . | nindent 8 }}
+      {{- end }}
       containers:
         - name: manager
           {{- include "rbln.controllerContainer" (list . $operator.resources) | nindent 10 }}

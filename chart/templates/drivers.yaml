@@ -31,7 +31,7 @@
 {{- end }}
 {{- end }}
 
-{{- if not (include "rbln.canary" .) }}
+{{- if not (or (include "rbln.canary" .) (include "rbln.onePass" .)) }}
 {{- range include "rbln.drivers" . | splitList "\n---\n" | rest }}
 ---
 {{ include "rbln.resource" (list $ .) }}

@@ -51,11 +51,12 @@
 {{- end }}
 
 {{- include "rbln.defaults" . }}
-{{- /* Only with a cluster, so never from helm template: kubectl apply would run the Job at once. */}}
-{{- if and (lookup "v1" "Namespace" "" "kube-system") (not (include "rbln.canary" .)) }}
+{{- /* From helm template only on request: kubectl apply would run the Job at once, and Argo CD renders in the same way. */}}
+{{- $byHelm := not (empty (lookup "v1" "Namespace" "" "kube-system")) }}
+{{- if and (or $byHelm .Values.uninstall.argoCD) (not (include "rbln.canary" .)) }}
 {{- include "rbln.hook" (dict
   "root" . "name" "rbln-uninstall" "component" "uninstall" "events" "pre-delete"
-  "args" (list "uninstall" "--helm-hook" (print "--namespace=" .Release.Namespace) (print "--driver-name=" (include "rbln.driverName" .)) (print "--force=" .Values.uninstall.force))
+  "args" (list "uninstall" (ternary "--helm-hook" "--argocd-hook" $byHelm) (print "--namespace=" .Release.Namespace) (print "--driver-name=" (include "rbln.driverName" .)) (print "--force=" .Values.uninstall.force))
   "backoffLimit" 0 "resources" .Values.operator.resources
   "clusterRules" (include "rbln.uninstallClusterRules" .) "rules" (include "rbln.uninstallRules" .)) }}
 {{- end }}

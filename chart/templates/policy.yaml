@@ -152,6 +152,6 @@ spec:
     {{- end }}
 {{- end }}
 
-{{- if not (include "rbln.canary" .) }}
+{{- if not (or (include "rbln.canary" .) (include "rbln.onePass" .)) }}
 {{ include "rbln.resource" (list . (include "rbln.policy" .)) }}
 {{- end }}

@@ -96,6 +96,7 @@ func newCommand() *cobra.Command {
 	}
 	command.CompletionOptions.DisableDefaultCmd = true
 	command.AddCommand(newApplyCRDsCommand(), newCheckTakeoverCommand(), newBeginTakeoverCommand(), newCanaryCommand(), newUninstallCommand())
+	command.AddCommand(newApplyResourcesCommand())
 	addLogFlags(command, &logs)
 	flags := command.Flags()
 	flags.BoolVar(&handBack, "hand-back", false, "withdraw the NPUs and, once no pod holds one, leave the nodes to the vendor's operator")

@@ -9,6 +9,7 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 
 	"rbln-npu-operator/pkg/internal/control/crds"
+	"rbln-npu-operator/pkg/internal/control/resources"
 	"rbln-npu-operator/pkg/internal/control/uninstall"
 	"rbln-npu-operator/pkg/internal/logging"
 	"rbln-npu-operator/pkg/internal/rbln"
@@ -39,6 +40,25 @@ func newApplyCRDsCommand() *cobra.Command {
 	return command
 }
 
+func newApplyResourcesCommand() *cobra.Command {
+	var manifests []string
+	command := &cobra.Command{
+		Use:   "apply-resources",
+		Short: "Apply the chart's policy and drivers, once their CRDs are served",
+		Args:  cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			ctrl.SetLogger(logging.Setup("info", "json"))
+			config, err := ctrl.GetConfig()
+			if err != nil {
+				return fmt.Errorf("find the API server: %w", err)
+			}
+			return resources.Apply(command.Context(), config, manifests, time.Minute)
+		},
+	}
+	command.Flags().StringArrayVar(&manifests, "resource", nil, "a resource as JSON; repeat the flag for each")
+	return command
+}
+
 func newUninstallCommand() *cobra.Command {
 	var options uninstall.Options
 	command := &cobra.Command{
@@ -64,5 +84,6 @@ Outside a cluster, KUBECONFIG selects the API server.`,
 	flags.StringVar(&options.DriverName, "driver-name", rbln.DRADriver, "name of the DRA driver, if the policy has been deleted already")
 	flags.DurationVar(&options.Timeout, "timeout", time.Minute, "limit on each of the three waits for nodes and pods")
 	flags.BoolVar(&options.Hook, "helm-hook", false, "leave alone an installation that Helm did not make")
+	flags.BoolVar(&options.ArgoCDHook, "argocd-hook", false, "fail for an installation that Argo CD does not track")
 	return command
 }

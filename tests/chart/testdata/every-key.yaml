@@ -18,6 +18,7 @@ operator:
   affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: example.com/retired, operator: DoesNotExist}]}]}}}
   tolerations: [{key: example.com/npu, operator: Exists, effect: NoSchedule}]
 crds:
+  onePassApply: false
   upgrade:
     enabled: true
     imagePullSecrets: [{name: hookcred}]
@@ -28,6 +29,7 @@ canary: {node: ""}
 handBack: false
 uninstall:
   force: false
+  argoCD: false
 podDefaults:
   labels: {example.com/team: ml}
   annotations: {example.com/owner: platform}

@@ -30,6 +30,8 @@ const (
 	FieldOwner = "rbln-uninstall"
 	// forceAnnotation, on the policy, does what Options.Force does.
 	forceAnnotation = "rebellions.ai/force-uninstall"
+	// argoCDAnnotation is on every object that Argo CD has applied, unless it is set to track them by a label alone.
+	argoCDAnnotation = "argocd.argoproj.io/tracking-id"
 
 	workers  = 16
 	pageSize = 250
@@ -49,6 +51,8 @@ type Options struct {
 	Force bool
 	// Hook says that Helm runs the uninstall. An installation that Helm did not make is then left alone.
 	Hook bool
+	// ArgoCDHook says that Argo CD runs the uninstall. It then fails for an installation that Argo CD does not track.
+	ArgoCDHook bool
 	// Timeout bounds each of the three waits: for the withdrawal, the controller's pods and the nodes' pods.
 	Timeout time.Duration
 	// Out gets the progress, written for a person.
@@ -93,6 +97,11 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 		if u.Hook && controller.Annotations["meta.helm.sh/release-name"] == "" {
 			u.say("Helm did not install Deployment %s, so nothing is removed. Render the chart with --no-hooks.", controller.Name)
 			return nil
+		}
+		// This is an error, since after a success Argo CD would delete the operator without the check for pods.
+		if u.ArgoCDHook && controller.Annotations[argoCDAnnotation] == "" {
+			return fmt.Errorf("nothing is removed, because Deployment %s lacks Argo CD's annotation %s: "+
+				"have Argo CD track resources by annotation, or unset uninstall.argoCD", controller.Name, argoCDAnnotation)
 		}
 	}
 	if err := u.ReadCluster(ctx); err != nil {
