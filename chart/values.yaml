@@ -412,8 +412,8 @@ claimTemplates:
   # Namespaces that get a template for each shape. They must exist.
   # @type namespaces
   namespaces: []
-  # Each is a number of NPUs, or a map with npus and any of product, family and name, such as
-  # {npus: 8, product: RBLN-CA25}.
+  # Each is a number of NPUs, or a map with npus and any of product, family, name, nics, nicClass and rdma, such as
+  # {npus: 8, product: RBLN-CA25} or {npus: 4, nics: 2}.
   # @type shapes
   shapes: [1, 2, 4, 8, 16, 32]
 

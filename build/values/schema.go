@@ -70,7 +70,10 @@ func definitions() map[string]*schema {
 	security.Properties["runAsNonRoot"] = ref("boolean")
 	boolean := oneOf("true|false|True|False|TRUE|FALSE")
 	boolean.Enum = append([]any{true, false}, boolean.Enum...)
-	shape := object(map[string]*schema{"npus": of("number", "string"), "product": of("string"), "family": of("string"), "name": of("string")})
+	shape := object(map[string]*schema{
+		"npus": of("number", "string"), "product": of("string"), "family": of("string"), "name": of("string"),
+		"nics": of("number", "string"), "nicClass": of("string"), "rdma": ref("boolean"),
+	})
 	shape.Type = []string{"number", "string", "object"}
 	return map[string]*schema{
 		"any": {}, "string": of("string"), "text": of("string", "number"), "boolean": boolean, "list": of("array"),

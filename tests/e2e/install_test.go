@@ -60,6 +60,7 @@ func testSlice(t *testing.T, c *harness.Cluster, node string) {
 				"resource.kubernetes.io/pciBusID": text(chip.Address),
 				"resource.kubernetes.io/pcieRoot": text(chip.Root),
 				"resource.kubernetes.io/numaNode": number(chip.NUMA),
+				"dra.net/numaNode":                number(chip.NUMA),
 			},
 			Capacity: map[resourcev1.QualifiedName]resourcev1.DeviceCapacity{
 				"memory": {Value: *resource.NewQuantity(chip.Memory, resource.BinarySI)},

@@ -18,11 +18,13 @@ import (
 
 func newClaimCommand(cluster *genericclioptions.ConfigFlags) *cobra.Command {
 	command := &cobra.Command{
-		Use:   "claim --npus N [--product PRODUCT | --family FAMILY]",
+		Use:   "claim --npus N [--product PRODUCT | --family FAMILY] [--nics N]",
 		Short: "Print a ResourceClaimTemplate for an aligned block of NPUs",
 		Long: "Print a ResourceClaimTemplate for an aligned block of NPUs: the closest set of that size that a node has.\n" +
+			"With --nics, the claim also has NICs from dranet, and all its devices are on one NUMA node.\n" +
 			"This needs no cluster. The template names a namespace only if --namespace is given.",
 		Example: "  kubectl rbln claim --npus 8 | kubectl apply -f -\n" +
+			"  kubectl rbln claim --npus 4 --nics 2 | kubectl apply -f -\n" +
 			"  kubectl rbln claim --npus 4 --product RBLN-CA25 --name one-card -n team-a",
 		Args: cobra.NoArgs,
 	}
@@ -31,8 +33,11 @@ func newClaimCommand(cluster *genericclioptions.ConfigFlags) *cobra.Command {
 	flags.IntVar(&wanted.NPUs, "npus", 0, "Number of chips: 1, 2, 4, 8, 16 or 32")
 	flags.StringVar(&wanted.Product, "product", "", "Take only this product, such as RBLN-CA25")
 	flags.StringVar(&wanted.Family, "family", "", "Take only this family: atom or rebel100")
+	flags.IntVar(&wanted.NICs.Count, "nics", 0, "Number of NICs on the chips' NUMA node: up to 8")
+	flags.StringVar(&wanted.NICs.Class, "nic-class", "", "DeviceClass of the NICs (default: "+shape.DefaultNICClass+")")
+	rdma := flags.Bool("rdma", true, "Take only NICs that can do RDMA")
 	flags.StringVar(&wanted.Driver, "driver-name", rbln.DRADriver, "The chart's draKubeletPlugin.driverName")
-	name := flags.String("name", "", "Name of the template (default: after the shape, such as npu-8 or npu-8-atom)")
+	name := flags.String("name", "", "Name of the template (default: after the shape, such as npu-8, npu-8-atom or npu-4-nic-2)")
 	output := flags.StringP("output", "o", "yaml", "Output format: yaml or json")
 
 	command.RunE = func(command *cobra.Command, _ []string) error {
@@ -43,6 +48,7 @@ func newClaimCommand(cluster *genericclioptions.ConfigFlags) *cobra.Command {
 		if err != nil {
 			return fmt.Errorf("--output must be yaml or json, not %q", *output)
 		}
+		wanted.NICs.AllowNonRDMA = !*rdma
 		template, err := claimTemplate(wanted, *name, *cluster.Namespace)
 		if err != nil {
 			return err

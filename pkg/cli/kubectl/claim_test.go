@@ -83,7 +83,14 @@ func TestRefusalsPrintNothingToApply(t *testing.T) {
 		`--npus=8 --driver-name=a"b`: "--driver-name",
 		"--npus=8 -o wide":           "yaml or json",
 		"--npus=8 --product=CA25":    "such as RBLN-CA25",
-		"--npus=8 --family=atom --product=RBLN-CA25": "one of the two",
+		"--npus=8 --family=atom --product=RBLN-CA25":      "one of the two",
+		"--npus=4 --nics=-1":                              "0 to 8 NICs, not -1",
+		"--npus=4 --nics=9":                               "0 to 8 NICs, not 9",
+		"--npus=32 --nics=1":                              "two claims of 16 NPUs",
+		"--npus=4 --nic-class=roce":                       "say how many NICs",
+		"--npus=4 --rdma=false":                           "say how many NICs",
+		"--npus=4 --nics=2 --nic-class=My_NICs":           "not a DeviceClass's name",
+		"--npus=4 --nics=2 --nic-class=npu.rebellions.ai": "a class of NPUs",
 	} {
 		if out, err := run(t, strings.Fields("claim "+args)...); err == nil || !strings.Contains(err.Error(), want) || out != "" {
 			t.Errorf("claim %s: printed %q with the error %v, want only an error with %q", args, out, err, want)
@@ -123,6 +130,19 @@ func TestChartHasTheSameTemplates(t *testing.T) {
 					printed = append(printed, claim(t, fmt.Sprint("--npus=", size), "--product", kind.product, "--family", kind.family,
 						"--name", kind.name, "-n", namespace, "--driver-name", driver))
 				}
+			}
+		}
+		for given, flags := range map[string]string{
+			"{npus: 1, nics: 1}":                                            "--npus=1 --nics=1",
+			"{npus: 4, nics: 2, rdma: true}":                                "--npus=4 --nics=2",
+			"{npus: 4, nics: '3', nicClass: ' roce', rdma: false}":          "--npus=4 --nics=3 --nic-class=roce --rdma=false",
+			"{npus: 2, nics: 2, rdma: 'False', name: plain}":                "--npus=2 --nics=2 --rdma=false --name=plain",
+			"{npus: 16, nics: 8, family: atom, nicClass: null, rdma: null}": "--npus=16 --nics=8 --family=atom",
+			"{npus: 8, nics: 0, name: no-nics}":                             "--npus=8 --nics=0 --name=no-nics",
+		} {
+			shapes = append(shapes, given)
+			for _, namespace := range []string{"team-a", "team-b"} {
+				printed = append(printed, claim(t, append(strings.Fields(flags), "-n", namespace, "--driver-name", driver)...))
 			}
 		}
 		command := exec.CommandContext(t.Context(), helm, "template", "../../../chart", "--kube-version=1.34.3", "--values=-",

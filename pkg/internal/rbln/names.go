@@ -53,3 +53,7 @@ func Labels(component string) map[string]string {
 
 // VendorPlugins names the vendor's DaemonSets that hand out NPUs, and the one that unbinds them as it ends.
 var VendorPlugins = []string{"rbln-device-plugin", "rbln-dra-kubelet-plugin", "rbln-sandbox-device-plugin", "rbln-vfio-manager"}
+
+// DranetNUMAAttribute is the name under which dranet, the DRA driver for NICs, publishes a device's NUMA node. dranet v1.4
+// has only this name, and later releases have it beside the standard one. The NPUs have it too, so that a claim can match them.
+const DranetNUMAAttribute = "dra.net/numaNode"

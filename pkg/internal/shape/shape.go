@@ -22,6 +22,7 @@ type Shape struct {
 	Product, Family string
 	// Driver names the DRA driver and its DeviceClass. Empty means npu.rebellions.ai.
 	Driver string
+	NICs   NICs
 }
 
 // productPattern accepts only product names that are safe in an object's name and in a CEL string.
@@ -42,17 +43,27 @@ func (s Shape) Normal() (Shape, error) {
 	case !slices.Contains([]string{"", "atom", "rebel100"}, s.Family):
 		return s, fmt.Errorf("%q is not a family: use atom or rebel100", s.Family)
 	}
-	return s, nil
+	s.NICs.Class = strings.TrimSpace(s.NICs.Class)
+	return s, s.NICs.check(s.NPUs, s.driver())
 }
 
-// Name is the default name of the shape's template, such as npu-8 or npu-8-rbln-ca25.
+func (s Shape) driver() string { return cmp.Or(s.Driver, rbln.DRADriver) }
+
+// Name is the default name of the shape's template, such as npu-8, npu-8-rbln-ca25 or npu-4-nic-2.
 func (s Shape) Name() string {
-	return strings.TrimSuffix(fmt.Sprintf("npu-%d-%s", s.NPUs, strings.ToLower(s.Product+s.Family)), "-")
+	name := strings.TrimSuffix(fmt.Sprintf("npu-%d-%s", s.NPUs, strings.ToLower(s.Product+s.Family)), "-")
+	if s.NICs.Count > 0 {
+		name += fmt.Sprintf("-nic-%d", s.NICs.Count)
+	}
+	return name
 }
 
-// Claim returns the claim for a shape that Normal has returned. The requests name the driver's own DeviceClass,
+// Claim returns the claim for a shape that Normal has returned. The NPUs' requests name the driver's own DeviceClass,
 // whatever the product or family.
 func (s Shape) Claim() resourceapi.DeviceClaim {
-	driver := cmp.Or(s.Driver, rbln.DRADriver)
-	return Set{Blocks: []int{s.NPUs}, Driver: driver, Class: driver, Product: s.Product, Family: s.Family}.Claim()
+	claim := Set{Blocks: []int{s.NPUs}, Driver: s.driver(), Class: s.driver(), Product: s.Product, Family: s.Family}.Claim()
+	if s.NICs.Count > 0 {
+		s.NICs.addTo(&claim)
+	}
+	return claim
 }

@@ -9,10 +9,11 @@ import (
 
 func TestNames(t *testing.T) {
 	for typed, want := range map[shape.Shape]string{
-		{NPUs: 1}:                           "npu-1",
-		{NPUs: 8, Product: " rbln-Ca25\r"}:  "npu-8-rbln-ca25",
-		{NPUs: 32, Family: "ATOM"}:          "npu-32-atom",
-		{NPUs: 2, Product: " ", Family: ""}: "npu-2",
+		{NPUs: 1}:                                             "npu-1",
+		{NPUs: 8, Product: " rbln-Ca25\r"}:                    "npu-8-rbln-ca25",
+		{NPUs: 32, Family: "ATOM"}:                            "npu-32-atom",
+		{NPUs: 2, Product: " ", Family: ""}:                   "npu-2",
+		{NPUs: 4, Family: "atom", NICs: shape.NICs{Count: 2}}: "npu-4-atom-nic-2",
 	} {
 		if s, err := typed.Normal(); err != nil || s.Name() != want {
 			t.Errorf("%+v is named %q (%v), want %q", typed, s.Name(), err, want)

@@ -151,7 +151,7 @@ deviceClasses:
   perFamily: true
 claimTemplates:
   namespaces: [default, kube-public]
-  shapes: [2, {npus: 8, product: RBLN-CA25}, {npus: 4, family: atom, name: one-card}]
+  shapes: [2, {npus: 8, product: RBLN-CA25}, {npus: 4, family: atom, name: one-card}, {npus: 4, nics: 2, nicClass: roce, rdma: false}]
 scheduling: {packing: {enabled: false}, preemption: {enabled: false}}
 health:
   eviction: {enabled: true, force: true, after: 10m}

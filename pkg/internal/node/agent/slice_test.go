@@ -37,6 +37,7 @@ func TestSliceDescribesTheDevices(t *testing.T) {
 		"type": "npu", "productName": "RBLN-CA25", "sid": chip.Serial, "uuid": chip.UUID, "pciDeviceID": "0x1250",
 		"pciLinkSpeed": "32.0GT/s", "pciLinkWidth": "16", "firmwareVersion": hardware.DriverVersion, "driverVersion": hardware.DriverVersion,
 		"resource.kubernetes.io/pciBusID": "0000:86:00.0", "resource.kubernetes.io/pcieRoot": "pci0000:80", "resource.kubernetes.io/numaNode": "int 1",
+		"dra.net/numaNode": "int 1",
 	}
 	if diff := cmp.Diff(want, attributesOf(device)); diff != "" {
 		t.Errorf("attributes (-want +got):\n%s", diff)
@@ -64,8 +65,10 @@ func TestValuesThatKubernetesRejectsDoNotCostTheSlice(t *testing.T) {
 	if attributes["product"] != sim.UnknownProduct || attributes["driverVersion"] != "3.4.1~rc1" || attributes["sid"] != "7"+strings.Repeat("é", 31) {
 		t.Errorf("attributes = %v", attributes)
 	}
-	if numa, present := attributes["resource.kubernetes.io/numaNode"]; present {
-		t.Errorf("numaNode = %s; Kubernetes leaves it out for a device with no affinity", numa)
+	for _, name := range []string{"resource.kubernetes.io/numaNode", "dra.net/numaNode"} {
+		if numa, present := attributes[name]; present {
+			t.Errorf("%s = %s; Kubernetes leaves it out for a device with no affinity", name, numa)
+		}
 	}
 	r.wantExactly(r.prepare(r.claim(0)), 0)
 }

@@ -45,7 +45,7 @@ func describe(device npu.Device) resourceapi.Device {
 }
 
 // Attributes gives every device the same keys, since a selector that reads a missing one aborts the
-// whole allocation. Only numaNode may be absent, as Kubernetes defines it.
+// whole allocation. Only the NUMA node, under both its names, may be absent, as Kubernetes defines it.
 func Attributes(device npu.Device) map[resourceapi.QualifiedName]resourceapi.DeviceAttribute {
 	kind, deviceID := "npu", device.DeviceID
 	if device.VFIO {
@@ -87,6 +87,7 @@ func Attributes(device npu.Device) map[resourceapi.QualifiedName]resourceapi.Dev
 	}
 	if device.NUMA != npu.NoNUMA {
 		attributes[deviceattribute.StandardDeviceAttributeNUMANode] = number(device.NUMA)
+		attributes[rbln.DranetNUMAAttribute] = number(device.NUMA)
 	}
 	return attributes
 }
