@@ -34,6 +34,7 @@ const (
 	SelectorError          Reason = "SelectorError"
 	TooFewFree             Reason = "TooFewFree"
 	NoWholeBlock           Reason = "NoWholeBlock"
+	TooFewNICs             Reason = "TooFewNICs"
 	NodeTaint              Reason = "NodeTaint"
 	DeviceTaint            Reason = "DeviceTaint"
 	NodeNotReady           Reason = "NodeNotReady"

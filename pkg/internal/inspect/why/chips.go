@@ -13,7 +13,8 @@ import (
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
-// chip is a device of a ResourceSlice, or a device that only the RBLNNode lists.
+// chip is a device of a ResourceSlice, or a device that only the RBLNNode lists. It is an NPU, except where
+// addNICs makes one of a NIC.
 type chip struct {
 	resourcev1.Device
 	// published is false for a chip that is in no ResourceSlice. Such a chip has only the attributes that the RBLNNode

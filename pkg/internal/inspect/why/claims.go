@@ -59,7 +59,7 @@ func (e *nodeEvaluator) throughDRA(ctx context.Context, node *corev1.Node) nodeR
 			m.nodeRequests = append(m.nodeRequests, alternatives[rest%len(alternatives)])
 			rest /= len(alternatives)
 		}
-		nodeResults[combination] = e.solve(node, m)
+		nodeResults[combination] = e.checkNICs(ctx, node, m, e.solve(node, m))
 		if m.budget < 0 {
 			e.noteNotChecked(tooComplex)
 			nodeResults[combination] = nodeResult{rank: undecided}
@@ -124,7 +124,6 @@ chips:
 
 // solve checks ever stricter conditions for one combination of requests. The first condition that fails is the cause.
 func (e *nodeEvaluator) solve(node *corev1.Node, m *matcher) nodeResult {
-	need := 0
 	for _, req := range m.nodeRequests {
 		if len(req.candidates) == 0 {
 			notOffered := slices.DeleteFunc(slices.Clone(m.chips), func(c *chip) bool { return c.published || c.fault == "" })
@@ -139,15 +138,17 @@ func (e *nodeEvaluator) solve(node *corev1.Node, m *matcher) nodeResult {
 					"`kubectl get resourceslices -o yaml` shows the attributes.",
 				details...)
 		}
-		need += min(req.need, 1<<31)
 	}
-	constraints := e.groupChips(m)
+	need, constraints := m.need(), e.groupChips(m)
 	always := func(*chip, *request) bool { return true }
 	all, usable := m.choices(always), m.choices((*chip).usable)
 	if total := m.match(all); total < need {
 		return tooLarge(node, need, total)
 	}
 	if !m.search(all, constraints, need) {
+		if result, isCause := m.notOnOneNUMANode(node, all, constraints); isCause {
+			return result
+		}
 		return refuse(tooSmall, NoWholeBlock,
 			fmt.Sprintf("Node %s has no %s that agree on %s, free or not.", node.Name, npus(need), constraints[0].attribute),
 			"Ask for a smaller shape, or for a plain count without the constraint. "+

@@ -29,7 +29,9 @@ type demand struct {
 	// unknown says that a claim could not be read.
 	unknown bool
 	// requests has the alternatives of each request that is not yet allocated. Most requests have a single alternative.
-	requests    [][]*request
+	requests [][]*request
+	// nics are the requests for other drivers' devices that must be on the NUMA node of some NPUs.
+	nics        []*request
 	constraints []*constraint
 	allocated   []*resourcev1.ResourceClaim
 	limits      []limit
@@ -194,6 +196,8 @@ func (a *podAnalysis) addRequests(d *demand, claim *resourcev1.ResourceClaim) *A
 			d.constraints = append(d.constraints, constraints[i])
 		}
 	}
+	var others []*request
+	earlier := len(d.requests)
 	for _, parent := range claim.Spec.Devices.Requests {
 		options := shape.Alternatives(parent)
 		admin := parent.Exactly != nil && ptr.Deref(parent.Exactly.AdminAccess, false)
@@ -201,11 +205,7 @@ func (a *podAnalysis) addRequests(d *demand, claim *resourcev1.ResourceClaim) *A
 		for _, option := range options {
 			class := d.classes[option.DeviceClassName]
 			if class == nil && d.classesRead {
-				return a.classMissing(d, claim.Name, option.DeviceClassName)
-			}
-			if !a.isNPUClass(d, option.DeviceClassName) {
-				d.unknown = d.unknown || class == nil
-				continue
+				return a.classMissing(d, claim.Name, parent.Name, option.DeviceClassName)
 			}
 			name := strings.TrimSuffix(parent.Name+"/"+option.Name, "/")
 			r := &request{
@@ -222,6 +222,13 @@ func (a *podAnalysis) addRequests(d *demand, claim *resourcev1.ResourceClaim) *A
 					r.constraints = append(r.constraints, constraints[i])
 				}
 			}
+			if !a.isNPUClass(d, option.DeviceClassName) {
+				d.unknown = d.unknown || class == nil
+				if len(options) == 1 && !r.all {
+					others = append(others, r)
+				}
+				continue
+			}
 			alternatives = append(alternatives, r)
 			d.claims, d.unallocated = true, true
 		}
@@ -231,13 +238,27 @@ func (a *podAnalysis) addRequests(d *demand, claim *resourcev1.ResourceClaim) *A
 			d.requests = append(d.requests, alternatives)
 		}
 	}
+	npuRequests := slices.Concat(d.requests[earlier:]...)
+	tiesToNPUs := func(c *constraint) bool {
+		return c.isOnNUMANode() && slices.ContainsFunc(npuRequests, func(r *request) bool { return slices.Contains(r.constraints, c) })
+	}
+	for _, r := range others {
+		if slices.ContainsFunc(r.constraints, tiesToNPUs) {
+			d.nics = append(d.nics, r)
+		}
+	}
 	return nil
 }
 
-func (a *podAnalysis) classMissing(d *demand, claim, class string) *Answer {
+func (a *podAnalysis) classMissing(d *demand, claim, request, class string) *Answer {
 	answer := &Answer{
 		Reason: ClassMissing, Summary: fmt.Sprintf("Its claim %s names the DeviceClass %s, which does not exist.", claim, class),
 		Fix: "The cluster has no class for NPUs: run `kubectl rbln doctor`.",
+	}
+	if request == shape.NICRequest {
+		answer.Fix = "dranet creates no DeviceClass: create this one with the selector `device.driver == \"dra.net\"`. " +
+			"Or name another with `kubectl rbln claim --nic-class`."
+		return answer
 	}
 	known := slices.DeleteFunc(slices.Sorted(maps.Keys(d.classes)), func(name string) bool { return !a.isNPUClass(d, name) })
 	if len(known) > 0 {

@@ -38,6 +38,20 @@ type matcher struct {
 	budget int
 }
 
+// need is the number of chips that the nodeRequests need together.
+func (m *matcher) need() (total int) {
+	for _, req := range m.nodeRequests {
+		total += min(req.need, 1<<31)
+	}
+	return total
+}
+
+// only returns a matcher for some of the nodeRequests, on the same chips.
+func (m *matcher) only(keep func(nodeRequest) bool) *matcher {
+	kept := slices.DeleteFunc(slices.Clone(m.nodeRequests), func(req nodeRequest) bool { return !keep(req) })
+	return &matcher{chips: m.chips, nodeRequests: kept, budget: maxMatchings}
+}
+
 // choices has, for each nodeRequest, the chips that it may take.
 type choices [][]int
 

@@ -19,7 +19,7 @@ func (a *podAnalysis) explainReservation() *Answer {
 
 // explainNoPreemption adds why a pod's priority has not got it NPUs. It gives the cause that the controller has recorded.
 func (a *podAnalysis) explainNoPreemption(answer *Answer) {
-	lacksNPUs := answer.Reason == TooFewFree || answer.Reason == NoWholeBlock
+	lacksNPUs := answer.Reason == TooFewFree || answer.Reason == NoWholeBlock || answer.Reason == TooFewNICs
 	cause := preempt.WhyNoPreemption(a.pod)
 	switch recorded := preempt.ConditionOf(a.pod).Message; {
 	case recorded != "":

@@ -71,6 +71,10 @@ type clusterState struct {
 	// holders names the claim that each device is allocated to.
 	holders map[deviceID]string
 	rules   []resourcev1.DeviceTaintRule
+	// otherDevices has other drivers' devices by node name, and under the empty name those that name no node. It and
+	// otherHolders are filled only for a pod that asks for NICs.
+	otherDevices map[string][]otherDevice
+	otherHolders map[otherDeviceID]string
 
 	rblnNodesRead, slicesRead, claimsRead bool
 }
@@ -82,6 +86,7 @@ type deviceID struct{ node, name string }
 func (a *podAnalysis) readCluster(ctx context.Context, wanted *demand) *clusterState {
 	cluster := &clusterState{
 		rblnNodes: map[string]*v1alpha1.RBLNNode{}, devices: map[string][]resourcev1.Device{}, holders: map[deviceID]string{},
+		otherDevices: map[string][]otherDevice{}, otherHolders: map[otherDeviceID]string{},
 	}
 	nodes, nodesRead := list(ctx, a, "Nodes", func(l *corev1.NodeList) []corev1.Node { return l.Items })
 	rblnNodes, rblnNodesRead := list(ctx, a, "RBLNNodes", func(l *v1alpha1.RBLNNodeList) []v1alpha1.RBLNNode { return l.Items })
@@ -90,7 +95,7 @@ func (a *podAnalysis) readCluster(ctx context.Context, wanted *demand) *clusterS
 		cluster.rblnNodes[rblnNodes[i].Name] = &rblnNodes[i]
 	}
 	if wanted.claims || slices.ContainsFunc(wanted.limits, func(l limit) bool { return l.mapped != nil }) {
-		a.readDevices(ctx, cluster)
+		a.readDevices(ctx, cluster, len(wanted.nics) > 0)
 	}
 	if !nodesRead {
 		return nil
@@ -98,17 +103,32 @@ func (a *podAnalysis) readCluster(ctx context.Context, wanted *demand) *clusterS
 	return cluster
 }
 
-func (a *podAnalysis) readDevices(ctx context.Context, cluster *clusterState) {
+func (a *podAnalysis) readDevices(ctx context.Context, cluster *clusterState, allDrivers bool) {
 	sliceItems := func(l *resourcev1.ResourceSliceList) []resourcev1.ResourceSlice { return l.Items }
-	ofDriver := client.MatchingFields{resourcev1.ResourceSliceSelectorDriver: a.driver}
-	published, slicesRead := list(ctx, a, "ResourceSlices", sliceItems, ofDriver)
-	newest := map[string]int64{}
+	var options []client.ListOption
+	if !allDrivers {
+		options = append(options, client.MatchingFields{resourcev1.ResourceSliceSelectorDriver: a.driver})
+	}
+	published, slicesRead := list(ctx, a, "ResourceSlices", sliceItems, options...)
+	type poolID struct{ driver, name string }
+	newest := map[poolID]int64{}
 	for _, slice := range published {
-		newest[slice.Spec.Pool.Name] = max(newest[slice.Spec.Pool.Name], slice.Spec.Pool.Generation)
+		pool := poolID{slice.Spec.Driver, slice.Spec.Pool.Name}
+		newest[pool] = max(newest[pool], slice.Spec.Pool.Generation)
 	}
 	for _, slice := range published {
-		if pool := slice.Spec.Pool; pool.Generation == newest[pool.Name] {
-			cluster.devices[pool.Name] = append(cluster.devices[pool.Name], slice.Spec.Devices...)
+		pool := poolID{slice.Spec.Driver, slice.Spec.Pool.Name}
+		if slice.Spec.Pool.Generation != newest[pool] {
+			continue
+		}
+		if pool.driver == a.driver {
+			cluster.devices[pool.name] = append(cluster.devices[pool.name], slice.Spec.Devices...)
+			continue
+		}
+		for _, device := range slice.Spec.Devices {
+			node := ptr.Deref(slice.Spec.NodeName, ptr.Deref(device.NodeName, ""))
+			id := otherDeviceID{pool.driver, pool.name, device.Name}
+			cluster.otherDevices[node] = append(cluster.otherDevices[node], otherDevice{device, id})
 		}
 	}
 	claimItems := func(l *resourcev1.ResourceClaimList) []resourcev1.ResourceClaim { return l.Items }
@@ -118,8 +138,13 @@ func (a *podAnalysis) readDevices(ctx context.Context, cluster *clusterState) {
 			continue
 		}
 		for _, result := range claim.Status.Allocation.Devices.Results {
-			if result.Driver == a.driver && !ptr.Deref(result.AdminAccess, false) {
-				cluster.holders[deviceID{result.Pool, result.Device}] = "claim " + claim.Namespace + "/" + claim.Name
+			holder := "claim " + claim.Namespace + "/" + claim.Name
+			switch {
+			case ptr.Deref(result.AdminAccess, false):
+			case result.Driver == a.driver:
+				cluster.holders[deviceID{result.Pool, result.Device}] = holder
+			case allDrivers:
+				cluster.otherHolders[otherDeviceID{result.Driver, result.Pool, result.Device}] = holder
 			}
 		}
 	}
