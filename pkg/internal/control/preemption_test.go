@@ -19,6 +19,7 @@ import (
 	"rbln-npu-operator/pkg/internal/packing"
 	"rbln-npu-operator/pkg/internal/preempt"
 	"rbln-npu-operator/pkg/internal/rbln"
+	"rbln-npu-operator/pkg/internal/shape"
 	"rbln-npu-operator/tests/lab/tools"
 )
 
@@ -60,7 +61,7 @@ func testPacking(a arena) {
 	a.create(countClaim("npus", rbln.DRADriver, 1))
 	a.create(countClaim("gpus", "gpu.example.com", 1))
 	template := &resourcev1.ResourceClaimTemplate{ObjectMeta: named("shape")}
-	template.Spec.Spec.Devices = shaped(4)
+	template.Spec.Spec.Devices = shape.Shape{NPUs: 4, NICs: shape.NICs{Count: 2}}.Claim()
 	a.create(template)
 	fromTemplate := func(pod *corev1.Pod) {
 		pod.Spec.ResourceClaims[0] = corev1.PodResourceClaim{Name: "npus", ResourceClaimTemplateName: &template.Name}

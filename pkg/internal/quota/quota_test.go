@@ -1,6 +1,7 @@
 package quota
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -12,6 +13,7 @@ import (
 
 	"rbln-npu-operator/pkg/internal/limits"
 	"rbln-npu-operator/pkg/internal/rbln"
+	"rbln-npu-operator/pkg/internal/shape"
 )
 
 const driver = rbln.DRADriver
@@ -161,5 +163,13 @@ func TestCheckRefusesOnlyWhatAdds(t *testing.T) {
 	}
 	if err := Check(q, over, over.With(nil, []Claim{madeFor("p", claim("c", driver, 6))})); err != nil {
 		t.Errorf("an admitted pod's claim, after the quota was lowered: %v", err)
+	}
+}
+
+func TestNICsAreNotCounted(t *testing.T) {
+	withNICs := &resourcev1.ResourceClaim{}
+	withNICs.Spec.Devices = shape.Shape{NPUs: 4, NICs: shape.NICs{Count: 2}}.Claim()
+	if got := ClaimOf(withNICs, driver).Requests; len(got) != 1 || !slices.Equal(got[0], Request{{driver, 4}}) {
+		t.Errorf("the claim counts as %v, want 4 NPUs", got)
 	}
 }

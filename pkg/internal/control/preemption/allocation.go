@@ -14,7 +14,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/pkg/internal/control/kube"
-	"rbln-npu-operator/pkg/internal/shape"
 )
 
 // allocatorTime bounds the allocator's search, which can be long for a claim that does not fit.
@@ -36,7 +35,7 @@ func (e *examiner) readDevices(ctx context.Context, node *liveNode, demand *dema
 		e.taintRules = &rules
 	}
 	nodeNames := []string{node.Name}
-	if e.needsOtherDrivers(demand) {
+	if demand.needsOtherDrivers(e.fleet) {
 		nodeNames = append(nodeNames, "") // A slice of network-attached devices names no node.
 	}
 	for _, name := range nodeNames {
@@ -63,19 +62,6 @@ func (e *examiner) readDevices(ctx context.Context, node *liveNode, demand *dema
 	return nil
 }
 
-func (e *examiner) needsOtherDrivers(demand *demand) bool {
-	for _, claim := range demand.open {
-		for _, request := range claim.Spec.Devices.Requests {
-			for _, alternative := range shape.Alternatives(request) {
-				if class, err := e.fleet.classes.Get(alternative.DeviceClassName); err == nil && !kube.IsNPUClass(class, e.fleet.driver) {
-					return true
-				}
-			}
-		}
-	}
-	return false
-}
-
 // checkAllocation asks the scheduler's own allocator whether the pod's claims fit on the plan's chips. That covers what
 // the choice of chips leaves out, such as a NIC that must be on the same NUMA node.
 func (e *examiner) checkAllocation(ctx context.Context, node *liveNode, candidate *plan) error {
@@ -85,7 +71,7 @@ func (e *examiner) checkAllocation(ctx context.Context, node *liveNode, candidat
 			taken.Insert(structured.MakeDeviceID(e.fleet.driver, node.Name, chip.Name))
 		}
 	}
-	if e.needsOtherDrivers(candidate.demand) {
+	if candidate.demand.needsOtherDrivers(e.fleet) {
 		e.addOtherDriversDevices(taken, node, slices.Concat(candidate.victims, candidate.leaving))
 	}
 	search, cancel := context.WithTimeout(ctx, allocatorTime)

@@ -29,7 +29,7 @@ const maxClaims = resourcev1.ResourceSliceMaxDevices
 type demand struct {
 	// parts has the NPUs that the pod lacks.
 	parts []part
-	// key is the same for pods with the same parts.
+	// key is the same for pods with the same parts, unless they also need other drivers' devices.
 	key string
 	podClaims
 }
@@ -50,6 +50,20 @@ func (c podClaims) openUIDs() (uids []types.UID) {
 		}
 	}
 	return uids
+}
+
+// needsOtherDrivers reports whether an open claim asks for a device that is not an NPU, such as a NIC.
+func (c podClaims) needsOtherDrivers(fleet *fleet) bool {
+	for _, claim := range c.open {
+		for _, request := range claim.Spec.Devices.Requests {
+			for _, alternative := range shape.Alternatives(request) {
+				if class, err := fleet.classes.Get(alternative.DeviceClassName); err == nil && !kube.IsNPUClass(class, fleet.driver) {
+					return true
+				}
+			}
+		}
+	}
+	return false
 }
 
 // part is some requests whose NPUs must agree on some attributes. A request without constraints is a part of its own.
@@ -170,6 +184,10 @@ func (c podClaims) demands(fleet *fleet) (demands []*demand, err error) {
 		encoded, err := json.Marshal(d.parts)
 		if err != nil {
 			return nil, err
+		}
+		// A reservation records only chips. If two pods with NICs could join one, both would count on the same free NICs.
+		if c.needsOtherDrivers(fleet) {
+			encoded = fmt.Append(encoded, c.openUIDs())
 		}
 		d.key = fmt.Sprintf("%.8x", sha256.Sum256(encoded))
 		if len(d.parts) > 0 && !slices.ContainsFunc(demands, func(other *demand) bool { return other.key == d.key }) {

@@ -19,8 +19,13 @@ import (
 	"rbln-npu-operator/pkg/internal/preempt"
 )
 
-// choicesPerNode bounds the sets of victims that are tried on one node.
-const choicesPerNode = 8
+const (
+	// choicesPerNode bounds the sets of victims that are tried on one node.
+	choicesPerNode = 8
+	// choicesWithOtherDevices is that bound for a pod that also needs, say, a NIC. Every chip of a NUMA node that has no NIC
+	// can cost one choice, so the bound is the number of chips in the largest server.
+	choicesWithOtherDevices = 32
+)
 
 // examiner checks nodes for one waiting pod against the API server. It keeps what it has read for the next node.
 type examiner struct {
@@ -43,7 +48,11 @@ func (e *examiner) examine(ctx context.Context, demand *demand, name string) (*p
 	}
 	priority := schedulinghelper.PodPriority(e.pod)
 	var firstObstacle error
-	for range choicesPerNode {
+	choices := choicesPerNode
+	if demand.needsOtherDrivers(e.fleet) {
+		choices = choicesWithOtherDevices
+	}
+	for range choices {
 		choice, found := preempt.Choose(node.holders, priority)
 		if !found {
 			break

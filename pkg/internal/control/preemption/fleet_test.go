@@ -30,7 +30,7 @@ func newWorld() *world {
 	class := resourcev1.DeviceClass{ObjectMeta: metav1.ObjectMeta{Name: rbln.DRADriver}}
 	class.Spec.ExtendedResourceName = new(rbln.Resource)
 	class.Spec.Selectors = []resourcev1.DeviceSelector{{CEL: &resourcev1.CELDeviceSelector{
-		Expression: `device.attributes["npu.rebellions.ai"].type == "npu"`,
+		Expression: `device.driver == "npu.rebellions.ai" && device.attributes["npu.rebellions.ai"].type == "npu"`,
 	}}}
 	return &world{fleet: fleet{driver: rbln.DRADriver, classes: deviceClasses{class}}, pods: map[types.UID]*corev1.Pod{}}
 }
