@@ -26,7 +26,9 @@ func (w *world) twoSockets(name string) *server {
 
 // nics gives the node an RDMA NIC on each of these NUMA nodes, named eth0 and so on, as dranet v1.4 publishes them.
 func (s *server) nics(numaNodes ...int64) *resourcev1.ResourceSlice {
-	slice := &resourcev1.ResourceSlice{Spec: resourcev1.ResourceSliceSpec{Driver: "dra.net", NodeName: &s.node.Name, Pool: s.slice.Spec.Pool}}
+	slice := &resourcev1.ResourceSlice{Spec: resourcev1.ResourceSliceSpec{
+		Driver: "dra.net", NodeName: &s.node.Name, Pool: s.slice.Spec.Pool,
+	}}
 	for i, numa := range numaNodes {
 		slice.Spec.Devices = append(slice.Spec.Devices, resourcev1.Device{
 			Name: fmt.Sprint("eth", i),
@@ -42,7 +44,9 @@ func (s *server) nics(numaNodes ...int64) *resourcev1.ResourceSlice {
 func (s *server) holdNIC(name string) {
 	claim := &resourcev1.ResourceClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "other", Name: "network"}}
 	claim.Status.Allocation = &resourcev1.AllocationResult{}
-	claim.Status.Allocation.Devices.Results = []resourcev1.DeviceRequestAllocationResult{{Driver: "dra.net", Pool: s.node.Name, Device: name}}
+	claim.Status.Allocation.Devices.Results = []resourcev1.DeviceRequestAllocationResult{
+		{Driver: "dra.net", Pool: s.node.Name, Device: name},
+	}
 	s.world.objects = append(s.world.objects, claim)
 }
 
@@ -71,7 +75,8 @@ func TestExplainNICs(t *testing.T) {
 			w.claimWithNICs(4, 1)
 		}, Scheduler, "enough free"},
 		"one NIC on each NUMA node": {func(w *world) { w.twoSockets("a").nics(0, 1); w.claimWithNICs(4, 2) },
-			TooFewNICs, "NUMA nodes 0, 1, but each of them lacks a NIC.\n  NUMA node 0 has 1 matching NIC, free or not, and the claim needs 2."},
+			TooFewNICs, "NUMA nodes 0, 1, but each of them lacks a NIC.\n" +
+				"  NUMA node 0 has 1 matching NIC, free or not, and the claim needs 2."},
 		"dranet does not run": {func(w *world) { w.twoSockets("a"); w.claimWithNICs(1, 1) }, TooFewNICs, "their driver runs on the node"},
 		"a NIC without RDMA": {func(w *world) {
 			w.twoSockets("a").nics(0, 0).Spec.Devices[1].Attributes["dra.net/rdma"] = resourcev1.DeviceAttribute{BoolValue: new(false)}

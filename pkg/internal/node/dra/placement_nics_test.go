@@ -76,7 +76,9 @@ func (s *server) allocateWithNICs(release dranetRelease, nics []nic, taken sets.
 	s.must(err)
 	var class resourceapi.DeviceClass
 	s.must(yaml.UnmarshalStrict(manifest, &class))
-	slice := &resourceapi.ResourceSlice{Spec: resourceapi.ResourceSliceSpec{Driver: "dra.net", NodeName: new("node"), Pool: s.slice.Spec.Pool}}
+	slice := &resourceapi.ResourceSlice{Spec: resourceapi.ResourceSliceSpec{
+		Driver: "dra.net", NodeName: new("node"), Pool: s.slice.Spec.Pool,
+	}}
 	for _, n := range nics {
 		slice.Spec.Devices = append(slice.Spec.Devices, release.describe(n))
 	}
@@ -127,7 +129,9 @@ func TestShapesWithNICs(t *testing.T) {
 	}{
 		"each NUMA node serves one pod": {sim.CA25x8(), twoEach, []shape.Shape{withNICs(4, 2)}, []string{"0-3 a0 a1", "16-19 b0 b1"}},
 		"one NUMA node is a NIC short":  {sim.CA25x8(), twoEach[:4], []shape.Shape{withNICs(4, 2)}, []string{"16-19 b0 b1"}},
-		"single chips":                  {sim.CA22x8(), twoEach, []shape.Shape{withNICs(1, 1)}, []string{"0-0 a0", "1-1 a1", "4-4 b0", "5-5 b1"}},
+		"single chips": {
+			sim.CA22x8(), twoEach, []shape.Shape{withNICs(1, 1)}, []string{"0-0 a0", "1-1 a1", "4-4 b0", "5-5 b1"},
+		},
 		"RDMA is not required": {
 			sim.CR13x4(), twoEach, []shape.Shape{{NPUs: 4, NICs: shape.NICs{Count: 3, AllowNonRDMA: true}}}, []string{"0-3 plain a0 a1"},
 		},
@@ -135,7 +139,9 @@ func TestShapesWithNICs(t *testing.T) {
 		"two claims take a whole server": {
 			sim.CA25x8(), twoEach, []shape.Shape{withNICs(16, 2), withNICs(16, 2)}, []string{"0-15 a0 a1, 16-31 b0 b1"},
 		},
-		"the chips have no NUMA affinity": {noAffinity, []nic{{"a0", 0, true}, {"none", npu.NoNUMA, true}}, []shape.Shape{withNICs(4, 1)}, nil},
+		"the chips have no NUMA affinity": {
+			noAffinity, []nic{{"a0", 0, true}, {"none", npu.NoNUMA, true}}, []shape.Shape{withNICs(4, 1)}, nil,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newServer(t, test.hardware)
