@@ -6272,6 +6272,7 @@ spec:
                         targetBDFs:
                           description: TargetBDFs are PCI addresses, such as 0000:08:00.0.
                           items:
+                            pattern: ^\s*[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7]\s*$
                             type: string
                           maxItems: 64
                           type: array

@@ -16,5 +16,6 @@ type RDSNode struct {
 	NodeName string `json:"nodeName"`
 	// TargetBDFs are PCI addresses, such as 0000:08:00.0.
 	// +kubebuilder:validation:MaxItems=64
+	// +kubebuilder:validation:items:Pattern=`^\s*[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7]\s*$`
 	TargetBDFs []string `json:"targetBDFs,omitempty"`
 }

@@ -84,6 +84,7 @@ func newRunCommand() *cobra.Command {
 	flags.StringVar(&config.RuntimeSocket, "rbln-ctk-daemon-socket", "", "host path of containerd's socket, if it is not found")
 	flags.StringVar(&config.RuntimeConfigPath, "rbln-ctk-daemon-config-path", "", "host path of the container runtime's configuration, if it is not found")
 	flags.DurationVar(&config.RefreshInterval, "rbln-ctk-daemon-refresh-interval", config.RefreshInterval, "how often running holders' libraries are brought up to date; 0s for never")
+	flags.BoolVar(&config.RDS, "rds-enabled", false, "give containers the drives that the driver pod has bound for RDS")
 	flags.StringSliceVar(&config.RDSNamespaces, "rds-namespaces", nil, "namespaces that share the drives for RDS; * for all")
 	flags.IntVar(&config.HealthPort, "healthcheck-port", config.HealthPort, "TCP port of /healthz, /readyz and gRPC health; 0 or less for none")
 	flags.IntVar(&config.MetricsPort, "metrics-port", config.MetricsPort, "TCP port of /metrics; 0 or less for none")

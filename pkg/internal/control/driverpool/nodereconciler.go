@@ -62,10 +62,7 @@ func (r *nodeReconciler) Reconcile(ctx context.Context, request reconcile.Reques
 		return err == nil && builtFor != "" && builtFor != p.String()
 	}
 	decided := assign(withInheritedOwner(node, inherited), rblnNode, current.drivers, &current.policy.Spec.RDS, taken)
-	// A refused policy gets no new DaemonSet, so a typo in a node's drives must not take the node out of its pool.
-	if node.Labels[config.RDSLabel] == "" || config.Validate(&current.policy.Spec) == nil {
-		err = r.label(ctx, node, decided)
-	}
+	err = r.label(ctx, node, decided)
 	status := rblnNode.Status
 	status.Driver = r.adopter.LoadedDriver(status.Driver, pods.Items)
 	// The node is counted even if labelling failed, so that one node does not hold up every driver.

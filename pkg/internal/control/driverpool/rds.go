@@ -21,8 +21,18 @@ const (
 	rdsFile     = "/etc/rebellions/rblnfs-bind.conf"
 	// rdsAnnotation has the content of rdsFile.
 	rdsAnnotation = "rebellions.ai/rds-binding"
-	rdsFamily     = "rebel100"
+	// rdsLineVariable has the same content. Unlike an annotation it cannot change, so the start script checks the file against it.
+	rdsLineVariable = "EXPECTED_RDS_BINDING"
+	rdsFamily       = "rebel100"
 )
+
+// checkBinding runs before the image's entry point. The kubelet writes an empty file for a pod that has lost its annotation.
+const checkBinding = `read -r line < ` + rdsFile + `
+if [ -z "$line" ] || [ "$line" != "$` + rdsLineVariable + `" ]; then
+  echo "The pod's annotation ` + rdsAnnotation + ` has been changed, so no drive is bound. Delete the pod." >&2
+  exit 1
+fi
+`
 
 // drivesOf returns the addresses that a node's driver is to bind, separated by spaces. The error says why a labelled node has none.
 func drivesOf(rds *v1beta1.RDS, node *corev1.Node, family string) (string, error) {
@@ -42,7 +52,8 @@ func drivesOf(rds *v1beta1.RDS, node *corev1.Node, family string) (string, error
 // addRDS makes a driver pod bind these drives.
 func addRDS(template *corev1.PodTemplateSpec, drives string) {
 	const volume = "rds-binding"
-	template.Annotations[rdsAnnotation] = `TARGET_BDFS="` + drives + "\"\n"
+	line := `TARGET_BDFS="` + drives + `"`
+	template.Annotations[rdsAnnotation] = line + "\n"
 	pod := &template.Spec
 	pod.Volumes = append(pod.Volumes, corev1.Volume{Name: volume, VolumeSource: corev1.VolumeSource{
 		DownwardAPI: &corev1.DownwardAPIVolumeSource{Items: []corev1.DownwardAPIVolumeFile{{
@@ -51,7 +62,9 @@ func addRDS(template *corev1.PodTemplateSpec, drives string) {
 	}})
 	initStep, container := &pod.InitContainers[0], &pod.Containers[0]
 	initStep.Env = append(initStep.Env, corev1.EnvVar{Name: "DRIVER_RDS", Value: "true"})
-	container.Env = append(container.Env, corev1.EnvVar{Name: rdsVariable, Value: "enabled"})
+	container.Env = append(container.Env, corev1.EnvVar{Name: rdsVariable, Value: "enabled"}, corev1.EnvVar{Name: rdsLineVariable, Value: line})
+	script := &container.Command[len(container.Command)-1]
+	*script = checkBinding + *script
 	container.VolumeMounts = append(container.VolumeMounts,
 		corev1.VolumeMount{Name: volume, MountPath: rdsFile, SubPath: path.Base(rdsFile), ReadOnly: true})
 }

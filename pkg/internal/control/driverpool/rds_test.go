@@ -1,6 +1,9 @@
 package driverpool
 
 import (
+	"os"
+	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -56,6 +59,21 @@ func TestOnlyListedDrivesAreBound(t *testing.T) {
 		pools[decided.pool] = file
 		if problem := decided.rdsProblem; (problem != nil) != (test.problem != "") || problem != nil && !strings.Contains(problem.Error(), test.problem) {
 			t.Errorf("%s: the problem is %v, want %q", name, problem, test.problem)
+		}
+	}
+}
+
+func TestAChangedListStopsTheContainer(t *testing.T) {
+	const line = `TARGET_BDFS="0000:08:00.0"`
+	file := filepath.Join(t.TempDir(), "conf")
+	for content, starts := range map[string]bool{line + "\n": true, "": false, `TARGET_BDFS="0000:09:00.0"` + "\n": false} {
+		if err := os.WriteFile(file, []byte(content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		script := exec.CommandContext(t.Context(), "sh", "-c", strings.Replace(checkBinding, rdsFile, file, 1))
+		script.Env = []string{rdsLineVariable + "=" + line}
+		if out, err := script.CombinedOutput(); (err == nil) != starts {
+			t.Errorf("with the file %q, the check gave %v: %s", content, err, out)
 		}
 	}
 }

@@ -130,6 +130,7 @@ func settingsEnv(spec *v1beta1.RBLNClusterPolicySpec) (env []corev1.EnvVar) {
 	setting("OTLP_ENDPOINT", spec.DevicePlugin.OTLPEndpoint)
 	setting("RBLN_CTK_DAEMON_REFRESH_INTERVAL", spec.ContainerToolkit.RefreshInterval)
 	if spec.RDS.Enabled {
+		setting("RDS_ENABLED", "true")
 		setting("RDS_NAMESPACES", strings.Join(config.RDSNamespaces(&spec.RDS), ","))
 	}
 	plugin := ptr.Deref(spec.DevicePlugin.Logging, v1beta1.Logging{})

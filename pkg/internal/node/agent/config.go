@@ -36,7 +36,8 @@ type Config struct {
 	RuntimeSocket, RuntimeConfigPath string
 	// RefreshInterval is how often holders' lists of the driver's files are brought up to date; zero for never.
 	RefreshInterval time.Duration
-	// RDSNamespaces share the node's drives. See package rds.
+	// RDS gives containers the node's drives, which RDSNamespaces share. See package rds.
+	RDS           bool
 	RDSNamespaces []string
 	Loggers       Loggers
 

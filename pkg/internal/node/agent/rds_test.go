@@ -51,7 +51,7 @@ func (h *holder) expectDrive(want bool) {
 }
 
 func TestDrivesGoToTheFirstNamespace(t *testing.T) {
-	inBothAPIs(t, nil, func(t *testing.T, r *rig) {
+	inBothAPIs(t, func(r *rig) { r.config.RDS = true }, func(t *testing.T, r *rig) {
 		r.awaitAvailable(upTo(8)...)
 		r.hold(7).expectDrive(false)
 
@@ -74,6 +74,7 @@ func TestDrivesGoToTheFirstNamespace(t *testing.T) {
 
 func TestDrivesOfAnotherNamespace(t *testing.T) {
 	ownedByAnother := func(r *rig) {
+		r.config.RDS = true
 		r.bindDrives()
 		must(r.t, host.WriteFile(filepath.Join(r.config.StateDir, "rds-owner"), []byte("rival"), 0o600))
 	}

@@ -28,12 +28,14 @@ func (a *agent) openPreparer(root host.Root, vendorSpecs *takeover.Specs) (err e
 	metadata := cdi.Metadata{
 		Dir: filepath.Join(a.RunDir, "metadata"), Driver: a.DriverName, Pool: a.NodeName, Attributes: dra.Attributes,
 	}
+	// An agent from before RDS was turned on does not know rds.namespaces yet, and so hands out no drive.
+	drivesAreBound := func() bool { return a.RDS && a.module.HasRDS() }
 	a.preparer, err = prepare.Open(prepare.Config{
 		Config: inject.Config{
 			Root: root, StateDir: a.StateDir, RunDir: a.RunDir, CDIDir: a.CDIDir, HookProgram: a.HookProgram,
 			VendorLibraries: !a.ContainerToolkit, RefreshInterval: a.RefreshInterval,
 			Metadata: metadata, AdoptedSpecs: vendorSpecs,
-			Drives: &rds.Drives{Root: root, StateDir: a.StateDir, AreBound: a.module.HasRDS, Namespaces: a.RDSNamespaces},
+			Drives: &rds.Drives{Root: root, StateDir: a.StateDir, AreBound: drivesAreBound, Namespaces: a.RDSNamespaces},
 		},
 		SMI: rblnSMI, Inventory: a.inventory, Timeouts: a.Timeouts, Changed: a.syncDue.Send,
 		OtherPods:  func() map[string]string { return a.takeover.VendorPods() },

@@ -100,7 +100,11 @@ func (s Step) stateFile() string { return filepath.Join(s.Mounted, rbln.DriverSt
 func (s Step) canStartOver(state v1alpha1.NodeDriver) bool {
 	content, _ := os.ReadFile(s.stateFile()) // An unreadable file promises nothing.
 	digest := strings.TrimSpace(string(content))
-	return s.isLoaded(state) && digest != "" && (state.ID == "" || digest == s.Driver.ID)
+	if state.ID == "" {
+		// Another operator's pod has its own digest, and nothing says that it has bound this step's drives.
+		return s.isLoaded(state) && digest != "" && !s.Driver.RDS
+	}
+	return s.isLoaded(state) && digest == s.Driver.ID
 }
 
 func (s Step) unloadIfPermitted(ctx context.Context, state v1alpha1.NodeDriver) error {
@@ -131,12 +135,12 @@ func (s Step) moduleVersion() string {
 }
 
 // isLoaded reports whether the loaded module is this step's driver. A module that another operator's pod loaded has
-// no ID, so only its version can be compared, and nothing says that it has bound this step's drives.
+// no ID, so only its version can be compared.
 func (s Step) isLoaded(state v1alpha1.NodeDriver) bool {
 	if state.ID != "" {
 		return state.ID == s.Driver.ID
 	}
-	return s.moduleVersion() == s.Driver.Version && !s.Driver.RDS
+	return s.moduleVersion() == s.Driver.Version
 }
 
 func (s Step) unload(ctx context.Context) error {

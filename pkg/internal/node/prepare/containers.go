@@ -1,7 +1,6 @@
 package prepare
 
 import (
-	"cmp"
 	"context"
 	"time"
 
@@ -21,10 +20,13 @@ func (m *Manager) PrepareContainer(ctx context.Context, record ledger.Record) er
 		if err := m.retry(ctx, func() error { return m.CheckNotInUse(earlier) }); err != nil {
 			return err
 		}
-		if earlier.ID == record.ID {
-			record.Namespace, record.Name = cmp.Or(record.Namespace, earlier.Namespace), cmp.Or(record.Name, earlier.Name)
-		} else if err := m.Unprepare(ctx, earlier.ID); err != nil {
-			return err
+		if earlier.ID != record.ID {
+			if err := m.Unprepare(ctx, earlier.ID); err != nil {
+				return err
+			}
+		} else if len(m.Injector.ListDrives()) == 0 {
+			// The earlier name may be that of another tenant's pod with the same chips, so it must not decide who gets drives.
+			record.Namespace, record.Name = earlier.Namespace, earlier.Name
 		}
 	}
 	return m.Prepare(ctx, record)

@@ -53,27 +53,34 @@ func (d *Drives) List() (nodes []npu.DeviceNode) {
 // Grant returns nil if a namespace's containers may have the drives, and may make it their owner. The error is for the
 // pod's owner, and so does not name another namespace.
 func (d *Drives) Grant(namespace string) error {
+	isListed := slices.Contains(d.Namespaces, "*") || slices.Contains(d.Namespaces, namespace)
 	switch {
-	case slices.Contains(d.Namespaces, "*") || slices.Contains(d.Namespaces, namespace):
+	case namespace == "" && isListed:
 		return nil
 	case namespace == "":
 		return errors.New("the pod's namespace is not known")
-	case len(d.Namespaces) > 0:
+	case len(d.Namespaces) > 0 && !isListed:
 		return errors.New("rds.namespaces does not list its namespace")
 	}
+	// A listed namespace is recorded too, or its data would go to whoever came first once the list was emptied.
+	owner, err := d.firstUser(namespace)
+	if err != nil {
+		return fmt.Errorf("their owner cannot be recorded: %w", err)
+	}
+	if !isListed && owner != namespace {
+		return errors.New("another namespace has used them first, and only rds.namespaces lets namespaces share them")
+	}
+	return nil
+}
+
+// firstUser returns the recorded namespace, and records this one if there is none.
+func (d *Drives) firstUser(namespace string) (string, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	file := filepath.Join(d.StateDir, ownerFile)
 	owner, err := os.ReadFile(file)
 	if errors.Is(err, fs.ErrNotExist) {
-		owner = []byte(namespace)
-		err = host.WriteFile(file, owner, 0o600)
+		return namespace, host.WriteFile(file, []byte(namespace), 0o600)
 	}
-	if err != nil {
-		return fmt.Errorf("their owner cannot be recorded: %w", err)
-	}
-	if string(owner) != namespace {
-		return errors.New("another namespace has used them first, and only rds.namespaces lets namespaces share them")
-	}
-	return nil
+	return string(owner), err
 }
