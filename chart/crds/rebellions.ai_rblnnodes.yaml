@@ -253,6 +253,11 @@ spec:
                     healthy:
                       description: Healthy says that the device works.
                       type: boolean
+                    metricsName:
+                      description: MetricsName is the chip's label "name" in metrics
+                        and alerts, such as rbln3. It can move to another chip.
+                      maxLength: 64
+                      type: string
                     name:
                       description: Name is the device's name in ResourceSlices, made
                         from its PCI address.

@@ -115,7 +115,7 @@ type NodeOS struct {
 }
 
 // OutOfServiceAnnotation on a Node lists NPUs that get no new holders: device names, PCI addresses or
-// cards' serial numbers, separated by commas.
+// cards' serial numbers, separated by commas. The entry "all" names every NPU.
 const OutOfServiceAnnotation = "rebellions.ai/npu.out-of-service"
 
 // RBLNNodeSpec is what the controller asks of one node's agent.
@@ -165,6 +165,10 @@ type Device struct {
 	// Name is the device's name in ResourceSlices, made from its PCI address.
 	// +kubebuilder:validation:MaxLength=63
 	Name string `json:"name"`
+	// MetricsName is the chip's label "name" in metrics and alerts, such as rbln3. It can move to another chip.
+	// +kubebuilder:validation:MaxLength=64
+	// +optional
+	MetricsName string `json:"metricsName,omitempty"`
 	// Product is the card's name, such as RBLN-CA25.
 	// +kubebuilder:validation:MaxLength=64
 	// +optional

@@ -11,6 +11,8 @@ func TestBadFlagsAreRefusedWithoutACluster(t *testing.T) {
 		"status -l a=(":           "--selector",
 		"status n -l a=b":         "not both",
 		"status a b":              "at most 1",
+		"drain node-1":            "--reason",
+		"return":                  "at least 1",
 		"doctor node-1":           `unknown command "node-1"`,
 		"doctor --bundle=a b":     `unknown command "b"`,
 		"doctor --context absent": "load the kubeconfig",

@@ -106,6 +106,7 @@ func trimRBLNNode(rblnNode *v1alpha1.RBLNNode) {
 	for i := range status.Devices {
 		device := &status.Devices[i]
 		device.Name, device.Product, device.Reason = kube.Intern(device.Name), kube.Intern(device.Product), ""
+		device.MetricsName = ""
 	}
 	status.Conditions = slices.Clone(status.Conditions) // Cloning frees the spare capacity that the decoder leaves.
 	for i := range status.Conditions {

@@ -14,6 +14,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/control/driverpool"
+	"rbln-npu-operator/pkg/internal/maintenance"
 	"rbln-npu-operator/pkg/internal/packing"
 	"rbln-npu-operator/pkg/internal/preempt"
 	"rbln-npu-operator/pkg/internal/rbln"
@@ -69,7 +70,7 @@ func Strip(node *corev1.Node) bool {
 		return strings.HasPrefix(key, config.VersionPrefix) || isOurDeployLabel
 	})
 	maps.DeleteFunc(node.Annotations, func(key, _ string) bool {
-		return strings.HasPrefix(key, rbln.Prefix+"npu") && key != v1alpha1.OutOfServiceAnnotation
+		return strings.HasPrefix(key, rbln.Prefix+"npu") && key != v1alpha1.OutOfServiceAnnotation && key != maintenance.ReasonsAnnotation
 	})
 	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == config.UpgradeTaint })
 	StripPassingTaints(node)

@@ -150,7 +150,7 @@ func (c *checker) checkChips(node clusterinfo.Node) {
 			severity: Warning,
 			check:    "withheld-npu",
 			problem:  "Healthy NPUs are kept from new pods",
-			fix:      "End what uses them, or take them off the Node's annotation " + v1alpha1.OutOfServiceAnnotation + ".",
+			fix:      "End what uses them, or take them off the Node's annotation with 'kubectl rbln return'.",
 		}, name, strings.Join(withheld, ", "))
 	}
 }

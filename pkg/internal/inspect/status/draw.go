@@ -40,9 +40,9 @@ func (s Style) mark(state State) string {
 	return stateMarks[state].mark
 }
 
-func (s Style) legend() string {
-	return fmt.Sprintf("[ ] card   %s free   %s held   %s faulty   %s withheld\n",
-		s.mark(Free), s.mark(Held), s.mark(Faulty), s.mark(Withheld))
+func (s Style) legend(nodes ...Node) string {
+	return fmt.Sprintf("[ ] card   %s free   %s held   %s faulty   %s withheld%s\n",
+		s.mark(Free), s.mark(Held), s.mark(Faulty), s.mark(Withheld), drainedLegend(nodes...))
 }
 
 func (s Style) chipMap(chips []Chip) string {
@@ -54,7 +54,11 @@ func (s Style) chipMap(chips []Chip) string {
 		if i > 0 && (chip.Card == "" || chip.Card != chips[i-1].Card) {
 			drawn.WriteString("][")
 		}
-		drawn.WriteString(s.mark(chip.State))
+		if chip.showsAsDrained() {
+			drawn.WriteString(drainedMark)
+		} else {
+			drawn.WriteString(s.mark(chip.State))
+		}
 	}
 	return "[" + drawn.String() + "]"
 }
@@ -103,7 +107,7 @@ func (f Fleet) Overview(style Style) string {
 			len(troubled)-shown, len(ready)-(maxRows-shown))
 		troubled, ready = troubled[:shown], ready[:maxRows-shown]
 	}
-	out.WriteString("\n" + style.rows(slices.Concat(troubled, ready)) + footer + "\n" + style.legend())
+	out.WriteString("\n" + style.rows(slices.Concat(troubled, ready)) + footer + "\n" + style.legend(f.Nodes...))
 	return out.String()
 }
 
@@ -175,7 +179,7 @@ func (n Node) Detail(style Style) string {
 				strconv.Itoa(chip.Position), chip.Name, chip.Card, string(chip.State), strings.Join(holders, "; "), chip.Reason,
 			})
 		}
-		lines = slices.Concat(lines, []string{"", style.chipMap(n.Chips), style.legend()}, align(table))
+		lines = slices.Concat(lines, []string{"", style.chipMap(n.Chips), style.legend(n)}, align(table))
 	}
 	return strings.Join(lines, "\n") + "\n"
 }

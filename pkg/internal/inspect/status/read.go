@@ -99,6 +99,7 @@ func (related relatedObjects) fleet(rblnNodes []*v1alpha1.RBLNNode) Fleet {
 	usesDRA := false
 	for _, info := range clusterinfo.Join(rblnNodes, related.nodes, related.agents, related.agentsErr == nil) {
 		node := describeNode(info, allocated)
+		node.markDrained(info)
 		fleet.Nodes = append(fleet.Nodes, node)
 		fleet.Summary.add(node.Counts)
 		usesDRA = usesDRA || info.RBLNNode.Status.API == v1alpha1.APIDRA

@@ -74,6 +74,8 @@ type Chip struct {
 	State    State    `json:"state"`
 	Reason   string   `json:"reason,omitempty"`
 	Holders  []Holder `json:"holders,omitempty"`
+	// Drained says that the chip is out of service, whatever its State.
+	Drained bool `json:"drained,omitempty"`
 }
 
 // Holder is a claim, pod or other user that holds a chip.

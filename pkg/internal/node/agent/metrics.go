@@ -75,6 +75,7 @@ func (a *agent) metricsNode() *metrics.Node {
 	}
 	for _, device := range state.Devices {
 		chip := metrics.Chip{Device: device.Device, Label: device.Label, State: metrics.Free}
+		chip.OutOfService = device.OutOfService
 		switch {
 		case device.Problem != "":
 			chip.State = metrics.Faulty

@@ -65,6 +65,23 @@ func TestMetricsReadings(t *testing.T) {
 	}
 }
 
+func TestMetricsOfADrainedCardThatIsPulled(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, defaultServer, sim.Cards("1250", 2))
+	r.withMetrics()
+	r.start()
+	r.awaitReason(v1alpha1.NodeReady, "Ready")
+	if name := r.object().Status.Devices[4].MetricsName; name != "rbln4" {
+		t.Errorf("the RBLNNode calls the chip %q, and its metrics rbln4", name)
+	}
+	r.patchObject(r.object(), fmt.Sprintf(`{"spec":{"outOfService":%q}}`, r.host.Spec().Chips[4].Serial))
+	r.awaitSeries(series{"rbln_npu_out_of_service": "0 0 0 0 1 1 1 1"})
+	for _, address := range []string{r.address(4), r.address(5), r.address(6), r.address(7)} {
+		must(t, r.host.Remove(address))
+	}
+	r.awaitSeries(series{"rbln_npu_health": "0 0 0 0 1 1 1 1", "rbln_npu_out_of_service": "0 0 0 0 1 1 1 1"})
+}
+
 func TestMetricsTakeMemoryFromSysfs(t *testing.T) {
 	t.Parallel()
 	const size = "16877879296"

@@ -94,6 +94,7 @@ func TestOutOfService(t *testing.T) {
 		"\ufeffNPU-0000-0C-00-0,\r\n0000:0F:00.0": "npu-0000-0c-00-0, npu-0000-0f-00-0",
 		`["0e:00.0"]`:      "npu-0000-0e-00-0",
 		"0000000011110001": "npu-0000-0c-00-0, npu-0000-0d-00-0",
+		"all":              "npu-0000-0c-00-0, npu-0000-0d-00-0, npu-0000-0e-00-0, npu-0000-0f-00-0",
 		"11110001":         "npu-0000-0c-00-0, npu-0000-0d-00-0",
 	} {
 		if got, err := health.OutOfService(list, devices); err != nil || got.String() != want {

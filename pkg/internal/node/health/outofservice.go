@@ -2,11 +2,10 @@ package health
 
 import (
 	"fmt"
-	"slices"
 	"strings"
-	"unicode"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/maintenance"
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
@@ -15,21 +14,15 @@ import (
 func OutOfService(list string, devices []npu.Device) (npu.Set, error) {
 	var named []npu.Address
 	var unknown []string
-	isSeparator := func(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune(",;\"'[]\ufeff", r) }
-	for _, entry := range strings.FieldsFunc(list, isSeparator) {
+	for _, entry := range maintenance.Parse(list) {
 		before := len(named)
 		for _, device := range devices {
-			// lspci leaves out the domain, and a serial that YAML took for a number has lost its zeros.
-			names := []string{
-				device.Address.Name(), string(device.Address), strings.TrimPrefix(string(device.Address), "0000:"),
-				device.Card(), strings.TrimLeft(device.Card(), "0"),
-			}
-			if slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, entry) }) {
+			if entry.Names(device.Address, device.Card()) {
 				named = append(named, device.Address)
 			}
 		}
-		if len(named) == before {
-			unknown = append(unknown, entry)
+		if len(named) == before && !entry.IsWholeNode() {
+			unknown = append(unknown, entry.Target)
 		}
 	}
 	if len(unknown) > 0 {

@@ -42,6 +42,8 @@ type Chip struct {
 	// Label is the value of the label "name": unique on the node, also for a chip that has no Name.
 	Label string
 	State State
+	// OutOfService says that the chip has been drained, whatever its State.
+	OutOfService bool
 }
 
 // User is the container that a chip's series name.

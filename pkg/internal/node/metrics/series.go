@@ -36,6 +36,7 @@ var (
 	cardPower = describe("rbln_card_power_watts", "The card's power, once for each card.", "card", "sid")
 	chipInfo  = describe("rbln_npu_info", "Joins a chip's name to its device name, card and place.",
 		"name", "device", "sid", "numa_node", "position")
+	outOfService = describe("rbln_npu_out_of_service", "1 if the chip has been drained, 0 if not.", "name", "sid")
 	devices      = describe("rbln_node_devices", "The node's chips by state.", "state")
 	largestShape = describe("rbln_node_largest_free_shape",
 		"The NPUs in the largest aligned block that is wholly free.")
@@ -103,6 +104,7 @@ func (s *scrape) addChips(chips []Chip, readings map[npu.Address]npu.Reading, us
 			cards[chip.Card()] = true
 			s.gauge(cardPower, *reading.CardWatts, chip.Product(), chip.Card())
 		}
+		s.gauge(outOfService, oneIf(chip.OutOfService), chip.Label, chip.Card())
 		s.gauge(chipInfo, 1,
 			chip.Label, chip.Address.Name(), chip.Card(), strconv.Itoa(chip.NUMA), strconv.Itoa(chip.Position))
 	}

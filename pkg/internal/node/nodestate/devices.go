@@ -22,6 +22,8 @@ type DeviceStatus struct {
 	Held bool
 	// Withheld says why a device that may be healthy is kept from the scheduler.
 	Withheld string
+	// OutOfService says that the node's out-of-service list names the device.
+	OutOfService bool
 	// Label is the device's name in metrics.
 	Label string
 	// adopted says that its holder knows it by the vendor's name, so the scheduler would think it free.
@@ -42,7 +44,7 @@ func (s *State) assessDevices() {
 	for _, device := range s.Snapshot.Devices[:min(len(s.Snapshot.Devices), maxDevices)] {
 		address := device.Address
 		d := DeviceStatus{Device: device, Verdict: s.Verdicts[address], Held: recorded.Has(address), adopted: adopted.Has(address)}
-		d.Problem = d.Verdict.Problem
+		d.Problem, d.OutOfService = d.Verdict.Problem, s.outOfService.Has(address)
 		if d.Problem == "" && s.LibrariesError != nil {
 			d.Problem = "the driver's files are missing"
 		}
@@ -79,9 +81,8 @@ func (s *State) findWithheldDevices(recorded npu.Set) map[npu.Address]string {
 	for i, device := range withSerials {
 		withSerials[i].Serial = cmp.Or(device.Serial, s.Workload.Serials[device.Address])
 	}
-	var outOfService npu.Set
-	outOfService, s.annotationError = health.OutOfService(s.Spec.OutOfService, withSerials)
-	withhold(outOfService, "taken out of service by the annotation "+v1alpha1.OutOfServiceAnnotation)
+	s.outOfService, s.annotationError = health.OutOfService(s.Spec.OutOfService, withSerials)
+	withhold(s.outOfService, "taken out of service by the annotation "+v1alpha1.OutOfServiceAnnotation)
 	return withheld
 }
 

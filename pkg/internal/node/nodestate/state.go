@@ -110,6 +110,8 @@ type State struct {
 	// Publication is the only field that Compute leaves empty. The agent sets it when it has published the devices.
 	Publication Publication
 
+	// outOfService has the devices that the out-of-service list names.
+	outOfService npu.Set
 	// annotationError names the entries of the out-of-service list that match no device.
 	annotationError  error
 	lastTransitionID uint64

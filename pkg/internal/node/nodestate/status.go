@@ -37,7 +37,7 @@ func (s *State) Status(bootID string, conditions []metav1.Condition) v1alpha1.RB
 		d := v1alpha1.Device{
 			Name: device.Address.Name(), Product: prose.Shorten(device.Product(), maxValue), Position: int32(device.Position),
 			Card: prose.Shorten(device.Card(), maxValue), Healthy: device.Problem == "",
-			Reason: prose.Shorten(cmp.Or(device.Problem, device.Withheld), maxReason),
+			Reason: prose.Shorten(cmp.Or(device.Problem, device.Withheld), maxReason), MetricsName: prose.Shorten(device.Label, maxValue),
 		}
 		if since := device.Verdict.DeadSince; !since.IsZero() {
 			d.DeadSince = new(metav1.NewTime(since).Rfc3339Copy())
