@@ -97,7 +97,9 @@ func TestAlerts(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if out, err := exec.CommandContext(t.Context(), filepath.Join(programs, "promtool"), "test", "rules", "testdata/alerts.yaml").CombinedOutput(); err != nil {
+	promtool := exec.CommandContext(t.Context(), filepath.Join(programs, "promtool"),
+		"test", "rules", "testdata/alerts.yaml", "testdata/oncall.yaml")
+	if out, err := promtool.CombinedOutput(); err != nil {
 		t.Errorf("promtool: %v\n%s", err, out)
 	}
 	cases, err := os.ReadFile("testdata/alerts.yaml")
@@ -108,13 +110,17 @@ func TestAlerts(t *testing.T) {
 		Groups []struct {
 			Rules []struct {
 				Alert       string
-				Annotations struct{ Summary, Description string }
+				Annotations struct{ Summary, Description, Runbook string }
 			}
 		}
 	}
 	read(t, "../../chart/files/alerts.yaml", &file)
 	for _, group := range file.Groups {
 		for _, rule := range group.Rules {
+			// TestLinksLeadSomewhere checks that the heading exists.
+			if want := "docs/operate/alerts.md" + "#" + strings.ToLower(rule.Alert); rule.Annotations.Runbook != want {
+				t.Errorf("%s needs the annotation runbook: %s", rule.Alert, want)
+			}
 			if !strings.Contains(string(cases), `"`+rule.Alert+`"`) || rule.Annotations.Summary == "" || rule.Annotations.Description == "" {
 				t.Errorf("%s needs a case in testdata/alerts.yaml, a summary and a description", rule.Alert)
 			}

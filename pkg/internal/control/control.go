@@ -87,7 +87,8 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 		return err
 	}
 	fleet := metrics.NewFleet(upgrade.States())
-	collectors := []prometheus.Collector{fleet}
+	evictions := &metrics.Evictions{}
+	collectors := []prometheus.Collector{fleet, evictions}
 	var webhooks *admission.Admission
 	var workloads *preemption.Workloads
 	if options.Admission != nil && !options.HandBack {
@@ -104,7 +105,7 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 		if err != nil {
 			return fmt.Errorf("set up preemption: %w", err)
 		}
-		collectors = append(collectors, preemptions)
+		collectors = append(collectors, preemptions, nodes.Metrics{Cache: mgr.GetClient(), Elected: mgr.Elected()})
 	}
 	if options.Metrics != nil {
 		if err := metrics.Serve(mgr, options.Metrics, collectors...); err != nil {
@@ -131,7 +132,7 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 		policy.Register(mgr, watcher, options.Install, fleet, webhooks, vendorComponents),
 		nodes.Register(mgr, watcher, options.Install.Namespace),
 		restart.Register(mgr),
-		eviction.Register(mgr, fleet),
+		eviction.Register(mgr, fleet, evictions),
 		upgrade.Register(ctx, mgr, options.Install, vendorDrivers),
 		driverpool.Register(ctx, mgr, fleet, driverpool.Options{
 			Install: options.Install, Registries: options.Registries, OpenShift: openShift, Adopter: vendorDrivers,

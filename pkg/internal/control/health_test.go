@@ -43,6 +43,7 @@ func TestHealth(t *testing.T) {
 			stop := s.startController(t)
 			must(t, s.Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: jobs, Labels: map[string]string{resourcev1.DRAAdminNamespaceLabelKey: "true"}}}))
 			t.Run("out of service", s.testOutOfService)
+			t.Run("on call", s.testOnCallMetrics)
 			t.Run("startup taint", s.testStartupTaint)
 			t.Run("eviction", s.testEviction)
 			if version == tools.DefaultKubernetes {
@@ -243,10 +244,17 @@ func (s *site) testEviction(t *testing.T) {
 	s.awaitEvent(t, "bare", "NPUEvictionSkipped", "health.eviction.force")
 	s.awaitEvent(t, "once", "NPUEvictionSkipped", "backoffLimit")
 	s.awaitEvicted(t, nodes, "plain", "retried")
+	token := s.tokenOf(t, "scraper")
+	s.run(t, s.kubectl, "create", "clusterrolebinding", "scraper", "--clusterrole=rbln-metrics-reader",
+		"--serviceaccount="+namespace+":scraper")
+	s.awaitSeries(t, token, `node_agent_running{hostname="sick"} 0`,
+		`eviction_blocked{event="NPUEvictionBlocked",hostname="sick",workload_namespace="jobs",workload_pod="guarded"} 1`,
+		`eviction_blocked{event="NPUEvictionSkipped",hostname="sick",workload_namespace="jobs",workload_pod="bare"} 1`)
 	allow(1)
 	s.setSpec(t, `{"health":{"eviction":{"force":true}}}`)
 	s.awaitEvicted(t, nodes, "bare", "guarded", "once", "plain", "retried")
 	s.setSpec(t, `{"health":{"eviction":{"force":null}}}`)
+	s.awaitSeries(t, token, "!rbln_operator_eviction_blocked")
 
 	// The device stays dead and its holders go.
 	status.Holders = status.Holders[5:]

@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/cert"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -80,7 +81,10 @@ func (s *site) testConversion(t *testing.T) {
 
 	token := s.tokenOf(t, "scraper")
 	s.run(t, s.kubectl, "create", "clusterrolebinding", "scraper", "--clusterrole=rbln-metrics-reader", "--serviceaccount="+namespace+":scraper")
-	s.awaitSeries(t, token, `pod_npu_limits{resource="rebellions.ai/npu",workload_container="main",workload_namespace="conversion",workload_pod="job"} 7`)
+	s.awaitSeries(t, token, `pod_npu_limits{resource="rebellions.ai/npu",workload_container="main",workload_namespace="conversion",workload_pod="job"} 7`, "!pod_waiting_npus")
+	unschedulable := `{"status":{"conditions":[{"type":"PodScheduled","status":"False","reason":"Unschedulable"}]}}`
+	must(t, s.Status().Patch(t.Context(), pod.DeepCopy(), client.RawPatch(types.MergePatchType, []byte(unschedulable))))
+	s.awaitSeries(t, token, `pod_waiting_npus{workload_namespace="conversion",workload_pod="job"} 7`)
 
 	copied := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "copy", Annotations: pod.Annotations}, Spec: *pod.Spec.DeepCopy()}
 	copied.Spec.NodeName = "claims"

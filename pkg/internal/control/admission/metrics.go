@@ -19,7 +19,10 @@ type limitsMetrics struct {
 	elected <-chan struct{}
 }
 
-func (m *limitsMetrics) Describe(descriptions chan<- *prometheus.Desc) { descriptions <- limitsSeries }
+func (m *limitsMetrics) Describe(descriptions chan<- *prometheus.Desc) {
+	descriptions <- limitsSeries
+	descriptions <- waitingSeries
+}
 
 // Collect reports nothing on a standby, so that sums count each pod once.
 func (m *limitsMetrics) Collect(metrics chan<- prometheus.Metric) {
@@ -34,6 +37,9 @@ func (m *limitsMetrics) Collect(metrics chan<- prometheus.Metric) {
 	pods, err := m.caches.pods(context.Background())
 	if err != nil {
 		metrics <- prometheus.NewInvalidMetric(limitsSeries, err)
+	}
+	if err := m.caches.collectWaiting(context.Background(), pods, metrics); err != nil {
+		metrics <- prometheus.NewInvalidMetric(waitingSeries, err)
 	}
 	for i := range pods {
 		pod := &pods[i]

@@ -30,15 +30,16 @@ func (r *reconciler) evictAll(ctx context.Context, f faults, targets []*target, 
 	for _, t := range targets {
 		fault := f.describe(t.device)
 		if err := r.closeClaims(ctx, t, f.node, driver, closed); err != nil {
-			r.announce(ctx, t.pod, fault, err)
+			r.announce(ctx, t, fault, err)
 			continue
 		}
 		if t.skipReason != "" {
-			r.warn(t.pod, "NPUEvictionSkipped", fault+". The pod is not evicted, because "+t.skipReason)
+			t.stuckEvent = "NPUEvictionSkipped"
+			r.warn(t.pod, t.stuckEvent, fault+". The pod is not evicted, because "+t.skipReason)
 			continue
 		}
 		group.Go(func() error {
-			r.announce(ctx, t.pod, fault, evictor.Evict(ctx, t.pod))
+			r.announce(ctx, t, fault, evictor.Evict(ctx, t.pod))
 			return nil
 		})
 	}
@@ -71,7 +72,8 @@ func (r *reconciler) closeClaims(
 }
 
 // announce tells the pod's owner how an attempt to evict the pod has ended.
-func (r *reconciler) announce(ctx context.Context, pod *corev1.Pod, fault string, err error) {
+func (r *reconciler) announce(ctx context.Context, t *target, fault string, err error) {
+	pod := t.pod
 	logger := log.FromContext(ctx).WithValues("pod", client.ObjectKeyFromObject(pod), "fault", fault)
 	switch {
 	case err == nil:
@@ -79,7 +81,8 @@ func (r *reconciler) announce(ctx context.Context, pod *corev1.Pod, fault string
 		r.warn(pod, "NPUEvicted", "Evicted because "+fault)
 	case !errors.Is(err, kube.ErrPodGone):
 		logger.V(1).Info("Cannot evict pod yet", "reason", err)
-		r.warn(pod, "NPUEvictionBlocked", fault+". The pod's eviction failed and will be retried: "+err.Error())
+		t.stuckEvent = "NPUEvictionBlocked"
+		r.warn(pod, t.stuckEvent, fault+". The pod's eviction failed and will be retried: "+err.Error())
 	}
 }
 

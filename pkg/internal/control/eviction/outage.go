@@ -3,12 +3,14 @@ package eviction
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/control/kube"
+	"rbln-npu-operator/pkg/internal/maintenance"
 )
 
 const (
@@ -51,7 +53,7 @@ func measureOutage(nodes []corev1.Node, rblnNodes []v1alpha1.RBLNNode) outage {
 		o.nodes++
 		o.npus += min(int(rblnNode.Status.NPUs), maxNPUsPerNode)
 		cards := map[string]bool{}
-		for _, device := range deadDevices(rblnNode) {
+		for _, device := range unplannedDeadDevices(rblnNode) {
 			o.deadNPUs++
 			cards[device.Card] = true
 		}
@@ -75,6 +77,11 @@ func deadDevices(rblnNode *v1alpha1.RBLNNode) (dead []v1alpha1.Device) {
 		}
 	}
 	return dead
+}
+
+// unplannedDeadDevices leaves out the devices that are out of service, which someone may have pulled on purpose.
+func unplannedDeadDevices(rblnNode *v1alpha1.RBLNNode) []v1alpha1.Device {
+	return slices.DeleteFunc(deadDevices(rblnNode), maintenance.Parse(rblnNode.Spec.OutOfService).Covers)
 }
 
 // isOfThisBoot is false for a report from before a reboot, which may have cured its devices.

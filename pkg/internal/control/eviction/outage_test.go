@@ -39,6 +39,7 @@ func TestPause(t *testing.T) {
 		{"withdrawn with sound chips", []kind{{10, 32, 4, 0, "withdrawn"}, {1, 32, 4, 1, ""}}, false},
 		{"reports from before a reboot", []kind{{10, 32, 4, 32, "rebooted"}, {1, 32, 4, 1, ""}}, false},
 		{"last reports of nodes that are down", []kind{{10, 32, 4, 32, "down"}, {1, 32, 4, 1, ""}}, false},
+		{"cards that are drained and pulled", []kind{{10, 32, 4, 32, "drained"}, {1, 32, 4, 1, ""}}, false},
 		{"a false count", []kind{{10, 32, 4, 32, ""}, {1, 1 << 30, 4, 0, ""}}, true},
 	} {
 		var nodes []corev1.Node
@@ -57,6 +58,8 @@ func TestPause(t *testing.T) {
 					rblnNode.Spec.Withdrawal = "upgrade"
 				case "unloading":
 					rblnNode.Spec.Withdrawal, rblnNode.Spec.PermittedDriver = "upgrade", "next"
+				case "drained":
+					rblnNode.Spec.OutOfService = "all"
 				case "rebooted":
 					node.Status.NodeInfo.BootID = "next"
 				case "down":

@@ -55,10 +55,11 @@ type reconciler struct {
 	events      events.EventRecorder
 	claims      *claimCloser
 	pause       *pauseReporter
+	evictions   *metrics.Evictions
 }
 
 // Register adds the reconciler to a manager whose cache keeps the dead devices of RBLNNodes, and their holders.
-func Register(mgr manager.Manager, fleet *metrics.Fleet) error {
+func Register(mgr manager.Manager, fleet *metrics.Fleet, evictions *metrics.Evictions) error {
 	restConfig := rest.CopyConfig(mgr.GetConfig())
 	restConfig.Timeout = requestTimeout
 	clientset, err := kubernetes.NewForConfig(restConfig)
@@ -67,8 +68,9 @@ func Register(mgr manager.Manager, fleet *metrics.Fleet) error {
 	}
 	r := &reconciler{
 		cache: mgr.GetClient(), live: mgr.GetAPIReader(), clientset: clientset, events: mgr.GetEventRecorder(rbln.Controller),
-		claims: &claimCloser{client: mgr.GetClient(), live: mgr.GetAPIReader(), closed: map[closedClaim]bool{}},
-		pause:  &pauseReporter{client: mgr.GetClient(), events: kube.Recorder(mgr), fleet: fleet},
+		claims:    &claimCloser{client: mgr.GetClient(), live: mgr.GetAPIReader(), closed: map[closedClaim]bool{}},
+		pause:     &pauseReporter{client: mgr.GetClient(), events: kube.Recorder(mgr), fleet: fleet},
+		evictions: evictions,
 	}
 	if err := errors.Join(mgr.Add(r.claims), r.pause.register(mgr)); err != nil {
 		return err
@@ -144,7 +146,14 @@ func evictionEnabled(policy *v1beta1.RBLNClusterPolicy) bool {
 	return policy != nil && ptr.Deref(policy.Spec.Health.Eviction.Enabled, true) && config.Validate(&policy.Spec) == nil
 }
 
-func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (_ reconcile.Result, err error) {
+	var stuck []metrics.StuckPod
+	defer func() {
+		// A round that has failed says nothing of the pods, so their alerts stand.
+		if err == nil {
+			r.evictions.SetStuck(request.Name, stuck)
+		}
+	}()
 	policy, err := activePolicy(ctx, r.cache)
 	if err != nil || !evictionEnabled(policy) {
 		return reconcile.Result{}, err
@@ -168,7 +177,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	}
 
 	nodeFaults := faults{node: node.Name, dead: dead, after: after, reported: holdersOfDeadDevices(rblnNode)}
-	again, err := r.evictFromNode(ctx, &policy.Spec, nodeFaults)
+	again, stuck, err := r.evictFromNode(ctx, &policy.Spec, nodeFaults)
 	if err != nil {
 		return reconcile.Result{}, err
 	}
@@ -179,24 +188,26 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	return reconcile.Result{RequeueAfter: next}, nil
 }
 
-// evictFromNode makes one round of evictions on a node, and says whether another round is needed.
-func (r *reconciler) evictFromNode(ctx context.Context, spec *v1beta1.RBLNClusterPolicySpec, f faults) (again bool, err error) {
+// evictFromNode makes one round of evictions on a node, and says whether another round is needed and which pods stay.
+func (r *reconciler) evictFromNode(
+	ctx context.Context, spec *v1beta1.RBLNClusterPolicySpec, f faults,
+) (again bool, stuck []metrics.StuckPod, err error) {
 	if r.pause.paused.Load() {
-		return true, nil
+		return true, nil, nil
 	}
 	// The pauseReporter lags by batchDelay. Measure the outage again, so that its first evictions do not slip through.
 	current, err := readOutage(ctx, r.cache)
 	if err != nil || current.pausesEviction() {
-		return true, err
+		return true, nil, err
 	}
 	driver := spec.DRAKubeletPlugin.DriverName
 	found, err := kube.FindHolders(ctx, r.live, f.node, driver)
 	if err != nil {
-		return true, err
+		return true, nil, err
 	}
 	targets := f.targets(found)
 	if len(targets) == 0 {
-		return f.mayGainTargets(found), nil
+		return f.mayGainTargets(found), nil, nil
 	}
 	var pods []*corev1.Pod
 	for _, t := range targets {
@@ -204,8 +215,14 @@ func (r *reconciler) evictFromNode(ctx context.Context, spec *v1beta1.RBLNCluste
 	}
 	jobs, err := kube.ReadJobs(ctx, r.clientset, pods)
 	if err != nil {
-		return true, err
+		return true, nil, err
 	}
 	decide(targets, jobs, spec.Health.Eviction.Force)
-	return true, r.evictAll(ctx, f, targets, driver)
+	err = r.evictAll(ctx, f, targets, driver)
+	for _, t := range targets {
+		if t.stuckEvent != "" {
+			stuck = append(stuck, metrics.StuckPod{Namespace: t.pod.Namespace, Name: t.pod.Name, Event: t.stuckEvent})
+		}
+	}
+	return true, stuck, err
 }

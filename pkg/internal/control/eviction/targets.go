@@ -69,6 +69,8 @@ type target struct {
 	// skipReason says why the pod is not evicted, and what its owner can do. It is empty for a pod that is to be
 	// evicted.
 	skipReason string
+	// stuckEvent is the reason of the Event that the pod got if this round did not evict it.
+	stuckEvent string
 }
 
 func (f faults) describe(device string) string {

@@ -173,6 +173,12 @@ func TestEachProblemGivesOneFinding(t *testing.T) {
 		}},
 		{"repair", "fault node-degraded", "group 3", func(w *world) { w.dra.Condition("Degraded", metav1.ConditionTrue, "RepairPending", "group 3") }},
 		{"faulty chip", "fault faulty-npu", "npu-0000-03-00-0 (dead\ufffd[2J )", func(w *world) { w.dra.Break(3, "dead\x1b[2J\n") }},
+		{"drained and pulled", "warning withheld-npu", "rbln return", func(w *world) {
+			w.plugin.RBLNNode.Spec.OutOfService = "card0"
+			w.plugin.RBLNNode.Status.Devices[0].Healthy = false
+			w.plugin.RBLNNode.Status.Devices[0].Reason = "it has left the PCI bus"
+			w.plugin.Allocatable(len(w.plugin.RBLNNode.Status.Devices) - 1)
+		}},
 		{"out of service", "warning withheld-npu", "annotation", func(w *world) {
 			w.plugin.RBLNNode.Status.Devices[0].Reason = "out of service"
 			w.plugin.Allocatable(3)

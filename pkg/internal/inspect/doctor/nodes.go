@@ -9,6 +9,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/inspect/clusterinfo"
+	"rbln-npu-operator/pkg/internal/maintenance"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
@@ -125,8 +126,11 @@ func (c *checker) checkConditions(node clusterinfo.Node) {
 
 func (c *checker) checkChips(node clusterinfo.Node) {
 	var faulty, withheld []string
+	outOfService := maintenance.Parse(node.RBLNNode.Spec.OutOfService)
 	for _, device := range node.RBLNNode.Status.Devices {
-		if node.Faulty(device) {
+		if !device.Healthy && outOfService.Covers(device) {
+			withheld = append(withheld, device.Name+" (out of service, and "+device.Reason+")")
+		} else if node.Faulty(device) {
 			faulty = append(faulty, device.Name+" ("+device.Reason+")")
 		} else if device.Healthy && device.Reason != "" {
 			withheld = append(withheld, device.Name+" ("+device.Reason+")")
@@ -149,7 +153,7 @@ func (c *checker) checkChips(node clusterinfo.Node) {
 		c.add(diagnosis{
 			severity: Warning,
 			check:    "withheld-npu",
-			problem:  "Healthy NPUs are kept from new pods",
+			problem:  "NPUs are kept from new pods",
 			fix:      "End what uses them, or take them off the Node's annotation with 'kubectl rbln return'.",
 		}, name, strings.Join(withheld, ", "))
 	}

@@ -79,7 +79,9 @@ func TestMetricsOfADrainedCardThatIsPulled(t *testing.T) {
 	for _, address := range []string{r.address(4), r.address(5), r.address(6), r.address(7)} {
 		must(t, r.host.Remove(address))
 	}
-	r.awaitSeries(series{"rbln_npu_health": "0 0 0 0 1 1 1 1", "rbln_npu_out_of_service": "0 0 0 0 1 1 1 1"})
+	r.awaitSeries(series{"rbln_npu_health": "0 0 0 0 1 1 1 1", "rbln_npu_out_of_service": "0 0 0 0 1 1 1 1", "rbln_card_faulty_chips": ""})
+	r.patchObject(r.object(), `{"spec":{"outOfService":null}}`)
+	r.awaitSeries(series{"rbln_card_faulty_chips name=rbln4": "4"})
 }
 
 func TestMetricsTakeMemoryFromSysfs(t *testing.T) {

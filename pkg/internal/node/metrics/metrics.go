@@ -200,7 +200,9 @@ func (e *Exporter) scrape(ctx, waiting context.Context, node *Node) *scrape {
 		sensors = collection{tried: true}
 	}
 	s := &scrape{hostname: e.NodeName}
-	s.addChips(node.Chips, sensors.readings, e.Users(containers))
+	users := e.Users(containers)
+	s.addChips(node.Chips, sensors.readings, users)
+	s.addCardFaults(node.Chips, users)
 	s.addNode(node, sensors)
 	return s
 }
