@@ -2,7 +2,7 @@
 - apiGroups: [""]
   resources: [nodes]
   verbs: [get, list, watch, patch]
-# To remove the rebellions.ai/npu: 0 that a device plugin leaves on a node that now uses DRA.
+# To remove the rebellions.ai/npu: 0 that a device plugin leaves on a node that now uses DRA, and to set the condition RBLNNPUDead.
 - apiGroups: [""]
   resources: [nodes/status]
   verbs: [patch]

@@ -2,6 +2,10 @@
 - apiGroups: [""]
   resources: [nodes]
   verbs: [get, list, patch]
+# To remove the condition RBLNNPUDead.
+- apiGroups: [""]
+  resources: [nodes/status]
+  verbs: [patch]
 # To find the pods that hold NPUs.
 - apiGroups: [""]
   resources: [pods]

@@ -44,6 +44,7 @@ func TestHealth(t *testing.T) {
 			must(t, s.Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: jobs, Labels: map[string]string{resourcev1.DRAAdminNamespaceLabelKey: "true"}}}))
 			t.Run("out of service", s.testOutOfService)
 			t.Run("on call", s.testOnCallMetrics)
+			t.Run("node condition", s.testDeadCondition)
 			t.Run("startup taint", s.testStartupTaint)
 			t.Run("eviction", s.testEviction)
 			if version == tools.DefaultKubernetes {

@@ -72,7 +72,7 @@ func Register(mgr manager.Manager, fleet *metrics.Fleet, evictions *metrics.Evic
 		pause:     &pauseReporter{client: mgr.GetClient(), events: kube.Recorder(mgr), fleet: fleet},
 		evictions: evictions,
 	}
-	if err := errors.Join(mgr.Add(r.claims), r.pause.register(mgr)); err != nil {
+	if err := errors.Join(mgr.Add(r.claims), r.pause.register(mgr), conditionWriter{mgr.GetClient()}.register(mgr)); err != nil {
 		return err
 	}
 	return builder.ControllerManagedBy(mgr).Named("eviction").

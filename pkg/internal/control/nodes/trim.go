@@ -31,6 +31,10 @@ func Trim(object any) (any, error) {
 
 func trimNode(node *corev1.Node) {
 	info := &node.Status.NodeInfo
+	conditions := onlyReady(node.Status.Conditions)
+	if dead := kube.FindDeadCondition(node); dead != nil {
+		conditions = append(conditions, *dead)
+	}
 	*node = corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: node.Name, UID: node.UID, ResourceVersion: node.ResourceVersion, DeletionTimestamp: node.DeletionTimestamp,
@@ -38,7 +42,7 @@ func trimNode(node *corev1.Node) {
 		},
 		Spec: corev1.NodeSpec{Taints: node.Spec.Taints},
 		Status: corev1.NodeStatus{
-			Conditions: onlyReady(node.Status.Conditions),
+			Conditions: conditions,
 			Capacity:   onlyNPUs(node.Status.Capacity), Allocatable: onlyNPUs(node.Status.Allocatable),
 			NodeInfo: corev1.NodeSystemInfo{
 				KernelVersion: info.KernelVersion, BootID: info.BootID, KubeletVersion: info.KubeletVersion,

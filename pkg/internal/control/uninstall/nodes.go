@@ -14,17 +14,23 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/control/driverpool"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/maintenance"
 	"rbln-npu-operator/pkg/internal/packing"
 	"rbln-npu-operator/pkg/internal/preempt"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
-// CleanNodes patches every Node that strip changes.
+// CleanNodes patches every Node that strip changes, and removes the operator's Node condition.
 func (u *Uninstaller) CleanNodes(ctx context.Context, strip func(*corev1.Node) bool) error {
 	u.say("Removing labels, annotations and taints")
 	all, err := u.listNodes(ctx)
 	if err != nil {
+		return err
+	}
+	// Nothing would clear the condition once the controller has gone, and a remediation tool would keep acting on it.
+	withCondition := slices.DeleteFunc(slices.Clone(all), func(node *corev1.Node) bool { return kube.FindDeadCondition(node) == nil })
+	if err := forEach(withCondition, func(node *corev1.Node) error { return kube.RemoveDeadCondition(ctx, u.client, node.Name) }); err != nil {
 		return err
 	}
 	// The trial run works on a copy, because trimmed Nodes may share memory.
