@@ -90,7 +90,7 @@ func testPrometheus(t *testing.T, c *harness.Cluster, dra, plugin npuNode) {
 		}
 	}
 	harness.Check(t, json.Unmarshal([]byte(p.Dashboard), &dashboard))
-	variables, queries := strings.NewReplacer("$hostname", ".*", "$__rate_interval", "5m"), map[string]string{}
+	variables, queries := strings.NewReplacer("$hostname", ".*", "$namespace", ".*", "$__rate_interval", "5m"), map[string]string{}
 	for _, panel := range dashboard.Panels {
 		if len(panel.Targets) == 0 && panel.Type != "row" {
 			t.Errorf("panel %q has no query", panel.Title)
