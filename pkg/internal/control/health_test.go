@@ -245,9 +245,9 @@ func (s *site) testEviction(t *testing.T) {
 	s.awaitEvent(t, "bare", "NPUEvictionSkipped", "health.eviction.force")
 	s.awaitEvent(t, "once", "NPUEvictionSkipped", "backoffLimit")
 	s.awaitEvicted(t, nodes, "plain", "retried")
-	token := s.tokenOf(t, "scraper")
-	s.run(t, s.kubectl, "create", "clusterrolebinding", "scraper", "--clusterrole=rbln-metrics-reader",
-		"--serviceaccount="+namespace+":scraper")
+	token := s.tokenOf(t, "evictions")
+	s.run(t, s.kubectl, "create", "clusterrolebinding", "evictions", "--clusterrole=rbln-metrics-reader",
+		"--serviceaccount="+namespace+":evictions")
 	s.awaitSeries(t, token, `node_agent_running{hostname="sick"} 0`,
 		`eviction_blocked{event="NPUEvictionBlocked",hostname="sick",workload_namespace="jobs",workload_pod="guarded"} 1`,
 		`eviction_blocked{event="NPUEvictionSkipped",hostname="sick",workload_namespace="jobs",workload_pod="bare"} 1`)
