@@ -254,6 +254,7 @@ func TestUninstall(t *testing.T) {
 			{Key: config.UpgradeTaint, Effect: corev1.TaintEffectNoSchedule}, {Key: rbln.RestartTaint, Effect: corev1.TaintEffectNoSchedule},
 		}, taints...)
 		must(t, s.Update(t.Context(), node))
+		must(t, kube.SetNodeCondition(t.Context(), s.Client, "up", corev1.NodeCondition{Type: kube.NPUDeadCondition, Status: "True"}))
 
 		out, err := run(hook, uninstall.Options{DriverName: "npu.rebellions.ai", Timeout: time.Second})
 		if err != nil || !strings.Contains(out, "did not end within 1s:\n  agent-up on up\n") {
@@ -263,6 +264,9 @@ func TestUninstall(t *testing.T) {
 		must(t, s.Get(t.Context(), client.ObjectKey{Name: "up"}, node))
 		if diff := cmp.Diff(users, node.Labels) + cmp.Diff(map[string]string{v1alpha1.OutOfServiceAnnotation: "npu-1"}, node.Annotations) + cmp.Diff(taints, node.Spec.Taints); diff != "" {
 			t.Errorf("want only what the user wrote (-want +got):\n%s", diff)
+		}
+		if left := kube.FindDeadCondition(node); left != nil {
+			t.Errorf("the Node keeps the condition %v", left)
 		}
 	})
 }

@@ -81,7 +81,8 @@ func (s *site) testConversion(t *testing.T) {
 
 	token := s.tokenOf(t, "scraper")
 	s.run(t, s.kubectl, "create", "clusterrolebinding", "scraper", "--clusterrole=rbln-metrics-reader", "--serviceaccount="+namespace+":scraper")
-	s.awaitSeries(t, token, `pod_npu_limits{resource="rebellions.ai/npu",workload_container="main",workload_namespace="conversion",workload_pod="job"} 7`, "!pod_waiting_npus")
+	s.awaitSeries(t, token, `pod_npu_limits{resource="rebellions.ai/npu",workload_container="main",workload_namespace="conversion",workload_pod="job"} 7`)
+	s.awaitSeries(t, token, "!pod_waiting_npus")
 	unschedulable := `{"status":{"conditions":[{"type":"PodScheduled","status":"False","reason":"Unschedulable"}]}}`
 	must(t, s.Status().Patch(t.Context(), pod.DeepCopy(), client.RawPatch(types.MergePatchType, []byte(unschedulable))))
 	s.awaitSeries(t, token, `pod_waiting_npus{workload_namespace="conversion",workload_pod="job"} 7`)

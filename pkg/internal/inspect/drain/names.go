@@ -32,7 +32,8 @@ func resolve(rblnNode *v1alpha1.RBLNNode, name string) (maintenance.Entry, error
 			return maintenance.Entry{Target: device.Card}, nil
 		}
 	}
-	return typed, fmt.Errorf("node %s reports no chip or card %q: 'kubectl rbln status %[1]s' lists its devices and cards", rblnNode.Name, name)
+	return typed, fmt.Errorf("node %s reports no chip or card %q: 'kubectl rbln status %[1]s' lists its devices and cards",
+		rblnNode.Name, name)
 }
 
 // entriesWithin returns the entries that must go for the named chip or card to be in service again. It fails if one of
