@@ -42,6 +42,8 @@ type Chip struct {
 	// Label is the value of the label "name": unique on the node, also for a chip that has no Name.
 	Label string
 	State State
+	// OutOfService says that the chip has been drained, whatever its State.
+	OutOfService bool
 }
 
 // User is the container that a chip's series name.
@@ -198,7 +200,9 @@ func (e *Exporter) scrape(ctx, waiting context.Context, node *Node) *scrape {
 		sensors = collection{tried: true}
 	}
 	s := &scrape{hostname: e.NodeName}
-	s.addChips(node.Chips, sensors.readings, e.Users(containers))
+	users := e.Users(containers)
+	s.addChips(node.Chips, sensors.readings, users)
+	s.addCardFaults(node.Chips, users)
 	s.addNode(node, sensors)
 	return s
 }
