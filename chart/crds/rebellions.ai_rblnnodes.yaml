@@ -253,6 +253,12 @@ spec:
                     healthy:
                       description: Healthy says that the device works.
                       type: boolean
+                    idleSince:
+                      description: IdleSince is set once a held device has shown no
+                        utilization for ten minutes. It is the time of the first such
+                        reading.
+                      format: date-time
+                      type: string
                     name:
                       description: Name is the device's name in ResourceSlices, made
                         from its PCI address.

@@ -190,6 +190,9 @@ type Device struct {
 	// DeadSince is the start of a fault that has lasted a whole hold-down and has not ended.
 	// +optional
 	DeadSince *metav1.Time `json:"deadSince,omitempty"`
+	// IdleSince is set once a held device has shown no utilization for ten minutes. It is the time of the first such reading.
+	// +optional
+	IdleSince *metav1.Time `json:"idleSince,omitempty"`
 }
 
 // Blocks are the aligned sets of one size that a node's chips form.

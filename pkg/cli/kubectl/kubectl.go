@@ -48,6 +48,7 @@ func newCommand() *cobra.Command {
 	cluster.AddFlags(command.PersistentFlags())
 	completeClusterFlags(command, cluster)
 	command.AddCommand(newStatusCommand(cluster), newWhyCommand(cluster), newDoctorCommand(cluster))
+	command.AddCommand(newUsageCommand(cluster))
 	command.AddCommand(newClaimCommand(cluster), newVersionCommand())
 	return command
 }

@@ -18,7 +18,8 @@ func newStatusCommand(cluster *genericclioptions.ConfigFlags) *cobra.Command {
 		Use:   "status [NODE]",
 		Short: "Draw each node's chips: free, held, faulty or withheld",
 		Long: "Draw each node's cards and chips. SHAPE is the largest aligned block that is free.\n" +
-			"Nodes that need attention come first. With a node's name, show who holds each of its chips.",
+			"Nodes that need attention come first. With a node's name, show who holds each of its chips.\n" +
+			"With -n, show only the nodes on which that namespace holds chips, and only its holders.",
 		Example: "  kubectl rbln status\n" +
 			"  kubectl rbln status -l rebellions.ai/npu.product=RBLN-CA25 --all\n" +
 			"  kubectl rbln status node-1",
@@ -55,10 +56,19 @@ func newStatusCommand(cluster *genericclioptions.ConfigFlags) *cobra.Command {
 		if err != nil {
 			return err
 		}
+		// Only the flag narrows the map. The kubeconfig's namespace would hide most nodes from an administrator.
+		namespace := *cluster.Namespace
+		if namespace != "" {
+			fleet = fleet.Of(namespace)
+		}
 		out := command.OutOrStdout()
 		style := status.Style{Color: printers.AllowsColorOutput(out), Wide: output.wide(), All: *all}
 		err = output.print(out, fleet, func() string {
 			switch {
+			case namespace != "" && len(fleet.Nodes) == 0 && (len(args) > 0 || !selector.Empty()):
+				return fmt.Sprintf("Namespace %s holds no NPU there.\n", namespace)
+			case namespace != "" && len(fleet.Nodes) == 0:
+				return fmt.Sprintf("Namespace %s holds no NPU. Leave out -n to see all nodes.\n", namespace)
 			case len(args) > 0:
 				return fleet.Nodes[0].Detail(style)
 			case len(fleet.Nodes) > 0:

@@ -30,11 +30,11 @@ func (n Namespace) With(pods []Pod, claims []Claim) Namespace {
 func Check(quota *corev1.ResourceQuota, before, after Namespace) error {
 	for _, key := range Keys(quota, after.Driver) {
 		hard := quota.Spec.Hard[key]
-		wanted := after.used(quota, key)
+		wanted := after.Used(quota, key)
 		if wanted <= hard.AsApproximateFloat64() {
 			continue
 		}
-		if used := before.used(quota, key); wanted > used {
+		if used := before.Used(quota, key); wanted > used {
 			// The first part has the form of Kubernetes' own message, which tools and people know.
 			return fmt.Errorf("exceeded quota: %s, requested: %s=%v, used: %[2]s=%[4]v, limited: %[2]s=%[5]s "+
 				"(limits and claims both count, also while they wait): end other NPU work in this namespace, "+
@@ -45,8 +45,8 @@ func Check(quota *corev1.ResourceQuota, before, after Namespace) error {
 	return nil
 }
 
-// used returns what the namespace uses of one of a quota's Keys.
-func (n Namespace) used(quota *corev1.ResourceQuota, key corev1.ResourceName) float64 {
+// Used returns what the namespace uses of one of a quota's Keys.
+func (n Namespace) Used(quota *corev1.ResourceQuota, key corev1.ResourceName) float64 {
 	c := counter{quota: quota, key: key, driver: n.Driver}
 	scopes := scopesOf(quota)
 	claims := indexClaims(n.Claims)

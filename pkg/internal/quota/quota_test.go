@@ -82,7 +82,7 @@ func TestEveryRouteCounts(t *testing.T) {
 			if test.otherKey != "" {
 				q = quotaOf(key, test.otherKey)
 			}
-			if got := namespace.used(q, key); got != want {
+			if got := namespace.Used(q, key); got != want {
 				t.Errorf("%s: %s counts %v, want %v", name, key, got, want)
 			}
 		}
@@ -121,7 +121,7 @@ func TestScopesSelectPodsAndTheirClaims(t *testing.T) {
 				{ScopeName: corev1.ResourceQuotaScope(words[0]), Operator: corev1.ScopeSelectorOperator(words[1]), Values: words[2:]},
 			}}
 		}
-		if got := namespace.used(q, TotalKey); got != want {
+		if got := namespace.Used(q, TotalKey); got != want {
 			t.Errorf("the scope %q counts %v, want %v", scope, got, want)
 		}
 	}
@@ -131,7 +131,7 @@ func TestSecondCreateDoesNotHideAClaimFromAScope(t *testing.T) {
 	q := quotaOf(TotalKey)
 	q.Spec.Scopes = []corev1.ResourceQuotaScope{corev1.ResourceQuotaScopeNotTerminating}
 	namespace := Namespace{driver, []Pod{{UID: "p", Claims: []PodClaim{{Claim: "big"}}}}, []Claim{claim("big", driver, 8), claim("big", driver, 1)}}
-	if got := namespace.used(q, TotalKey); got < 8 {
+	if got := namespace.Used(q, TotalKey); got < 8 {
 		t.Errorf("the scope counts %v, but its pod holds 8", got)
 	}
 }
@@ -146,7 +146,7 @@ func TestClaimsAreChargedAsKubernetesDoes(t *testing.T) {
 	} {
 		c.Spec.Devices.Requests = append(c.Spec.Devices.Requests, resourcev1.DeviceRequest{Exactly: &request})
 	}
-	if got := (Namespace{Driver: driver, Claims: []Claim{ClaimOf(c, driver)}}).used(quotaOf(TotalKey), TotalKey); got != 7+32 {
+	if got := (Namespace{Driver: driver, Claims: []Claim{ClaimOf(c, driver)}}).Used(quotaOf(TotalKey), TotalKey); got != 7+32 {
 		t.Errorf("the claim counts %v, want 39", got)
 	}
 }

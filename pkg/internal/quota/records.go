@@ -2,6 +2,7 @@ package quota
 
 import (
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
@@ -84,6 +85,13 @@ func PodOf(pod *corev1.Pod) Pod {
 		record.LimitsClaim = status.ResourceClaimName
 	}
 	return record
+}
+
+// IsOverdue is Kubernetes' rule for a pod that is stuck in its deletion, as on a lost node. Such a pod no longer counts
+// towards a quota.
+func IsOverdue(pod *corev1.Pod, now time.Time) bool {
+	grace := time.Duration(ptr.Deref(pod.DeletionGracePeriodSeconds, 0)) * time.Second
+	return pod.DeletionTimestamp != nil && now.Sub(pod.DeletionTimestamp.Time) > grace
 }
 
 // Owns reports whether a claim was made for this pod's limits, going by the pod's status, which a tenant cannot forge.

@@ -11,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	utilcache "k8s.io/apimachinery/pkg/util/cache"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/pkg/internal/quota"
@@ -156,7 +155,7 @@ func (c *caches) readNamespace(ctx context.Context, name string) (quota.Namespac
 	for i := range pods {
 		pod := &pods[i]
 		uids[pod.UID] = true
-		if isOverdue(pod) {
+		if quota.IsOverdue(pod, time.Now()) {
 			overdue[pod.UID] = quota.PodOf(pod)
 		} else {
 			namespace.Pods = append(namespace.Pods, quota.PodOf(pod))
@@ -169,11 +168,4 @@ func (c *caches) readNamespace(ctx context.Context, name string) (quota.Namespac
 		namespace.Claims = append(namespace.Claims, claim)
 	}
 	return namespace, uids, errors.Join(driverErr, podsErr, claimsErr)
-}
-
-// isOverdue is Kubernetes' rule for a pod that is stuck in its deletion, as on a lost node. Such a pod no longer counts
-// towards a quota.
-func isOverdue(pod *corev1.Pod) bool {
-	grace := time.Duration(ptr.Deref(pod.DeletionGracePeriodSeconds, 0)) * time.Second
-	return pod.DeletionTimestamp != nil && time.Since(pod.DeletionTimestamp.Time) > grace
 }

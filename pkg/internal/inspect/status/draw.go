@@ -30,7 +30,7 @@ type Style struct {
 }
 
 var stateMarks = map[State]struct{ mark, color string }{
-	Free: {".", "32"}, Held: {"#", "34"}, Faulty: {"X", "1;31"}, Withheld: {"-", "33"},
+	Free: {".", "32"}, Held: {"#", "34"}, Faulty: {"X", "1;31"}, Withheld: {"-", "33"}, heldByOthers: {"o", "2"},
 }
 
 func (s Style) mark(state State) string {
@@ -40,9 +40,15 @@ func (s Style) mark(state State) string {
 	return stateMarks[state].mark
 }
 
-func (s Style) legend() string {
-	return fmt.Sprintf("[ ] card   %s free   %s held   %s faulty   %s withheld\n",
+func (s Style) legend(nodes ...Node) string {
+	legend := fmt.Sprintf("[ ] card   %s free   %s held   %s faulty   %s withheld",
 		s.mark(Free), s.mark(Held), s.mark(Faulty), s.mark(Withheld))
+	for _, node := range nodes {
+		if slices.ContainsFunc(node.Chips, func(chip Chip) bool { return chip.shownState() == heldByOthers }) {
+			return fmt.Sprintf("%s   %s %s\n", legend, s.mark(heldByOthers), heldByOthers)
+		}
+	}
+	return legend + "\n"
 }
 
 func (s Style) chipMap(chips []Chip) string {
@@ -54,7 +60,7 @@ func (s Style) chipMap(chips []Chip) string {
 		if i > 0 && (chip.Card == "" || chip.Card != chips[i-1].Card) {
 			drawn.WriteString("][")
 		}
-		drawn.WriteString(s.mark(chip.State))
+		drawn.WriteString(s.mark(chip.shownState()))
 	}
 	return "[" + drawn.String() + "]"
 }
@@ -67,6 +73,9 @@ func (c Counts) sentence() string {
 // Overview draws a summary and a row for each node. The nodes that need attention come first.
 func (f Fleet) Overview(style Style) string {
 	var out strings.Builder
+	if f.Namespace != "" {
+		out.WriteString(f.namespaceSentence())
+	}
 	fmt.Fprintf(&out, "%s, %s\n", prose.Count(len(f.Nodes), "node"), f.Summary.sentence())
 	var troubled, ready []Node
 	states := map[string]int{}
@@ -103,7 +112,7 @@ func (f Fleet) Overview(style Style) string {
 			len(troubled)-shown, len(ready)-(maxRows-shown))
 		troubled, ready = troubled[:shown], ready[:maxRows-shown]
 	}
-	out.WriteString("\n" + style.rows(slices.Concat(troubled, ready)) + footer + "\n" + style.legend())
+	out.WriteString("\n" + style.rows(slices.Concat(troubled, ready)) + footer + "\n" + style.legend(f.Nodes...))
 	return out.String()
 }
 
@@ -172,10 +181,10 @@ func (n Node) Detail(style Style) string {
 				holders = append(holders, holder.describe(style.Wide))
 			}
 			table = append(table, []string{
-				strconv.Itoa(chip.Position), chip.Name, chip.Card, string(chip.State), strings.Join(holders, "; "), chip.Reason,
+				strconv.Itoa(chip.Position), chip.Name, chip.Card, string(chip.shownState()), strings.Join(holders, "; "), chip.Reason,
 			})
 		}
-		lines = slices.Concat(lines, []string{"", style.chipMap(n.Chips), style.legend()}, align(table))
+		lines = slices.Concat(lines, []string{"", style.chipMap(n.Chips), style.legend(n)}, align(table))
 	}
 	return strings.Join(lines, "\n") + "\n"
 }

@@ -17,6 +17,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/inspect/clusterinfo"
 	"rbln-npu-operator/pkg/internal/prose"
 	"rbln-npu-operator/pkg/internal/rbln"
@@ -71,10 +73,11 @@ func ReadNode(ctx context.Context, reader client.Reader, name string) (Fleet, er
 // relatedObjects add detail to what the RBLNNodes say. Each list has its own error, because the user may lack the right
 // to read it.
 type relatedObjects struct {
-	nodes                          []*corev1.Node
-	agents                         []*corev1.Pod
-	claims                         []*resourcev1.ResourceClaim
-	nodesErr, agentsErr, claimsErr error
+	nodes                                       []*corev1.Node
+	agents                                      []*corev1.Pod
+	claims                                      []*resourcev1.ResourceClaim
+	policies                                    v1beta1.RBLNClusterPolicyList
+	nodesErr, agentsErr, claimsErr, policiesErr error
 }
 
 func readRelated(ctx context.Context, reader client.Reader, nodes, agents []client.ListOption) (related relatedObjects) {
@@ -89,12 +92,16 @@ func readRelated(ctx context.Context, reader client.Reader, nodes, agents []clie
 	group.Go(func() {
 		related.claims, related.claimsErr = clusterinfo.List[resourcev1.ResourceClaim, resourcev1.ResourceClaimList](ctx, reader)
 	})
+	group.Go(func() { related.policiesErr = reader.List(ctx, &related.policies) })
 	group.Wait()
 	return related
 }
 
 func (related relatedObjects) fleet(rblnNodes []*v1alpha1.RBLNNode) Fleet {
-	fleet := Fleet{Nodes: []Node{}}
+	fleet := Fleet{Nodes: []Node{}, DriverName: rbln.DRADriver}
+	if policy := config.ActivePolicy(related.policies.Items); policy != nil {
+		fleet.DriverName = config.DriverName(&policy.Spec)
+	}
 	allocated := allocations(related.claims)
 	usesDRA := false
 	for _, info := range clusterinfo.Join(rblnNodes, related.nodes, related.agents, related.agentsErr == nil) {
@@ -117,6 +124,7 @@ func (related relatedObjects) fleet(rblnNodes []*v1alpha1.RBLNNode) Fleet {
 	if usesDRA {
 		note("resourceclaims in all namespaces", related.claimsErr,
 			"claims' pods are left out, and a chip shows as free until its claim is prepared")
+		note("rblnclusterpolicies", related.policiesErr, "the DRA driver is taken to be "+rbln.DRADriver)
 	}
 	return fleet
 }

@@ -25,6 +25,8 @@ const (
 	Held     State = "held"
 	Faulty   State = "faulty"
 	Withheld State = "withheld"
+	// heldByOthers is only drawn, in a fleet that is narrowed to one namespace.
+	heldByOthers State = "held by others"
 )
 
 const (
@@ -35,8 +37,12 @@ const (
 
 // Fleet is the output of the command. All its text is printable.
 type Fleet struct {
-	Summary Counts `json:"summary"`
-	Nodes   []Node `json:"nodes"`
+	// Namespace is set if the fleet is narrowed to one.
+	Namespace string `json:"namespace,omitempty"`
+	// DriverName names the DRA driver.
+	DriverName string `json:"-"`
+	Summary    Counts `json:"summary"`
+	Nodes      []Node `json:"nodes"`
 	// Notes say what could not be read, and what follows from that.
 	Notes []string `json:"notes,omitempty"`
 }
@@ -63,7 +69,9 @@ type Node struct {
 	State   string `json:"state"`
 	Message string `json:"message,omitempty"`
 	Counts
-	Chips []Chip `json:"chips"`
+	// FreeWholeChips leaves virtual functions and the chips for virtual machines out of Free.
+	FreeWholeChips int    `json:"-"`
+	Chips          []Chip `json:"chips"`
 }
 
 // Chip is one NPU.
@@ -74,6 +82,8 @@ type Chip struct {
 	State    State    `json:"state"`
 	Reason   string   `json:"reason,omitempty"`
 	Holders  []Holder `json:"holders,omitempty"`
+	// IdleSince is set for a held chip that does no work.
+	IdleSince *metav1.Time `json:"idleSince,omitempty"`
 }
 
 // Holder is a claim, pod or other user that holds a chip.
@@ -171,6 +181,9 @@ func describeNode(info clusterinfo.Node, allocated map[chipID][]Holder) Node {
 			Name: prose.Printable(device.Name), Position: int(device.Position), Card: prose.Printable(device.Card),
 			Reason: prose.Printable(device.Reason), Holders: holders[device.Name],
 		}
+		if info.StaleReason == "" {
+			chip.IdleSince = device.IdleSince
+		}
 		switch {
 		case info.Faulty(device):
 			chip.State = Faulty
@@ -192,7 +205,7 @@ func describeNode(info clusterinfo.Node, allocated map[chipID][]Holder) Node {
 		}
 		node.Chips = append(node.Chips, chip)
 	}
-	node.NPUs = len(node.Chips)
+	node.NPUs, node.FreeWholeChips = len(node.Chips), len(free)
 	for _, blocks := range status.Blocks {
 		size := int(blocks.NPUs)
 		isFree := func(start int32) bool { return allFree(free, int(start), size) }

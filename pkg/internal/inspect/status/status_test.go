@@ -137,8 +137,8 @@ func TestThousandNodes(t *testing.T) {
 	if lines, all := strings.Count(text, "\n"), strings.Count(fleet.Overview(Style{All: true}), "\nn"); lines > 40 || all != 1000 {
 		t.Errorf("%d lines, and %d rows with All", lines, all)
 	}
-	if got := c.Requests.Load(); got != 7 {
-		t.Errorf("%d requests, want two pages each of reports, nodes and agents, and one of claims", got)
+	if got := c.Requests.Load(); got != 8 {
+		t.Errorf("%d requests, want two pages each of reports, nodes and agents, and one each of claims and policies", got)
 	}
 }
 

@@ -27,6 +27,7 @@ import (
 	"rbln-npu-operator/pkg/internal/node/dra"
 	"rbln-npu-operator/pkg/internal/node/health"
 	"rbln-npu-operator/pkg/internal/node/host"
+	"rbln-npu-operator/pkg/internal/node/idle"
 	"rbln-npu-operator/pkg/internal/node/inventory"
 	"rbln-npu-operator/pkg/internal/node/kubelet"
 	"rbln-npu-operator/pkg/internal/node/metrics"
@@ -77,6 +78,8 @@ type agent struct {
 	state        atomic.Pointer[nodestate.State]
 	runtimeCheck atomic.Pointer[runtimeCheck]
 	drainChecks  atomic.Pointer[[]nodestate.DrainCheck]
+	// idleness is the result of watchIdleness.
+	idleness atomic.Pointer[idle.History]
 	// stopping is set once the agent has been told to stop.
 	stopping atomic.Bool
 
@@ -178,6 +181,7 @@ func (a *agent) run(ctx context.Context) error {
 	a.tasks.Go(func() error { return a.serveProbes(ctx) })
 	a.watchStateDir(ctx)
 	a.spawn(func() { a.serveMetrics(withLogger(ctx, a.Loggers.Metrics)) })
+	a.spawn(func() { a.watchIdleness(withLogger(ctx, a.Loggers.Metrics)) })
 	a.spawn(func() { a.devicePlugin.Run(withLogger(ctx, a.Loggers.DevicePlugin)) })
 	a.spawn(func() { a.inventory.Run(withLogger(ctx, a.Loggers.Discovery), a.ScanInterval) })
 	a.spawn(func() { a.listenToHook(ctx) })

@@ -23,6 +23,19 @@ type collection struct {
 	readings  map[npu.Address]npu.Reading
 }
 
+// Readings returns what the sensors say now, or nothing if they do not answer in time. It shares its collection with
+// the scrapes, so ctx must last as long as that of the Handler.
+func (e *Exporter) Readings(ctx context.Context) map[npu.Address]npu.Reading {
+	node := e.Node()
+	if node == nil {
+		return nil
+	}
+	waiting, cancel := context.WithTimeout(ctx, maxWait)
+	defer cancel()
+	sensors, _ := e.sensors.start(e.MaxAge, func() collection { return e.collect(ctx, node.Chips) }).await(waiting)
+	return sensors.readings
+}
+
 // collect runs rbln-smi, and takes from sysfs the memory figures that it lacks. Only one runs at a time.
 func (e *Exporter) collect(ctx context.Context, chips []Chip) collection {
 	named := slices.DeleteFunc(slices.Clone(chips), func(chip Chip) bool { return chip.Name == "" })

@@ -39,6 +39,8 @@ type Inputs struct {
 
 	// Holders has the ledger's records, and a stand-in without an ID for each foreign user.
 	Holders []ledger.Record
+	// IdleSince has the held devices that do no work.
+	IdleSince map[npu.Address]time.Time
 	// ForeignUsersKnown says that the first search for foreign users has ended.
 	ForeignUsersKnown bool
 	// LostRecords has the IDs of the holders whose records cannot be read.

@@ -192,3 +192,12 @@ func TestAChipKeepsItsLabelUntilAnotherTakesIt(t *testing.T) {
 		}
 	}
 }
+
+func TestStatusSaysSinceWhenAChipIsIdle(t *testing.T) {
+	in, since := servingNode(dra), time.Unix(1000, 0)
+	in.Holders, in.IdleSince = holder(v1alpha1.HolderClaim), map[npu.Address]time.Time{first: since}
+	devices := Compute(nil, in).Status("boot", nil).Devices
+	if devices[0].IdleSince == nil || !devices[0].IdleSince.Time.Equal(since) || devices[1].IdleSince != nil {
+		t.Errorf("only the first device is idle, since %s: %+v", since, devices)
+	}
+}

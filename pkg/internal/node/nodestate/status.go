@@ -42,6 +42,9 @@ func (s *State) Status(bootID string, conditions []metav1.Condition) v1alpha1.RB
 		if since := device.Verdict.DeadSince; !since.IsZero() {
 			d.DeadSince = new(metav1.NewTime(since).Rfc3339Copy())
 		}
+		if since, isIdle := s.IdleSince[device.Address]; isIdle {
+			d.IdleSince = new(metav1.NewTime(since).Rfc3339Copy())
+		}
 		d.Free = d.Reason == "" && !device.Held && s.API != v1alpha1.APINone
 		status.NPUs++
 		if status.NPUs == 1 {
