@@ -16,17 +16,18 @@ import (
 
 func newWhyCommand(cluster *genericclioptions.ConfigFlags) *cobra.Command {
 	command := &cobra.Command{
-		Use:   "why POD",
-		Short: "Say why a pod waits for NPUs, and what to do",
-		Long: "Say why a pod waits for NPUs, and what to do. " +
+		Use:   "why POD | deploy/NAME | job/NAME | sts/NAME",
+		Short: "Say why a pod, Deployment, Job or StatefulSet waits for NPUs, and what to do",
+		Long: "Say why a pod, Deployment, Job or StatefulSet waits for NPUs or has a faulty one, and what to do.\n" +
 			"The answer is about the node that comes nearest to taking the pod.\n" +
 			"This changes nothing in the cluster, and lists whatever you may not read. -o wide adds the scheduler's own message.",
-		Example: "  kubectl rbln why serve -n team-a\n  kubectl rbln why serve -o json",
+		Example: "  kubectl rbln why serve -n team-a\n  kubectl rbln why deploy/llm -o json",
 		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) != 1 || podName(args[0]) == "" {
-				return errors.New("name one pod: kubectl rbln why POD [-n NAMESPACE]")
+			if len(args) != 1 {
+				return errNoTarget
 			}
-			return nil
+			_, _, err := parseTarget(args[0])
+			return err
 		},
 		ValidArgsFunction: completePods(cluster),
 	}
@@ -41,7 +42,8 @@ func newWhyCommand(cluster *genericclioptions.ConfigFlags) *cobra.Command {
 		if err != nil {
 			return fmt.Errorf("load the kubeconfig: %w", err)
 		}
-		answer, err := why.Explain(command.Context(), reader, namespace, podName(args[0]))
+		kind, name, _ := parseTarget(args[0]) // Args has checked it.
+		answer, err := why.ExplainKind(command.Context(), reader, kind, namespace, name)
 		if err != nil {
 			return err
 		}
@@ -50,16 +52,26 @@ func newWhyCommand(cluster *genericclioptions.ConfigFlags) *cobra.Command {
 	return command
 }
 
-// podName returns the pod's name from an argument, which may also have the form pod/NAME that `kubectl get pods -o
-// name` prints.
-func podName(argument string) string {
-	argument = strings.ToLower(strings.TrimSpace(argument))
-	kind, name, found := strings.Cut(argument, "/")
-	isPodKind := kind == "pod" || kind == "pods" || kind == "po"
-	if found && isPodKind {
-		return name
+var errNoTarget = errors.New("name one pod or workload: kubectl rbln why POD, deploy/NAME, job/NAME or sts/NAME [-n NAMESPACE]")
+
+// targetKinds has kubectl's names for the kinds, including those that `kubectl get -o name` prints.
+var targetKinds = map[string]why.Kind{
+	"po": why.Pod, "pod": why.Pod, "pods": why.Pod,
+	"deploy": why.Deployment, "deployment": why.Deployment, "deployments": why.Deployment, "deployment.apps": why.Deployment,
+	"sts": why.StatefulSet, "statefulset": why.StatefulSet, "statefulsets": why.StatefulSet, "statefulset.apps": why.StatefulSet,
+	"job": why.Job, "jobs": why.Job, "job.batch": why.Job,
+}
+
+// parseTarget reads KIND/NAME, or a pod's name.
+func parseTarget(argument string) (why.Kind, string, error) {
+	kind, name, hasKind := strings.Cut(strings.ToLower(strings.TrimSpace(argument)), "/")
+	if !hasKind {
+		kind, name = "pod", kind
 	}
-	return argument
+	if targetKinds[kind] == "" || name == "" {
+		return "", "", errNoTarget
+	}
+	return targetKinds[kind], name, nil
 }
 
 func completePods(cluster *genericclioptions.ConfigFlags) cobra.CompletionFunc {

@@ -39,14 +39,19 @@ const (
 	DeviceTaint            Reason = "DeviceTaint"
 	NodeNotReady           Reason = "NodeNotReady"
 	UpgradeInProgress      Reason = "UpgradeInProgress"
+	RolloutStuck           Reason = "RolloutStuck"
+	CreateRefused          Reason = "CreateRefused"
+	FaultyNPU              Reason = "FaultyNPU"
 	Scheduler              Reason = "Scheduler"
 )
 
 // Answer says why a pod waits. Its texts are free of control characters.
 type Answer struct {
 	Namespace string `json:"namespace"`
-	Pod       string `json:"pod"`
-	Reason    Reason `json:"reason"`
+	// Workload is set, as in deployment/llm, if the question was about one. Pod is then the pod that the answer is about, if any.
+	Workload string `json:"workload,omitempty"`
+	Pod      string `json:"pod"`
+	Reason   Reason `json:"reason"`
 	// Limits describes the limits that admission has converted into the pod's claims.
 	Limits string `json:"limits,omitempty"`
 	// Node is the pod's node, or the node that comes nearest to taking the pod.
@@ -60,6 +65,9 @@ type Answer struct {
 	SchedulerMessage string `json:"schedulerMessage,omitempty"`
 	// NotChecked lists what could not be read or worked out, and might have changed the answer.
 	NotChecked []string `json:"notChecked,omitempty"`
+
+	// lacksRoom says that the pod could start if other pods ended.
+	lacksRoom bool
 }
 
 // Others are nodes that refuse the pod for one reason.
@@ -78,7 +86,7 @@ func (a Answer) Text(wide bool) string {
 			fmt.Fprintf(&text, "\n%s\n  %s\n", title, strings.Join(lines, "\n  "))
 		}
 	}
-	fmt.Fprintf(&text, "%s/%s: %s\n", a.Namespace, a.Pod, a.Summary)
+	fmt.Fprintf(&text, "%s/%s: %s\n", a.Namespace, a.subject(), a.Summary)
 	if a.Limits != "" {
 		fmt.Fprintf(&text, "  Its limits (%s) have become a claim.\n", a.Limits)
 	}
@@ -103,6 +111,17 @@ func (a Answer) Text(wide bool) string {
 	return text.String()
 }
 
+// subject names what the summary is about.
+func (a Answer) subject() string {
+	switch {
+	case a.Workload == "":
+		return a.Pod
+	case a.Pod == "" || a.Reason == RolloutStuck:
+		return a.Workload
+	}
+	return a.Workload + ", pod " + a.Pod
+}
+
 const (
 	maxDetails = 12
 	maxText    = 2048
@@ -112,7 +131,7 @@ const (
 // selector chooses some of its text.
 func (a *Answer) sanitize() {
 	a.Details = prose.Few(a.Details, maxDetails)
-	for _, text := range []*string{&a.Namespace, &a.Pod, &a.Limits, &a.Node, &a.Summary, &a.Fix, &a.SchedulerMessage} {
+	for _, text := range []*string{&a.Namespace, &a.Workload, &a.Pod, &a.Limits, &a.Node, &a.Summary, &a.Fix, &a.SchedulerMessage} {
 		*text = sanitizeText(*text)
 	}
 	for _, texts := range [][]string{a.Details, a.NotChecked} {

@@ -14,13 +14,7 @@ import (
 func (a *podAnalysis) events(ctx context.Context, namespace string, fields client.MatchingFields) []corev1.Event {
 	items := func(l *corev1.EventList) []corev1.Event { return l.Items }
 	events, _ := list(ctx, a, "Events", items, client.InNamespace(namespace), fields)
-	last := func(e corev1.Event) time.Time {
-		if e.Series != nil {
-			return e.Series.LastObservedTime.Time
-		}
-		return cmp.Or(e.LastTimestamp.Time, e.EventTime.Time)
-	}
-	slices.SortStableFunc(events, func(a, b corev1.Event) int { return last(a).Compare(last(b)) })
+	slices.SortStableFunc(events, func(a, b corev1.Event) int { return lastSeen(a).Compare(lastSeen(b)) })
 	return events
 }
 
@@ -32,4 +26,11 @@ func (a *podAnalysis) lastEvent(ctx context.Context, reason string) string {
 		return ""
 	}
 	return events[len(events)-1].Message
+}
+
+func lastSeen(event corev1.Event) time.Time {
+	if event.Series != nil {
+		return event.Series.LastObservedTime.Time
+	}
+	return cmp.Or(event.LastTimestamp.Time, event.EventTime.Time)
 }

@@ -80,6 +80,7 @@ func (a *podAnalysis) explainUnscheduled(ctx context.Context, wanted *demand) *A
 			nearest.Others = append(nearest.Others, Others{Reason: result.Reason, Nodes: 1, Example: result.Summary})
 		}
 	}
+	nearest.lacksRoom = nearest.rank == busy || nearest.rank == fragmented
 	return &nearest.Answer
 }
 

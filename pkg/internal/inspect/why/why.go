@@ -3,7 +3,6 @@
 package why
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/podinfo"
 )
 
@@ -23,6 +23,8 @@ type podAnalysis struct {
 	pod        *corev1.Pod
 	driver     string
 	notChecked []string
+	// reports has the RBLNNodes that readRBLNNode has read.
+	reports map[string]*v1alpha1.RBLNNode
 }
 
 // Explain answers for one pod. It fails only if the pod cannot be read or the context ends.
@@ -38,15 +40,12 @@ func Explain(ctx context.Context, reader client.Reader, namespace, name string) 
 		}
 		if answer == nil {
 			return Answer{}, fmt.Errorf("there is no pod %q in namespace %q: "+
-				"check the name, or choose a namespace with -n", name, namespace)
+				"check the name, give its kind as in deploy/NAME, or choose a namespace with -n", name, namespace)
 		}
 	case err != nil:
 		return Answer{}, errors.New(sanitizeText(fmt.Sprintf("read pod %s/%s: %v", namespace, name, err)))
 	default:
-		answer = a.explain(ctx)
-		a.explainConversion(answer)
-		answer.Node = cmp.Or(answer.Node, a.pod.Spec.NodeName)
-		answer.SchedulerMessage = a.schedulerMessage()
+		answer = a.explainPod(ctx, a.pod)
 	}
 	answer.Namespace, answer.Pod, answer.NotChecked = namespace, name, a.notChecked
 	answer.sanitize()
@@ -54,6 +53,9 @@ func Explain(ctx context.Context, reader client.Reader, namespace, name string) 
 }
 
 func (a *podAnalysis) explain(ctx context.Context) *Answer {
+	if answer := a.explainFaultyChips(ctx); answer != nil && a.refusedStart() == nil {
+		return answer
+	}
 	if answer := a.explainNotWaiting(); answer != nil {
 		return answer
 	}
@@ -101,7 +103,6 @@ func (a *podAnalysis) explainNotWaiting() *Answer {
 	status := a.pod.Status
 	refused := a.refusedStart()
 	kubeletRejected := status.Reason == "UnexpectedAdmissionError" || strings.HasPrefix(status.Reason, "OutOf")
-	sandboxMissing := a.condition(corev1.PodReadyToStartContainers).Status == corev1.ConditionFalse
 	switch {
 	case a.pod.DeletionTimestamp != nil:
 		return &Answer{Reason: NotWaiting, Summary: "It does not wait: it is being deleted."}
@@ -115,10 +116,16 @@ func (a *podAnalysis) explainNotWaiting() *Answer {
 		}
 	case podinfo.Finished(a.pod):
 		return &Answer{Reason: NotWaiting, Summary: fmt.Sprintf("It does not wait: it has ended as %s.", status.Phase)}
-	case status.Phase == corev1.PodRunning && len(a.waitingContainers()) == 0 && !sandboxMissing:
+	case a.runs():
 		return &Answer{Reason: NotWaiting, Summary: fmt.Sprintf("It does not wait: it runs on node %s.", a.pod.Spec.NodeName)}
 	}
 	return nil
+}
+
+// runs reports whether the pod has started, and none of its containers waits to start again.
+func (a *podAnalysis) runs() bool {
+	sandboxMissing := a.condition(corev1.PodReadyToStartContainers).Status == corev1.ConditionFalse
+	return a.pod.Status.Phase == corev1.PodRunning && len(a.waitingContainers()) == 0 && !sandboxMissing
 }
 
 // explainBound answers for a pod that has a node and has not started.
@@ -184,7 +191,7 @@ func (a *podAnalysis) explainNeverCreated(ctx context.Context, namespace, name s
 
 func overQuota(summary, message, namespace string) *Answer {
 	return &Answer{
-		Reason: QuotaExceeded, Summary: summary, Details: []string{message},
+		Reason: QuotaExceeded, Summary: summary, Details: []string{message}, lacksRoom: true,
 		Fix: "End other NPU pods of the namespace (those that wait count too), or have the quota raised: " +
 			"`kubectl describe quota -n " + namespace + "`.",
 	}

@@ -71,7 +71,7 @@ func (w *world) List(_ context.Context, into client.ObjectList, options ...clien
 		}
 	}
 	first, _ := strconv.Atoi(o.Continue)
-	if items = items[first:]; len(items) > int(o.Limit) {
+	if items = items[first:]; o.Limit > 0 && len(items) > int(o.Limit) {
 		items = items[:o.Limit]
 		into.SetContinue(strconv.Itoa(first + len(items)))
 	}
