@@ -89,6 +89,10 @@ spec:
                   holds.
                 maxLength: 64
                 type: string
+              cordoned:
+                description: Cordoned is the Node's spec.unschedulable. The node goes
+                  on offering its NPUs, and counts none as free.
+                type: boolean
               keepBinding:
                 description: KeepBinding forbids the agent to bind an NPU to another
                   kernel driver.
@@ -236,6 +240,12 @@ spec:
                 items:
                   description: Device is one NPU chip.
                   properties:
+                    bookedFor:
+                      description: BookedFor is the namespace/name of a device-plugin
+                        pod for which the kubelet keeps the device, while no container
+                        holds it.
+                      maxLength: 317
+                      type: string
                     card:
                       description: Card is the serial number of the board that carries
                         the chip.
@@ -247,8 +257,8 @@ spec:
                       format: date-time
                       type: string
                     free:
-                      description: Free says that the device is healthy, in service
-                        and has no holder.
+                      description: Free says that the device is healthy, in service,
+                        neither held nor booked, and on a node that is not cordoned.
                       type: boolean
                     healthy:
                       description: Healthy says that the device works.

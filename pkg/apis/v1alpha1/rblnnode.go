@@ -140,6 +140,9 @@ type RBLNNodeSpec struct {
 	// +kubebuilder:validation:MaxLength=4096
 	// +optional
 	OutOfService string `json:"outOfService,omitempty"`
+	// Cordoned is the Node's spec.unschedulable. The node goes on offering its NPUs, and counts none as free.
+	// +optional
+	Cordoned bool `json:"cordoned,omitempty"`
 	// KeepRuntime forbids the agent to switch CDI on in this node's container runtime.
 	// +optional
 	KeepRuntime bool `json:"keepRuntime,omitempty"`
@@ -181,8 +184,12 @@ type Device struct {
 	PartitionMode string `json:"partitionMode,omitempty"`
 	// Healthy says that the device works.
 	Healthy bool `json:"healthy"`
-	// Free says that the device is healthy, in service and has no holder.
+	// Free says that the device is healthy, in service, neither held nor booked, and on a node that is not cordoned.
 	Free bool `json:"free"`
+	// BookedFor is the namespace/name of a device-plugin pod for which the kubelet keeps the device, while no container holds it.
+	// +kubebuilder:validation:MaxLength=317
+	// +optional
+	BookedFor string `json:"bookedFor,omitempty"`
 	// Reason says why the device is unhealthy or is not offered.
 	// +kubebuilder:validation:MaxLength=512
 	// +optional

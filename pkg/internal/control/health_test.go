@@ -86,6 +86,11 @@ func (s *site) testOutOfService(t *testing.T) {
 	s.await(t, report, func() bool { return report.Spec.OutOfService == "(ignored:over-4096-characters),"+deadNPU })
 	annotate("null")
 	s.await(t, report, func() bool { return report.Spec.OutOfService == "" })
+
+	s.patch(t, node, `{"spec":{"unschedulable":true}}`)
+	s.await(t, report, func() bool { return report.Spec.Cordoned })
+	s.patch(t, node, `{"spec":{"unschedulable":false}}`)
+	s.await(t, report, func() bool { return !report.Spec.Cordoned })
 }
 
 func (s *site) testStartupTaint(t *testing.T) {

@@ -166,6 +166,11 @@ func (c *Cluster) Traces(ctx context.Context, node string) (Traces, error) {
 		Records: files("/var/lib/rbln-npu/ledger"), SpareRecords: files("/run/rbln-npu/ledger"),
 		HookFiles: files("/run/rbln-npu/claims"), Taken: int(status.Healthy - status.Free),
 	}
+	for _, device := range status.Devices {
+		if device.Healthy && device.BookedFor != "" {
+			traces.Taken-- // A booking is the kubelet's, and the agent has left nothing for it.
+		}
+	}
 	for _, holder := range status.Holders {
 		traces.Holders = append(traces.Holders, fmt.Sprintf("%s %s/%s", holder.Kind, holder.Namespace, holder.Name))
 	}

@@ -88,6 +88,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{}, fmt.Errorf("read the recorded choice of API: %w", err)
 	}
 	spec := rblnNode.Spec.Migrated()
+	spec.Cordoned = node.Spec.Unschedulable
 	var tooLong bool
 	spec.OutOfService, tooLong = OutOfService(node.Annotations[v1alpha1.OutOfServiceAnnotation], spec.OutOfService)
 	// With a refused policy, or no choice yet, the node keeps its API and workload.

@@ -36,7 +36,7 @@ func trimNode(node *corev1.Node) {
 			Name: node.Name, UID: node.UID, ResourceVersion: node.ResourceVersion, DeletionTimestamp: node.DeletionTimestamp,
 			Labels: kube.InternEntries(node.Labels), Annotations: onlyOurs(node.Annotations),
 		},
-		Spec: corev1.NodeSpec{Taints: node.Spec.Taints},
+		Spec: corev1.NodeSpec{Taints: node.Spec.Taints, Unschedulable: node.Spec.Unschedulable},
 		Status: corev1.NodeStatus{
 			Conditions: onlyReady(node.Status.Conditions),
 			Capacity:   onlyNPUs(node.Status.Capacity), Allocatable: onlyNPUs(node.Status.Allocatable),

@@ -41,7 +41,11 @@ func (c *checker) checkPublished(node clusterinfo.Node, published sets.Set[strin
 	offered := map[v1alpha1.API]sets.Set[string]{v1alpha1.APIDRA: {}, v1alpha1.APIDevicePlugin: {}}
 	for _, device := range node.RBLNNode.Status.Devices {
 		// A device that a claim holds under the vendor's name stays out of the slice, so its absence is no fault.
-		adopted := node.RBLNNode.Status.API == v1alpha1.APIDRA && !device.Free && !published.Has(device.Name)
+		held := !device.Free
+		if node.RBLNNode.Spec.Cordoned { // No device is free there, held or not.
+			held = slices.ContainsFunc(node.RBLNNode.Status.Holders, func(h v1alpha1.Holder) bool { return slices.Contains(h.Devices, device.Name) })
+		}
+		adopted := node.RBLNNode.Status.API == v1alpha1.APIDRA && held && !published.Has(device.Name)
 		available := device.Healthy && device.Reason == "" && !adopted
 		if names := offered[node.RBLNNode.Status.API]; names != nil && available {
 			names.Insert(device.Name)

@@ -102,7 +102,7 @@ func (related relatedObjects) fleet(rblnNodes []*v1alpha1.RBLNNode) Fleet {
 	if policy := config.ActivePolicy(related.policies.Items); policy != nil {
 		fleet.DriverName = config.DriverName(&policy.Spec)
 	}
-	allocated := allocations(related.claims)
+	allocated := allocations(related.claims, fleet.DriverName)
 	usesDRA := false
 	for _, info := range clusterinfo.Join(rblnNodes, related.nodes, related.agents, related.agentsErr == nil) {
 		node := describeNode(info, allocated)
@@ -119,7 +119,7 @@ func (related relatedObjects) fleet(rblnNodes []*v1alpha1.RBLNNode) Fleet {
 				prose.Printable(fmt.Sprintf("Listing %s failed, so %s: %v", resource, consequence, err)))
 		}
 	}
-	note("nodes", related.nodesErr, "a node that is down or cordoned may show free chips")
+	note("nodes", related.nodesErr, "a node that is down may show free chips")
 	note("pods in all namespaces", related.agentsErr, "a node whose agent is down may show free chips")
 	if usesDRA {
 		note("resourceclaims in all namespaces", related.claimsErr,

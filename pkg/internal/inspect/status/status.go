@@ -4,6 +4,7 @@ package status
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -108,12 +109,12 @@ func (c *Counts) add(other Counts) {
 	c.LargestFreeShape = max(c.LargestFreeShape, other.LargestFreeShape)
 }
 
-// chipID identifies a chip in the cluster. It needs no driver name, because a chip's name holds its PCI address, which
-// no other driver's device on the node has.
+// chipID identifies a chip among the DRA driver's devices.
 type chipID struct{ node, device string }
 
-// allocations returns the claims to which the scheduler has allocated each chip. Admin access holds no chip.
-func allocations(claims []*resourcev1.ResourceClaim) map[chipID][]Holder {
+// allocations returns the claims to which the scheduler has allocated each chip. Admin access holds no chip, and
+// neither does another driver's device of the same name.
+func allocations(claims []*resourcev1.ResourceClaim, driver string) map[chipID][]Holder {
 	allocated := map[chipID][]Holder{}
 	for _, claim := range claims {
 		if claim.Status.Allocation == nil {
@@ -127,7 +128,7 @@ func allocations(claims []*resourcev1.ResourceClaim) map[chipID][]Holder {
 			}
 		}
 		for _, result := range claim.Status.Allocation.Devices.Results {
-			if !ptr.Deref(result.AdminAccess, false) {
+			if result.Driver == driver && !ptr.Deref(result.AdminAccess, false) {
 				id := chipID{result.Pool, result.Device}
 				allocated[id] = append(allocated[id], holder)
 			}
@@ -141,6 +142,9 @@ func holdersOf(rblnNode *v1alpha1.RBLNNode, allocated map[chipID][]Holder) map[s
 	holders := map[string][]Holder{}
 	for _, device := range rblnNode.Status.Devices {
 		holders[device.Name] = slices.Clone(allocated[chipID{rblnNode.Name, device.Name}])
+		if namespace, pod, booked := strings.Cut(prose.Printable(device.BookedFor), "/"); booked {
+			holders[device.Name] = append(holders[device.Name], Holder{Kind: v1alpha1.HolderPod, Namespace: namespace, Name: pod})
+		}
 	}
 	for _, reported := range rblnNode.Status.Holders {
 		holder := Holder{
@@ -232,7 +236,10 @@ func nodeState(node clusterinfo.Node) (state, message string, unavailable bool) 
 		return string(node.StaleReason), node.StaleReason.Meaning(), true
 	}
 	conditions := node.RBLNNode.Status.Conditions
-	cordoned := node.KubeNode != nil && node.KubeNode.Spec.Unschedulable
+	cordoned := node.RBLNNode.Spec.Cordoned
+	if node.KubeNode != nil {
+		cordoned = node.KubeNode.Spec.Unschedulable
+	}
 	if ready := meta.FindStatusCondition(conditions, v1alpha1.NodeReady); ready.Status != metav1.ConditionTrue {
 		return ready.Reason, ready.Message, cordoned || ready.Reason == "NotPublished"
 	}

@@ -80,6 +80,9 @@ func reportedChips(rblnNode *v1alpha1.RBLNNode) (chips []*chip) {
 		}
 	}
 	for _, device := range rblnNode.Status.Devices {
+		if device.BookedFor != "" && holders[device.Name] == "" {
+			holders[device.Name] = "pod " + device.BookedFor
+		}
 		chips = append(chips, &chip{
 			Device: resourcev1.Device{Name: device.Name}, holder: holders[device.Name], fault: device.Reason,
 		})

@@ -51,8 +51,13 @@ func (e *nodeEvaluator) throughPlugin(ctx context.Context, node *corev1.Node) no
 			if len(offered) < 2 { // With several resources, the RBLNNode's count includes the other resources' devices.
 				total = max(total, int(rblnNode.Status.NPUs))
 			}
-			free = min(free, int(rblnNode.Status.Free))
 			blocked = slices.DeleteFunc(reportedChips(rblnNode), func(c *chip) bool { return c.holder == "" && c.fault == "" })
+			reported := int(rblnNode.Status.Free)
+			if reported == 0 && (rblnNode.Spec.Cordoned || node.Spec.Unschedulable) {
+				// The cordon is checked with the taints, since the pod may tolerate it.
+				reported = len(rblnNode.Status.Devices) - len(blocked)
+			}
+			free = min(free, reported)
 		}
 		if total < l.count {
 			return tooLarge(node, l.count, total)

@@ -88,6 +88,9 @@ func taintedNode(node *corev1.Node, taint corev1.Taint, otherwise nodeResult) no
 	if otherwise.rank < undecided {
 		result.shortfall = 1
 		result.Details = []string{"Besides: " + otherwise.Summary}
+		if taint.Key == corev1.TaintNodeUnschedulable {
+			result.Details = []string{"Even without the cordon: " + otherwise.Summary}
+		}
 	}
 	return result
 }

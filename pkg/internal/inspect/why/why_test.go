@@ -140,6 +140,17 @@ func TestExplain(t *testing.T) {
 			w.pod.Spec.Tolerations = []corev1.Toleration{{Key: "team", Operator: corev1.TolerationOpExists}}
 		}, Scheduler, nil},
 		"cordon": {func(w *world) { w.plugin("a", 4).node.Spec.Unschedulable = true; w.limit(rbln.Resource, 1) }, NodeTaint, []string{"kubectl uncordon a"}},
+		"a tolerated cordon": {func(w *world) {
+			s := w.plugin("a", 4)
+			s.node.Spec.Unschedulable, s.rblnNode.Spec.Cordoned, s.rblnNode.Status.Free = true, true, 0
+			w.limit(rbln.Resource, 1)
+			w.pod.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+		}, Scheduler, []string{"has enough free NPUs"}},
+		"an init container's surplus": {func(w *world) {
+			status := &w.plugin("a", 4).rblnNode.Status
+			status.Free, status.Devices[3].BookedFor = 3, "other/warm"
+			w.limit(rbln.Resource, 4)
+		}, TooFewFree, []string{"3 free of 4", "npu-3: held by pod other/warm"}},
 		"device taint": {func(w *world) {
 			w.dra("a", 2).slice.Spec.Devices[1].Taints = []resourcev1.DeviceTaint{{Key: "burn-in", Effect: resourcev1.DeviceTaintEffectNoSchedule}}
 			w.claim(count(2))

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/scheme"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -78,6 +79,8 @@ type agent struct {
 	state        atomic.Pointer[nodestate.State]
 	runtimeCheck atomic.Pointer[runtimeCheck]
 	drainChecks  atomic.Pointer[[]nodestate.DrainCheck]
+	// bookings is the result of readBookings.
+	bookings atomic.Pointer[map[npu.Address]types.NamespacedName]
 	// idleness is the result of watchIdleness.
 	idleness atomic.Pointer[idle.History]
 	// stopping is set once the agent has been told to stop.
@@ -214,6 +217,7 @@ func (a *agent) garbageCollect(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
 	a.warnHolders()
+	a.readBookings()
 	err := errors.Join(
 		a.dra.GarbageCollect(withLogger(ctx, a.Loggers.DRA)),
 		a.takeover.GarbageCollect(ctx),

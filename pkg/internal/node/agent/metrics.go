@@ -78,9 +78,9 @@ func (a *agent) metricsNode() *metrics.Node {
 		switch {
 		case device.Problem != "":
 			chip.State = metrics.Faulty
-		case device.Held:
+		case state.IsTaken(device):
 			chip.State = metrics.Held
-		case device.Withheld != "" || state.API == v1alpha1.APINone:
+		case !state.IsFree(device):
 			chip.State = metrics.Withheld
 		}
 		node.Chips = append(node.Chips, chip)

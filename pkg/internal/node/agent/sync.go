@@ -46,7 +46,7 @@ func (a *agent) gatherInputs(ctx context.Context, last *nodestate.State) nodesta
 	in.Snapshot, in.Holders = a.inventory.Snapshot(), a.preparer.Holders()
 	in.LostRecords, in.Problems = a.preparer.LostRecords(), a.preparer.Problems()
 	_, in.LibrariesError = a.preparer.Injector.Libraries(in.Snapshot)
-	in.IdleSince = a.idleSince(in.Holders)
+	in.IdleSince, in.Bookings = a.idleSince(in.Holders), a.lastBookings()
 	a.vfParents.note(in.Snapshot.Devices)
 	in.HeldVFs, in.StateDirError = a.vfParents.held(in.Holders), a.stateDir.err()
 

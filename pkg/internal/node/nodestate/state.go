@@ -39,6 +39,8 @@ type Inputs struct {
 
 	// Holders has the ledger's records, and a stand-in without an ID for each foreign user.
 	Holders []ledger.Record
+	// Bookings has the pod for which the kubelet keeps each of the device plugin's devices.
+	Bookings map[npu.Address]types.NamespacedName
 	// IdleSince has the held devices that do no work.
 	IdleSince map[npu.Address]time.Time
 	// ForeignUsersKnown says that the first search for foreign users has ended.

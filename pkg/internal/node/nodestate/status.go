@@ -45,7 +45,10 @@ func (s *State) Status(bootID string, conditions []metav1.Condition) v1alpha1.RB
 		if since, isIdle := s.IdleSince[device.Address]; isIdle {
 			d.IdleSince = new(metav1.NewTime(since).Rfc3339Copy())
 		}
-		d.Free = d.Reason == "" && !device.Held && s.API != v1alpha1.APINone
+		if pod, booked := s.Bookings[device.Address]; booked && !device.Held {
+			d.BookedFor = pod.String()
+		}
+		d.Free = s.IsFree(device)
 		status.NPUs++
 		if status.NPUs == 1 {
 			status.Product, status.Family = d.Product, device.Family()
