@@ -65,7 +65,8 @@ func (a *podAnalysis) isPodsHolder(holder v1alpha1.Holder) bool {
 		return holder.Name == a.pod.Name
 	}
 	record := quota.PodOf(a.pod)
-	return holder.Name == record.LimitsClaim || slices.ContainsFunc(record.Claims, func(c quota.PodClaim) bool { return c.Claim == holder.Name })
+	named := slices.ContainsFunc(record.Claims, func(c quota.PodClaim) bool { return c.Claim == holder.Name })
+	return named || holder.Name == record.LimitsClaim
 }
 
 // readRBLNNode reads each node's report once, however many pods run there. A report that cannot be read is empty.

@@ -12,7 +12,8 @@ import (
 
 func TestOnlyAnUnbrokenSeriesOfZerosIsIdle(t *testing.T) {
 	const quiet, bursty, unread npu.Address = "0000:03:00.0", "0000:04:00.0", "0000:05:00.0"
-	holders := []ledger.Record{{ID: "id", Name: "job", Devices: []ledger.AllocatedDevice{{Address: quiet}, {Address: bursty}, {Address: unread}}}}
+	devices := []ledger.AllocatedDevice{{Address: quiet}, {Address: bursty}, {Address: unread}}
+	holders := []ledger.Record{{ID: "id", Name: "job", Devices: devices}}
 	start := time.Unix(1000, 0)
 	var history History
 	for minute := range 11 {
