@@ -30,7 +30,7 @@ type Style struct {
 }
 
 var stateMarks = map[State]struct{ mark, color string }{
-	Free: {".", "32"}, Held: {"#", "34"}, Faulty: {"X", "1;31"}, Withheld: {"-", "33"},
+	Free: {".", "32"}, Held: {"#", "34"}, Faulty: {"X", "1;31"}, Withheld: {"-", "33"}, heldByOthers: {"o", "2"},
 }
 
 func (s Style) mark(state State) string {
@@ -41,8 +41,14 @@ func (s Style) mark(state State) string {
 }
 
 func (s Style) legend(nodes ...Node) string {
-	return fmt.Sprintf("[ ] card   %s free   %s held   %s faulty   %s withheld%s\n",
+	legend := fmt.Sprintf("[ ] card   %s free   %s held   %s faulty   %s withheld%s",
 		s.mark(Free), s.mark(Held), s.mark(Faulty), s.mark(Withheld), drainedLegend(nodes...))
+	for _, node := range nodes {
+		if slices.ContainsFunc(node.Chips, func(chip Chip) bool { return chip.shownState() == heldByOthers }) {
+			return fmt.Sprintf("%s   %s %s\n", legend, s.mark(heldByOthers), heldByOthers)
+		}
+	}
+	return legend + "\n"
 }
 
 func (s Style) chipMap(chips []Chip) string {
@@ -57,7 +63,7 @@ func (s Style) chipMap(chips []Chip) string {
 		if chip.showsAsDrained() {
 			drawn.WriteString(drainedMark)
 		} else {
-			drawn.WriteString(s.mark(chip.State))
+			drawn.WriteString(s.mark(chip.shownState()))
 		}
 	}
 	return "[" + drawn.String() + "]"
@@ -71,6 +77,9 @@ func (c Counts) sentence() string {
 // Overview draws a summary and a row for each node. The nodes that need attention come first.
 func (f Fleet) Overview(style Style) string {
 	var out strings.Builder
+	if f.Namespace != "" {
+		out.WriteString(f.namespaceSentence())
+	}
 	fmt.Fprintf(&out, "%s, %s\n", prose.Count(len(f.Nodes), "node"), f.Summary.sentence())
 	var troubled, ready []Node
 	states := map[string]int{}
@@ -176,7 +185,7 @@ func (n Node) Detail(style Style) string {
 				holders = append(holders, holder.describe(style.Wide))
 			}
 			table = append(table, []string{
-				strconv.Itoa(chip.Position), chip.Name, chip.Card, string(chip.State), strings.Join(holders, "; "), chip.Reason,
+				strconv.Itoa(chip.Position), chip.Name, chip.Card, string(chip.shownState()), strings.Join(holders, "; "), chip.Reason,
 			})
 		}
 		lines = slices.Concat(lines, []string{"", style.chipMap(n.Chips), style.legend(n)}, align(table))

@@ -4,6 +4,7 @@ package status
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -25,6 +26,8 @@ const (
 	Held     State = "held"
 	Faulty   State = "faulty"
 	Withheld State = "withheld"
+	// heldByOthers is only drawn, in a fleet that is narrowed to one namespace.
+	heldByOthers State = "held by others"
 )
 
 const (
@@ -35,8 +38,12 @@ const (
 
 // Fleet is the output of the command. All its text is printable.
 type Fleet struct {
-	Summary Counts `json:"summary"`
-	Nodes   []Node `json:"nodes"`
+	// Namespace is set if the fleet is narrowed to one.
+	Namespace string `json:"namespace,omitempty"`
+	// DriverName names the DRA driver.
+	DriverName string `json:"-"`
+	Summary    Counts `json:"summary"`
+	Nodes      []Node `json:"nodes"`
 	// Notes say what could not be read, and what follows from that.
 	Notes []string `json:"notes,omitempty"`
 }
@@ -63,7 +70,9 @@ type Node struct {
 	State   string `json:"state"`
 	Message string `json:"message,omitempty"`
 	Counts
-	Chips []Chip `json:"chips"`
+	// FreeWholeChips leaves virtual functions and the chips for virtual machines out of Free.
+	FreeWholeChips int    `json:"-"`
+	Chips          []Chip `json:"chips"`
 }
 
 // Chip is one NPU.
@@ -76,6 +85,8 @@ type Chip struct {
 	Holders  []Holder `json:"holders,omitempty"`
 	// Drained says that the chip is out of service, whatever its State.
 	Drained bool `json:"drained,omitempty"`
+	// IdleSince is set for a held chip that does no work.
+	IdleSince *metav1.Time `json:"idleSince,omitempty"`
 }
 
 // Holder is a claim, pod or other user that holds a chip.
@@ -100,12 +111,12 @@ func (c *Counts) add(other Counts) {
 	c.LargestFreeShape = max(c.LargestFreeShape, other.LargestFreeShape)
 }
 
-// chipID identifies a chip in the cluster. It needs no driver name, because a chip's name holds its PCI address, which
-// no other driver's device on the node has.
+// chipID identifies a chip among the DRA driver's devices.
 type chipID struct{ node, device string }
 
-// allocations returns the claims to which the scheduler has allocated each chip. Admin access holds no chip.
-func allocations(claims []*resourcev1.ResourceClaim) map[chipID][]Holder {
+// allocations returns the claims to which the scheduler has allocated each chip. Admin access holds no chip, and
+// neither does another driver's device of the same name.
+func allocations(claims []*resourcev1.ResourceClaim, driver string) map[chipID][]Holder {
 	allocated := map[chipID][]Holder{}
 	for _, claim := range claims {
 		if claim.Status.Allocation == nil {
@@ -119,7 +130,7 @@ func allocations(claims []*resourcev1.ResourceClaim) map[chipID][]Holder {
 			}
 		}
 		for _, result := range claim.Status.Allocation.Devices.Results {
-			if !ptr.Deref(result.AdminAccess, false) {
+			if result.Driver == driver && !ptr.Deref(result.AdminAccess, false) {
 				id := chipID{result.Pool, result.Device}
 				allocated[id] = append(allocated[id], holder)
 			}
@@ -133,6 +144,9 @@ func holdersOf(rblnNode *v1alpha1.RBLNNode, allocated map[chipID][]Holder) map[s
 	holders := map[string][]Holder{}
 	for _, device := range rblnNode.Status.Devices {
 		holders[device.Name] = slices.Clone(allocated[chipID{rblnNode.Name, device.Name}])
+		if namespace, pod, booked := strings.Cut(prose.Printable(device.BookedFor), "/"); booked {
+			holders[device.Name] = append(holders[device.Name], Holder{Kind: v1alpha1.HolderPod, Namespace: namespace, Name: pod})
+		}
 	}
 	for _, reported := range rblnNode.Status.Holders {
 		holder := Holder{
@@ -173,6 +187,9 @@ func describeNode(info clusterinfo.Node, allocated map[chipID][]Holder) Node {
 			Name: prose.Printable(device.Name), Position: int(device.Position), Card: prose.Printable(device.Card),
 			Reason: prose.Printable(device.Reason), Holders: holders[device.Name],
 		}
+		if info.StaleReason == "" {
+			chip.IdleSince = device.IdleSince
+		}
 		switch {
 		case info.Faulty(device):
 			chip.State = Faulty
@@ -194,7 +211,7 @@ func describeNode(info clusterinfo.Node, allocated map[chipID][]Holder) Node {
 		}
 		node.Chips = append(node.Chips, chip)
 	}
-	node.NPUs = len(node.Chips)
+	node.NPUs, node.FreeWholeChips = len(node.Chips), len(free)
 	for _, blocks := range status.Blocks {
 		size := int(blocks.NPUs)
 		isFree := func(start int32) bool { return allFree(free, int(start), size) }
@@ -221,7 +238,10 @@ func nodeState(node clusterinfo.Node) (state, message string, unavailable bool) 
 		return string(node.StaleReason), node.StaleReason.Meaning(), true
 	}
 	conditions := node.RBLNNode.Status.Conditions
-	cordoned := node.KubeNode != nil && node.KubeNode.Spec.Unschedulable
+	cordoned := node.RBLNNode.Spec.Cordoned
+	if node.KubeNode != nil {
+		cordoned = node.KubeNode.Spec.Unschedulable
+	}
 	if ready := meta.FindStatusCondition(conditions, v1alpha1.NodeReady); ready.Status != metav1.ConditionTrue {
 		return ready.Reason, ready.Message, cordoned || ready.Reason == "NotPublished"
 	}

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/scheme"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -27,6 +28,7 @@ import (
 	"rbln-npu-operator/pkg/internal/node/dra"
 	"rbln-npu-operator/pkg/internal/node/health"
 	"rbln-npu-operator/pkg/internal/node/host"
+	"rbln-npu-operator/pkg/internal/node/idle"
 	"rbln-npu-operator/pkg/internal/node/inventory"
 	"rbln-npu-operator/pkg/internal/node/kubelet"
 	"rbln-npu-operator/pkg/internal/node/metrics"
@@ -77,6 +79,10 @@ type agent struct {
 	state        atomic.Pointer[nodestate.State]
 	runtimeCheck atomic.Pointer[runtimeCheck]
 	drainChecks  atomic.Pointer[[]nodestate.DrainCheck]
+	// bookings is the result of readBookings.
+	bookings atomic.Pointer[map[npu.Address]types.NamespacedName]
+	// idleness is the result of watchIdleness.
+	idleness atomic.Pointer[idle.History]
 	// stopping is set once the agent has been told to stop.
 	stopping atomic.Bool
 
@@ -178,6 +184,7 @@ func (a *agent) run(ctx context.Context) error {
 	a.tasks.Go(func() error { return a.serveProbes(ctx) })
 	a.watchStateDir(ctx)
 	a.spawn(func() { a.serveMetrics(withLogger(ctx, a.Loggers.Metrics)) })
+	a.spawn(func() { a.watchIdleness(withLogger(ctx, a.Loggers.Metrics)) })
 	a.spawn(func() { a.devicePlugin.Run(withLogger(ctx, a.Loggers.DevicePlugin)) })
 	a.spawn(func() { a.inventory.Run(withLogger(ctx, a.Loggers.Discovery), a.ScanInterval) })
 	a.spawn(func() { a.listenToHook(ctx) })
@@ -210,6 +217,7 @@ func (a *agent) garbageCollect(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
 	a.warnHolders()
+	a.readBookings()
 	err := errors.Join(
 		a.dra.GarbageCollect(withLogger(ctx, a.Loggers.DRA)),
 		a.takeover.GarbageCollect(ctx),
