@@ -76,6 +76,10 @@
 - apiGroups: [apps]
   resources: [daemonsets]
   verbs: [list, watch, create, patch, delete]
+# Only a DaemonSet's Events say what has refused its pods.
+- apiGroups: [""]
+  resources: [events]
+  verbs: [list, watch]
 # An upgrade deletes driver and RSMD pods, and creates the pod that reboots a node. A takeover annotates the vendor's.
 - apiGroups: [""]
   resources: [pods]

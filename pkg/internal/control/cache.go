@@ -38,6 +38,7 @@ func cacheOptions(namespace string) (cache.Options, error) {
 			&corev1.Pod{}:        {Namespaces: ours(), Label: labels.NewSelector().Add(*components), Transform: nodes.Trim},
 			&corev1.ConfigMap{}:  {Namespaces: ours(), Field: named(kube.RecordName)},
 			&corev1.Service{}:    {Namespaces: ours(), Field: named(config.MetricsService)},
+			&corev1.Event{}:      {Namespaces: ours(), Field: fields.OneTermEqualSelector("involvedObject.kind", "DaemonSet")},
 			&appsv1.DaemonSet{}:  {Namespaces: ours()},
 		},
 	}, nil

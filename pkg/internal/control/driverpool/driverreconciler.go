@@ -86,6 +86,9 @@ func (r *driverReconciler) Reconcile(ctx context.Context, request reconcile.Requ
 		live[sets.Items[i].Name] = &sets.Items[i]
 	}
 
+	if seen.podRefusals, err = r.readPodRefusals(ctx, sets.Items); err != nil {
+		return reconcile.Result{}, err
+	}
 	seen.counts = r.summaries.countFor(driver.Name).ownedBy(driver.Name)
 	if err := validateSpec(driver); err != nil {
 		seen.refusal = obstacle{reasonInvalid, err.Error()}

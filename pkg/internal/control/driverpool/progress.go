@@ -145,7 +145,7 @@ func (s nodeState) noPod(kind string) wait {
 				kind, taint.ToString())}
 		}
 	}
-	return wait{stateInstalling, "it has no " + kind + " pod yet: if that lasts, see the DaemonSet's Events"}
+	return wait{stateInstalling, noPodYet(kind)}
 }
 
 func isReady(pod *corev1.Pod) bool { return pod.DeletionTimestamp == nil && podinfo.Ready(pod) }

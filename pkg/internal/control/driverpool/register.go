@@ -134,6 +134,7 @@ func Register(ctx context.Context, mgr manager.Manager, fleet *metrics.Fleet, op
 		WithOptions(controller.Options{RateLimiter: backoff}).
 		For(&v1alpha1.RBLNDriver{}).
 		Watches(&v1beta1.RBLNClusterPolicy{}, allDrivers, specChanged).
+		Watches(&corev1.Event{}, allDrivers).
 		Watches(&appsv1.DaemonSet{}, allDrivers, builder.WithPredicates(specOrLabelsChanged)).
 		WatchesRawSource(source.Channel(changed, handler.TypedFuncs[string, reconcile.Request]{
 			GenericFunc: func(_ context.Context, e event.TypedGenericEvent[string], q queue) {

@@ -13,6 +13,7 @@ import (
 	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/control/metrics"
 	"rbln-npu-operator/pkg/internal/prose"
+	"rbln-npu-operator/pkg/internal/refusal"
 )
 
 const (
@@ -45,6 +46,8 @@ type observation struct {
 	// refusal says why there is no plan, and applyErr why carrying it out failed.
 	refusal  obstacle
 	applyErr error
+	// podRefusals has what the cluster holds against the pods of the DaemonSets that exist.
+	podRefusals podRefusals
 }
 
 // obstacles lists all that keeps a driver from being ready, in the vendor's order of precedence.
@@ -71,6 +74,9 @@ func (o observation) obstacles() []obstacle {
 		}
 		switch w := o.waitOf(node); {
 		case w == wait{}:
+		case o.podRefusals.of(node) != "":
+			// One refusal fills a condition, and the pools' pods are nearly always refused for the same reason.
+			found[refusal.Reason] = []string{slices.Min(append(found[refusal.Reason], o.podRefusals.of(node)))}
 		case node.unplaceable:
 			add(reasonNoFamily, "node "+name+": "+w.message)
 		case node.ready:
@@ -82,7 +88,7 @@ func (o observation) obstacles() []obstacle {
 	var all []obstacle
 	for _, reason := range []string{
 		reasonNoPolicy, reasonInvalid, reasonError, reasonNoFamily, reasonImageNotFound,
-		reasonTooManyPools, reasonPoolNotReady, reasonSMDNotReady, reasonConflict, reasonNoDrives,
+		reasonTooManyPools, refusal.Reason, reasonPoolNotReady, reasonSMDNotReady, reasonConflict, reasonNoDrives,
 	} {
 		messages := found[reason]
 		if len(messages) == 0 {
@@ -106,6 +112,9 @@ func (o observation) waitOf(node nodeSummary) wait {
 	waitsForPod := node.wait.state == stateInstalling || node.wait.state == stateOutdated
 	if blocked != (obstacle{}) && waitsForPod {
 		return wait{stateBlocked, blocked.message}
+	}
+	if refused := o.podRefusals.of(node); refused != "" {
+		return wait{node.wait.state, refused}
 	}
 	return node.wait
 }

@@ -34,6 +34,7 @@ import (
 	"rbln-npu-operator/pkg/internal/control/metrics"
 	"rbln-npu-operator/pkg/internal/prose"
 	"rbln-npu-operator/pkg/internal/rbln"
+	"rbln-npu-operator/pkg/internal/refusal"
 )
 
 const (
@@ -98,6 +99,7 @@ func Register(
 		Watches(&v1beta1.RBLNClusterPolicy{}, batched(always, always)).
 		Watches(&corev1.ConfigMap{}, batched(always, always)).
 		Watches(&corev1.Service{}, batched(always, always)).
+		Watches(&corev1.Event{}, batched(isAboutAgent, isAboutAgent)).
 		Watches(&appsv1.DaemonSet{}, batched(agentOrPredecessor, isAgent)).
 		Watches(&v1alpha1.RBLNNode{}, batched(
 			func(node client.Object) bool { return r.summaries.observe(node.(*v1alpha1.RBLNNode)) },
@@ -123,6 +125,10 @@ func Register(
 }
 
 func isAgent(object client.Object) bool { return object.GetName() == rbln.Agent }
+
+func isAboutAgent(object client.Object) bool {
+	return object.(*corev1.Event).InvolvedObject.Name == rbln.Agent
+}
 
 // batched reconciles shortly after an event for which written or deleted returns true.
 func batched(written, deleted func(client.Object) bool) handler.EventHandler {
@@ -177,6 +183,11 @@ func (r *reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 	if err := r.client.Get(ctx, agentKey, seen.agent); client.IgnoreNotFound(err) != nil {
 		return reconcile.Result{}, fmt.Errorf("read DaemonSet %s: %w", rbln.Agent, err)
 	}
+	var events corev1.EventList
+	if err := r.client.List(ctx, &events, client.InNamespace(r.install.Namespace), client.UnsafeDisableDeepCopy); err != nil {
+		return reconcile.Result{}, fmt.Errorf("list the Events of DaemonSets: %w", err)
+	}
+	seen.podRefusal = refusal.OfDaemonSet(seen.agent, events.Items)
 
 	status := activeStatus(active, seen)
 	applied := seen.invalid == nil && seen.applyErr == nil

@@ -15,6 +15,7 @@ import (
 	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/prose"
 	"rbln-npu-operator/pkg/internal/rbln"
+	"rbln-npu-operator/pkg/internal/refusal"
 )
 
 // Reasons of the Ready condition.
@@ -41,6 +42,8 @@ type observation struct {
 	admission         admission.Status
 	// agent is empty while the DaemonSet does not exist.
 	agent *appsv1.DaemonSet
+	// podRefusal says what keeps the DaemonSet from creating a pod, if anything does.
+	podRefusal string
 	// nodes counts the container nodes, and vms the VM nodes.
 	nodes, vms nodeCounts
 }
@@ -54,6 +57,8 @@ func activeStatus(policy *v1beta1.RBLNClusterPolicy, seen observation) v1beta1.R
 		reason, message = reasonInvalid, seen.invalid.Error()
 	} else if seen.applyErr != nil {
 		reason, message = reasonApplyFailed, seen.applyErr.Error()
+	} else if seen.podRefusal != "" {
+		reason, message = refusal.Reason, seen.podRefusal
 	} else if reason == reasonReady && seen.admission.Problem != nil {
 		reason, message = reasonAdmission, seen.admission.Problem.Error()
 	}

@@ -144,7 +144,7 @@ func waitingFor(node *v1alpha1.RBLNNode) string {
 	case node.Spec.Migrated().APIReasonCode == v1alpha1.APIReasonTurnedOff && node.Status.API == v1alpha1.APINone:
 		return ""
 	case ready == nil:
-		return "no report from its agent: check its taints and its rbln-node pod"
+		return "no report from its agent: see kubectl rbln doctor"
 	case ready.Status != metav1.ConditionTrue:
 		return prose.Shorten(ready.Reason+": "+ready.Message, maxReasonLength)
 	case node.Status.NPUs == 0:

@@ -151,7 +151,7 @@ func TestEachProblemGivesOneFinding(t *testing.T) {
 			w.Others = append(w.Others, pod)
 		}},
 		{"a tenant's look-alikes", "", "", func(w *world) { w.AddLookalikes("a-team", "dra") }},
-		{"a tenant's pod for a missing agent", "fault node-report", "tolerations", func(w *world) {
+		{"a tenant's pod for a missing agent", "fault node-report", "describe daemonset", func(w *world) {
 			w.dra.Agent = nil
 			w.AddLookalikes("a-team", "dra")
 		}},
@@ -161,7 +161,18 @@ func TestEachProblemGivesOneFinding(t *testing.T) {
 		}},
 		{"no report", "fault node-report", "not reported", func(w *world) { w.dra.RBLNNode.Status = v1alpha1.RBLNNodeStatus{} }},
 		{"rebooted", "fault node-report", "last boot", func(w *world) { w.dra.KubeNode.Status.NodeInfo.BootID = "next" }},
-		{"no agent", "fault node-report", "tolerations", func(w *world) { w.dra.Agent = nil }},
+		{"no agent", "fault node-report", "describe daemonset", func(w *world) { w.dra.Agent = nil }},
+		{"no agent on a tainted node", "fault node-report", "the taint team=a:NoSchedule", func(w *world) {
+			w.dra.Agent, w.dra.KubeNode.Spec.Taints = nil, []corev1.Taint{{Key: "team", Value: "a", Effect: corev1.TaintEffectNoSchedule}}
+		}},
+		{"the agent's pod is refused", "fault pod-refused", "the cause", func(w *world) {
+			w.dra.Agent, w.Policy.Status.Conditions = nil, notTrue("Ready", "PodRefused")
+		}},
+		{"the controller's pod is refused", "fault pod-refused", "Fix: Raise or remove that quota", func(w *world) {
+			w.Controller.Status = appsv1.DeploymentStatus{Conditions: []appsv1.DeploymentCondition{{
+				Type: appsv1.DeploymentReplicaFailure, Status: corev1.ConditionTrue, Reason: "FailedCreate", Message: "exceeded quota: pods",
+			}}}
+		}},
 		{"crashing agent", "fault node-report", "CrashLoopBackOff", func(w *world) {
 			w.dra.Agent.Status.ContainerStatuses[0].State = corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff"}}
 		}},

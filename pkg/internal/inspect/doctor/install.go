@@ -17,6 +17,7 @@ import (
 	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/inspect/clusterinfo"
 	"rbln-npu-operator/pkg/internal/rbln"
+	"rbln-npu-operator/pkg/internal/refusal"
 )
 
 var crds = []clusterinfo.Resource{clusterinfo.RBLNNodes, clusterinfo.Policies, clusterinfo.Drivers}
@@ -107,6 +108,8 @@ func (c *checker) checkController(pluginVersion string) {
 				problem:  "The controller is scaled to zero",
 				fix:      "Set operator.replicas to 1 or more with helm upgrade.",
 			}, name, "")
+		case refusal.OfDeployment(controller) != "":
+			c.reportRefusal(name, refusal.OfDeployment(controller))
 		case available == 0:
 			c.add(diagnosis{
 				severity: Fault,
@@ -189,6 +192,9 @@ func (c *checker) checkPolicies() {
 				fix:      "Repair the NPUs, and it resumes by itself.",
 			}
 		case condition.Status != metav1.ConditionFalse, condition.Type == v1beta1.PolicyDRAAvailable:
+			continue
+		case condition.Reason == refusal.Reason:
+			c.reportRefusal(name, condition.Message)
 			continue
 		case condition.Reason == "WorkloadProgressing":
 			continue // The checks of the agents and the nodes say more than this condition does.
@@ -310,6 +316,8 @@ func (c *checker) checkDrivers() {
 				fix:      "If this lasts, " + c.controllerLog(),
 			}, name, "")
 		case ready.Status == metav1.ConditionTrue:
+		case ready.Reason == refusal.Reason:
+			c.reportRefusal(name, ready.Message)
 		case ready.Reason == "DriverPoolNotReady" || ready.Reason == "SmdNotReady":
 			c.add(diagnosis{
 				severity: Warning,

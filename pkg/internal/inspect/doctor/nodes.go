@@ -55,8 +55,12 @@ func (c *checker) reportStale(node clusterinfo.Node) {
 		d.fix = "Bring its kubelet back: kubectl describe node NODE"
 	case node.StaleReason == clusterinfo.AgentDown && node.Agent == nil:
 		d.problem = "The node has no agent pod"
-		d.fix = "Add the node's taints to podDefaults.tolerations, and see: kubectl describe daemonset -n " + c.namespace + " " +
-			rbln.Agent
+		d.fix = "See why: kubectl describe daemonset -n " + c.namespace + " " + rbln.Agent
+		if taint := c.taintAgainstAgent(node.KubeNode); taint != "" {
+			d.fix, detail = "Add that taint to podDefaults.tolerations.", "the agent does not tolerate the taint "+taint
+		} else if c.agentIsRefused() {
+			return
+		}
 	case node.StaleReason == clusterinfo.AgentDown:
 		d.fix = "See why: kubectl describe pod -n " + c.namespace + " POD"
 		detail = "pod " + node.Agent.Name
