@@ -99,7 +99,7 @@ func (a *podAnalysis) explain(ctx context.Context) *Answer {
 // other pod.
 func (a *podAnalysis) explainNotWaiting() *Answer {
 	status := a.pod.Status
-	refused := a.refusedStart()
+	refused := cmp.Or(a.refusedStart(), a.volumeClash())
 	kubeletRejected := status.Reason == "UnexpectedAdmissionError" || strings.HasPrefix(status.Reason, "OutOf")
 	sandboxMissing := a.condition(corev1.PodReadyToStartContainers).Status == corev1.ConditionFalse
 	switch {

@@ -78,6 +78,8 @@ type container struct {
 	limit    int64
 	resource corev1.ResourceName
 	init     bool
+	// hostPathAt is where it mounts a directory of the node, if anywhere.
+	hostPathAt string
 }
 
 func uses(references ...string) container { return container{uses: references} }
@@ -102,6 +104,11 @@ func (r *rig) pod(containers ...container) *corev1.Pod {
 				claims = append(claims, name)
 				pod.Spec.ResourceClaims = append(pod.Spec.ResourceClaims, corev1.PodResourceClaim{Name: name, ResourceClaimName: &name})
 			}
+		}
+		if c.hostPathAt != "" {
+			source := corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/opt/libs"}}
+			pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: spec.Name, VolumeSource: source})
+			spec.VolumeMounts = []corev1.VolumeMount{{Name: spec.Name, MountPath: c.hostPathAt}}
 		}
 		if c.init {
 			pod.Spec.InitContainers = append(pod.Spec.InitContainers, spec)

@@ -14,6 +14,7 @@ import (
 	"rbln-npu-operator/pkg/internal/node/ledger"
 	"rbln-npu-operator/pkg/internal/npu"
 	"rbln-npu-operator/pkg/internal/podinfo"
+	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // The kubelet does not tell a device plugin which pod a container is in, but its checkpoint has the pod of each allocation.
@@ -23,15 +24,22 @@ import (
 func (p *Plugin) checkPodSpec(ctx context.Context, resource string, ids []string) error {
 	checkpoint, _ := kubelet.ReadCheckpoint(p.SocketDir) // A kubelet that cannot keep its checkpoint admits no pod.
 	for _, a := range checkpoint.PodDeviceEntries {
-		if !a.IsOf(resource, ids) || a.GroupPath() == "" {
+		if !a.IsOf(resource, ids) || rbln.IsVMResource(resource) {
 			continue
 		}
+		hasGroup := a.GroupPath() != ""
 		pod, err := p.findPod(ctx, a.PodUID)
-		if err != nil && !p.hasStartedBefore(a) {
+		if err != nil && hasGroup && !p.hasStartedBefore(a) {
 			return fmt.Errorf("check the pod's volumes: %w", err)
 		}
 		// The checkpoint also has pods that have ended, and static pods, which the API server has under another UID.
 		if pod == nil || podinfo.Finished(pod) {
+			continue
+		}
+		if err := p.checkVolumes(pod, a.ContainerName); err != nil {
+			return err
+		}
+		if !hasGroup {
 			continue
 		}
 		if err := npu.CheckGroupPath(mountPaths(pod, a.ContainerName), !ptr.Deref(pod.Spec.HostUsers, true)); err != nil {
@@ -42,6 +50,17 @@ func (p *Plugin) checkPodSpec(ctx context.Context, resource string, ids []string
 		}
 	}
 	return nil
+}
+
+// checkVolumes refuses a container with a volume in the way of the driver's files. It spares a pod that was taken over,
+// which already runs with the vendor's mounts.
+func (p *Plugin) checkVolumes(pod *corev1.Pod, name string) error {
+	containers := slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
+	i := slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == name })
+	if _, adopted := p.Preparer.Record(ledger.AdoptedPodID(string(pod.UID))); adopted || i < 0 {
+		return nil
+	}
+	return podinfo.CheckVolumes(pod, containers[i], p.Preparer.Injector.LibraryPaths(p.Preparer.Inventory.Snapshot()))
 }
 
 // nameOfPod returns nothing if the pod that has these devices cannot be found.

@@ -112,6 +112,11 @@ func (p *Plugin) plan(
 	if err != nil {
 		return record, err
 	}
+	if !recorded {
+		if err := p.checkVolumes(consumers, record); err != nil {
+			return record, err
+		}
+	}
 	for _, pod := range consumers {
 		p.expect(pod, batch, rebooted)
 	}

@@ -27,6 +27,15 @@ func (in *Injector) Libraries(snapshot inventory.Snapshot) ([]libs.Mount, error)
 	return in.listLibraries(snapshot, false)
 }
 
+// LibraryPaths returns where a container has those files. It returns none if they cannot be listed, which fails Inject too.
+func (in *Injector) LibraryPaths(snapshot inventory.Snapshot) (paths []string) {
+	mounts, _ := in.Libraries(snapshot)
+	for _, mount := range mounts {
+		paths = append(paths, mount.ContainerPath)
+	}
+	return paths
+}
+
 // RefreshLibraries reads the list anew, and says why a container could not be given the files.
 func (in *Injector) RefreshLibraries(snapshot inventory.Snapshot) error {
 	_, err := in.listLibraries(snapshot, true)

@@ -3,6 +3,8 @@ package kubelet
 import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"rbln-npu-operator/pkg/internal/podinfo"
 )
 
 // trim keeps memory small, and other people's environment variables and messages out of it.
@@ -18,7 +20,7 @@ func trim(object any) (any, error) {
 			OwnerReferences: pod.OwnerReferences,
 		},
 		Spec: corev1.PodSpec{
-			InitContainers: trimContainers(pod.Spec.InitContainers), Containers: trimContainers(pod.Spec.Containers),
+			InitContainers: trimContainers(pod, pod.Spec.InitContainers), Containers: trimContainers(pod, pod.Spec.Containers),
 			Volumes: hostPathVolumes(pod.Spec.Volumes), ResourceClaims: pod.Spec.ResourceClaims,
 			NodeSelector: pod.Spec.NodeSelector, HostUsers: pod.Spec.HostUsers, RestartPolicy: pod.Spec.RestartPolicy,
 		},
@@ -31,14 +33,16 @@ func trim(object any) (any, error) {
 	}, nil
 }
 
-func trimContainers(containers []corev1.Container) (trimmed []corev1.Container) {
+func trimContainers(pod *corev1.Pod, containers []corev1.Container) (trimmed []corev1.Container) {
 	for _, container := range containers {
 		kept := corev1.Container{Name: container.Name, Resources: container.Resources, RestartPolicy: container.RestartPolicy}
 		if security := container.SecurityContext; security != nil && security.Privileged != nil {
 			kept.SecurityContext = &corev1.SecurityContext{Privileged: security.Privileged}
 		}
 		for _, mount := range container.VolumeMounts {
-			kept.VolumeMounts = append(kept.VolumeMounts, corev1.VolumeMount{MountPath: mount.MountPath})
+			kept.VolumeMounts = append(kept.VolumeMounts, corev1.VolumeMount{
+				Name: mount.Name, MountPath: mount.MountPath, ReadOnly: podinfo.IsReadOnly(pod, mount),
+			})
 		}
 		trimmed = append(trimmed, kept)
 	}
