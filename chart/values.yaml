@@ -10,6 +10,15 @@ nameOverride: rbln-npu-operator
 # vm-passthrough needs vfioManager.enabled or deviceConfigManager.enabled, and sandboxDevicePlugin.enabled or DRA.
 # @type container|vm-passthrough
 workloadType: container
+# Labels of every object that the chart renders, and of every pod.
+# @type strings
+commonLabels: {}
+# Labels of every pod: the controller's, the hooks' and those on the nodes. podDefaults.labels wins on the nodes.
+# @type strings
+podLabels: {}
+# Annotations of every pod. podDefaults.annotations wins on the nodes.
+# @type strings
+podAnnotations: {}
 
 operator:
   # The one image of the controller and the agent. A chart from `make release` names its own. In a
@@ -21,6 +30,8 @@ operator:
     repository: ""
     # Required. Quote a tag that looks like a number.
     tag: ""
+    # Pins the image, as sha256:HEX. The tag is then optional.
+    digest: ""
     # Always, IfNotPresent or Never.
     pullPolicy: IfNotPresent
   # Names of Secrets in the release's namespace with which that image is pulled.
@@ -119,7 +130,7 @@ uninstall:
   # Renders the uninstall Job without a cluster too, for Argo CD 3.4 or later to run when the Application is deleted.
   argoCD: false
 
-# Settings of the agent's, the driver's and RSMD's pods.
+# Settings of the agent's, the driver's and RSMD's pods. Reboot pods get the labels and annotations.
 podDefaults:
   # Added to the pods' own labels.
   labels: {}

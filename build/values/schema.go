@@ -148,6 +148,8 @@ func rootSchema(top key) (*schema, error) {
 	known["instances"] = mapOf(instance)
 	// Helm adds this to the values of a chart that is another's dependency.
 	root.Properties["global"] = ref("any")
+	// A parent chart turns its dependency on and off with this key, which Helm then passes on.
+	root.Properties["enabled"] = ref("boolean")
 	root.Schema, root.Definitions = "http://json-schema.org/draft-07/schema#", known
 	return root, nil
 }

@@ -58,7 +58,7 @@ metadata:
   labels:
     {{- include "rbln.labels" (first .) | nindent 4 }}
 spec:
-  registry: {{ $image.registry | quote }}
+  registry: {{ include "rbln.registry" (list (first .) $image.registry) | quote }}
   image: {{ $image.repository | quote }}
   version: {{ quote $tag }}
   imagePullPolicy: {{ $image.pullPolicy | quote }}
@@ -66,7 +66,7 @@ spec:
   imagePullSecrets: {{ toJson . }}
   {{- end }}
   smd:
-    registry: {{ $smd.registry | quote }}
+    registry: {{ include "rbln.registry" (list (first .) $smd.registry) | quote }}
     image: {{ $smd.repository | quote }}
   {{- range $key := list "nodeSelector" "annotations" }}
   {{- with get $values $key }}

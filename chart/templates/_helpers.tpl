@@ -4,6 +4,7 @@ Helm drops a key that a values file leaves empty, default and all. This puts the
 */}}
 {{- define "rbln.defaults" -}}
 {{- include "rbln.fill" (list .Values (.Files.Get "generated.json" | fromJson).defaults) }}
+{{- include "rbln.addGlobalPullSecrets" . }}
 {{- end }}
 
 {{/* Takes (list values defaults) and changes values. A boolean or a number in quotes loses them. */}}
@@ -39,7 +40,10 @@ Helm drops a key that a values file leaves empty, default and all. This puts the
 app.kubernetes.io/name: rbln-npu-operator
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
-helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" | trunc 63 | quote }}
+helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" | trunc 63 | trimAll "-_." | quote }}
+{{- with include "rbln.userLabels" (list . "commonLabels") | fromJson }}
+{{ toYaml . }}
+{{- end }}
 {{- end }}
 
 {{- define "rbln.image" -}}
@@ -51,11 +55,18 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" | 
 {{- if regexMatch `^((index\.|registry-1\.)?docker\.io/|repo\.rebellions\.ai/)?rebellions/rbln-npu-operator(-validator)?$` $name }}
 {{- fail (printf "operator.image is the vendor's own image, %s, which does not hold this chart's programs. Build ours with `make push IMAGE=<registry>/<repository>:<tag>`, and name that in operator.image" $name) }}
 {{- end }}
-{{- if not (and $image.repository (or $image.tag (kindIs "int64" $image.tag))) }}
+{{- $tagged := or $image.tag (kindIs "int64" $image.tag) }}
+{{- $digest := $image.digest | default "" | trim }}
+{{- if not (regexMatch `^(sha256:[0-9a-f]{64})?$` $digest) }}
+{{- fail (printf "operator.image.digest must be sha256: and 64 hexadecimal digits, not %q" $digest) }}
+{{- end }}
+{{- if not (and $image.repository (or $tagged $digest)) }}
 {{- fail "operator.image is not set, and no image is published. Build one with `make push IMAGE=<registry>/<repository>:<tag>`, then set operator.image.registry, operator.image.repository and operator.image.tag" }}
 {{- end }}
-{{- with $image.registry }}{{ toString . | trim | trimSuffix "/" }}/{{ end }}
-{{- toString $image.repository | trim | trimAll "/" }}:{{ toString $image.tag | trim }}
+{{- with include "rbln.registry" (list . $image.registry) }}{{ . }}/{{ end }}
+{{- toString $image.repository | trim | trimAll "/" }}
+{{- if $tagged }}:{{ toString $image.tag | trim }}{{ end }}
+{{- with $digest }}@{{ . }}{{ end }}
 {{- end }}
 
 {{- define "rbln.driverName" -}}

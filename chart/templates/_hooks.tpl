@@ -18,9 +18,8 @@ spec:
   activeDeadlineSeconds: 290
   template:
     metadata:
-      labels:
-        {{- include "rbln.labels" $root | nindent 8 }}
-        app.kubernetes.io/component: {{ .component }}
+      {{- $labels := set (include "rbln.labels" $root | fromYaml) "app.kubernetes.io/component" .component }}
+      {{- include "rbln.podMetadata" (list $root $labels) | nindent 6 }}
     spec:
       serviceAccountName: {{ quote .name }}
       restartPolicy: Never

@@ -42,9 +42,8 @@ spec:
       app.kubernetes.io/component: rbln-canary
   template:
     metadata:
-      labels:
-        {{- include "rbln.labels" . | nindent 8 }}
-        app.kubernetes.io/component: rbln-canary
+      {{- $labels := set (include "rbln.labels" . | fromYaml) "app.kubernetes.io/component" "rbln-canary" }}
+      {{- include "rbln.podMetadata" (list . $labels) | nindent 6 }}
     spec:
       serviceAccountName: rbln-canary
       {{- include "rbln.controllerPod" . | nindent 6 }}

@@ -17,8 +17,7 @@ spec:
       {{- toYaml $controller.selector | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- toYaml $controller.labels | nindent 8 }}
+      {{- include "rbln.podMetadata" (list . $controller.labels) | nindent 6 }}
     spec:
       serviceAccountName: rbln-controller
       {{- include "rbln.controllerPod" . | nindent 6 }}

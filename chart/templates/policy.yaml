@@ -9,6 +9,8 @@
 {{- range $key, $value := .Values.podDefaults }}
 {{- $_ := set $pods $key ($value | default (get $.Values.daemonsets $key)) }}
 {{- end }}
+{{- $_ := set $pods "labels" (mergeOverwrite (include "rbln.podLabels" . | fromJson) (include "rbln.strings" (list "podDefaults.labels" $pods.labels) | fromJson)) }}
+{{- $_ := set $pods "annotations" (mergeOverwrite (include "rbln.strings" (list "podAnnotations" .Values.podAnnotations) | fromJson) (include "rbln.strings" (list "podDefaults.annotations" $pods.annotations) | fromJson)) }}
 {{- $dra := .Values.draKubeletPlugin }}
 {{- $plugin := .Values.devicePlugin }}
 {{- $eviction := .Values.health.eviction }}

@@ -3,8 +3,12 @@
 nameOverride: acme
 workloadType: container
 global: {team: ml}
+enabled: true
+commonLabels: {example.com/team: ml}
+podLabels: {example.com/team: ml}
+podAnnotations: {example.com/owner: platform}
 operator:
-  image: {registry: registry.test, repository: npu/operator, tag: "1.10", pullPolicy: Never}
+  image: {registry: registry.test, repository: npu/operator, tag: "1.10", digest: "", pullPolicy: Never}
   imagePullSecrets: [regcred]
   replicas: 2
   resources: {requests: {cpu: 20m, memory: 64Mi}, limits: {cpu: 1, memory: 300Mi}}

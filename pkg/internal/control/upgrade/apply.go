@@ -42,7 +42,7 @@ func (r *reconciler) apply(ctx context.Context, n *nodeState, p plan) error {
 		}
 	}
 	if p.reboot {
-		if err := r.client.Create(ctx, rebootPod(r.install, n.node, p.progress)); client.IgnoreAlreadyExists(err) != nil {
+		if err := r.createRebootPod(ctx, n.node, p.progress); client.IgnoreAlreadyExists(err) != nil {
 			p.progress.message = "cannot create the pod that reboots the node: " + err.Error()
 			if recordErr := r.record(ctx, n, p); recordErr != nil {
 				return recordErr

@@ -1,6 +1,7 @@
 package upgrade
 
 import (
+	"context"
 	"crypto/sha256"
 	"fmt"
 	"strings"
@@ -8,8 +9,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
+	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
@@ -20,6 +23,19 @@ func rebootPodName(node string, now time.Time) string {
 		node = fmt.Sprintf("%s-%x", strings.TrimRight(node[:190], ".-"), sum[:4])
 	}
 	return fmt.Sprintf("%s-%s-%d", rbln.Reboot, node, now.Unix())
+}
+
+// createRebootPod gives the pod the policy's labels and annotations, which a cluster may demand of every pod.
+func (r *reconciler) createRebootPod(ctx context.Context, node *corev1.Node, current progress) error {
+	var policies v1beta1.RBLNClusterPolicyList
+	if err := r.client.List(ctx, &policies); err != nil {
+		return fmt.Errorf("list policies: %w", err)
+	}
+	pod := rebootPod(r.install, node, current)
+	if active := config.ActivePolicy(policies.Items); active != nil {
+		pod.Labels, pod.Annotations = labels.Merge(active.Spec.PodDefaults.Labels, pod.Labels), active.Spec.PodDefaults.Annotations
+	}
+	return r.client.Create(ctx, pod)
 }
 
 // rebootPod returns the pod that reboots a node. The pod acts only during the recorded boot, so creating it twice is
