@@ -11,6 +11,7 @@
 {{- with lookup "rbac.authorization.k8s.io/v1" "ClusterRoleBinding" "" "rbln-canary" }}
 {{- $canary := list (dig "metadata" "labels" "app.kubernetes.io/instance" "" .) (.subjects | default (list dict) | first).namespace }}
 {{- if or (ne (first $canary) $.Release.Name) (ne (last $canary) $.Release.Namespace) }}
+{{- include "rbln.refuseLeftovers" (prepend $canary $) }}
 {{- fail (printf "this cluster already has a canary: first give its node back, with helm uninstall %s --namespace %s" (first $canary) (last $canary)) }}
 {{- end }}
 {{- end }}
@@ -22,6 +23,7 @@
 {{- end }}
 {{- range $others }}
 {{- if and (first .) (last .) (or (ne (first .) $.Release.Name) (ne (last .) $.Release.Namespace)) }}
+{{- include "rbln.refuseLeftovers" (prepend . $) }}
 {{- fail (printf "this cluster already has an NPU operator, the release %s in the namespace %s, and two would hand out the same NPUs: upgrade that release, or uninstall it first" (first .) (last .)) }}
 {{- end }}
 {{- end }}
