@@ -12,7 +12,7 @@ export GOFLAGS := $(sort $(or $(GOFLAGS),$(shell go env GOFLAGS 2>/dev/null)) -t
 export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
 
 # Recipes read these from the environment, so the shell never parses them.
-export IMAGE VERSION ARCH PLATFORMS LANES
+export IMAGE VERSION ARCH DOWNLOAD_URL PLATFORMS LANES
 
 DEV_IMAGE := example.com/rbln/rbln-npu-operator:dev
 BUILD_IMAGE := go run ./build/image -version "$$VERSION"
@@ -79,8 +79,8 @@ image: ## Write dist/image.tar for this machine: IMAGE=<ref> [VERSION=<default: 
 push: ## Push the image: IMAGE=<ref> [VERSION=<default: the tag>] [ARCH=amd64,arm64]
 	@$(BUILD_IMAGE) -image "$$IMAGE" -push -arch "$$ARCH"
 
-release: ## Write the chart, with that image as its default, and kubectl-rbln to dist/release: IMAGE=<ref> [VERSION] [PLATFORMS=<os/arch,...>]
-	@go run ./build/release -image "$$IMAGE" -version "$$VERSION" -platforms "$$PLATFORMS"
+release: ## Write the chart, with that image as its default, and kubectl-rbln to dist/release: IMAGE=<ref> [VERSION] [PLATFORMS=<os/arch,...>] [DOWNLOAD_URL]
+	@go run ./build/release -image "$$IMAGE" -version "$$VERSION" -platforms "$$PLATFORMS" -url "$$DOWNLOAD_URL"
 
 demo: prerequisites ## Start a cluster with simulated NPUs and run the examples (needs root)
 	@$(BUILD_IMAGE) -image "$${IMAGE:-$(DEV_IMAGE)}"

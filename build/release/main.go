@@ -1,5 +1,5 @@
-// Command release packages the chart, with an image as its default, and the kubectl plugin. Run it
-// from the module's root, as "make release" does. The same source gives the same bytes.
+// Command release packages the chart, with an image as its default, the kubectl plugin and the manual.
+// Run it from the module's root, as "make release" does. The same source gives the same bytes.
 package main
 
 import (
@@ -26,11 +26,12 @@ func main() {
 	image := flag.String("image", "", "the reference of the chart's default image, with a tag")
 	version := flag.String("version", "", "the version of the chart and the plugin (default: the tag)")
 	platforms := flag.String("platforms", "", "the plugin's platforms (default: "+strings.Join(allPlatforms, ",")+")")
+	url := flag.String("url", "", "the address below which the release's files will be published, for the krew manifest")
 	dist := flag.String("dist", "dist", "directory for the programs and for release/")
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, *image, *version, *platforms, *dist)
+	err := run(ctx, *image, *version, *platforms, *url, *dist)
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "release:", err)
@@ -38,7 +39,7 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, image, version, platforms, dist string) error {
+func run(ctx context.Context, image, version, platforms, url, dist string) error {
 	t, err := target.Parse(image, version)
 	if err != nil {
 		return err
@@ -53,13 +54,22 @@ func run(ctx context.Context, image, version, platforms, dist string) error {
 	if err != nil {
 		return fmt.Errorf("package the chart: %w", err)
 	}
-	release := files{name: chart}
+	manual, err := packManual()
+	if err != nil {
+		return fmt.Errorf("package the manual: %w", err)
+	}
+	release := files{name: chart, chartName + "-manual-" + chartVersion(t.Version) + ".tar.gz": manual}
+	var archives []krewPlatform
 	for _, platform := range wanted {
 		system, arch, _ := strings.Cut(platform, "/")
 		name := fmt.Sprintf("%s_%s_%s_%s.tar.gz", plugin, t.Version, system, arch)
 		if release[name], err = packPlugin(ctx, t, system, arch, dist); err != nil {
 			return err
 		}
+		archives = append(archives, newKrewPlatform(system, arch, url, name, release[name]))
+	}
+	if release[krewFile], err = krewManifest(t.Version, archives); err != nil {
+		return fmt.Errorf("write the krew manifest: %w", err)
 	}
 	return write(filepath.Join(dist, "release"), release)
 }

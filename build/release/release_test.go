@@ -14,6 +14,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"sigs.k8s.io/yaml"
 )
 
 func must(t *testing.T, err error) {
@@ -29,9 +31,11 @@ func enterModule(t *testing.T) {
 	dir := t.TempDir()
 	must(t, os.CopyFS(filepath.Join(dir, "chart"), os.DirFS("../../chart")))
 	t.Chdir(dir)
+	must(t, errors.Join(os.Mkdir("docs", 0o755), os.Mkdir("demo", 0o755)))
 	must(t, os.MkdirAll("cmd/"+plugin, 0o755))
 	for name, content := range map[string]string{
 		"go.mod": "module rbln-npu-operator\ngo 1.26\n", "LICENSE": "terms", "cmd/" + plugin + "/main.go": "package main\nfunc main() {}\n",
+		"README.md": "start", "CHANGELOG.md": "changes", "docs/page.md": "page",
 	} {
 		must(t, os.WriteFile(name, []byte(content), 0o644))
 	}
@@ -60,8 +64,8 @@ func unpack(t *testing.T, name string) files {
 
 func TestReleaseHasEveryPlatformAndItsChecksums(t *testing.T) {
 	enterModule(t)
-	must(t, run(t.Context(), "example.com/old:v0.9.0", "", "linux/amd64", "dist"))
-	must(t, run(t.Context(), "example.com:5000/npu/operator:v1.10.0", "", "", "dist"))
+	must(t, run(t.Context(), "example.com/old:v0.9.0", "", "linux/amd64", "", "dist"))
+	must(t, run(t.Context(), "example.com:5000/npu/operator:v1.10.0", "", "", "", "dist"))
 	for platform, want := range map[string]string{
 		"linux_amd64": "EM_X86_64", "linux_arm64": "EM_AARCH64", "darwin_amd64": "CpuAmd64", "darwin_arm64": "CpuArm64",
 	} {
@@ -83,8 +87,8 @@ func TestReleaseHasEveryPlatformAndItsChecksums(t *testing.T) {
 		must(t, err)
 		want += fmt.Sprintf("%x  %s\n", sha256.Sum256(data), file.Name())
 	}
-	if got, err := os.ReadFile("dist/release/SHA256SUMS"); err != nil || string(got) != want || len(written) != 6 {
-		t.Errorf("SHA256SUMS is\n%s(%v), want five files:\n%s", got, err, want)
+	if got, err := os.ReadFile("dist/release/SHA256SUMS"); err != nil || string(got) != want || len(written) != 8 {
+		t.Errorf("SHA256SUMS is\n%s(%v), want seven files:\n%s", got, err, want)
 	}
 }
 
@@ -95,7 +99,7 @@ func TestChartNamesTheImage(t *testing.T) {
 		{"npu/operator:1.10", "", "0.0.0-tag-1-10", "docker.io", "1.10"},
 		{"example.com/npu/operator:abc123", "2.0.0-rc.1", "2.0.0-rc.1", "example.com", "abc123"},
 	} {
-		must(t, run(t.Context(), tc.image, tc.version, "linux/amd64", "dist"))
+		must(t, run(t.Context(), tc.image, tc.version, "linux/amd64", "", "dist"))
 		chart := unpack(t, chartName+"-"+tc.chart+".tgz")
 		for file, texts := range map[string][]string{
 			"Chart.yaml":     {fmt.Sprintf("\nversion: %q", tc.chart)},
@@ -120,11 +124,37 @@ func TestBadInputLeavesNoRelease(t *testing.T) {
 		{"", "", "IMAGE is not set"},
 		{"example.com/operator:v1.0.0", "Linux/AMD64, windows/amd64", `"windows/amd64": choose among`},
 	} {
-		if err := run(t.Context(), tc.image, "", tc.platforms, "dist"); err == nil || !strings.Contains(err.Error(), tc.want) {
+		if err := run(t.Context(), tc.image, "", tc.platforms, "", "dist"); err == nil || !strings.Contains(err.Error(), tc.want) {
 			t.Errorf("IMAGE=%q PLATFORMS=%q: %v, want an error with %q", tc.image, tc.platforms, err, tc.want)
 		}
 	}
 	if _, err := os.Stat("dist"); err == nil {
 		t.Error("a refused release left files")
+	}
+}
+
+func TestReleaseNeedsNoCheckout(t *testing.T) {
+	enterModule(t)
+	must(t, run(t.Context(), "example.com/operator:1.2.3", "", "linux/amd64", "https://example.com/1.2.3/", "dist"))
+	if unpack(t, chartName+"-1.2.3.tgz")[chartName+"/README.md"] == nil {
+		t.Error("the chart has no README")
+	}
+	if unpack(t, chartName+"-manual-1.2.3.tar.gz")[chartName+"-manual/docs/page.md"] == nil {
+		t.Error("the manual has no pages")
+	}
+	const name = "kubectl-rbln_1.2.3_linux_amd64.tar.gz"
+	archive, archiveErr := os.ReadFile("dist/release/" + name)
+	text, textErr := os.ReadFile("dist/release/" + krewFile)
+	var manifest struct {
+		Spec struct {
+			Version   string
+			Platforms []krewPlatform
+		}
+	}
+	must(t, errors.Join(archiveErr, textErr, yaml.Unmarshal(text, &manifest)))
+	got := manifest.Spec.Platforms[0]
+	if manifest.Spec.Version != "v1.2.3" || got.URI != "https://example.com/1.2.3/"+name ||
+		got.SHA256 != fmt.Sprintf("%x", sha256.Sum256(archive)) || unpack(t, name)[got.Bin] == nil {
+		t.Errorf("the krew manifest does not describe the archive:\n%s", text)
 	}
 }

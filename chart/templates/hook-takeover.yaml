@@ -42,7 +42,7 @@
 
 {{- include "rbln.defaults" . }}
 {{- if and (not .Values.crds.upgrade.enabled) (not (include "rbln.canary" .)) (include "rbln.vendorCRDs" .) }}
-{{- fail "the cluster has the vendor's CRDs, and crds.upgrade.enabled=false would leave them: set it to true, or first run kubectl apply --server-side --force-conflicts -f chart/crds" }}
+{{- fail "the cluster has the vendor's CRDs, and crds.upgrade.enabled=false would leave them: set it to true, or first run helm show crds CHART | kubectl apply --server-side --force-conflicts -f -" }}
 {{- end }}
 {{- if include "rbln.takeover" . }}
 {{- include "rbln.refuseNewerVendor" . }}
