@@ -31,7 +31,7 @@ podLabels: {tier: pod, control-plane: theirs}
 podAnnotations: {owner: platform}
 uninstall: {argoCD: true}`
 	manifest := render(t, values)
-	canary := objects[appsv1.Deployment](t, render(t, values, "--set=canary.node=bird"), "Deployment")[0]
+	canary := objects[appsv1.Deployment](t, render(t, values, "--set=canary.node=bird,devicePlugin.enabled=true"), "Deployment")[0]
 	for _, pod := range append(podsOf(t, manifest), canary.Spec.Template) {
 		theirs := pod.Labels["team"] == "ml" && pod.Labels["tier"] == "pod" && pod.Annotations["owner"] == "platform"
 		if !theirs || pod.Labels["app.kubernetes.io/name"] != "rbln-npu-operator" || pod.Labels["control-plane"] == "theirs" {
