@@ -35,7 +35,7 @@ func enterModule(t *testing.T) {
 	must(t, os.MkdirAll("cmd/"+plugin, 0o755))
 	for name, content := range map[string]string{
 		"go.mod": "module rbln-npu-operator\ngo 1.26\n", "LICENSE": "terms", "cmd/" + plugin + "/main.go": "package main\nfunc main() {}\n",
-		"README.md": "start", "CHANGELOG.md": "changes", "docs/page.md": "page",
+		"README.md": "start", "CHANGELOG.md": "changes", "docs/page.txt": "page",
 	} {
 		must(t, os.WriteFile(name, []byte(content), 0o644))
 	}
@@ -139,7 +139,7 @@ func TestReleaseNeedsNoCheckout(t *testing.T) {
 	if unpack(t, chartName+"-1.2.3.tgz")[chartName+"/README.md"] == nil {
 		t.Error("the chart has no README")
 	}
-	if unpack(t, chartName+"-manual-1.2.3.tar.gz")[chartName+"-manual/docs/page.md"] == nil {
+	if unpack(t, chartName+"-manual-1.2.3.tar.gz")[chartName+"-manual/docs/page.txt"] == nil {
 		t.Error("the manual has no pages")
 	}
 	const name = "kubectl-rbln_1.2.3_linux_amd64.tar.gz"

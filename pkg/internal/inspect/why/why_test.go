@@ -209,10 +209,11 @@ func TestExplain(t *testing.T) {
 		}, PrepareFailed, []string{"refused to start", "  npu-1 is dead\n", "keeps trying"}},
 		"a volume in the way of the driver's files": {func(w *world) {
 			w.boundClaim()
-			w.pod.Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "libs", MountPath: "/usr/local/lib", ReadOnly: true}}
+			mounts := []corev1.VolumeMount{{Name: "libs", MountPath: "/usr/local/lib", ReadOnly: true}}
+			w.pod.Spec.Containers = []corev1.Container{{Name: "main", VolumeMounts: mounts}}
 			w.pod.Status.ContainerStatuses = waiting("RunContainerError",
 				`error mounting "/usr/lib/librbln-ml.so" to rootfs at "/usr/local/lib/rbln/librbln-ml.so": read-only file system`)
-			w.pod.Status.ContainerStatuses[0].Name = w.pod.Spec.Containers[0].Name
+			w.pod.Status.ContainerStatuses[0].Name = "main"
 		}, PrepareFailed, []string{"the volume libs at /usr/local/lib", "read-only file system"}},
 		"a refusal that ended the pod": {func(w *world) {
 			w.pod.Status.Phase = corev1.PodFailed
