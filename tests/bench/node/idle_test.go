@@ -53,13 +53,15 @@ func BenchmarkIdle(b *testing.B) {
 	for _, agent := range []struct {
 		*idler
 		state string
-	}{{free, "all free"}, {full, "each held by a claim"}} {
+		// calls allows for the reading of held chips' utilization, once a minute.
+		calls int
+	}{{free, "all free", 0}, {full, "each held by a claim", 1}} {
 		figure.Figure{
 			Work:     fmt.Sprintf("Idle agent with 32 chips, %s, for %s", agent.state, idleWindow),
 			Measured: agent.String(),
 			Baseline: empty.String() + " on a node with no NPU",
-			Target:   "at most 47 MiB, under 1% of a core, no writes, no calls",
-			Met:      agent.resident <= 47 && agent.share() < 1 && agent.apiWrites == 0 && agent.smi == 0,
+			Target:   fmt.Sprintf("at most 47 MiB, under 1%% of a core, no writes, at most %d calls", agent.calls),
+			Met:      agent.resident <= 47 && agent.share() < 1 && agent.apiWrites == 0 && agent.smi <= agent.calls,
 		}.Print()
 	}
 }
