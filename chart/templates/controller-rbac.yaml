@@ -34,6 +34,10 @@
 - apiGroups: [""]
   resources: [pods/eviction]
   verbs: [create]
+# To see that a node can be freed before it is closed for a driver upgrade.
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [list]
 # To close a claim with a dead NPU to new pods. From Kubernetes 1.36 that takes the second rule too.
 - apiGroups: [resource.k8s.io]
   resources: [resourceclaims/status]

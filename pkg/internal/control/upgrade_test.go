@@ -57,13 +57,13 @@ func (f *fleet) setVersion(t *testing.T, version string) {
 
 var oneNPU = corev1.ResourceRequirements{Limits: corev1.ResourceList{"rebellions.ai/npu": resource.MustParse("1")}}
 
-func (f *fleet) expectEvents(t *testing.T, reasons ...string) {
+func (f *fleet) expectEvents(t *testing.T, kind string, reasons ...string) {
 	t.Helper()
 	eventually(t, func() error {
 		var events eventsv1.EventList
 		must(t, f.List(t.Context(), &events))
 		for _, reason := range reasons {
-			if !slices.ContainsFunc(events.Items, func(e eventsv1.Event) bool { return e.Reason == reason && e.Regarding.Kind == "Node" }) {
+			if !slices.ContainsFunc(events.Items, func(e eventsv1.Event) bool { return e.Reason == reason && e.Regarding.Kind == kind }) {
 				return fmt.Errorf("no Event %s", reason)
 			}
 		}
@@ -168,11 +168,11 @@ func (f *fleet) testSameDriver(t *testing.T) {
 	f.awaitOpen(t, "2", "upgrade-done")
 	f.awaitGone(t, pod)
 	f.awaitGone(t, job)
-	f.expectEvents(t, "DriverUpgradeStarted", "DriverUpgradeCompleted")
+	f.expectEvents(t, "Node", "DriverUpgradeStarted", "DriverUpgradeCompleted")
 }
 
 func (f *fleet) testBlockers(t *testing.T) {
-	f.setPolicy(t, `{"podDeletion":{"timeoutSeconds":1}}`)
+	f.takeStates()
 	daemon := f.job(t, "monitor", func(pod *corev1.Pod) { pod.OwnerReferences[0].Kind = "DaemonSet" })
 	f.job(t, "inference", withShm)
 	f.job(t, "guarded")
@@ -186,25 +186,33 @@ func (f *fleet) testBlockers(t *testing.T) {
 	old := f.component(t, "n1", rbln.Driver)
 
 	f.setVersion(t, "3")
-	f.awaitState(t, "n1", "upgrade-failed", "jobs/monitor belongs to DaemonSet", "jobs/inference has an emptyDir")
-	f.expectJobs(t, "guarded", "inference", "monitor")
+	f.awaitState(t, "n1", "upgrade-skipped", "jobs/monitor belongs to DaemonSet", "jobs/inference has an emptyDir")
 	f.kill(t, daemon)
-	f.setPolicy(t, `{"podDeletion":{"deleteEmptyDirData":true},"drain":{"enable":true,"timeoutSeconds":5}}`) // It must outlast the first refusal.
-	f.awaitState(t, "n1", "upgrade-failed", "jobs/guarded", "keep-one")
-	f.expectJobs(t, "guarded")
-	f.expectEvents(t, "DriverUpgradeFailed", "NodeDrainFailed")
-	if now := f.component(t, "n1", rbln.Driver); now.UID != old.UID {
-		t.Error("the old driver pod has gone")
+	f.setPolicy(t, `{"podDeletion":{"deleteEmptyDirData":true}}`)
+	f.awaitQuiet(t)
+	f.awaitState(t, "n1", "upgrade-skipped", "jobs/guarded", "keep-one")
+	f.awaitOpen(t, "2", "upgrade-skipped")
+	f.expectJobs(t, "guarded", "inference")
+	f.expectEvents(t, "Node", "DriverUpgradeSkipped")
+	f.expectEvents(t, "Pod", "BlocksDriverUpgrade")
+	if states, _ := f.takeStates(); slices.Contains(states, "cordon-required") || f.component(t, "n1", rbln.Driver).UID != old.UID {
+		t.Errorf("the node was closed, or its driver pod has gone; it went through %v", states)
 	}
 
+	budget.Status.DisruptionsAllowed = 1
+	must(t, f.Status().Update(t.Context(), budget))
+	f.awaitOpen(t, "3", "upgrade-done")
+	f.expectJobs(t)
+	f.expectEvents(t, "Pod", "EvictedForDriverUpgrade")
+
+	must(t, f.Delete(t.Context(), budget))
 	f.setVersion(t, "2")
 	f.awaitOpen(t, "2", "upgrade-done")
-	f.expectJobs(t, "guarded")
-	must(t, f.Delete(t.Context(), budget))
-	f.setPolicy(t, `{"podDeletion":null,"drain":null}`)
+	f.setPolicy(t, `{"podDeletion":null}`)
 }
 
 func (f *fleet) testRebootMidway(t *testing.T) {
+	f.job(t, "guarded")
 	f.stuck = true
 	f.setVersion(t, "3")
 	f.awaitState(t, "n1", "pod-deletion-required", "to leave: jobs/guarded")
@@ -219,8 +227,10 @@ func (f *fleet) testRebootMidway(t *testing.T) {
 
 func (f *fleet) testByHand(t *testing.T) {
 	job := f.job(t, "serving", withShm)
+	f.setPolicy(t, `{"waitForCompletion":{"podSelector":"app=serving"}}`)
+	f.awaitQuiet(t)
 	f.setVersion(t, "4")
-	f.awaitState(t, "n1", "pod-deletion-required", "emptyDir")
+	f.awaitState(t, "n1", "wait-for-jobs-required", "jobs/serving")
 	f.setPolicy(t, `{"autoUpgrade":false}`)
 	f.awaitOpen(t, "3", "")
 	f.awaitState(t, "n1", "", "delete driver pod")
@@ -305,7 +315,7 @@ func (f *fleet) testOwners(t *testing.T) {
 
 	job := f.job(t, "serving", withShm)
 	f.run(t, f.kubectl, "annotate", "node", "n1", upgradePrefix+"-requested=true")
-	f.awaitState(t, "n1", "pod-deletion-required", "emptyDir")
+	f.awaitState(t, "n1", "wait-for-jobs-required", "jobs/serving")
 	f.run(t, f.kubectl, "label", "node", "n1", "rebellions.ai/npu.deploy.skip=true")
 	node, report := &corev1.Node{ObjectMeta: named("n1")}, &v1alpha1.RBLNNode{ObjectMeta: named("n1")}
 	f.await(t, node, func() bool { return !hasUpgradeTaint(node) && node.Labels[config.UpgradeStateLabel] == "" })
@@ -329,7 +339,7 @@ func (f *fleet) testUnrelatedPods(t *testing.T) {
 		}))
 	}
 	f.job(t, "serving")
-	f.setPolicy(t, `{"maxParallelUpgrades":0}`)
+	f.setPolicy(t, `{"maxParallelUpgrades":0,"waitForCompletion":null}`)
 	f.restart()
 	f.patch(t, &v1alpha1.RBLNDriver{ObjectMeta: named("other")}, `{"spec":{"version":"9"}}`)
 	f.awaitOpen(t, "9", "upgrade-done")

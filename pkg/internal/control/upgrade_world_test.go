@@ -112,7 +112,7 @@ func (f *fleet) relay(next http.RoundTripper, request *http.Request) (*http.Resp
 		var nodes corev1.NodeList
 		if f.List(request.Context(), &nodes) == nil {
 			f.mostAtOnce = max(f.mostAtOnce, len(slices.DeleteFunc(nodes.Items, func(node corev1.Node) bool {
-				return slices.Contains([]string{"", "upgrade-done", "upgrade-required"}, node.Labels[config.UpgradeStateLabel])
+				return slices.Contains([]string{"", "upgrade-done", "upgrade-required", "upgrade-skipped"}, node.Labels[config.UpgradeStateLabel])
 			})))
 		}
 	}

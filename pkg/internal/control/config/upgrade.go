@@ -25,6 +25,8 @@ const (
 	UpgradeDone     = "upgrade-done"
 	UpgradeRequired = "upgrade-required"
 	UpgradeFailed   = "upgrade-failed"
+	// UpgradeSkipped is for a node that is open on its old driver, because a pod on it cannot be evicted.
+	UpgradeSkipped = "upgrade-skipped"
 )
 
 // UpgradeToleration belongs on every pod that an upgrade needs in order to finish.
@@ -33,5 +35,5 @@ var UpgradeToleration = corev1.Toleration{Key: UpgradeTaint, Operator: corev1.To
 // Upgrading reports whether a node has started an upgrade and has not finished it.
 func Upgrading(node *corev1.Node) bool {
 	state := node.Labels[UpgradeStateLabel]
-	return state != "" && state != UpgradeDone && state != UpgradeRequired
+	return state != "" && state != UpgradeDone && state != UpgradeRequired && state != UpgradeSkipped
 }

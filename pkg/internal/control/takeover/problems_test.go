@@ -75,6 +75,7 @@ func TestJudge(t *testing.T) {
 		}, ""},
 		{"pod limit", func(s *scene) { s.fill("0", "1") }, "needs pods=1"},
 		{"upgraded", label(config.UpgradeStateLabel, "upgrade-done"), ""},
+		{"passed over", label(config.UpgradeStateLabel, "upgrade-skipped"), ""},
 		{"upgrading", label(config.UpgradeStateLabel, "drain-required"), "node npu is in a driver upgrade"},
 		{"left paused", label(rbln.DeployPrefix+"rbln-smd", config.Paused), ""},
 		{"paused", func(s *scene) {

@@ -37,7 +37,7 @@ func (p *plan) onlyRecords(n *nodeState) bool {
 // RBLNNode's spec follows from the state on the Node.
 func (r *reconciler) apply(ctx context.Context, n *nodeState, p plan) error {
 	if len(p.evict) > 0 {
-		if refusals := r.evict(ctx, p.evict); len(refusals) > 0 {
+		if refusals := r.evict(ctx, n, p.evict); len(refusals) > 0 {
 			p.progress.message = "cannot evict: " + joinFew(refusals, "; ")
 		}
 	}
@@ -109,6 +109,12 @@ func (r *reconciler) record(ctx context.Context, n *nodeState, p plan) error {
 	for _, e := range eventsOf(before, p.progress, n.wanted.version) {
 		r.events.Event(n.node, e.kind, e.reason, strings.ToValidUTF8(e.note[:min(len(e.note), maxMessage)], ""))
 	}
+	if before.state != p.progress.state || before.message != p.progress.message {
+		for _, b := range p.blockers {
+			r.events.Eventf(b.pod, corev1.EventTypeWarning, "BlocksDriverUpgrade",
+				"Node %s cannot move to NPU driver version %s, because this pod %s", n.node.Name, n.wanted.version, b.why)
+		}
+	}
 	return nil
 }
 
@@ -122,6 +128,8 @@ func eventsOf(before, after progress, version string) (all []nodeEvent) {
 		all = append(all, nodeEvent{corev1.EventTypeNormal, "DriverUpgradeStarted", "Moving to driver version " + version})
 	case before.step() == stateDrain && after.state == statePodRestart:
 		all = append(all, nodeEvent{corev1.EventTypeNormal, "NodeDrained", "Drained for the driver upgrade"})
+	case after.state == stateSkipped:
+		all = append(all, nodeEvent{corev1.EventTypeWarning, "DriverUpgradeSkipped", after.message})
 	case after.state == stateFailed:
 		if after.failedIn == stateDrain {
 			all = append(all, nodeEvent{corev1.EventTypeWarning, "NodeDrainFailed", after.message})

@@ -33,6 +33,8 @@ type plan struct {
 	permit string
 
 	evict, remove []*corev1.Pod
+	// blockers are told by an Event that they hold up the node.
+	blockers []blocker
 	// reboot creates the pod that progress names.
 	reboot bool
 	// after is when to look again if nothing happens.
@@ -118,15 +120,22 @@ func (n *nodeState) followManualUpgrade(current progress) progress {
 	return progress{}
 }
 
-// awaitSlot starts the upgrade of an outdated node once the node has a slot.
+// awaitSlot starts the upgrade of an outdated node once the node has a slot, and no pod on it is known to block it.
 func (n *nodeState) awaitSlot(current progress, p *plan) progress {
 	waiting := progress{state: stateRequired}
+	if current.failedWith == n.wanted.id && !n.requested() {
+		waiting.failedWith = current.failedWith
+	}
+	// A request outlasts an attempt that was given up, although that attempt has removed the annotation.
+	if pod := n.driverPod(); pod != nil && string(pod.UID) == current.replace {
+		waiting.replace = current.replace
+	}
 	switch {
 	case !n.reported() && current.state == stateRequired:
 		return waiting.withMessage(silentAgent)
 	case !n.reported():
 		return current
-	case n.outdated() || n.requested():
+	case n.outdated() || n.requested() || waiting.replace != "":
 		// The node needs an upgrade, which the checks below may start.
 	case current.state == stateUnlabelled && current.target != "":
 		return n.followManualUpgrade(current)
@@ -139,16 +148,26 @@ func (n *nodeState) awaitSlot(current progress, p *plan) progress {
 	if err := n.upgradePolicy.check(); err != nil {
 		return waiting.withMessage(err.Error())
 	}
+	blockers := n.workloads.foreseeBlockers(n.upgradePolicy, waiting.failedWith != "")
 	switch {
-	case n.skipped():
+	case n.heldBack():
 		return waiting.withMessage("held back by the label " + skipLabel)
 	case n.down():
 		return waiting.withMessage("waiting for the node to become Ready")
+	case n.workloads.err != nil:
+		p.after = maxRecheckInterval / 4
+		if current.state == stateSkipped {
+			return current.withMessage(n.workloads.err.Error())
+		}
+		return waiting.withMessage(n.workloads.err.Error())
+	case len(blockers) > 0:
+		current.failedWith, current.replace = waiting.failedWith, waiting.replace
+		return n.passOver(current, blockers, p)
 	case !n.slot:
 		p.wantsSlot = true
 		return waiting.withMessage("waiting for its turn: maxParallelUpgrades nodes are upgrading or have failed")
 	}
-	next := progress{target: n.wanted.id, healthy: max(current.healthy, n.rblnNode.Status.Healthy)}
+	next := progress{target: n.wanted.id, healthy: max(current.healthy, n.rblnNode.Status.Healthy), replace: waiting.replace}
 	if pod := n.driverPod(); pod != nil && n.requested() {
 		next.replace = string(pod.UID)
 	}
@@ -172,11 +191,11 @@ func (n *nodeState) proceed(current progress, p *plan) progress {
 			return current
 		}
 		return progress{state: stateDone}
-	case untouched && n.skipped():
+	case untouched && n.heldBack():
 		return progress{state: stateRequired}
 	case untouched && current.replace == "" && n.runs(n.wanted.id):
 		return progress{target: current.target}.enter(stateValidation, n.now)
-	case failed && n.skipped():
+	case failed && n.heldBack():
 		current.target = n.progress().target
 		return current
 	case failed && startOver:
@@ -193,6 +212,9 @@ func (n *nodeState) proceed(current progress, p *plan) progress {
 		return current.enter(statePodRestart, n.now)
 	}
 
+	if next, blocked := n.handleBlockers(current, p); blocked {
+		return next
+	}
 	result := n.checkStep(current)
 	if result.next != stateUnlabelled {
 		return n.advance(current, result.next)
@@ -223,12 +245,14 @@ func (n *nodeState) wait(current progress, result outcome, p *plan) progress {
 	switch expired := limit > 0 && left <= 0; {
 	case result.broken:
 		return n.fail(current, result.waiting)
+	case expired && len(result.blockers) > 0:
+		return n.passOver(current, result.blockers, p)
 	case expired && current.state == stateWaitForJobs:
 		return n.advance(current, statePodDeletion)
 	case expired && current.state == statePodDeletion && n.upgradePolicy.drain:
 		return n.advance(current, stateDrain)
 	case expired && len(result.evict) > 0 && current.message != "":
-		// Only the last attempt knows which budget refused.
+		// Only the last attempt knows what refused the eviction.
 		return n.fail(current, fmt.Sprintf("gave up after %s: %s", limit, current.message))
 	case expired:
 		return n.fail(current, fmt.Sprintf("gave up after %s: %s", limit, result.waiting))
@@ -282,7 +306,7 @@ func (n *nodeState) obsoletePods(current progress, p *plan) (pods []*corev1.Pod)
 	for _, pod := range drivers {
 		unwanted := n.managed() && idOf(pod) != n.wanted.id
 		toReplace := unwanted || string(pod.UID) == current.replace
-		loadedOrHeldBack := n.runs(idOf(pod)) || n.skipped()
+		loadedOrHeldBack := n.runs(idOf(pod)) || n.heldBack()
 		leftToUpgrade := unwanted && loadedOrHeldBack
 		switch {
 		case free && toReplace:

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -110,6 +111,26 @@ func drained(name, owner string, emptyDir bool) change {
 	}
 }
 
+// budget puts pods under one disruption budget.
+func budget(allowed int32, pods ...string) change {
+	return func(f *nodeState) {
+		keep := &policyv1.PodDisruptionBudget{ObjectMeta: metav1.ObjectMeta{Name: "keep"}}
+		keep.Status.DisruptionsAllowed = allowed
+		if f.workloads.budgets == nil {
+			f.workloads.budgets = map[string][]*policyv1.PodDisruptionBudget{}
+		}
+		for _, pod := range pods {
+			f.workloads.budgets["a/"+pod] = append(f.workloads.budgets["a/"+pod], keep)
+		}
+	}
+}
+
+// gaveUp records that the node was closed for the wanted driver, and then passed over.
+func gaveUp(f *nodeState) {
+	p := f.passOver(progress{state: statePodDeletion}, nil, &plan{})
+	f.node.Labels[stateLabel], f.node.Annotations = string(p.state), p.annotations()
+}
+
 // summary is the state, the blocks and the actions of a plan, in words.
 func summary(p plan) string {
 	words := []string{string(p.progress.state)}
@@ -179,6 +200,7 @@ func TestDecide(t *testing.T) {
 			}
 		}
 		plain, shm, daemon = holder("h", "Job", false), holder("shm", "Job", true), holder("d", "DaemonSet", false)
+		second             = holder("i", "Job", false)
 		waiter             = driverPod("new", false)
 	)
 	for _, tc := range []struct {
@@ -203,16 +225,33 @@ func TestDecide(t *testing.T) {
 		{"back while waiting", []change{waiter, back}, "upgrade-done delete:new", ""},
 		{"RSMD behind", []change{loaded("new"), driverPod("new", true)}, "upgrade-done delete:smd", ""},
 
+		{"bare pod foreseen", []change{slot, plain, holder("b", "", false)}, "upgrade-skipped", "a/b has no controller"},
+		{"budget foreseen", []change{slot, plain, budget(0, "h")}, "upgrade-skipped", "budget keep, which allows no eviction"},
+		{"two budgets foreseen", []change{slot, plain, budget(1, "h"), budget(1, "h")}, "upgrade-skipped", "remove one"},
+		{"refused drain foreseen", []change{slot, reboots, drained("w", "", false)}, "upgrade-skipped", "drain.force"},
+		{"job may finish", []change{slot, job, holder("job", "", false)}, "cordon-required closed", ""},
+		{"job did not finish", []change{gaveUp, slot, job, holder("job", "", false)}, "upgrade-skipped", "a/job"},
+		{"pods unknown before closing", []change{slot, func(f *nodeState) { f.workloads.err = errors.New("denied") }}, "upgrade-required", "denied"},
+		{"budget may recover", []change{slot, plain, second, budget(1, "h", "i")}, "cordon-required closed", ""},
+		{"budget's pods go first", []change{in(statePodDeletion), plain, second, budget(0, "i")}, "pod-deletion-required closed evict:i", "keep"},
+		{"budget runs out of time", []change{in(statePodDeletion), plain, budget(0, "h"), later(time.Hour)}, "upgrade-skipped", "keep"},
+		{"budget did not recover", []change{gaveUp, slot, plain, second, budget(1, "h", "i")}, "upgrade-skipped", "1 eviction of the 2"},
+		{"one more try on request", []change{gaveUp, request, slot, plain, second, budget(1, "h", "i")}, "cordon-required closed", ""},
+		{"budget relaxed", []change{gaveUp, slot, plain, second, budget(2, "h", "i")}, "cordon-required closed", ""},
+		{"cause gone, no slot", []change{gaveUp}, "upgrade-required queued", ""},
+		{"back while passed over", []change{gaveUp, back, daemon}, "upgrade-done", ""},
+		{"failed on a budget", []change{plain, failedIn(statePodDeletion), budget(0, "h")}, "upgrade-skipped", "keep"},
+
 		{"jobs without a limit", []change{in(stateWaitForJobs), job, plain, later(99 * time.Hour)}, "wait-for-jobs-required closed", "a/job"},
 		{"jobs past the limit", []change{in(stateWaitForJobs), job, later(time.Hour), func(f *nodeState) { f.upgradePolicy.jobTimeout = time.Minute }}, "pod-deletion-required closed", ""},
 		{"holder", []change{in(statePodDeletion), plain}, "pod-deletion-required closed evict:h", "a/h"},
 		{"terminating holder", []change{in(statePodDeletion), shm, func(f *nodeState) { f.workloads.holders[0].DeletionTimestamp = &metav1.Time{} }}, "pod-deletion-required closed", "to leave"},
-		{"one refusal spares all", []change{in(statePodDeletion), plain, shm}, "pod-deletion-required closed", "a/shm has an emptyDir"},
+		{"one refusal spares all", []change{in(statePodDeletion), plain, shm}, "upgrade-skipped", "a/shm has an emptyDir"},
 		{"emptyDir allowed", []change{in(statePodDeletion), shm, func(f *nodeState) { f.upgradePolicy.evict.emptyDir = true }}, "pod-deletion-required closed evict:shm", ""},
-		{"bare pod", []change{in(statePodDeletion), holder("b", "", false)}, "pod-deletion-required closed", "npuPodDeletion.force"},
+		{"bare pod", []change{in(statePodDeletion), holder("b", "", false)}, "upgrade-skipped", "npuPodDeletion.force"},
 		{"bare pod forced", []change{in(statePodDeletion), holder("b", "", false), func(f *nodeState) { f.upgradePolicy.evict.force = true }}, "pod-deletion-required closed evict:b", ""},
-		{"DaemonSet holder", []change{in(statePodDeletion), daemon, later(302 * time.Second)}, "upgrade-failed closed", "a/d belongs to DaemonSet x"},
-		{"no limit", []change{in(statePodDeletion), daemon, later(time.Hour), func(f *nodeState) { f.upgradePolicy.evictTimeout = 0 }}, "pod-deletion-required closed", ""},
+		{"DaemonSet holder", []change{in(statePodDeletion), daemon}, "upgrade-skipped", "a/d belongs to DaemonSet x"},
+		{"no limit", []change{in(statePodDeletion), later(time.Hour), func(f *nodeState) { f.upgradePolicy.evictTimeout = 0 }}, "pod-deletion-required closed", ""},
 		{"host process", []change{in(statePodDeletion)}, "pod-deletion-required closed", "process 42"},
 		{"pods unknown", []change{in(statePodDeletion), withdrawn, func(f *nodeState) { f.workloads.err = errors.New("denied") }}, "pod-deletion-required closed", "denied"},
 		{"answer to an earlier spec", []change{in(statePodDeletion), withdrawn, stale}, "pod-deletion-required closed", silentAgent},
@@ -221,8 +260,8 @@ func TestDecide(t *testing.T) {
 		{"drain before a reboot", []change{in(statePodDeletion), withdrawn, reboots, drained("w", "Job", false)}, "drain-required closed", ""},
 		{"drain can do more", []change{in(statePodDeletion), shm, drained("shm", "Job", true), func(f *nodeState) { f.upgradePolicy.drainOptions.emptyDir = true }}, "drain-required closed", ""},
 		{"drain", []change{in(stateDrain), plain, drained("w", "Job", false)}, "drain-required closed evict:h evict:w", ""},
-		{"drain would not help", []change{in(stateDrain), daemon, drained("w", "Job", false)}, "drain-required closed", "a/d"},
-		{"drain refused", []change{in(stateDrain), drained("w", "", false), later(time.Hour)}, "upgrade-failed closed", "drain.force"},
+		{"drain would not help", []change{in(stateDrain), daemon, drained("w", "Job", false)}, "upgrade-skipped", "a/d"},
+		{"drain refused", []change{in(stateDrain), drained("w", "", false), later(time.Hour)}, "upgrade-skipped", "drain.force"},
 		{"to VMs midway", []change{in(statePodDeletion), plain, func(f *nodeState) { f.rblnNode.Spec.Workload = v1alpha1.WorkloadVMPassthrough }}, "", ""},
 		{"skipped midway", []change{in(statePodDeletion), plain, skip}, "upgrade-required", ""},
 		{"back midway", []change{in(statePodDeletion), plain, back}, "validation-required closed", ""},
@@ -293,8 +332,8 @@ func TestDecide(t *testing.T) {
 		{"module to adopt, off", []change{off, foreign("new"), waiter}, "", ""},
 		{"module of another version", []change{foreign("old"), waiter, slot}, "cordon-required closed", ""},
 
-		{"refused drain spares holders", []change{in(statePodDeletion), plain, reboots, drained("w", "Job", true)}, "drain-required closed", ""},
-		{"refused drain keeps sparing them", []change{in(stateDrain), plain, reboots, drained("w", "Job", true)}, "drain-required closed", "a/w has an emptyDir"},
+		{"refused drain spares holders", []change{in(statePodDeletion), plain, reboots, drained("w", "Job", true)}, "upgrade-skipped", ""},
+		{"refused drain keeps sparing them", []change{in(stateDrain), plain, reboots, drained("w", "Job", true)}, "upgrade-skipped", "a/w has an emptyDir"},
 		{"holders before the drain", []change{in(statePodDeletion), plain, reboots, drained("w", "Job", false)}, "pod-deletion-required closed evict:h", ""},
 
 		{"RSMD crashes", []change{in(stateValidation), upgraded, smdCrashes, later(11 * time.Minute)}, "upgrade-failed closed", "CrashLoopBackOff"},

@@ -36,12 +36,12 @@ type nodeState struct {
 	pods []corev1.Pod
 	// slot says that the node may begin an upgrade.
 	slot bool
-	// workloads is filled in only in the states that wait for pods.
+	// workloads is filled in only in the states that wait for pods, and for a node that is about to be closed.
 	workloads workloads
 }
 
 func (n *nodeState) progress() progress { return progressOf(n.node.Labels, n.node.Annotations) }
-func (n *nodeState) skipped() bool      { return isTrue(n.node.Labels[skipLabel]) }
+func (n *nodeState) heldBack() bool     { return isTrue(n.node.Labels[skipLabel]) }
 func (n *nodeState) requested() bool    { return isTrue(n.node.Annotations[requestedAnnotation]) }
 
 // reported says that the agent's status is of this boot.
@@ -71,7 +71,7 @@ func (n *nodeState) stranded(current progress) bool {
 		return false
 	case current.state == stateUnlabelled:
 		return current.target != ""
-	case current.state == stateUncordonRequired, current.step().in(preparing...) && n.skipped():
+	case current.state == stateUncordonRequired, current.step().in(preparing...) && n.heldBack():
 		return false
 	}
 	return n.upgradePolicy.auto && current.state.in(underWay...)

@@ -19,6 +19,7 @@ const (
 	stateUnlabelled       state = ""
 	stateDone             state = config.UpgradeDone
 	stateRequired         state = config.UpgradeRequired
+	stateSkipped          state = config.UpgradeSkipped
 	stateCordonRequired   state = "cordon-required"
 	stateWaitForJobs      state = "wait-for-jobs-required"
 	statePodDeletion      state = "pod-deletion-required"
@@ -47,7 +48,7 @@ var (
 
 // States lists the values of the state label.
 func States() (all []string) {
-	for _, s := range slices.Concat([]state{stateDone, stateRequired}, underWay) {
+	for _, s := range slices.Concat([]state{stateDone, stateRequired, stateSkipped}, underWay) {
 		all = append(all, string(s))
 	}
 	return all
@@ -68,6 +69,7 @@ const (
 	replaceAnnotation    = prefix + "-replace-pod"
 	failedInAnnotation   = prefix + "-failed-in"
 	failedWithAnnotation = prefix + "-failed-with"
+	skipReasonAnnotation = prefix + "-skip-reason"
 	startAnnotation      = prefix + "-state-start-time"
 )
 
@@ -103,7 +105,8 @@ type progress struct {
 	replace string
 	// bootID is the boot that rebootPod ends.
 	bootID, rebootPod string
-	// failedIn is the state that failed, and failedWith is the evictionDigest at that time.
+	// failedIn is the state that failed, and failedWith is the evictionDigest at that time. On an open node,
+	// failedWith is the ID of the driver for which the node was closed and then passed over.
 	failedIn   state
 	failedWith string
 }
@@ -123,14 +126,18 @@ func progressOf(labels, annotations map[string]string) progress {
 	return p
 }
 
-// annotations lists every annotation that progressOf reads. An empty value stands for none.
+// annotations lists every annotation that progressOf reads, and the vendor's reason for a skip.
+// An empty value stands for none.
 func (p progress) annotations() map[string]string {
 	all := map[string]string{
 		config.UpgradeMessageAnnotation: prose.Shorten(p.message, maxMessage),
 		targetAnnotation:                p.target, replaceAnnotation: p.replace,
 		bootAnnotation: p.bootID, rebootPodAnnotation: p.rebootPod,
 		failedInAnnotation: string(p.failedIn), failedWithAnnotation: p.failedWith,
-		healthyAnnotation: "", startAnnotation: "",
+		healthyAnnotation: "", startAnnotation: "", skipReasonAnnotation: "",
+	}
+	if p.state == stateSkipped {
+		all[skipReasonAnnotation] = all[config.UpgradeMessageAnnotation]
 	}
 	for _, key := range vendorStartAnnotations {
 		all[key] = ""

@@ -41,13 +41,12 @@ const (
 )
 
 type reconciler struct {
-	client    client.Client
-	live      client.Reader
-	clientset kubernetes.Interface
-	events    record.EventRecorder
-	install   config.Install
-	slots     *slots
-	drivers   driverpool.LoadedDriverFinder
+	podFinder
+	client  client.Client
+	events  record.EventRecorder
+	install config.Install
+	slots   *slots
+	drivers driverpool.LoadedDriverFinder
 	// wake is set before the first reconcile.
 	wake func(reconcile.Request)
 }
@@ -60,7 +59,8 @@ func Register(ctx context.Context, mgr manager.Manager, install config.Install, 
 		return fmt.Errorf("create the client for evictions: %w", err)
 	}
 	r := &reconciler{
-		client: mgr.GetClient(), live: mgr.GetAPIReader(), clientset: clientset, install: install,
+		podFinder: podFinder{live: mgr.GetAPIReader(), clientset: clientset, namespace: install.Namespace},
+		client:    mgr.GetClient(), install: install,
 		events: kube.Recorder(mgr), slots: newSlots(mgr.GetAPIReader()), drivers: drivers,
 	}
 	if err := mgr.GetFieldIndexer().IndexField(ctx, &appsv1.DaemonSet{}, setIndex, func(set client.Object) []string {
@@ -176,7 +176,7 @@ func (r *reconciler) pass(ctx context.Context, name string, upgradePolicy upgrad
 		if n == nil {
 			return 0, nil
 		}
-		if !n.progress().state.in(underWay...) {
+		if s := n.progress().state; !s.in(underWay...) && s != stateSkipped {
 			p := decide(n)
 			if p.onlyRecords(n) {
 				gotSlot := p.wantsSlot && r.slots.take(name, upgradePolicy.parallel)
@@ -202,6 +202,7 @@ func (r *reconciler) pass(ctx context.Context, name string, upgradePolicy upgrad
 	p := decide(n)
 	if p.wantsSlot && r.slots.take(name, upgradePolicy.parallel) {
 		n.slot = true
+		n.workloads = r.listWorkloads(ctx, n, draDriver)
 		p = decide(n)
 	}
 	if err := r.apply(ctx, n, p); err != nil {

@@ -17,6 +17,8 @@ type outcome struct {
 	broken bool
 	evict  []*corev1.Pod
 	reboot bool
+	// blockers are the pods for which the node is passed over when its time is up.
+	blockers []blocker
 }
 
 func until(why string, next state) outcome {
@@ -54,14 +56,11 @@ func (n *nodeState) checkStep(current progress) outcome {
 	}
 }
 
+// evictHolders runs only once handleBlockers has found that every pod may leave, if need be by a drain.
 func (n *nodeState) evictHolders() outcome {
 	holders := n.workloads.planEviction(n.upgradePolicy, false)
-	drainRefused := len(n.workloads.planEviction(n.upgradePolicy, true).refusals) > 0
 	switch {
-	case n.upgradePolicy.drain && len(holders.refusals) > 0 && !drainRefused:
-		return outcome{next: stateDrain}
-	case n.upgradePolicy.drain && n.upgradePolicy.reboot && drainRefused:
-		// The holders stay, like all the other pods, until the drain may go ahead.
+	case len(holders.refusals) > 0:
 		return outcome{next: stateDrain}
 	case n.upgradePolicy.drain && n.upgradePolicy.reboot:
 		return n.evictUntilFree(holders, stateDrain)
@@ -71,10 +70,7 @@ func (n *nodeState) evictHolders() outcome {
 
 // evictUntilFree evicts pods until the agent confirms that nothing holds an NPU.
 func (n *nodeState) evictUntilFree(c evictionPlan, next state) outcome {
-	switch {
-	case len(c.refusals) > 0:
-		return outcome{waiting: "cannot evict: " + joinFew(c.refusals, "; ")}
-	case len(c.pods) > 0:
+	if len(c.pods) > 0 {
 		return outcome{
 			waiting: "waiting for these pods to leave: " + namesOf(c.pods),
 			evict:   slices.DeleteFunc(slices.Clone(c.pods), func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil }),

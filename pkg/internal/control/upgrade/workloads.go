@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"rbln-npu-operator/pkg/internal/prose"
@@ -14,6 +15,8 @@ import (
 type workloads struct {
 	// jobs are the pods that match waitForCompletion, holders have NPUs, and drained are the pods that a drain removes.
 	jobs, holders, drained []*corev1.Pod
+	// budgets has the disruption budgets that limit each pod, by nameOf.
+	budgets map[string][]*policyv1.PodDisruptionBudget
 	// err says why the pods could not be listed.
 	err error
 }
@@ -41,7 +44,7 @@ func obstacle(pod *corev1.Pod, given evictionOptions, section string) string {
 type evictionPlan struct {
 	pods []*corev1.Pod
 	// refusals name the pods that may not be evicted. If there is any refusal, evicting the other pods gains nothing.
-	refusals []string
+	refusals []blocker
 }
 
 // planEviction returns the holders and, for a drain, the other pods too. A holder that is also drained may be evicted
@@ -66,7 +69,7 @@ func (w workloads) planEviction(r upgradePolicy, drain bool) (c evictionPlan) {
 	}
 	for _, pod := range c.pods {
 		if why := obstacles[nameOf(pod)]; why != "" {
-			c.refusals = append(c.refusals, "pod "+nameOf(pod)+" "+why)
+			c.refusals = append(c.refusals, blocker{pod, why})
 		}
 	}
 	return c

@@ -201,6 +201,7 @@ func TestEachProblemGivesOneFinding(t *testing.T) {
 			w.dra.Condition("Ready", metav1.ConditionFalse, "Rebinding", "")
 		}},
 		{"both APIs", "fault node-offer", "the Node has 16", func(w *world) { w.dra.Allocatable(16) }},
+		{"skipped upgrade", "warning upgrade", "pod team/job", func(w *world) { w.upgrade("upgrade-skipped", 0) }},
 		{"failed upgrade", "fault upgrade", "pod team/job", func(w *world) { w.upgrade("upgrade-failed", 0) }},
 		{"stuck upgrade", "warning upgrade", "drain-required for 5h", func(w *world) { w.upgrade("drain-required", 5*time.Hour) }},
 		{"moving upgrade", "", "", func(w *world) { w.upgrade("drain-required", time.Minute) }},

@@ -39,6 +39,13 @@ func (c *checker) checkUpgrade(node clusterinfo.Node) {
 			fix: "Remove the cause, or set a driver version that works. To let other nodes go on, label this one " +
 				config.UpgradePrefix + ".skip=true.",
 		}, name, message)
+	case state == config.UpgradeSkipped:
+		c.add(diagnosis{
+			severity: Warning,
+			check:    "upgrade",
+			problem:  "A pod blocks the driver upgrade, so the node serves on its old driver",
+			fix:      "Let that pod be evicted, or wait for it to end. The upgrade then goes on by itself.",
+		}, name, message)
 	case config.Upgrading(node.KubeNode):
 		for _, suffix := range upgradeStartAnnotations {
 			since, err := strconv.ParseInt(annotations[config.UpgradePrefix+suffix], 10, 64)
