@@ -27,6 +27,12 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.driverUpgrade.progress
+      name: Upgrade
+      type: string
+    - jsonPath: .status.driverUpgrade.state
+      name: Upgrade-State
+      type: string
     - jsonPath: .status.api.default
       name: API
       priority: 1
@@ -8926,6 +8932,42 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              driverUpgrade:
+                description: DriverUpgrade is absent while autoUpgrade applies to
+                  no node.
+                properties:
+                  done:
+                    format: int32
+                    type: integer
+                  failed:
+                    format: int32
+                    type: integer
+                  inProgress:
+                    format: int32
+                    type: integer
+                  lastTransitionTime:
+                    description: LastTransitionTime is when a count last changed.
+                    format: date-time
+                    type: string
+                  pending:
+                    format: int32
+                    type: integer
+                  progress:
+                    description: Progress is done and total, as in 3/8.
+                    type: string
+                  skipped:
+                    description: Skipped counts the nodes that a pod blocks, and those
+                      that the skip label holds back.
+                    format: int32
+                    type: integer
+                  state:
+                    description: DriverUpgradeState sums up the rollout of the kernel
+                      driver.
+                    type: string
+                  total:
+                    format: int32
+                    type: integer
+                type: object
               namespace:
                 description: Namespace holds the pods that the policy runs.
                 type: string

@@ -144,6 +144,8 @@ type RBLNClusterPolicyStatus struct {
 	// Workloads has an entry for each workload type, container first.
 	Workloads  []WorkloadStatus  `json:"workloads,omitempty"`
 	Components []ComponentStatus `json:"components,omitempty"`
+	// DriverUpgrade is absent while autoUpgrade applies to no node.
+	DriverUpgrade *DriverUpgradeStatus `json:"driverUpgrade,omitempty"`
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
@@ -157,6 +159,8 @@ type RBLNClusterPolicyStatus struct {
 // +kubebuilder:printcolumn:name="Container",type=string,JSONPath=`.status.workloads[?(@.type=='container')].state`
 // +kubebuilder:printcolumn:name="VM-Passthrough",type=string,JSONPath=`.status.workloads[?(@.type=='vm-passthrough')].state`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="Upgrade",type=string,JSONPath=`.status.driverUpgrade.progress`
+// +kubebuilder:printcolumn:name="Upgrade-State",type=string,JSONPath=`.status.driverUpgrade.state`
 // +kubebuilder:printcolumn:name="API",type=string,priority=1,JSONPath=`.status.api.default`
 // +kubebuilder:printcolumn:name="Message",type=string,priority=1,JSONPath=`.status.conditions[?(@.type=='Ready')].message`
 type RBLNClusterPolicy struct {

@@ -128,7 +128,7 @@ func (s *site) testNPUNode(t *testing.T) {
 		args []string
 		want string
 	}{
-		{[]string{"rblnclusterpolicies.rebellions.ai"}, "NAME STATUS CONTAINER VM-PASSTHROUGH AGE rbln-cluster-policy ready ready empty"},
+		{[]string{"rblnclusterpolicies.rebellions.ai"}, "NAME STATUS CONTAINER VM-PASSTHROUGH AGE UPGRADE UPGRADE-STATE rbln-cluster-policy ready ready empty"},
 		{[]string{"rblnnodes"}, "NAME PRODUCT NPUS HEALTHY FREE API DRIVER STATUS AGE npu1 RBLN-CA25 8 7 6 dra 3.0.0-rc1 Ready"},
 		{
 			[]string{"rblnclusterpolicy", policyName, "-o", `jsonpath={range .status.workloads[*]}{.type} {.state} {.readyCount}/{.componentCount} {end}`},

@@ -11,11 +11,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	eventsv1 "k8s.io/api/events/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/control/driverpool"
 	"rbln-npu-operator/pkg/internal/rbln"
@@ -199,6 +201,12 @@ func (f *fleet) testBlockers(t *testing.T) {
 		t.Errorf("the node was closed, or its driver pod has gone; it went through %v", states)
 	}
 
+	policy := &v1beta1.RBLNClusterPolicy{ObjectMeta: named(policyName)}
+	f.await(t, policy, func() bool {
+		incomplete := meta.FindStatusCondition(policy.Status.Conditions, v1beta1.PolicyUpgradeIncomplete)
+		return incomplete != nil && strings.Contains(incomplete.Message, "keep-one") && policy.Status.DriverUpgrade.Skipped == 1
+	})
+
 	budget.Status.DisruptionsAllowed = 1
 	must(t, f.Status().Update(t.Context(), budget))
 	f.awaitOpen(t, "3", "upgrade-done")
@@ -289,6 +297,7 @@ func (f *fleet) testBadVersions(t *testing.T) {
 	f.restart()
 	f.awaitQuiet(t)
 	f.awaitState(t, first, "upgrade-failed", "CrashLoopBackOff")
+	f.expectEvents(t, "Node", "DriverUpgradeFailed", "DriverUpgradePodStuck")
 	f.setVersion(t, "5")
 	f.awaitOpen(t, "5", "upgrade-done")
 

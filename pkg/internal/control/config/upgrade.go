@@ -1,8 +1,12 @@
 package config
 
 import (
+	"fmt"
+	"strings"
+
 	corev1 "k8s.io/api/core/v1"
 
+	"rbln-npu-operator/pkg/apis/v1beta1"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
@@ -16,6 +20,8 @@ const (
 	UpgradeTaint = UpgradePrefix
 	// UpgradeStateLabel has the vendor's name and values.
 	UpgradeStateLabel = UpgradePrefix + "-state"
+	// UpgradeSkipLabel is how an administrator holds a node back.
+	UpgradeSkipLabel = UpgradePrefix + ".skip"
 	// UpgradeMessageAnnotation says what the node waits for, or why it has failed.
 	UpgradeMessageAnnotation = UpgradePrefix + "-message"
 )
@@ -36,4 +42,51 @@ var UpgradeToleration = corev1.Toleration{Key: UpgradeTaint, Operator: corev1.To
 func Upgrading(node *corev1.Node) bool {
 	state := node.Labels[UpgradeStateLabel]
 	return state != "" && state != UpgradeDone && state != UpgradeRequired && state != UpgradeSkipped
+}
+
+// UpgradeHeldBack reports whether an administrator holds back a node's upgrade.
+func UpgradeHeldBack(node *corev1.Node) bool {
+	return strings.EqualFold(strings.TrimSpace(node.Labels[UpgradeSkipLabel]), "true")
+}
+
+// UpgradePassesOver reports whether the rollout goes on without an outdated node, which stays open.
+func UpgradePassesOver(node *corev1.Node) bool {
+	state := node.Labels[UpgradeStateLabel]
+	return state == UpgradeSkipped || state == UpgradeRequired && UpgradeHeldBack(node)
+}
+
+// CountUpgrades sums up the nodes' upgrade states, and leaves the time unset. It returns nil if no node has a state.
+func CountUpgrades(nodes []corev1.Node) *v1beta1.DriverUpgradeStatus {
+	counts := &v1beta1.DriverUpgradeStatus{}
+	for i := range nodes {
+		switch state := nodes[i].Labels[UpgradeStateLabel]; {
+		case state == "":
+			continue
+		case state == UpgradeDone:
+			counts.Done++
+		case state == UpgradeFailed:
+			counts.Failed++
+		case UpgradePassesOver(&nodes[i]):
+			counts.Skipped++
+		case state == UpgradeRequired:
+			counts.Pending++
+		default:
+			counts.InProgress++
+		}
+		counts.Total++
+	}
+	counts.Progress = fmt.Sprintf("%d/%d", counts.Done, counts.Total)
+	switch {
+	case counts.Total == 0:
+		return nil
+	case counts.Failed > 0:
+		counts.State = v1beta1.UpgradeDegraded
+	case counts.InProgress+counts.Pending > 0:
+		counts.State = v1beta1.UpgradeInProgress
+	case counts.Skipped > 0:
+		counts.State = v1beta1.UpgradePartiallyComplete
+	default:
+		counts.State = v1beta1.UpgradeComplete
+	}
+	return counts
 }

@@ -97,6 +97,7 @@ func Register(
 		}).
 		Watches(&v1beta1.RBLNClusterPolicy{}, batched(always, always)).
 		Watches(&corev1.ConfigMap{}, batched(always, always)).
+		Watches(&corev1.Node{}, batched(always, always), builder.WithPredicates(upgradeChanged)).
 		Watches(&corev1.Service{}, batched(always, always)).
 		Watches(&appsv1.DaemonSet{}, batched(agentOrPredecessor, isAgent)).
 		Watches(&v1alpha1.RBLNNode{}, batched(
@@ -178,7 +179,13 @@ func (r *reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 		return reconcile.Result{}, fmt.Errorf("read DaemonSet %s: %w", rbln.Agent, err)
 	}
 
+	var nodes corev1.NodeList
+	if err := r.client.List(ctx, &nodes, client.HasLabels{config.UpgradeStateLabel}, client.UnsafeDisableDeepCopy); err != nil {
+		return reconcile.Result{}, fmt.Errorf("list nodes: %w", err)
+	}
+
 	status := activeStatus(active, seen)
+	after := reportUpgrade(&status, active.Status.DriverUpgrade, nodes.Items, time.Now())
 	applied := seen.invalid == nil && seen.applyErr == nil
 	r.fleet.PolicyPass(metrics.OutcomeOf(applied, status.State == v1beta1.StateReady), status.Workloads)
 	errs := []error{seen.applyErr, r.writeStatus(ctx, active, status)}
@@ -187,10 +194,13 @@ func (r *reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 			errs = append(errs, r.writeStatus(ctx, policy, ignoredStatus(policy, active)))
 		}
 	}
-	if err := errors.Join(errs...); err != nil || seen.extendedName != extendedNameDropped {
+	if err := errors.Join(errs...); err != nil {
 		return reconcile.Result{}, err
 	}
-	return reconcile.Result{RequeueAfter: gateInterval}, nil
+	if seen.extendedName == extendedNameDropped && (after == 0 || after > gateInterval) {
+		after = gateInterval
+	}
+	return reconcile.Result{RequeueAfter: after}, nil
 }
 
 // record returns the cluster's choice of API. It makes and records the choice if there is no record yet.

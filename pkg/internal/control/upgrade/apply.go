@@ -131,6 +131,9 @@ func eventsOf(before, after progress, version string) (all []nodeEvent) {
 	case after.state == stateSkipped:
 		all = append(all, nodeEvent{corev1.EventTypeWarning, "DriverUpgradeSkipped", after.message})
 	case after.state == stateFailed:
+		if after.failedIn == statePodRestart {
+			all = append(all, nodeEvent{corev1.EventTypeWarning, "DriverUpgradePodStuck", after.message})
+		}
 		if after.failedIn == stateDrain {
 			all = append(all, nodeEvent{corev1.EventTypeWarning, "NodeDrainFailed", after.message})
 		}

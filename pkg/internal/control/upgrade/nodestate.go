@@ -41,7 +41,7 @@ type nodeState struct {
 }
 
 func (n *nodeState) progress() progress { return progressOf(n.node.Labels, n.node.Annotations) }
-func (n *nodeState) heldBack() bool     { return isTrue(n.node.Labels[skipLabel]) }
+func (n *nodeState) heldBack() bool     { return config.UpgradeHeldBack(n.node) }
 func (n *nodeState) requested() bool    { return isTrue(n.node.Annotations[requestedAnnotation]) }
 
 // reported says that the agent's status is of this boot.

@@ -58,7 +58,7 @@ func (s state) in(states ...state) bool { return slices.Contains(states, s) }
 
 const (
 	prefix    = config.UpgradePrefix
-	skipLabel = prefix + ".skip"
+	skipLabel = config.UpgradeSkipLabel
 
 	enabledAnnotation    = prefix + "-enabled"
 	requestedAnnotation  = prefix + "-requested"
