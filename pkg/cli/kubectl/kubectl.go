@@ -49,6 +49,7 @@ func newCommand() *cobra.Command {
 	completeClusterFlags(command, cluster)
 	command.AddCommand(newStatusCommand(cluster), newWhyCommand(cluster), newDoctorCommand(cluster))
 	command.AddCommand(newClaimCommand(cluster), newVersionCommand())
+	command.AddCommand(newUpgradeCommand(cluster))
 	return command
 }
 

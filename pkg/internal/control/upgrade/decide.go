@@ -17,6 +17,8 @@ import (
 // pollInterval paces the waits for pods that the controller does not watch.
 const pollInterval = 2 * time.Second
 
+const waitingForTurn = "waiting for its turn: maxParallelUpgrades nodes are upgrading or have failed"
+
 // plan is how a node should be, and what to do to it.
 type plan struct {
 	progress progress
@@ -165,7 +167,7 @@ func (n *nodeState) awaitSlot(current progress, p *plan) progress {
 		return n.passOver(current, blockers, p)
 	case !n.slot:
 		p.wantsSlot = true
-		return waiting.withMessage("waiting for its turn: maxParallelUpgrades nodes are upgrading or have failed")
+		return waiting.withMessage(waitingForTurn)
 	}
 	next := progress{target: n.wanted.id, healthy: max(current.healthy, n.rblnNode.Status.Healthy), replace: waiting.replace}
 	if pod := n.driverPod(); pod != nil && n.requested() {
