@@ -47,6 +47,8 @@ metadata:
   {{- /* What the notes warn of and the spec does not show, for the controller to repeat in the status. */}}
   annotations:
     rebellions.ai/admission-policy: {{ include "rbln.admissionPolicy" . | quote }}
+    {{- /* A new image leaves the spec as it is, so only this tells the outgoing controller to stop reporting Ready. */}}
+    rebellions.ai/operator-image: {{ include "rbln.image" . | quote }}
     {{- with include "rbln.unused" . | fromJson }}
     rebellions.ai/unused-values: {{ keys . | sortAlpha | join "," | quote }}
     {{- end }}

@@ -10,6 +10,9 @@ import (
 // AdmissionAnnotation is on the policy, and says whether the chart has the admission policy. The vendor's chart never sets it.
 const AdmissionAnnotation = "rebellions.ai/admission-policy"
 
+// ImageAnnotation is on the policy, and names the image that the chart gives the controller and the agents.
+const ImageAnnotation = "rebellions.ai/operator-image"
+
 // ActivePolicy returns the oldest policy that is not being deleted, or nil. Names break ties,
 // so that every replica picks the same policy after every restart.
 func ActivePolicy(policies []v1beta1.RBLNClusterPolicy) *v1beta1.RBLNClusterPolicy {

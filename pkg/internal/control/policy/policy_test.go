@@ -36,6 +36,8 @@ func TestStatus(t *testing.T) {
 		{"dead agent", func(o *observation) { o.agent.Status.NumberReady = 1 }, "progressing", reasonProgressing, "1 of 2 rbln-node pods"},
 		{"node tainted later", func(o *observation) { o.agent.Status.NumberReady, o.agent.Status.NumberMisscheduled = 1, 1 }, "ready", reasonReady, ""},
 		{"new template", func(o *observation) { o.agent.Generation++ }, "progressing", reasonProgressing, "rolling out"},
+		{"cache behind the new template", func(o *observation) { o.appliedGeneration = 2 }, "progressing", reasonProgressing, "rolling out"},
+		{"outgoing controller", func(o *observation) { o.image, o.wantedImage = "npu:1", "npu:2" }, "progressing", reasonProgressing, "image npu:2"},
 		{"old pods", func(o *observation) { o.agent.Status.UpdatedNumberScheduled = 1 }, "progressing", reasonProgressing, "rolling out"},
 		{"bad spec", func(o *observation) { o.invalid = errors.New("bad") }, "ready", reasonInvalid, "bad"},
 		{"failed apply", func(o *observation) { o.applyErr = errors.New("refused") }, "ready", reasonApplyFailed, "refused"},

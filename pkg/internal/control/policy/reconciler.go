@@ -23,6 +23,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
@@ -96,6 +97,7 @@ func Register(
 			RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](batchDelay, maxRetryDelay),
 		}).
 		Watches(&v1beta1.RBLNClusterPolicy{}, batched(always, always)).
+		Watches(&v1beta1.RBLNClusterPolicy{}, now, builder.WithPredicates(imageChanged)).
 		Watches(&corev1.ConfigMap{}, batched(always, always)).
 		Watches(&corev1.Node{}, batched(always, always), builder.WithPredicates(upgradeChanged)).
 		Watches(&corev1.Service{}, batched(always, always)).
@@ -121,6 +123,15 @@ func Register(
 		return nil
 	}
 	return built.Watch(webhooks.OnChange(everything))
+}
+
+// imageChanged picks the change that is not batched, because a pipeline asks for Ready as soon as Helm has returned.
+var imageChanged = predicate.Funcs{
+	CreateFunc: func(event.CreateEvent) bool { return false },
+	DeleteFunc: func(event.DeleteEvent) bool { return false },
+	UpdateFunc: func(e event.UpdateEvent) bool {
+		return e.ObjectOld.GetAnnotations()[config.ImageAnnotation] != e.ObjectNew.GetAnnotations()[config.ImageAnnotation]
+	},
 }
 
 func isAgent(object client.Object) bool { return object.GetName() == rbln.Agent }
@@ -152,6 +163,7 @@ func (r *reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 
 	seen := observation{
 		namespace: r.install.Namespace, invalid: config.Validate(&active.Spec), agent: &appsv1.DaemonSet{},
+		image: r.install.Image, wantedImage: active.Annotations[config.ImageAnnotation],
 		rules: config.Rules{Spec: &active.Spec, Capabilities: r.cluster.Capabilities()},
 	}
 	seen.nodes, seen.vms = r.summaries.count()
@@ -165,7 +177,8 @@ func (r *reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 		if apierrors.IsAlreadyExists(recordErr) {
 			return reconcile.Result{}, nil // The cache is behind, and its next event starts another reconcile.
 		}
-		agentErr := r.applier.Apply(ctx, active, daemonSet(r.install, &active.Spec))
+		var agentErr error
+		seen.appliedGeneration, agentErr = r.applyAgent(ctx, active)
 		if agentErr == nil {
 			agentErr = r.predecessor.Remove(ctx)
 		}
@@ -201,6 +214,16 @@ func (r *reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 		after = gateInterval
 	}
 	return reconcile.Result{RequeueAfter: after}, nil
+}
+
+// applyAgent applies the agent's DaemonSet, and returns the generation that it then has.
+func (r *reconciler) applyAgent(ctx context.Context, policy *v1beta1.RBLNClusterPolicy) (int64, error) {
+	wanted, stored := daemonSet(r.install, &policy.Spec), &appsv1.DaemonSet{}
+	if err := r.applier.Apply(ctx, policy, wanted); err != nil {
+		return 0, err
+	}
+	err := r.applier.ReadBack(wanted, stored)
+	return stored.Generation, err
 }
 
 // record returns the cluster's choice of API. It makes and records the choice if there is no record yet.

@@ -34,6 +34,8 @@ const maxMessageLength = 2048
 // observation is all that the active policy's status is made from.
 type observation struct {
 	namespace string
+	// image is what this controller gives the agents, and wantedImage is what the chart has last asked for, if anything.
+	image, wantedImage string
 	// invalid says why the spec was not applied, and applyErr why applying it failed.
 	invalid, applyErr error
 	rules             config.Rules
@@ -41,6 +43,8 @@ type observation struct {
 	admission         admission.Status
 	// agent is empty while the DaemonSet does not exist.
 	agent *appsv1.DaemonSet
+	// appliedGeneration is the DaemonSet's generation after this pass. The cache, which agent comes from, may be behind it.
+	appliedGeneration int64
 	// nodes counts the container nodes, and vms the VM nodes.
 	nodes, vms nodeCounts
 }
@@ -130,7 +134,10 @@ func agentStatus(seen observation, workload v1beta1.WorkloadType, nodes nodeCoun
 		if int(nodes.waiting) > len(nodes.examples) {
 			status.Message += " and more; see kubectl get rblnnodes"
 		}
-	case seen.agent.Generation == 0 ||
+	case seen.wantedImage != "" && seen.wantedImage != seen.image:
+		status.Message = fmt.Sprintf("waiting for a controller of the image %s to replace that of %s; see kubectl get pods -n %s",
+			seen.wantedImage, seen.image, seen.namespace)
+	case seen.agent.Generation == 0 || seen.agent.Generation < seen.appliedGeneration ||
 		pods.ObservedGeneration < seen.agent.Generation ||
 		pods.UpdatedNumberScheduled < pods.DesiredNumberScheduled:
 		status.Message = "DaemonSet " + rbln.Agent + " is rolling out"
