@@ -196,6 +196,8 @@ driver:
   priorityClassName: ""
   # Of the driver container. Missing requests are 250m and 40Mi.
   resources: {}
+  # Lets an upgrade remove an RBLNDriver, and so its pods, while NPUs on its nodes are in use.
+  forceRemoval: false
   # Creates the RBLNDriver rbln-driver, for the nodes that no instance selects.
   deployDefault: true
   # More RBLNDrivers, named rbln-driver-<key>. Each needs a nodeSelector, and inherits the rest from

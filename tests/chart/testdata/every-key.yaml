@@ -42,6 +42,7 @@ agent:
   env: [{name: OTEL_SERVICE_NAME, value: npu}]
 driver:
   enabled: true
+  forceRemoval: true
   image: {registry: registry.test, repository: npu/rbln-driver, tag: "3.0.0", pullPolicy: Never}
   imagePullSecrets: [portalcred]
   smd:
