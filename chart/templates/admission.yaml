@@ -19,6 +19,7 @@
   verbs: [create]
 {{- if .Values.scheduling.preemption.enabled }}
 # Preemption lets a waiting pod onto the node that is reserved for it, and tells in the pod's status how it stands.
+# An annotation also wakes the pods that have waited for their node's agent.
 - apiGroups: [""]
   resources: [pods, pods/status]
   verbs: [patch]

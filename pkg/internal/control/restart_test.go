@@ -85,3 +85,33 @@ func TestRestartTaint(t *testing.T) {
 		t.Errorf("the other taints (-want +got):\n%s", diff)
 	}
 }
+
+func TestWaitingPodsAreWokenWhenTheAgentReturns(t *testing.T) {
+	t.Parallel()
+	const woken = "rebellions.ai/npu-agent-returned"
+	f := &fleet{site: newSite(t, tools.DefaultKubernetes)}
+	f.startController(t)
+	must(t, f.Create(t.Context(), &corev1.Namespace{ObjectMeta: named(jobsNamespace)}))
+	f.addNode(t, "n1")
+	f.report(t, "n1", readyStatus())
+	withClaim := func(pod *corev1.Pod) {
+		withoutLimits(pod)
+		pod.Spec.ResourceClaims = []corev1.PodResourceClaim{{Name: "npu", ResourceClaimName: f.allocatedClaim(t, pod.Name)}}
+	}
+	waiting, web := f.job(t, "waiting", withClaim), f.job(t, "web", withoutNPU)
+	running := f.job(t, "running", withClaim, func(pod *corev1.Pod) {
+		pod.Status.ContainerStatuses = []corev1.ContainerStatus{
+			{Name: "main", State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}},
+		}
+	})
+	f.awaitQuiet(t)
+
+	f.addReadyAgent(t, "agent", "n1")
+	f.await(t, waiting, func() bool { return waiting.Annotations[woken] != "" })
+	f.awaitQuiet(t)
+	for _, pod := range []*corev1.Pod{running, web} {
+		if f.await(t, pod, exists); pod.Annotations[woken] != "" {
+			t.Errorf("pod %s was woken too", pod.Name)
+		}
+	}
+}

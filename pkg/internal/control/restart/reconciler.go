@@ -1,6 +1,7 @@
 // Package restart closes a device-plugin node with a taint while its agent is away. The kubelet fails
 // each pod with NPU limits that arrives then, and the Node's allocatable count falls too late to stop
 // the scheduler. The taint follows from the cluster's state alone, so any later controller lifts it.
+// On a DRA node, the package wakes the pods that have waited once the agent is back.
 package restart
 
 import (
@@ -34,8 +35,11 @@ type reconciler struct {
 	client client.Client
 }
 
-// Register adds the reconciler to a manager whose cache has the agents' pods and the index driverpool.PodsByNode.
+// Register adds the reconcilers to a manager whose cache has the agents' pods and the index driverpool.PodsByNode.
 func Register(mgr manager.Manager) error {
+	if err := registerWaker(mgr); err != nil {
+		return err
+	}
 	r := &reconciler{client: mgr.GetClient()}
 	allNodes := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request {
 		return kube.NodeRequests(ctx, r.client, nil)
