@@ -29,14 +29,14 @@ func describe(blockers []blocker) string {
 	return joinFew(sentences, "; ")
 }
 
-// mustLeave returns all the pods that the upgrade of a node evicts, over both of the states that evict.
-func (w workloads) mustLeave(r upgradePolicy, step state) evictionPlan {
-	return w.planEviction(r, w.needsDrain(r, step))
-}
+// mustLeave returns the pods that the upgrade of a node is sure to evict, over both of the states that evict. It leaves out
+// a drain that only follows a timeout. No check could foresee that drain, so a node that was passed over for one of its
+// pods would be closed again at once.
+func (w workloads) mustLeave(r upgradePolicy) evictionPlan { return w.planEviction(r, w.needsDrain(r)) }
 
-func (w workloads) needsDrain(r upgradePolicy, step state) bool {
+func (w workloads) needsDrain(r upgradePolicy) bool {
 	holdersRefused := len(w.planEviction(r, false).refusals) > 0
-	return r.drain && (step == stateDrain || r.reboot || holdersRefused)
+	return r.drain && (r.reboot || holdersRefused)
 }
 
 // overBudget returns the pods that their budgets keep. A budget that lets its pods go one after another keeps them only
@@ -81,7 +81,7 @@ func (w workloads) foreseeBlockers(r upgradePolicy, attempted bool) []blocker {
 		}
 		w.holders, w.drained = slices.DeleteFunc(slices.Clone(w.holders), isJob), slices.DeleteFunc(slices.Clone(w.drained), isJob)
 	}
-	leaving := w.mustLeave(r, statePodDeletion)
+	leaving := w.mustLeave(r)
 	return append(leaving.refusals, w.overBudget(leaving.pods, attempted)...)
 }
 
@@ -107,7 +107,7 @@ func (n *nodeState) handleBlockers(current progress, p *plan) (next progress, bl
 	if n.workloads.err != nil || !current.step().in(statePodDeletion, stateDrain) {
 		return current, false
 	}
-	leaving := n.workloads.mustLeave(n.upgradePolicy, current.step())
+	leaving := n.workloads.mustLeave(n.upgradePolicy)
 	kept := n.workloads.overBudget(leaving.pods, true)
 	switch {
 	case len(leaving.refusals)+len(kept) == 0:

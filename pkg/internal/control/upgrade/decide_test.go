@@ -261,7 +261,7 @@ func TestDecide(t *testing.T) {
 		{"drain can do more", []change{in(statePodDeletion), shm, drained("shm", "Job", true), func(f *nodeState) { f.upgradePolicy.drainOptions.emptyDir = true }}, "drain-required closed", ""},
 		{"drain", []change{in(stateDrain), plain, drained("w", "Job", false)}, "drain-required closed evict:h evict:w", ""},
 		{"drain would not help", []change{in(stateDrain), daemon, drained("w", "Job", false)}, "upgrade-skipped", "a/d"},
-		{"drain refused", []change{in(stateDrain), drained("w", "", false), later(time.Hour)}, "upgrade-skipped", "drain.force"},
+		{"drain refused", []change{in(stateDrain), drained("w", "", false), later(time.Hour)}, "upgrade-failed closed", "drain.force"},
 		{"to VMs midway", []change{in(statePodDeletion), plain, func(f *nodeState) { f.rblnNode.Spec.Workload = v1alpha1.WorkloadVMPassthrough }}, "", ""},
 		{"skipped midway", []change{in(statePodDeletion), plain, skip}, "upgrade-required", ""},
 		{"back midway", []change{in(statePodDeletion), plain, back}, "validation-required closed", ""},

@@ -73,7 +73,8 @@ func (f podFinder) evictable(ctx context.Context, n *nodeState, draDriver string
 	for _, holder := range holders {
 		found.holders = append(found.holders, holder.Pod)
 	}
-	if found.needsDrain(n.upgradePolicy, n.progress().step()) {
+	draining := n.upgradePolicy.drain && n.progress().step() == stateDrain
+	if draining || found.needsDrain(n.upgradePolicy) {
 		if found.drained, err = f.drained(ctx, n); err != nil {
 			return workloads{err: err}
 		}

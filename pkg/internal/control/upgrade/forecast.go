@@ -30,7 +30,7 @@ func Foresee(
 		return Forecast{}, found.err
 	}
 	forecast := Forecast{Blocked: describe(found.foreseeBlockers(n.upgradePolicy, n.progress().failedWith != ""))}
-	for _, pod := range found.mustLeave(n.upgradePolicy, statePodDeletion).pods {
+	for _, pod := range found.mustLeave(n.upgradePolicy).pods {
 		forecast.Evicts = append(forecast.Evicts, nameOf(pod))
 	}
 	return forecast, nil

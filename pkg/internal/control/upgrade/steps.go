@@ -70,7 +70,10 @@ func (n *nodeState) evictHolders() outcome {
 
 // evictUntilFree evicts pods until the agent confirms that nothing holds an NPU.
 func (n *nodeState) evictUntilFree(c evictionPlan, next state) outcome {
-	if len(c.pods) > 0 {
+	switch {
+	case len(c.refusals) > 0:
+		return outcome{waiting: "cannot evict: " + describe(c.refusals)}
+	case len(c.pods) > 0:
 		return outcome{
 			waiting: "waiting for these pods to leave: " + namesOf(c.pods),
 			evict:   slices.DeleteFunc(slices.Clone(c.pods), func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil }),
