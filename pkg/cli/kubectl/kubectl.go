@@ -51,6 +51,7 @@ func newCommand() *cobra.Command {
 	command.AddCommand(newUsageCommand(cluster))
 	command.AddCommand(newClaimCommand(cluster), newVersionCommand())
 	command.AddCommand(newDrainCommand(cluster), newReturnCommand(cluster))
+	command.AddCommand(newUpgradeCommand(cluster))
 	return command
 }
 
