@@ -111,6 +111,8 @@ func TestTakeover(t *testing.T) {
 func (s vendorSite) tryUpgrade(t *testing.T, values ...string) error {
 	t.Helper()
 	values = append([]string{"operator.image.repository=npu/operator,operator.image.tag=v1,driver.enabled=true,driver.image.tag=3.2.2,driver.upgradePolicy.autoUpgrade=true"}, values...)
+	// A driver upgrade closes the node only if it may wait for the job, which has no controller.
+	values = append(values, "driver.upgradePolicy.waitForCompletion.podSelector=!absent")
 	command := exec.CommandContext(t.Context(), s.helmProgram, "upgrade", release, chartDir, "-n", namespace, "--set", strings.Join(values, ","))
 	command.Env = []string{"KUBECONFIG=" + s.kubeconfig, "HOME=" + filepath.Dir(s.kubeconfig)}
 	done := make(chan error, 1)
