@@ -40,6 +40,14 @@ func (s *site) testDeadCondition(t *testing.T) {
 	await(corev1.ConditionFalse, "in service")
 	s.setNodeStatus(t, node.Name, `{"nodeInfo":{"bootID":"boot-2"}}`)
 	await(corev1.ConditionUnknown, "booted")
+	s.patch(t, node, `{"metadata":{"annotations":{"`+v1alpha1.OutOfServiceAnnotation+`":null}}}`)
+	notUp := faultStatus()
+	notUp.BootID = "boot-2"
+	for i := range notUp.Devices {
+		notUp.Devices[i].DeadSince = nil
+	}
+	s.report(t, node.Name, notUp)
+	await(corev1.ConditionUnknown, "does not work yet")
 	// Without an RBLNNode the condition goes. A scan that finds no NPU has the controller delete that.
 	s.report(t, node.Name, v1alpha1.RBLNNodeStatus{BootID: "boot-2"})
 	s.await(t, node, func() bool { return kube.FindDeadCondition(node) == nil })

@@ -10,17 +10,21 @@ import (
 )
 
 // CheckVolumes says why the driver's files cannot be mounted in a container at these paths. The runtime first creates
-// an empty file at each path. That fails in a read-only volume, and in a hostPath the file stays on the node.
-func CheckVolumes(pod *corev1.Pod, container corev1.Container, files []string) error {
+// an empty file at each path. That fails in a read-only volume, and in a hostPath the file stays on the node. Neither
+// happens if a hostPath has the file already, which isOnHost tells.
+func CheckVolumes(pod *corev1.Pod, container corev1.Container, files []string, isOnHost func(path string) bool) error {
 	for _, file := range files {
 		mount, found := mountAround(container, file)
+		hostPath := sourceOf(pod, mount).HostPath
 		var problem string
 		switch {
 		case !found:
 			continue
+		case hostPath != nil && isOnHost(path.Join(hostPath.Path, mount.SubPath, strings.TrimPrefix(file, mount.MountPath))):
+			continue
 		case IsReadOnly(pod, mount):
 			problem = "the volume is read-only"
-		case sourceOf(pod, mount).HostPath != nil:
+		case hostPath != nil:
 			problem = "that would leave empty files in the node's directory"
 		default:
 			continue

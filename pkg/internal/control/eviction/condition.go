@@ -3,6 +3,7 @@ package eviction
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,6 +16,7 @@ import (
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/control/kube"
+	"rbln-npu-operator/pkg/internal/maintenance"
 	"rbln-npu-operator/pkg/internal/prose"
 )
 
@@ -68,6 +70,10 @@ func deadCondition(node *corev1.Node, rblnNode *v1alpha1.RBLNNode) corev1.NodeCo
 		// A tool that has rebooted the node must not do so again because of the old report.
 		condition.Status, condition.Reason = corev1.ConditionUnknown, "NoReport"
 		condition.Message = "The agent has not reported since the node booted"
+	case len(dead) == 0 && hasChipThatIsNotUp(rblnNode):
+		// A chip that never came up after a boot is not dead yet, but a tool must not take its reboot for a cure.
+		condition.Status, condition.Reason = corev1.ConditionUnknown, "NPUNotUp"
+		condition.Message = "An NPU that is in service does not work yet"
 	case len(dead) == 0:
 		condition.Status, condition.Reason, condition.Message = corev1.ConditionFalse, "NoDeadNPU", "No NPU that is in service is dead"
 	default:
@@ -76,4 +82,9 @@ func deadCondition(node *corev1.Node, rblnNode *v1alpha1.RBLNNode) corev1.NodeCo
 			strings.Join(prose.Few(dead, maxNamedDevices), ", "), node.Name)
 	}
 	return condition
+}
+
+func hasChipThatIsNotUp(rblnNode *v1alpha1.RBLNNode) bool {
+	drained := maintenance.Parse(rblnNode.Spec.OutOfService)
+	return slices.ContainsFunc(rblnNode.Status.Devices, func(device v1alpha1.Device) bool { return !device.Healthy && !drained.Covers(device) })
 }

@@ -50,10 +50,18 @@ func measureOutage(nodes []corev1.Node, rblnNodes []v1alpha1.RBLNNode) outage {
 		if node == nil || kube.NodeIsDown(node) || !isOfThisBoot(rblnNode, node) || rblnNode.Status.NPUs == 0 {
 			continue
 		}
+		planned := plannedDevices(rblnNode)
+		npus := min(int(rblnNode.Status.NPUs), maxNPUsPerNode) - len(planned)
+		if npus <= 0 {
+			continue
+		}
 		o.nodes++
-		o.npus += min(int(rblnNode.Status.NPUs), maxNPUsPerNode)
+		o.npus += npus
 		cards := map[string]bool{}
-		for _, device := range unplannedDeadDevices(rblnNode) {
+		for _, device := range deadDevices(rblnNode) {
+			if slices.Contains(planned, device.Name) {
+				continue
+			}
 			o.deadNPUs++
 			cards[device.Card] = true
 		}
@@ -63,6 +71,19 @@ func measureOutage(nodes []corev1.Node, rblnNodes []v1alpha1.RBLNNode) outage {
 		}
 	}
 	return o
+}
+
+// plannedDevices names the devices that are drained and have no holder. Evicted pods cannot go there, and someone may have
+// pulled them on purpose, so they count neither as sound nor as dead.
+func plannedDevices(rblnNode *v1alpha1.RBLNNode) (names []string) {
+	drained := maintenance.Parse(rblnNode.Spec.OutOfService)
+	for _, device := range rblnNode.Status.Devices {
+		holds := func(holder v1alpha1.Holder) bool { return slices.Contains(holder.Devices, device.Name) }
+		if drained.Covers(device) && !slices.ContainsFunc(rblnNode.Status.Holders, holds) {
+			names = append(names, device.Name)
+		}
+	}
+	return names
 }
 
 // deadDevices returns a node's dead devices. It returns none while the driver may be unloaded for an upgrade, because

@@ -40,6 +40,7 @@ func TestPause(t *testing.T) {
 		{"reports from before a reboot", []kind{{10, 32, 4, 32, "rebooted"}, {1, 32, 4, 1, ""}}, false},
 		{"last reports of nodes that are down", []kind{{10, 32, 4, 32, "down"}, {1, 32, 4, 1, ""}}, false},
 		{"cards that are drained and pulled", []kind{{10, 32, 4, 32, "drained"}, {1, 32, 4, 1, ""}}, false},
+		{"drained nodes are no place to go", []kind{{2, 8, 4, 8, "drained"}, {2, 8, 4, 5, ""}}, true},
 		{"a false count", []kind{{10, 32, 4, 32, ""}, {1, 1 << 30, 4, 0, ""}}, true},
 	} {
 		var nodes []corev1.Node

@@ -292,10 +292,12 @@ func (n *nodeState) fail(current progress, why string) progress {
 }
 
 // evictionDigest returns a digest that changes when a failed eviction is worth another try: when the policy changes,
-// and when the last pod that may not be evicted has gone.
+// and when the last pod that the policy or a budget keeps has gone or may go.
 func (n *nodeState) evictionDigest(s state) string {
 	r := n.upgradePolicy
-	refused := len(n.workloads.planEviction(r, s == stateDrain).refusals) > 0
+	leaving := n.workloads.planEviction(r, s == stateDrain)
+	// The holders' budgets are left to handleBlockers.
+	refused := len(leaving.refusals) > 0 || s == stateDrain && len(n.workloads.overBudget(leaving.pods, false)) > 0
 	sum := sha256.Sum256(fmt.Append(nil, refused, r.evict, r.evictTimeout, r.drain, r.drainOptions, r.drainSelector, r.drainTimeout))
 	return fmt.Sprintf("%x", sum[:4])
 }

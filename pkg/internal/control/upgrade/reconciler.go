@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"time"
 
+	"golang.org/x/time/rate"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/record"
 	"k8s.io/client-go/util/workqueue"
@@ -31,7 +33,8 @@ import (
 )
 
 const (
-	workers = 8
+	workers           = 8
+	rechecksPerSecond = 5
 	// passTimeout keeps an API server that does not answer from holding a worker.
 	passTimeout = 30 * time.Second
 
@@ -47,6 +50,8 @@ type reconciler struct {
 	install config.Install
 	slots   *slots
 	drivers driverpool.LoadedDriverFinder
+	// rechecks limits the looks at skipped nodes, each of which lists pods from the API server.
+	rechecks *rate.Limiter
 	// wake is set before the first reconcile.
 	wake func(reconcile.Request)
 }
@@ -59,6 +64,7 @@ func Register(ctx context.Context, mgr manager.Manager, install config.Install, 
 		return fmt.Errorf("create the client for evictions: %w", err)
 	}
 	r := &reconciler{
+		rechecks:  rate.NewLimiter(rechecksPerSecond, 10*rechecksPerSecond),
 		podFinder: podFinder{live: mgr.GetAPIReader(), clientset: clientset, namespace: install.Namespace},
 		client:    mgr.GetClient(), install: install,
 		events: kube.Recorder(mgr), slots: newSlots(mgr.GetAPIReader()), drivers: drivers,
@@ -175,6 +181,9 @@ func (r *reconciler) pass(ctx context.Context, name string, upgradePolicy upgrad
 	if !r.slots.holds(name) {
 		if n == nil {
 			return 0, nil
+		}
+		if n.progress().state == stateSkipped && !r.rechecks.Allow() {
+			return wait.Jitter(maxRecheckInterval/4, 1), nil
 		}
 		if s := n.progress().state; !s.in(underWay...) && s != stateSkipped {
 			p := decide(n)

@@ -74,10 +74,13 @@ func (n *nodeState) evictUntilFree(c evictionPlan, next state) outcome {
 	case len(c.refusals) > 0:
 		return outcome{waiting: "cannot evict: " + describe(c.refusals)}
 	case len(c.pods) > 0:
-		return outcome{
-			waiting: "waiting for these pods to leave: " + namesOf(c.pods),
-			evict:   slices.DeleteFunc(slices.Clone(c.pods), func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil }),
+		running := slices.DeleteFunc(slices.Clone(c.pods), func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil })
+		// Another node may use up a budget first. The other pods stay until these have been let go, or they would stop in vain.
+		budgeted := slices.DeleteFunc(slices.Clone(running), func(pod *corev1.Pod) bool { return len(n.workloads.budgets[nameOf(pod)]) == 0 })
+		if len(budgeted) > 0 {
+			running = budgeted
 		}
+		return outcome{waiting: "waiting for these pods to leave: " + namesOf(c.pods), evict: running}
 	}
 	return until(n.whyHeld(), next)
 }

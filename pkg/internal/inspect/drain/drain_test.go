@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
+	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/inspect/clusterinfo/clusterinfotest"
 	"rbln-npu-operator/pkg/internal/maintenance"
 )
@@ -122,6 +123,8 @@ func TestDrainsAddUpAndReturnOneByOne(t *testing.T) {
 		{"return", "replaced-card," + chip + ",card1", ""},
 		{"return", "replaced-card," + chip + ",card1", ""},
 		{"return 05:00.0", "replaced-card," + chip + ",card1", "as part of card1 (fan)"},
+		{"drain card0", "replaced-card," + chip + ",card1,card0", ""},
+		{"return card0", "replaced-card," + chip + ",card1", ""},
 		{"return card0 replaced-card", "card1", ""},
 		{"return card1", "", ""},
 	} {
@@ -159,6 +162,16 @@ Drained. Afterwards, run: kubectl rbln return n npu-0000-01-00-0
 `
 	if w.out.String() != want {
 		t.Errorf("got\n%swant\n%s", &w.out, want)
+	}
+}
+
+func TestAPodThatHasOnlyBookedAChipHoldsIt(t *testing.T) {
+	report := &v1alpha1.RBLNNode{}
+	report.Status.Devices = []v1alpha1.Device{{Name: "npu-0000-01-00-0", BookedFor: "team/pulling"}, {Name: "npu-0000-02-00-0"}}
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: "pulling"}}
+	pods, _ := holdersOf(report, maintenance.Parse("npu-0000-01-00-0"), []kube.Holder{{Pod: pod, Holds: []kube.Hold{{ByPlugin: true}}}})
+	if len(pods) != 1 {
+		t.Errorf("%d pods are to be moved, want 1", len(pods))
 	}
 }
 

@@ -150,6 +150,11 @@ func holdersOf(rblnNode *v1alpha1.RBLNNode, entries maintenance.List, found []ku
 	reported := slices.DeleteFunc(slices.Clone(rblnNode.Status.Holders), func(holder v1alpha1.Holder) bool {
 		return !slices.ContainsFunc(holder.Devices, isDrained)
 	})
+	for _, device := range rblnNode.Status.Devices {
+		if namespace, name, booked := strings.Cut(device.BookedFor, "/"); booked && entries.Covers(device) {
+			reported = append(reported, v1alpha1.Holder{Kind: v1alpha1.HolderPod, Namespace: namespace, Name: name, Devices: []string{device.Name}})
+		}
+	}
 	// Only the agent knows the devices of a device-plugin pod, and those of a claim from before a takeover.
 	isReported := func(pod *corev1.Pod, hold kube.Hold) bool {
 		name, kinds := hold.Name, []v1alpha1.HolderKind{v1alpha1.HolderClaim}

@@ -51,6 +51,10 @@ func entriesWithin(rblnNode *v1alpha1.RBLNNode, list maintenance.List, name stri
 	case err != nil, wanted.IsWholeNode():
 		return within, nil
 	}
+	isCard := slices.ContainsFunc(rblnNode.Status.Devices, func(device v1alpha1.Device) bool { return device.Card == wanted.Target })
+	if listed >= 0 && isCard {
+		return within, nil // A chip of the card that was drained by name has a reason of its own to stay out.
+	}
 	var wider maintenance.List
 	for _, entry := range list {
 		var inside, outside bool

@@ -23,7 +23,7 @@ func (a *podAnalysis) volumeClash() *Answer {
 		if file == nil || i < 0 {
 			continue
 		}
-		if clash := podinfo.CheckVolumes(a.pod, containers[i], file[1:]); clash != nil {
+		if clash := podinfo.CheckVolumes(a.pod, containers[i], file[1:], func(string) bool { return false }); clash != nil {
 			return &Answer{
 				Reason:  PrepareFailed,
 				Summary: fmt.Sprintf("Node %s could not start container %s.", a.pod.Spec.NodeName, status.Name),

@@ -60,7 +60,8 @@ func (p *Plugin) checkVolumes(pod *corev1.Pod, name string) error {
 	if _, adopted := p.Preparer.Record(ledger.AdoptedPodID(string(pod.UID))); adopted || i < 0 {
 		return nil
 	}
-	return podinfo.CheckVolumes(pod, containers[i], p.Preparer.Injector.LibraryPaths(p.Preparer.Inventory.Snapshot()))
+	injector := p.Preparer.Injector
+	return podinfo.CheckVolumes(pod, containers[i], injector.LibraryPaths(p.Preparer.Inventory.Snapshot()), injector.Root.Exists)
 }
 
 // nameOfPod returns nothing if the pod that has these devices cannot be found.

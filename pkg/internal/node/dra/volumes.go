@@ -18,7 +18,7 @@ func (p *Plugin) checkVolumes(consumers []*corev1.Pod, record ledger.Record) (er
 		var clash error
 		for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
 			if len(devicesOf(pod, container, map[string]ledger.Record{record.Name: record})) > 0 {
-				clash = cmp.Or(clash, podinfo.CheckVolumes(pod, container, files))
+				clash = cmp.Or(clash, podinfo.CheckVolumes(pod, container, files, p.Preparer.Injector.Root.Exists))
 			}
 		}
 		if clash == nil {

@@ -34,7 +34,7 @@ func TestOneSeriesForEachFaultyCard(t *testing.T) {
 		got = append(got, fmt.Sprintf("%s %s %s [%s] %v",
 			labels["sid"], labels["name"], labels["reason"], labels["holders"], series.Gauge.GetValue()))
 	}
-	if want := "idle rbln3 gone [] 1; held rbln1 gone [a/x, b/y] 3; drained-held rbln6 gone [d/z] 1"; strings.Join(got, "; ") != want {
+	if want := "idle rbln3 gone [] 1; held rbln1 gone [a/x] 3; held rbln2 gone [b/y] 3; drained-held rbln6 gone [d/z] 1"; strings.Join(got, "; ") != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

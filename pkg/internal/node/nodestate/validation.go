@@ -18,7 +18,7 @@ func (s *State) DriverWorks() bool { return s.driverFailure() == nil }
 func (s *State) driverFailure() *failedCheck {
 	var unbound, unhealthy []DeviceStatus
 	for _, device := range s.Devices {
-		if device.Unbound {
+		if device.Unbound && !device.OutOfService {
 			unbound = append(unbound, device)
 		}
 		if device.Problem != "" {
