@@ -11,7 +11,7 @@
 {{- end }}
 
 {{- if not (include "rbln.canary" .) }}
-# For a team's ClusterRoleBinding. It has nothing that belongs to a namespace, since pods can hold secrets in their environment.
+# For a team's ClusterRoleBinding. It has nothing that belongs to a namespace, since pods can hold passwords in their environment.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

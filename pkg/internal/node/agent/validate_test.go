@@ -92,7 +92,8 @@ func TestRefreshInterval(t *testing.T) {
 	r.restart()
 	r.awaitReason(v1alpha1.NodeReady, "Ready")
 	r.installLibrary("/usr/lib/librbln-newer.so.1")
-	must(t, os.RemoveAll(r.config.CDIDir))
+	// A repair could write into a directory that is being emptied.
+	must(t, os.Rename(r.config.CDIDir, r.config.CDIDir+".gone"))
 	eventually(t, h.check) // so a repair has run since
 	if h.hasMount("/usr/lib/librbln-newer.so.1") == nil {
 		t.Error("the libraries were refreshed with an interval of 0s")

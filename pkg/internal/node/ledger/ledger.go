@@ -78,7 +78,10 @@ func IsEmpty(runDir string) bool {
 }
 
 // Close lets another agent open the ledger.
-func (l *Ledger) Close() error { return l.lock.Close() }
+func (l *Ledger) Close() error {
+	// Closing alone is not enough: a child process has a copy of the descriptor until it has started its program.
+	return errors.Join(syscall.Flock(int(l.lock.Fd()), syscall.LOCK_UN), l.lock.Close())
+}
 
 func (l *Ledger) load(dir string) error {
 	files, err := os.ReadDir(dir)
