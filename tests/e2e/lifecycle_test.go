@@ -191,7 +191,8 @@ func (g *guide) testToolkitOn(t *testing.T) {
 }
 
 func (g *guide) testCommands(t *testing.T) {
-	g.awaitOutput(t, []string{"get", "rblnclusterpolicies.rebellions.ai"}, "NAME STATUS CONTAINER VM-PASSTHROUGH AGE UPGRADE UPGRADE-STATE", "rbln-cluster-policy ready ready empty")
+	g.awaitOutput(t, []string{"get", "rblnclusterpolicies.rebellions.ai"}, "NAME STATUS CONTAINER VM-PASSTHROUGH AGE UPGRADE UPGRADE-STATE",
+		"rbln-cluster-policy ready ready empty 1/1 Complete")
 	g.awaitOutput(t, []string{"get", "rblndrivers.rebellions.ai"}, "NAME STATUS READY DESIRED AGE", "rbln-driver ready 1 1", "rbln-driver-canary ready 0 0")
 	g.awaitOutput(t, []string{"get", "rblnclusterpolicy", "-o", "jsonpath={.items[*].status.state}"}, "ready")
 	g.awaitOutput(t, []string{"get", "rblndriver", "-o", "jsonpath={.items[*].status.state}"}, "ready ready")
