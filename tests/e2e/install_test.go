@@ -118,7 +118,7 @@ func testColumns(t *testing.T, c *harness.Cluster) {
 			"cr13 RBLN-CR13 4 4 4 dra 3.5.1 Ready",
 		},
 		"rblnclusterpolicies": {
-			"NAME STATUS CONTAINER VM-PASSTHROUGH",
+			"NAME STATUS CONTAINER VM-PASSTHROUGH UPGRADE UPGRADE-STATE",
 			"rbln-cluster-policy ready ready empty",
 		},
 	} {
@@ -128,9 +128,9 @@ func testColumns(t *testing.T, c *harness.Cluster) {
 				return err
 			}
 			var got []string
+			age := slices.Index(strings.Fields(out), "AGE")
 			for line := range strings.Lines(out) {
-				cells := strings.Fields(line)
-				got = append(got, strings.Join(cells[:len(cells)-1], " ")) // without the age
+				got = append(got, strings.Join(slices.Delete(strings.Fields(line), age, age+1), " "))
 			}
 			return differs(want, got)
 		})
