@@ -129,6 +129,13 @@ func TestExplainKind(t *testing.T) {
 			w.limit(rbln.Resource, 2)
 			w.runOnFaultyChip(v1alpha1.HolderPod, "llm")
 		}, FaultyNPU, "with 1 faulty NPU.\n  npu-1: it is being reset\n"},
+		"a restart that is refused on a faulty chip": {Pod, func(w *world) {
+			w.pod.Name = "llm"
+			w.limit(rbln.Resource, 2)
+			w.runOnFaultyChip(v1alpha1.HolderPod, "llm")
+			waiting := &corev1.ContainerStateWaiting{Message: "PreStartContainer rpc failed: npu-1 cannot be used"}
+			w.pod.Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Waiting: waiting}}}
+		}, PrepareFailed, "npu-1 cannot be used"},
 		"a neighbour on a faulty chip": {Pod, func(w *world) {
 			w.pod.Name = "llm"
 			w.limit(rbln.Resource, 2)

@@ -54,7 +54,8 @@ func Explain(ctx context.Context, reader client.Reader, namespace, name string) 
 }
 
 func (a *podAnalysis) explain(ctx context.Context) *Answer {
-	if answer := a.explainFaultyChips(ctx); answer != nil && a.refusedStart() == nil {
+	cannotStart := a.refusedStart() != nil || slices.ContainsFunc(a.waitingContainers(), isUnprepared)
+	if answer := a.explainFaultyChips(ctx); answer != nil && !cannotStart {
 		return answer
 	}
 	if answer := a.explainNotWaiting(); answer != nil {
@@ -145,7 +146,7 @@ func (a *podAnalysis) explainBound(ctx context.Context, wanted *demand) *Answer 
 		waiting := container.State.Waiting
 		detail := fmt.Sprintf("Container %s: %s: %s", container.Name, waiting.Reason, waiting.Message)
 		details = append(details, strings.TrimSuffix(detail, ": "))
-		if strings.Contains(waiting.Message, "PreStartContainer") || strings.Contains(waiting.Message, "CDI device") {
+		if isUnprepared(container) {
 			failure = waiting.Message
 		}
 	}
@@ -169,6 +170,12 @@ func (a *podAnalysis) explainBound(ctx context.Context, wanted *demand) *Answer 
 		Fix: "Remove that cause; `kubectl rbln doctor` checks the node. The kubelet keeps trying, " +
 			"and a new pod may get other NPUs.",
 	}
+}
+
+// isUnprepared reports whether a waiting container waits because the node could not prepare its NPUs.
+func isUnprepared(container corev1.ContainerStatus) bool {
+	message := container.State.Waiting.Message
+	return strings.Contains(message, "PreStartContainer") || strings.Contains(message, "CDI device")
 }
 
 // explainNeverCreated answers for the name of a workload whose pods a quota has refused. A quota refuses a pod with
