@@ -235,7 +235,8 @@ func (g *guide) testPlacement(t *testing.T) {
 	// The DaemonSet controller replaces a pod's required node affinity with the name of its node.
 	managed := placement{Team: "ml", Owner: "platform", Priority: "system-cluster-critical", Tolerates: true}
 	harness.Check(t, differs(map[string]placement{
-		"rbln-controller": {Tolerates: true, AvoidsRetired: true}, "rbln-node": managed, "rbln-driver": managed, "rbln-smd": managed,
+		"rbln-controller": {Team: "ml", Owner: "platform", Tolerates: true, AvoidsRetired: true}, // From podLabels and podAnnotations.
+		"rbln-node":       managed, "rbln-driver": managed, "rbln-smd": managed,
 	}, got))
 }
 
