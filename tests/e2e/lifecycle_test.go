@@ -46,7 +46,7 @@ func TestLifecycle(t *testing.T) {
 		{Name: cdiOffNode, Hardware: &own, Taints: taints, CDIOff: true},
 	}})}
 	harness.Check(t, g.ImportDrivers(t.Context(), lab.DriverRelease{
-		Version: "3.0.0", SMDImage: "registry.test/npu/rbln-smd:3.0.0",
+		Version: "3.0.0", KeepsState: true, SMDImage: "registry.test/npu/rbln-smd:3.0.0",
 		DriverImages: []string{"registry.test/npu/atom/rbln-driver:3.0.0-" + guideKernel + "-ubuntu22.04"},
 	}))
 	var err error
