@@ -2,7 +2,7 @@ version: "2"
 
 run:
   tests: true
-  build-tags: [grpcnotrace, kueue, releases, soak]
+  build-tags: [grpcnotrace, kernel, kueue, releases, soak]
 
 linters:
   default: standard

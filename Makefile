@@ -12,13 +12,13 @@ export GOFLAGS := $(sort $(or $(GOFLAGS),$(shell go env GOFLAGS 2>/dev/null)) -t
 export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
 
 # Recipes read these from the environment, so the shell never parses them.
-export IMAGE VERSION ARCH DOWNLOAD_URL PLATFORMS LANES
+export IMAGE VERSION ARCH DOWNLOAD_URL PLATFORMS LANES RUN
 
 DEV_IMAGE := example.com/rbln/rbln-npu-operator:dev
 BUILD_IMAGE := go run ./build/image -version "$$VERSION"
 LAB := go run ./tests/lab/cmd/lab
 
-.PHONY: help generate lint lint-generated test test-quick test-unit test-e2e test-releases test-kueue bench soak soak-model plugin image push release demo demo-down clean prerequisites
+.PHONY: help generate lint lint-generated test test-quick test-unit test-e2e test-releases test-kueue test-kernel bench soak soak-model plugin image push release demo demo-down clean prerequisites
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -56,6 +56,10 @@ test-releases: prerequisites ## Run the main tests on the Kubernetes releases th
 
 test-kueue: prerequisites ## Build Kueue, and run demo/kueue with it on a local cluster (needs root)
 	@tests/run.sh kueue
+
+test-kernel: prerequisites ## Run the tests that need a real kernel, in a QEMU guest (needs root): [RUN=<regexp of test names>]
+	$(BUILD_IMAGE) -image $(DEV_IMAGE)
+	go run ./tests/kernel -run "$$RUN"
 
 bench: prerequisites ## Print each performance figure beside its baseline (needs root): [BENCH=<regexp of benchmark names>]
 	$(BUILD_IMAGE) -image $(DEV_IMAGE)

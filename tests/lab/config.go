@@ -54,6 +54,9 @@ type NodeConfig struct {
 	KubeletFlags []string
 	// CDIOff starts containerd with enable_cdi = false, and gives the node a systemctl that restarts it.
 	CDIOff bool
+	// ThisMachine makes the machine itself the node, with its real /sys and /dev, and its services under systemd.
+	// Nothing undoes that, so it is refused outside the guest of `make test-kernel`. Hardware must be nil.
+	ThisMachine bool
 }
 
 // complete fills in the defaults and checks the result.
@@ -89,6 +92,9 @@ func (c Config) complete() (Config, error) {
 			return c, fmt.Errorf("two nodes are called %s", node.Name)
 		}
 		seen[node.Name] = true
+		if node.ThisMachine && (node.Hardware != nil || !InVirtualMachine()) {
+			return c, fmt.Errorf("node %s: only the guest of `make test-kernel` can be a node itself, and without simulated hardware", node.Name)
+		}
 		if !path.IsAbs(node.KubeletRootDir) {
 			return c, fmt.Errorf("node %s: the kubelet's root %q must be an absolute path", node.Name, node.KubeletRootDir)
 		}
@@ -116,7 +122,8 @@ func Check() error {
 	for _, need := range []struct{ program, source string }{
 		{"go", "Go"}, {"cc", "a C compiler"}, {"ldd", "glibc"}, {"mount", "util-linux"}, {"umount", "util-linux"},
 	} {
-		if _, err := exec.LookPath(need.program); err != nil {
+		isSpared := need.program == "go" && tools.Prebuilt() != ""
+		if _, err := exec.LookPath(need.program); err != nil && !isSpared {
 			missing = append(missing, fmt.Sprintf("%s (%s)", need.program, need.source))
 		}
 	}

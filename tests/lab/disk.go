@@ -15,6 +15,8 @@ import (
 const (
 	kubeletKubeconfig = "/etc/kubernetes/kubelet.conf"
 	kubeletConfig     = "/etc/kubernetes/kubelet.yaml"
+	containerdConfig  = "/etc/containerd/config.toml"
+	cniConfig         = "/etc/cni/net.d/lab.conflist"
 	containerdSocket  = "/run/containerd/containerd.sock"
 )
 
@@ -55,10 +57,8 @@ authentication:
   anonymous: {enabled: true}
   webhook: {enabled: false}
 authorization: {mode: AlwaysAllow}
-cgroupsPerQOS: false
 # Nothing answers there, but without one every pod gets a warning.
 clusterDNS: [` + controlPlaneIP + `]
-enforceNodeAllocatable: []
 evictionHard: {nodefs.available: "0%", imagefs.available: "0%"}
 imageGCHighThresholdPercent: 100
 failSwapOn: false
@@ -66,11 +66,24 @@ makeIPTablesUtilChains: false
 oomScoreAdj: 0
 `
 
+// noQOSGroups is for a node that shares the machine's control groups with others.
+const noQOSGroups = `cgroupsPerQOS: false
+enforceNodeAllocatable: []
+`
+
 // disk returns the path of a file on the node's disk, without what is mounted on it.
-func (n *Node) disk(path string) string { return filepath.Join(n.machine.dir, "disk", path) }
+func (n *Node) disk(path string) string {
+	if n.config.ThisMachine {
+		return path
+	}
+	return filepath.Join(n.machine.dir, "disk", path)
+}
 
 // install writes the node's disk.
 func (n *Node) install(ctx context.Context) error {
+	if n.config.ThisMachine {
+		return n.installOnThisMachine()
+	}
 	links := map[string]string{"var/run": "../run"}
 	dirs := []string{"tmp", "var/log", "var/lib"}
 	for _, dir := range linked.MergedDirs {
@@ -89,14 +102,14 @@ func (n *Node) install(ctx context.Context) error {
 	var machineID [16]byte
 	_, _ = rand.Read(machineID[:]) // It never fails.
 	for path, content := range map[string]string{
-		"/etc/machine-id":             fmt.Sprintf("%x\n", machineID),
-		"/etc/passwd":                 "root:x:0:0:root:/:/bin/sh\n",
-		"/etc/group":                  "root:x:0:\n",
-		"/etc/hosts":                  "127.0.0.1 localhost\n" + n.IP() + " " + n.Name() + "\n",
-		"/etc/resolv.conf":            "",
-		"/etc/containerd/config.toml": fmt.Sprintf(containerdSettings, pauseImage),
-		"/etc/cni/net.d/lab.conflist": fmt.Sprintf(cniSettings, n.podSubnet()),
-		kubeletConfig:                 kubeletSettings,
+		"/etc/machine-id":  fmt.Sprintf("%x\n", machineID),
+		"/etc/passwd":      "root:x:0:0:root:/:/bin/sh\n",
+		"/etc/group":       "root:x:0:\n",
+		"/etc/hosts":       "127.0.0.1 localhost\n" + n.IP() + " " + n.Name() + "\n",
+		"/etc/resolv.conf": "",
+		containerdConfig:   fmt.Sprintf(containerdSettings, pauseImage),
+		cniConfig:          fmt.Sprintf(cniSettings, n.podSubnet()),
+		kubeletConfig:      kubeletSettings + noQOSGroups,
 	} {
 		if err := writeFile(n.disk(path), []byte(content), 0o644); err != nil {
 			return err
@@ -124,7 +137,7 @@ func (n *Node) install(ctx context.Context) error {
 
 func (n *Node) installCDIOff() error {
 	settings := fmt.Sprintf(containerdSettings, pauseImage) + "enable_cdi = false\n"
-	if err := writeFile(n.disk("/etc/containerd/config.toml"), []byte(settings), 0o644); err != nil {
+	if err := writeFile(n.disk(containerdConfig), []byte(settings), 0o644); err != nil {
 		return err
 	}
 	return copyProgram(n.cluster.path("bin", "stand-in"), n.disk("/usr/bin/systemctl"))

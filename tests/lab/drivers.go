@@ -28,6 +28,9 @@ type DriverRelease struct {
 	Broken bool
 	// KeepsState makes the image one of the newer kind, which can start over a module that it has loaded.
 	KeepsState bool
+	// KernelModule, if set, is a file that the driver image loads into the real kernel, in place of the simulated module.
+	// SMI is then the rbln-smi that goes with it.
+	KernelModule, SMI string
 	// DriverImages and SMDImage are the references under which nodes get the images.
 	DriverImages []string
 	SMDImage     string
@@ -51,7 +54,7 @@ func (c *Cluster) ImportDrivers(ctx context.Context, releases ...DriverRelease) 
 	images := imageSet{}
 	for _, release := range releases {
 		driver, driverErr := release.layer(filepath.Join(work, release.Version, "driver"), release.installDriver)
-		smd, smdErr := release.layer(filepath.Join(work, release.Version, "smd"), func(string) error { return nil })
+		smd, smdErr := release.layer(filepath.Join(work, release.Version, "smd"), release.installKernelModule)
 		if err := errors.Join(driverErr, smdErr); err != nil {
 			return fmt.Errorf("build the images of driver %s: %w", release.Version, err)
 		}
@@ -102,7 +105,19 @@ func (r DriverRelease) installDriver(root string) error {
 			return err
 		}
 	}
-	return sim.InstallDriverImage(root, sim.Spec{DriverVersion: r.Version})
+	if err := sim.InstallDriverImage(root, sim.Spec{DriverVersion: r.Version}); err != nil || r.KernelModule == "" {
+		return err
+	}
+	// The simulator's libraries serve here too, but its rbln-smi knows nothing of a real module.
+	smi := root + "/usr/bin/rbln-smi"
+	return errors.Join(r.installKernelModule(root), os.Remove(smi), copyProgram(r.SMI, smi))
+}
+
+func (r DriverRelease) installKernelModule(root string) error {
+	if r.KernelModule == "" {
+		return nil
+	}
+	return copyProgram(r.KernelModule, root+standin.KernelModuleFile)
 }
 
 // layer packs the version, and what install writes below root.

@@ -195,7 +195,9 @@ func (c *Cluster) Client() kubernetes.Interface { return c.client }
 func (c *Cluster) Nodes() []*Node {
 	nodes := make([]*Node, len(c.config.Nodes))
 	for i, config := range c.config.Nodes {
-		nodes[i] = &Node{cluster: c, config: config, number: i + 1, machine: machine{dir: c.path("nodes", config.Name)}}
+		nodes[i] = &Node{
+			cluster: c, config: config, number: i + 1, machine: machine{dir: c.path("nodes", config.Name), isOwn: config.ThisMachine},
+		}
 	}
 	return nodes
 }

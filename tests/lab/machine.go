@@ -32,6 +32,8 @@ const (
 // a directory that records it. Everything is recorded before it can outlive us.
 type machine struct {
 	dir string
+	// isOwn marks the machine that the lab runs on, where systemd takes the place of lab-init.
+	isOwn bool
 }
 
 func (m machine) path(name string) string { return filepath.Join(m.dir, name) }
@@ -99,10 +101,13 @@ func (m machine) process() (proc.Process, error) { return proc.Load(m.path("init
 
 func (m machine) running() bool {
 	process, err := m.process()
-	return err == nil && process.Running()
+	return m.isOwn || err == nil && process.Running()
 }
 
 func (m machine) enter(namespaces int, f func() error) error {
+	if m.isOwn {
+		return f()
+	}
 	process, err := m.process()
 	if err == nil {
 		err = process.Enter(namespaces, f)
@@ -129,6 +134,9 @@ func (m machine) dial(ctx context.Context, network, address string) (conn net.Co
 
 // setRunning starts or kills one of the machine's services.
 func (m machine) setRunning(ctx context.Context, service string, run bool) error {
+	if m.isOwn {
+		return setUnitRunning(ctx, service, run)
+	}
 	conn, err := m.dial(ctx, "unix", boot.ControlSocket)
 	if err != nil {
 		return err
@@ -163,7 +171,7 @@ func (m machine) await(ctx context.Context, what string, try func(context.Contex
 
 // await repeats try until it succeeds.
 func await(ctx context.Context, what string, try func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	ctx, cancel := context.WithTimeout(ctx, Timeout(startTimeout))
 	defer cancel()
 	for {
 		err := try(ctx)

@@ -71,8 +71,8 @@ func createBridge(controlPlane proc.Process) error {
 	})
 }
 
-// plugIn connects a node that is being powered on to the bridge.
-func (n *Node) plugIn(node proc.Process) error {
+// plugIn connects a node that is being powered on to the bridge. pid is that of its first process.
+func (n *Node) plugIn(pid int) error {
 	err := n.cluster.controlPlane().enter(unix.CLONE_NEWNET, func() error {
 		name := fmt.Sprintf("node%d", n.number)
 		if old, err := netlink.LinkByName(name); err == nil {
@@ -87,7 +87,7 @@ func (n *Node) plugIn(node proc.Process) error {
 		}
 		veth := netlink.NewVeth(netlink.NewLinkAttrs())
 		veth.Name, veth.MasterIndex = name, bridge.Attrs().Index
-		veth.PeerName, veth.PeerHardwareAddr, veth.PeerNamespace = "eth0", hardwareAddress(n.number), netlink.NsPid(node.PID)
+		veth.PeerName, veth.PeerHardwareAddr, veth.PeerNamespace = "eth0", hardwareAddress(n.number), netlink.NsPid(pid)
 		if err := netlink.LinkAdd(veth); err != nil {
 			return fmt.Errorf("create a veth pair: %w", err)
 		}
@@ -96,7 +96,7 @@ func (n *Node) plugIn(node proc.Process) error {
 	if err != nil {
 		return err
 	}
-	return node.Enter(unix.CLONE_NEWNET, func() error {
+	return n.machine.enter(unix.CLONE_NEWNET, func() error {
 		return errors.Join(bringUp("lo"), bringUp("eth0", n.IP()+"/24"), route("0.0.0.0/0", controlPlaneIP))
 	})
 }

@@ -38,6 +38,9 @@ func (n *Node) Name() string { return n.config.Name }
 // filepath.EvalSymlinks, which would give this machine's own root. While the node
 // is off it is a path that does not exist.
 func (n *Node) Root() string {
+	if n.config.ThisMachine {
+		return "/"
+	}
 	if root, err := os.Readlink(n.rootLink()); err == nil && n.machine.running() {
 		return root
 	}
@@ -92,6 +95,9 @@ func (n *Node) Reboot(ctx context.Context) error {
 // boot starts the node as far as containerd.
 func (n *Node) boot(ctx context.Context) error {
 	c := n.cluster
+	if n.config.ThisMachine {
+		return n.bootThisMachine(ctx)
+	}
 	// The inode tells apart clusters of one name in different cache directories.
 	var dir unix.Stat_t
 	if err := unix.Stat(n.machine.dir, &dir); err != nil {
@@ -106,13 +112,7 @@ func (n *Node) boot(ctx context.Context) error {
 	}
 	description := boot.Machine{LogDir: "/var/log", Services: n.services(), Node: &boot.Node{
 		Name: n.Name(), Root: n.disk("/"), Cgroups: groups, Simulated: n.config.Hardware != nil,
-		Programs: map[string]string{
-			"/opt/kubernetes": filepath.Dir(c.programs.KubernetesDir),
-			"/opt/runc":       filepath.Dir(filepath.Dir(c.programs.Runc)),
-			"/opt/cni/bin":    c.programs.CNIDir,
-			// containerd keeps files of its own beside this one.
-			"/opt/containerd/bin": c.programs.ContainerdDir,
-		},
+		Programs: c.programs.onNode(),
 	}}
 	var pid int
 	err = n.machine.powerOn(ctx, exec.Command(c.path("bin", "lab-init")), description, func(p proc.Process) error {
@@ -122,7 +122,7 @@ func (n *Node) boot(ctx context.Context) error {
 				return fmt.Errorf("create the control groups of %s: %w", n.Name(), err)
 			}
 		}
-		return n.plugIn(p)
+		return n.plugIn(pid)
 	})
 	if err != nil {
 		return err
@@ -131,6 +131,10 @@ func (n *Node) boot(ctx context.Context) error {
 	if err := renameio.Symlink(fmt.Sprintf("/proc/%d/root", pid), n.rootLink()); err != nil {
 		return err
 	}
+	return n.awaitContainerd(ctx)
+}
+
+func (n *Node) awaitContainerd(ctx context.Context) error {
 	return withLogs(n.machine.await(ctx, "containerd on "+n.Name(), func(context.Context) error {
 		_, err := os.Stat(n.Root() + containerdSocket)
 		return err

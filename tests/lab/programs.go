@@ -35,6 +35,17 @@ func (p programs) kubernetes(program string) string {
 	return filepath.Join(p.KubernetesDir, program)
 }
 
+// onNode maps directories of a node to the fetched ones that it has there.
+func (p programs) onNode() map[string]string {
+	return map[string]string{
+		"/opt/kubernetes": filepath.Dir(p.KubernetesDir),
+		"/opt/runc":       filepath.Dir(filepath.Dir(p.Runc)),
+		"/opt/cni/bin":    p.CNIDir,
+		// containerd keeps files of its own beside this one.
+		"/opt/containerd/bin": p.ContainerdDir,
+	}
+}
+
 // buildPrograms builds lab-init, npu-probe and stand-in into the cluster's bin directory.
 func (c *Cluster) buildPrograms(ctx context.Context) error {
 	const commands = "rbln-npu-operator/tests/lab/cmd/"

@@ -47,6 +47,9 @@ var libraries = []library{
 		source: `int ibv_fork_init(void), rbln_thunk_open(void); int rbln_ccl_init(void) { return ibv_fork_init() + rbln_thunk_open(); }`},
 }
 
+// BuiltDir returns the cache entry that holds rbln-smi and the libraries. A machine that has a copy compiles nothing.
+func BuiltDir() (string, error) { return artifacts() }
+
 // artifacts returns the cache directory that holds rbln-smi and the libraries.
 var artifacts = sync.OnceValues(func() (string, error) {
 	hash := sha256.New()

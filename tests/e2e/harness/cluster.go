@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -72,9 +71,7 @@ func StartBare(t testing.TB, config lab.Config) *Cluster {
 	} else if err != nil {
 		t.Skip(err)
 	}
-	c := &Cluster{Repository: repositoryDir(t)}
-	c.buildPlugin = sync.OnceValues(c.pluginDir)
-	archive := filepath.Join(c.Repository, "dist", "image.tar")
+	archive := filepath.Join(repositoryDir(t), "dist", "image.tar")
 	if _, err := os.Stat(archive); err != nil {
 		t.Fatalf("%v: run `make image IMAGE=%s/%s:%s`", err, registry, repository, tag)
 	}
@@ -84,24 +81,44 @@ func StartBare(t testing.TB, config lab.Config) *Cluster {
 	removeAfter(t)
 	config.Name = *clusterName
 	Check(t, lab.Down(*clusterName))
-	var err error
-	c.Cluster, err = lab.Up(t.Context(), config)
+	running, err := lab.Up(t.Context(), config)
 	Check(t, err)
-	c.API = NewClient(t, c.RESTConfig())
+	c := newCluster(t, running)
+	Check(t, c.ImportImage(t.Context(), archive))
+	return c
+}
+
+// Attach returns a cluster that something else has started, and will remove.
+func Attach(t testing.TB, name string) *Cluster {
+	t.Helper()
+	running, err := lab.Open(name)
+	Check(t, err)
+	return newCluster(t, running)
+}
+
+func newCluster(t testing.TB, running *lab.Cluster) *Cluster {
+	t.Helper()
+	c := &Cluster{Cluster: running, API: NewClient(t, running.RESTConfig()), Repository: repositoryDir(t)}
+	c.buildPlugin = sync.OnceValues(c.pluginDir)
 	t.Cleanup(func() {
 		if t.Failed() {
 			c.logState(t)
 		}
 	})
-	Check(t, c.ImportImage(t.Context(), archive))
 	return c
 }
 
 func repositoryDir(t testing.TB) string {
 	t.Helper()
-	goMod, err := exec.CommandContext(t.Context(), "go", "env", "GOMOD").Output()
+	dir, err := os.Getwd()
 	Check(t, err)
-	return filepath.Dir(strings.TrimSpace(string(goMod)))
+	for ; dir != "/"; dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
+			return dir
+		}
+	}
+	t.Fatal("the working directory is outside the repository")
+	return ""
 }
 
 // NewClient returns a client that knows the custom resources.

@@ -23,12 +23,11 @@ import (
 	"rbln-npu-operator/tests/lab"
 )
 
-const (
-	// sweeperVariable names a cluster, and turns the test binary into its sweeper.
-	sweeperVariable = "RBLN_E2E_SWEEPER"
-	// patience only ends a test that has failed, so it allows for a very slow machine.
-	patience = 90 * time.Second
-)
+// sweeperVariable names a cluster, and turns the test binary into its sweeper.
+const sweeperVariable = "RBLN_E2E_SWEEPER"
+
+// patience only ends a test that has failed, so it allows for a very slow machine.
+var patience = lab.Timeout(90 * time.Second)
 
 // The default differs from the demo's, which may stay up meanwhile.
 var clusterName = flag.String("cluster", "e2e", "name of the lab's cluster; runs at the same time need one each")

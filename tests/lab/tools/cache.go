@@ -20,10 +20,10 @@ func CacheDir() (string, error) {
 	return filepath.Join(dir, "rbln-lab"), nil
 }
 
-// cached returns the bin directory of a cache entry, after calling fill to create
+// Cached returns the bin directory of a cache entry, after calling fill to create
 // the entry at prefix if need be. A marker, written last, tells a whole entry from
 // an interrupted one: conda environments cannot be renamed into place.
-func cached(ctx context.Context, name string, fill func(prefix string) error) (string, error) {
+func Cached(ctx context.Context, name string, fill func(prefix string) error) (string, error) {
 	cache, err := CacheDir()
 	if err != nil {
 		return "", err

@@ -75,7 +75,7 @@ func (m module) goCommand(ctx context.Context, dir string, args ...string) *exec
 }
 
 func (m module) build(ctx context.Context) (string, error) {
-	return cached(ctx, m.entry(), func(prefix string) error {
+	return Cached(ctx, m.entry(), func(prefix string) error {
 		defer announce("Building " + m.name + " from source")()
 		bin := filepath.Join(prefix, "bin")
 		if err := os.MkdirAll(bin, 0o755); err != nil {

@@ -14,7 +14,7 @@ func Prometheus(ctx context.Context) (dir string, err error) {
 	if installed, err := exec.LookPath("prometheus"); err == nil {
 		return filepath.Dir(installed), nil
 	}
-	return cached(ctx, "prometheus-deb", func(prefix string) error {
+	return Cached(ctx, "prometheus-deb", func(prefix string) error {
 		defer announce("Fetching the package prometheus")()
 		if err := os.MkdirAll(prefix, 0o755); err != nil {
 			return err

@@ -35,7 +35,7 @@ type download struct {
 }
 
 func (r release) fetch(ctx context.Context) (string, error) {
-	return cached(ctx, r.name, func(prefix string) error {
+	return Cached(ctx, r.name, func(prefix string) error {
 		if micromamba, err := exec.LookPath("micromamba"); err == nil {
 			defer announce("Fetching " + r.name + " from conda-forge")()
 			args := []string{"create", "--quiet", "--yes", "--prefix", prefix, "--override-channels", "--channel", "conda-forge"}

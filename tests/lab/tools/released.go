@@ -23,7 +23,7 @@ func ReleasedSource(ctx context.Context, repository string) (tree string, err er
 	if exec.CommandContext(ctx, "git", "-C", repository, "cat-file", "-e", ReleasedCommit+"^{commit}").Run() != nil {
 		return "", ErrNoHistory
 	}
-	bin, err := cached(ctx, "released-"+ReleasedCommit, func(prefix string) error {
+	bin, err := Cached(ctx, "released-"+ReleasedCommit, func(prefix string) error {
 		if err := os.MkdirAll(prefix, 0o755); err != nil {
 			return err
 		}
@@ -42,7 +42,7 @@ func ReleasedImage(ctx context.Context, repository string) (archive string, err 
 	if err != nil {
 		return "", err
 	}
-	bin, err := cached(ctx, "released-image-"+ReleasedCommit, func(prefix string) error {
+	bin, err := Cached(ctx, "released-image-"+ReleasedCommit, func(prefix string) error {
 		defer announce("Building the image of commit " + ReleasedCommit)()
 		build := exec.CommandContext(ctx, "go", "run", "./build/image", "-image", ReleasedImageName)
 		build.Dir, build.Env = tree, append(os.Environ(), "GOWORK=off")

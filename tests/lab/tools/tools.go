@@ -88,7 +88,7 @@ func ControlPlane(ctx context.Context, kubernetesVersion string) (dir string, er
 		return "", err
 	}
 	name := filepath.Base(filepath.Dir(kubernetes)) + "-with-" + etcdModule.entry()
-	return cached(ctx, name, func(prefix string) error {
+	return Cached(ctx, name, func(prefix string) error {
 		bin := filepath.Join(prefix, "bin")
 		if err := os.MkdirAll(bin, 0o755); err != nil {
 			return err

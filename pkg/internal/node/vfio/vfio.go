@@ -59,16 +59,16 @@ func IsBound(root host.Root, address npu.Address) bool {
 // IsReleased reports whether nothing is left for [Binder.Restore] to do, because the device is with the rebellions
 // driver, has left the bus, or waits for that module with no driver.
 func IsReleased(root host.Root, address npu.Address) bool {
-	// A device that has left the bus has no override to read.
-	override, _ := root.Text(path.Join(deviceDir(address), "driver_override"))
-	switch link(root, address, "driver") {
-	case host.Module:
-		return true
-	case "":
-		nothingToBind := !root.Exists(deviceDir(address)) || !root.Exists(driverDir(host.Module))
-		return override != Driver && nothingToBind
+	if driver := link(root, address, "driver"); driver != "" {
+		return driver == host.Module
 	}
-	return false
+	if root.Exists(deviceDir(address)) && root.Exists(driverDir(host.Module)) {
+		return false
+	}
+	// The override is read last, because some kernels block that read while they hold an unbind.
+	// A device that has left the bus has none.
+	override, _ := root.Text(path.Join(deviceDir(address), "driver_override"))
+	return override != Driver
 }
 
 // Binder moves one device at a time. Only [Binder.CheckNoPendingWrite] may be called concurrently with another method.

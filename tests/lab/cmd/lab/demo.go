@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -169,8 +168,8 @@ func (d *demo) run(ctx context.Context) error {
 
 // status builds the plugin where `make plugin` does, and has it draw the chips.
 func (d *demo) status(ctx context.Context) error {
-	if out, err := exec.CommandContext(ctx, "go", "build", "-o", plugin, "./cmd/kubectl-rbln").CombinedOutput(); err != nil {
-		return fmt.Errorf("build the kubectl plugin: %w: %s", err, out)
+	if err := tools.BuildOwn(ctx, filepath.Dir(plugin), "rbln-npu-operator/cmd/kubectl-rbln"); err != nil {
+		return fmt.Errorf("build the kubectl plugin: %w", err)
 	}
 	fmt.Printf("With %s on your PATH:\n\n$ kubectl rbln status\n", plugin)
 	command := d.cluster.Command(ctx, plugin, "status")
@@ -185,7 +184,7 @@ func notStarted(pod corev1.Pod) bool {
 func (d *demo) printLog(ctx context.Context, pod corev1.Pod, container string) error {
 	fmt.Printf("\nPod %s/%s on %s, container %s:\n", pod.Namespace, pod.Name, pod.Spec.NodeName, container)
 	var log string
-	err := wait.PollUntilContextTimeout(ctx, 200*time.Millisecond, demoTimeout, true, func(ctx context.Context) (_ bool, err error) {
+	err := wait.PollUntilContextTimeout(ctx, 200*time.Millisecond, lab.Timeout(demoTimeout), true, func(ctx context.Context) (_ bool, err error) {
 		log, err = d.cluster.Logs(ctx, pod.Namespace, pod.Name, container)
 		return log != "", err
 	})
@@ -208,7 +207,7 @@ func (d *demo) kubectl(ctx context.Context, args ...string) error {
 // await shows the pods and warnings if it waits in vain.
 func (d *demo) await(ctx context.Context, what string, done wait.ConditionWithContextFunc) error {
 	fmt.Println("\nWaiting for", what)
-	err := wait.PollUntilContextTimeout(ctx, 200*time.Millisecond, demoTimeout, true, done)
+	err := wait.PollUntilContextTimeout(ctx, 200*time.Millisecond, lab.Timeout(demoTimeout), true, done)
 	if err == nil || ctx.Err() != nil {
 		return err
 	}

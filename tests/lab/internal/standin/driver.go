@@ -11,8 +11,6 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
-
-	"rbln-npu-operator/tests/sim"
 )
 
 const (
@@ -43,14 +41,14 @@ func driver(ctx context.Context) error {
 	}
 	// The firmware's update needs the module out of the way.
 	if state, _ := os.ReadFile(stateFile); !keepsState || strings.TrimSpace(string(state)) != digest {
-		if err := sim.RemoveModule("/"); err != nil {
+		if err := imageModule().unload(); err != nil {
 			return fmt.Errorf("the image was started over a busy module: %w", err)
 		}
 	}
 	if err := bindDrives(); err != nil {
 		return err
 	}
-	if err := sim.EnsureModule("/", string(version)); err != nil {
+	if err := imageModule().ensureLoaded(string(version)); err != nil {
 		return fmt.Errorf("load the module, which takes the node's /dev and /sys: %w", err)
 	}
 	if err := unix.Mount("/", publishedRoot, "", unix.MS_BIND|unix.MS_REC, ""); err != nil {

@@ -13,8 +13,6 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
-
-	"rbln-npu-operator/tests/sim"
 )
 
 // Paths in the images.
@@ -24,6 +22,8 @@ const (
 	VersionFile   = "/opt/rebellions/version"
 	// BrokenFile, where it exists, makes the module fail to load.
 	BrokenFile = "/opt/rebellions/broken"
+	// KernelModuleFile, where it exists, is for the real kernel, and the images then leave the simulator alone.
+	KernelModuleFile = "/opt/rebellions/rebellions.ko"
 	// KeepsStateFile marks an image of the newer kind, which can start over a module that it has loaded.
 	KeepsStateFile = "/opt/rebellions/keeps-state"
 )
@@ -58,7 +58,7 @@ func smd(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	hold, err := sim.HoldModule("/")
+	hold, err := imageModule().hold()
 	if err != nil {
 		return err
 	}
