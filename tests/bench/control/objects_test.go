@@ -4,6 +4,8 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"maps"
+	"math/rand/v2"
+	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -66,7 +68,7 @@ func newNode(i int) *corev1.Node {
 	return node
 }
 
-// newStatus is the report of a working node, half of whose chips are held by four claims.
+// newStatus is the report of a working node, four of whose eight cards are held by a claim each. Nodes differ in which.
 func newStatus(i int, version, driverID string) v1alpha1.RBLNNodeStatus {
 	status := v1alpha1.RBLNNodeStatus{
 		ObservedGeneration: 1, BootID: bootID(i), Product: "RBLN-CA25", Family: "atom", DriverVersion: version, API: v1alpha1.APIDRA,
@@ -76,13 +78,15 @@ func newStatus(i int, version, driverID string) v1alpha1.RBLNNodeStatus {
 	for claim := range 4 {
 		status.Holders = append(status.Holders, v1alpha1.Holder{Kind: v1alpha1.HolderClaim, Namespace: "serving", Name: "model-" + hash(nodeName(i), claim)[:20]})
 	}
+	heldCards := rand.New(rand.NewPCG(uint64(i), 0)).Perm(chips / 4)[:len(status.Holders)]
 	for chip := range chips {
+		holder := slices.Index(heldCards, chip/4)
 		name := fmt.Sprintf("npu-0000-%02x-00-0", chip+16)
 		status.Devices = append(status.Devices, v1alpha1.Device{
-			Name: name, Product: status.Product, Position: int32(chip), Card: hash(nodeName(i), chip/4)[:16], Healthy: true, Free: chip >= chips/2,
+			Name: name, Product: status.Product, Position: int32(chip), Card: hash(nodeName(i), chip/4)[:16], Healthy: true, Free: holder < 0,
 		})
-		if chip < chips/2 {
-			status.Holders[chip/4].Devices = append(status.Holders[chip/4].Devices, name)
+		if holder >= 0 {
+			status.Holders[holder].Devices = append(status.Holders[holder].Devices, name)
 		}
 	}
 	condition := func(kind string, holds metav1.ConditionStatus, message string) metav1.Condition {

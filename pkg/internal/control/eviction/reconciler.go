@@ -160,7 +160,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	}
 	node, rblnNode := &corev1.Node{}, &v1alpha1.RBLNNode{}
 	for _, object := range []client.Object{node, rblnNode} {
-		if err := r.cache.Get(ctx, request.NamespacedName, object); err != nil {
+		if err := r.cache.Get(ctx, request.NamespacedName, object, client.UnsafeDisableDeepCopy); err != nil {
 			return reconcile.Result{}, client.IgnoreNotFound(err)
 		}
 	}

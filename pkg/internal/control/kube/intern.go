@@ -1,6 +1,9 @@
 package kube
 
 import (
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -13,7 +16,7 @@ import (
 const internLimit = 4096
 
 // Package unique does not fit here: an API object cannot hold a handle, so every garbage collection would forget the value.
-var internedStrings, internedMaps = lru.New(internLimit), lru.New(internLimit)
+var internedStrings, internedMaps, internedLists = lru.New(internLimit), lru.New(internLimit), lru.New(internLimit)
 
 func intern[T any](recent *lru.Cache, key string, value T) T {
 	if known, found := recent.Get(key); found {
@@ -36,6 +39,19 @@ func InternMap(all map[string]string) map[string]string {
 		key = strconv.AppendQuote(append(key, name...), all[name])
 	}
 	return intern(internedMaps, string(key), all)
+}
+
+// InternList returns an equal list of API values that other cached objects share, so the caller must not change it.
+func InternList[T any](list []T) []T {
+	if len(list) == 0 {
+		return nil
+	}
+	digest := sha256.New()
+	fmt.Fprintf(digest, "%T", list)
+	if err := json.NewEncoder(digest).Encode(list); err != nil {
+		return list
+	}
+	return intern(internedLists, string(digest.Sum(nil)), slices.Clone(list)) // The clone lacks the decoder's spare capacity.
 }
 
 // InternEntries returns a copy of a map with interned keys and values. It suits a Node's labels:

@@ -16,7 +16,7 @@ import (
 // thousands of nodes fit in little memory. It works in place, and may be repeated.
 //
 // Code that needs another field must add the field here. Never send a cached object back in an update, which would
-// erase the trimmed fields. Trimmed objects share maps with each other, so only a deep copy may be changed.
+// erase the trimmed fields. Trimmed objects share maps and lists with each other, so only a deep copy may be changed.
 func Trim(object any) (any, error) {
 	switch object := object.(type) {
 	case *corev1.Node:
@@ -38,7 +38,7 @@ func trimNode(node *corev1.Node) {
 	*node = corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: node.Name, UID: node.UID, ResourceVersion: node.ResourceVersion, DeletionTimestamp: node.DeletionTimestamp,
-			Labels: kube.InternEntries(node.Labels), Annotations: onlyOurs(node.Annotations),
+			Labels: kube.InternEntries(node.Labels), Annotations: kube.InternMap(onlyOurs(node.Annotations)),
 		},
 		Spec: corev1.NodeSpec{Taints: node.Spec.Taints, Unschedulable: node.Spec.Unschedulable},
 		Status: corev1.NodeStatus{
@@ -95,29 +95,33 @@ func onlyStates(containers []corev1.ContainerStatus) []corev1.ContainerStatus {
 	return containers
 }
 
+// trimRBLNNode drops what sets one working node's devices and conditions apart from another's, so that nodes of one kind
+// share those lists.
 func trimRBLNNode(rblnNode *v1alpha1.RBLNNode) {
 	status := &rblnNode.Status
 	rblnNode.ManagedFields, rblnNode.Spec.APIReason = nil, kube.Intern(rblnNode.Spec.APIReason)
-	status.Holders = slices.Clone(status.Holders)
-	for i := range status.Holders {
-		holder := &status.Holders[i]
-		holder.Kind, holder.Namespace = kube.Intern(holder.Kind), kube.Intern(holder.Namespace)
-		for j, device := range holder.Devices {
-			holder.Devices[j] = kube.Intern(device)
+	status.Blocks = kube.InternList(status.Blocks)
+
+	holders := slices.Clone(status.Holders)
+	for i := range holders {
+		holder := &holders[i]
+		holder.Kind, holder.Namespace, holder.Devices = kube.Intern(holder.Kind), kube.Intern(holder.Namespace), kube.InternList(holder.Devices)
+	}
+	devices := slices.Clone(status.Devices)
+	for i := range devices {
+		device := &devices[i]
+		device.Name, device.Product = kube.Intern(device.Name), kube.Intern(device.Product)
+		device.Reason, device.MetricsName, device.BookedFor, device.IdleSince = "", "", "", nil
+		// The controller reads a card's serial only to report a fault, and to match the out-of-service list.
+		if device.Healthy && rblnNode.Spec.OutOfService == "" {
+			device.Card = ""
 		}
 	}
-	status.Devices = slices.Clone(status.Devices)
-	for i := range status.Devices {
-		device := &status.Devices[i]
-		device.Name, device.Product, device.Reason = kube.Intern(device.Name), kube.Intern(device.Product), ""
-		device.MetricsName = ""
+	conditions := slices.Clone(status.Conditions)
+	for i := range conditions {
+		conditions[i].LastTransitionTime = metav1.Time{}
 	}
-	status.Conditions = slices.Clone(status.Conditions) // Cloning frees the spare capacity that the decoder leaves.
-	for i := range status.Conditions {
-		c := &status.Conditions[i]
-		c.Type, c.Status = kube.Intern(c.Type), kube.Intern(c.Status)
-		c.Reason, c.Message = kube.Intern(c.Reason), kube.Intern(c.Message)
-	}
+	status.Holders, status.Devices, status.Conditions = holders, kube.InternList(devices), kube.InternList(conditions)
 }
 
 // onlyReady keeps the type and status of the Ready condition. Its times would change with every heartbeat.

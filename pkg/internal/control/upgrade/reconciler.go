@@ -221,13 +221,14 @@ func (r *reconciler) pass(ctx context.Context, name string, upgradePolicy upgrad
 	return p.after, nil
 }
 
-// read returns nil for a node that has gone. Pods and DaemonSets always come from the cache.
+// read returns nil for a node that has gone. Pods and DaemonSets always come from the cache. The result shares
+// its maps and lists with the cache, so they must not be changed.
 func (r *reconciler) read(ctx context.Context, from client.Reader, name string, upgradePolicy upgradePolicy) (*nodeState, error) {
 	n := &nodeState{now: time.Now(), upgradePolicy: upgradePolicy, node: &corev1.Node{}, rblnNode: &v1alpha1.RBLNNode{}}
-	if err := from.Get(ctx, client.ObjectKey{Name: name}, n.node); err != nil {
+	if err := from.Get(ctx, client.ObjectKey{Name: name}, n.node, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, client.IgnoreNotFound(err)
 	}
-	if err := from.Get(ctx, client.ObjectKey{Name: name}, n.rblnNode); client.IgnoreNotFound(err) != nil {
+	if err := from.Get(ctx, client.ObjectKey{Name: name}, n.rblnNode, client.UnsafeDisableDeepCopy); client.IgnoreNotFound(err) != nil {
 		return nil, fmt.Errorf("read RBLNNode: %w", err)
 	}
 	var pods corev1.PodList
