@@ -124,13 +124,14 @@ func buildPrograms(ctx context.Context, bin string) error {
 	return run(tests)
 }
 
-// fetchPrograms returns the entries of the lab's cache that a cluster of the default release needs.
+// fetchPrograms returns the entries of the lab's cache that the tests' clusters need.
 func fetchPrograms(ctx context.Context) (entries []string, err error) {
 	addDir := func(bin string, fetchErr error) {
 		entries, err = append(entries, filepath.Dir(bin)), errors.Join(err, fetchErr)
 	}
 	addProgram := func(program string, fetchErr error) { addDir(filepath.Dir(program), fetchErr) }
 	addDir(tools.Kubernetes(ctx, tools.DefaultKubernetes))
+	addDir(tools.Kubernetes(ctx, tools.NewestKubernetes))
 	addDir(tools.Containerd(ctx, tools.DefaultKubernetes))
 	addDir(tools.CNI(ctx))
 	addProgram(tools.Etcd(ctx))

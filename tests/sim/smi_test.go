@@ -3,6 +3,7 @@ package sim_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -126,8 +127,10 @@ func TestGroups(t *testing.T) {
 }
 
 func TestDriverSwitches(t *testing.T) {
-	h, run := sim.NewHost(t, sim.Cards("1220", 2)), runner(inProcess)
-	check(t, h.SetFaults(sim.Faults{NoRenumbering: true, ReuseGroupNumbers: true, RefuseBusy: true,
+	spec := sim.Cards("1220", 2)
+	spec.ReuseNumbers = true
+	h, run := sim.NewHost(t, spec), runner(inProcess)
+	check(t, h.SetFaults(sim.Faults{NoRenumbering: true, RefuseBusy: true,
 		HideEmptyGroupZero: true, MaxGroupID: 2, LeftoverGroups: groups{2: {npu0}}}))
 	run.exits(t, h, "group -c 3 -a 1", 1)
 	run.exits(t, h, "group -c 1 -a 1", 0)
@@ -141,6 +144,10 @@ func TestDriverSwitches(t *testing.T) {
 
 	check(t, h.StartProcess(npu1, 7))
 	run.exits(t, h, "group -d 1", 1)
+
+	chip := nodeNumber(t, h, "dev/rbln0")
+	check(t, errors.Join(h.StopProcess(7), h.UnloadModule(), h.LoadModule()))
+	equal(t, "number after a reload", nodeNumber(t, h, "dev/rbln0"), chip)
 }
 
 func TestCA02HasNoRSD(t *testing.T) {

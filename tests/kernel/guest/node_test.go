@@ -17,6 +17,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/tests/e2e/harness"
 	"rbln-npu-operator/tests/lab"
+	"rbln-npu-operator/tests/lab/tools"
 )
 
 const (
@@ -33,8 +34,9 @@ const (
 type node struct{ *harness.Cluster }
 
 // TestGuestAsNode comes last, since the guest stays a node. Each step starts where the one before has ended.
+// It takes the newest Kubernetes, because earlier releases refuse to resize a pod that has a claim.
 func TestGuestAsNode(t *testing.T) {
-	n := node{harness.StartBare(t, lab.Config{Nodes: []lab.NodeConfig{{
+	n := node{harness.StartBare(t, lab.Config{Kubernetes: tools.NewestKubernetes, Nodes: []lab.NodeConfig{{
 		Name: nodeName, ThisMachine: true, CDIOff: true,
 		Labels: map[string]string{"feature.node.kubernetes.io/kernel-version.full": kernelLabel},
 	}}})}

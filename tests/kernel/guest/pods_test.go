@@ -35,9 +35,7 @@ func newPod(ns *harness.Namespace, asks way, name string) *corev1.Pod {
 	}
 	container.Resources.Limits[corev1.ResourceCPU] = resource.MustParse("900m")
 	container.Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("10m")}
-	pod := harness.Pod(name, "", container)
-	pod.Annotations = map[string]string{"rebellions.ai/npu.placement": "any"}
-	return pod
+	return harness.Pod(name, "", container)
 }
 
 func startHolder(ns *harness.Namespace, asks way, name string) holder {

@@ -265,3 +265,21 @@ func TestRebindWhileTheAgentIsDownIsSeenWithoutSMI(t *testing.T) {
 	must(t, r.host.SetFaults(sim.Faults{}))
 	eventually(t, h.check)
 }
+
+// The rig's containers cannot be killed, so this one stands for a container that is stuck in the driver.
+func TestNewGroupDoesNotGetTheNumberThatAContainerStillHas(t *testing.T) {
+	hardware := sim.CA22x8()
+	hardware.ReuseNumbers = true
+	r := readyRig(t, hardware)
+	stuck := r.hold(0)
+	itsGroup, _ := r.host.GroupNumber(1)
+	defer stuck.run()()
+	must(t, r.host.Remove(r.address(0))) // Its group ends with its only chip.
+	r.awaitAvailable(allBut(0)...)
+	stuck.end()
+
+	must(t, r.hold(1).check())
+	if id, revived := r.host.GroupOf(itsGroup); revived {
+		t.Errorf("the container's /dev/rsd0 now leads to group %d, which has %v", id, r.host.Groups()[id])
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"rbln-npu-operator/pkg/internal/node/host"
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
@@ -51,6 +52,17 @@ func TestRebindBetweenTwoScans(t *testing.T) {
 	m.check(err)
 	if now.Bindings[firstChip] == before || m.device(firstChip).Node != node {
 		t.Errorf("the binding was %+v with the node %+v, and is %+v with %+v", before, node, now.Bindings[firstChip], m.device(firstChip).Node)
+	}
+}
+
+// The simulator's ReuseNumbers follows this.
+func TestReloadKeepsTheDeviceNumbers(t *testing.T) {
+	m := newMachine(t)
+	node, before := m.device(firstChip).Node, m.inventory.Snapshot().Fingerprint()
+	m.run("rmmod", host.Module)
+	m.run("insmod", moduleFile)
+	if now := m.device(firstChip).Node; now != node || m.inventory.Snapshot().Fingerprint() == before {
+		t.Errorf("the node was %+v and is %+v, or the reload has gone unnoticed", node, now)
 	}
 }
 

@@ -23,7 +23,10 @@ import (
 	"rbln-npu-operator/tests/lab"
 )
 
-const root = host.Root("/")
+const (
+	root       = host.Root("/")
+	moduleFile = "/opt/stand-in/3.2.2/rebellions.ko"
+)
 
 // The guest's chips, as tests/kernel/qemu.go lays them out.
 const (
@@ -63,7 +66,7 @@ func newMachine(t *testing.T) machine {
 	// With vfio-pci loaded first, the kernel offers a free device to it before the rebellions driver.
 	m.check(m.binder.Load(t.Context()))
 	t.Cleanup(func() { m.run("modprobe", "-r", vfio.Driver) })
-	m.run("insmod", "/opt/stand-in/3.2.2/rebellions.ko")
+	m.run("insmod", moduleFile)
 	t.Cleanup(func() { m.run("rmmod", host.Module) })
 	return m
 }

@@ -104,6 +104,7 @@ func Open(config Config) (*Manager, error) {
 		Checker: m.usage, Timeouts: config.Timeouts, PodDevices: config.PodDevices, Kill: config.Kill, Stopped: config.Stopped,
 		Paused: m.Gate.isPaused, Changed: config.Changed,
 	}
+	m.groups.DanglingNodes = m.Containers.DanglingGroups
 	for _, record := range records.Records() {
 		m.reserveGroups(record)
 		m.preparedAt[record.ID] = time.Now()

@@ -98,6 +98,13 @@ type model struct {
 // TestModel takes random steps and checks the node's guarantees after each. The clock is synctest's,
 // so that waits cost nothing and a seed gives the same steps however busy the machine is.
 func TestModel(t *testing.T) {
+	hardware := sim.Cards("1220", 6)
+	t.Run("new-device-numbers", func(t *testing.T) { runModel(t, hardware) })
+	hardware.ReuseNumbers = true
+	t.Run("reused-device-numbers", func(t *testing.T) { runModel(t, hardware) })
+}
+
+func runModel(t *testing.T, hardware sim.Spec) {
 	klog.SetLogger(logr.Discard())
 	slog.SetDefault(slog.New(slog.DiscardHandler))
 	defer debug.SetGCPercent(debug.SetGCPercent(1000)) // the heap is tiny
@@ -105,7 +112,7 @@ func TestModel(t *testing.T) {
 		t.Setenv("TMPDIR", "/dev/shm") // syncs to a disk would take most of the time
 	}
 	m := &model{
-		seed: *modelSeed, host: sim.NewHost(t, sim.Cards("1220", 6)), loaded: true,
+		seed: *modelSeed, host: sim.NewHost(t, hardware), loaded: true,
 		processes: map[int]*process{}, foreign: map[sim.Number]bool{}, removed: map[npu.Address]bool{}, counts: map[string]int{},
 	}
 	if m.seed == 0 {

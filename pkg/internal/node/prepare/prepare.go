@@ -209,6 +209,7 @@ func (m *Manager) ensureGroup(ctx context.Context, members npu.Set) (npu.DeviceN
 	if err != nil {
 		return node, err
 	}
+	m.Containers.NoteGroup(node)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, address := range members {

@@ -57,6 +57,20 @@ func (m *Manager) Known(members npu.Set) (npu.DeviceNode, bool) {
 
 var groupNode = regexp.MustCompile(`^rsd([1-9][0-9]*)$`)
 
+// Nodes returns the device nodes of all the host's groups, the default one included. It runs no command.
+func (m *Manager) Nodes() (nodes []npu.DeviceNode) {
+	names, _ := m.root.List("/dev")
+	for _, name := range names {
+		if name != "rsd0" && !groupNode.MatchString(name) {
+			continue
+		}
+		if node, err := m.root.DeviceNode("/dev/" + name); err == nil {
+			nodes = append(nodes, node)
+		}
+	}
+	return nodes
+}
+
 // ForeignGroupsFingerprint returns a fingerprint of the groups that no holder has, which is empty while there are none. It runs no
 // command, so a caller can use it to decide whether [Manager.ForeignGroups] is worth calling.
 func (m *Manager) ForeignGroupsFingerprint() string {

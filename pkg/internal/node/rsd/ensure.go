@@ -163,14 +163,15 @@ func (m *Manager) create(ctx context.Context, report smi.Report, members npu.Set
 }
 
 // pickID prefers the ID that the same members had, which their running containers still point at.
-// Otherwise it avoids other holders' IDs, and IDs whose old node could be mistaken for the new one.
+// Otherwise it avoids other holders' IDs, IDs that would bring a container's dangling node back to life, and IDs whose old node
+// could be mistaken for the new one.
 func (m *Manager) pickID(existing map[int]npu.Set, members npu.Set) (int, error) {
 	if id, found := m.store.find(members); found && existing[id] == nil {
 		return id, nil
 	}
 	firstWithOldNode := 0
 	for id := 1; id <= maxGroupID; id++ {
-		if existing[id] != nil || m.store.get(id).State == live {
+		if existing[id] != nil || m.store.get(id).State == live || m.wouldRevive(id) {
 			continue
 		}
 		if !m.root.Exists(nodePath(id)) {
@@ -184,6 +185,12 @@ func (m *Manager) pickID(existing map[int]npu.Set, members npu.Set) (int, error)
 		return firstWithOldNode, nil
 	}
 	return 0, fmt.Errorf("all %d group IDs are taken: destroy unused groups with rbln-smi group -d", maxGroupID)
+}
+
+// wouldRevive reports whether a new group with that ID is likely to get the number of a dangling node, as it does from a
+// driver that takes the ID for the minor number. That node's container could then use the new group's chips.
+func (m *Manager) wouldRevive(id int) bool {
+	return slices.ContainsFunc(m.DanglingNodes(), func(node npu.DeviceNode) bool { return int(node.Minor) == id })
 }
 
 func (m *Manager) destroy(ctx context.Context, ids []int) (smi.Report, error) {

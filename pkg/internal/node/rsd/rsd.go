@@ -61,6 +61,8 @@ type Manager struct {
 	NodeTimeout time.Duration
 	// VendorLockTimeout is how long a change waits for the vendor's tools to finish theirs.
 	VendorLockTimeout time.Duration
+	// DanglingNodes returns the group nodes that running containers still have although the groups have gone.
+	DanglingNodes func() []npu.DeviceNode
 
 	// changeLock allows one read or change of the groups at a time, and guards the cached report below. It is a
 	// channel so that a waiter can give up when its context ends.
@@ -82,6 +84,7 @@ func New(root host.Root, client smi.Client, runDir string, inherited []npu.Set) 
 	m := &Manager{
 		root: root, client: client, store: store,
 		NodeTimeout: 5 * time.Second, VendorLockTimeout: 10 * time.Second, changeLock: make(chan struct{}, 1),
+		DanglingNodes: func() []npu.DeviceNode { return nil },
 	}
 	if !found {
 		m.trusted = inherited

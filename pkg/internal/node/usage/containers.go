@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -44,7 +45,7 @@ type Containers struct {
 	findings atomic.Pointer[findings]
 	// visible is set once the agent has found its own container's bundle.
 	visible atomic.Bool
-	// groupLost says that a prepare has made a holder's group anew since the last Watch.
+	// groupLost says that a prepare has made a group whose node a running container may have, since the last Watch.
 	groupLost atomic.Bool
 	// watchedAt is when Watch last listed the containers, which it does at each call before watchUntil.
 	watchedAt, watchUntil time.Time
@@ -55,6 +56,8 @@ type findings struct {
 	// hardware is the inventory's fingerprint at that listing.
 	hardware string
 	suspects []suspect
+	// danglingGroups are the group nodes of the containers that run on although their groups have gone.
+	danglingGroups []npu.DeviceNode
 }
 
 func (c *Containers) lastFindings() findings {
@@ -63,6 +66,9 @@ func (c *Containers) lastFindings() findings {
 	}
 	return findings{}
 }
+
+// DanglingGroups returns the group nodes that running containers still have although the groups have gone.
+func (c *Containers) DanglingGroups() []npu.DeviceNode { return c.lastFindings().danglingGroups }
 
 // StandIns returns a record without an ID for each suspect. It leaves out the chips whose holder the suspect may belong to.
 func (c *Containers) StandIns(holders []ledger.Record) (standIns []ledger.Record) {
@@ -138,7 +144,11 @@ func (c *Containers) stopStale(ctx context.Context) (stopped bool, err error) {
 	}
 	judge := staleCheck{c, snapshot, sync.OnceValues(func() (smi.Report, error) { return c.Groups.Read(ctx) })}
 	found := findings{hardware: snapshot.Fingerprint()}
+	groupNodes := c.Groups.Nodes()
 	for _, container := range containers {
+		if container.HasGroup() && !slices.ContainsFunc(groupNodes, container.Group.SameDevice) {
+			found.danglingGroups = append(found.danglingGroups, container.Group)
+		}
 		suspected := suspect{process: container.processes[0].String(), chips: container.chips}
 		own, known := c.PodDevices(container.PodUID)
 		if !known {
@@ -238,6 +248,14 @@ func (c *Containers) NoteLostGroups(record ledger.Record) {
 	}
 }
 
+// NoteGroup is for a prepare that has made or verified a group. If the group has the number of a dangling node, the next Watch
+// lists the containers, and stops the one that can now use other chips than its pod's.
+func (c *Containers) NoteGroup(node npu.DeviceNode) {
+	if slices.ContainsFunc(c.DanglingGroups(), node.SameDevice) {
+		c.groupLost.Store(true)
+	}
+}
+
 // Watch stops the stale containers, if there is cause to look for any. disturbed says that devices or groups have changed.
 func (c *Containers) Watch(ctx context.Context, disturbed bool) (stopped bool, err error) {
 	period := c.Timeouts.UsersRecheck
@@ -249,8 +267,9 @@ func (c *Containers) Watch(ctx context.Context, disturbed bool) (stopped bool, e
 		c.watchUntil = time.Now().Add(period)
 	}
 	recentlyDisturbed := time.Now().Before(c.watchUntil) && len(c.Ledger.Records()) > 0
-	suspectsAreDue := len(c.lastFindings().suspects) > 0 && time.Since(c.watchedAt) >= period
-	if !disturbed && !recentlyDisturbed && !suspectsAreDue {
+	found := c.lastFindings()
+	findingsAreDue := len(found.suspects)+len(found.danglingGroups) > 0 && time.Since(c.watchedAt) >= period
+	if !disturbed && !recentlyDisturbed && !findingsAreDue {
 		return false, nil
 	}
 	c.watchedAt = time.Now()

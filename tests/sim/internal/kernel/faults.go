@@ -24,8 +24,6 @@ type Faults struct {
 
 	// NoRenumbering gives each device one index, whatever the groups.
 	NoRenumbering bool
-	// ReuseGroupNumbers gives a recreated group its old device number.
-	ReuseGroupNumbers bool
 	// RefuseBusy refuses to move a device that a process uses.
 	RefuseBusy bool
 	// HideEmptyGroupZero removes /dev/rsd0 while group 0 has no members.

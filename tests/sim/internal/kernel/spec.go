@@ -21,6 +21,9 @@ type Spec struct {
 	Distro        Distro `json:"distro,omitempty"`
 	// Unloaded boots the machine without the kernel module.
 	Unloaded bool `json:"unloaded,omitempty"`
+	// ReuseNumbers gives a reloaded module its former major numbers, as Linux does, and a recreated group its former minor number.
+	// A node from before then works again, and may lead to another chip or group.
+	ReuseNumbers bool `json:"reuseNumbers,omitempty"`
 
 	Layout Layout `json:"layout,omitempty"`
 	// OmitAttributes names sysfs attributes that this driver lacks, such as "card_name" or "pools".

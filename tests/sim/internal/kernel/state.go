@@ -122,7 +122,12 @@ func (s *State) StatusCode(status Status) int {
 	return slices.Index([]Status{Ready, Busy, Probing, Init, Fault, Finish}, status)
 }
 
-func (s *State) major() uint32 { return firstMajor + 2*(s.Loads%3) }
+func (s *State) major() uint32 {
+	if s.Spec.ReuseNumbers {
+		return firstMajor
+	}
+	return firstMajor + 2*(s.Loads%3)
+}
 
 // Node returns the path and number of the node through which a device is used.
 func (s *State) Node(d *Device) (string, Number) {
@@ -295,7 +300,7 @@ func (s *State) Create(id int, members []*Device, lag time.Duration) error {
 	}
 	s.Creates++
 	g := &Group{Minor: 1024 + s.Creates%1_000_000}
-	if s.Faults.ReuseGroupNumbers {
+	if s.Spec.ReuseNumbers {
 		g.Minor = uint32(id)
 	}
 	if lag > 0 {
