@@ -1,10 +1,13 @@
 package agent_test
 
 import (
+	"fmt"
 	"os"
 	"reflect"
 	"slices"
 	"testing"
+
+	"k8s.io/apimachinery/pkg/api/meta"
 
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/tests/sim"
@@ -66,5 +69,25 @@ func TestPositionsStartAfreshWithANewAddress(t *testing.T) {
 	r.start()
 	if status := r.rebootWithout(0); status.NPUs != 7 || status.Healthy != 7 || status.Devices[0].Position != 0 {
 		t.Errorf("want seven healthy chips from position 0: %+v", status)
+	}
+}
+
+func TestDrainedCardStaysDrainedIfItDoesNotComeUp(t *testing.T) {
+	r := readyRig(t, sim.Cards("0x1250", 2))
+	serial := r.host.Spec().Chips[0].Serial
+	r.patchObject(r.object(), fmt.Sprintf(`{"spec":{"outOfService":%q}}`, serial))
+	eventually(t, func() error { _, err := os.Stat(r.config.ValidationsDir + "/driver-ready"); return err })
+	for range 2 {
+		r.stop()
+		must(t, r.host.Reboot())
+		r.clearRunDirs()
+		for chip := range 4 {
+			must(t, r.host.Unbind(r.address(chip)))
+		}
+		r.restart()
+		// The node would not be ready with unbound chips that are in service.
+		r.awaitStatus("the card's serial on its unbound chips", func(status v1alpha1.RBLNNodeStatus) bool {
+			return status.Healthy == 4 && status.Devices[3].Card == serial && meta.IsStatusConditionTrue(status.Conditions, v1alpha1.NodeReady)
+		})
 	}
 }

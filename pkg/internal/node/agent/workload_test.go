@@ -310,4 +310,7 @@ func TestWorkloadChangeKeepsBadChipsFromVMs(t *testing.T) {
 		t.Errorf("%d chips are free for virtual machines, want 1: %+v", status.Free, status.Devices)
 	}
 	r.awaitOffered(2)
+	if card := r.object().Status.Devices[1].Card; card != hardware.Chips[1].Serial {
+		t.Errorf("the drained chip's card is %q, so `kubectl rbln drain` would not know its serial", card)
+	}
 }

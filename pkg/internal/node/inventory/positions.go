@@ -58,3 +58,13 @@ func (s *scanResult) hasChipOfCard(card string) bool {
 		return device.Card() == card && s.functions[device.Address].isNPU
 	})
 }
+
+// serialInLayout returns the serial that the last agent knew for the same kind of device at that address, if any.
+func (s *scanResult) serialInLayout(device npu.Device) string {
+	for _, known := range s.layout {
+		if known.Address == device.Address && known.DeviceID == device.DeviceID {
+			return known.Serial
+		}
+	}
+	return ""
+}

@@ -77,13 +77,19 @@ func (s *State) findWithheldDevices(recorded npu.Set) map[npu.Address]string {
 	}
 	withhold(s.Workload.Faulty, "it was faulty when the node changed to virtual machines: repair it, and reboot the node")
 
-	withSerials := slices.Clone(s.Snapshot.Devices)
-	for i, device := range withSerials {
-		withSerials[i].Serial = cmp.Or(device.Serial, s.Workload.Serials[device.Address])
+	var withSerials []npu.Device
+	for _, device := range s.Snapshot.Devices {
+		withSerials = append(withSerials, s.withSerial(device))
 	}
 	s.outOfService, s.annotationError = health.OutOfService(s.Spec.OutOfService, withSerials)
 	withhold(s.outOfService, "taken out of service by the annotation "+v1alpha1.OutOfServiceAnnotation)
 	return withheld
+}
+
+// withSerial gives a device under vfio-pci the serial that it had under the rebellions driver.
+func (s *State) withSerial(device npu.Device) npu.Device {
+	device.Serial = cmp.Or(device.Serial, s.Workload.Serials[device.Address])
+	return device
 }
 
 // whyNoNewHolder says why the node can go on serving its holders but cannot take another, or returns nothing.
