@@ -56,6 +56,8 @@ type Config struct {
 	ScanInterval time.Duration
 	// RepairInterval is how often groups, specs and records are checked against the ledger.
 	RepairInterval time.Duration
+	// IdleInterval is how often the sensors of held chips are read, to find those that do no work.
+	IdleInterval time.Duration
 	// HoldDown is how long a device must be without a fault before it is offered again.
 	HoldDown time.Duration
 	Timeouts timeouts.Timeouts
@@ -96,6 +98,7 @@ func Defaults() Config {
 		ReadingsMaxAge:      3 * time.Second,
 		ScanInterval:        750 * time.Millisecond,
 		RepairInterval:      3 * time.Second,
+		IdleInterval:        time.Minute,
 		HoldDown:            10 * time.Second,
 		Timeouts:            timeouts.Scaled(1),
 	}

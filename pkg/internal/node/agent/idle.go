@@ -16,7 +16,7 @@ import (
 func (a *agent) watchIdleness(ctx context.Context) {
 	var history idle.History
 	// The poll ends only with the context, so its error says nothing.
-	_ = wait.PollUntilContextCancel(ctx, idle.Interval, false, func(ctx context.Context) (bool, error) {
+	_ = wait.PollUntilContextCancel(ctx, a.IdleInterval, false, func(ctx context.Context) (bool, error) {
 		state := a.state.Load()
 		if state == nil {
 			return false, nil
@@ -35,7 +35,7 @@ func (a *agent) watchIdleness(ctx context.Context) {
 // idleSince returns the holders' idle chips.
 func (a *agent) idleSince(holders []ledger.Record) map[npu.Address]time.Time {
 	if history := a.idleness.Load(); history != nil {
-		return history.Since(holders)
+		return history.Since(holders, idle.Intervals*a.IdleInterval)
 	}
 	return nil
 }

@@ -8,13 +8,9 @@ import (
 	"rbln-npu-operator/pkg/internal/npu"
 )
 
-const (
-	// Interval is the time between two readings.
-	Interval = time.Minute
-	// minimum keeps a job that loads its model or pauses briefly from counting as idle. It also spares the API server a
-	// write for each pause.
-	minimum = 10 * time.Minute
-)
+// Intervals is how many intervals between readings a chip must stay quiet for. That keeps a job that loads its model or pauses
+// briefly from counting as idle. It also spares the API server a write for each pause.
+const Intervals = 10
 
 // hold is one holder's use of one chip. A device-plugin pod's ID is made from its chips, so only the name tells it from
 // its successor.
@@ -51,8 +47,8 @@ func (h History) With(now time.Time, holders []ledger.Record, readings map[npu.A
 	return next
 }
 
-// Since returns the chips that have been idle for long enough under their present holders, each with its first idle reading.
-func (h History) Since(holders []ledger.Record) map[npu.Address]time.Time {
+// Since returns the chips that have been idle for the minimum under their present holders, each with its first idle reading.
+func (h History) Since(holders []ledger.Record, minimum time.Duration) map[npu.Address]time.Time {
 	idle := map[npu.Address]time.Time{}
 	for _, holder := range holders {
 		for _, chip := range holder.ExclusiveDevices() {

@@ -17,7 +17,7 @@ func TestOnlyAnUnbrokenSeriesOfZerosIsIdle(t *testing.T) {
 	start := time.Unix(1000, 0)
 	var history History
 	for minute := range 11 {
-		if got := history.Since(holders); len(got) > 0 {
+		if got := history.Since(holders, 10*time.Minute); len(got) > 0 {
 			t.Fatalf("before minute %d, these are idle: %v", minute, got)
 		}
 		readings := map[npu.Address]npu.Reading{quiet: {Utilization: new(0.0)}, bursty: {Utilization: new(0.0)}}
@@ -26,11 +26,11 @@ func TestOnlyAnUnbrokenSeriesOfZerosIsIdle(t *testing.T) {
 		}
 		history = history.With(start.Add(time.Duration(minute)*time.Minute), holders, readings)
 	}
-	if diff := cmp.Diff(map[npu.Address]time.Time{quiet: start}, history.Since(holders)); diff != "" {
+	if diff := cmp.Diff(map[npu.Address]time.Time{quiet: start}, history.Since(holders, 10*time.Minute)); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 	holders[0].Name = "successor"
-	if got := history.Since(holders); len(got) > 0 {
+	if got := history.Since(holders, 10*time.Minute); len(got) > 0 {
 		t.Errorf("a new holder has inherited %v", got)
 	}
 }
