@@ -214,8 +214,9 @@ func (n *nodeState) proceed(current progress, p *plan) progress {
 		return current.enter(statePodRestart, n.now)
 	}
 
-	if next, blocked := n.handleBlockers(current, p); blocked {
-		return next
+	current, blocked := n.handleBlockers(current, p)
+	if blocked {
+		return current
 	}
 	result := n.checkStep(current)
 	if result.next != stateUnlabelled {

@@ -418,3 +418,26 @@ func TestSlots(t *testing.T) {
 		t.Error("a freed slot was not passed on")
 	}
 }
+
+func TestWaitForABudgetLeavesTheOtherPodsTheirTime(t *testing.T) {
+	n := serving()
+	for _, change := range []change{in(statePodDeletion), holder("h", "Job", false), holder("i", "Job", false), budget(0, "i")} {
+		change(n)
+	}
+	decideAfter := func(wait time.Duration) string {
+		later(wait)(n)
+		p := decide(n)
+		n.node.Labels[stateLabel], n.node.Annotations = string(p.progress.state), p.progress.annotations()
+		return summary(p)
+	}
+	almostTheLimit := n.upgradePolicy.evictTimeout - time.Second
+	decideAfter(almostTheLimit)
+	n.workloads.holders, n.workloads.budgets = n.workloads.holders[:1], nil // The budget has let its pod go.
+	decideAfter(0)
+	if got := decideAfter(almostTheLimit); got != "pod-deletion-required closed evict:h" {
+		t.Errorf("within the other pod's time, the plan is %q", got)
+	}
+	if got := decideAfter(time.Minute); got != "upgrade-failed closed" {
+		t.Errorf("after the other pod's time, the plan is %q", got)
+	}
+}

@@ -70,6 +70,7 @@ const (
 	failedInAnnotation   = prefix + "-failed-in"
 	failedWithAnnotation = prefix + "-failed-with"
 	skipReasonAnnotation = prefix + "-skip-reason"
+	budgetAnnotation     = prefix + "-waits-for-budget"
 	startAnnotation      = prefix + "-state-start-time"
 )
 
@@ -109,6 +110,8 @@ type progress struct {
 	// failedWith is the ID of the driver for which the node was closed and then passed over.
 	failedIn   state
 	failedWith string
+	// waitsForBudget says that a disruption budget has kept a pod, while the other pods were left alone.
+	waitsForBudget bool
 }
 
 func progressOf(labels, annotations map[string]string) progress {
@@ -117,6 +120,7 @@ func progressOf(labels, annotations map[string]string) progress {
 		target: annotations[targetAnnotation], replace: annotations[replaceAnnotation],
 		bootID: annotations[bootAnnotation], rebootPod: annotations[rebootPodAnnotation],
 		failedIn: state(annotations[failedInAnnotation]), failedWith: annotations[failedWithAnnotation],
+		waitsForBudget: isTrue(annotations[budgetAnnotation]),
 	}
 	// A number that is missing or damaged reads as 0: the clock starts again, and no count is asked for.
 	p.since, _ = strconv.ParseInt(annotations[p.state.clock()], 10, 64)
@@ -134,7 +138,10 @@ func (p progress) annotations() map[string]string {
 		targetAnnotation:                p.target, replaceAnnotation: p.replace,
 		bootAnnotation: p.bootID, rebootPodAnnotation: p.rebootPod,
 		failedInAnnotation: string(p.failedIn), failedWithAnnotation: p.failedWith,
-		healthyAnnotation: "", startAnnotation: "", skipReasonAnnotation: "",
+		healthyAnnotation: "", startAnnotation: "", skipReasonAnnotation: "", budgetAnnotation: "",
+	}
+	if p.waitsForBudget {
+		all[budgetAnnotation] = valueIsTrue
 	}
 	if p.state == stateSkipped {
 		all[skipReasonAnnotation] = all[config.UpgradeMessageAnnotation]
@@ -161,6 +168,7 @@ func (p progress) step() state {
 
 func (p progress) enter(next state, now time.Time) progress {
 	p.state, p.since, p.message, p.failedIn, p.failedWith = next, now.Unix(), "", stateUnlabelled, ""
+	p.waitsForBudget = false
 	if !next.in(stateReboot, stateRebootValidation) {
 		p.bootID, p.rebootPod = "", ""
 	}
