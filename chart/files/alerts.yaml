@@ -189,3 +189,22 @@ groups:
           description: >-
             The node stays closed to new pods and holds up the rollout. Its annotation rebellions.ai/npu-driver-upgrade-message says why.
             Remove the cause, or set the former version.
+      # Planned work pages nobody, but the failed node keeps its slot.
+      - alert: RBLNDriverUpgradeFailed
+        expr: max by (hostname) (rbln_operator_node_upgrade_failed) and on (hostname) rbln_operator_node_drained
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          runbook: docs/operate/alerts.md#rblndriverupgradefailed
+          summary: "The driver upgrade has failed on the drained node {{ $labels.hostname }}"
+          description: >-
+            The node holds up the rollout. To let the others go on, label it rebellions.ai/npu-driver-upgrade.skip=true.
+      - alert: RBLNDriverUpgradeBlocked
+        expr: max by (hostname) (rbln_operator_node_upgrade_skipped) unless on (hostname) rbln_operator_node_drained
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          runbook: docs/operate/alerts.md#rblndriverupgradeblocked
+          summary: "A pod that cannot be evicted keeps {{ $labels.hostname }} on its old driver"
+          description: >-
+            The node still serves. `kubectl rbln upgrade` names the pod, and what would let it go.

@@ -23,6 +23,8 @@ tests:
       - {series: rbln_operator_eviction_paused, values: 1+0x70}
       - {series: rbln_operator_driver_uncovered_nodes, values: 1+0x70}
       - {series: 'rbln_operator_node_upgrade_failed{hostname="stuck"}', values: 1+0x70}
+      - {series: 'rbln_operator_node_upgrade_skipped{hostname="blocked"}', values: 1+0x70}
+      - {series: 'rbln_operator_node_upgrade_skipped{hostname="just-skipped"}', values: _x40 1+0x30}
       - {series: 'rbln_operator_node_agent_running{hostname="silent"}', values: 0+0x70}
       - {series: 'rbln_operator_node_agent_running{hostname="absent"}', values: 0+0x70}
       - {series: 'rbln_operator_node_agent_running{hostname="hot"}', values: 1+0x70}
@@ -48,6 +50,7 @@ tests:
           - {value: 1, labels: '{alertname="RBLNNodesWithoutDriver"}'}
           - {value: 1, labels: '{alertname="RBLNEvictionPaused"}'}
           - {value: 1, labels: '{alertname="RBLNDriverUpgradeFailed",hostname="stuck"}'}
+          - {value: 1, labels: '{alertname="RBLNDriverUpgradeBlocked",hostname="blocked"}'}
           - {value: 1, labels: '{alertname="RBLNAgentAbsent",hostname="absent"}'}
           - {value: 1, labels: '{alertname="RBLNEvictionBlocked",hostname="guarded"}'}
           - {value: 1, labels: '{alertname="RBLNPodsWaiting"}'}

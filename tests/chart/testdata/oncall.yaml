@@ -44,3 +44,15 @@ tests:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 66m
         exp_samples: [{value: 1, labels: '{alertname="RBLNPolicyNotReady"}'}]
+  - name: a drained node's failed upgrade holds up the rollout, and warns without paging
+    interval: 1m
+    input_series:
+      - {series: 'rbln_operator_node_drained{hostname="drained"}', values: 1+0x70}
+      - {series: 'rbln_operator_node_upgrade_failed{hostname="drained"}', values: 1+0x70}
+      - {series: 'rbln_operator_node_upgrade_failed{hostname="serving"}', values: 1+0x70}
+    promql_expr_test:
+      - expr: count by (hostname, severity) (ALERTS{alertname="RBLNDriverUpgradeFailed", alertstate="firing"})
+        eval_time: 66m
+        exp_samples:
+          - {value: 1, labels: '{hostname="drained",severity="warning"}'}
+          - {value: 1, labels: '{hostname="serving",severity="critical"}'}

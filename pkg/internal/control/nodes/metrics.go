@@ -29,6 +29,8 @@ var (
 		"The NPUs that one entry of a node's out-of-service list names.", []string{"hostname", "target", "reason"}, nil)
 	upgradeFailed = prometheus.NewDesc("rbln_operator_node_upgrade_failed",
 		"1 for a node whose driver upgrade has failed.", []string{"hostname"}, nil)
+	upgradeSkipped = prometheus.NewDesc("rbln_operator_node_upgrade_skipped",
+		"1 for a node whose driver upgrade is passed over, because a pod cannot be evicted.", []string{"hostname"}, nil)
 )
 
 // Metrics is a prometheus.Collector of what must be known of each NPU node even while its agent is away.
@@ -40,7 +42,7 @@ type Metrics struct {
 
 // Describe implements prometheus.Collector.
 func (Metrics) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{agentRunning, nodeDrained, drainedNPUs, upgradeFailed} {
+	for _, desc := range []*prometheus.Desc{agentRunning, nodeDrained, drainedNPUs, upgradeFailed, upgradeSkipped} {
 		out <- desc
 	}
 }
@@ -83,8 +85,11 @@ func (m Metrics) Collect(out chan<- prometheus.Metric) {
 			running = 1
 		}
 		gauge(agentRunning, running, node.Name)
-		if node.Labels[config.UpgradeStateLabel] == config.UpgradeFailed {
+		switch node.Labels[config.UpgradeStateLabel] {
+		case config.UpgradeFailed:
 			gauge(upgradeFailed, 1, node.Name)
+		case config.UpgradeSkipped:
+			gauge(upgradeSkipped, 1, node.Name)
 		}
 		list := maintenance.Parse(rblnNode.Spec.OutOfService).WithReasons(node.Annotations)
 		if list.CoversNode(rblnNode.Status.Devices) {
