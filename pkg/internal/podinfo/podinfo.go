@@ -20,6 +20,17 @@ func Has(pod *corev1.Pod, condition corev1.PodConditionType) bool {
 	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == condition && c.Status == corev1.ConditionTrue })
 }
 
+// Unschedulable returns the condition in which the scheduler says that no node fits the pod, or nil. A pod with a
+// scheduling gate has none, since a queue such as Kueue holds it back on purpose.
+func Unschedulable(pod *corev1.Pod) *corev1.PodCondition {
+	for i, condition := range pod.Status.Conditions {
+		if condition.Type == corev1.PodScheduled && condition.Reason == corev1.PodReasonUnschedulable {
+			return &pod.Status.Conditions[i]
+		}
+	}
+	return nil
+}
+
 // HasLimit reports whether a container of the pod has a limit above 0 for a resource that counts accepts.
 func HasLimit(pod *corev1.Pod, counts func(resource string) bool) bool {
 	return len(limitedResources(pod, counts)) > 0

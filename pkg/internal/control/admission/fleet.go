@@ -18,6 +18,7 @@ import (
 	"rbln-npu-operator/pkg/internal/control/config"
 	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/limits"
+	"rbln-npu-operator/pkg/internal/podinfo"
 )
 
 // onlyAPI returns the API for a pod that has no choice, or nothing if the cluster has nodes on both.
@@ -96,7 +97,7 @@ func (c *caches) readFleet(ctx context.Context) (*fleet, error) {
 			for resource, npus := range limits.Totals(pod) {
 				node.booked[resource] += npus
 			}
-		} else if unschedulableCondition(pod) != nil {
+		} else if podinfo.Unschedulable(pod) != nil {
 			f.unschedulable.add(pod)
 		} else if isAboutToBeTried(pod) {
 			f.waiting.add(pod)
@@ -110,16 +111,6 @@ const firstTryTime = 30 * time.Second
 
 func isAboutToBeTried(pod *corev1.Pod) bool {
 	return pod.Spec.NodeName == "" && len(pod.Status.Conditions) == 0 && time.Since(pod.CreationTimestamp.Time) < firstTryTime
-}
-
-// unschedulableCondition returns the condition in which the scheduler says that no node fits the pod, or nil.
-func unschedulableCondition(pod *corev1.Pod) *corev1.PodCondition {
-	for i := range pod.Status.Conditions {
-		if condition := &pod.Status.Conditions[i]; condition.Reason == corev1.PodReasonUnschedulable {
-			return condition
-		}
-	}
-	return nil
 }
 
 // npusByAPI sums up pods by the API for which they were admitted.

@@ -21,6 +21,7 @@ import (
 	"rbln-npu-operator/pkg/apis/v1alpha1"
 	"rbln-npu-operator/pkg/internal/control/kube"
 	"rbln-npu-operator/pkg/internal/limits"
+	"rbln-npu-operator/pkg/internal/podinfo"
 )
 
 const (
@@ -100,7 +101,7 @@ func isStuck(pod *corev1.Pod) bool {
 	if pod.Spec.NodeName != "" || pod.DeletionTimestamp != nil {
 		return false
 	}
-	condition := unschedulableCondition(pod)
+	condition := podinfo.Unschedulable(pod)
 	return condition != nil && time.Since(condition.LastTransitionTime.Time) >= replaceInterval
 }
 

@@ -2,11 +2,11 @@ package admission
 
 import (
 	"context"
-	"slices"
 
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
 
+	"rbln-npu-operator/pkg/internal/podinfo"
 	"rbln-npu-operator/pkg/internal/quota"
 )
 
@@ -35,10 +35,7 @@ func (c *caches) collectWaiting(ctx context.Context, pods []corev1.Pod, out chan
 	return nil
 }
 
-// isUnschedulable is false for a pod with a scheduling gate, which a queue such as Kueue holds back on purpose.
 func isUnschedulable(pod *corev1.Pod) bool {
 	wantsNode := pod.Spec.NodeName == "" && pod.DeletionTimestamp == nil
-	return wantsNode && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodScheduled && c.Reason == corev1.PodReasonUnschedulable
-	})
+	return wantsNode && podinfo.Unschedulable(pod) != nil
 }

@@ -2,21 +2,18 @@ package config
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"rbln-npu-operator/pkg/apis/v1beta1"
+	"rbln-npu-operator/pkg/internal/npu"
 	"rbln-npu-operator/pkg/internal/rbln"
 )
 
 // RDSLabel is set to "true" by an administrator, on the nodes that have drives for Rebellions Direct Storage.
 const RDSLabel = rbln.Prefix + "rds.present"
-
-// pciAddress is strict because the driver image reads the addresses with a shell.
-var pciAddress = regexp.MustCompile(`^[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]$`)
 
 func normalized(text string) string { return strings.ToLower(strings.TrimSpace(text)) }
 
@@ -56,7 +53,8 @@ func validateRDS(rds *v1beta1.RDS) error {
 		}
 		listed[node] = true
 		for _, address := range entry.TargetBDFs {
-			if !pciAddress.MatchString(normalized(address)) {
+			// The driver image reads the addresses with a shell, so nothing else may pass.
+			if _, err := npu.ParseAddress(address); err != nil {
 				return fmt.Errorf("rds.deviceSelection has the drive %.64q for node %s: give one whole PCI address, such as 0000:08:00.0",
 					address, node)
 			}

@@ -13,6 +13,7 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
 
+	"rbln-npu-operator/pkg/internal/podinfo"
 	"rbln-npu-operator/pkg/internal/preempt"
 )
 
@@ -119,10 +120,7 @@ func mayPreempt(pod *corev1.Pod) bool {
 	if pod.Spec.NodeName != "" || pod.DeletionTimestamp != nil || pod.Status.NominatedNodeName != "" {
 		return false
 	}
-	unschedulable := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodScheduled && c.Reason == corev1.PodReasonUnschedulable
-	})
-	return unschedulable && preempt.WhyNoPreemption(pod) == ""
+	return podinfo.Unschedulable(pod) != nil && preempt.WhyNoPreemption(pod) == ""
 }
 
 // get returns a cached pod that has not ended, or nil.
