@@ -442,7 +442,7 @@ validator:
   vfioPCI: null
 
 deviceClasses:
-  # Adds the classes atom.<driverName> and rebel100.<driverName>. A ResourceQuota counts each
+  # Adds the classes atom.<driverName> and rebel100.<driverName>. With admission off, a ResourceQuota counts each
   # class separately, so a quota must then cover all three.
   perFamily: false
 
