@@ -58,6 +58,7 @@ func TestDRA(t *testing.T) {
 	})
 	testConvertedLimits(t, c)
 	t.Run("restart-without-the-agent", func(t *testing.T) { testRestartWithoutTheAgent(t, c, rebelNode) })
+	t.Run("agent-returns", func(t *testing.T) { testPodIsWokenWhenTheAgentReturns(t, c, rebelNode) })
 	t.Run("two-claims-cr13", func(t *testing.T) { testTwoClaims(t, c, rebelNode) })
 	together(t, c, "fault", []subtest{
 		{"chip", on(rebelNode, testFaultWithoutTaints)},

@@ -32,6 +32,7 @@ func TestDrivers(t *testing.T) {
 		{"older-image", testOlderImage},
 		{"by-hand", testUpgradeByHand},
 		{"same-driver", testSameDriver},
+		{"skipped", testSkippedNodeComesBack},
 		{"rollout", testRollout},
 		{"bad-version", testBadVersion},
 		{"reboot", testUpgradeWithReboot},

@@ -97,6 +97,26 @@ func (f *fleet) allRun(version string) func(context.Context) error {
 	}
 }
 
+// testSkippedNodeComesBack asks for the upgrade of a node whose holder a disruption budget keeps.
+func testSkippedNodeComesBack(t *testing.T, f *fleet) {
+	h := f.runHolders(t, func(pod *corev1.Pod) { pod.Labels = map[string]string{"app": "kept"} })
+	relax := keepPod(t, f.Cluster, h.Namespace, "kept")
+	history := f.record(t)
+	f.kubectl(t, "annotate", "node", claimsNode, "rebellions.ai/npu-driver-upgrade-requested=true")
+	awaitEvent(t, f.Cluster, h.Name, claimPod, "BlocksDriverUpgrade", "budget keep")
+	expectMatch(t, f.Plugin(t, "upgrade"), claimsNode+` +upgrade-skipped .* pod `+h.Name+"/"+claimPod+" is kept by the disruption budget keep")
+	if history.mostClosed() > 0 {
+		t.Errorf("the node was closed in vain, and went through %v", history.statesOf(claimsNode))
+	}
+	h.expectServed(secondVersion)
+
+	relax()
+	awaitEvent(t, f.Cluster, h.Name, claimPod, "EvictedForDriverUpgrade", claimsNode)
+	awaitEvent(t, f.Cluster, "", claimsNode, "DriverUpgradeCompleted", secondVersion)
+	f.awaitVersion(t, secondVersion)
+	expectMatch(t, f.Plugin(t, "upgrade"), "2 of 2 nodes done")
+}
+
 func testRollout(t *testing.T, f *fleet) {
 	// Only the reboot will end this pod in time.
 	h := f.runHolders(t, func(pod *corev1.Pod) {

@@ -89,6 +89,7 @@ func TestNewestKubernetes(t *testing.T) {
 	together(t, c, "force-deleted", onEach(both, testForceDeletedPod))
 	together(t, c, "swapped-chips", onEach(both, testSwappedChips))
 	together(t, c, "out-of-service", onEach(both, testOutOfService))
+	together(t, c, "team-and-maintenance", onEach(both, testTeamAndMaintenance))
 	together(t, c, "kubelet-restart", onEach(both, testKubeletRestart))
 	t.Run("upgrade-and-evict", func(t *testing.T) {
 		evicting := slices.Concat(twoNodeValues, []string{"--set", "health.eviction.after=1s,podDefaults.annotations.release=next"})

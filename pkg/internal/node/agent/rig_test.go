@@ -242,16 +242,22 @@ func (r *rig) awaitOffered(chips ...int) (slice resourceapi.ResourceSlice) {
 
 func (r *rig) awaitEvent(objectName, reason string) (message string) {
 	r.t.Helper()
+	return r.awaitEventWith(objectName, reason, "")
+}
+
+// awaitEventWith passes over the events whose messages lack the text.
+func (r *rig) awaitEventWith(objectName, reason, text string) (message string) {
+	r.t.Helper()
 	eventually(r.t, func() error {
 		var events corev1.EventList
 		must(r.t, r.List(r.t.Context(), &events, client.MatchingFields{"involvedObject.name": objectName, "reason": reason}))
 		for _, event := range events.Items {
-			if event.Source.Host == r.name {
+			if event.Source.Host == r.name && strings.Contains(event.Message, text) {
 				message = event.Message
 				return nil
 			}
 		}
-		return fmt.Errorf("%s has no event %s", objectName, reason)
+		return fmt.Errorf("%s has no event %s with %q", objectName, reason, text)
 	})
 	return message
 }

@@ -227,9 +227,8 @@ func TestPodIsToldWhyNoContainerCanStart(t *testing.T) {
 	h := r.hold(0)
 	must(t, r.host.SetFaults(sim.Faults{Create: sim.CommandFault{Mode: sim.Fail}}))
 	must(t, r.host.DestroyGroup(1))
-	if message := r.awaitEvent(h.pod, "NPUUnavailable"); !strings.Contains(message, "rbln-smi group -c") {
-		t.Errorf("message = %q", message)
-	}
+	// A repair that has read the groups just before may first report the missing node.
+	r.awaitEventWith(h.pod, "NPUUnavailable", "rbln-smi group -c")
 }
 
 // rebind unbinds and binds a chip that still has the name it booted with.
