@@ -35,7 +35,7 @@ Environment, which the Helm chart sets:
 Outside a cluster, KUBECONFIG selects the API server.`
 
 // gcPercent trades some CPU time for memory: the heap is mostly the cache, which Go's default would let double.
-const gcPercent = 20
+const gcPercent = 15
 
 // Main runs the program and returns its exit status.
 func Main() int {

@@ -54,15 +54,11 @@ func InternList[T any](list []T) []T {
 	return intern(internedLists, string(digest.Sum(nil)), slices.Clone(list)) // The clone lacks the decoder's spare capacity.
 }
 
-// InternEntries returns a copy of a map with interned keys and values. It suits a Node's labels:
+// InternEntries interns a map's keys and values in place, and returns the map. It suits a Node's labels:
 // no two nodes have the same set, but most of Node Feature Discovery's hundred labels are on every node.
 func InternEntries(all map[string]string) map[string]string {
-	if len(all) == 0 {
-		return nil
-	}
-	interned := make(map[string]string, len(all))
 	for key, value := range all {
-		interned[Intern(key)] = Intern(value)
+		all[Intern(key)] = Intern(value) // Go replaces a string key as well as its value.
 	}
-	return interned
+	return all
 }
