@@ -50,6 +50,7 @@ func (a *agent) readKnownDevices() {
 func (a *agent) writeKnownDevices(state *nodestate.State) error {
 	devices := slices.Clone(state.Snapshot.Devices)
 	for i := range devices {
+		devices[i] = state.WithDrainedSerial(devices[i])
 		// These fields are left out, or each fault would cost a write.
 		d := &devices[i]
 		d.Name, d.Node, d.Unbound, d.Problem = "", npu.DeviceNode{}, false, ""

@@ -311,6 +311,6 @@ func TestWorkloadChangeKeepsBadChipsFromVMs(t *testing.T) {
 	}
 	r.awaitOffered(2)
 	if card := r.object().Status.Devices[1].Card; card != hardware.Chips[1].Serial {
-		t.Errorf("the drained chip's card is %q, so `kubectl rbln drain` would not know its serial", card)
+		t.Errorf("the drained chip's card is %q, so the controller would not take it for drained", card)
 	}
 }

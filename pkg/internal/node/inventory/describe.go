@@ -59,10 +59,6 @@ func (inv *Inventory) describe(f pciFunction, next, last *scanResult, report smi
 	if before.DeviceID == device.DeviceID {
 		fillEmptyFields(&device, before)
 	}
-	if device.Name == "" {
-		// A card that does not come up after a reboot keeps its serial, and with it any drain by that serial.
-		device.Serial = cmp.Or(device.Serial, next.serialInLayout(device))
-	}
 	return device
 }
 

@@ -31,6 +31,8 @@ type Snapshot struct {
 	// EmptySlots are the chips of cards that were removed while the node was off. They are listed only so that the
 	// remaining devices keep their positions.
 	EmptySlots []npu.Device
+	// FormerSerials has what was last known of the devices that are not up. Their cards may have been replaced since.
+	FormerSerials map[npu.Address]string
 	// Passthrough says that the devices are described for virtual machines. The fields about the rebellions driver
 	// are then empty, and Control is the VFIO control node, which every virtual machine needs.
 	Passthrough bool

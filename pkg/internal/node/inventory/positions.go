@@ -35,14 +35,18 @@ func (s *scanResult) order() {
 	}
 }
 
+// hasNewAddress reports whether the layout lacks one of the devices. The firmware may then have renumbered the bus.
+func (s *scanResult) hasNewAddress() bool {
+	return slices.ContainsFunc(s.Devices, func(device npu.Device) bool {
+		return !slices.ContainsFunc(s.layout, func(known npu.Device) bool { return known.Address == device.Address })
+	})
+}
+
 // missingFromLayout returns the devices of the layout that are no longer on the bus. It returns none if the node
-// has a new address: the firmware may have renumbered the bus, and gaps at the old addresses would break every
-// block.
+// has a new address, because gaps at the old addresses would break every block.
 func (s *scanResult) missingFromLayout() []npu.Device {
-	for _, device := range s.Devices {
-		if !slices.ContainsFunc(s.layout, func(known npu.Device) bool { return known.Address == device.Address }) {
-			return nil
-		}
+	if s.hasNewAddress() {
+		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(s.layout), func(device npu.Device) bool {
 		_, listed := s.Device(device.Address)
@@ -59,12 +63,16 @@ func (s *scanResult) hasChipOfCard(card string) bool {
 	})
 }
 
-// serialInLayout returns the serial that the last agent knew for the same kind of device at that address, if any.
-func (s *scanResult) serialInLayout(device npu.Device) string {
+// formerSerials returns the serials that the last agent knew for the devices that the driver has not brought up.
+func (s *scanResult) formerSerials() map[npu.Address]string {
+	if s.Passthrough || s.hasNewAddress() {
+		return nil
+	}
+	serials := map[npu.Address]string{}
 	for _, known := range s.layout {
-		if known.Address == device.Address && known.DeviceID == device.DeviceID {
-			return known.Serial
+		if device, _ := s.Device(known.Address); device.Name == "" && device.DeviceID == known.DeviceID {
+			serials[known.Address] = known.Serial
 		}
 	}
-	return ""
+	return serials
 }

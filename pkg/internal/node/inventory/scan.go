@@ -86,6 +86,7 @@ func (inv *Inventory) scan(ctx context.Context, last *scanResult) (*scanResult, 
 	next.rememberMissing(last)
 	next.Incomplete = len(next.hung) > 0
 	next.order()
+	next.FormerSerials = next.formerSerials()
 	next.Bindings = map[npu.Address]Binding{}
 	for _, device := range next.Devices {
 		if e, described := next.entries[device.Address]; described {

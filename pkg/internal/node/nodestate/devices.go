@@ -86,9 +86,18 @@ func (s *State) findWithheldDevices(recorded npu.Set) map[npu.Address]string {
 	return withheld
 }
 
-// withSerial gives a device under vfio-pci the serial that it had under the rebellions driver.
+// withSerial gives its last known serial to a device that cannot tell one, because it is under vfio-pci or has not come up.
 func (s *State) withSerial(device npu.Device) npu.Device {
-	device.Serial = cmp.Or(device.Serial, s.Workload.Serials[device.Address])
+	device.Serial = cmp.Or(device.Serial, s.Workload.Serials[device.Address], s.Snapshot.FormerSerials[device.Address])
+	return device
+}
+
+// WithDrainedSerial is withSerial for a device that is out of service, so that everyone sees which entry names it. Another
+// device gets no serial, since its card may have been replaced.
+func (s *State) WithDrainedSerial(device npu.Device) npu.Device {
+	if s.outOfService.Has(device.Address) {
+		return s.withSerial(device)
+	}
 	return device
 }
 

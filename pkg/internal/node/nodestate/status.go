@@ -36,7 +36,7 @@ func (s *State) Status(bootID string, conditions []metav1.Condition) v1alpha1.RB
 	for _, device := range s.Devices {
 		d := v1alpha1.Device{
 			Name: device.Address.Name(), Product: prose.Shorten(device.Product(), maxValue), Position: int32(device.Position),
-			Card: prose.Shorten(s.withSerial(device.Device).Card(), maxValue), Healthy: device.Problem == "",
+			Card: prose.Shorten(s.WithDrainedSerial(device.Device).Card(), maxValue), Healthy: device.Problem == "",
 			Reason: prose.Shorten(cmp.Or(device.Problem, device.Withheld), maxReason), MetricsName: prose.Shorten(device.Label, maxValue),
 		}
 		if since := device.Verdict.DeadSince; !since.IsZero() {
