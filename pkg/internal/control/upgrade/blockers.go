@@ -1,6 +1,7 @@
 package upgrade
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -102,7 +103,8 @@ func (n *nodeState) passOver(current progress, blockers []blocker, p *plan) prog
 }
 
 // handleBlockers takes over from a state that evicts, for as long as some pod cannot leave. The other pods stay meanwhile,
-// because evicting them would stop work without freeing the node. The state's time starts again once it is their turn.
+// because evicting them would stop work without freeing the node. The state's time starts again when it is their turn, but
+// only once, or a budget that comes and goes would keep the node closed for ever.
 func (n *nodeState) handleBlockers(current progress, p *plan) (next progress, blocked bool) {
 	if n.workloads.err != nil || !current.step().in(statePodDeletion, stateDrain) {
 		return current, false
@@ -111,14 +113,14 @@ func (n *nodeState) handleBlockers(current progress, p *plan) (next progress, bl
 	kept := n.workloads.overBudget(leaving.pods, true)
 	switch {
 	case len(leaving.refusals)+len(kept) == 0:
-		if current.waitsForBudget && current.state != stateFailed {
-			current.since, current.waitsForBudget = n.now.Unix(), false
+		if current.budgetWait == budgetWaitBegun && current.state != stateFailed {
+			current.since, current.budgetWait = n.now.Unix(), budgetWaitOver
 		}
 		return current, false
 	case len(leaving.refusals) > 0 || current.state == stateFailed:
 		return n.passOver(current, append(leaving.refusals, kept...), p), true
 	}
-	current.waitsForBudget = true
+	current.budgetWait = cmp.Or(current.budgetWait, budgetWaitBegun)
 	result := outcome{waiting: describe(kept), blockers: kept}
 	for _, b := range kept {
 		result.evict = append(result.evict, b.pod)

@@ -437,6 +437,10 @@ func TestWaitForABudgetLeavesTheOtherPodsTheirTime(t *testing.T) {
 	if got := decideAfter(almostTheLimit); got != "pod-deletion-required closed evict:h" {
 		t.Errorf("within the other pod's time, the plan is %q", got)
 	}
+	budget(0, "h")(n)
+	decideAfter(0)
+	n.workloads.budgets = nil // A second wait gains no time.
+	decideAfter(0)
 	if got := decideAfter(time.Minute); got != "upgrade-failed closed" {
 		t.Errorf("after the other pod's time, the plan is %q", got)
 	}

@@ -70,7 +70,7 @@ const (
 	failedInAnnotation   = prefix + "-failed-in"
 	failedWithAnnotation = prefix + "-failed-with"
 	skipReasonAnnotation = prefix + "-skip-reason"
-	budgetAnnotation     = prefix + "-waits-for-budget"
+	budgetAnnotation     = prefix + "-budget-wait"
 	startAnnotation      = prefix + "-state-start-time"
 )
 
@@ -110,9 +110,17 @@ type progress struct {
 	// failedWith is the ID of the driver for which the node was closed and then passed over.
 	failedIn   state
 	failedWith string
-	// waitsForBudget says that a disruption budget has kept a pod, while the other pods were left alone.
-	waitsForBudget bool
+	// budgetWait is empty until a disruption budget has kept a pod in this state.
+	budgetWait budgetWait
 }
+
+// budgetWait says how far a state's wait for a disruption budget has come. The other pods are left alone during the wait.
+type budgetWait string
+
+const (
+	budgetWaitBegun budgetWait = "begun"
+	budgetWaitOver  budgetWait = "over"
+)
 
 func progressOf(labels, annotations map[string]string) progress {
 	p := progress{
@@ -120,7 +128,7 @@ func progressOf(labels, annotations map[string]string) progress {
 		target: annotations[targetAnnotation], replace: annotations[replaceAnnotation],
 		bootID: annotations[bootAnnotation], rebootPod: annotations[rebootPodAnnotation],
 		failedIn: state(annotations[failedInAnnotation]), failedWith: annotations[failedWithAnnotation],
-		waitsForBudget: isTrue(annotations[budgetAnnotation]),
+		budgetWait: budgetWait(annotations[budgetAnnotation]),
 	}
 	// A number that is missing or damaged reads as 0: the clock starts again, and no count is asked for.
 	p.since, _ = strconv.ParseInt(annotations[p.state.clock()], 10, 64)
@@ -138,10 +146,7 @@ func (p progress) annotations() map[string]string {
 		targetAnnotation:                p.target, replaceAnnotation: p.replace,
 		bootAnnotation: p.bootID, rebootPodAnnotation: p.rebootPod,
 		failedInAnnotation: string(p.failedIn), failedWithAnnotation: p.failedWith,
-		healthyAnnotation: "", startAnnotation: "", skipReasonAnnotation: "", budgetAnnotation: "",
-	}
-	if p.waitsForBudget {
-		all[budgetAnnotation] = valueIsTrue
+		healthyAnnotation: "", startAnnotation: "", skipReasonAnnotation: "", budgetAnnotation: string(p.budgetWait),
 	}
 	if p.state == stateSkipped {
 		all[skipReasonAnnotation] = all[config.UpgradeMessageAnnotation]
@@ -168,7 +173,7 @@ func (p progress) step() state {
 
 func (p progress) enter(next state, now time.Time) progress {
 	p.state, p.since, p.message, p.failedIn, p.failedWith = next, now.Unix(), "", stateUnlabelled, ""
-	p.waitsForBudget = false
+	p.budgetWait = ""
 	if !next.in(stateReboot, stateRebootValidation) {
 		p.bootID, p.rebootPod = "", ""
 	}
