@@ -62,7 +62,7 @@ func (w conditionWriter) Reconcile(ctx context.Context, request reconcile.Reques
 func deadCondition(node *corev1.Node, rblnNode *v1alpha1.RBLNNode) corev1.NodeCondition {
 	condition := corev1.NodeCondition{Type: kube.NPUDeadCondition}
 	var dead []string
-	for _, device := range unplannedDeadDevices(rblnNode) {
+	for _, device := range deadDevicesInService(rblnNode) {
 		dead = append(dead, prose.Printable(device.Name+" of card "+device.Card))
 	}
 	switch {

@@ -100,8 +100,8 @@ func deadDevices(rblnNode *v1alpha1.RBLNNode) (dead []v1alpha1.Device) {
 	return dead
 }
 
-// unplannedDeadDevices leaves out the devices that are out of service, which someone may have pulled on purpose.
-func unplannedDeadDevices(rblnNode *v1alpha1.RBLNNode) []v1alpha1.Device {
+// deadDevicesInService leaves out the devices that are out of service, which someone may have pulled on purpose.
+func deadDevicesInService(rblnNode *v1alpha1.RBLNNode) []v1alpha1.Device {
 	return slices.DeleteFunc(deadDevices(rblnNode), maintenance.Parse(rblnNode.Spec.OutOfService).Covers)
 }
 

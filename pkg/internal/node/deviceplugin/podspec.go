@@ -1,6 +1,7 @@
 package deviceplugin
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path"
@@ -21,7 +22,8 @@ import (
 
 // checkPodSpec refuses a container that would not find its own RSD group at /dev/rsd0, or that the runtime would
 // refuse. The device plugin has no hook in the container runtime, so it goes by the pod's spec.
-func (p *Plugin) checkPodSpec(ctx context.Context, resource string, ids []string) error {
+// It returns the container's pod, or nil if that is not known.
+func (p *Plugin) checkPodSpec(ctx context.Context, resource string, ids []string) (found *corev1.Pod, _ error) {
 	checkpoint, _ := kubelet.ReadCheckpoint(p.SocketDir) // A kubelet that cannot keep its checkpoint admits no pod.
 	for _, a := range checkpoint.PodDeviceEntries {
 		if !a.IsOf(resource, ids) || rbln.IsVMResource(resource) {
@@ -30,26 +32,27 @@ func (p *Plugin) checkPodSpec(ctx context.Context, resource string, ids []string
 		hasGroup := a.GroupPath() != ""
 		pod, err := p.findPod(ctx, a.PodUID)
 		if err != nil && hasGroup && !p.hasStartedBefore(a) {
-			return fmt.Errorf("check the pod's volumes: %w", err)
+			return nil, fmt.Errorf("check the pod's volumes: %w", err)
 		}
 		// The checkpoint also has pods that have ended, and static pods, which the API server has under another UID.
 		if pod == nil || podinfo.Finished(pod) {
 			continue
 		}
+		found = cmp.Or(found, pod)
 		if err := p.checkVolumes(pod, a.ContainerName); err != nil {
-			return err
+			return nil, err
 		}
 		if !hasGroup {
 			continue
 		}
 		if err := npu.CheckGroupPath(mountPaths(pod, a.ContainerName), !ptr.Deref(pod.Spec.HostUsers, true)); err != nil {
-			return err
+			return nil, err
 		}
 		if err := p.checkPrivileged(ctx, pod, a); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	return nil
+	return found, nil
 }
 
 // checkVolumes refuses a container with a volume in the way of the driver's files. It spares a pod that was taken over,
@@ -62,20 +65,6 @@ func (p *Plugin) checkVolumes(pod *corev1.Pod, name string) error {
 	}
 	injector := p.Preparer.Injector
 	return podinfo.CheckVolumes(pod, containers[i], injector.LibraryPaths(p.Preparer.Inventory.Snapshot()), injector.Root.Exists)
-}
-
-// nameOfPod returns nothing if the pod that has these devices cannot be found.
-func (p *Plugin) nameOfPod(ctx context.Context, resource string, ids []string) (namespace, name string) {
-	checkpoint, _ := kubelet.ReadCheckpoint(p.SocketDir) // A kubelet that cannot keep its checkpoint admits no pod.
-	for _, a := range checkpoint.PodDeviceEntries {
-		if !a.IsOf(resource, ids) {
-			continue
-		}
-		if pod, _ := p.findPod(ctx, a.PodUID); pod != nil && !podinfo.Finished(pod) {
-			return pod.Namespace, pod.Name
-		}
-	}
-	return "", ""
 }
 
 // hasStartedBefore lets a container restart while the API server is down.

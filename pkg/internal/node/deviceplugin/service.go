@@ -178,7 +178,8 @@ func (s *socket) PreStartContainer(ctx context.Context, request *api.PreStartCon
 }
 
 func (p *Plugin) prepareContainer(ctx context.Context, resource string, ids []string) error {
-	if err := p.checkPodSpec(ctx, resource, ids); err != nil {
+	pod, err := p.checkPodSpec(ctx, resource, ids)
+	if err != nil {
 		return err
 	}
 	if adopted, err := p.Adopter.StartAdoptedContainer(ctx, resource, ids); adopted {
@@ -191,9 +192,9 @@ func (p *Plugin) prepareContainer(ctx context.Context, resource string, ids []st
 	if record.Passthrough {
 		p.recallGroups(record)
 	}
-	if len(p.Preparer.Injector.ListDrives()) > 0 {
+	if pod != nil && len(p.Preparer.Injector.ListDrives()) > 0 {
 		// Whether the container gets the drives depends on its namespace, which the record would otherwise learn only later.
-		record.Namespace, record.Name = p.nameOfPod(ctx, resource, ids)
+		record.Namespace, record.Name = pod.Namespace, pod.Name
 	}
 	return p.Preparer.PrepareContainer(ctx, record)
 }

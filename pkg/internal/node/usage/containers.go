@@ -45,8 +45,8 @@ type Containers struct {
 	findings atomic.Pointer[findings]
 	// visible is set once the agent has found its own container's bundle.
 	visible atomic.Bool
-	// groupLost says that a prepare has made a group whose node a running container may have, since the last Watch.
-	groupLost atomic.Bool
+	// groupMade says that a prepare has made a group whose node a running container may have, since the last Watch.
+	groupMade atomic.Bool
 	// watchedAt is when Watch last listed the containers, which it does at each call before watchUntil.
 	watchedAt, watchUntil time.Time
 }
@@ -56,7 +56,8 @@ type findings struct {
 	// hardware is the inventory's fingerprint at that listing.
 	hardware string
 	suspects []suspect
-	// danglingGroups are the group nodes of the containers that run on although their groups have gone.
+	// danglingGroups are the group nodes of the containers whose groups had gone. One that stays listed after its container
+	// has ended only keeps one group ID unused.
 	danglingGroups []npu.DeviceNode
 }
 
@@ -243,7 +244,7 @@ func (c *Containers) StopStaleAndCheck(ctx context.Context, record ledger.Record
 func (c *Containers) NoteLostGroups(record ledger.Record) {
 	for _, group := range record.Groups {
 		if _, intact := c.Groups.Known(group); !intact {
-			c.groupLost.Store(true)
+			c.groupMade.Store(true)
 		}
 	}
 }
@@ -252,14 +253,14 @@ func (c *Containers) NoteLostGroups(record ledger.Record) {
 // lists the containers, and stops the one that can now use other chips than its pod's.
 func (c *Containers) NoteGroup(node npu.DeviceNode) {
 	if slices.ContainsFunc(c.DanglingGroups(), node.SameDevice) {
-		c.groupLost.Store(true)
+		c.groupMade.Store(true)
 	}
 }
 
 // Watch stops the stale containers, if there is cause to look for any. disturbed says that devices or groups have changed.
 func (c *Containers) Watch(ctx context.Context, disturbed bool) (stopped bool, err error) {
 	period := c.Timeouts.UsersRecheck
-	if c.groupLost.Swap(false) {
+	if c.groupMade.Swap(false) {
 		disturbed = true
 	}
 	if disturbed {
@@ -267,9 +268,8 @@ func (c *Containers) Watch(ctx context.Context, disturbed bool) (stopped bool, e
 		c.watchUntil = time.Now().Add(period)
 	}
 	recentlyDisturbed := time.Now().Before(c.watchUntil) && len(c.Ledger.Records()) > 0
-	found := c.lastFindings()
-	findingsAreDue := len(found.suspects)+len(found.danglingGroups) > 0 && time.Since(c.watchedAt) >= period
-	if !disturbed && !recentlyDisturbed && !findingsAreDue {
+	suspectsAreDue := len(c.lastFindings().suspects) > 0 && time.Since(c.watchedAt) >= period
+	if !disturbed && !recentlyDisturbed && !suspectsAreDue {
 		return false, nil
 	}
 	c.watchedAt = time.Now()
