@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	"rbln-npu-operator/tests/lab/tools"
 	"rbln-npu-operator/tests/sim"
@@ -50,13 +51,15 @@ func buildSystem(ctx context.Context, dir string) error {
 		return err
 	}
 	root := filepath.Join(dir, "root")
-	// In a mount namespace of its own, an interrupted build leaves no mounts on this machine.
-	bootstrap := exec.CommandContext(ctx, "mmdebstrap", "--mode=unshare", "--variant=minbase", "--include="+guestPackages,
+	bootstrap := exec.CommandContext(ctx, "mmdebstrap", "--mode=root", "--variant=minbase", "--include="+guestPackages,
 		"--customize-hook=copy-in "+guestFiles+" /opt",
 		`--customize-hook=chroot "$1" sh /opt/guestfiles/set-up.sh`,
 		"bookworm", root)
 	bootstrap.Env = append(os.Environ(), "INITRD=No") // The script makes a smaller one.
-	if err := run(bootstrap); err != nil {
+	// The build mounts and unmounts /sys and /dev. Go makes the mounts of a new mount namespace private, so none of that
+	// reaches this machine. The PID namespace ends all of the build's processes with its first.
+	bootstrap.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS, Cloneflags: syscall.CLONE_NEWPID}
+	if err := tools.Run(bootstrap); err != nil {
 		return err
 	}
 	if err := makeDisk(ctx, root, filepath.Join(dir, "system.img")); err != nil {
@@ -71,7 +74,7 @@ func buildSystem(ctx context.Context, dir string) error {
 
 // makeDisk writes a sparse file. The guest is thrown away, so its disks need no journal.
 func makeDisk(ctx context.Context, content, disk string) error {
-	return run(exec.CommandContext(ctx, "mke2fs", "-q", "-t", "ext4", "-O", "^has_journal", "-d", content, disk, "8G"))
+	return tools.Run(exec.CommandContext(ctx, "mke2fs", "-q", "-t", "ext4", "-O", "^has_journal", "-d", content, disk, "8G"))
 }
 
 // writeHomeDisk makes the guest's /root, with everything that the tests would otherwise fetch or compile.
@@ -101,7 +104,7 @@ func writeHomeDisk(ctx context.Context, work string, testFlags ...string) (disk 
 		if err := os.MkdirAll(target, 0o755); err != nil {
 			return "", err
 		}
-		if err := run(exec.CommandContext(ctx, "cp", append([]string{"--archive", "--target-directory=" + target}, sources...)...)); err != nil {
+		if err := tools.Run(exec.CommandContext(ctx, "cp", append([]string{"--archive", "--target-directory=" + target}, sources...)...)); err != nil {
 			return "", err
 		}
 	}
@@ -121,7 +124,7 @@ func buildPrograms(ctx context.Context, bin string) error {
 	tests := exec.CommandContext(ctx, "go", "test", "-c", "-vet=off", "-tags=grpcnotrace,kernel", "-o", bin+"/",
 		"./pkg/internal/node/kerneltest", "./tests/kernel/guest")
 	tests.Env = append(os.Environ(), "CGO_ENABLED=0")
-	return run(tests)
+	return tools.Run(tests)
 }
 
 // fetchPrograms returns the entries of the lab's cache that the tests' clusters need.

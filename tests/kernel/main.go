@@ -24,7 +24,7 @@ func main() {
 	pattern := flag.String("run", "", "run only the tests that match, as with go test")
 	timeout := flag.Duration("timeout", time.Hour, "how long the guest may run")
 	flag.Parse()
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	err := runTests(ctx, *pattern, *timeout)
 	stop()
 	if err != nil {
@@ -63,7 +63,7 @@ func runTests(ctx context.Context, pattern string, timeout time.Duration) error 
 		return fmt.Errorf("the guest stopped before the tests had ended: see %s/console.log", resultsDir)
 	}
 	if strings.TrimSpace(string(status)) != "0" {
-		return fmt.Errorf("some tests failed: the guest's logs are in %s", resultsDir)
+		return fmt.Errorf("some tests failed, or none ran: the guest's logs are in %s", resultsDir)
 	}
 	return nil
 }
@@ -83,14 +83,6 @@ func checkMachine() error {
 	}
 	if len(missing) > 0 {
 		return fmt.Errorf("programs are missing; on Debian or Ubuntu, run: apt-get install --no-install-recommends %s", strings.Join(missing, " "))
-	}
-	return nil
-}
-
-// run shows a command's output only if it fails.
-func run(command *exec.Cmd) error {
-	if out, err := command.CombinedOutput(); err != nil {
-		return fmt.Errorf("%s: %w\n%s", command, err, out)
 	}
 	return nil
 }

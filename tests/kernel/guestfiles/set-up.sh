@@ -1,6 +1,10 @@
 #!/bin/sh
 # Runs once inside the guest's new root file system.
 set -eu
+if [ "$0" != /opt/guestfiles/set-up.sh ]; then
+	echo "This script would ruin this machine. Only 'make test-kernel' may run it." >&2
+	exit 1
+fi
 release=$(ls /lib/modules)
 cd "$(dirname "$0")/module"
 
@@ -39,7 +43,7 @@ FailureAction=poweroff-immediate
 [Service]
 User=root
 PAMName=login
-ExecStart=/bin/sh /root/job.sh
+ExecStart=/bin/bash /root/job.sh
 StandardOutput=file:/dev/ttyS1
 StandardError=inherit
 

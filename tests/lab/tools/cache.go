@@ -100,10 +100,13 @@ func announce(step string) (done func()) {
 	return func() { close(stop) }
 }
 
-// run runs a command that fills a cache entry.
-func run(cmd *exec.Cmd) error {
-	// It must not write on once a killed caller has lost the entry's lock.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+// Run runs a command that builds something. Its error has the command's output.
+func Run(cmd *exec.Cmd) error {
+	if cmd.SysProcAttr == nil {
+		cmd.SysProcAttr = &syscall.SysProcAttr{}
+	}
+	// It must not write on once a killed caller has lost a cache entry's lock.
+	cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%s: %w\n%s", cmd, err, out)
 	}

@@ -86,7 +86,7 @@ func (m module) build(ctx context.Context) (string, error) {
 				return err
 			}
 		}
-		return run(m.goCommand(ctx, prefix, "build", "-mod=readonly", "-trimpath", "-buildvcs=false",
+		return Run(m.goCommand(ctx, prefix, "build", "-mod=readonly", "-trimpath", "-buildvcs=false",
 			"-tags="+m.tags, "-ldflags=-s -w "+m.ldflags, "-o", filepath.Join(bin, m.output), "tool"))
 	})
 }

@@ -37,7 +37,7 @@ func BuildOwn(ctx context.Context, dir string, packages ...string) error {
 
 	build := exec.CommandContext(ctx, "go", append([]string{"build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", built + "/"}, packages...)...)
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
-	if err := run(build); err != nil {
+	if err := Run(build); err != nil {
 		return err
 	}
 	return copyPrograms(built, dir, packages)

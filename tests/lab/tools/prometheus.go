@@ -26,7 +26,7 @@ func Prometheus(ctx context.Context) (dir string, err error) {
 		}
 		download := exec.CommandContext(ctx, "apt-get", append([]string{"download"}, packages...)...)
 		download.Dir = prefix
-		if err := run(download); err != nil {
+		if err := Run(download); err != nil {
 			return fmt.Errorf("run `apt-get update`, or put prometheus and promtool on PATH: %w", err)
 		}
 		archives, err := os.ReadDir(prefix)
@@ -35,7 +35,7 @@ func Prometheus(ctx context.Context) (dir string, err error) {
 		}
 		for _, archive := range archives {
 			path := filepath.Join(prefix, archive.Name())
-			if err := run(exec.CommandContext(ctx, "dpkg-deb", "--extract", path, prefix)); err != nil {
+			if err := Run(exec.CommandContext(ctx, "dpkg-deb", "--extract", path, prefix)); err != nil {
 				return err
 			}
 			if err := os.Remove(path); err != nil {

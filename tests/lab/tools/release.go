@@ -39,7 +39,7 @@ func (r release) fetch(ctx context.Context) (string, error) {
 		if micromamba, err := exec.LookPath("micromamba"); err == nil {
 			defer announce("Fetching " + r.name + " from conda-forge")()
 			args := []string{"create", "--quiet", "--yes", "--prefix", prefix, "--override-channels", "--channel", "conda-forge"}
-			return run(exec.CommandContext(ctx, micromamba, append(args, r.conda...)...))
+			return Run(exec.CommandContext(ctx, micromamba, append(args, r.conda...)...))
 		}
 		bin := filepath.Join(prefix, "bin")
 		if err := os.MkdirAll(bin, 0o755); err != nil {

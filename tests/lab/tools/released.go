@@ -28,10 +28,10 @@ func ReleasedSource(ctx context.Context, repository string) (tree string, err er
 			return err
 		}
 		archive := filepath.Join(prefix, "source.tar")
-		if err := run(exec.CommandContext(ctx, "git", "-C", repository, "archive", "--output", archive, ReleasedCommit)); err != nil {
+		if err := Run(exec.CommandContext(ctx, "git", "-C", repository, "archive", "--output", archive, ReleasedCommit)); err != nil {
 			return err
 		}
-		return run(exec.CommandContext(ctx, "tar", "-x", "-f", archive, "-C", prefix))
+		return Run(exec.CommandContext(ctx, "tar", "-x", "-f", archive, "-C", prefix))
 	})
 	return filepath.Dir(bin), err
 }
@@ -46,7 +46,7 @@ func ReleasedImage(ctx context.Context, repository string) (archive string, err 
 		defer announce("Building the image of commit " + ReleasedCommit)()
 		build := exec.CommandContext(ctx, "go", "run", "./build/image", "-image", ReleasedImageName)
 		build.Dir, build.Env = tree, append(os.Environ(), "GOWORK=off")
-		if err := run(build); err != nil {
+		if err := Run(build); err != nil {
 			return err
 		}
 		return os.Rename(filepath.Join(tree, "dist"), prefix)
