@@ -63,7 +63,7 @@ func (m *Manager) Repair(ctx context.Context) {
 	}
 	m.hardware = hardware
 	pass := m.repairHolders(ctx, verify)
-	failures := fmt.Sprint(pass.failures)
+	failures := fmt.Sprint(pass.failures, pass.closedAndGone)
 	stopped, err := m.Containers.Watch(ctx, verify || pass.changed || failures != m.failures)
 	m.failures = failures
 	if stopped {
@@ -109,6 +109,8 @@ type repairPass struct {
 	// changed says that some holder was pointed at its devices anew, and failures says by ID why others were not.
 	changed  bool
 	failures map[string]error
+	// closedAndGone has the closed groups that no longer exist. No repair makes them again, but a container may still run in one.
+	closedAndGone []npu.Set
 }
 
 func (m *Manager) repairHolders(ctx context.Context, verify bool) *repairPass {
@@ -179,6 +181,9 @@ func (m *Manager) rebuild(ctx context.Context, record ledger.Record, pass *repai
 	for i, group := range record.Groups {
 		// No container starts in a closed group, so it is read back only if it is opened again.
 		if record.IsClosed(group) {
+			if node, _ := m.groups.Known(group); node.Path == "" {
+				pass.closedAndGone = append(pass.closedAndGone, group)
+			}
 			if pass.verify {
 				m.groups.Invalidate(group)
 			}
